@@ -1,0 +1,97 @@
+//! The batch system that drones join.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+
+use crate::{Hardware, JobGroup, Name, Node, Outcome, ReadError, Time};
+
+/// Reads a pool in bulk and changes its nodes in batches.
+///
+/// Each change answers with one outcome for each node, in the order given. The manager trusts
+/// none of them before a later read agrees.
+#[async_trait]
+pub trait BatchSystem: Send + Sync {
+    /// The cluster's own name.
+    async fn cluster(&self) -> Result<Name, ReadError>;
+
+    /// The nodes and the waiting jobs: whole, or not at all.
+    async fn read(&self, scope: Scope) -> Result<Snapshot, ReadError>;
+
+    /// Finds out, without changing anything, whether this user may change nodes.
+    async fn check_rights(&self) -> Result<(), ReadError>;
+
+    /// Creates the nodes' records, or corrects the address of those that exist.
+    async fn integrate(&self, nodes: &[NodeSpec]) -> Vec<Outcome>;
+
+    /// Stops new jobs from starting on the nodes. A node without a record counts as done.
+    async fn drain(&self, nodes: &[Name], why: &str) -> Vec<Outcome>;
+
+    /// Takes back a drain of ours.
+    async fn undrain(&self, nodes: &[Name]) -> Vec<Outcome>;
+
+    /// Deletes the records of nodes whose machines are gone. Records that the cluster's own
+    /// configuration declares are kept, and count as done.
+    async fn remove(&self, nodes: &[Removal]) -> Vec<Outcome>;
+
+    /// Makes the batch system accept jobs for these kinds of machine while it has none of them,
+    /// and withdraws what this manager offered before.
+    async fn offer(&self, _machine_types: &[Offer]) -> Outcome {
+        Outcome::Done(())
+    }
+}
+
+/// How much of the cluster to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// What the operator's filters leave.
+    Configured,
+    /// The filtered-out nodes too: only this can show that a node is absent.
+    Everything,
+}
+
+/// The pool at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Snapshot {
+    /// When the read began.
+    pub began: Time,
+    /// No filter has left a node out.
+    pub unfiltered: bool,
+    /// Each node once.
+    pub nodes: Vec<Node>,
+    /// Nodes that are not in `nodes` although jobs run on them.
+    pub unlisted_busy: BTreeSet<Name>,
+    /// The waiting jobs, highest priority first.
+    pub jobs: Vec<JobGroup>,
+}
+
+/// A node to be made known to the batch system.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeSpec {
+    /// Its name.
+    pub name: Name,
+    /// Where its daemon will listen.
+    pub address: Name,
+    /// What it offers.
+    pub hardware: Hardware,
+}
+
+/// A node whose machine is gone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Removal {
+    /// Its name.
+    pub name: Name,
+    /// Jobs died with the machine, and the batch system should requeue them now.
+    pub requeue: bool,
+}
+
+/// A kind of machine that could be started.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Offer {
+    /// The machine type's name.
+    pub machine_type: Name,
+    /// What each machine has.
+    pub hardware: Hardware,
+    /// How many nodes stand in for it.
+    pub placeholders: u32,
+}

@@ -1,0 +1,76 @@
+//! How a site adapter takes part in the configuration file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Name, Site, SiteLimits};
+
+/// A site type's own keys. The loader rejects unknown keys and finds the line of each error.
+pub trait SiteConfig: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// A machine type's own keys. Given on the site, they are defaults for all its types.
+    type Machine: Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    /// Checks the values and fills in defaults, touching neither files nor the network.
+    fn resolve(
+        &mut self,
+        machines: &mut BTreeMap<Name, Self::Machine>,
+        context: &Context<'_>,
+    ) -> Result<(), Invalid>;
+
+    /// How much the site takes at once.
+    fn limits(&self) -> SiteLimits;
+
+    /// Makes the adapter. It may read local files, and connects only when first used.
+    fn build(
+        &self,
+        machines: &BTreeMap<Name, Self::Machine>,
+        context: &Context<'_>,
+    ) -> Result<Arc<dyn Site>, Invalid>;
+}
+
+/// What an adapter needs to know of the rest of the configuration.
+#[derive(Debug, Clone, Copy)]
+pub struct Context<'a> {
+    /// The name of the site being made, or of the manager for a batch system.
+    pub name: &'a Name,
+    /// The configuration file's folder, which relative paths start from.
+    pub folder: &'a Path,
+    /// How often each system is read.
+    pub interval: Duration,
+    /// How long one command or request may take.
+    pub timeout: Duration,
+}
+
+/// A value that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {message}", path.join("."))]
+pub struct Invalid {
+    /// The keys that lead to the value, from the section being checked.
+    pub path: Vec<Name>,
+    /// What is wrong, and what would be right.
+    pub message: String,
+}
+
+impl Invalid {
+    /// The value of `key` is wrong.
+    pub fn new(key: &str, message: impl Into<String>) -> Self {
+        Self { path: vec![key.into()], message: message.into() }
+    }
+
+    /// Fails with `message` about `key` unless `holds`.
+    pub fn unless(holds: bool, key: &str, message: &str) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::new(key, message)) }
+    }
+
+    /// The same error, seen from further out.
+    #[must_use]
+    pub fn within(mut self, keys: &[&str]) -> Self {
+        self.path.splice(..0, keys.iter().map(Name::new));
+        self
+    }
+}

@@ -1,0 +1,127 @@
+//! Running programs, here or on another host.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{ReadError, Time, duration, excerpt};
+
+/// Runs a [`Command`] to its end, or to a time-out.
+#[async_trait]
+pub trait Executor: Send + Sync {
+    /// Any exit code is an [`Output`]. A command that changes something is run at most once.
+    async fn run(&self, command: &Command) -> Result<Output, ExecError>;
+}
+
+/// Whether a command can be repeated and its output shared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// It only reads.
+    Read,
+    /// It changes something.
+    Change,
+}
+
+/// A program and its arguments. No shell ever interprets them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Command {
+    /// A path, or a name to look up in `PATH`.
+    pub program: String,
+    /// The arguments, each passed as it is.
+    pub args: Vec<String>,
+    /// Variables to set, or with `None` to remove.
+    pub env: Vec<(String, Option<String>)>,
+    /// Whether it changes anything.
+    pub effect: Effect,
+}
+
+impl Command {
+    /// A command that only reads.
+    pub fn read(program: impl Into<String>) -> Self {
+        Self { program: program.into(), args: Vec::new(), env: Vec::new(), effect: Effect::Read }
+    }
+
+    /// A command that changes something.
+    pub fn change(program: impl Into<String>) -> Self {
+        Self { effect: Effect::Change, ..Self::read(program) }
+    }
+
+    /// Adds arguments.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable.
+    #[must_use]
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.push((name.to_owned(), Some(value.to_string())));
+        self
+    }
+
+    /// Removes variables that the command would inherit.
+    #[must_use]
+    pub fn without_env(mut self, names: &[&str]) -> Self {
+        self.env.extend(names.iter().map(|&name| (name.to_owned(), None)));
+        self
+    }
+}
+
+/// What a command printed, and how it exited.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Output {
+    /// When the command began. A cached output keeps the time of the read that made it.
+    pub began: Time,
+    /// The exit code.
+    pub code: i32,
+    /// All of standard output.
+    pub stdout: Arc<Vec<u8>>,
+    /// The start of standard error.
+    pub stderr: String,
+}
+
+impl Output {
+    /// Why `program` failed, in its own words.
+    pub fn complaint(&self, program: &str) -> String {
+        match excerpt(&self.stderr) {
+            words if words.is_empty() => format!("{program} exited with {}", self.code),
+            words => format!("{program} exited with {}: {words}", self.code),
+        }
+    }
+
+    /// The output of a read by `program`, which counts only if it succeeded.
+    pub fn successful(self, program: &str) -> Result<Self, ReadError> {
+        if self.code == 0 { Ok(self) } else { Err(ReadError::Unavailable(self.complaint(program))) }
+    }
+}
+
+/// A command gave no exit code. Only after `NotStarted` is it certain that it did nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ExecError {
+    /// It never ran.
+    #[error("cannot start {program}: {cause}")]
+    NotStarted {
+        /// The program.
+        program: String,
+        /// What stood in the way.
+        cause: String,
+    },
+    /// It ran too long and was killed.
+    #[error("{program} was killed after {}", duration::display(*after))]
+    TimedOut {
+        /// The program.
+        program: String,
+        /// The time it had.
+        after: Duration,
+    },
+    /// A signal ended it, it printed too much, or the connection to it broke.
+    #[error("{program} was cut off: {cause}")]
+    CutOff {
+        /// The program.
+        program: String,
+        /// What happened.
+        cause: String,
+    },
+}

@@ -1,0 +1,32 @@
+//! What dronekeeper and its adapters have in common: the [`BatchSystem`], [`Site`] and
+//! [`Executor`] traits, and the words they speak.
+//!
+//! Adapters report and obey. They never decide to launch, drain or end anything.
+
+mod batch;
+mod config;
+mod executor;
+mod features;
+mod fit;
+mod identity;
+mod job;
+mod node;
+mod outcome;
+mod site;
+mod text;
+mod time;
+mod units;
+
+pub use batch::{BatchSystem, NodeSpec, Offer, Removal, Scope, Snapshot};
+pub use config::{Context, Invalid, SiteConfig};
+pub use executor::{Command, Effect, ExecError, Executor, Output};
+pub use features::Constraint;
+pub use fit::{Room, Spread};
+pub use identity::{DroneId, Mark, Name, Names, is_address, is_plain_name};
+pub use job::{Blocked, Gpus, JobGroup, JobShape, Need};
+pub use node::{Drainer, Node, NodeStatus, Usage};
+pub use outcome::{Outcome, ReadError, Refusal, RefusalKind};
+pub use site::{Hardware, Launch, Listing, Machine, MachineRef, MachineState, Site, SiteLimits};
+pub use text::{excerpt, printable};
+pub use time::Time;
+pub use units::{Memory, duration};

@@ -1,0 +1,128 @@
+//! A node, as the batch system shows it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{Name, Names};
+
+/// What a node is good for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeStatus {
+    /// It takes jobs.
+    Available,
+    /// It takes no new jobs and still has some.
+    Draining,
+    /// It takes no new jobs and has none, or it is dead.
+    Drained,
+    /// It takes no jobs for some other reason.
+    #[default]
+    NotAvailable,
+}
+
+impl fmt::Display for NodeStatus {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Available => "available",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+            Self::NotAvailable => "not_available",
+        })
+    }
+}
+
+/// Who drained a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Drainer {
+    /// This manager.
+    Us,
+    /// An administrator, a health check or the batch system itself.
+    Other,
+}
+
+/// How much of one resource a node has, and how much of it jobs hold.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Usage {
+    /// Held by jobs.
+    pub allocated: u64,
+    /// There in all.
+    pub total: u64,
+}
+
+impl Usage {
+    /// Allocated over total, if the node has any of the resource.
+    pub fn ratio(self) -> Option<f64> {
+        (self.total > 0).then(|| (self.allocated as f64 / self.total as f64).min(1.0))
+    }
+
+    /// What is left for new jobs.
+    pub fn free(self) -> u64 {
+        self.total.saturating_sub(self.allocated)
+    }
+}
+
+/// One node. A value that the batch system did not give is `None`, never zero.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Node {
+    /// The name that commands address it by.
+    pub name: Name,
+    /// What it is good for.
+    pub status: NodeStatus,
+    /// Whether it holds, or may hold, a job in any state.
+    pub busy: bool,
+    /// The largest ratio of allocated to total.
+    pub allocation: Option<f64>,
+    /// The smallest ratio of allocated to total.
+    pub utilisation: Option<f64>,
+    /// Its state in the batch system's own words.
+    pub state: Name,
+    /// Why it is drained or down.
+    pub reason: Option<Name>,
+    /// Where the batch system reaches it.
+    pub address: Option<Name>,
+    /// Its features.
+    pub features: Names,
+    /// The partitions that it serves.
+    pub partitions: Names,
+    /// Its CPUs.
+    pub cores: Option<Usage>,
+    /// Its memory, in MiB.
+    pub memory_mib: Option<Usage>,
+    /// Its GPUs.
+    pub gpus: Option<Usage>,
+    /// The type of its GPUs, if they have one and the same.
+    pub gpu_type: Option<Name>,
+    /// Who drained it, if anyone did.
+    #[serde(skip)]
+    pub drainer: Option<Drainer>,
+    /// It is down and does not answer.
+    #[serde(skip)]
+    pub dead: bool,
+    /// The scheduler keeps it for a job that is about to start.
+    #[serde(skip)]
+    pub planned: bool,
+    /// A reservation holds it, so its record cannot be deleted yet.
+    #[serde(skip)]
+    pub reserved: bool,
+    /// The operator's filters leave it out; only a read of [`Scope::Everything`] has it.
+    ///
+    /// [`Scope::Everything`]: crate::Scope::Everything
+    #[serde(skip)]
+    pub filtered_out: bool,
+}
+
+impl Node {
+    /// Sets allocation and utilisation from the resources that count.
+    pub fn set_ratios(&mut self, counted: impl IntoIterator<Item = Usage>) {
+        for ratio in counted.into_iter().filter_map(Usage::ratio) {
+            self.allocation = Some(self.allocation.map_or(ratio, |largest| largest.max(ratio)));
+            self.utilisation = Some(self.utilisation.map_or(ratio, |smallest| smallest.min(ratio)));
+        }
+    }
+
+    /// Whether it neither has a job nor is kept for one.
+    pub fn is_idle(&self) -> bool {
+        !self.busy && !self.planned
+    }
+}

@@ -1,0 +1,179 @@
+//! The places that machines come from.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{DroneId, Mark, Memory, Name, Names, Outcome, ReadError, Time};
+
+/// Starts, lists and ends machines.
+///
+/// Each action answers with one outcome for each drone, in the order given, within a bounded
+/// time. When in doubt the answer is [`Outcome::Unknown`], never a refusal.
+#[async_trait]
+pub trait Site: Send + Sync {
+    /// Every machine that bears the mark: all of them, or an error.
+    async fn list(&self, mark: &Mark) -> Result<Listing, ReadError>;
+
+    /// Starts machines that bear the mark and their drone's id from their first moment.
+    async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>>;
+
+    /// Ends machines. One that is already gone counts as done.
+    async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome>;
+
+    /// Tries, without changing anything, whatever else could stop a launch.
+    async fn check(&self, _mark: &Mark) -> Result<(), ReadError> {
+        Ok(())
+    }
+
+    /// Tells the site, before its first listing, which machines the registry knows there.
+    fn recall(&self, _machines: &[MachineRef]) {}
+}
+
+/// How much a site takes at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SiteLimits {
+    /// The most drones in one launch.
+    pub launch_batch: usize,
+    /// The most machines in one termination.
+    pub terminate_batch: usize,
+    /// The most launches, and the most terminations, under way together.
+    pub concurrency: usize,
+}
+
+/// What a machine offers to the batch system.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    /// Its CPUs.
+    pub cores: u32,
+    /// The memory that jobs may use.
+    pub memory: Memory,
+    /// Its GPUs.
+    pub gpus: u32,
+    /// The type of its GPUs.
+    pub gpu_type: Option<Name>,
+    /// Its features.
+    pub features: Names,
+    /// Nodes of lower weight are filled first.
+    pub weight: u32,
+}
+
+impl Hardware {
+    /// The machine as the keys of a Slurm node line, for `scontrol create` or `slurmd --conf`.
+    pub fn slurm_keys(&self) -> Vec<String> {
+        let mut keys = vec![
+            format!("CPUs={}", self.cores),
+            format!("RealMemory={}", self.memory.mib()),
+            format!("Weight={}", self.weight),
+        ];
+        if !self.features.is_empty() {
+            keys.push(format!("Features={}", self.features.join(",")));
+        }
+        match (self.gpus, &self.gpu_type) {
+            (0, _) => {}
+            (count, Some(kind)) => keys.push(format!("Gres=gpu:{kind}:{count}")),
+            (count, None) => keys.push(format!("Gres=gpu:{count}")),
+        }
+        keys
+    }
+}
+
+/// An order for machines of one type. A retry repeats it exactly.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Launch {
+    /// The first drone, which also names the launch.
+    pub first: DroneId,
+    /// How many drones there are.
+    pub count: u32,
+    /// Fewer than `count` are better than none.
+    pub accept_fewer: bool,
+    /// The machine type's name in the configuration.
+    pub machine_type: Name,
+    /// What each machine offers.
+    pub hardware: Hardware,
+    /// How long each is expected to take until it joins.
+    pub boot_time: Duration,
+}
+
+impl Launch {
+    /// The drones, in order.
+    pub fn drones(&self) -> impl Iterator<Item = DroneId> {
+        (0..self.count).map(|place| self.first.offset(place))
+    }
+}
+
+/// What a site says of a machine, from the most alive to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MachineState {
+    /// It is up.
+    Running,
+    /// It is on its way up.
+    Booting,
+    /// Something is wrong with it. It may still run jobs.
+    Error,
+    /// It is switched off, but exists and must still be ended.
+    Stopped,
+    /// It is gone for good.
+    Ended,
+}
+
+/// One machine at a site.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Machine {
+    /// The drone that it was started for.
+    pub drone: DroneId,
+    /// Its state.
+    pub state: MachineState,
+    /// The site's own id for it.
+    pub remote_id: Option<Name>,
+    /// Where it can be reached. Without one, it must register with the batch system by itself.
+    pub address: Option<Name>,
+    /// Its node's name, if that is not the drone's id.
+    pub node: Option<Name>,
+    /// Its machine type's name in the configuration.
+    pub machine_type: Option<Name>,
+    /// Why it stopped or ended, in the provider's words.
+    pub note: Option<Name>,
+}
+
+impl Machine {
+    /// A machine of which nothing else is known.
+    pub fn new(drone: DroneId, state: MachineState) -> Self {
+        Self {
+            drone,
+            state,
+            remote_id: None,
+            address: None,
+            node: None,
+            machine_type: None,
+            note: None,
+        }
+    }
+}
+
+/// A site's machines at one moment.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Listing {
+    /// When the read began.
+    pub began: Time,
+    /// The machines that bear our mark.
+    pub machines: Vec<Machine>,
+    /// What the site listed that cannot be a drone's id. It is reported and left alone.
+    pub strangers: Vec<Name>,
+}
+
+/// A machine as the registry knows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MachineRef {
+    /// Its drone.
+    pub drone: DroneId,
+    /// The site's own id for it, if that was ever learned.
+    pub remote_id: Option<Name>,
+    /// Its node's name.
+    pub node: Name,
+    /// Its machine type's name, unless it was adopted and fits none.
+    pub machine_type: Option<Name>,
+    /// What it offers.
+    pub hardware: Hardware,
+}

@@ -1,0 +1,158 @@
+//! The keys of `type: ec2`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dronekeeper_api::{Context, Invalid, Memory, Name, Site, SiteConfig, SiteLimits};
+use serde::{Deserialize, Serialize};
+
+use crate::pace::Pace;
+use crate::user_data::{self, Template};
+use crate::{Ec2, instances};
+
+/// EC2 allows 50 tags on a resource, and we set up to six.
+const MAX_OWN_TAGS: usize = 44;
+
+/// Where to launch. Credentials come from the usual places of the AWS SDKs, never from here.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ec2Config {
+    pub(crate) region: String,
+    pub(crate) endpoint: Option<String>,
+    pub(crate) profile: Option<String>,
+    #[serde(default = "default_launch_rate")]
+    launch_rate: f64,
+}
+
+/// Instances a second, as EC2 grants to an account that has not asked for more.
+fn default_launch_rate() -> f64 {
+    2.0
+}
+
+/// What to launch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MachineConfig {
+    pub(crate) instance_type: Option<String>,
+    pub(crate) ami: Option<String>,
+    pub(crate) launch_template: Option<String>,
+    pub(crate) launch_template_version: Option<String>,
+    #[serde(default)]
+    pub(crate) market: Market,
+    pub(crate) max_price: Option<f64>,
+    #[serde(default)]
+    pub(crate) subnets: Vec<String>,
+    #[serde(default)]
+    pub(crate) security_groups: Vec<String>,
+    pub(crate) key_name: Option<String>,
+    pub(crate) instance_profile: Option<String>,
+    pub(crate) disk: Option<Memory>,
+    pub(crate) root_device: Option<String>,
+    #[serde(default)]
+    pub(crate) tags: BTreeMap<String, String>,
+    pub(crate) user_data: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) variables: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Market {
+    #[default]
+    OnDemand,
+    Spot,
+}
+
+impl MachineConfig {
+    fn resolve(&mut self, name: &str, context: &Context<'_>) -> Result<(), Invalid> {
+        self.instance_type.get_or_insert_with(|| name.to_owned());
+        if let Some(file) = &mut self.user_data {
+            *file = context.folder.join(&file).components().collect();
+        }
+        Invalid::unless(
+            self.ami.is_some() || self.launch_template.is_some(),
+            "ami",
+            "is required, unless there is a `launch_template`",
+        )?;
+        Invalid::unless(
+            self.launch_template_version.is_none() || self.launch_template.is_some(),
+            "launch_template_version",
+            "needs a `launch_template`",
+        )?;
+        Invalid::unless(
+            self.max_price.is_none_or(|price| price > 0.0 && self.market == Market::Spot),
+            "max_price",
+            "must be above 0, and needs `market: spot`",
+        )?;
+        Invalid::unless(
+            self.disk.is_none() || self.ami.is_some() || self.root_device.is_some(),
+            "disk",
+            "needs `ami` or `root_device`, to know which device to resize",
+        )?;
+        Invalid::unless(
+            self.security_groups.iter().all(|group| group.starts_with("sg-")),
+            "security_groups",
+            "takes ids, which begin with sg-",
+        )?;
+        Invalid::unless(self.tags.len() <= MAX_OWN_TAGS, "tags", "has more than 44 tags")?;
+        let is_reserved =
+            |key: &&String| key.starts_with(instances::PREFIX) || key.starts_with("aws:");
+        if let Some(key) = self.tags.keys().find(is_reserved) {
+            return Err(Invalid::new(key, "this prefix is reserved").within(&["tags"]));
+        }
+        match self.variables.keys().find(|key| user_data::BUILT_IN.contains(&key.as_str())) {
+            Some(key) => Err(Invalid::new(key, "is set by dronekeeper").within(&["variables"])),
+            None => Ok(()),
+        }
+    }
+}
+
+impl SiteConfig for Ec2Config {
+    type Machine = MachineConfig;
+
+    fn resolve(
+        &mut self,
+        machines: &mut BTreeMap<Name, MachineConfig>,
+        context: &Context<'_>,
+    ) -> Result<(), Invalid> {
+        Invalid::unless(dronekeeper_api::is_plain_name(&self.region), "region", "is not a region")?;
+        Invalid::unless(
+            self.endpoint
+                .iter()
+                .all(|url| url.starts_with("https://") || url.starts_with("http://")),
+            "endpoint",
+            "must begin with https:// or http://",
+        )?;
+        Invalid::unless(self.launch_rate >= 0.01, "launch_rate", "must be at least 0.01")?;
+        machines.iter_mut().try_for_each(|(name, machine)| {
+            machine.resolve(name, context).map_err(|error| error.within(&["machine_types", name]))
+        })
+    }
+
+    fn limits(&self) -> SiteLimits {
+        SiteLimits { launch_batch: 100, terminate_batch: 500, concurrency: 4 }
+    }
+
+    fn build(
+        &self,
+        machines: &BTreeMap<Name, MachineConfig>,
+        context: &Context<'_>,
+    ) -> Result<Arc<dyn Site>, Invalid> {
+        let with_template = |(name, machine): (&Name, &MachineConfig)| {
+            let template =
+                machine.user_data.as_ref().map(|file| Template::load(file, &machine.variables));
+            let template = template.transpose().map_err(|error| {
+                Invalid::new("user_data", error.to_string()).within(&["machine_types", name])
+            })?;
+            Ok((name.clone(), (machine.clone(), template)))
+        };
+        Ok(Arc::new(Ec2 {
+            name: context.name.clone(),
+            config: self.clone(),
+            machine_types: machines.iter().map(with_template).collect::<Result<_, Invalid>>()?,
+            timeout: context.timeout,
+            client: Default::default(),
+            pace: Pace::new(self.launch_rate),
+            root_devices: Default::default(),
+        }))
+    }
+}

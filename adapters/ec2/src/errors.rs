@@ -1,0 +1,128 @@
+//! Sorts EC2's errors by what must be done about them.
+
+use std::error::Error;
+
+use aws_sdk_ec2::config::http::HttpResponse;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use dronekeeper_api::{Outcome, RefusalKind, excerpt};
+
+/// A failed call.
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    /// `None` if the call may have taken effect.
+    refusal: Option<RefusalKind>,
+    code: String,
+    pub(crate) message: String,
+}
+
+impl Failure {
+    pub(crate) fn refused(kind: RefusalKind, message: String) -> Self {
+        Self { refusal: Some(kind), code: String::new(), message }
+    }
+
+    pub(crate) fn invalid(message: String) -> Self {
+        Self::refused(RefusalKind::Invalid, message)
+    }
+
+    /// A look-up failed, so the launch that needed it was certainly not made.
+    pub(crate) fn before_launch(self) -> Self {
+        Self { refusal: self.refusal.or(Some(RefusalKind::Invalid)), ..self }
+    }
+
+    pub(crate) fn outcome<T>(&self) -> Outcome<T> {
+        match self.refusal {
+            Some(kind) => Outcome::refused(kind, &self.message),
+            None => Outcome::Unknown(self.message.clone()),
+        }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.code == "DryRunOperation"
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.code == "InvalidInstanceID.NotFound"
+    }
+
+    pub(crate) fn blames_one_instance(&self) -> bool {
+        self.code.starts_with("InvalidInstanceID") || self.code == "OperationNotPermitted"
+    }
+}
+
+impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> for Failure {
+    fn from(error: SdkError<E, HttpResponse>) -> Self {
+        let code = error.code().unwrap_or_default().to_owned();
+        let refusal = match &error {
+            SdkError::ServiceError(reply) => classify(&code, reply.raw().status().as_u16()),
+            SdkError::ConstructionFailure(_) => Some(RefusalKind::Invalid),
+            _ => None,
+        };
+        // Not the SDK's own full report, which holds the raw exchange.
+        let message = match error.message() {
+            Some(message) => format!("{code}: {message}"),
+            None => {
+                let causes = std::iter::successors(Some(&error as &dyn Error), |&e| e.source());
+                causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+            }
+        };
+        Self { refusal, code, message: excerpt(&message) }
+    }
+}
+
+fn classify(code: &str, status: u16) -> Option<RefusalKind> {
+    Some(match code {
+        "RequestLimitExceeded"
+        | "RequestResourceCountExceeded"
+        | "Throttling"
+        | "ThrottlingException"
+        | "EC2ThrottledException" => RefusalKind::Throttled,
+        "InsufficientInstanceCapacity"
+        | "InsufficientHostCapacity"
+        | "InsufficientReservedInstanceCapacity"
+        | "InsufficientCapacity"
+        | "InsufficientVolumeCapacity"
+        | "InsufficientFreeAddressesInSubnet"
+        | "ReservationCapacityExceeded"
+        | "MaxSpotInstanceCountExceeded"
+        | "SpotMaxPriceTooLow"
+        | "UnfulfillableCapacity"
+        | "Unsupported" => RefusalKind::NoCapacity,
+        _ if code.ends_with("LimitExceeded") => RefusalKind::OverQuota,
+        "AuthFailure"
+        | "UnauthorizedOperation"
+        | "Blocked"
+        | "OptInRequired"
+        | "PendingVerification"
+        | "InvalidClientTokenId"
+        | "SignatureDoesNotMatch"
+        | "ExpiredToken"
+        | "RequestExpired" => RefusalKind::NotAuthorised,
+        // An earlier call with this token did launch something.
+        _ if code.starts_with("Idempotent") => return None,
+        // Without a code, it may be a proxy that answers.
+        _ if (400..500).contains(&status) && !code.is_empty() => RefusalKind::Invalid,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_certain_no_is_a_refusal() {
+        let cases = [
+            ("InsufficientInstanceCapacity", 500, Some(RefusalKind::NoCapacity)),
+            ("RequestLimitExceeded", 503, Some(RefusalKind::Throttled)),
+            ("VcpuLimitExceeded", 400, Some(RefusalKind::OverQuota)),
+            ("UnauthorizedOperation", 403, Some(RefusalKind::NotAuthorised)),
+            ("InvalidAMIID.NotFound", 400, Some(RefusalKind::Invalid)),
+            ("IdempotentParameterMismatch", 400, None),
+            ("InternalError", 500, None),
+            ("", 408, None),
+        ];
+        for (code, status, kind) in cases {
+            assert_eq!(classify(code, status), kind, "{code}");
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The `ec2` site: each drone is an on-demand or spot instance.
+
+mod config;
+mod errors;
+mod instances;
+mod pace;
+mod request;
+mod user_data;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_ec2::Client;
+use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
+use dronekeeper_api::{
+    DroneId, Hardware, Launch, Listing, Machine, MachineRef, Mark, Name, Outcome, ReadError,
+    RefusalKind, Site, Time,
+};
+use tokio::sync::{Mutex, OnceCell};
+
+pub use crate::config::Ec2Config;
+use crate::config::MachineConfig;
+use crate::errors::Failure;
+use crate::pace::Pace;
+use crate::user_data::Template;
+
+/// The most that DescribeInstances gives at once.
+const PAGE: i32 = 1000;
+
+struct Ec2 {
+    name: Name,
+    config: Ec2Config,
+    machine_types: BTreeMap<Name, (MachineConfig, Option<Template>)>,
+    timeout: Duration,
+    client: OnceCell<Client>,
+    pace: Pace,
+    /// By AMI.
+    root_devices: Mutex<BTreeMap<String, String>>,
+}
+
+impl Ec2 {
+    async fn client(&self) -> &Client {
+        let connect = || async {
+            let mut loader = aws_config::defaults(BehaviorVersion::latest())
+                .region(Region::new(self.config.region.clone()))
+                // After a hidden retry, a refusal would no longer prove that nothing was launched.
+                .retry_config(RetryConfig::disabled())
+                .timeout_config(TimeoutConfig::builder().operation_timeout(self.timeout).build());
+            if let Some(profile) = &self.config.profile {
+                loader = loader.profile_name(profile);
+            }
+            // Only EC2's own: STS and SSO, which credentials may come from, keep theirs.
+            let mut config = aws_sdk_ec2::config::Builder::from(&loader.load().await);
+            if let Some(endpoint) = &self.config.endpoint {
+                config = config.endpoint_url(endpoint);
+            }
+            Client::from_conf(config.build())
+        };
+        self.client.get_or_init(connect).await
+    }
+
+    /// The device that `disk` resizes, which only the AMI knows.
+    async fn root_device(&self, machine: &MachineConfig) -> Result<Option<String>, Failure> {
+        let (Some(_), None, Some(ami)) = (machine.disk, &machine.root_device, &machine.ami) else {
+            return Ok(machine.root_device.clone());
+        };
+        let mut known = self.root_devices.lock().await;
+        if !known.contains_key(ami) {
+            let reply = self.client().await.describe_images().image_ids(ami).send().await?;
+            let device = reply.images().first().and_then(|image| image.root_device_name());
+            let device =
+                device.ok_or_else(|| Failure::invalid(format!("{ami} has no root device")))?;
+            known.insert(ami.clone(), device.to_owned());
+        }
+        Ok(known.get(ami).cloned())
+    }
+
+    async fn request(
+        &self,
+        mark: &Mark,
+        launch: &Launch,
+    ) -> Result<RunInstancesFluentBuilder, Failure> {
+        let (machine, template) = (self.machine_types.get(&launch.machine_type))
+            .ok_or_else(|| Failure::invalid(format!("no machine type {}", launch.machine_type)))?;
+        let details = request::Details {
+            site: &self.name,
+            mark,
+            launch,
+            machine,
+            root_device: self.root_device(machine).await.map_err(Failure::before_launch)?,
+        };
+        let user_data = template.as_ref().map(|template| template.render(&details)).transpose();
+        let user_data = user_data.map_err(|error| Failure::invalid(error.to_string()))?;
+        Ok(details.fill(self.client().await.run_instances().set_user_data(user_data)))
+    }
+
+    async fn run_instances(&self, mark: &Mark, launch: &Launch) -> Result<Vec<Machine>, Failure> {
+        let request = self.request(mark, launch).await?;
+        self.pace.launch(launch.count).await?;
+        let reply = request.send().await?;
+        let machine = |instance| instances::machine(instance, &launch.first);
+        Ok(reply.instances().iter().filter_map(machine).collect())
+    }
+
+    async fn describe_instances(&self, mark: &Mark) -> Result<Listing, Failure> {
+        let mut listing = Listing { began: Time::now(), ..Listing::default() };
+        let filters = instances::filters(&self.name, mark);
+        let request = self.client().await.describe_instances().set_filters(Some(filters));
+        let mut pages = request.max_results(PAGE).into_paginator().send();
+        while let Some(page) = pages.try_next().await? {
+            for instance in page.reservations().iter().flat_map(|group| group.instances()) {
+                instances::add_to(&mut listing, instance, &self.name, mark);
+            }
+        }
+        Ok(listing)
+    }
+
+    /// One unknown or protected instance fails a whole call, so a failed call is split in two
+    /// until the culprit stands alone.
+    async fn terminate_instances<'a>(&self, ids: &[&'a Name]) -> BTreeMap<&'a Name, Outcome> {
+        let (mut outcomes, mut batches) = (BTreeMap::new(), vec![ids]);
+        while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
+            self.pace.terminate(batch.len()).await;
+            let ids = batch.iter().map(|id| id.to_string()).collect();
+            let request = self.client().await.terminate_instances().set_instance_ids(Some(ids));
+            let outcome = match request.send().await.map_err(Failure::from) {
+                Ok(_) => Outcome::Done(()),
+                Err(failure) if failure.blames_one_instance() && batch.len() > 1 => {
+                    batches.extend(<[_; 2]>::from(batch.split_at(batch.len() / 2)));
+                    continue;
+                }
+                Err(failure) if failure.is_not_found() => Outcome::Done(()),
+                Err(failure) => failure.outcome(),
+            };
+            outcomes.extend(batch.iter().map(|&id| (id, outcome.clone())));
+        }
+        outcomes
+    }
+}
+
+#[async_trait]
+impl Site for Ec2 {
+    async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
+        self.describe_instances(mark)
+            .await
+            .map_err(|failure| ReadError::Unavailable(failure.message))
+    }
+
+    async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
+        let machines = match self.run_instances(mark, launch).await {
+            Ok(machines) => machines,
+            Err(failure) => return launch.drones().map(|_| failure.outcome()).collect(),
+        };
+        let shortfall = format!("EC2 started {} of {} instances", machines.len(), launch.count);
+        let outcome = |drone| match machines.iter().find(|machine| machine.drone == drone) {
+            Some(machine) => Outcome::Done(machine.clone()),
+            None if machines.is_empty() => Outcome::Unknown(shortfall.clone()),
+            None => Outcome::refused(RefusalKind::NoCapacity, &shortfall),
+        };
+        launch.drones().map(outcome).collect()
+    }
+
+    async fn terminate(&self, _: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        let ids: Vec<&Name> =
+            machines.iter().filter_map(|machine| machine.remote_id.as_ref()).collect();
+        let outcomes = self.terminate_instances(&ids).await;
+        // A drone without an id was never launched, as far as any reply or listing has shown.
+        let outcome = |machine: &MachineRef| outcomes.get(machine.remote_id.as_ref()?).cloned();
+        machines.iter().map(|machine| outcome(machine).unwrap_or(Outcome::Done(()))).collect()
+    }
+
+    async fn check(&self, mark: &Mark) -> Result<(), ReadError> {
+        for machine_type in self.machine_types.keys() {
+            let launch = Launch {
+                first: DroneId::new(&self.name, 0),
+                count: 1,
+                accept_fewer: false,
+                machine_type: machine_type.clone(),
+                hardware: Hardware::default(),
+                boot_time: Duration::ZERO,
+            };
+            let dry_run = async {
+                let request = self.request(mark, &launch).await?.set_client_token(None);
+                Ok::<_, Failure>(request.dry_run(true).send().await?)
+            };
+            if let Some(failure) = dry_run.await.err().filter(|failure| !failure.is_dry_run()) {
+                let message = format!("could not launch {machine_type}: {}", failure.message);
+                return Err(ReadError::Unavailable(message));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps calls within EC2's token buckets, which the whole account shares.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use dronekeeper_api::RefusalKind;
+use tokio::time::{Instant, sleep};
+
+use crate::errors::Failure;
+
+/// A launch that would wait longer goes back to the planner, which may no longer need it.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Pace {
+    launch_calls: Bucket,
+    launched: Bucket,
+    terminate_calls: Bucket,
+    terminated: Bucket,
+}
+
+impl Pace {
+    /// EC2's default buckets, but for the rate of launched instances.
+    pub(crate) fn new(launch_rate: f64) -> Self {
+        Self {
+            launch_calls: Bucket::new(5.0, 2.0),
+            launched: Bucket::new(1000.0, launch_rate),
+            terminate_calls: Bucket::new(100.0, 5.0),
+            terminated: Bucket::new(1000.0, 20.0),
+        }
+    }
+
+    pub(crate) async fn launch(&self, instances: u32) -> Result<(), Failure> {
+        let wait = self.launched.take(instances.into());
+        if wait > LONGEST_WAIT {
+            self.launched.take(-f64::from(instances));
+            let message = "keeping to EC2's launch rate (`launch_rate`)".to_owned();
+            return Err(Failure::refused(RefusalKind::Throttled, message));
+        }
+        sleep(wait.max(self.launch_calls.take(1.0))).await;
+        Ok(())
+    }
+
+    pub(crate) async fn terminate(&self, instances: usize) {
+        sleep(self.terminated.take(instances as f64).max(self.terminate_calls.take(1.0))).await;
+    }
+}
+
+struct Bucket {
+    size: f64,
+    per_second: f64,
+    /// The tokens left, which go negative as callers queue, and when they were counted.
+    level: Mutex<(f64, Instant)>,
+}
+
+impl Bucket {
+    fn new(size: f64, per_second: f64) -> Self {
+        Self { size, per_second, level: Mutex::new((size, Instant::now())) }
+    }
+
+    /// Takes the tokens, and says how long it is until they have been earned.
+    fn take(&self, tokens: f64) -> Duration {
+        let mut level = self.level.lock().unwrap_or_else(PoisonError::into_inner);
+        let refilled = (level.0 + level.1.elapsed().as_secs_f64() * self.per_second).min(self.size);
+        *level = (refilled - tokens, Instant::now());
+        Duration::from_secs_f64((-level.0).max(0.0) / self.per_second)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn fifteen_hundred_launches_take_as_long_as_the_bucket_needs() {
+        let (pace, start) = (Pace::new(2.0), Instant::now());
+        for batch in 0..15 {
+            while pace.launch(100).await.is_err() {
+                assert!(batch >= 10, "the first thousand need no refill");
+                sleep(Duration::from_secs(5)).await;
+            }
+        }
+        assert_eq!(start.elapsed().as_secs_f64().round(), 250.0);
+    }
+}

@@ -1,0 +1,109 @@
+//! The parameters of RunInstances. They depend on the launch alone, as a retry must repeat them.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
+use aws_sdk_ec2::types::{
+    BlockDeviceMapping, EbsBlockDevice, HttpTokensState, IamInstanceProfileSpecification,
+    InstanceInterruptionBehavior, InstanceMarketOptionsRequest, InstanceMetadataOptionsRequest,
+    LaunchTemplateSpecification, MarketType, ResourceType, ShutdownBehavior, SpotInstanceType,
+    SpotMarketOptions, Tag, TagSpecification,
+};
+use dronekeeper_api::{Launch, Mark};
+
+use crate::config::{MachineConfig, Market};
+use crate::instances;
+
+/// All that goes into one launch.
+pub(crate) struct Details<'a> {
+    pub(crate) site: &'a str,
+    pub(crate) mark: &'a Mark,
+    pub(crate) launch: &'a Launch,
+    pub(crate) machine: &'a MachineConfig,
+    pub(crate) root_device: Option<String>,
+}
+
+impl Details<'_> {
+    pub(crate) fn fill(&self, request: RunInstancesFluentBuilder) -> RunInstancesFluentBuilder {
+        let (launch, machine) = (self.launch, self.machine);
+        let count = launch.count.try_into().unwrap_or(i32::MAX);
+        let groups = Some(machine.security_groups.clone()).filter(|groups| !groups.is_empty());
+        let tokens_only =
+            InstanceMetadataOptionsRequest::builder().http_tokens(HttpTokensState::Required);
+        request
+            .client_token(launch.first.to_string())
+            .min_count(if launch.accept_fewer { 1 } else { count })
+            .max_count(count)
+            .set_instance_type(machine.instance_type.as_deref().map(Into::into))
+            .set_image_id(machine.ami.clone())
+            .set_launch_template(self.launch_template())
+            .set_instance_market_options(self.market())
+            .set_subnet_id(self.subnet())
+            .set_security_group_ids(groups)
+            .set_key_name(machine.key_name.clone())
+            .set_iam_instance_profile(self.instance_profile())
+            .set_block_device_mappings(self.disk().map(|disk| vec![disk]))
+            .set_metadata_options(machine.launch_template.is_none().then(|| tokens_only.build()))
+            // So that a machine which gives up and powers off leaves no disk to pay for.
+            .instance_initiated_shutdown_behavior(ShutdownBehavior::Terminate)
+            .tag_specifications(self.tags(ResourceType::Instance))
+            .tag_specifications(self.tags(ResourceType::Volume))
+    }
+
+    /// Spreads launches over the subnets. A client token holds only within one zone, so a retry
+    /// must pick the same one.
+    fn subnet(&self) -> Option<String> {
+        let spread: usize = self.launch.first.as_name().bytes().map(usize::from).sum();
+        self.machine.subnets.get(spread.checked_rem(self.machine.subnets.len())?).cloned()
+    }
+
+    fn launch_template(&self) -> Option<LaunchTemplateSpecification> {
+        let template = self.machine.launch_template.as_ref()?;
+        let builder = LaunchTemplateSpecification::builder()
+            .set_version(self.machine.launch_template_version.clone());
+        Some(match template.starts_with("lt-") {
+            true => builder.launch_template_id(template).build(),
+            false => builder.launch_template_name(template).build(),
+        })
+    }
+
+    fn market(&self) -> Option<InstanceMarketOptionsRequest> {
+        // A persistent request would bring back every instance that we end.
+        let options = SpotMarketOptions::builder()
+            .spot_instance_type(SpotInstanceType::OneTime)
+            .instance_interruption_behavior(InstanceInterruptionBehavior::Terminate)
+            .set_max_price(self.machine.max_price.map(|price| price.to_string()));
+        let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot);
+        (self.machine.market == Market::Spot).then(|| spot.spot_options(options.build()).build())
+    }
+
+    fn instance_profile(&self) -> Option<IamInstanceProfileSpecification> {
+        let profile = self.machine.instance_profile.as_ref()?;
+        let builder = IamInstanceProfileSpecification::builder();
+        Some(
+            if profile.starts_with("arn:") { builder.arn(profile) } else { builder.name(profile) }
+                .build(),
+        )
+    }
+
+    fn disk(&self) -> Option<BlockDeviceMapping> {
+        let gib = self.machine.disk?.mib().div_ceil(1024).try_into().ok()?;
+        let volume = EbsBlockDevice::builder().volume_size(gib).delete_on_termination(true).build();
+        Some(
+            BlockDeviceMapping::builder()
+                .device_name(self.root_device.clone()?)
+                .ebs(volume)
+                .build(),
+        )
+    }
+
+    fn tags(&self, resource: ResourceType) -> TagSpecification {
+        let name = format!("{} {}", self.mark.manager, self.launch.machine_type);
+        let mut tags = BTreeMap::from([("Name", name.as_str())]);
+        tags.extend(self.machine.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        tags.extend(instances::tags(self.site, self.mark, self.launch));
+        let tags =
+            tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+        TagSpecification::builder().resource_type(resource).set_tags(Some(tags.collect())).build()
+    }
+}

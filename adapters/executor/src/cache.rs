@@ -1,0 +1,147 @@
+//! Sharing one read between all who ask for it at about the same time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use dronekeeper_api::{Command, Effect, ExecError, Executor, Output};
+use moka::future::Cache;
+
+/// Reuses successful reads for a while, and forgets them all whenever a command changes something.
+pub struct Cached {
+    inner: Arc<dyn Executor>,
+    /// Part of every key. Clearing the cache would not do: a read in flight would then store, and
+    /// new readers would join, an answer from before the change.
+    generation: AtomicU64,
+    outputs: Cache<(u64, Command), Output>,
+}
+
+impl Cached {
+    /// Puts a cache before `inner`, whose entries last for `max_age`.
+    pub fn new(inner: Arc<dyn Executor>, max_age: Duration) -> Self {
+        let outputs = Cache::builder().time_to_live(max_age).build();
+        Self { inner, generation: AtomicU64::new(0), outputs }
+    }
+
+    async fn read(&self, command: &Command) -> Result<Output, ExecError> {
+        // The cache evicts only as it is used, and outputs can be large.
+        self.outputs.run_pending_tasks().await;
+        let key = (self.generation.load(Ordering::SeqCst), command.clone());
+        // An `Err` reaches those who wait for this very call, and is not stored.
+        let fresh = async {
+            match self.inner.run(command).await {
+                Ok(output) if output.code == 0 => Ok(output),
+                failure => Err(failure),
+            }
+        };
+        self.outputs.try_get_with(key, fresh).await.or_else(Arc::unwrap_or_clone)
+    }
+}
+
+/// Starts a new generation when a change ends, however it ends.
+struct Invalidation<'a>(&'a AtomicU64);
+
+impl Drop for Invalidation<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+#[async_trait]
+impl Executor for Cached {
+    async fn run(&self, command: &Command) -> Result<Output, ExecError> {
+        match command.effect {
+            Effect::Read => self.read(command).await,
+            Effect::Change => {
+                drop(Invalidation(&self.generation));
+                let _at_the_end = Invalidation(&self.generation);
+                self.inner.run(command).await
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dronekeeper_api::Context;
+    use futures_util::future::join_all;
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::{Environment, Local};
+
+    struct Bench {
+        folder: TempDir,
+        cached: Cached,
+    }
+
+    impl Bench {
+        fn new(max_age: Duration) -> Self {
+            let (folder, timeout) = (tempfile::tempdir().unwrap(), Duration::from_secs(60));
+            let context =
+                Context { name: &"test".into(), folder: folder.path(), interval: timeout, timeout };
+            let local = Arc::new(Local::new(Environment::default(), &context));
+            Self { cached: Cached::new(local, max_age), folder }
+        }
+
+        async fn read(&self, script: &str) -> Output {
+            let script = format!("echo >>calls; {script}");
+            self.cached.run(&Command::read("sh").args(["-c", &script])).await.unwrap()
+        }
+
+        async fn change(&self, script: &str) {
+            self.cached.run(&Command::change("sh").args(["-c", script])).await.unwrap();
+        }
+
+        fn calls(&self) -> usize {
+            std::fs::read(self.folder.path().join("calls")).unwrap_or_default().len()
+        }
+    }
+
+    const LONG: Duration = Duration::from_secs(3600);
+
+    #[tokio::test]
+    async fn readers_share_one_call_and_its_time() {
+        let bench = Bench::new(LONG);
+        let together = join_all((0..50).map(|_| bench.read("echo hello"))).await;
+        let later = bench.read("echo hello").await;
+        assert_eq!(bench.calls(), 1);
+        assert!(together.iter().all(|output| *output == later));
+    }
+
+    #[tokio::test]
+    async fn a_change_invalidates_stored_reads_and_those_in_flight() {
+        let bench = Bench::new(LONG);
+        bench.change("echo old >state").await;
+        assert_eq!(*bench.read("cat state").await.stdout, b"old\n");
+
+        let slow = "cat state; touch read; until [ -e go ]; do sleep 0.01; done";
+        let meanwhile = async {
+            while !bench.folder.path().join("read").exists() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            bench.change("echo new >state; touch go").await;
+            bench.read(slow).await
+        };
+        let (before, after) = tokio::join!(bench.read(slow), meanwhile);
+        assert_eq!(*before.stdout, b"old\n");
+        assert_eq!(*after.stdout, b"new\n");
+        assert_eq!(*bench.read(slow).await.stdout, b"new\n");
+        assert_eq!(*bench.read("cat state").await.stdout, b"new\n");
+    }
+
+    #[tokio::test]
+    async fn a_failure_is_not_stored_and_brings_back_no_old_data() {
+        let bench = Bench::new(Duration::ZERO);
+        std::fs::write(bench.folder.path().join("state"), "x").unwrap();
+        assert_eq!(bench.read("cat state").await.code, 0);
+        std::fs::remove_file(bench.folder.path().join("state")).unwrap();
+        assert_eq!(bench.read("cat state").await.code, 1);
+
+        let bench = Bench::new(LONG);
+        assert_eq!(bench.read("cat state").await.code, 1);
+        std::fs::write(bench.folder.path().join("state"), "x").unwrap();
+        assert_eq!(*bench.read("cat state").await.stdout, b"x");
+    }
+}

@@ -1,0 +1,127 @@
+//! One child process: in a group of its own, with bounded output, killed when dropped.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
+
+/// A million queued jobs take about half of this.
+const MAX_STDOUT: usize = 512 << 20;
+/// Standard error only ever ends up in a message.
+const MAX_STDERR: usize = 16 << 10;
+/// How long to wait for the pipes to close after the exit. What the process wrote is in them by
+/// then; only a daemon that it left behind keeps them open.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub(crate) struct Process {
+    child: Child,
+    stdin: ChildStdin,
+    stdout: BufReader<ChildStdout>,
+    stderr: ChildStderr,
+    group: Group,
+}
+
+/// Kills the process group unless its leader has exited by itself: a launch program may well
+/// leave a daemon behind on purpose.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            // It fails only if the group is already gone.
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+pub(crate) struct Exit {
+    /// `Err` holds the signal that ended it.
+    pub(crate) code: Result<i32, i32>,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
+}
+
+impl Process {
+    pub(crate) fn spawn(command: &mut tokio::process::Command) -> io::Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.process_group(0).spawn()?;
+        let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+            return Err(io::Error::other("the process has no pipes"));
+        };
+        Ok(Self { child, stdin, stdout: BufReader::new(stdout), stderr, group })
+    }
+
+    pub(crate) fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    pub(crate) async fn send(&mut self, input: &str) -> io::Result<()> {
+        self.stdin.write_all(input.as_bytes()).await
+    }
+
+    /// Discards output up to a line that ends in `marker`. False if none comes.
+    pub(crate) async fn skip_to(&mut self, marker: &str) -> bool {
+        let mut lines = (&mut self.stdout).take(MAX_STDERR as u64).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            if line.ends_with(marker.as_bytes()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Closes standard input and collects the output until the process exits.
+    pub(crate) async fn finish(self) -> io::Result<Exit> {
+        let Self { mut child, stdin, mut stdout, mut stderr, mut group } = self;
+        drop(stdin);
+        let (mut out, mut err) = (Vec::new(), Vec::new());
+        let status = {
+            let mut reading = std::pin::pin!(async {
+                tokio::try_join!(keep_all(&mut stdout, &mut out), keep_start(&mut stderr, &mut err))
+            });
+            let exit_and_linger = async {
+                let status = child.wait().await;
+                tokio::time::sleep(LINGER).await;
+                status
+            };
+            let exited = tokio::select! {
+                biased;
+                read = &mut reading => read.map(|_| None)?,
+                status = exit_and_linger => Some(status?),
+            };
+            match exited {
+                Some(status) => status,
+                None => child.wait().await?,
+            }
+        };
+        group.0 = None;
+        // Closing the pipes would kill a daemon that still writes to them.
+        tokio::spawn(discard(stdout));
+        tokio::spawn(discard(stderr));
+        let code = status.code().ok_or_else(|| status.signal().unwrap_or_default());
+        Ok(Exit { code, stdout: out, stderr: String::from_utf8_lossy(&err).into_owned() })
+    }
+}
+
+async fn keep_all(pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<()> {
+    pipe.take(MAX_STDOUT as u64 + 1).read_to_end(kept).await?;
+    if kept.len() > MAX_STDOUT {
+        return Err(io::Error::other(format!("it printed more than {} MiB", MAX_STDOUT >> 20)));
+    }
+    Ok(())
+}
+
+async fn keep_start(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<()> {
+    (&mut pipe).take(MAX_STDERR as u64).read_to_end(kept).await?;
+    discard(pipe).await
+}
+
+async fn discard(mut pipe: impl AsyncRead + Unpin) -> io::Result<()> {
+    tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await.map(drop)
+}

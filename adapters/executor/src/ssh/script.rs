@@ -1,0 +1,58 @@
+//! What is said to the remote `sh`.
+//!
+//! The command travels on standard input. So no secret shows in an argument list, the login
+//! shell may be any, and the one quoting that is needed is POSIX's.
+
+use std::time::Duration;
+
+use dronekeeper_api::Command;
+
+use crate::Environment;
+
+/// Answered before the command is sent. Until then it certainly has not run.
+pub(super) const READY: &str = "dronekeeper-ready";
+/// Follows the output with the exit code, which tells it from ssh's own and proves it whole.
+const EXIT: &str = "\ndronekeeper-exit ";
+
+pub(super) fn greeting() -> String {
+    format!("echo {READY}\n")
+}
+
+/// One `{ … }` group, which the shell runs only if all of it arrives.
+pub(super) fn for_command(
+    command: &Command,
+    env: &Environment,
+    timeout: Duration,
+) -> Result<String, shlex::QuoteError> {
+    let mut script = String::from("{\n");
+    let configured = env.0.iter().map(|(name, value)| (name, Some(value)));
+    let own = command.env.iter().map(|(name, value)| (name, value.as_ref()));
+    for (name, value) in configured.chain(own) {
+        script += &match value {
+            Some(value) => format!("export {name}={}\n", shlex::try_quote(value)?),
+            None => format!("unset {name}\n"),
+        };
+    }
+    let words = std::iter::once(&command.program).chain(&command.args).map(String::as_str);
+    // Hanging up does not end a remote command, and one that lands late could do harm.
+    let seconds = timeout.as_secs() + 1;
+    Ok(script
+        + &format!(
+            "set -- {}\n\
+             if command -v timeout >/dev/null; then set -- timeout -s KILL {seconds} \"$@\"; fi\n\
+             \"$@\" </dev/null\n\
+             printf '{EXIT}%d' $?\n\
+             exit\n}}\n",
+            shlex::try_join(words)?
+        ))
+}
+
+/// Takes the exit code off the end of the output, if it arrived.
+pub(super) fn take_exit_code(stdout: &mut Vec<u8>) -> Option<i32> {
+    let digits = stdout.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let (rest, code) = stdout.split_at(stdout.len() - digits);
+    let length = rest.strip_suffix(EXIT.as_bytes())?.len();
+    let code = std::str::from_utf8(code).ok()?.parse().ok()?;
+    stdout.truncate(length);
+    Some(code)
+}

@@ -1,0 +1,184 @@
+//! `type: simulated`, as a batch system and as a site: the [`World`] in real time.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use dronekeeper_api::{
+    BatchSystem, Context, Drainer, DroneId, Hardware, Invalid, Launch, Listing, Machine,
+    MachineRef, MachineState, Mark, Memory, Name, NodeSpec, Outcome, ReadError, RefusalKind,
+    Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{JobStream, World};
+
+/// The process's one world, brought up to the present. As with real systems, the cluster and the
+/// sites meet in it without knowing of each other.
+fn world() -> MutexGuard<'static, World> {
+    static WORLD: LazyLock<Mutex<World>> =
+        LazyLock::new(|| Mutex::new(World::new(Time::now(), std::iter::empty())));
+    let mut world = WORLD.lock().unwrap_or_else(PoisonError::into_inner);
+    world.advance(Time::now());
+    world
+}
+
+/// The keys of `batch_system.type: simulated`, and the adapter itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SimulatedCluster {
+    #[serde(default)]
+    jobs: JobStream,
+    own_nodes: Option<OwnNodes>,
+}
+
+/// The nodes that the cluster has without any drone.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct OwnNodes {
+    count: u16,
+    cores: u32,
+    memory: Memory,
+    #[serde(default)]
+    gpus: u32,
+}
+
+impl SimulatedCluster {
+    /// Checks the values.
+    pub fn resolve(&self) -> Result<(), Invalid> {
+        let jobs = self.jobs;
+        let is_bearable = f64::from(jobs.per_wave) <= 100_000.0 * jobs.period.as_secs_f64();
+        Invalid::unless(is_bearable, "jobs", "asks for more than 100,000 jobs a second")
+    }
+
+    /// Gives `world` the cluster's own nodes.
+    pub fn furnish(&self, world: &mut World) {
+        let Some(OwnNodes { count, cores, memory, gpus }) = self.own_nodes else { return };
+        for number in 1..=count {
+            let hardware = Hardware { cores, memory, gpus, ..Hardware::default() };
+            world.add_node(smol_str::format_smolstr!("own{number}"), hardware);
+        }
+    }
+
+    /// Starts the world afresh, with this cluster and its jobs.
+    pub fn build(&self) -> Arc<dyn BatchSystem> {
+        let mut world = world();
+        *world = World::new(Time::now(), self.jobs.jobs(Time::now()));
+        self.furnish(&mut world);
+        Arc::new(self.clone())
+    }
+}
+
+fn set_drainer(nodes: &[Name], drainer: Option<Drainer>) -> Vec<Outcome> {
+    let mut world = world();
+    nodes.iter().for_each(|node| world.set_drainer(node, drainer));
+    vec![Outcome::Done(()); nodes.len()]
+}
+
+#[async_trait]
+impl BatchSystem for SimulatedCluster {
+    async fn cluster(&self) -> Result<Name, ReadError> {
+        Ok("simulated".into())
+    }
+
+    async fn read(&self, _: Scope) -> Result<Snapshot, ReadError> {
+        Ok(world().snapshot())
+    }
+
+    async fn check_rights(&self) -> Result<(), ReadError> {
+        Ok(())
+    }
+
+    async fn integrate(&self, nodes: &[NodeSpec]) -> Vec<Outcome> {
+        let message = "only simulated machines can join a simulated cluster";
+        vec![Outcome::refused(RefusalKind::Invalid, message); nodes.len()]
+    }
+
+    async fn drain(&self, nodes: &[Name], _: &str) -> Vec<Outcome> {
+        set_drainer(nodes, Some(Drainer::Us))
+    }
+
+    async fn undrain(&self, nodes: &[Name]) -> Vec<Outcome> {
+        set_drainer(nodes, None)
+    }
+
+    async fn remove(&self, nodes: &[Removal]) -> Vec<Outcome> {
+        let mut world = world();
+        let remove = |node: &Removal| match world.remove_node(&node.name, node.requeue) {
+            true => Outcome::Done(()),
+            false => Outcome::refused(RefusalKind::Invalid, "the node is busy"),
+        };
+        nodes.iter().map(remove).collect()
+    }
+}
+
+/// The keys of a site of `type: simulated`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SimulatedSite {
+    /// The most machines that it has. Beyond it, launches find no capacity.
+    capacity: Option<usize>,
+}
+
+/// The simulated site reads only keys that every machine type has.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NoKeys {}
+
+impl SiteConfig for SimulatedSite {
+    type Machine = NoKeys;
+
+    fn resolve(&mut self, _: &mut BTreeMap<Name, NoKeys>, _: &Context<'_>) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn limits(&self) -> SiteLimits {
+        SiteLimits { launch_batch: 1000, terminate_batch: 1000, concurrency: 1 }
+    }
+
+    fn build(
+        &self,
+        _: &BTreeMap<Name, NoKeys>,
+        context: &Context<'_>,
+    ) -> Result<Arc<dyn Site>, Invalid> {
+        Ok(Arc::new(Yard { name: context.name.clone(), capacity: self.capacity }))
+    }
+}
+
+struct Yard {
+    name: Name,
+    capacity: Option<usize>,
+}
+
+#[async_trait]
+impl Site for Yard {
+    async fn list(&self, _: &Mark) -> Result<Listing, ReadError> {
+        Ok(world().listing(&self.name))
+    }
+
+    async fn launch(&self, _: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
+        let mut world = world();
+        let room =
+            self.capacity.map(|all| all.saturating_sub(world.listing(&self.name).machines.len()));
+        let start = |(place, drone): (usize, DroneId)| {
+            if room.is_some_and(|room| place >= room) {
+                return Outcome::refused(RefusalKind::NoCapacity, "the simulated site is full");
+            }
+            let (kind, hardware) = (Some(launch.machine_type.clone()), launch.hardware.clone());
+            world.launch(&self.name, drone.clone(), kind, hardware, launch.boot_time);
+            Outcome::Done(Machine::new(drone, MachineState::Booting))
+        };
+        launch.drones().enumerate().map(start).collect()
+    }
+
+    async fn terminate(&self, _: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        let mut world = world();
+        machines.iter().for_each(|machine| world.terminate(&machine.drone));
+        vec![Outcome::Done(()); machines.len()]
+    }
+
+    /// Real machines outlive the manager, so these are brought back.
+    fn recall(&self, machines: &[MachineRef]) {
+        let mut world = world();
+        for MachineRef { drone, machine_type, hardware, .. } in machines.iter().cloned() {
+            world.launch(&self.name, drone, machine_type, hardware, Duration::ZERO);
+        }
+    }
+}

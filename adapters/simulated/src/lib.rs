@@ -1,0 +1,13 @@
+//! A made-up cluster and site: for the demo, for replaying job histories, and for tests.
+//!
+//! The [`World`] is synchronous and knows no clock. The adapters run one in real time.
+
+mod adapters;
+mod scheduler;
+mod stream;
+mod world;
+
+pub use adapters::{SimulatedCluster, SimulatedSite};
+pub use scheduler::{Job, Tally};
+pub use stream::JobStream;
+pub use world::World;

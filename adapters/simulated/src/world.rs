@@ -1,0 +1,273 @@
+//! Machines, nodes and jobs, moving from one event to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::Peekable;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Drainer, DroneId, Hardware, JobShape, Listing, Machine, MachineState, Name, Node, NodeStatus,
+    Room, Snapshot, Time, Usage,
+};
+
+use crate::scheduler::{Job, Scheduler, Tally};
+
+/// As Slurm's `SlurmdTimeout`: how long a node may be silent before it is set down.
+const SILENCE: Duration = Duration::from_secs(300);
+
+/// A cluster and the sites that lend to it. Machines register their own nodes once booted.
+pub struct World {
+    now: Time,
+    arrivals: Peekable<Box<dyn Iterator<Item = Job> + Send>>,
+    scheduler: Scheduler,
+    nodes: BTreeMap<Name, Record>,
+    machines: BTreeMap<DroneId, Host>,
+    agenda: BTreeSet<(Time, Due)>,
+    registered: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    Boot(DroneId),
+    Silence(Name),
+}
+
+#[derive(Debug)]
+struct Host {
+    site: Name,
+    machine_type: Option<Name>,
+    hardware: Hardware,
+    state: MachineState,
+    /// Its daemon will never start.
+    broken: bool,
+}
+
+/// A node as the controller knows it.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) serial: u64,
+    pub(crate) hardware: Hardware,
+    pub(crate) room: Room,
+    drainer: Option<Drainer>,
+    answers: bool,
+    down: bool,
+}
+
+impl Record {
+    pub(crate) fn takes_jobs(&self) -> bool {
+        self.answers && self.drainer.is_none()
+    }
+
+    fn is_busy(&self) -> bool {
+        self.room.free != self.room.total
+    }
+
+    fn as_node(&self, name: &Name) -> Node {
+        let Room { total, free } = self.room;
+        let usage = |total: u64, free: u64| Usage { allocated: total - free, total };
+        let usages = [
+            usage(total.cores, free.cores),
+            usage(total.memory_mib, free.memory_mib),
+            usage(total.gpus, free.gpus),
+        ];
+        let (status, state) = match (self.drainer, self.is_busy()) {
+            _ if self.down => (NodeStatus::Drained, "down"),
+            (Some(_), true) => (NodeStatus::Draining, "draining"),
+            (Some(_), false) => (NodeStatus::Drained, "drained"),
+            (None, true) => (NodeStatus::Available, "allocated"),
+            (None, false) => (NodeStatus::Available, "idle"),
+        };
+        let mut node = Node {
+            name: name.clone(),
+            status,
+            busy: self.is_busy(),
+            state: Name::new_static(state),
+            features: self.hardware.features.clone(),
+            cores: Some(usages[0]),
+            memory_mib: Some(usages[1]),
+            gpus: Some(usages[2]),
+            gpu_type: self.hardware.gpu_type.clone(),
+            drainer: self.drainer,
+            dead: self.down,
+            ..Node::default()
+        };
+        // Jobs that do not say how much memory they need must not make a node look unused.
+        let memory = Some(usages[1]).filter(|memory| memory.allocated > 0);
+        node.set_ratios([Some(usages[0]), memory, Some(usages[2])].into_iter().flatten());
+        node
+    }
+}
+
+impl World {
+    /// An empty cluster, to which `jobs` will come in order.
+    pub fn new(now: Time, jobs: impl Iterator<Item = Job> + Send + 'static) -> Self {
+        let arrivals: Box<dyn Iterator<Item = Job> + Send> = Box::new(jobs);
+        Self {
+            now,
+            arrivals: arrivals.peekable(),
+            scheduler: Scheduler::default(),
+            nodes: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            agenda: BTreeSet::new(),
+            registered: 0,
+        }
+    }
+
+    /// When something will next happen by itself.
+    pub fn next_event(&mut self) -> Option<Time> {
+        let arrival = self.arrivals.peek().map(|job| job.submitted);
+        let due = self.agenda.first().map(|(time, _)| *time);
+        [arrival, due, self.scheduler.next_end()].into_iter().flatten().min()
+    }
+
+    /// Lets everything happen up to `until`.
+    pub fn advance(&mut self, until: Time) {
+        while let Some(time) = self.next_event().filter(|time| *time <= until) {
+            self.now = self.now.max(time);
+            self.scheduler.finish_jobs(&mut self.nodes, self.now);
+            while let Some(job) = self.arrivals.next_if(|job| job.submitted <= time) {
+                self.scheduler.submit(job);
+            }
+            for (_, due) in self.agenda.extract_if(.., |(at, _)| *at <= time).collect::<Vec<_>>() {
+                match due {
+                    Due::Boot(drone) => self.boot(&drone),
+                    Due::Silence(node) => self.set_down(&node),
+                }
+            }
+            self.schedule();
+        }
+        self.now = self.now.max(until);
+    }
+
+    fn schedule(&mut self) {
+        self.scheduler.start_jobs(&mut self.nodes, self.now);
+    }
+
+    /// Submits a job now.
+    pub fn submit(&mut self, job: Job) {
+        self.scheduler.submit(job);
+        self.schedule();
+    }
+
+    /// What has become of the jobs.
+    pub fn tally(&mut self) -> &mut Tally {
+        &mut self.scheduler.tally
+    }
+
+    /// The shapes in the queue, with their numbers of jobs.
+    pub fn waiting(&self) -> impl Iterator<Item = (&JobShape, u64)> {
+        self.scheduler.waiting()
+    }
+
+    /// The cores that jobs hold.
+    pub fn allocated_cores(&self) -> u64 {
+        self.nodes.values().map(|node| node.room.total.cores - node.room.free.cores).sum()
+    }
+
+    /// Whether a job runs on the node.
+    pub fn is_busy(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(Record::is_busy)
+    }
+
+    /// The cluster as a perfect read would show it.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            began: self.now,
+            unfiltered: true,
+            nodes: self.nodes.iter().map(|(name, record)| record.as_node(name)).collect(),
+            unlisted_busy: BTreeSet::new(),
+            jobs: self.scheduler.groups(),
+        }
+    }
+
+    /// Adds a node, as when its daemon registers.
+    pub fn add_node(&mut self, name: Name, hardware: Hardware) {
+        self.registered += 1;
+        let (serial, room) = (self.registered, Room::empty(&hardware));
+        let record = Record { serial, hardware, room, drainer: None, answers: true, down: false };
+        self.nodes.entry(name).or_insert(record);
+    }
+
+    /// Drains a node, or with `None` undrains it.
+    pub fn set_drainer(&mut self, node: &str, drainer: Option<Drainer>) {
+        if let Some(record) = self.nodes.get_mut(node) {
+            record.drainer = drainer;
+            self.schedule();
+        }
+    }
+
+    fn set_down(&mut self, node: &Name) {
+        self.scheduler.interrupt(node, &mut self.nodes);
+        if let Some(record) = self.nodes.get_mut(node) {
+            (record.down, record.answers) = (true, false);
+        }
+    }
+
+    /// Deletes a node's record, unless it is busy and its jobs are not to be requeued.
+    pub fn remove_node(&mut self, node: &Name, requeue: bool) -> bool {
+        if requeue {
+            self.set_down(node);
+        }
+        let is_free = !self.is_busy(node);
+        if is_free {
+            self.nodes.remove(node);
+            self.agenda.retain(|(_, due)| !matches!(due, Due::Silence(name) if name == node));
+            self.schedule();
+        }
+        is_free
+    }
+
+    /// Starts a machine, unless the drone has one. It boots after `boot_time`.
+    pub fn launch(
+        &mut self,
+        site: &Name,
+        drone: DroneId,
+        machine_type: Option<Name>,
+        hardware: Hardware,
+        boot_time: Duration,
+    ) {
+        if !self.machines.contains_key(&drone) {
+            let (site, state) = (site.clone(), MachineState::Booting);
+            self.agenda.insert((self.now + boot_time, Due::Boot(drone.clone())));
+            self.machines
+                .insert(drone, Host { site, machine_type, hardware, state, broken: false });
+        }
+    }
+
+    fn boot(&mut self, drone: &DroneId) {
+        let Some(host) = self.machines.get_mut(drone) else { return };
+        host.state = MachineState::Running;
+        if !host.broken {
+            let hardware = host.hardware.clone();
+            self.add_node(drone.as_name().clone(), hardware);
+        }
+    }
+
+    /// Ends a machine's daemon, or keeps it from ever starting. The machine runs on.
+    pub fn kill_daemon(&mut self, drone: &DroneId) {
+        if let Some(host) = self.machines.get_mut(drone) {
+            host.broken = true;
+        }
+        let name = drone.as_name();
+        if self.nodes.get_mut(name).is_some_and(|record| std::mem::take(&mut record.answers)) {
+            self.agenda.insert((self.now + SILENCE, Due::Silence(name.clone())));
+            self.scheduler.interrupt(name, &mut self.nodes);
+            self.schedule();
+        }
+    }
+
+    /// Ends a machine, with whatever runs on it.
+    pub fn terminate(&mut self, drone: &DroneId) {
+        self.kill_daemon(drone);
+        self.machines.remove(drone);
+    }
+
+    /// A site's machines as a perfect read would show them.
+    pub fn listing(&self, site: &str) -> Listing {
+        let machines = self.machines.iter().filter(|(_, host)| host.site == site);
+        let machines = machines.map(|(drone, host)| Machine {
+            machine_type: host.machine_type.clone(),
+            ..Machine::new(drone.clone(), host.state)
+        });
+        Listing { began: self.now, machines: machines.collect(), strangers: Vec::new() }
+    }
+}

@@ -1,0 +1,153 @@
+//! The keys of `batch_system.type: slurm`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{BatchSystem, Context, Invalid, duration};
+use dronekeeper_executor::{Cached, ExecutorConfig};
+use serde::{Deserialize, Serialize};
+
+use crate::Slurm;
+use crate::client::Client;
+
+/// How to reach Slurm, and how to read it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SlurmConfig {
+    #[serde(default)]
+    executor: ExecutorConfig,
+    #[serde(default, with = "duration::optional")]
+    max_age: Option<Duration>,
+    #[serde(default)]
+    options: Vec<String>,
+    #[serde(default = "Ratio::all")]
+    ratios: Vec<Ratio>,
+}
+
+/// A resource that counts towards allocation and utilisation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ratio {
+    Cpu,
+    Memory,
+    Gpu,
+}
+
+impl Ratio {
+    pub(crate) fn all() -> Vec<Self> {
+        vec![Self::Cpu, Self::Memory, Self::Gpu]
+    }
+}
+
+/// The operator's `sinfo` options, sorted by what they do.
+#[derive(Debug, Default, PartialEq)]
+struct Options {
+    filters: Vec<String>,
+    cluster: Option<String>,
+    harmless: Vec<String>,
+}
+
+impl Options {
+    /// Only known options pass: `sinfo` takes abbreviations and clusters of letters, so no list
+    /// of the dangerous ones could be whole.
+    fn parse(options: &[String]) -> Result<Self, String> {
+        let mut sorted = Self::default();
+        let mut words = options.iter().flat_map(|option| option.split_whitespace());
+        while let Some(word) = words.next() {
+            let (name, attached) = match word.split_once('=') {
+                Some((name, value)) if word.starts_with("--") => (name, value),
+                _ if word.starts_with("--") => (word, ""),
+                _ => word.split_at_checked(2).unwrap_or((word, "")),
+            };
+            let mut value = || match attached {
+                "" => words.next().ok_or(format!("`{name}` needs a value")),
+                value => Ok(value),
+            };
+            match name {
+                "-p" | "--partition" => sorted.filters.push(format!("--partition={}", value()?)),
+                "-n" | "--nodes" => sorted.filters.push(format!("--nodes={}", value()?)),
+                "--hide" => sorted.filters.push(word.to_owned()),
+                "-M" | "--cluster" | "--clusters" => match value()? {
+                    several if several.contains(',') || several.eq_ignore_ascii_case("all") => {
+                        return Err("a manager serves one cluster".to_owned());
+                    }
+                    cluster => sorted.cluster = Some(format!("--clusters={cluster}")),
+                },
+                "-a" | "--all" if attached.is_empty() => {}
+                "--local" | "--noconvert" | "-e" | "--exact" | "-F" | "--future"
+                    if attached.is_empty() =>
+                {
+                    sorted.harmless.push(word.to_owned());
+                }
+                "-r" | "--responding" | "-d" | "--dead" | "-t" | "--state" | "--states" | "-R"
+                | "--list-reasons" => {
+                    return Err(format!("`{word}` hides nodes by state, and they would seem lost"));
+                }
+                _ => {
+                    return Err(format!(
+                        "`{word}` is not allowed; these are: --partition, --nodes, --hide, \
+                         --clusters, --local, --all, --exact, --future, --noconvert"
+                    ));
+                }
+            }
+        }
+        Ok(sorted)
+    }
+}
+
+impl SlurmConfig {
+    /// Checks the values and fills in defaults.
+    pub fn resolve(&mut self, context: &Context<'_>) -> Result<(), Invalid> {
+        let max_age = *self.max_age.get_or_insert(context.interval / 2);
+        Invalid::unless(
+            max_age <= context.interval * 2,
+            "max_age",
+            "must be at most twice `interval`, or every read would count as stale",
+        )?;
+        Invalid::unless(!self.ratios.is_empty(), "ratios", "needs one of cpu, memory and gpu")?;
+        self.sorted_options()?;
+        self.executor.resolve(context)
+    }
+
+    /// Makes the adapter for the manager called `context.name`.
+    pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
+        let options = self.sorted_options()?;
+        let executor = Cached::new(self.executor.build(context), self.max_age.unwrap_or_default());
+        Ok(Arc::new(Slurm {
+            client: Client { executor: Arc::new(executor), cluster_option: options.cluster },
+            filters: options.filters,
+            options: options.harmless,
+            ratios: self.ratios.clone(),
+            manager: context.name.clone(),
+            signature: format!("dronekeeper {}:", context.name),
+            settings: Default::default(),
+        }))
+    }
+
+    fn sorted_options(&self) -> Result<Options, Invalid> {
+        Options::parse(&self.options).map_err(|message| Invalid::new("options", message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(options: &[&str]) -> Result<Options, String> {
+        Options::parse(&options.iter().map(|&option| option.to_owned()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn every_spelling_of_a_filter_is_one() {
+        for options in [&["-p", "a"][..], &["-pa"], &["--partition=a"], &["--partition a"]] {
+            assert_eq!(parse(options).unwrap().filters, ["--partition=a"]);
+        }
+        assert_eq!(parse(&["-M", "far"]).unwrap().cluster.unwrap(), "--clusters=far");
+    }
+
+    #[test]
+    fn no_spelling_hides_nodes_by_state() {
+        for option in ["-r", "-ar", "-er", "--resp", "--states=idle", "-tidle", "-d", "-R", "-p"] {
+            assert!(parse(&[option]).is_err(), "{option}");
+        }
+    }
+}

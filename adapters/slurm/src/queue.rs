@@ -1,0 +1,254 @@
+//! Reads the jobs from `squeue`: where some run, and what the others wait for.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{Blocked, Command, JobGroup, JobShape, Name, Need, ReadError, Time};
+
+use crate::partitions::Partition;
+use crate::settings::Settings;
+use crate::table::{self, given};
+use crate::{hostlist, request};
+
+const JOB_FIELDS: [&str; 11] = [
+    "JobID",
+    "ArrayJobID",
+    "ArrayTaskID",
+    "State",
+    "NodeList",
+    "Reason",
+    "EligibleTime",
+    "PriorityLong",
+    "ReqNodes",
+    "Reservation",
+    "Dependency",
+];
+const COLUMNS: usize = JOB_FIELDS.len() + request::COLUMNS;
+
+/// Variables that would hide jobs or change their rows.
+const AMBIENT: [&str; 15] = [
+    "SQUEUE_ACCOUNT",
+    "SQUEUE_ARRAY",
+    "SQUEUE_FEDERATION",
+    "SQUEUE_FORMAT",
+    "SQUEUE_FORMAT2",
+    "SQUEUE_LICENSES",
+    "SQUEUE_NAMES",
+    "SQUEUE_PARTITION",
+    "SQUEUE_PRIORITY",
+    "SQUEUE_QOS",
+    "SQUEUE_SIB",
+    "SQUEUE_SIBLING",
+    "SQUEUE_SORT",
+    "SQUEUE_STATES",
+    "SQUEUE_USERS",
+];
+
+/// Slurm counts in whole seconds, on a clock that is not ours.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+pub(crate) fn command(settings: &Settings) -> Command {
+    let format = table::format_option(&[&JOB_FIELDS[..], &request::fields(settings)].concat());
+    // No `--states`: it compares exactly, and would miss a running job that has a flag as well.
+    Command::read("squeue")
+        .args(["--noheader", "--all", "--local", "--noconvert", "--sort=i", &format])
+        .without_env(&AMBIENT)
+        .env("SLURM_TIME_FORMAT", "%s")
+        .env("SLURM_BITSTR_LEN", "0")
+}
+
+/// The jobs of one read.
+#[derive(Default)]
+pub(crate) struct Queue {
+    /// The nodes that hold a job in any state.
+    pub(crate) occupied: HashSet<Name>,
+    pending: Vec<Pending>,
+    /// Each distinct request once.
+    requests: Vec<Request>,
+    /// By array: its throttle, and how many of its tasks have started.
+    throttles: HashMap<Name, u64>,
+    started: HashMap<Name, u64>,
+}
+
+struct Request {
+    shape: Arc<JobShape>,
+    blocked: Option<Blocked>,
+    /// The most nodes that any of its partitions gives to one job.
+    node_limit: u32,
+}
+
+struct Pending {
+    id: Name,
+    array: Option<Name>,
+    request: usize,
+    count: u64,
+    priority: i64,
+    eligible_since: Time,
+    blocked: Option<Blocked>,
+    /// Slurm says this of a partition that lacks nodes, and of one that sets a limit.
+    over_node_limit: bool,
+}
+
+impl Queue {
+    pub(crate) fn parse(output: &[u8], now: Time, settings: &Settings) -> Result<Self, ReadError> {
+        let mut queue = Self::default();
+        let mut known: HashMap<String, usize> = HashMap::new();
+        table::for_each_row(output, |row: [&str; COLUMNS]| {
+            let [
+                id,
+                array,
+                tasks,
+                state,
+                nodes,
+                reason,
+                eligible,
+                priority,
+                named,
+                reserved,
+                after,
+                request @ ..,
+            ] = row;
+            let array = given(tasks).map(|_| Name::new(array));
+            if state != "PENDING" {
+                return queue.add_started(nodes, array);
+            }
+            let request = *known.entry(request.join("\n")).or_insert_with(|| {
+                queue.requests.push(Request::parse(&request, settings));
+                queue.requests.len() - 1
+            });
+            let eligible =
+                eligible.parse::<u32>().ok().map(|s| Time::from_millis(i64::from(s) * 1000));
+            let priority = priority.parse().unwrap_or(1);
+            let (count, throttle) = given(tasks).map_or(Some((1, None)), parse_tasks).unzip();
+            if let (Some(array), Some(Some(throttle))) = (&array, throttle) {
+                queue.throttles.insert(array.clone(), throttle);
+            }
+            // The reason lags behind the job's own fields, so these come first.
+            let blocked = match () {
+                () if count.is_none() => Some(Blocked::Unreadable(tasks.into())),
+                () if priority == 0 => Some(Blocked::Held),
+                () if given(after).is_some() => Some(Blocked::Dependency),
+                () if given(reserved).is_some() => Some(Blocked::Reservation),
+                () if given(named).is_some() => Some(Blocked::NamedNodes),
+                () => blocked_by(reason, throttle.flatten().is_some()).or_else(|| {
+                    eligible.is_none_or(|at| at > now + CLOCK_SLACK).then_some(Blocked::NotDue)
+                }),
+            };
+            queue.pending.push(Pending {
+                id: array.clone().unwrap_or_else(|| id.into()),
+                array,
+                request,
+                count: count.unwrap_or(1),
+                priority,
+                eligible_since: eligible.filter(|_| blocked.is_none()).unwrap_or_default(),
+                blocked,
+                over_node_limit: reason == "PartitionNodeLimit",
+            });
+            Ok(())
+        })?;
+        Ok(queue)
+    }
+
+    fn add_started(&mut self, nodes: &str, array: Option<Name>) -> Result<(), ReadError> {
+        let nodes = hostlist::expand(given(nodes).unwrap_or_default());
+        self.occupied.extend(nodes.map_err(|error| ReadError::Unreadable(error.to_string()))?);
+        if let Some(array) = array {
+            *self.started.entry(array).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_runnable_jobs(&self) -> bool {
+        self.pending.iter().any(|job| job.blocked.is_none())
+    }
+
+    /// Narrows each request to those of its partitions that start jobs.
+    pub(crate) fn keep_to(&mut self, partitions: &BTreeMap<Name, Partition>) {
+        for request in self.requests.iter_mut().filter(|request| request.blocked.is_none()) {
+            let is_up = |name: &&Name| partitions.get(*name).is_none_or(|known| known.starts_jobs);
+            let open: Vec<Name> = request.shape.partitions.iter().filter(is_up).cloned().collect();
+            let limit = |name| partitions.get(name).map_or(u32::MAX, |known| known.max_nodes);
+            match open.iter().map(limit).max() {
+                Some(limit) => {
+                    request.node_limit = limit;
+                    Arc::make_mut(&mut request.shape).partitions = open.into();
+                }
+                None => request.blocked = Some(Blocked::PartitionDown),
+            }
+        }
+    }
+
+    pub(crate) fn into_groups(mut self) -> Vec<JobGroup> {
+        let mut groups = Vec::with_capacity(self.pending.len());
+        for job in self.pending {
+            let request = &self.requests[job.request];
+            let too_wide = job.over_node_limit && request.shape.min_nodes > request.node_limit;
+            let mut group = JobGroup {
+                shape: request.shape.clone(),
+                count: job.count,
+                priority: job.priority,
+                first_id: job.id,
+                eligible_since: job.eligible_since,
+                blocked: (job.blocked.or_else(|| request.blocked.clone()))
+                    .or_else(|| too_wide.then(|| Blocked::Limit("PartitionNodeLimit".into()))),
+            };
+            let throttled = job.array.and_then(|array| Some((*self.throttles.get(&array)?, array)));
+            let mut beyond_throttle = None;
+            if let (Some((throttle, array)), None) = (throttled, &group.blocked) {
+                let taken = self.started.entry(array).or_default();
+                let allowed = group.count.min(throttle.saturating_sub(*taken));
+                *taken += allowed;
+                let (count, blocked) = (group.count - allowed, Some(Blocked::ArrayThrottle));
+                beyond_throttle = Some(JobGroup { count, blocked, ..group.clone() });
+                group.count = allowed;
+            }
+            groups.extend(
+                [Some(group), beyond_throttle].into_iter().flatten().filter(|g| g.count > 0),
+            );
+        }
+        JobGroup::in_order(groups)
+    }
+}
+
+impl Request {
+    fn parse(row: &[&str; request::COLUMNS], settings: &Settings) -> Self {
+        let (shape, blocked) = match request::parse(row, settings) {
+            Ok(shape) => (shape, None),
+            Err(part) => (JobShape::of_tasks(1, Need::default()), Some(Blocked::Unreadable(part))),
+        };
+        Self { shape: Arc::new(shape), blocked, node_limit: u32::MAX }
+    }
+}
+
+/// What a reason says, beyond a lack of nodes. Unknown ones are limits: most of Slurm's are.
+fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> {
+    match reason {
+        "Resources" | "Priority" | "None" | "PartitionConfig" | "PartitionNodeLimit"
+        | "NodeDown" | "BadConstraints" | "SchedDefer" => None,
+        _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => None,
+        // EligibleTime, and the count of started tasks, are more up to date than these.
+        "BeginTime" => None,
+        "JobArrayTaskLimit" => (!knows_throttle).then_some(Blocked::ArrayThrottle),
+        "JobHeldUser" | "JobHeldAdmin" => Some(Blocked::Held),
+        "Dependency" | "DependencyNeverSatisfied" => Some(Blocked::Dependency),
+        "PartitionDown" | "PartitionInactive" => Some(Blocked::PartitionDown),
+        "Reservation" => Some(Blocked::Reservation),
+        _ => Some(Blocked::Limit(reason.into())),
+    }
+}
+
+/// The number of tasks in `1,3,10-100:5%4`, and the throttle.
+fn parse_tasks(tasks: &str) -> Option<(u64, Option<u64>)> {
+    let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
+    let (ranges, throttle) = match tasks.split_once('%') {
+        Some((ranges, throttle)) => (ranges, Some(number(throttle)?).filter(|&limit| limit > 0)),
+        None => (tasks, None),
+    };
+    let count_range = |range: &str| {
+        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(number(last)?.checked_sub(number(first)?)?.checked_div(number(step)?)? + 1)
+    };
+    Some((ranges.split(',').map(count_range).sum::<Option<u64>>()?, throttle))
+}

@@ -1,0 +1,128 @@
+//! What Slurm's state words mean, for releases 22.05 to 26.05.
+
+use dronekeeper_api::NodeStatus;
+
+/// All that `StateLong` and `StateComplete` say of a node. Either may lack what the other has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct State {
+    /// It has jobs.
+    pub(crate) busy: bool,
+    /// It has the drain flag.
+    pub(crate) drain: bool,
+    /// It has the fail flag, which only someone else can have set.
+    pub(crate) fail: bool,
+    pub(crate) planned: bool,
+    pub(crate) reserved: bool,
+    down: bool,
+    not_responding: bool,
+    /// It takes no jobs.
+    unusable: bool,
+    /// It works as usual while it has jobs, and is kept from new ones once empty.
+    claimed: bool,
+    /// Its base state is one that runs jobs.
+    working: bool,
+}
+
+impl State {
+    pub(crate) fn parse(long: &str, complete: &str) -> Self {
+        let mut state = Self::default();
+        let word = long.trim_end_matches(|suffix| flag_for_suffix(suffix).is_some());
+        let suffixes = long[word.len()..].chars().filter_map(flag_for_suffix);
+        suffixes.for_each(|flag| state.add(flag));
+        complete.split('+').chain([word]).for_each(|word| state.add(word));
+        state
+    }
+
+    fn add(&mut self, word: &str) {
+        match word {
+            "" => {}
+            "idle" => self.working = true,
+            "allocated" | "mixed" | "completing" => (self.working, self.busy) = (true, true),
+            "planned" => (self.working, self.planned) = (true, true),
+            "drain" | "drained" => self.drain = true,
+            "draining" => (self.drain, self.busy) = (true, true),
+            "fail" => self.fail = true,
+            "failing" => (self.fail, self.busy) = (true, true),
+            "down" => self.down = true,
+            "not_responding" => self.not_responding = true,
+            "maint" | "maintenance" | "reserved" => (self.claimed, self.reserved) = (true, true),
+            "reboot_requested" | "power_down" | "blocked" | "perfctrs" => self.claimed = true,
+            // These say what kind of record it is, or name an order, and leave the state open.
+            "cloud" | "external" | "dynamic_norm" | "dynamic_future" | "cancel_reboot"
+            | "undrain" | "resume" => {}
+            "reboot" | "reboot_issued" | "power_up" | "powering_up" | "powering_down"
+            | "powered_down" | "future" | "inval" | "invalid_reg" | "error" | "unknown" => {
+                self.unusable = true;
+            }
+            _a_word_of_a_later_release => self.unusable = true,
+        }
+    }
+
+    pub(crate) fn is_dead(self) -> bool {
+        self.down && self.not_responding
+    }
+
+    /// The first row that fits decides.
+    pub(crate) fn status(self) -> NodeStatus {
+        match self {
+            _ if self.is_dead() => NodeStatus::Drained,
+            Self { drain: true, busy: true, .. } | Self { fail: true, busy: true, .. } => {
+                NodeStatus::Draining
+            }
+            Self { drain: true, .. } | Self { fail: true, .. } => NodeStatus::Drained,
+            Self { down: true, .. }
+            | Self { not_responding: true, .. }
+            | Self { unusable: true, .. }
+            | Self { claimed: true, busy: false, .. }
+            | Self { working: false, .. } => NodeStatus::NotAvailable,
+            Self { working: true, .. } => NodeStatus::Available,
+        }
+    }
+}
+
+fn flag_for_suffix(suffix: char) -> Option<&'static str> {
+    Some(match suffix {
+        '$' => "maintenance",
+        '^' => "reboot_issued",
+        '@' => "reboot_requested",
+        '#' => "powering_up",
+        '%' => "powering_down",
+        '~' => "powered_down",
+        '!' => "power_down",
+        '*' => "not_responding",
+        '+' => "completing",
+        '-' => "planned",
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use NodeStatus::{Available, Drained, Draining, NotAvailable};
+
+    use super::*;
+
+    #[test]
+    fn states_of_later_releases() {
+        let cases = [
+            ("mixed-", "mixed+planned", Available, true),
+            ("allocated+", "allocated+completing", Available, true),
+            ("draining", "mixed+drain", Draining, true),
+            ("failing", "mixed+fail", Draining, true),
+            ("blocked", "idle+blocked", NotAvailable, false),
+            ("idle", "idle+external", Available, false),
+            ("idle~", "idle+cloud+powered_down", NotAvailable, false),
+            ("mixed*", "mixed+not_responding", NotAvailable, true),
+            ("drained*", "idle+drain+not_responding", Drained, false),
+            ("maint", "down+maintenance+not_responding", Drained, false),
+            ("idle", "idle+?", NotAvailable, false),
+            ("hibernating", "mixed+hibernating", NotAvailable, true),
+            ("cloud", "", NotAvailable, false),
+            ("", "", NotAvailable, false),
+        ];
+        for (long, complete, status, busy) in cases {
+            let state = State::parse(long, complete);
+            assert_eq!((state.status(), state.busy), (status, busy), "{long} {complete}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The output of `--Format`, asked for in a way that no value can be cut or fused.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use csv::{ByteRecord, ReaderBuilder, Terminator};
+use dronekeeper_api::{Name, Names, ReadError, excerpt};
+
+// Slurm escapes nothing, and its free text may hold `|` and newlines.
+const FIELD_END: u8 = 0x1f;
+const ROW_END: u8 = 0x1e;
+
+/// The `--Format` option for these fields. Only the last may be free text.
+pub(crate) fn format_option(fields: &[&str]) -> String {
+    let between = format!(":{},", char::from(FIELD_END));
+    format!("--Format={}:{}", fields.join(&between), char::from(ROW_END))
+}
+
+/// Calls `visit` with each row of `N` fields.
+pub(crate) fn for_each_row<const N: usize>(
+    output: &[u8],
+    mut visit: impl FnMut([&str; N]) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
+    let malformed = |what: &str, text: &[u8]| {
+        ReadError::Unreadable(format!("{what}: {}", excerpt(&String::from_utf8_lossy(text))))
+    };
+    let rows = without_heading(output).trim_ascii();
+    if rows.last().is_some_and(|&last| last != ROW_END) {
+        return Err(malformed("it ends in mid-row", &rows[rows.len().saturating_sub(100)..]));
+    }
+    let mut reader = ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .quoting(false)
+        .delimiter(FIELD_END)
+        .terminator(Terminator::Any(ROW_END))
+        .from_reader(rows);
+    let (mut record, mut is_first) = (ByteRecord::new(), true);
+    let failed = |error: csv::Error| ReadError::Unreadable(error.to_string());
+    while reader.read_byte_record(&mut record).map_err(failed)? {
+        // Each row starts a line. Anything else is the rest of free text that held our separator.
+        if !std::mem::take(&mut is_first) && !record.as_slice().starts_with(b"\n") {
+            continue;
+        }
+        if record.len() < N {
+            return Err(malformed("a row lacks fields", record.as_slice()));
+        }
+        let fields: [Cow<'_, str>; N] =
+            std::array::from_fn(|i| String::from_utf8_lossy(&record[i]));
+        visit(fields.each_ref().map(|field| field.trim()))?;
+    }
+    Ok(())
+}
+
+/// With `--clusters`, a line that names the cluster comes first.
+fn without_heading(output: &[u8]) -> &[u8] {
+    match output.iter().position(|&byte| byte == b'\n') {
+        Some(end) if output.starts_with(b"CLUSTER: ") => &output[end..],
+        _ => output,
+    }
+}
+
+/// A field's value, unless it is one of Slurm's words for none.
+pub(crate) fn given(field: &str) -> Option<&str> {
+    (!matches!(field, "" | "(null)" | "N/A" | "n/a")).then_some(field)
+}
+
+/// Comma-separated lists, each distinct one stored once.
+#[derive(Default)]
+pub(crate) struct Lists(HashMap<String, Names>);
+
+impl Lists {
+    pub(crate) fn get(&mut self, field: &str) -> Names {
+        if let Some(list) = self.0.get(field) {
+            return list.clone();
+        }
+        let items = given(field).into_iter().flat_map(|list| list.split(','));
+        self.0.entry(field.to_owned()).or_insert(items.map(Name::new).collect()).clone()
+    }
+}
+
+/// The first value of `key` on a line of `scontrol --oneliner show`.
+pub(crate) fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(output: &str) -> Result<Vec<[String; 2]>, ReadError> {
+        let mut rows = Vec::new();
+        let output = output.replace('|', "\x1f").replace(';', "\x1e");
+        for_each_row(output.as_bytes(), |row| {
+            rows.push(row.map(str::to_owned));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    #[test]
+    fn free_text_cannot_disturb_other_rows() {
+        let read = rows("CLUSTER: x\na|two\n\"lines;\nb|cut|here;or|here;\nc|;\n").unwrap();
+        assert_eq!(read, [["a", "two\n\"lines"], ["b", "cut"], ["c", ""]]);
+    }
+
+    #[test]
+    fn nothing_is_an_answer_but_half_an_answer_is_none() {
+        assert_eq!(rows("").unwrap().len(), 0);
+        for output in ["a|b;\nc|d", "a|b;\nc;\n", "slurm_load_node: error\n"] {
+            assert!(rows(output).is_err(), "{output}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The command line. Results go to standard output, logs to standard error.
+
+mod check;
+mod nodes;
+mod output;
+mod plan;
+mod simulate;
+mod status;
+mod unpause;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use dronekeeper_api::ReadError;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::config::{Config, ConfigError, Overrides};
+use crate::manager::{self, Mismatch, RunError, Systems};
+use crate::registry::{Registry, RegistryError};
+use crate::simulation::TraceError;
+
+const DEFAULT_CONFIG: &str = "/etc/dronekeeper/dronekeeper.yaml";
+
+/// Lends a Slurm pool machines it does not own, without killing a job or leaking a machine.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The configuration file
+    #[arg(short, long, global = true, value_name = "FILE", env = "DRONEKEEPER_CONFIG", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the manager. Stopping it leaves the drones running
+    Run,
+    /// Validate the configuration, offline
+    Check {
+        /// Also try each system, changing nothing
+        #[arg(long)]
+        connect: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show every node of the batch system, ours or not
+    Nodes(Format),
+    /// Show the drones and alarms, whether or not the manager runs
+    Status(Format),
+    /// Show what would happen now and why, changing nothing
+    Plan(Format),
+    /// Confirm that frozen drones really are lost, so that they are ended
+    Unpause(Format),
+    /// Replay a job history against the configuration, contacting nothing
+    Simulate(simulate::Options),
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Trace(#[from] TraceError),
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Mismatch(#[from] Mismatch),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error("cannot read the batch system: {0}")]
+    BatchSystem(#[from] ReadError),
+    #[error("{0} of the checks failed")]
+    Checks(usize),
+    #[error("cannot {0}: {1}")]
+    Io(String, std::io::Error),
+}
+
+impl Failure {
+    /// 2 for bad usage or input, 1 for a failure at run time.
+    fn exit_code(&self) -> u8 {
+        match self {
+            Self::Config(_) | Self::Trace(_) | Self::Usage(_) => 2,
+            Self::Mismatch(_) | Self::Run(RunError::Mismatch(_)) => 2,
+            Self::Run(_)
+            | Self::Registry(_)
+            | Self::BatchSystem(_)
+            | Self::Checks(_)
+            | Self::Io(..) => 1,
+        }
+    }
+}
+
+pub(crate) fn main() -> ExitCode {
+    match execute(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            output::complain(&format!("error: {failure}"));
+            ExitCode::from(failure.exit_code())
+        }
+    }
+}
+
+fn execute(cli: Cli) -> Result<(), Failure> {
+    let config = Config::load(&cli.config, &cli.overrides)?;
+    // Only our own logs: the cloud SDKs' would show credentials.
+    let filter = Targets::new().with_target("dronekeeper", config.settings.log_level());
+    let log = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal());
+    tracing_subscriber::registry()
+        .with(log.with_writer(std::io::stderr).log_internal_errors(false))
+        .with(filter)
+        .init();
+
+    match cli.command {
+        Command::Run => block_on(async {
+            let systems = systems(&config)?;
+            let registry = Registry::acquire(&config.settings.registry)?;
+            Ok(manager::run(&config.name, &config.policy, registry, systems).await?)
+        }),
+        Command::Check { connect, format } => block_on(check::run(&config, connect, format)),
+        Command::Nodes(format) => block_on(nodes::run(&config, format)),
+        Command::Status(format) => status::run(&config, format),
+        Command::Plan(format) => block_on(plan::run(&config, format)),
+        Command::Unpause(format) => unpause::run(&config, format),
+        Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
+    }
+}
+
+/// `work` runs on this thread, so that a commit, which blocks, holds up no observer or dispatcher.
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    runtime.map_err(|error| Failure::Io("start threads".to_owned(), error))?.block_on(work)
+}
+
+fn systems(config: &Config) -> Result<Systems, ConfigError> {
+    Ok(Systems { batch: config.build_batch_system()?, sites: config.build_sites()? })
+}
+
+/// What the registry holds, if there is one.
+fn stored(config: &Config) -> Result<crate::registry::Stored, RegistryError> {
+    Registry::visit(&config.settings.registry)?
+        .map_or(Ok(Default::default()), |mut registry| registry.load())
+}

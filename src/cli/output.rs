@@ -1,0 +1,61 @@
+//! Tables and JSON.
+
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
+use comfy_table::presets::NOTHING;
+use dronekeeper_api::{duration, printable};
+use serde::Serialize;
+
+use super::Failure;
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub(super) fn print(text: &str) -> Result<(), Failure> {
+    match writeln!(std::io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::Io("print".to_owned(), error))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn complain(text: &str) {
+    // There is nowhere left to report that this failed.
+    let _ = writeln!(std::io::stderr().lock(), "{text}");
+}
+
+pub(super) fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    let json = serde_json::to_string_pretty(value);
+    print(&json.map_err(|error| Failure::Io("write JSON".to_owned(), error.into()))?)
+}
+
+/// Aligned columns, in which outside text cannot steer the terminal.
+pub(super) fn table<Row: IntoIterator<Item = String>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = Row>,
+) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(NOTHING).set_header(header.iter().map(|title| printable(title)));
+    table.add_rows(
+        rows.into_iter()
+            .map(|row| row.into_iter().map(|cell| printable(&cell)).collect::<Vec<_>>()),
+    );
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+pub(super) fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// To the second while short, then to the minute.
+pub(super) fn age(span: Duration) -> String {
+    let seconds = span.as_secs();
+    duration::display(Duration::from_secs(if seconds < 3600 {
+        seconds
+    } else {
+        seconds - seconds % 60
+    }))
+}

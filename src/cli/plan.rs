@@ -1,0 +1,148 @@
+//! `plan`: one cycle of the real planner, which is neither committed nor carried out.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{Name, Scope, Time};
+use futures_util::future::join_all;
+use serde::Serialize;
+use serde_json::json;
+
+use super::output::{or_dash, print, print_json, table};
+use super::{Failure, Format, stored, systems};
+use crate::config::Config;
+use crate::manager::{mark_for, resume};
+use crate::planner::{Changes, Drone, Event, Reason, State};
+
+#[derive(Serialize)]
+struct Launching<'a> {
+    site: &'a Name,
+    machine_type: &'a Option<Name>,
+    count: u64,
+    cost_per_hour: f64,
+    reason: String,
+}
+
+#[derive(Serialize)]
+struct Moving<'a> {
+    id: &'a Name,
+    site: &'a Name,
+    machine_type: &'a Option<Name>,
+    reason: String,
+}
+
+pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
+    let systems = systems(config)?;
+    let (mut planner, known) = resume(&config.name, &config.policy, stored(config)?, &systems)?;
+    let mark = mark_for(&config.name, systems.batch.cluster().await?, known.as_ref())?;
+    let listings = join_all(systems.sites.iter().map(|site| site.list(&mark))).await;
+    let snapshot = systems.batch.read(Scope::Everything).await?;
+
+    let now = Time::now();
+    for (site, listing) in listings.into_iter().enumerate() {
+        planner.observe(Event::Listing(site, listing), now);
+    }
+    planner.observe(Event::Snapshot(Ok(snapshot)), now);
+    let changes = planner.plan(now).changes;
+    let launch = launches(&changes);
+    let (drain, undrain) = (
+        moves(&changes, |to, _| to == State::Draining),
+        moves(&changes, |_, why| *why == Reason::NeededAgain),
+    );
+    let (waiting, alarms) = (planner.waiting(), planner.report(now).alarms);
+    let hourly = |counts: fn(&Drone) -> bool| {
+        money(
+            planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),
+        )
+    };
+    let added = money(launch.iter().map(|launch| launch.cost_per_hour).sum());
+    let (total, after_drains) = (hourly(|_| true), hourly(|drone| drone.state < State::Draining));
+    let spent = money(planner.spent_this_month(now));
+
+    if format.json {
+        return print_json(&json!({
+            "launch": launch,
+            "drain": drain,
+            "undrain": undrain,
+            "waiting": waiting,
+            "cost_per_hour": {"added": added, "total": total, "after_drains": after_drains},
+            "spent_this_month": spent,
+            "alarms": alarms,
+        }));
+    }
+    let mut parts = Vec::new();
+    let mut section = |title: &str, header: &[&str], rows: Vec<Vec<String>>| {
+        parts.extend((!rows.is_empty()).then(|| format!("{title}\n{}", table(header, rows))));
+    };
+    let launch_row = |launch: &Launching<'_>| {
+        let (kind, cost) =
+            (or_dash(launch.machine_type.as_ref()), format!("{:.2}", launch.cost_per_hour));
+        vec![launch.count.to_string(), launch.site.to_string(), kind, cost, launch.reason.clone()]
+    };
+    section(
+        "Would launch:",
+        &["COUNT", "SITE", "TYPE", "COST/H", "REASON"],
+        launch.iter().map(launch_row).collect(),
+    );
+    let move_row = |drone: &Moving<'_>| {
+        vec![drone.id.to_string(), or_dash(drone.machine_type.as_ref()), drone.reason.clone()]
+    };
+    section("Would undrain:", &["DRONE", "TYPE", "REASON"], undrain.iter().map(move_row).collect());
+    section("Would drain:", &["DRONE", "TYPE", "REASON"], drain.iter().map(move_row).collect());
+    let waiting = waiting
+        .into_iter()
+        .map(|jobs| vec![jobs.count.to_string(), jobs.first_job.into(), jobs.request, jobs.reason]);
+    section("Waiting jobs:", &["JOBS", "FIRST", "EACH ASKS FOR", "REASON"], waiting.collect());
+    section(
+        "Alarms:",
+        &["ALARM", "DETAIL"],
+        alarms.into_iter().map(|alarm| vec![alarm.kind.into(), alarm.message]).collect(),
+    );
+    if launch.is_empty() && drain.is_empty() && undrain.is_empty() {
+        parts.insert(0, "Nothing would be launched or drained.".to_owned());
+    }
+    parts.push(format!(
+        "Cost per hour: {total:.2}, of which {added:.2} is new; {after_drains:.2} once the draining drones \
+         have ended. Spent this month: {spent:.2}."
+    ));
+    print(&parts.join("\n\n"))
+}
+
+/// Without the crumbs that adding prices leaves, and without a sign on zero.
+fn money(amount: f64) -> f64 {
+    (amount * 1e6).round() / 1e6 + 0.0
+}
+
+fn launches(changes: &Changes) -> Vec<Launching<'_>> {
+    let mut groups = BTreeMap::new();
+    let requested = changes.transitions.iter().filter(|step| step.to == Some(State::Requested));
+    for step in requested {
+        // The changed drones are in the order of their ids.
+        let Ok(index) = changes.changed.binary_search_by(|drone| drone.id.cmp(&step.drone)) else {
+            continue;
+        };
+        let group = groups.entry((&step.site, &step.machine_type)).or_insert_with(|| Launching {
+            site: &step.site,
+            machine_type: &step.machine_type,
+            count: 0,
+            cost_per_hour: 0.0,
+            reason: step.reason.to_string(),
+        });
+        group.count += 1;
+        group.cost_per_hour = money(group.cost_per_hour + changes.changed[index].price_per_hour);
+    }
+    groups.into_values().collect()
+}
+
+fn moves(changes: &Changes, is_wanted: fn(State, &Reason) -> bool) -> Vec<Moving<'_>> {
+    let wanted = changes
+        .transitions
+        .iter()
+        .filter(|step| step.to.is_some_and(|to| is_wanted(to, &step.reason)));
+    let moving = wanted.map(|step| Moving {
+        id: step.drone.as_name(),
+        site: &step.site,
+        machine_type: &step.machine_type,
+        reason: step.reason.to_string(),
+    });
+    moving.collect()
+}

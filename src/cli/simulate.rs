@@ -1,0 +1,176 @@
+//! `simulate`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use dronekeeper_api::duration;
+use serde_json::json;
+
+use super::output::{complain, print, print_json, table};
+use super::{Failure, Format};
+use crate::config::{Config, Overrides};
+use crate::planner::{Demand, Policy, QueuePolicy};
+use crate::simulation::{Figures, Replay, Trace, page, replay};
+
+/// The skipped lines that are shown. `--json` has them all.
+const SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The job history: Standard Workload Format or an export of sacct, plain or gzipped
+    #[arg(long, value_name = "FILE")]
+    trace: PathBuf,
+    /// Further configurations to replay beside the first
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    compare: Vec<PathBuf>,
+    /// Replay each configuration of queue demand with each of these, such as 1m,5m,30m
+    #[arg(long, value_name = "DURATIONS", value_delimiter = ',', value_parser = duration::parse)]
+    idle_timeout: Vec<Duration>,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn run(
+    file: &Path,
+    config: Config,
+    overrides: &Overrides,
+    options: &Options,
+) -> Result<(), Failure> {
+    let mut configs = vec![(file, config)];
+    for file in &options.compare {
+        configs.push((file, Config::load(file, overrides)?));
+    }
+    let variants = variants(&configs, &options.idle_timeout)?;
+    let inputs = configs.iter().map(|(file, _)| *file).chain([options.trace.as_path()]);
+    let target = options.html.as_ref().and_then(|html| html.canonicalize().ok());
+    if target.is_some() && inputs.into_iter().any(|input| input.canonicalize().ok() == target) {
+        return Err(Failure::Usage("--html names one of the input files".to_owned()));
+    }
+
+    let trace = Trace::load(&options.trace)?;
+    for skipped in trace.skipped.iter().take(SHOWN) {
+        complain(&format!("{}: skipped {skipped}", options.trace.display()));
+    }
+    if trace.skipped.len() > SHOWN {
+        complain(&format!(
+            "{} more lines were skipped; --json lists them all",
+            trace.skipped.len() - SHOWN
+        ));
+    }
+    let run = |(name, config, policy): (String, &Config, Policy)| {
+        let run = replay(config, &policy, &trace.jobs, progress(&name, trace.jobs.len()));
+        (name, run)
+    };
+    let runs: Vec<(String, Replay)> = variants.into_iter().map(run).collect();
+
+    let rows = rows(&runs);
+    if options.format.json {
+        print_json(&as_json(&runs, &trace))?;
+    } else {
+        let header: Vec<&str> = rows[0].iter().map(String::as_str).collect();
+        print(&table(&header, rows[1..].to_vec()))?;
+    }
+    let Some(file) = &options.html else { return Ok(()) };
+    let name = options.trace.file_name().unwrap_or_default().to_string_lossy();
+    let written = page(&name, &runs, &rows)
+        .map_err(std::io::Error::other)
+        .and_then(|page| std::fs::write(file, page));
+    written.map_err(|error| Failure::Io(format!("write {}", file.display()), error))
+}
+
+/// Each configuration with each idle time-out, named by what sets it apart.
+fn variants<'a>(
+    configs: &'a [(&Path, Config)],
+    idle_timeouts: &[Duration],
+) -> Result<Vec<(String, &'a Config, Policy)>, Failure> {
+    let (mut variants, mut has_queue) = (Vec::new(), false);
+    for (file, config) in configs {
+        let is_unique =
+            configs.iter().filter(|(other, _)| other.file_name() == file.file_name()).count() == 1;
+        let name =
+            file.file_name().filter(|_| is_unique).map_or(*file, Path::new).display().to_string();
+        match config.policy.demand {
+            Demand::Queue(queue) if !idle_timeouts.is_empty() => {
+                has_queue = true;
+                let prefix = if configs.len() > 1 { format!("{name}, ") } else { String::new() };
+                variants.extend(idle_timeouts.iter().map(|&idle_timeout| {
+                    let demand = Demand::Queue(QueuePolicy { idle_timeout, ..queue });
+                    let name = format!("{prefix}idle {}", duration::display(idle_timeout));
+                    (name, config, Policy { demand, ..config.policy.clone() })
+                }));
+            }
+            _ => variants.push((name, config, config.policy.clone())),
+        }
+    }
+    if !idle_timeouts.is_empty() && !has_queue {
+        return Err(Failure::Usage(
+            "--idle-timeout needs a configuration with `demand.type: queue`".to_owned(),
+        ));
+    }
+    Ok(variants)
+}
+
+/// Reports now and then on a replay that takes a while.
+fn progress(name: &str, jobs: usize) -> impl FnMut(u64) + use<> {
+    // A terminal's line is written over, and a log's is not.
+    let (every, rewind) =
+        if std::io::stderr().is_terminal() { (1, "\x1b[A\x1b[K") } else { (5, "") };
+    let (name, mut last, mut is_shown) = (name.to_owned(), Instant::now(), false);
+    move |completed| {
+        if last.elapsed().as_secs() >= every {
+            let rewind = if std::mem::replace(&mut is_shown, true) { rewind } else { "" };
+            complain(&format!(
+                "{rewind}{name}: {completed} of {jobs} jobs ({}%)",
+                completed * 100 / jobs as u64
+            ));
+            last = Instant::now();
+        }
+    }
+}
+
+/// A header, and a row for each figure with a column for each run.
+fn rows(runs: &[(String, Replay)]) -> Vec<Vec<String>> {
+    type Show = fn(&Figures) -> String;
+    let figures: [(&str, Show); 11] = [
+        ("jobs completed", |run| run.jobs_completed.to_string()),
+        ("jobs never started", |run| run.jobs_never_started.to_string()),
+        ("mean wait (s)", |run| format!("{:.1}", run.mean_wait_s)),
+        ("95th percentile wait (s)", |run| format!("{:.0}", run.p95_wait_s)),
+        ("longest wait (s)", |run| format!("{:.0}", run.max_wait_s)),
+        ("used core-hours", |run| format!("{:.1}", run.used_core_hours)),
+        ("billed core-hours", |run| format!("{:.1}", run.billed_core_hours)),
+        ("billed / used", |run| match run.used_core_hours > 0.0 {
+            true => format!("{:.2}", run.billed_core_hours / run.used_core_hours),
+            false => "-".to_owned(),
+        }),
+        ("cost", |run| format!("{:.2}", run.cost)),
+        ("drones launched", |run| run.drones_launched.to_string()),
+        ("peak cores", |run| run.peak_cores.to_string()),
+    ];
+    let header =
+        [String::new()].into_iter().chain(runs.iter().map(|(name, _)| name.clone())).collect();
+    let row = |(title, show): (&str, Show)| {
+        [title.to_owned()]
+            .into_iter()
+            .chain(runs.iter().map(|(_, run)| show(&run.figures)))
+            .collect()
+    };
+    [header].into_iter().chain(figures.map(row)).collect()
+}
+
+/// The first run's figures stand at the top, and all runs under `runs`.
+fn as_json(runs: &[(String, Replay)], trace: &Trace) -> serde_json::Value {
+    let named = |(name, run): &(String, Replay)| {
+        let mut figures = json!(run.figures);
+        figures["name"] = json!(name);
+        figures
+    };
+    let mut all = runs.first().map(named).unwrap_or_default();
+    all["runs"] = runs.iter().map(named).collect();
+    all["skipped_lines"] = json!(trace.skipped);
+    all
+}

@@ -1,0 +1,50 @@
+//! The `demand` section.
+
+use dronekeeper_api::Invalid;
+use serde_json::json;
+
+use super::merged;
+use super::reader::keys_of;
+use super::tree::Value;
+use crate::planner::{Demand, PoolSize, QueuePolicy, UtilisationPolicy};
+
+pub(super) fn read(section: &Value) -> Result<(Demand, PoolSize), Invalid> {
+    let allow = |own| section.allow_only(&[&["type"], keys_of::<PoolSize>(), own]);
+    let demand = match section.kind(&["queue", "utilisation"])? {
+        "queue" => {
+            allow(keys_of::<QueuePolicy>())?;
+            Demand::Queue(section.read()?)
+        }
+        _ => {
+            allow(keys_of::<UtilisationPolicy>())?;
+            Demand::Utilisation(check(section.read()?)?)
+        }
+    };
+    let pool: PoolSize = section.read()?;
+    let is_ordered = pool.max_cores.is_none_or(|max| pool.min_cores <= max);
+    Invalid::unless(is_ordered, "min_cores", "must not be above max_cores")?;
+    Ok((demand, pool))
+}
+
+fn check(policy: UtilisationPolicy) -> Result<UtilisationPolicy, Invalid> {
+    let UtilisationPolicy { low_utilisation, high_allocation, .. } = policy;
+    // Just above 1 is how COBalD's users switch growth off.
+    let ratio = "is a ratio, such as 0.9, not a percentage";
+    Invalid::unless(low_utilisation <= 2.0, "low_utilisation", ratio)?;
+    Invalid::unless(high_allocation <= 2.0, "high_allocation", ratio)?;
+    let order = format!("must not be above high_allocation, which is {high_allocation}");
+    Invalid::unless(low_utilisation <= high_allocation, "low_utilisation", &order)?;
+    Invalid::unless(policy.rate > 0.0, "rate", "must be above 0")?;
+    Invalid::unless(policy.low_scale < 1.0, "low_scale", "must be below 1")?;
+    Invalid::unless(policy.high_scale > 1.0, "high_scale", "must be above 1")?;
+    Ok(policy)
+}
+
+pub(super) fn resolved(demand: Demand, pool: PoolSize) -> serde_json::Value {
+    match demand {
+        Demand::Queue(policy) => merged([json!({"type": "queue"}), json!(policy), json!(pool)]),
+        Demand::Utilisation(policy) => {
+            merged([json!({"type": "utilisation"}), json!(policy), json!(pool)])
+        }
+    }
+}

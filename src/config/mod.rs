@@ -1,0 +1,230 @@
+//! The configuration file: read whole, and checked before anything is started.
+
+mod batch_system;
+mod demand;
+mod reader;
+mod settings;
+mod sites;
+mod tree;
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dronekeeper_api::{BatchSystem, Context, Invalid, Name, Site, is_plain_name, printable};
+use serde_json::json;
+
+pub(crate) use self::batch_system::BatchConfig;
+pub(crate) use self::settings::Overrides;
+use self::settings::{BadSetting, Settings};
+use self::sites::ConfiguredSite;
+use self::tree::Value;
+use crate::planner::{Budget, Policy, Timeouts};
+
+const MAX_BYTES: usize = 1 << 20;
+const KEYS: &[&str] = &["name", "timeouts", "batch_system", "demand", "budget", "sites"];
+
+/// One short message: the file, the line, the key, and what is wrong.
+#[derive(Debug, thiserror::Error)]
+pub(crate) struct ConfigError {
+    origin: String,
+    line: Option<u64>,
+    message: String,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(out, "{}{line}: {}", self.origin, printable(&self.message))
+    }
+}
+
+pub(crate) struct Config {
+    pub(crate) name: Name,
+    pub(crate) settings: Settings,
+    pub(crate) policy: Policy,
+    pub(crate) batch_system: BatchConfig,
+    sites: Vec<ConfiguredSite>,
+    document: Document,
+}
+
+struct Document {
+    file: PathBuf,
+    folder: PathBuf,
+    tree: Value,
+}
+
+impl Document {
+    fn locate(&self, invalid: Invalid) -> ConfigError {
+        let (origin, line) = (self.file.display().to_string(), self.tree.line_of(&invalid.path));
+        let message = if invalid.path.is_empty() { invalid.message } else { invalid.to_string() };
+        ConfigError { origin, line, message }
+    }
+}
+
+impl Config {
+    pub(crate) fn load(file: &Path, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let error =
+            |message| ConfigError { origin: file.display().to_string(), line: None, message };
+        let mut bytes = Vec::new();
+        File::open(file)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| error(format!("cannot be read: {cause}")))?;
+        if bytes.len() > MAX_BYTES {
+            return Err(error("is larger than the limit of 1 MiB".to_owned()));
+        }
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        Self::parse(
+            &text.ok_or_else(|| error("is not UTF-8 text; save it as UTF-8".to_owned()))?,
+            file,
+            overrides,
+        )
+    }
+
+    pub(crate) fn parse(
+        text: &str,
+        file: &Path,
+        overrides: &Overrides,
+    ) -> Result<Self, ConfigError> {
+        let origin = file.display().to_string();
+        let tree = Value::parse(text).map_err(|error| ConfigError {
+            origin,
+            line: error.line,
+            message: error.message,
+        })?;
+        let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
+        let folder = absolute.parent().unwrap_or(&absolute).to_owned();
+        let document = Document { file: file.to_owned(), folder, tree };
+
+        // As in Compose files, `x-` keys are a place to keep anchors.
+        let own_keys = document.tree.filtered(|key| !key.starts_with("x-"));
+        let checked =
+            document.tree.expect_section().and(own_keys.allow_only(&[KEYS, settings::KEYS]));
+        checked.map_err(|invalid| document.locate(invalid))?;
+        let settings = Settings::layer(&document.tree, &document.folder, overrides).map_err(
+            |bad| match bad {
+                BadSetting::InFile(invalid) => document.locate(invalid),
+                BadSetting::Outside(invalid) => ConfigError {
+                    origin: "flags or environment".to_owned(),
+                    line: None,
+                    message: invalid.to_string(),
+                },
+            },
+        )?;
+        let (name, policy, batch_system, sites) =
+            read(&document, &settings).map_err(|invalid| document.locate(invalid))?;
+        Ok(Self { name, settings, policy, batch_system, sites, document })
+    }
+
+    /// The configuration with every default filled in, and no secret.
+    pub(crate) fn resolved(&self) -> serde_json::Value {
+        let sites =
+            self.sites.iter().map(|site| (site.policy.name.to_string(), site.resolved.clone()));
+        let sections = json!({
+            "name": self.name,
+            "timeouts": self.policy.timeouts,
+            "batch_system": self.batch_system,
+            "demand": demand::resolved(self.policy.demand, self.policy.pool),
+            "budget": self.policy.budget,
+            "sites": sites.collect::<serde_json::Map<_, _>>(),
+        });
+        merged([sections, json!(self.settings)])
+    }
+
+    fn context<'a>(&'a self, name: &'a Name) -> Context<'a> {
+        let (interval, timeout) = (self.policy.interval, self.policy.timeouts.command);
+        Context { name, folder: &self.document.folder, interval, timeout }
+    }
+
+    /// Makes the adapter, without contacting anything.
+    pub(crate) fn build_batch_system(&self) -> Result<Arc<dyn BatchSystem>, ConfigError> {
+        let built = self.batch_system.build(&self.context(&self.name));
+        built.map_err(|invalid| self.document.locate(invalid.within(&["batch_system"])))
+    }
+
+    /// Makes the adapters, in the policy's order, without contacting anything.
+    pub(crate) fn build_sites(&self) -> Result<Vec<Arc<dyn Site>>, ConfigError> {
+        let build = |site: &ConfiguredSite| {
+            let built = (site.build)(&self.context(&site.policy.name));
+            built.map_err(|invalid| {
+                self.document.locate(invalid.within(&["sites", &site.policy.name]))
+            })
+        };
+        self.sites.iter().map(build).collect()
+    }
+}
+
+fn read(
+    document: &Document,
+    settings: &Settings,
+) -> Result<(Name, Policy, BatchConfig, Vec<ConfiguredSite>), Invalid> {
+    let tree = &document.tree;
+    let name =
+        tree.field::<Option<Name>>("name")?.ok_or_else(|| Invalid::new("name", "is required"))?;
+    let rule = "marks machines and nodes: use up to 64 letters, digits, dots, - and _";
+    Invalid::unless(is_plain_name(&name) && name.len() <= 64, "name", rule)?;
+
+    let timeouts: Timeouts = tree.field("timeouts")?;
+    let Timeouts { command, join, lost, .. } = timeouts;
+    for (key, span) in [("command", command), ("join", join), ("lost", lost)] {
+        Invalid::unless(!span.is_zero(), key, "must be above 0")
+            .map_err(|error| error.within(&["timeouts"]))?;
+    }
+    let context = Context {
+        name: &name,
+        folder: &document.folder,
+        interval: settings.interval,
+        timeout: command,
+    };
+    let batch_system = BatchConfig::read(tree.get("batch_system"), &context)
+        .map_err(|error| error.within(&["batch_system"]))?;
+    let (demand, pool) =
+        demand::read(tree.get("demand")).map_err(|error| error.within(&["demand"]))?;
+
+    tree.get("sites").expect_section().map_err(|error| error.within(&["sites"]))?;
+    let mut sites: Vec<ConfiguredSite> = Vec::new();
+    for entry in tree.get("sites").entries() {
+        let within = |error: Invalid| error.within(&["sites", &entry.key]);
+        if sites.iter().any(|site| site.policy.name.eq_ignore_ascii_case(&entry.key)) {
+            let message =
+                "differs from another site only in case, so their drones' ids would be alike";
+            return Err(Invalid::new(&entry.key, message).within(&["sites"]));
+        }
+        sites.push(
+            sites::read(&entry.value, sites.len(), &Context { name: &entry.key, ..context })
+                .map_err(within)?,
+        );
+    }
+
+    let machine_types: Vec<_> = sites.iter().flat_map(|site| site.machine_types.clone()).collect();
+    let budget: Budget = tree.field("budget")?;
+    let is_capped = budget.per_hour.or(budget.per_month).is_some();
+    let has_prices = machine_types.iter().any(|kind| kind.price_per_hour > 0.0);
+    Invalid::unless(
+        !is_capped || has_prices,
+        "budget",
+        "caps nothing: no machine type has a price_per_hour",
+    )?;
+    let site_policies = sites.iter().map(|site| site.policy.clone()).collect();
+    let policy = Policy {
+        interval: settings.interval,
+        timeouts,
+        demand,
+        pool,
+        budget,
+        sites: site_policies,
+        machine_types,
+    };
+    Ok((name, policy, batch_system, sites))
+}
+
+/// One JSON object with the keys of all.
+fn merged<const N: usize>(objects: [serde_json::Value; N]) -> serde_json::Value {
+    let entries = objects.into_iter().filter_map(|object| match object {
+        serde_json::Value::Object(entries) => Some(entries),
+        _ => None,
+    });
+    serde_json::Value::Object(entries.flatten().collect())
+}

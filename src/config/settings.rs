@@ -1,0 +1,112 @@
+//! The process's own settings, in layers: defaults, the file, `DRONEKEEPER_*`, and flags.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use config::{Config, Environment, Source};
+use dronekeeper_api::{Invalid, duration};
+use serde::Serialize;
+use tracing::level_filters::LevelFilter;
+
+use super::tree::Value;
+
+pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level"];
+const DEFAULTS: [&str; 3] = ["drones.db", "10s", "info"];
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The flags that outrank the file.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Settings, which outrank the file and DRONEKEEPER_<NAME>")]
+pub(crate) struct Overrides {
+    /// The registry's file
+    #[arg(long, global = true, value_name = "FILE")]
+    registry: Option<String>,
+    /// How often each system is read
+    #[arg(long, global = true, value_name = "DURATION")]
+    interval: Option<String>,
+    /// error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL")]
+    log_level: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Settings {
+    pub(crate) registry: PathBuf,
+    #[serde(with = "duration")]
+    pub(crate) interval: Duration,
+    log_level: String,
+}
+
+/// A bad setting, and whether the file is to blame.
+pub(super) enum BadSetting {
+    InFile(Invalid),
+    Outside(Invalid),
+}
+
+impl Settings {
+    pub(super) fn layer(
+        file: &Value,
+        folder: &Path,
+        flags: &Overrides,
+    ) -> Result<Self, BadSetting> {
+        let internal = |error: config::ConfigError| {
+            BadSetting::Outside(Invalid::new("settings", error.to_string()))
+        };
+        let environment = Environment::with_prefix("DRONEKEEPER").ignore_empty(true);
+        let from_environment = environment.collect().map_err(internal)?;
+        let flags = [&flags.registry, &flags.interval, &flags.log_level];
+
+        let (mut layers, mut from_file) = (Config::builder(), Config::builder());
+        for ((&key, default), flag) in KEYS.iter().zip(DEFAULTS).zip(flags) {
+            let value = file.field::<Option<String>>(key).map_err(BadSetting::InFile)?;
+            from_file = from_file.set_override_option(key, value).map_err(internal)?;
+            layers = layers.set_default(key, default).map_err(internal)?;
+            layers = layers.set_override_option(key, flag.clone()).map_err(internal)?;
+        }
+        let layers =
+            layers.add_source(from_file.build().map_err(internal)?).add_source(environment);
+        let layers = layers.build().map_err(internal)?;
+
+        let is_outside = |key: &str| {
+            from_environment.contains_key(key)
+                || KEYS.iter().zip(flags).any(|(k, flag)| *k == key && flag.is_some())
+        };
+        let [registry, interval, log_level] =
+            [0, 1, 2].map(|key| layers.get_string(KEYS[key]).unwrap_or_default());
+        // A path that someone typed starts from where they stand.
+        let base = if is_outside("registry") { Path::new("") } else { folder };
+        Self::check(&registry, base, &interval, log_level).map_err(|invalid| {
+            match invalid.path.iter().any(|key| is_outside(key)) {
+                true => BadSetting::Outside(invalid),
+                false => BadSetting::InFile(invalid),
+            }
+        })
+    }
+
+    fn check(
+        registry: &str,
+        base: &Path,
+        interval: &str,
+        log_level: String,
+    ) -> Result<Self, Invalid> {
+        // A URL may hold a password, so it is not repeated.
+        Invalid::unless(
+            !registry.contains("://"),
+            "registry",
+            "must be a file; URLs are not supported",
+        )?;
+        Invalid::unless(!registry.is_empty(), "registry", "must name a file")?;
+        let registry = std::path::absolute(base.join(registry));
+        let registry = registry.map_err(|error| Invalid::new("registry", error.to_string()))?;
+        let interval =
+            duration::parse(interval).map_err(|message| Invalid::new("interval", message))?;
+        Invalid::unless(interval >= SHORTEST_INTERVAL, "interval", "must be at least 10ms")?;
+        let is_level = log_level.parse::<tracing::Level>().is_ok();
+        Invalid::unless(is_level, "log_level", "must be error, warn, info, debug or trace")?;
+        Ok(Self { registry, interval, log_level })
+    }
+
+    pub(crate) fn log_level(&self) -> LevelFilter {
+        self.log_level.parse().unwrap_or(LevelFilter::INFO)
+    }
+}

@@ -1,0 +1,200 @@
+//! The `sites` section: the keys that all sites share, and the wiring to each adapter's own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Context, Hardware, Invalid, Memory, Name, Site, SiteConfig, duration, is_plain_name,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::merged;
+use super::reader::keys_of;
+use super::tree::Value;
+use crate::planner::{MachineType, Quota, SitePolicy};
+
+type Reader = fn(&Value, usize, &Context<'_>) -> Result<ConfiguredSite, Invalid>;
+type Factory = Box<dyn Fn(&Context<'_>) -> Result<Arc<dyn Site>, Invalid> + Send + Sync>;
+
+/// A new kind of site needs one line here.
+const TYPES: &[(&str, Reader)] = &[
+    ("command", read_as::<dronekeeper_command::CommandConfig>),
+    #[cfg(feature = "ec2")]
+    ("ec2", read_as::<dronekeeper_ec2::Ec2Config>),
+    #[cfg(not(feature = "ec2"))]
+    ("ec2", |_, _, _| Err(Invalid::new("type", "this build was made without the feature `ec2`"))),
+    ("simulated", read_as::<dronekeeper_simulated::SimulatedSite>),
+];
+
+/// With a dash and ten digits, a drone's id then fits a host name's 63 characters.
+const LONGEST_NAME: usize = 52;
+
+pub(super) struct ConfiguredSite {
+    pub(super) policy: SitePolicy,
+    pub(super) machine_types: Vec<MachineType>,
+    pub(super) resolved: serde_json::Value,
+    pub(super) build: Factory,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SiteKeys {
+    #[serde(rename = "type")]
+    kind: Name,
+    #[serde(default)]
+    priority: i32,
+    #[serde(default)]
+    quota: Quota,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MachineKeys {
+    cores: u32,
+    memory: Memory,
+    #[serde(default)]
+    gpus: u32,
+    gpu_type: Option<Name>,
+    #[serde(default)]
+    features: Vec<Name>,
+    #[serde(default)]
+    partitions: Vec<Name>,
+    #[serde(default)]
+    price_per_hour: f64,
+    #[serde(default = "default_boot_time", with = "duration")]
+    boot_time: Duration,
+    #[serde(default, with = "duration::optional")]
+    lifetime: Option<Duration>,
+    #[serde(default = "default_weight")]
+    weight: u32,
+    #[serde(default = "default_placeholders")]
+    placeholders: u16,
+    #[serde(default)]
+    quota: Quota,
+}
+
+fn default_boot_time() -> Duration {
+    Duration::from_mins(2)
+}
+
+/// Far above Slurm's default of 1, so that the cluster's own nodes fill first.
+fn default_weight() -> u32 {
+    1_000_000
+}
+
+fn default_placeholders() -> u16 {
+    1
+}
+
+/// Reads the site that has `index` among the sites, and the name `context.name`.
+pub(super) fn read(
+    section: &Value,
+    index: usize,
+    context: &Context<'_>,
+) -> Result<ConfiguredSite, Invalid> {
+    let name = context.name;
+    if !is_plain_name(name) || name.contains('.') || name.len() > LONGEST_NAME {
+        let message =
+            "a site's name becomes part of host names: use up to 52 letters, digits, - and _";
+        return Err(Invalid { path: Vec::new(), message: message.to_owned() });
+    }
+    let kind = section.kind(&TYPES.iter().map(|(kind, _)| *kind).collect::<Vec<_>>())?;
+    let reader = TYPES.iter().find(|(known, _)| *known == kind).map(|(_, reader)| reader);
+    reader.ok_or_else(|| Invalid::new("type", "is unknown"))?(section, index, context)
+}
+
+fn read_as<C: SiteConfig>(
+    section: &Value,
+    index: usize,
+    context: &Context<'_>,
+) -> Result<ConfiguredSite, Invalid> {
+    let machine_keys = keys_of::<C::Machine>();
+    section.allow_only(&[
+        keys_of::<SiteKeys>(),
+        &["machine_types"],
+        keys_of::<C>(),
+        machine_keys,
+    ])?;
+    let (common, mut own): (SiteKeys, C) = (section.read()?, section.read()?);
+    let defaults = section.filtered(|key| machine_keys.contains(&key));
+
+    let listed = section.get("machine_types");
+    listed.expect_section().map_err(|error| error.within(&["machine_types"]))?;
+    Invalid::unless(
+        !listed.entries().is_empty(),
+        "machine_types",
+        "needs at least one machine type",
+    )?;
+    let (mut shared, mut machines) = (Vec::new(), BTreeMap::new());
+    for entry in listed.entries() {
+        let within = |error: Invalid| error.within(&["machine_types", &entry.key]);
+        entry.value.allow_only(&[keys_of::<MachineKeys>(), machine_keys]).map_err(within)?;
+        let keys: MachineKeys = entry.value.read().map_err(within)?;
+        keys.check(&entry.key).map_err(within)?;
+        shared.push((&entry.key, keys));
+        let machine: C::Machine = entry.value.over(&defaults).read().map_err(within)?;
+        machines.insert(entry.key.clone(), machine);
+    }
+    own.resolve(&mut machines, context)?;
+
+    let resolve = |(name, keys): &(&Name, MachineKeys)| {
+        (name.to_string(), merged([json!(keys), json!(machines.get(*name))]))
+    };
+    let resolved_types: serde_json::Map<_, _> = shared.iter().map(resolve).collect();
+    let SiteKeys { priority, quota, .. } = common;
+    Ok(ConfiguredSite {
+        policy: SitePolicy { name: context.name.clone(), priority, quota, limits: own.limits() },
+        resolved: merged([json!(common), json!(own), json!({"machine_types": resolved_types})]),
+        machine_types: shared.into_iter().map(|(name, keys)| keys.into_type(name, index)).collect(),
+        build: Box::new(move |context| own.build(&machines, context)),
+    })
+}
+
+impl MachineKeys {
+    fn check(&self, name: &str) -> Result<(), Invalid> {
+        let plain = "may hold only letters, digits, dots, - and _";
+        if !is_plain_name(name) || name.len() > 64 {
+            return Err(Invalid {
+                path: Vec::new(),
+                message: format!("the name {plain}, 64 at most"),
+            });
+        }
+        let each_plain = format!("is a list, such as [a, b], of names that {plain}");
+        Invalid::unless((1..=65_533).contains(&self.cores), "cores", "must be from 1 to 65533")?;
+        Invalid::unless(
+            self.features.iter().all(|name| is_plain_name(name)),
+            "features",
+            &each_plain,
+        )?;
+        Invalid::unless(
+            self.partitions.iter().all(|name| is_plain_name(name)),
+            "partitions",
+            &each_plain,
+        )?;
+        Invalid::unless(self.gpu_type.iter().all(|name| is_plain_name(name)), "gpu_type", plain)?;
+        Invalid::unless(self.gpu_type.is_none() || self.gpus > 0, "gpu_type", "needs `gpus`")?;
+        Invalid::unless(self.lifetime != Some(Duration::ZERO), "lifetime", "must be above 0")
+    }
+
+    fn into_type(self, name: &Name, site: usize) -> MachineType {
+        let Self { cores, memory, gpus, gpu_type, weight, .. } = self;
+        MachineType {
+            site,
+            name: name.clone(),
+            hardware: Hardware {
+                cores,
+                memory,
+                gpus,
+                gpu_type,
+                features: self.features.into(),
+                weight,
+            },
+            partitions: self.partitions.into(),
+            price_per_hour: self.price_per_hour,
+            boot_time: self.boot_time,
+            lifetime: self.lifetime,
+            quota: self.quota,
+            placeholders: self.placeholders.into(),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Carries out actions, and decides nothing. Each system has lanes of its own, so that a slow one
+//! delays no other.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use dronekeeper_api::{DroneId, Mark, Outcome};
+use futures_util::FutureExt;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::{Message, Systems};
+use crate::planner::{Action, Event, Policy};
+
+pub(super) struct Dispatcher {
+    systems: Systems,
+    /// `None` once closed.
+    sender: Option<mpsc::Sender<Message>>,
+    /// One at a time, so that changes reach the batch system in order.
+    batch_lane: Arc<Semaphore>,
+    /// By site. A termination never queues behind launches.
+    launch_lanes: Vec<Arc<Semaphore>>,
+    terminate_lanes: Vec<Arc<Semaphore>>,
+}
+
+impl Dispatcher {
+    pub(super) fn new(systems: Systems, policy: &Policy, sender: mpsc::Sender<Message>) -> Self {
+        let lanes = || {
+            policy
+                .sites
+                .iter()
+                .map(|site| Arc::new(Semaphore::new(site.limits.concurrency)))
+                .collect()
+        };
+        let batch_lane = Arc::new(Semaphore::new(1));
+        Self {
+            systems,
+            sender: Some(sender),
+            batch_lane,
+            launch_lanes: lanes(),
+            terminate_lanes: lanes(),
+        }
+    }
+
+    /// Without a mark there are neither drones nor reads, and so no actions.
+    pub(super) fn send(&self, action: Action, mark: Option<&Mark>) {
+        let (Some(sender), Some(mark)) = (self.sender.clone(), mark.cloned()) else { return };
+        let lane = match action {
+            Action::Launch(site, _) => &self.launch_lanes[site],
+            Action::Terminate(site, _) => &self.terminate_lanes[site],
+            _ => &self.batch_lane,
+        };
+        let (lane, systems) = (lane.clone(), self.systems.clone());
+        tokio::spawn(async move {
+            let Ok(turn) = lane.acquire().await else { return };
+            tracing::debug!("{action:?}");
+            let event = carry_out(action, &systems, &mark).await;
+            drop(turn);
+            // It fails only when the manager has stopped, and the next one looks things up.
+            let _ = sender.send(Message::Event(event)).await;
+        });
+    }
+
+    /// Drops the actions that have not begun.
+    pub(super) fn close(&mut self) {
+        self.sender = None;
+        let lanes = self.launch_lanes.iter().chain(&self.terminate_lanes);
+        lanes.chain([&self.batch_lane]).for_each(|lane| lane.close());
+    }
+}
+
+async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
+    let Systems { batch, sites } = systems;
+    match action {
+        Action::Launch(site, launch) => Event::Launched(
+            answers(launch.drones().collect(), sites[site].launch(mark, &launch)).await,
+        ),
+        Action::Terminate(site, machines) => {
+            let drones = machines.iter().map(|machine| machine.drone.clone()).collect();
+            Event::Finished(answers(drones, sites[site].terminate(mark, &machines)).await)
+        }
+        Action::Integrate(nodes) => {
+            let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
+            Event::Finished(answers(drones, batch.integrate(&nodes)).await)
+        }
+        Action::Drain(nodes, why) => {
+            let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
+            Event::Finished(answers(drones, batch.drain(&nodes, &why)).await)
+        }
+        Action::Undrain(nodes) => {
+            let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
+            Event::Finished(answers(drones, batch.undrain(&nodes)).await)
+        }
+        Action::Remove(nodes) => {
+            let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
+            Event::Finished(answers(drones, batch.remove(&nodes)).await)
+        }
+        Action::Offer(offers) => {
+            let outcome = AssertUnwindSafe(batch.offer(&offers)).catch_unwind().await;
+            Event::Offered(outcome.unwrap_or_else(|_| no_answer()))
+        }
+    }
+}
+
+/// Every drone gets an outcome, or it would wait for ever, even if its adapter is at fault.
+async fn answers<T>(
+    drones: Vec<DroneId>,
+    call: impl Future<Output = Vec<Outcome<T>>>,
+) -> Vec<(DroneId, Outcome<T>)> {
+    let mut outcomes = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_default().into_iter();
+    drones.into_iter().map(|drone| (drone, outcomes.next().unwrap_or_else(no_answer))).collect()
+}
+
+fn no_answer<T>() -> Outcome<T> {
+    Outcome::Unknown("the adapter gave no answer".to_owned())
+}

@@ -1,0 +1,91 @@
+//! Observers: each reads one system in bulk, again and again, and passes on whatever comes.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{BatchSystem, Mark, Name, ReadError, Scope, Site};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+
+use super::Message;
+use crate::planner::{Event, back_off};
+
+/// A system that is down is spared, yet its return is seen within a minute.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(super) struct Watch {
+    pub(super) interval: Duration,
+    pub(super) mark: watch::Receiver<Option<Mark>>,
+    pub(super) sender: mpsc::Sender<Message>,
+}
+
+/// The mark for `cluster`, which must be the one that the drones bear. In any other cluster they
+/// would all seem lost.
+pub(crate) fn mark_for(
+    manager: &Name,
+    cluster: Name,
+    known: Option<&Mark>,
+) -> Result<Mark, ReadError> {
+    match known.filter(|known| known.cluster != cluster) {
+        None => Ok(Mark { manager: manager.clone(), cluster }),
+        Some(known) => Err(ReadError::Unavailable(format!(
+            "this is the cluster `{cluster}`, but the drones belong to `{}`",
+            known.cluster
+        ))),
+    }
+}
+
+impl Watch {
+    pub(super) async fn batch_system(
+        self,
+        manager: Name,
+        batch: Arc<dyn BatchSystem>,
+        scope: watch::Receiver<Scope>,
+    ) {
+        let read = || async {
+            let known = self.mark.borrow().clone();
+            let mark = mark_for(&manager, batch.cluster().await?, known.as_ref())?;
+            if known.is_none() {
+                // It fails only when the manager is stopping.
+                let _ = self.sender.send(Message::Marked(mark)).await;
+            }
+            let scope = *scope.borrow();
+            batch.read(scope).await
+        };
+        self.repeat(read, Event::Snapshot).await;
+    }
+
+    pub(super) async fn site(mut self, index: usize, site: Arc<dyn Site>) {
+        let known = self.mark.wait_for(Option::is_some).await.ok().and_then(|mark| mark.clone());
+        if let Some(mark) = known {
+            self.repeat(|| site.list(&mark), |listing| Event::Listing(index, listing)).await;
+        }
+    }
+
+    async fn repeat<T, Read: Future<Output = Result<T, ReadError>>>(
+        &self,
+        read: impl Fn() -> Read,
+        as_event: impl Fn(Result<T, ReadError>) -> Event,
+    ) {
+        let mut failures = 0;
+        loop {
+            let began = Instant::now();
+            let result = AssertUnwindSafe(read()).catch_unwind().await;
+            let result = result
+                .unwrap_or_else(|_| Err(ReadError::Unreadable("the adapter panicked".to_owned())));
+            failures = if result.is_ok() { 0 } else { failures + 1 };
+            let took = began.elapsed();
+            if self.sender.send(Message::Event(as_event(result))).await.is_err() {
+                return;
+            }
+            // A slow system gets a rest in proportion, so that polling never keeps it busy.
+            sleep(
+                back_off(self.interval, failures, LONGEST_PAUSE).saturating_sub(took).max(took / 2),
+            )
+            .await;
+        }
+    }
+}

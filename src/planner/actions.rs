@@ -1,0 +1,131 @@
+//! Gathers the drones' next steps into batches.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{DroneId, Launch, MachineRef, Name, NodeSpec, Removal};
+
+use super::clock::Clock;
+use super::tracked::{LaunchState, Step, Tracked};
+use super::{Action, Batch, Planner};
+
+impl Planner {
+    pub(super) fn batch_up(&mut self, steps: Vec<(DroneId, Step)>, clock: &Clock) -> Vec<Action> {
+        let mut launches: BTreeMap<Batch, Vec<DroneId>> = BTreeMap::new();
+        let mut terminations: BTreeMap<usize, Vec<MachineRef>> = BTreeMap::new();
+        let mut drains: BTreeMap<String, Vec<(DroneId, Name)>> = BTreeMap::new();
+        let (mut integrations, mut undrains, mut removals) = (Vec::new(), Vec::new(), Vec::new());
+        let has_removals = steps.iter().any(|(_, step)| *step == Step::Remove);
+        let shared = if has_removals { self.shared_names() } else { Default::default() };
+
+        for (id, step) in steps {
+            let Some(tracked) = self.drones.get_mut(&id) else { continue };
+            if step == Step::Launch {
+                if let Some(batch) = tracked.drone.batch.clone() {
+                    launches.entry(batch).or_default().push(id);
+                }
+                continue;
+            }
+            let repeated = tracked.attempt.as_ref().filter(|last| last.step == step);
+            let pause = repeated
+                .and_then(|last| Some(last.finished? + self.policy.retry_after(last.count)));
+            if pause.is_some_and(|until| !clock.reached(until)) {
+                continue;
+            }
+            tracked.begin(step);
+            let (drone, name) = (&tracked.drone, tracked.drone.node_name().clone());
+            match step {
+                Step::Launch => {}
+                Step::Integrate => {
+                    let (address, hardware) =
+                        (drone.address.clone().unwrap_or_default(), drone.hardware.clone());
+                    integrations.push((id, NodeSpec { name, address, hardware }));
+                }
+                Step::Drain => {
+                    drains.entry(drone.reason.label().to_owned()).or_default().push((id, name))
+                }
+                Step::Undrain => undrains.push((id, name)),
+                Step::Terminate => {
+                    terminations.entry(tracked.site).or_default().extend(tracked.machines())
+                }
+                Step::Remove => {
+                    let is_busy = tracked.node(&self.snapshot).is_some_and(|node| node.busy);
+                    let requeue = is_busy && tracked.is_certainly_gone();
+                    // A record may have been made under its id before its node's name was known.
+                    let own = drone.node.as_ref().map(|_| (id.as_name().clone(), false));
+                    let is_inherited = drone.node.is_some() && shared.contains(&name);
+                    for (name, requeue) in
+                        own.into_iter().chain((!is_inherited).then_some((name, requeue)))
+                    {
+                        removals.push((id.clone(), Removal { name, requeue }));
+                    }
+                }
+            }
+        }
+
+        let mut actions: Vec<Action> = launches
+            .into_iter()
+            .filter_map(|(batch, due)| self.launch(batch, &due, clock))
+            .collect();
+        for (site, machines) in terminations {
+            // Twins stay in one call, so that their drone gets one answer.
+            let mut batches: Vec<Vec<MachineRef>> = Vec::new();
+            for twins in machines.chunk_by(|a, b| a.drone == b.drone) {
+                match batches.last_mut() {
+                    Some(batch) if batch.len() < self.policy.sites[site].limits.terminate_batch => {
+                        batch.extend_from_slice(twins);
+                    }
+                    _ => batches.push(twins.to_vec()),
+                }
+            }
+            actions.extend(batches.into_iter().map(|batch| Action::Terminate(site, batch)));
+        }
+        actions.extend((!undrains.is_empty()).then_some(Action::Undrain(undrains)));
+        actions.extend(drains.into_iter().map(|(why, nodes)| Action::Drain(nodes, why)));
+        actions.extend((!integrations.is_empty()).then_some(Action::Integrate(integrations)));
+        actions.extend((!removals.is_empty()).then_some(Action::Remove(removals)));
+        actions.extend(self.offer(clock));
+        actions
+    }
+
+    /// A launch is made, and repeated, only as a whole.
+    fn launch(&mut self, batch: Batch, due: &[DroneId], clock: &Clock) -> Option<Action> {
+        let first = self.drones.get(due.first()?)?;
+        let (site, kind, hardware) = (first.site, first.machine_type, first.drone.hardware.clone());
+        let paused =
+            kind.and_then(|kind| self.memory.breaker(&self.policy, kind)).map(|b| b.retry_at);
+        let is_retry = first.launch == LaunchState::Uncertain;
+        let not_before =
+            self.sites[site].throttled_until.max(paused.filter(|_| is_retry).unwrap_or_default());
+
+        // If some of it was found, the launch took place, and the rest were not part of it.
+        let kind = kind.filter(|_| due.len() == batch.count as usize);
+        if kind.is_some() && !clock.reached(not_before) {
+            return None;
+        }
+        for id in due {
+            let tracked = self.drones.get_mut(id)?;
+            match kind {
+                Some(_) => {
+                    tracked.begin(Step::Launch);
+                    tracked.asked = clock.now;
+                }
+                None => tracked.launch = LaunchState::GivenUp,
+            }
+        }
+        let Batch { first, count, accept_fewer } = batch;
+        let kind = &self.policy.machine_types[kind?];
+        let (machine_type, boot_time) = (kind.name.clone(), kind.boot_time);
+        Some(Action::Launch(
+            site,
+            Launch { first, count, accept_fewer, machine_type, hardware, boot_time },
+        ))
+    }
+}
+
+impl Tracked {
+    /// Its machine, and any twins.
+    fn machines(&self) -> impl Iterator<Item = MachineRef> {
+        let twin = |id: &Name| MachineRef { remote_id: Some(id.clone()), ..self.drone.machine() };
+        std::iter::once(self.drone.machine()).chain(self.twins.iter().map(twin))
+    }
+}

@@ -1,0 +1,169 @@
+//! Sizes the pool. A source of demand makes a [`Wish`], within the headroom; this grants it.
+
+mod back_off;
+mod queue;
+mod supply;
+mod utilisation;
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+
+use dronekeeper_api::{DroneId, Time};
+
+pub(super) use self::back_off::ShapeBackOff;
+use self::back_off::Vigil;
+pub(super) use self::supply::Standing;
+use self::supply::Supply;
+use super::clock::Clock;
+use super::headroom::{Headroom, Limit};
+use super::packing::Waiting;
+use super::tracked::Tracked;
+use super::{Batch, Demand, Drone, Planner, Reason, State};
+
+/// How the pool should change.
+#[derive(Debug, Default)]
+struct Wish {
+    /// Machine types, one entry for each drone, in the order in which they were packed.
+    launch: Vec<(usize, Reason)>,
+    take_back: Vec<DroneId>,
+    drain: Vec<(DroneId, Reason)>,
+    /// What kept the pool from reaching the size that it should have.
+    shortfall: Option<Limit>,
+}
+
+/// What the last look at demand found.
+#[derive(Debug, Default)]
+pub(super) struct Outlook {
+    pub(super) waiting: Vec<Waiting>,
+    pub(super) shortfall: Option<Limit>,
+    vigil: Vigil,
+}
+
+impl Planner {
+    pub(super) fn meet_demand(&mut self, clock: &Clock) {
+        // A site that has not answered yet may hold drones that a lost registry knows nothing of.
+        // It is given one interval, so that a slow site delays no other for long.
+        let all_have_answered = self.sites.iter().all(|site| site.source.has_answered());
+        if !self.batch.is_fresh(clock.now, &self.policy)
+            || !all_have_answered
+                && !clock.reached(self.first_snapshot.unwrap_or(clock.now) + self.policy.interval)
+        {
+            return;
+        }
+        let mut wish = match self.policy.demand {
+            Demand::Queue(policy) => self.follow_queue(policy, clock),
+            Demand::Utilisation(policy) => self.follow_utilisation(policy, clock),
+        };
+        self.shed_excess(&mut wish, clock);
+        self.outlook.shortfall = wish.shortfall.take();
+        self.grant(wish, clock.now);
+    }
+
+    /// A limit can have been lowered, or an adopted fleet be larger than it.
+    fn shed_excess(&self, wish: &mut Wish, clock: &Clock) {
+        let mut all = Headroom::unused(&self.policy);
+        if self.drones.values().all(|tracked| all.admits(tracked)) {
+            return;
+        }
+        let (supply, mut kept) = (Supply::of(self, clock), Headroom::unused(&self.policy));
+        let leaving: BTreeSet<DroneId> = wish.drain.iter().map(|(id, _)| id.clone()).collect();
+        for (tracked, _) in supply.least_needed_first().into_iter().rev() {
+            if !leaving.contains(&tracked.drone.id) && !kept.admits(tracked) {
+                wish.drain.push((tracked.drone.id.clone(), Reason::AboveLimit));
+            }
+        }
+    }
+
+    fn grant(&mut self, wish: Wish, now: Time) {
+        let take_back =
+            wish.take_back.into_iter().map(|id| (id, State::Integrating, Reason::NeededAgain));
+        let drain = wish.drain.into_iter().map(|(id, reason)| (id, State::Draining, reason));
+        for (id, state, reason) in take_back.chain(drain) {
+            if let Some(tracked) = self.drones.get_mut(&id) {
+                // Its time to be useful starts afresh.
+                tracked.drone.idle_since = None;
+                self.transitions.push(tracked.enter(state, reason, now));
+            }
+        }
+
+        let mut by_type: BTreeMap<usize, Vec<(u64, Reason)>> = BTreeMap::new();
+        for (kind, reason) in wish.launch {
+            by_type.entry(kind).or_default().push((self.take_serial(), reason));
+        }
+        for (kind, drones) in by_type {
+            let limits = self.policy.sites[self.policy.machine_types[kind].site].limits;
+            drones.chunks(limits.launch_batch).for_each(|batch| self.request(kind, batch, now));
+        }
+    }
+
+    fn request(&mut self, kind: usize, drones: &[(u64, Reason)], now: Time) {
+        let machine_type = &self.policy.machine_types[kind];
+        let site = &self.policy.sites[machine_type.site].name;
+        let count = drones.len() as u32;
+        let first = loop {
+            let first = DroneId::new(site, self.random.u64(..));
+            if (0..count).all(|place| !self.drones.contains_key(&first.offset(place))) {
+                break first;
+            }
+        };
+        // All or nothing at first; once the site has said no, whatever it can give.
+        let accept_fewer = self.memory.breaker(&self.policy, kind).is_some();
+        let batch = Batch { first, count, accept_fewer };
+        for (place, (serial, reason)) in (0..).zip(drones) {
+            let id = batch.first.offset(place);
+            let mut drone =
+                Drone::requested(id.clone(), site.clone(), *serial, reason.clone(), now);
+            drone.become_a(machine_type);
+            drone.batch = Some(batch.clone());
+            let tracked = Tracked::new(drone, machine_type.site, &self.policy, now);
+            self.transitions.push(tracked.transition(Some(State::Requested)));
+            self.drones.insert(id, tracked);
+        }
+    }
+}
+
+impl Wish {
+    /// Adds drones of any type until the pool has `target` cores. Returns how many it then has.
+    fn grow_to(
+        &mut self,
+        target: f64,
+        reason: &Reason,
+        supply: &Supply<'_>,
+        headroom: &mut Headroom<'_>,
+    ) -> u64 {
+        let types = &supply.policy.machine_types;
+        let mut cores = supply.cores_after(self);
+        let chosen: BTreeSet<DroneId> = self.take_back.iter().cloned().collect();
+        for spare in supply.with(Standing::Spare).filter(|spare| !chosen.contains(&spare.drone.id))
+        {
+            if (cores as f64) < target {
+                self.take_back.push(spare.drone.id.clone());
+                cores += u64::from(spare.drone.hardware.cores);
+            }
+        }
+        while (cores as f64) < target {
+            // The cheapest cores, not counting those that nobody asked for.
+            let lacking = (target - cores as f64).ceil();
+            let rank = |&kind: &usize| {
+                let machine_type = &types[kind];
+                let useful = f64::from(machine_type.hardware.cores).min(lacking);
+                (
+                    -i64::from(supply.policy.sites[machine_type.site].priority),
+                    machine_type.cost() / useful,
+                )
+            };
+            let by_rank =
+                |a: &usize, b: &usize| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal);
+            let allowed = (0..types.len()).filter(|&kind| headroom.allows(kind, 1).is_ok());
+            let Some(kind) = allowed.min_by(by_rank) else {
+                let favourite = (0..types.len()).min_by(by_rank);
+                self.shortfall = favourite.and_then(|kind| headroom.allows(kind, 1).err());
+                break;
+            };
+            headroom.take(kind, 1);
+            self.launch.push((kind, reason.clone()));
+            cores += u64::from(types[kind].hardware.cores);
+        }
+        cores
+    }
+}

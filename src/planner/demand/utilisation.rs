@@ -1,0 +1,140 @@
+//! Demand by feedback, as in COBalD: ask for more while the drones are full, and for less while
+//! they are ill used.
+
+use std::time::Duration;
+
+use dronekeeper_api::Node;
+
+use super::Wish;
+use super::supply::{Standing, Supply};
+use crate::planner::clock::Clock;
+use crate::planner::headroom::Headroom;
+use crate::planner::packing;
+use crate::planner::policy::Controller;
+use crate::planner::tracked::Tracked;
+use crate::planner::{Planner, Reason, UtilisationPolicy};
+
+impl Planner {
+    pub(super) fn follow_utilisation(&mut self, policy: UtilisationPolicy, clock: &Clock) -> Wish {
+        let elapsed = self.unused_time.take();
+        let (supply, mut headroom) = (Supply::of(self, clock), Headroom::of(self, clock));
+        let (pool, mut wish) = (self.policy.pool, Wish::default());
+        let mut demand = self.memory.demand;
+        let mut packed = None;
+
+        if supply.committed_cores() == 0 {
+            // There are no ratios to go by, so the first job that waits decides.
+            let seed = self.pack_first_job(&supply, &mut headroom, &mut wish, clock);
+            let is_wanted = seed.waiting.iter().any(|waiting| waiting.verdict.wants_drones());
+            demand = if is_wanted { demand.max(supply.cores_after(&wish) as f64) } else { 0.0 };
+            packed = Some(seed);
+        } else if let Some(elapsed) = elapsed {
+            clock.wake_in(self.policy.interval);
+            let next = policy.control(demand, &supply, elapsed);
+            // Drones that a waiting job cannot use yet only look idle.
+            demand = if self.is_still_gathering(&supply, clock) { next.max(demand) } else { next };
+        }
+        // An adopted fleet is demand that someone had.
+        if supply.drones.iter().any(|(_, tracked)| tracked.has_just_been_adopted(&supply, clock)) {
+            demand = demand.max(supply.committed_cores() as f64);
+        }
+        demand = demand.min(pool.max_cores.unwrap_or(u64::MAX) as f64).max(pool.min_cores as f64);
+
+        wish.grow_to(pool.min_cores as f64, &Reason::MinCores, &supply, &mut headroom);
+        let reached = wish.grow_to(demand, &Reason::HighAllocation, &supply, &mut headroom);
+        if wish.shortfall.is_some() && supply.cores(Standing::Serving) > 0 {
+            // Demand that cannot be met must not pile up, or it would take as long to unwind.
+            demand = demand.min(reached as f64 + 1.0).max(pool.min_cores as f64);
+        }
+        let candidates = supply.least_needed_first().into_iter();
+        supply.shrink_to(
+            demand,
+            &Reason::LowUtilisation,
+            candidates.map(|(tracked, _)| tracked),
+            &mut wish,
+        );
+
+        let has_seeded = !wish.launch.is_empty() && supply.committed_cores() == 0;
+        self.memory.demand = demand;
+        self.outlook.waiting = packed.map(|packed| packed.waiting).unwrap_or_default();
+        self.watch_seed(has_seeded, clock);
+        wish
+    }
+
+    /// Starts what the first job that can run needs: one drone, unless it spans several.
+    fn pack_first_job<'a>(
+        &'a self,
+        supply: &Supply<'a>,
+        headroom: &mut Headroom<'a>,
+        wish: &mut Wish,
+        clock: &Clock,
+    ) -> packing::Packing {
+        let spares: Vec<_> = supply.with(Standing::Spare).collect();
+        let hosts = spares.iter().map(|spare| self.host(spare, Standing::Spare, clock)).collect();
+        let excuse = |group: &_| self.excuse(group, Duration::ZERO, clock);
+        let packed =
+            packing::pack_first(&self.policy, &self.snapshot.jobs, hosts, headroom, excuse);
+        wish.take_back.extend(packed.claimed.iter().map(|&host| spares[host].drone.id.clone()));
+        wish.launch.extend(packed.launch.iter().map(|&kind| (kind, Reason::JobsWait)));
+        packed
+    }
+
+    fn is_still_gathering(&self, supply: &Supply<'_>, clock: &Clock) -> bool {
+        let patience = self.policy.scheduler_patience();
+        let is_new = |(standing, tracked): &(Standing, &Tracked)| match standing {
+            Standing::Coming => true,
+            Standing::Serving => clock.now.since(tracked.drone.since) < patience,
+            Standing::Spare | Standing::Unseen => false,
+        };
+        self.snapshot.jobs.iter().any(|group| group.blocked.is_none())
+            && supply.drones.iter().any(is_new)
+    }
+}
+
+impl Tracked {
+    fn has_just_been_adopted(&self, supply: &Supply<'_>, clock: &Clock) -> bool {
+        let drone = &self.drone;
+        drone.batch.is_none()
+            && drone.joined == Some(supply.snapshot.began)
+            && drone.since == clock.now
+    }
+}
+
+impl UtilisationPolicy {
+    /// The next demand, in cores. While no drone serves, it holds still.
+    fn control(&self, demand: f64, supply: &Supply<'_>, elapsed: Duration) -> f64 {
+        let ratios =
+            mean(supply, |node| node.utilisation).zip(mean(supply, |node| node.allocation));
+        let Some((utilisation, allocation)) = ratios else { return demand };
+        let serving = (supply.cores(Standing::Serving) + supply.cores(Standing::Unseen)) as f64;
+        let committed = supply.committed_cores() as f64;
+        let (is_ill_used, is_full) =
+            (utilisation < self.low_utilisation, allocation > self.high_allocation);
+        let step = self.rate * elapsed.as_secs_f64();
+        match self.controller {
+            Controller::Linear if is_ill_used => demand.min(committed) - step,
+            Controller::Linear if is_full => demand + step,
+            Controller::Linear => demand,
+            Controller::RelativeSupply if is_ill_used => {
+                // A tenth of a small pool is less than a drone, and would never release one.
+                let idle = supply.serving().filter(|(_, node)| node.is_idle());
+                let smallest_idle = idle.map(|(tracked, _)| tracked.drone.hardware.cores).min();
+                (serving * self.low_scale).min(serving - f64::from(smallest_idle.unwrap_or(0)))
+            }
+            Controller::RelativeSupply if is_full => serving * self.high_scale,
+            Controller::RelativeSupply => serving,
+        }
+    }
+}
+
+/// The mean over the serving drones that have the ratio, weighted by their cores.
+fn mean(supply: &Supply<'_>, ratio: fn(&Node) -> Option<f64>) -> Option<f64> {
+    let (mut sum, mut cores) = (0.0, 0.0);
+    for (tracked, node) in supply.serving() {
+        // The scheduler keeps a planned node for a job, so it is as good as taken.
+        let ratio = if node.planned { Some(1.0) } else { ratio(node) };
+        let weight = ratio.map_or(0.0, |_| f64::from(tracked.drone.hardware.cores));
+        (sum, cores) = (sum + weight * ratio.unwrap_or(0.0), cores + weight);
+    }
+    (cores > 0.0).then(|| sum / cores)
+}

@@ -1,0 +1,153 @@
+//! A drone, as the registry keeps it.
+
+use std::fmt;
+
+use dronekeeper_api::{DroneId, Hardware, MachineRef, Name, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{MachineType, Reason};
+
+/// The life cycle, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum State {
+    /// The intent is recorded. The site may or may not have a machine.
+    Requested,
+    /// The site has a machine.
+    Booting,
+    /// The machine runs, and its node does not take jobs yet.
+    Integrating,
+    Available,
+    /// Its node is to take no more jobs.
+    Draining,
+    /// One read has shown that it has none. A second will end it.
+    Drained,
+    /// Its machine and then its node's record are being removed. There is no way back.
+    Terminating,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Requested => "requested",
+            Self::Booting => "booting",
+            Self::Integrating => "integrating",
+            Self::Available => "available",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+            Self::Terminating => "terminating",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Drone {
+    pub(crate) id: DroneId,
+    pub(crate) site: Name,
+    /// `None` for an adopted machine that matches no type.
+    pub(crate) machine_type: Option<Name>,
+    pub(crate) state: State,
+    /// Why it is in this state. From `draining` on, that is why it is being given up.
+    pub(crate) reason: Reason,
+    pub(crate) since: Time,
+    pub(crate) created: Time,
+    /// Counts up in the order in which drones were planned, which packing must repeat.
+    pub(crate) serial: u64,
+    pub(crate) hardware: Hardware,
+    pub(crate) price_per_hour: f64,
+    /// `None` if it was adopted.
+    pub(crate) batch: Option<Batch>,
+    pub(crate) remote_id: Option<Name>,
+    pub(crate) address: Option<Name>,
+    /// Its node's name, if that is not its id.
+    pub(crate) node: Option<Name>,
+    /// Its site has listed it.
+    pub(crate) listed: bool,
+    /// The batch system has shown its node, in whatever state.
+    pub(crate) seen_as_node: bool,
+    /// When its node was first fit for jobs.
+    pub(crate) joined: Option<Time>,
+    pub(crate) idle_since: Option<Time>,
+    pub(crate) freeze: Option<Freeze>,
+}
+
+/// The launch that a drone is part of: what a retry must repeat.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    pub(crate) first: DroneId,
+    pub(crate) count: u32,
+    pub(crate) accept_fewer: bool,
+}
+
+/// The drone vanished from the batch system together with suspiciously many others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Freeze {
+    Frozen,
+    /// An operator has said that it really is lost.
+    Confirmed,
+}
+
+impl Drone {
+    /// A drone that has no type yet.
+    pub(crate) fn requested(
+        id: DroneId,
+        site: Name,
+        serial: u64,
+        reason: Reason,
+        now: Time,
+    ) -> Self {
+        Self {
+            id,
+            site,
+            machine_type: None,
+            state: State::Requested,
+            reason,
+            since: now,
+            created: now,
+            serial,
+            hardware: Hardware::default(),
+            price_per_hour: 0.0,
+            batch: None,
+            remote_id: None,
+            address: None,
+            node: None,
+            listed: false,
+            seen_as_node: false,
+            joined: None,
+            idle_since: None,
+            freeze: None,
+        }
+    }
+
+    pub(super) fn become_a(&mut self, kind: &MachineType) {
+        self.machine_type = Some(kind.name.clone());
+        self.hardware = kind.hardware.clone();
+        self.price_per_hour = kind.price_per_hour;
+    }
+
+    pub(crate) fn node_name(&self) -> &Name {
+        self.node.as_ref().unwrap_or(self.id.as_name())
+    }
+
+    pub(crate) fn machine(&self) -> MachineRef {
+        MachineRef {
+            drone: self.id.clone(),
+            remote_id: self.remote_id.clone(),
+            node: self.node_name().clone(),
+            machine_type: self.machine_type.clone(),
+            hardware: self.hardware.clone(),
+        }
+    }
+
+    /// It bears our mark, but neither did we launch it nor has our cluster ever shown it. It may
+    /// be working for someone else, so it is reported and never ended.
+    pub(crate) fn is_unproven(&self) -> bool {
+        self.batch.is_none() && !self.seen_as_node
+    }
+
+    /// What it has cost between `from` and `to`.
+    pub(crate) fn cost(&self, from: Time, to: Time) -> f64 {
+        to.since(self.created.max(from)).as_secs_f64() / 3600.0 * self.price_per_hour
+    }
+}

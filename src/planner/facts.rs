@@ -1,0 +1,263 @@
+//! The questions that the life cycle asks about a drone. Most of the safety rules are here.
+
+use dronekeeper_api::{Drainer, MachineState, Name, Node, Time};
+
+use super::clock::Clock;
+use super::life_cycle::Next;
+use super::tracked::{LaunchState, Sighting, Step, Tracked};
+use super::tunables::{LISTING_LAG, LISTINGS_TO_BELIEVE_ABSENCE};
+use super::{Freeze, Planner, Policy, Reason, State};
+
+/// A drone's node, in a good read that began after our last change to it.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Seen<'a> {
+    Unknown,
+    Absent,
+    Present(&'a Node),
+}
+
+pub(super) struct Facts<'a> {
+    pub(super) tracked: &'a Tracked,
+    pub(super) node: Seen<'a>,
+    /// When the read of the nodes began.
+    read: Time,
+    site_is_fresh: bool,
+    /// A listing has begun since our last word with the site.
+    site_has_caught_up: bool,
+    policy: &'a Policy,
+    clock: &'a Clock,
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn of(tracked: &'a Tracked, planner: &'a Planner, clock: &'a Clock) -> Self {
+        let (policy, read) = (&planner.policy, planner.snapshot.began);
+        let is_current = planner.batch.is_fresh(clock.now, policy) && read > tracked.node_changed;
+        let node = match tracked.node(&planner.snapshot) {
+            Some(node) if is_current => Seen::Present(node),
+            None if is_current && tracked.sighting == Sighting::Absent => Seen::Absent,
+            _ => Seen::Unknown,
+        };
+        let site = &planner.sites[tracked.site].source;
+        let site_is_fresh = site.is_fresh(clock.now, policy);
+        let site_has_caught_up = site_is_fresh && site.began > Some(tracked.site_changed);
+        Self { tracked, node, read, site_is_fresh, site_has_caught_up, policy, clock }
+    }
+
+    pub(super) fn when(&self, is_due: bool, step: Step) -> Next {
+        if is_due { Next::Do(step) } else { Next::Wait }
+    }
+
+    fn present(&self) -> Option<&Node> {
+        match self.node {
+            Seen::Present(node) => Some(node),
+            Seen::Unknown | Seen::Absent => None,
+        }
+    }
+
+    pub(super) fn drainer(&self) -> Option<Drainer> {
+        self.present()?.drainer
+    }
+
+    fn machine(&self) -> Option<MachineState> {
+        self.tracked.machine.filter(|_| self.site_is_fresh)
+    }
+
+    pub(super) fn site_says(&self) -> Name {
+        self.tracked.note.clone().unwrap_or(Name::new_static(match self.tracked.machine {
+            Some(MachineState::Stopped) => "the site shows it stopped",
+            Some(MachineState::Error) => "the site shows an error",
+            Some(MachineState::Ended) => "the site shows it ended",
+            _ => "the site no longer lists it",
+        }))
+    }
+
+    fn is_unlisted(&self) -> bool {
+        self.site_is_fresh && self.tracked.missed >= LISTINGS_TO_BELIEVE_ABSENCE
+    }
+
+    /// Good reads have shown its node dead or absent for the whole of its time-out.
+    fn has_been_silent(&self) -> bool {
+        let (drone, timeouts) = (&self.tracked.drone, self.policy.timeouts);
+        !matches!(self.node, Seen::Unknown)
+            && drone.freeze != Some(Freeze::Frozen)
+            && self.tracked.silent.covers(if drone.joined.is_some() {
+                timeouts.lost
+            } else {
+                timeouts.join
+            })
+    }
+
+    /// A launch that the site has never listed could still turn up until then.
+    fn has_been_unlisted_from_the_start(&self) -> bool {
+        !self.tracked.drone.listed
+            && self.is_unlisted()
+            && self.tracked.unlisted.covers(self.policy.timeouts.join)
+    }
+
+    pub(super) fn may_relaunch(&self) -> bool {
+        self.tracked.launch == LaunchState::Uncertain && self.is_unlisted()
+    }
+
+    /// Why the drone must be given up, if it must.
+    pub(super) fn must_go(&self) -> Option<Reason> {
+        let (tracked, drone) = (self.tracked, &self.tracked.drone);
+        if let Some(MachineState::Stopped | MachineState::Error) = self.machine() {
+            return Some(Reason::MachineFailed(self.site_says()));
+        }
+        if self.has_been_silent() {
+            match (drone.joined, drone.listed) {
+                (Some(_), _) => return Some(Reason::Lost),
+                (None, true) => return Some(Reason::NeverJoined),
+                (None, false) if self.has_been_unlisted_from_the_start() => {
+                    return Some(Reason::NeverListed);
+                }
+                (None, false) => {}
+            }
+        }
+        let node = self.present()?;
+        if node.drainer == Some(Drainer::Other) {
+            return Some(Reason::DrainedByOther(node.reason.clone().unwrap_or_default()));
+        }
+        if tracked.held.covers(self.policy.timeouts.held) {
+            return Some(Reason::Unusable(node.state.clone()));
+        }
+        let end_of_life = tracked.end_of_life(self.policy)?;
+        self.clock.reached(end_of_life).then_some(Reason::Lifetime)
+    }
+
+    /// The site gives an address, and the batch system does not have it yet.
+    pub(super) fn needs_record(&self) -> bool {
+        let drone = &self.tracked.drone;
+        drone.address.is_some()
+            && match self.node {
+                Seen::Present(node) => node.address != drone.address,
+                Seen::Absent => drone.joined.is_none() && !self.tracked.has_record,
+                Seen::Unknown => false,
+            }
+    }
+
+    pub(super) fn was_resumed(&self) -> bool {
+        matches!(self.tracked.drone.reason, Reason::DrainedByOther(_))
+            && self.present().is_some_and(|node| node.drainer != Some(Drainer::Other))
+    }
+
+    /// A drain by someone else serves as well as ours, and its reason is not ours to overwrite.
+    pub(super) fn needs_drain(&self) -> bool {
+        match self.node {
+            Seen::Present(node) => node.drainer.is_none(),
+            Seen::Absent => self.is_written_off() && !self.tracked.has_done(Step::Drain),
+            Seen::Unknown => false,
+        }
+    }
+
+    /// The read shows that the node has no job and can get none.
+    pub(super) fn is_empty(&self) -> bool {
+        match self.node {
+            Seen::Present(node) => node.drainer.is_some() && !node.busy,
+            Seen::Absent => self.is_written_off() && self.tracked.has_done(Step::Drain),
+            Seen::Unknown => false,
+        }
+    }
+
+    /// A dead or absent node gets its whole time-out, unless its machine is switched off.
+    fn is_written_off(&self) -> bool {
+        self.has_been_silent() || self.machine() == Some(MachineState::Stopped)
+    }
+
+    /// An empty drone is ended on the word of a second read.
+    pub(super) fn may_end(&self) -> bool {
+        let tracked = self.tracked;
+        let is_ours_to_end = match self.present() {
+            _ if self.is_written_off() => true,
+            Some(node) if node.dead => false,
+            Some(node) if node.drainer == Some(Drainer::Other) => {
+                tracked.held.covers(self.policy.timeouts.held)
+            }
+            _ => true,
+        };
+        is_ours_to_end && self.read > tracked.drone.since.max(tracked.undrain_possible_until)
+    }
+
+    /// There is no machine any more.
+    pub(super) fn is_gone(&self) -> bool {
+        let (tracked, drone) = (self.tracked, &self.tracked.drone);
+        if let Some(state) = tracked.machine {
+            return state == MachineState::Ended;
+        }
+        if !drone.listed {
+            return drone.state == State::Terminating
+                && self.is_unlisted()
+                && self.clock.reached(drone.created + self.policy.timeouts.join)
+                && tracked.attempt.as_ref().is_some_and(|last| last.step >= Step::Terminate);
+        }
+        if tracked.terminated {
+            return tracked.missed > 0;
+        }
+        // A listing alone proves no absence. The node must agree, or time must.
+        let lost = self.policy.timeouts.lost;
+        self.is_unlisted()
+            && match self.node {
+                _ if drone.state == State::Terminating && self.was_taken_for_gone() => true,
+                _ if drone.state == State::Terminating => {
+                    tracked.unlisted.covers(lost.min(LISTING_LAG))
+                }
+                Seen::Present(node) => node.dead && drone.joined.is_some(),
+                Seen::Absent if drone.joined.is_some() => tracked.unlisted.covers(lost),
+                Seen::Absent => tracked.unlisted.covers(lost.min(LISTING_LAG)),
+                Seen::Unknown => false,
+            }
+    }
+
+    fn was_taken_for_gone(&self) -> bool {
+        matches!(self.tracked.drone.reason, Reason::MachineGone(_))
+    }
+
+    /// A machine that was taken for gone has never been drained, so it must not be terminated.
+    /// If the site lists it again, it is forgotten and then adopted like any other.
+    pub(super) fn has_come_back(&self) -> bool {
+        self.was_taken_for_gone()
+            && self.machine().is_some_and(|state| state != MachineState::Ended)
+    }
+
+    /// It has not been terminated yet, or the site goes on listing it.
+    pub(super) fn needs_terminating(&self) -> bool {
+        !self.was_taken_for_gone()
+            && (!self.tracked.terminated
+                || self.site_has_caught_up && self.tracked.machine.is_some())
+    }
+
+    pub(super) fn is_record_gone(&self) -> bool {
+        let was_removed = self.tracked.has_done(Step::Remove);
+        let drone = &self.tracked.drone;
+        match self.node {
+            _ if self.tracked.sighting == Sighting::Ambiguous => true,
+            // A record that no daemon has claimed is hidden from reads.
+            Seen::Absent => was_removed || drone.address.is_none() || drone.is_unproven(),
+            // If it is still there, it is not ours to delete.
+            Seen::Present(_) => was_removed,
+            Seen::Unknown => false,
+        }
+    }
+
+    pub(super) fn may_remove_record(&self) -> bool {
+        !matches!(self.node, Seen::Unknown)
+    }
+}
+
+impl Tracked {
+    /// A lifetime is time in service.
+    pub(super) fn end_of_life(&self, policy: &Policy) -> Option<Time> {
+        Some(self.drone.joined? + policy.machine_types[self.machine_type?].lifetime?)
+    }
+
+    /// Setting a node down kills its jobs, so only the site's plain word, or our own
+    /// termination, is ground for it.
+    pub(super) fn is_certainly_gone(&self) -> bool {
+        self.machine == Some(MachineState::Ended) || self.terminated
+    }
+
+    pub(super) fn is_in_flight_at_site(&self) -> bool {
+        let is_at_site = |step| matches!(step, Step::Launch | Step::Terminate);
+        self.is_in_flight() && self.attempt.as_ref().is_some_and(|last| is_at_site(last.step))
+    }
+}

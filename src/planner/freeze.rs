@@ -1,0 +1,66 @@
+//! When many nodes vanish at once while their machines run on, the batch system's view is more
+//! likely broken than they are. Their removal then waits for them to return, or for an operator.
+
+use dronekeeper_api::{DroneId, MachineState};
+
+use super::tracked::{Sighting, Tracked};
+use super::tunables::{FREEZE_AT_LEAST, FREEZE_ONE_IN, LISTINGS_TO_BELIEVE_ABSENCE};
+use super::{Freeze, Planner, State};
+
+impl Planner {
+    /// Each drone stays frozen by itself, so that new drones cannot dilute the share and thaw it.
+    pub(super) fn update_freeze(&mut self) {
+        let (mut joined, mut vanished, mut is_frozen) = (0, 0, false);
+        for tracked in self.drones.values_mut() {
+            if matches!(tracked.sighting, Sighting::Present(_)) || tracked.is_lost_at_its_site() {
+                tracked.set(|drone| &mut drone.freeze, None);
+            }
+            let counts = tracked.drone.joined.is_some()
+                && tracked.drone.state < State::Terminating
+                && tracked.drone.freeze != Some(Freeze::Confirmed);
+            joined += usize::from(counts);
+            vanished += usize::from(counts && tracked.has_vanished());
+            is_frozen |= counts && tracked.drone.freeze == Some(Freeze::Frozen);
+        }
+        is_frozen |= vanished >= FREEZE_AT_LEAST && vanished * FREEZE_ONE_IN > joined;
+
+        for tracked in self.drones.values_mut() {
+            // While the view is in doubt, a drone that seems not to join may well have joined.
+            let is_new = tracked.drone.joined.is_none();
+            let is_due = !is_new || tracked.silent.covers(self.policy.timeouts.join);
+            match tracked.drone.freeze {
+                None if is_frozen && is_due && tracked.has_vanished() => {
+                    tracked.set(|drone| &mut drone.freeze, Some(Freeze::Frozen));
+                }
+                Some(Freeze::Frozen) if is_new && !is_frozen => {
+                    tracked.set(|drone| &mut drone.freeze, None);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn confirm_lost(&mut self, drones: &[DroneId]) {
+        for id in drones {
+            if let Some(tracked) =
+                self.drones.get_mut(id).filter(|found| found.drone.freeze.is_some())
+            {
+                tracked.set(|drone| &mut drone.freeze, Some(Freeze::Confirmed));
+            }
+        }
+    }
+}
+
+impl Tracked {
+    fn has_vanished(&self) -> bool {
+        matches!(self.sighting, Sighting::Absent | Sighting::Working)
+            && self.drone.state < State::Terminating
+            && !self.drone.is_unproven()
+            && !self.is_lost_at_its_site()
+    }
+
+    fn is_lost_at_its_site(&self) -> bool {
+        matches!(self.machine, Some(MachineState::Stopped | MachineState::Ended))
+            || self.drone.listed && self.missed >= LISTINGS_TO_BELIEVE_ABSENCE
+    }
+}

@@ -1,0 +1,228 @@
+//! How many more drones of each machine type may be launched, and what stands in the way.
+
+use std::fmt;
+
+use dronekeeper_api::{Hardware, Name, Time};
+
+use super::clock::Clock;
+use super::spending::month_around;
+use super::tracked::{LaunchState, Tracked};
+use super::tunables::MOST_DRONES;
+use super::{Planner, Policy, Quota, State};
+
+/// Sums of prices are not exact, and ten at 0.1 must fit a budget of 1.
+const ROUNDING: f64 = 1e-9;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Limit {
+    MaxCores,
+    HourlyBudget,
+    MonthlyBudget,
+    SiteQuota(Name),
+    TypeQuota(Name),
+    SiteUnreadable(Name),
+    Failing { machine_type: Name, cause: Name, until: Time },
+    Probing(Name),
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MaxCores => write!(out, "the pool would exceed max_cores"),
+            Self::HourlyBudget => write!(out, "the hourly budget would be exceeded"),
+            Self::MonthlyBudget => write!(out, "the monthly budget is spent"),
+            Self::SiteQuota(site) => write!(out, "the quota of site {site} would be exceeded"),
+            Self::TypeQuota(name) => write!(out, "the quota of {name} would be exceeded"),
+            Self::SiteUnreadable(site) => write!(out, "site {site} cannot be listed"),
+            Self::Failing { machine_type, cause, until } => {
+                write!(out, "{machine_type} is paused until {until} ({cause})")
+            }
+            Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
+        }
+    }
+}
+
+/// What is left of a quota.
+#[derive(Debug, Clone, Copy)]
+struct Left {
+    cores: u64,
+    drones: u64,
+    gpus: u64,
+}
+
+impl Left {
+    fn of(quota: Quota) -> Self {
+        let all = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
+        Self { cores: all(quota.cores), drones: all(quota.drones), gpus: all(quota.gpus) }
+    }
+
+    fn fits(self, hardware: &Hardware) -> u64 {
+        let times = |left: u64, each: u32| left.checked_div(each.into()).unwrap_or(u64::MAX);
+        self.drones.min(times(self.cores, hardware.cores)).min(times(self.gpus, hardware.gpus))
+    }
+
+    fn take(&mut self, hardware: &Hardware, count: u64) {
+        self.cores = self.cores.saturating_sub(u64::from(hardware.cores) * count);
+        self.gpus = self.gpus.saturating_sub(u64::from(hardware.gpus) * count);
+        self.drones = self.drones.saturating_sub(count);
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Gate {
+    Open,
+    /// One probe may pass: a drone, or all the drones of one job.
+    Ajar,
+    Shut(Limit),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Headroom<'a> {
+    policy: &'a Policy,
+    pool: Left,
+    per_hour: f64,
+    sites: Vec<Left>,
+    types: Vec<(Left, Gate)>,
+}
+
+impl<'a> Headroom<'a> {
+    /// Every drone counts, from its request until its machine is gone.
+    pub(super) fn of(planner: &'a Planner, clock: &Clock) -> Self {
+        let mut headroom = Self::unused(&planner.policy);
+        for tracked in planner.drones.values().filter(|tracked| holds_quota(tracked, planner)) {
+            let drone = &tracked.drone;
+            headroom.count(
+                tracked.site,
+                tracked.machine_type,
+                &drone.hardware,
+                drone.price_per_hour,
+                1,
+            );
+        }
+        let budget = planner.policy.budget.per_month;
+        let month_is_spent = budget
+            .is_some_and(|budget| planner.spent_this_month(clock.now) >= budget)
+            && !clock.reached(month_around(clock.now).1);
+        for (kind, (_, gate)) in headroom.types.iter_mut().enumerate() {
+            *gate = if month_is_spent && planner.policy.machine_types[kind].price_per_hour > 0.0 {
+                Gate::Shut(Limit::MonthlyBudget)
+            } else {
+                health(planner, kind, clock)
+            };
+        }
+        headroom
+    }
+
+    /// The limits of a pool without drones or faults.
+    pub(super) fn unused(policy: &'a Policy) -> Self {
+        let pool = Quota { cores: policy.pool.max_cores, drones: Some(MOST_DRONES), gpus: None };
+        Self {
+            policy,
+            pool: Left::of(pool),
+            per_hour: policy.budget.per_hour.unwrap_or(f64::INFINITY),
+            sites: policy.sites.iter().map(|site| Left::of(site.quota)).collect(),
+            types: policy
+                .machine_types
+                .iter()
+                .map(|kind| (Left::of(kind.quota), Gate::Open))
+                .collect(),
+        }
+    }
+
+    /// Whether `count` more of a type may be launched, for one job or as one probe.
+    pub(super) fn allows(&self, kind: usize, count: u64) -> Result<(), Limit> {
+        let machine_type = &self.policy.machine_types[kind];
+        let (hardware, site) = (&machine_type.hardware, machine_type.site);
+        let price = machine_type.price_per_hour * count as f64;
+        Err(match &self.types[kind] {
+            _ if self.pool.fits(hardware) < count => Limit::MaxCores,
+            _ if self.sites[site].fits(hardware) < count => {
+                Limit::SiteQuota(self.policy.sites[site].name.clone())
+            }
+            (left, _) if left.fits(hardware) < count => {
+                Limit::TypeQuota(self.policy.full_name(kind).into())
+            }
+            _ if price > 0.0 && price > self.per_hour + ROUNDING => Limit::HourlyBudget,
+            (_, Gate::Shut(limit)) => limit.clone(),
+            (_, Gate::Open | Gate::Ajar) => return Ok(()),
+        })
+    }
+
+    /// Counts a drone if the quotas have room for it. The budget only ever stops launches.
+    pub(super) fn admits(&mut self, tracked: &Tracked) -> bool {
+        let hardware = &tracked.drone.hardware;
+        let of_type = tracked.machine_type.map(|kind| self.types[kind].0);
+        let quotas = [self.pool, self.sites[tracked.site]].into_iter().chain(of_type);
+        let has_room = quotas.map(|left| left.fits(hardware)).all(|room| room > 0);
+        if has_room {
+            self.count(tracked.site, tracked.machine_type, hardware, 0.0, 1);
+        }
+        has_room
+    }
+
+    pub(super) fn take(&mut self, kind: usize, count: u64) {
+        let machine_type = &self.policy.machine_types[kind];
+        let (hardware, price) = (&machine_type.hardware, machine_type.price_per_hour);
+        self.count(machine_type.site, Some(kind), hardware, price, count);
+        if matches!(self.types[kind].1, Gate::Ajar) {
+            self.types[kind].1 = Gate::Shut(Limit::Probing(self.policy.full_name(kind).into()));
+        }
+    }
+
+    fn count(
+        &mut self,
+        site: usize,
+        kind: Option<usize>,
+        hardware: &Hardware,
+        price: f64,
+        count: u64,
+    ) {
+        self.pool.take(hardware, count);
+        self.sites[site].take(hardware, count);
+        self.per_hour -= price * count as f64;
+        for (index, (left, _)) in self.types.iter_mut().enumerate() {
+            // A machine of no known type could be any of its site's.
+            if kind.map_or(self.policy.machine_types[index].site == site, |kind| kind == index) {
+                left.take(hardware, count);
+            }
+        }
+    }
+}
+
+/// A reservation can keep the record of a machine that is gone for days.
+fn holds_quota(tracked: &Tracked, planner: &Planner) -> bool {
+    let is_reserved = tracked.node(&planner.snapshot).is_some_and(|node| node.reserved);
+    !(is_reserved && tracked.is_certainly_gone() && tracked.is_removing_record())
+}
+
+fn health(planner: &Planner, kind: usize, clock: &Clock) -> Gate {
+    let policy = &planner.policy;
+    let site = policy.machine_types[kind].site;
+    if !planner.sites[site].source.is_fresh(clock.now, policy) {
+        return Gate::Shut(Limit::SiteUnreadable(policy.sites[site].name.clone()));
+    }
+    let Some(breaker) = planner.memory.breaker(policy, kind) else { return Gate::Open };
+    let machine_type = Name::new(policy.full_name(kind));
+    let is_pending_probe = |tracked: &Tracked| {
+        tracked.machine_type == Some(kind)
+            && breaker.is_probe(tracked.asked)
+            && tracked.drone.state <= State::Available
+            && tracked.launch != LaunchState::GivenUp
+            && !tracked.blamed
+            && !tracked.proven
+            && tracked.drone.batch.is_some()
+    };
+    if !clock.reached(breaker.retry_at) {
+        Gate::Shut(Limit::Failing {
+            machine_type,
+            cause: breaker.cause.as_str().into(),
+            until: breaker.retry_at,
+        })
+    } else if !breaker.is_open() {
+        Gate::Open
+    } else if planner.drones.values().any(is_pending_probe) {
+        Gate::Shut(Limit::Probing(machine_type))
+    } else {
+        Gate::Ajar
+    }
+}

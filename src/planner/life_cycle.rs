@@ -1,0 +1,77 @@
+//! The life cycle: what one drone does next, given what is known of it.
+//!
+//! Demand makes the other three moves: it requests drones, drains available ones, and takes back
+//! those that were draining only for lack of it.
+
+use dronekeeper_api::{Drainer, MachineState, NodeStatus};
+
+use super::facts::{Facts, Seen};
+use super::tracked::{LaunchState, Step};
+use super::{Reason, State};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Next {
+    Wait,
+    Enter(State, Reason),
+    Do(Step),
+    Forget,
+}
+
+pub(super) fn next(facts: &Facts<'_>) -> Next {
+    use Next::{Do, Enter, Forget, Wait};
+    use State::{Available, Booting, Drained, Draining, Integrating, Requested, Terminating};
+
+    let (drone, tracked) = (&facts.tracked.drone, facts.tracked);
+    let same_reason = || drone.reason.clone();
+    match drone.state {
+        _ if tracked.is_in_flight() => Wait,
+
+        // Only a site's plain word, or our own termination, proves a machine gone.
+        Terminating if facts.has_come_back() => Forget,
+        Terminating if !facts.is_gone() => facts.when(facts.needs_terminating(), Step::Terminate),
+        Terminating if facts.is_record_gone() => Forget,
+        Terminating => facts.when(facts.may_remove_record(), Step::Remove),
+        _ if facts.is_gone() => Enter(Terminating, Reason::MachineGone(facts.site_says())),
+        _ if drone.is_unproven() => Wait,
+
+        // Every other way out leads through a drain, even for a node that seems absent or dead:
+        // it could turn up, and get a job, between our last read and the termination.
+        Requested | Booting | Integrating | Available if let Some(reason) = facts.must_go() => {
+            Enter(Draining, reason)
+        }
+
+        Requested if drone.listed || drone.seen_as_node => Enter(Booting, Reason::Found),
+        Requested => {
+            facts.when(tracked.launch == LaunchState::Due || facts.may_relaunch(), Step::Launch)
+        }
+
+        Booting if tracked.machine == Some(MachineState::Running) || drone.joined.is_some() => {
+            Enter(Integrating, Reason::Running)
+        }
+        Booting | Integrating | Available if facts.needs_record() => Do(Step::Integrate),
+        Booting => Wait,
+
+        Integrating => match facts.node {
+            Seen::Present(node) if node.drainer == Some(Drainer::Us) => Do(Step::Undrain),
+            Seen::Present(node) if node.status == NodeStatus::Available => {
+                Enter(Available, Reason::Joined)
+            }
+            _ => Wait,
+        },
+
+        Available if facts.drainer() == Some(Drainer::Us) => {
+            Enter(Integrating, Reason::StillDrained)
+        }
+        Available => Wait,
+
+        Draining | Drained if facts.was_resumed() => Enter(Integrating, Reason::Resumed),
+        Draining if facts.needs_drain() => Do(Step::Drain),
+        Draining if facts.is_empty() => Enter(Drained, same_reason()),
+        Draining => Wait,
+
+        Drained if matches!(facts.node, Seen::Unknown) => Wait,
+        Drained if !facts.is_empty() => Enter(Draining, same_reason()),
+        Drained if facts.may_end() => Enter(Terminating, same_reason()),
+        Drained => Wait,
+    }
+}

@@ -1,0 +1,110 @@
+//! Learns from a site's listing which machines exist, and adopts those that the registry lacks.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{DroneId, Hardware, Listing, Machine, MachineState, Time};
+
+use super::clock::Evidence;
+use super::tracked::Tracked;
+use super::{Drone, Planner, Reason, State};
+
+impl Planner {
+    pub(super) fn take_listing(&mut self, site: usize, listing: Listing, now: Time) {
+        let Some(gap) = self.sites[site].source.accept(listing.began, &self.policy) else { return };
+        let mut strangers = listing.strangers;
+
+        let mut listed: BTreeMap<DroneId, Vec<Machine>> = BTreeMap::new();
+        for machine in listing.machines {
+            listed.entry(machine.drone.clone()).or_default().push(machine);
+        }
+        for tracked in self.drones.values_mut().filter(|tracked| tracked.site == site) {
+            match listed.remove(&tracked.drone.id) {
+                Some(machines) => tracked.take_machines(machines),
+                None if listing.began > tracked.site_changed && !tracked.is_in_flight_at_site() => {
+                    tracked.machine = None;
+                    tracked.missed += 1;
+                    tracked.unlisted.record(true, gap);
+                }
+                None => {}
+            }
+        }
+
+        for (id, mut machines) in listed {
+            machines.retain(|machine| machine.state != MachineState::Ended);
+            // Sites may share one `list` program.
+            let is_of = |other: usize| id.is_of(&self.policy.sites[other].name);
+            if machines.is_empty() || self.drones.contains_key(&id) {
+                continue;
+            } else if is_of(site) {
+                self.adopt(site, id, machines, now);
+            } else if !(0..self.sites.len()).any(is_of) {
+                strangers.push(id.as_name().clone());
+            }
+        }
+        self.sites[site].strangers = strangers;
+    }
+
+    fn adopt(&mut self, site: usize, id: DroneId, machines: Vec<Machine>, now: Time) {
+        let named = machines.iter().find_map(|machine| machine.machine_type.as_ref());
+        let site_name = self.policy.sites[site].name.clone();
+        let mut drone = Drone::requested(id, site_name, self.take_serial(), Reason::Adopted, now);
+        drone.state = State::Booting;
+        match named.and_then(|name| self.policy.machine_type_named(site, name)) {
+            Some(kind) => drone.become_a(&self.policy.machine_types[kind]),
+            None => self.assume_the_largest(&mut drone, site),
+        }
+        let mut tracked = Tracked::new(drone, site, &self.policy, now);
+        tracked.take_machines(machines);
+        self.transitions.push(tracked.transition(Some(State::Booting)));
+        self.drones.insert(tracked.drone.id.clone(), tracked);
+        self.needs_matching = true;
+    }
+
+    /// Until its node shows its size, a machine counts against the limits as the largest it may be.
+    fn assume_the_largest(&self, drone: &mut Drone, site: usize) {
+        for kind in self.policy.machine_types.iter().filter(|kind| kind.site == site) {
+            let Hardware { cores, gpus, .. } = kind.hardware;
+            drone.hardware.cores = drone.hardware.cores.max(cores);
+            drone.hardware.gpus = drone.hardware.gpus.max(gpus);
+            drone.price_per_hour = drone.price_per_hour.max(kind.price_per_hour);
+        }
+    }
+}
+
+impl Tracked {
+    /// A launch that was repeated can yield twins. They share a node, so the one most alive
+    /// speaks for the drone, and all are ended together.
+    fn take_machines(&mut self, mut machines: Vec<Machine>) {
+        machines.sort_by_key(|machine| (machine.state, machine.remote_id != self.drone.remote_id));
+        let mut machines = machines.into_iter();
+        let Some(machine) = machines.next() else { return };
+        let is_alive = |twin: &Machine| twin.state != MachineState::Ended;
+        self.twins = machines.filter(is_alive).filter_map(|twin| twin.remote_id).collect();
+
+        if !self.drone.listed {
+            // The time to join counts from when the site says running.
+            self.silent = Evidence::default();
+        }
+        self.set(|drone| &mut drone.listed, true);
+        (self.machine, self.missed) = (Some(machine.state), 0);
+        self.unlisted = Evidence::default();
+        self.learn(machine);
+    }
+
+    /// Takes over what the site knows. What it no longer says, as of an ended machine, is kept.
+    pub(super) fn learn(&mut self, machine: Machine) {
+        let Machine { remote_id, address, node, note, .. } = machine;
+        self.note = note;
+        if address.is_some() && address != self.drone.address {
+            self.set(|drone| &mut drone.address, address);
+            self.has_record = false;
+        }
+        if remote_id.is_some() {
+            self.set(|drone| &mut drone.remote_id, remote_id);
+        }
+        if let Some(node) = node.filter(|node| node != self.drone.node_name()) {
+            self.set(|drone| &mut drone.node, Some(node));
+            self.forget_node();
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What goes into the planner, and what comes out.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{
+    DroneId, Launch, Listing, Machine, MachineRef, Name, NodeSpec, Offer, Outcome, ReadError,
+    Removal, Snapshot, Time,
+};
+use serde::{Deserialize, Serialize};
+
+use super::breaker::Breaker;
+use super::demand::ShapeBackOff;
+use super::spending::Spent;
+use super::{Drone, Reason, State};
+
+/// Something that happened outside. Sites go by their index in the policy.
+#[derive(Debug, Clone)]
+pub(crate) enum Event {
+    Snapshot(Result<Snapshot, ReadError>),
+    Listing(usize, Result<Listing, ReadError>),
+    /// For each drone of a launch.
+    Launched(Vec<(DroneId, Outcome<Machine>)>),
+    /// For each drone of any other action.
+    Finished(Vec<(DroneId, Outcome)>),
+    Offered(Outcome),
+    Order(Order),
+}
+
+/// An operator's word.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Order {
+    /// These frozen drones really are lost. Naming them keeps the order from thawing a later freeze.
+    ConfirmLost(Vec<DroneId>),
+}
+
+/// Something to be done. It leaves its dispatcher no choices.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Action {
+    Launch(usize, Launch),
+    Terminate(usize, Vec<MachineRef>),
+    Integrate(Vec<(DroneId, NodeSpec)>),
+    Drain(Vec<(DroneId, Name)>, String),
+    Undrain(Vec<(DroneId, Name)>),
+    Remove(Vec<(DroneId, Removal)>),
+    Offer(Vec<Offer>),
+}
+
+/// One entry of a drone's history.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Transition {
+    pub(crate) drone: DroneId,
+    pub(crate) site: Name,
+    pub(crate) machine_type: Option<Name>,
+    /// `None` when it leaves for the history.
+    pub(crate) to: Option<State>,
+    pub(crate) reason: Reason,
+}
+
+impl Transition {
+    pub(crate) fn state_name(&self) -> String {
+        self.to.map_or_else(|| "ended".to_owned(), |state| state.to_string())
+    }
+}
+
+/// What the planner keeps across restarts besides the drones.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Memory {
+    /// The utilisation controller's output, in cores.
+    pub(super) demand: f64,
+    pub(super) spent: Spent,
+    /// By `site/type`; only those that are failing.
+    pub(super) breakers: BTreeMap<String, Breaker>,
+    /// By the shape's description.
+    pub(super) backed_off: BTreeMap<String, ShapeBackOff>,
+}
+
+/// What must be in the registry before any action leaves.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Changes {
+    pub(crate) changed: Vec<Drone>,
+    pub(crate) forgotten: Vec<Drone>,
+    pub(crate) transitions: Vec<Transition>,
+    pub(crate) memory: Option<Memory>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Plan {
+    pub(crate) changes: Changes,
+    pub(crate) actions: Vec<Action>,
+    /// Until then, planning again changes nothing unless the world does.
+    pub(crate) deadline: Option<Time>,
+}

@@ -1,0 +1,242 @@
+//! Decides everything, and does nothing: no clock, no I/O, no randomness but its seed.
+//!
+//! [`Event`]s go in through [`Planner::observe`]. [`Planner::plan`] then yields what to commit,
+//! what to do once that is committed, and when to ask again.
+
+mod actions;
+mod breaker;
+mod clock;
+mod demand;
+mod drone;
+mod facts;
+mod freeze;
+mod headroom;
+mod life_cycle;
+mod listings;
+mod messages;
+mod offering;
+mod outcomes;
+mod packing;
+mod policy;
+mod reason;
+mod report;
+mod sightings;
+mod source;
+mod spending;
+mod tracked;
+mod tunables;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dronekeeper_api::{DroneId, Name, Scope, Snapshot, Time};
+
+use self::clock::Clock;
+use self::demand::Outlook;
+pub(crate) use self::drone::{Batch, Drone, Freeze, State};
+use self::facts::Facts;
+use self::life_cycle::Next;
+pub(crate) use self::messages::{Action, Changes, Event, Memory, Order, Plan, Transition};
+use self::offering::Offering;
+pub(crate) use self::policy::{
+    Budget, Demand, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
+    UtilisationPolicy,
+};
+pub(crate) use self::reason::Reason;
+pub(crate) use self::report::{Alarm, Report, examples};
+use self::source::Source;
+use self::tracked::{Step, Tracked};
+pub(crate) use self::tunables::back_off;
+
+/// The registry holds drones of a site that the configuration lacks.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the registry has drones at site `{0}`, which is not configured; put the site back with \
+     `quota: {{drones: 0}}` until they have ended"
+)]
+pub(crate) struct UnknownSite(Name);
+
+#[derive(Debug, Clone, Default)]
+struct SiteState {
+    source: Source,
+    strangers: Vec<Name>,
+    /// Rounds of throttling in a row.
+    throttles: u32,
+    throttled_until: Time,
+}
+
+pub(crate) struct Planner {
+    policy: Policy,
+    random: fastrand::Rng,
+    started: Time,
+
+    drones: BTreeMap<DroneId, Tracked>,
+    next_serial: u64,
+    memory: Memory,
+
+    batch: Source,
+    /// When it first answered, from which time the sites can be read.
+    first_snapshot: Option<Time>,
+    /// The last good one.
+    snapshot: Snapshot,
+    /// Drones were adopted since their nodes were last looked for.
+    needs_matching: bool,
+    /// The time covered by snapshots that the controller has not acted on.
+    unused_time: Option<Duration>,
+    sites: Vec<SiteState>,
+    offering: Offering,
+    outlook: Outlook,
+
+    // Waiting for the next plan.
+    transitions: Vec<Transition>,
+    forgotten: Vec<Drone>,
+    committed_memory: Memory,
+}
+
+impl Planner {
+    /// Starts with no drones.
+    pub(crate) fn empty(policy: Policy, seed: u64, now: Time) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            started: now,
+            drones: BTreeMap::new(),
+            next_serial: 0,
+            memory: Memory::default(),
+            batch: Source::default(),
+            first_snapshot: None,
+            snapshot: Snapshot::default(),
+            needs_matching: false,
+            unused_time: None,
+            sites: vec![SiteState::default(); policy.sites.len()],
+            offering: Offering::new(now),
+            outlook: Outlook::default(),
+            transitions: Vec::new(),
+            forgotten: Vec::new(),
+            committed_memory: Memory::default(),
+            policy,
+        }
+    }
+
+    /// Carries on from what a registry holds.
+    pub(crate) fn recover(
+        mut self,
+        drones: Vec<Drone>,
+        memory: Memory,
+    ) -> Result<Self, UnknownSite> {
+        for drone in drones {
+            let site = self.policy.site_named(&drone.site);
+            let site = site.ok_or_else(|| UnknownSite(drone.site.clone()))?;
+            self.next_serial = self.next_serial.max(drone.serial + 1);
+            let tracked = Tracked::recovered(drone, site, &self.policy, self.started);
+            self.drones.insert(tracked.drone.id.clone(), tracked);
+        }
+        Ok(Self { committed_memory: memory.clone(), memory, ..self })
+    }
+
+    pub(crate) fn observe(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Snapshot(Ok(snapshot)) => self.take_snapshot(snapshot),
+            Event::Snapshot(Err(error)) => self.batch.failure = Some(error),
+            Event::Listing(site, Ok(listing)) => self.take_listing(site, listing, now),
+            Event::Listing(site, Err(error)) => self.sites[site].source.failure = Some(error),
+            Event::Launched(outcomes) => self.take_launched(outcomes, now),
+            Event::Finished(outcomes) => self.take_finished(outcomes, now),
+            Event::Offered(outcome) => self.take_offered(outcome.problem(), now),
+            Event::Order(Order::ConfirmLost(drones)) => self.confirm_lost(&drones),
+        }
+    }
+
+    pub(crate) fn plan(&mut self, now: Time) -> Plan {
+        let clock = Clock::new(now);
+        if self.needs_matching {
+            self.match_nodes();
+        }
+        // Demand gets a last chance to take a drained drone back before anything is ended.
+        self.advance(&clock, false);
+        self.judge_machine_types(&clock);
+        self.meet_demand(&clock);
+        let steps = self.advance(&clock, true);
+        let actions = self.batch_up(steps, &clock);
+        if self.drones.values().any(Tracked::awaits_reads) {
+            clock.wake_in(self.policy.interval);
+        }
+        Plan { changes: self.take_changes(), actions, deadline: clock.deadline() }
+    }
+
+    /// What the next read of the batch system must cover.
+    pub(crate) fn scope(&self) -> Scope {
+        let is_plain_to_see =
+            |tracked: &Tracked| tracked.node(&self.snapshot).is_some_and(|node| !node.filtered_out);
+        if self.drones.values().all(is_plain_to_see) {
+            Scope::Configured
+        } else {
+            Scope::Everything
+        }
+    }
+
+    pub(crate) fn drones(&self) -> impl Iterator<Item = &Drone> {
+        self.drones.values().map(|tracked| &tracked.drone)
+    }
+
+    /// Moves every drone as far as the facts allow, and returns the steps that they wait for.
+    fn advance(&mut self, clock: &Clock, may_end: bool) -> Vec<(DroneId, Step)> {
+        let decide = |planner: &Self, tracked: &Tracked| {
+            life_cycle::next(&Facts::of(tracked, planner, clock))
+        };
+        let decisions = self.drones.values().map(|tracked| (tracked, decide(self, tracked)));
+        let mut pending: Vec<(DroneId, Next)> = decisions
+            .filter(|(_, next)| *next != Next::Wait)
+            .map(|(tracked, next)| (tracked.drone.id.clone(), next))
+            .collect();
+        pending.reverse();
+
+        let mut steps = Vec::new();
+        while let Some((id, next)) = pending.pop() {
+            let Some(tracked) = self.drones.get_mut(&id) else { continue };
+            match next {
+                Next::Wait => {}
+                Next::Do(step) => steps.push((id, step)),
+                Next::Forget => self.forget(&id, clock.now),
+                Next::Enter(State::Terminating, reason)
+                    if !may_end && reason.is_lack_of_demand() => {}
+                Next::Enter(state, reason) => {
+                    self.transitions.push(tracked.enter(state, reason, clock.now));
+                    pending.extend(self.drones.get(&id).map(|tracked| (id, decide(self, tracked))));
+                }
+            }
+        }
+        steps
+    }
+
+    fn take_serial(&mut self) -> u64 {
+        self.next_serial += 1;
+        self.next_serial - 1
+    }
+
+    fn forget(&mut self, id: &DroneId, now: Time) {
+        if let Some(tracked) = self.drones.remove(id) {
+            self.memory.spent.add(&tracked.drone, now);
+            self.transitions.push(tracked.transition(None));
+            self.forgotten.push(tracked.drone);
+        }
+    }
+
+    /// What has changed since the last plan.
+    pub(crate) fn take_changes(&mut self) -> Changes {
+        let dirty = self.drones.values_mut().filter(|tracked| tracked.dirty);
+        let changed = dirty.map(|tracked| {
+            tracked.dirty = false;
+            tracked.drone.clone()
+        });
+        let memory = (self.memory != self.committed_memory).then(|| {
+            self.committed_memory = self.memory.clone();
+            self.memory.clone()
+        });
+        Changes {
+            changed: changed.collect(),
+            forgotten: std::mem::take(&mut self.forgotten),
+            transitions: std::mem::take(&mut self.transitions),
+            memory,
+        }
+    }
+}

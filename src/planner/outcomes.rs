@@ -1,0 +1,97 @@
+//! Takes in how actions turned out.
+
+use dronekeeper_api::{DroneId, Machine, Outcome, RefusalKind, Time};
+
+use super::breaker::Fault;
+use super::clock::Evidence;
+use super::tracked::{LaunchState, Step, Tracked};
+use super::tunables::{LONGEST_THROTTLE, back_off};
+use super::{Planner, Reason, State};
+
+impl Planner {
+    pub(super) fn take_launched(
+        &mut self,
+        mut outcomes: Vec<(DroneId, Outcome<Machine>)>,
+        now: Time,
+    ) {
+        // Of a partial launch, the refusal must have the last word with the breaker.
+        outcomes.sort_by_key(|(_, outcome)| !matches!(outcome, Outcome::Done(_)));
+        for (id, outcome) in outcomes {
+            let Some(tracked) = self.drones.get_mut(&id) else { continue };
+            tracked.finish(outcome.problem(), now);
+            let (site, kind, asked) = (tracked.site, tracked.machine_type, tracked.asked);
+            let may_exist = tracked.launch != LaunchState::Due || tracked.drone.listed;
+            let is_overdue = now >= tracked.drone.created + self.policy.timeouts.join;
+            let problem = outcome.problem().unwrap_or_default();
+
+            match outcome {
+                Outcome::Done(machine) => {
+                    tracked.learn(machine);
+                    self.transitions.push(tracked.enter(State::Booting, Reason::Launched, now));
+                    self.sites[site].throttles = 0;
+                    self.memory.launch_accepted(&self.policy, kind, asked);
+                }
+                Outcome::Refused(refusal)
+                    if refusal.kind == RefusalKind::Throttled && !is_overdue =>
+                {
+                    let site = &mut self.sites[site];
+                    if asked >= site.throttled_until {
+                        site.throttles += 1;
+                        site.throttled_until =
+                            now + back_off(self.policy.interval, site.throttles, LONGEST_THROTTLE);
+                    }
+                }
+                // The refusal of a retry says nothing of the first attempt.
+                Outcome::Refused(_) if may_exist => tracked.launch = LaunchState::GivenUp,
+                Outcome::Refused(_) => {
+                    tracked.drone.reason = Reason::Refused(problem.as_str().into());
+                    tracked.drone.price_per_hour = 0.0;
+                    self.forget(&id, now);
+                    self.memory.failed(&self.policy, kind, Fault::Refusal, problem, asked, now);
+                }
+                Outcome::Unknown(_) => {
+                    tracked.launch =
+                        if is_overdue { LaunchState::GivenUp } else { LaunchState::Uncertain };
+                    self.memory.failed(&self.policy, kind, Fault::Refusal, problem, asked, now);
+                }
+            }
+        }
+    }
+
+    pub(super) fn take_finished(&mut self, outcomes: Vec<(DroneId, Outcome)>, now: Time) {
+        for (id, outcome) in outcomes {
+            let Some(tracked) = self.drones.get_mut(&id) else { continue };
+            match (tracked.finish(outcome.problem(), now), outcome) {
+                (Some(Step::Integrate), Outcome::Done(())) => tracked.has_record = true,
+                (Some(Step::Terminate), _) => {
+                    tracked.terminated = tracked.has_done(Step::Terminate)
+                }
+                (Some(Step::Undrain), Outcome::Unknown(_)) => {
+                    tracked.undrain_possible_until = now + self.policy.timeouts.command;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Tracked {
+    /// Ends the action under way. An action may name a drone twice; then any problem counts.
+    fn finish(&mut self, problem: Option<String>, now: Time) -> Option<Step> {
+        let attempt = self.attempt.as_mut()?;
+        if attempt.finished.replace(now).is_none() || problem.is_some() {
+            attempt.problem = problem;
+        }
+        match attempt.step {
+            Step::Launch => {
+                (self.site_changed, self.missed) = (now, 0);
+                (self.unlisted, self.silent) = (Evidence::default(), Evidence::default());
+            }
+            // A termination that fails because the machine is gone must not restart the count.
+            Step::Terminate if attempt.problem.is_some() => {}
+            Step::Terminate => (self.site_changed, self.missed) = (now, 0),
+            Step::Integrate | Step::Drain | Step::Undrain | Step::Remove => self.node_changed = now,
+        }
+        Some(attempt.step)
+    }
+}

@@ -1,0 +1,36 @@
+//! Takes apart the rare job whose nodes must differ, or must agree on a choice of features.
+
+use dronekeeper_api::{Constraint, JobShape};
+
+/// The ways to run the job, each a list of plain jobs that must all be placed. `None` if the job
+/// is plain itself.
+pub(super) fn alternatives(shape: &JobShape) -> Option<Vec<Vec<JobShape>>> {
+    let choices = shape.constraint.choices();
+    if shape.constraint.counts().is_empty() && (choices.len() == 1 || shape.is_single_node()) {
+        return None;
+    }
+    let with = |constraint| split_by_counts(JobShape { constraint, ..shape.clone() });
+    Some(choices.into_iter().map(with).collect())
+}
+
+fn split_by_counts(shape: JobShape) -> Vec<JobShape> {
+    let mut counts = shape.constraint.counts();
+    if counts.is_empty() {
+        return vec![shape];
+    }
+    let counted = counts.iter().fold(0_u32, |sum, (_, nodes)| sum.saturating_add(*nodes));
+    let all_nodes = counted.max(shape.min_nodes).max(1);
+    counts.push((&Constraint::None, all_nodes - counted));
+    let part = |(condition, nodes): (&Constraint, u32)| {
+        let mut part = shape.clone();
+        part.constraint = Constraint::All(vec![shape.constraint.clone(), condition.clone()]);
+        part.tasks = shape.tasks.div_ceil(all_nodes).saturating_mul(nodes);
+        part.gpus.per_job =
+            shape.gpus.per_job.div_ceil(all_nodes.into()).saturating_mul(nodes.into());
+        (part.min_nodes, part.max_nodes) = (nodes, nodes);
+        // So that no two parts share a node.
+        part.exclusive = true;
+        part
+    };
+    counts.into_iter().filter(|(_, nodes)| *nodes > 0).map(part).collect()
+}

@@ -1,0 +1,96 @@
+//! Why a job waits.
+
+use std::fmt;
+
+use dronekeeper_api::{Blocked, Time};
+
+use super::Readiness;
+use crate::planner::headroom::Limit;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    /// It fits on nodes that are there, and it is the scheduler's turn.
+    FreeCapacity,
+    DronesComing,
+    Launching,
+    Limited(Limit),
+    NoFit(Misfit),
+    TooYoung,
+    BackedOff(Time),
+    Blocked(Blocked),
+}
+
+/// What the machine type that comes closest lacks, from the furthest off to the closest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Misfit {
+    Partition,
+    Features,
+    Gpus,
+    Memory,
+    Cores,
+    Lifetime,
+}
+
+impl Verdict {
+    /// For a job whose least ready host is this.
+    pub(super) fn placed(readiness: Readiness) -> Self {
+        match readiness {
+            Readiness::Ready | Readiness::IdleDrone => Self::FreeCapacity,
+            Readiness::Coming => Self::DronesComing,
+            Readiness::New => Self::Launching,
+        }
+    }
+
+    pub(in crate::planner) fn is_launching(&self) -> bool {
+        *self == Self::Launching
+    }
+
+    /// More drones would start the job, whether or not they can be had.
+    pub(in crate::planner) fn wants_drones(&self) -> bool {
+        matches!(self, Self::Launching | Self::DronesComing | Self::Limited(_))
+    }
+
+    /// A word for scripts.
+    pub(in crate::planner) fn code(&self) -> &'static str {
+        match self {
+            Self::FreeCapacity => "free_capacity",
+            Self::DronesComing => "drones_coming",
+            Self::Launching => "launching",
+            Self::Limited(_) => "limited",
+            Self::NoFit(_) => "no_fit",
+            Self::TooYoung => "too_young",
+            Self::BackedOff(_) => "backed_off",
+            Self::Blocked(_) => "blocked",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FreeCapacity => write!(out, "fits on free nodes; waits for the scheduler"),
+            Self::DronesComing => write!(out, "waits for drones that are on their way"),
+            Self::Launching => write!(out, "waits for the drones to be launched now"),
+            Self::Limited(limit) => limit.fmt(out),
+            Self::NoFit(misfit) => write!(out, "fits no machine type: {misfit}"),
+            Self::TooYoung => write!(out, "has not waited for min_pending_age yet"),
+            Self::BackedOff(until) => {
+                write!(out, "did not start on idle drones, so it is backed off until {until}")
+            }
+            Self::Blocked(blocked) => blocked.fmt(out),
+        }
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Partition => "none serves its partition",
+            Self::Features => "none has its features",
+            Self::Gpus => "none has its GPUs",
+            Self::Memory => "too much memory",
+            Self::Cores => "too many cores",
+            Self::Lifetime => "its time limit exceeds their lifetime",
+        })
+    }
+}

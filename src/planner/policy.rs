@@ -1,0 +1,170 @@
+//! All of the configuration that the planner needs.
+
+use std::time::Duration;
+
+use dronekeeper_api::{Hardware, Name, Names, SiteLimits, duration};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Policy {
+    pub(crate) interval: Duration,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) demand: Demand,
+    pub(crate) pool: PoolSize,
+    pub(crate) budget: Budget,
+    pub(crate) sites: Vec<SitePolicy>,
+    pub(crate) machine_types: Vec<MachineType>,
+}
+
+impl Policy {
+    pub(crate) fn site_named(&self, name: &str) -> Option<usize> {
+        self.sites.iter().position(|site| site.name == name)
+    }
+
+    pub(crate) fn machine_type_named(&self, site: usize, name: &str) -> Option<usize> {
+        self.machine_types.iter().position(|kind| kind.site == site && kind.name == name)
+    }
+
+    /// `site/type`.
+    pub(crate) fn full_name(&self, machine_type: usize) -> String {
+        let kind = &self.machine_types[machine_type];
+        format!("{}/{}", self.sites[kind.site].name, kind.name)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Timeouts {
+    /// For one command or request.
+    #[serde(with = "duration")]
+    pub(crate) command: Duration,
+    /// For a running machine to become a node.
+    #[serde(with = "duration")]
+    pub(crate) join: Duration,
+    /// For a dead or absent node to return.
+    #[serde(with = "duration")]
+    pub(crate) lost: Duration,
+    /// For someone to give back a node that they took out of service.
+    #[serde(with = "duration")]
+    pub(crate) held: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            command: Duration::from_secs(60),
+            join: Duration::from_mins(15),
+            lost: Duration::from_mins(15),
+            held: Duration::from_hours(1),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Demand {
+    Queue(QueuePolicy),
+    Utilisation(UtilisationPolicy),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct QueuePolicy {
+    #[serde(with = "duration")]
+    pub(crate) idle_timeout: Duration,
+    #[serde(with = "duration")]
+    pub(crate) min_pending_age: Duration,
+}
+
+impl Default for QueuePolicy {
+    fn default() -> Self {
+        Self { idle_timeout: Duration::from_mins(5), min_pending_age: Duration::ZERO }
+    }
+}
+
+/// The defaults are COBalD's.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct UtilisationPolicy {
+    pub(crate) controller: Controller,
+    pub(crate) low_utilisation: f64,
+    pub(crate) high_allocation: f64,
+    /// Cores a second, for the linear controller.
+    pub(crate) rate: f64,
+    /// Factors for each cycle, for the relative-supply controller.
+    pub(crate) low_scale: f64,
+    pub(crate) high_scale: f64,
+}
+
+impl Default for UtilisationPolicy {
+    fn default() -> Self {
+        Self {
+            controller: Controller::Linear,
+            low_utilisation: 0.5,
+            high_allocation: 0.5,
+            rate: 1.0,
+            low_scale: 0.9,
+            high_scale: 1.1,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Controller {
+    Linear,
+    RelativeSupply,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PoolSize {
+    pub(crate) min_cores: u64,
+    pub(crate) max_cores: Option<u64>,
+}
+
+/// In the currency of `price_per_hour`.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Budget {
+    pub(crate) per_hour: Option<f64>,
+    pub(crate) per_month: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Quota {
+    pub(crate) cores: Option<u64>,
+    pub(crate) drones: Option<u64>,
+    pub(crate) gpus: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SitePolicy {
+    pub(crate) name: Name,
+    pub(crate) priority: i32,
+    pub(crate) quota: Quota,
+    pub(crate) limits: SiteLimits,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct MachineType {
+    /// Its index in [`Policy::sites`].
+    pub(crate) site: usize,
+    pub(crate) name: Name,
+    pub(crate) hardware: Hardware,
+    /// Empty if it serves all.
+    pub(crate) partitions: Names,
+    pub(crate) price_per_hour: f64,
+    pub(crate) boot_time: Duration,
+    pub(crate) lifetime: Option<Duration>,
+    pub(crate) quota: Quota,
+    pub(crate) placeholders: u32,
+}
+
+impl MachineType {
+    /// The price, for comparing types. Among equal prices the least hardware wins, and then the
+    /// fewest machines.
+    pub(crate) fn cost(&self) -> f64 {
+        let Hardware { cores, memory, gpus, .. } = self.hardware;
+        let size = f64::from(cores) + f64::from(gpus) * 100.0 + memory.mib() as f64 / 1e5;
+        self.price_per_hour + (size + 0.01) * 1e-8
+    }
+}

@@ -1,0 +1,100 @@
+//! Why a drone changed its state.
+
+use std::fmt;
+
+use dronekeeper_api::{Name, printable};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reason {
+    JobsWait,
+    HighAllocation,
+    MinCores,
+    Adopted,
+    Launched,
+    Found,
+    Running,
+    Joined,
+    NeededAgain,
+    Resumed,
+    StillDrained,
+
+    Idle,
+    LowUtilisation,
+    AboveLimit,
+    Lifetime,
+    DrainedByOther(Name),
+    Unusable(Name),
+    NeverListed,
+    NeverJoined,
+    Lost,
+    MachineFailed(Name),
+    MachineGone(Name),
+    Refused(Name),
+}
+
+impl Reason {
+    /// Nothing is wrong with such a drone, so it may be taken back into service.
+    pub(crate) fn is_lack_of_demand(&self) -> bool {
+        matches!(self, Self::Idle | Self::LowUtilisation)
+    }
+
+    /// Something went wrong, as opposed to the pool doing its work.
+    pub(crate) fn is_trouble(&self) -> bool {
+        matches!(
+            self,
+            Self::Adopted
+                | Self::DrainedByOther(_)
+                | Self::Unusable(_)
+                | Self::NeverListed
+                | Self::NeverJoined
+                | Self::Lost
+                | Self::MachineFailed(_)
+                | Self::MachineGone(_)
+                | Self::Refused(_)
+        )
+    }
+
+    /// The reason in our own words alone, and so fit to be sent to the batch system.
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::JobsWait => "jobs are waiting",
+            Self::HighAllocation => "demand is above supply",
+            Self::MinCores => "the pool is below min_cores",
+            Self::Adopted => "adopted: it bears our mark but was not in the registry",
+            Self::Launched => "the site accepted the launch",
+            Self::Found => "found after a launch with an unknown outcome",
+            Self::Running => "the machine runs",
+            Self::Joined => "the node takes jobs",
+            Self::NeededAgain => "needed again",
+            Self::Resumed => "resumed by someone else",
+            Self::StillDrained => "the node still has an earlier drain of ours",
+            Self::Idle => "idle for idle_timeout",
+            Self::LowUtilisation => "supply is above demand",
+            Self::AboveLimit => "the pool is above a quota or max_cores",
+            Self::Lifetime => "its lifetime is over",
+            Self::NeverListed => "the site did not list it within timeouts.join",
+            Self::NeverJoined => "it did not join within timeouts.join",
+            Self::Lost => "the node was dead or absent for timeouts.lost",
+            Self::DrainedByOther(_) => "drained by someone else",
+            Self::Unusable(_) => "the node was out of service for timeouts.held",
+            Self::MachineFailed(_) => "the machine failed",
+            Self::MachineGone(_) => "the machine is gone",
+            Self::Refused(_) => "not launched",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DrainedByOther(words)
+            | Self::Unusable(words)
+            | Self::MachineFailed(words)
+            | Self::MachineGone(words)
+            | Self::Refused(words) => write!(out, "{}: {}", self.label(), printable(words)),
+            _ => out.write_str(self.label()),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The planner's view of things, for operators.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{Name, Time, printable};
+use serde::{Deserialize, Serialize};
+
+use super::source::Source;
+use super::tracked::{Sighting, Tracked};
+use super::tunables::LISTINGS_TO_BELIEVE_ABSENCE;
+use super::{Freeze, Planner, State};
+
+/// An alarm names this many drones at most.
+const EXAMPLES: usize = 3;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    /// What an operator should look into.
+    pub(crate) alarms: Vec<Alarm>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Alarm {
+    /// With `subject`, it stays the same for as long as the cause does.
+    pub(crate) kind: Name,
+    pub(crate) subject: Name,
+    pub(crate) message: String,
+}
+
+/// Jobs of one shape that wait for the same reason.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct WaitingJobs {
+    pub(crate) count: u64,
+    pub(crate) first_job: Name,
+    pub(crate) request: String,
+    pub(crate) code: &'static str,
+    pub(crate) reason: String,
+}
+
+fn alarm(kind: &str, subject: &str, message: &str) -> Alarm {
+    Alarm { kind: kind.into(), subject: subject.into(), message: printable(message) }
+}
+
+impl Planner {
+    pub(crate) fn waiting(&self) -> Vec<WaitingJobs> {
+        let waiting = self.outlook.waiting.iter().map(|waiting| WaitingJobs {
+            count: waiting.count,
+            first_job: waiting.first_id.clone(),
+            request: waiting.shape.to_string(),
+            code: waiting.verdict.code(),
+            reason: waiting.verdict.to_string(),
+        });
+        waiting.collect()
+    }
+
+    pub(crate) fn report(&self, now: Time) -> Report {
+        let mut alarms = Vec::new();
+        alarms.extend(self.staleness("the batch system", &self.batch, now));
+        for (policy, site) in self.policy.sites.iter().zip(&self.sites) {
+            let name = format!("site {}", policy.name);
+            alarms.extend(self.staleness(&name, &site.source, now));
+            if !site.strangers.is_empty() {
+                let message = format!(
+                    "{name} lists {}: no drone ids of its own, so left alone",
+                    examples(&site.strangers)
+                );
+                alarms.push(alarm("stranger", &name, &message));
+            }
+        }
+        for (name, breaker) in &self.memory.breakers {
+            let state = if breaker.is_open() {
+                "keeps failing, so only probes are launched"
+            } else {
+                "failed"
+            };
+            let message =
+                format!("{name} {state}: {}; next try from {}", breaker.cause, breaker.retry_at);
+            alarms.push(alarm("failing", name, &message));
+        }
+        for (shape, entry) in self.memory.backed_off.iter().filter(|(_, entry)| entry.until > now) {
+            let message = format!(
+                "job {} did not start on idle drones; jobs like it ({shape}) are backed off until {}",
+                entry.job, entry.until
+            );
+            alarms.push(alarm("backed_off", shape, &message));
+        }
+        if let Some(problem) = &self.offering.problem {
+            alarms.push(alarm(
+                "placeholders",
+                "",
+                &format!("cannot keep placeholder nodes: {problem}"),
+            ));
+        }
+        if self.policy.budget.per_month.is_some_and(|budget| self.spent_this_month(now) >= budget) {
+            alarms.push(alarm(
+                "budget",
+                "",
+                "the monthly budget is spent; launches that cost money have stopped",
+            ));
+        }
+        if let Some(limit) = self.outlook.shortfall.as_ref().filter(|_| self.is_below_min_cores()) {
+            alarms.push(alarm("min_cores", "", &format!("the pool is below min_cores: {limit}")));
+        }
+
+        let mut troubled: BTreeMap<(&str, String), Vec<Name>> = BTreeMap::new();
+        for tracked in self.drones.values() {
+            if let Some(trouble) = self.trouble(tracked, now) {
+                troubled.entry(trouble).or_default().push(tracked.drone.id.as_name().clone());
+            }
+        }
+        for ((kind, what), drones) in troubled {
+            alarms.push(alarm(kind, &what, &format!("{}: {what}", examples(&drones))));
+        }
+        Report { alarms }
+    }
+
+    /// Whether more systems are stale than `last` knows of.
+    pub(crate) fn has_gone_stale(&self, last: &Report, now: Time) -> bool {
+        let sources = self.sites.iter().map(|site| &site.source).chain([&self.batch]);
+        let stale = sources.filter_map(|source| self.staleness("", source, now));
+        stale.count() > last.alarms.iter().filter(|alarm| alarm.kind == "stale").count()
+    }
+
+    fn is_below_min_cores(&self) -> bool {
+        let kept = self.drones().filter(|drone| drone.state <= State::Available);
+        kept.map(|drone| u64::from(drone.hardware.cores)).sum::<u64>() < self.policy.pool.min_cores
+    }
+
+    fn staleness(&self, name: &str, source: &Source, now: Time) -> Option<Alarm> {
+        let last = source.began.unwrap_or(self.started);
+        let cause = match &source.failure {
+            Some(error) => error.to_string(),
+            None if now.since(last) > self.policy.stale_after() => "no answer".to_owned(),
+            None => return None,
+        };
+        Some(alarm("stale", name, &format!("the view of {name} is stale since {last}: {cause}")))
+    }
+
+    fn trouble(&self, tracked: &Tracked, now: Time) -> Option<(&'static str, String)> {
+        let (drone, timeouts) = (&tracked.drone, self.policy.timeouts);
+        let (in_state, is_ending) = (now.since(drone.since), drone.state == State::Terminating);
+        let failure =
+            tracked.attempt.as_ref().and_then(|last| Some((last.step, last.problem.as_ref()?)));
+        let (kind, what) = match failure {
+            _ if drone.freeze == Some(Freeze::Frozen) => (
+                "frozen",
+                "vanished from the batch system while still running, so their removal is frozen; \
+                 if they really are lost, confirm with `dronekeeper unpause`",
+            ),
+            Some((step, problem)) => {
+                return Some(("action", format!("could not {}: {problem}", step.verb())));
+            }
+            _ if drone.is_unproven() && !is_ending => (
+                "unproven",
+                "marked as ours but never seen as a node, so never ended by the manager",
+            ),
+            _ if tracked.sighting == Sighting::Ambiguous && !is_ending => {
+                ("ambiguous", "matches several nodes, or shares its node, so it is left as it is")
+            }
+            _ if !tracked.twins.is_empty() => {
+                ("twins", "has several machines, which will end together")
+            }
+            _ if tracked.missed >= LISTINGS_TO_BELIEVE_ABSENCE && !is_ending => {
+                ("unlisted", "not listed by the site")
+            }
+            _ if drone.state == State::Booting && in_state > timeouts.join => {
+                ("slow", "still booting after timeouts.join")
+            }
+            _ if is_ending && in_state > timeouts.lost => {
+                ("slow", "still not gone after timeouts.lost")
+            }
+            _ => return None,
+        };
+        Some((kind, what.to_owned()))
+    }
+}
+
+/// `a, b, c and 7 more`.
+pub(crate) fn examples(names: &[Name]) -> String {
+    let shown = names[..names.len().min(EXAMPLES)].join(", ");
+    match names.len().saturating_sub(EXAMPLES) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

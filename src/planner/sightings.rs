@@ -1,0 +1,151 @@
+//! Finds each drone's node in a snapshot, and gathers the evidence against those that fail.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Drainer, MachineState, Memory, Name, Node, NodeStatus, Snapshot, Time, Usage,
+};
+
+use super::clock::Evidence;
+use super::tracked::{Sighting, Tracked};
+use super::{Planner, Policy, State};
+
+impl Planner {
+    pub(super) fn take_snapshot(&mut self, snapshot: Snapshot) {
+        let Some(gap) = self.batch.accept(snapshot.began, &self.policy) else { return };
+        self.first_snapshot.get_or_insert(snapshot.began);
+        self.snapshot = snapshot;
+        self.unused_time = Some(self.unused_time.unwrap_or_default() + gap);
+        self.match_nodes();
+        for tracked in self.drones.values_mut() {
+            tracked.weigh(&self.snapshot, gap);
+        }
+        self.update_freeze();
+    }
+
+    /// A drone's node is the one with its name, or with its id among the features.
+    pub(super) fn match_nodes(&mut self) {
+        self.needs_matching = false;
+        if self.batch.began.is_none() {
+            return;
+        }
+        let nodes = &self.snapshot.nodes;
+        let by_name: HashMap<&str, usize> =
+            nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
+        let mut by_feature: HashMap<&str, BTreeSet<usize>> = HashMap::new();
+        for (index, node) in nodes.iter().enumerate() {
+            for feature in node.features.iter().filter(|id| self.drones.contains_key(id.as_str())) {
+                by_feature.entry(feature).or_default().insert(index);
+            }
+        }
+
+        let mut claims = vec![0_u32; nodes.len()];
+        for tracked in self.drones.values_mut() {
+            let (id, name) = (tracked.drone.id.as_name(), tracked.drone.node_name());
+            let mut found = by_feature.remove(id.as_str()).unwrap_or_default();
+            found.extend([id, name].into_iter().filter_map(|name| by_name.get(name.as_str())));
+            tracked.sighting = match (found.first(), found.len()) {
+                (Some(&index), 1) => Sighting::Present(index),
+                (Some(_), _) => Sighting::Ambiguous,
+                (None, _) if self.snapshot.unlisted_busy.contains(name) => Sighting::Working,
+                (None, _) if self.snapshot.unfiltered => Sighting::Absent,
+                (None, _) => Sighting::Unknown,
+            };
+            // A successor may take over the name of a machine that is known to be gone.
+            if !tracked.has_left_its_node() {
+                found.iter().for_each(|&index| claims[index] += 1);
+            }
+        }
+
+        for tracked in self.drones.values_mut() {
+            let Sighting::Present(index) = tracked.sighting else { continue };
+            if claims[index] > u32::from(!tracked.has_left_its_node()) {
+                tracked.sighting = Sighting::Ambiguous;
+            } else {
+                tracked.take_node(&nodes[index], self.snapshot.began, &self.policy);
+            }
+        }
+    }
+
+    /// The names that more than one drone goes by.
+    pub(super) fn shared_names(&self) -> BTreeSet<Name> {
+        let mut seen = BTreeSet::new();
+        let names = self.drones.values().filter_map(|tracked| tracked.drone.node.as_ref());
+        let taken =
+            names.filter(|&name| !seen.insert(name) || self.drones.contains_key(name.as_str()));
+        taken.cloned().collect()
+    }
+}
+
+impl Tracked {
+    pub(super) fn node<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Node> {
+        match self.sighting {
+            Sighting::Present(index) => snapshot.nodes.get(index),
+            _ => None,
+        }
+    }
+
+    /// What was seen under another name proves nothing.
+    pub(super) fn forget_node(&mut self) {
+        (self.sighting, self.has_record) = (Sighting::Unknown, false);
+        (self.silent, self.held) = (Evidence::default(), Evidence::default());
+    }
+
+    fn has_left_its_node(&self) -> bool {
+        self.drone.state == State::Terminating || self.machine == Some(MachineState::Ended)
+    }
+
+    fn take_node(&mut self, node: &Node, now: Time, policy: &Policy) {
+        if self.drone.machine_type.is_none() && !self.drone.seen_as_node {
+            self.take_size(node, policy);
+        }
+        let name = Some(node.name.clone()).filter(|name| name != self.drone.id.as_name());
+        self.set(|drone| &mut drone.node, name);
+        self.set(|drone| &mut drone.seen_as_node, true);
+        if node.status == NodeStatus::Available || node.busy {
+            self.set(|drone| &mut drone.joined, self.drone.joined.or(Some(now)));
+        }
+        let idle_since = self.drone.idle_since.or(Some(now));
+        let is_idle = node.is_idle() && self.drone.joined.is_some();
+        self.set(|drone| &mut drone.idle_since, idle_since.filter(|_| is_idle));
+    }
+
+    /// Gives a machine that was adopted without a type the one that its node's size matches.
+    fn take_size(&mut self, node: &Node, policy: &Policy) {
+        let total = |usage: Option<Usage>| usage.map_or(0, |usage| usage.total);
+        let (cores, memory, gpus) = (total(node.cores), total(node.memory_mib), total(node.gpus));
+        let kinds = policy.machine_types.iter().enumerate().filter(|(_, kind)| {
+            let size = (kind.hardware.cores.into(), kind.hardware.gpus.into());
+            kind.site == self.site && size == (cores, gpus)
+        });
+        match kinds.min_by_key(|(_, kind)| kind.hardware.memory.mib().abs_diff(memory)) {
+            Some((index, kind)) => {
+                self.machine_type = Some(index);
+                self.drone.become_a(kind);
+            }
+            None if cores > 0 => {
+                let hardware = &mut self.drone.hardware;
+                hardware.cores = cores.try_into().unwrap_or(u32::MAX);
+                hardware.gpus = gpus.try_into().unwrap_or(u32::MAX);
+                hardware.memory = Memory::from_mib(memory);
+            }
+            None => {}
+        }
+    }
+
+    fn weigh(&mut self, snapshot: &Snapshot, gap: Duration) {
+        let node = self.node(snapshot);
+        let has_had_its_chance = self.drone.joined.is_some()
+            || self.machine != Some(MachineState::Booting) && !self.is_in_flight_at_site();
+        let is_silent = self.sighting == Sighting::Absent || node.is_some_and(|node| node.dead);
+        self.silent.record(is_silent && has_had_its_chance, gap);
+
+        let is_held = node.is_some_and(|node| match node.status {
+            NodeStatus::NotAvailable => true,
+            NodeStatus::Drained => node.drainer == Some(Drainer::Other),
+            NodeStatus::Available | NodeStatus::Draining => false,
+        });
+        self.held.record(is_held && has_had_its_chance, gap);
+    }
+}

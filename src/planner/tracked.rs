@@ -1,0 +1,220 @@
+//! A drone together with what has been seen of it and done to it since the manager started.
+//!
+//! None of this is stored. After a restart all evidence is gathered afresh, which can only make
+//! a drone live longer.
+
+use dronekeeper_api::{MachineState, Name, Time};
+
+use super::clock::{Clock, Evidence};
+use super::{Drone, Policy, Reason, State, Transition};
+
+/// Where the last snapshot has a drone's node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Sighting {
+    /// There is no snapshot yet, or a filter may hide the node.
+    #[default]
+    Unknown,
+    /// Several nodes claim the drone, or several drones the node.
+    Ambiguous,
+    /// The node is not listed, but jobs run on it.
+    Working,
+    Absent,
+    /// At this index.
+    Present(usize),
+}
+
+/// The kinds of action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Step {
+    Launch,
+    Integrate,
+    Drain,
+    Undrain,
+    Terminate,
+    Remove,
+}
+
+impl Step {
+    pub(super) fn verb(self) -> &'static str {
+        match self {
+            Self::Launch => "launch",
+            Self::Integrate => "integrate",
+            Self::Drain => "drain",
+            Self::Undrain => "undrain",
+            Self::Terminate => "terminate",
+            Self::Remove => "remove the node's record",
+        }
+    }
+}
+
+/// The last action on a drone.
+#[derive(Debug, Clone)]
+pub(super) struct Attempt {
+    pub(super) step: Step,
+    /// How many times in a row it has been made.
+    pub(super) count: u32,
+    /// `None` while it is under way.
+    pub(super) finished: Option<Time>,
+    pub(super) problem: Option<String>,
+}
+
+/// What is known of a requested drone's launch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum LaunchState {
+    /// It has certainly had no effect so far.
+    Due,
+    /// It may have had an effect.
+    Uncertain,
+    /// It may have had an effect, and will not be tried again.
+    GivenUp,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Tracked {
+    pub(super) drone: Drone,
+    /// The drone differs from the registry's copy.
+    pub(super) dirty: bool,
+    /// Indices into the policy.
+    pub(super) site: usize,
+    pub(super) machine_type: Option<usize>,
+
+    /// What the last good listing said, if it had the machine.
+    pub(super) machine: Option<MachineState>,
+    pub(super) note: Option<Name>,
+    /// The ids of further machines that claim to be this drone.
+    pub(super) twins: Vec<Name>,
+    /// Good listings in a row that lacked it, all begun after our last word with the site.
+    pub(super) missed: u32,
+    pub(super) unlisted: Evidence,
+
+    pub(super) sighting: Sighting,
+    /// Its node was dead or absent.
+    pub(super) silent: Evidence,
+    /// Its node was out of service, and not by our doing.
+    pub(super) held: Evidence,
+
+    pub(super) launch: LaunchState,
+    /// When its launch was last sent.
+    pub(super) asked: Time,
+    pub(super) attempt: Option<Attempt>,
+    /// Reads that began before these times do not show what we have done since.
+    pub(super) site_changed: Time,
+    pub(super) node_changed: Time,
+    /// An undrain of unknown outcome could still land until then.
+    pub(super) undrain_possible_until: Time,
+    pub(super) has_record: bool,
+    pub(super) terminated: bool,
+    /// It has counted for or against its machine type's breaker.
+    pub(super) proven: bool,
+    pub(super) blamed: bool,
+}
+
+impl Tracked {
+    pub(super) fn new(drone: Drone, site: usize, policy: &Policy, now: Time) -> Self {
+        let name = drone.machine_type.as_ref();
+        Self {
+            dirty: true,
+            site,
+            machine_type: name.and_then(|name| policy.machine_type_named(site, name)),
+            machine: None,
+            note: None,
+            twins: Vec::new(),
+            missed: 0,
+            unlisted: Evidence::default(),
+            sighting: Sighting::Unknown,
+            silent: Evidence::default(),
+            held: Evidence::default(),
+            launch: LaunchState::Due,
+            asked: drone.created,
+            attempt: None,
+            site_changed: now,
+            node_changed: Time::default(),
+            undrain_possible_until: Time::default(),
+            has_record: false,
+            terminated: false,
+            proven: false,
+            blamed: false,
+            drone,
+        }
+    }
+
+    /// A drone from the registry. Whatever was committed may or may not have been carried out.
+    pub(super) fn recovered(drone: Drone, site: usize, policy: &Policy, now: Time) -> Self {
+        let was_undraining = drone.state == State::Integrating && drone.seen_as_node;
+        Self {
+            dirty: false,
+            launch: LaunchState::Uncertain,
+            undrain_possible_until: if was_undraining {
+                now + policy.timeouts.command
+            } else {
+                now
+            },
+            blamed: drone.state >= State::Draining,
+            ..Self::new(drone, site, policy, now)
+        }
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.finished.is_none())
+    }
+
+    /// Whether the last action was `step`, and went well.
+    pub(super) fn has_done(&self, step: Step) -> bool {
+        let went_well = |last: &Attempt| last.finished.is_some() && last.problem.is_none();
+        self.attempt.as_ref().is_some_and(|last| last.step == step && went_well(last))
+    }
+
+    /// Whether further reads could move it, even if they show nothing new.
+    pub(super) fn awaits_reads(&self) -> bool {
+        let is_waiting_for_jobs = self.drone.state == State::Draining
+            && self.has_done(Step::Drain)
+            && self.drone.idle_since.is_none()
+            && self.drone.joined.is_some();
+        self.drone.state != State::Available && !is_waiting_for_jobs
+            || [self.silent, self.held, self.unlisted].iter().any(|evidence| evidence.is_growing())
+    }
+
+    /// It should have been taking jobs by now.
+    pub(super) fn is_overdue(&self, policy: &Policy, clock: &Clock) -> bool {
+        let boot_time = self.machine_type.map(|kind| policy.machine_types[kind].boot_time);
+        let start = match self.drone.joined {
+            Some(_) => self.drone.since,
+            None => self.asked + boot_time.unwrap_or_default(),
+        };
+        clock.reached(start + policy.timeouts.join)
+    }
+
+    pub(super) fn is_removing_record(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|last| last.step == Step::Remove)
+    }
+
+    pub(super) fn begin(&mut self, step: Step) {
+        let before = self.attempt.take().filter(|last| last.step == step);
+        let (count, problem) = before.map_or((1, None), |last| (last.count + 1, last.problem));
+        self.attempt = Some(Attempt { step, count, finished: None, problem });
+    }
+
+    /// Sets a stored field, and notes if that changes it.
+    pub(super) fn set<T: PartialEq>(&mut self, field: fn(&mut Drone) -> &mut T, value: T) {
+        let field = field(&mut self.drone);
+        self.dirty |= *field != value;
+        *field = value;
+    }
+
+    pub(super) fn enter(&mut self, state: State, reason: Reason, now: Time) -> Transition {
+        (self.drone.state, self.drone.reason, self.drone.since) = (state, reason, now);
+        self.dirty = true;
+        self.transition(Some(state))
+    }
+
+    pub(super) fn transition(&self, to: Option<State>) -> Transition {
+        let Drone { id, site, machine_type, reason, .. } = &self.drone;
+        Transition {
+            drone: id.clone(),
+            site: site.clone(),
+            machine_type: machine_type.clone(),
+            to,
+            reason: reason.clone(),
+        }
+    }
+}

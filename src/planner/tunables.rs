@@ -1,0 +1,60 @@
+//! The planner's constants, each with its reason.
+
+use std::time::Duration;
+
+use super::Policy;
+
+/// A listing can lag behind a launch, or drop a machine once. Two that agree are believed.
+pub(super) const LISTINGS_TO_BELIEVE_ABSENCE: u32 = 2;
+
+/// EC2 may take about a minute to list a new instance steadily.
+pub(super) const LISTING_LAG: Duration = Duration::from_mins(2);
+
+/// Fewer drones than this can vanish by coincidence.
+pub(super) const FREEZE_AT_LEAST: usize = 3;
+/// More than one in so many vanishing together points at the batch system, not at them.
+pub(super) const FREEZE_ONE_IN: usize = 4;
+
+/// One or two failures are bad luck.
+pub(super) const FAILURES_TO_OPEN_BREAKER: u32 = 3;
+
+/// A drone that has served this long did not boot a broken image.
+pub(super) const PROVEN_AFTER: Duration = Duration::from_mins(2);
+
+/// No retry waits longer, so that a mended fault is noticed within a coffee break.
+pub(super) const LONGEST_BACK_OFF: Duration = Duration::from_mins(10);
+/// Throttling passes by itself, and work is waiting.
+pub(super) const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
+/// Each try for a job that will not start costs a boot and an idle time-out.
+pub(super) const LONGEST_SHAPE_BACK_OFF: Duration = Duration::from_hours(6);
+
+/// A controller that restarts without its state forgets the placeholders.
+pub(super) const OFFER_AGAIN_CYCLES: u32 = 30;
+
+/// How many other shapes are weighed when choosing a machine type, so that cost stays linear.
+pub(super) const LOOK_AHEAD: usize = 64;
+
+/// Without any quota, a mistaken job of a million nodes must not become a million launches.
+pub(super) const MOST_DRONES: u64 = 1_000_000;
+
+/// `first`, doubled for each failure after the first, up to `longest`.
+pub(crate) fn back_off(first: Duration, failures: u32, longest: Duration) -> Duration {
+    first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(longest.max(first))
+}
+
+impl Policy {
+    /// A read may take a whole time-out, come from the cache, and then wait for the next.
+    pub(crate) fn stale_after(&self) -> Duration {
+        self.timeouts.command + self.interval * 3
+    }
+
+    /// How long a scheduler is given to put a waiting job on a node that suits it. Slurm
+    /// usually needs seconds, and at worst its `sched_interval` of a minute.
+    pub(super) fn scheduler_patience(&self) -> Duration {
+        (self.interval * 10).max(Duration::from_secs(15))
+    }
+
+    pub(super) fn retry_after(&self, failures: u32) -> Duration {
+        back_off(self.interval, failures, LONGEST_BACK_OFF)
+    }
+}

@@ -1,0 +1,56 @@
+//! The real planner against a simulated world, in virtual time.
+
+mod chart;
+mod page;
+mod replay;
+mod timeline;
+mod trace;
+
+use dronekeeper_api::{Drainer, DroneId, Machine, MachineState, Outcome, RefusalKind};
+use dronekeeper_simulated::World;
+
+pub(crate) use self::page::page;
+pub(crate) use self::replay::{Figures, Replay, replay};
+pub(crate) use self::trace::{Trace, TraceError};
+use crate::planner::{Action, Event, Policy};
+
+/// Does to `world` what faultless adapters would.
+fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
+    let done = |drone: DroneId| (drone, Outcome::Done(()));
+    match action {
+        Action::Launch(site, launch) => {
+            let start = |drone: DroneId| {
+                let (site, kind) = (&policy.sites[site].name, Some(launch.machine_type.clone()));
+                world.launch(site, drone.clone(), kind, launch.hardware.clone(), launch.boot_time);
+                (drone.clone(), Outcome::Done(Machine::new(drone, MachineState::Booting)))
+            };
+            Event::Launched(launch.drones().map(start).collect())
+        }
+        Action::Terminate(_, machines) => {
+            machines.iter().for_each(|machine| world.terminate(&machine.drone));
+            Event::Finished(machines.into_iter().map(|machine| done(machine.drone)).collect())
+        }
+        // Simulated machines register themselves.
+        Action::Integrate(nodes) => {
+            Event::Finished(nodes.into_iter().map(|(drone, _)| done(drone)).collect())
+        }
+        Action::Drain(nodes, _) => {
+            nodes.iter().for_each(|(_, node)| world.set_drainer(node, Some(Drainer::Us)));
+            Event::Finished(nodes.into_iter().map(|(drone, _)| done(drone)).collect())
+        }
+        Action::Undrain(nodes) => {
+            nodes.iter().for_each(|(_, node)| world.set_drainer(node, None));
+            Event::Finished(nodes.into_iter().map(|(drone, _)| done(drone)).collect())
+        }
+        Action::Remove(nodes) => {
+            let outcomes = nodes.into_iter().map(|(drone, node)| {
+                match world.remove_node(&node.name, node.requeue) {
+                    true => done(drone),
+                    false => (drone, Outcome::refused(RefusalKind::Invalid, "the node is busy")),
+                }
+            });
+            Event::Finished(outcomes.collect())
+        }
+        Action::Offer(_) => Event::Offered(Outcome::Done(())),
+    }
+}

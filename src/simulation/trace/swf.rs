@@ -1,0 +1,62 @@
+//! The Standard Workload Format of the Parallel Workloads Archive: 18 numbers for each job, of
+//! which -1 means unknown.
+
+use std::time::Duration;
+
+use dronekeeper_api::{JobShape, Need, Time, excerpt};
+
+use super::Trace;
+
+const FIELDS: usize = 18;
+
+fn records(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    let lines = (1..).zip(text.lines().map(str::trim));
+    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with([';', '#']))
+}
+
+pub(super) fn is_swf(text: &str) -> bool {
+    text.lines().take(100).any(|line| line.trim_start_matches([';', ' ']).starts_with("Version:"))
+        || records(text).take(100).any(|(_, line)| numbers(line).is_ok())
+}
+
+pub(super) fn read(text: &str, trace: &mut Trace) {
+    let mut header =
+        text.lines().map(str::trim).take_while(|line| line.is_empty() || line.starts_with(';'));
+    let start =
+        header.find_map(|line| line.split_once("UnixStartTime:")?.1.trim().parse::<u32>().ok());
+    let start = Time::from_millis(i64::from(start.unwrap_or(0)) * 1000);
+    for (number, line) in records(text) {
+        trace.add(number, numbers(line).and_then(|fields| job(&fields, start)));
+    }
+}
+
+fn numbers(line: &str) -> Result<[f64; FIELDS], String> {
+    let number = |word: &str| {
+        let number = word.parse::<f64>().ok().filter(|number| number.abs() < 1e11);
+        number.ok_or_else(|| format!("`{}` is not a number", excerpt(word)))
+    };
+    let numbers: Vec<f64> = line.split_whitespace().map(number).collect::<Result<_, _>>()?;
+    numbers
+        .try_into()
+        .map_err(|found: Vec<f64>| format!("has {} fields, not {FIELDS}", found.len()))
+}
+
+fn job(fields: &[f64; FIELDS], start: Time) -> Result<(Time, JobShape, Duration), String> {
+    let [_, submitted, _, runtime, allocated, _, _, requested, time_limit, kib_each, status, ..] =
+        *fields;
+    let seconds = |value: f64| Duration::try_from_secs_f64(value).ok();
+    if (2.0..=4.0).contains(&status) {
+        return Err("is part of a job that has a line for the whole".to_owned());
+    }
+    let submitted = seconds(submitted).ok_or("its submit time is unknown")?;
+    let runtime = seconds(runtime).ok_or("its run time is unknown")?;
+    let processors = [allocated, requested].into_iter().find(|count| *count >= 1.0);
+    let processors = processors.ok_or("its number of processors is unknown")?;
+    let each = Need { cores: 1, memory_mib: (kib_each / 1024.0).ceil() as u64, gpus: 0 };
+    let time_limit = seconds(time_limit).filter(|limit| !limit.is_zero());
+    Ok((
+        start + submitted,
+        JobShape { time_limit, ..JobShape::of_tasks(processors as u32, each) },
+        runtime,
+    ))
+}

@@ -1,0 +1,214 @@
+//! The whole manager on real Slurm and moto, with the boot script that we ship.
+
+use super::moto::{self, ENDPOINT, Moto, element};
+use super::slurm::Slurm;
+use super::{isolated, sh};
+use crate::support::{Project, column, repository, wait_for, wait_until};
+
+fn project(moto: &Moto, demand: &str, machine_keys: &str) -> Project {
+    Project::new(&format!(
+        "name: test
+interval: 300ms
+batch_system: {{type: slurm}}
+demand: {demand}
+sites:
+  AWS:
+    type: ec2
+    region: eu-central-1
+    endpoint: {ENDPOINT}
+    ami: {}
+    subnets: [{}]
+    user_data: {}
+    variables: {{controller: 127.0.0.1, hook: /run/image/hook}}
+    machine_types:
+      c5.large: {{cores: 2, memory: 2000MiB, features: [drone], {machine_keys}}}
+",
+        moto.ami,
+        moto.subnet,
+        repository("site-configs/ec2-boot.sh").display(),
+    ))
+}
+
+fn ever_launched() -> Vec<String> {
+    moto::instances("tag:dronekeeper:manager", "test")
+}
+
+#[test]
+fn the_pool_grows_and_shrinks_on_instances_that_boot_their_user_data() {
+    isolated(|| {
+        let (slurm, moto) = (Slurm::start(""), Moto::start());
+        moto.boot_instances();
+        let project = project(&moto, "{type: utilisation, rate: 20, max_cores: 6}", "");
+        project.stdout(&["check", "--connect"]);
+        let manager = project.start();
+        slurm.wait_for_cycles(5);
+        assert_eq!(ever_launched().len(), 0, "neither the check nor an empty queue launches");
+
+        slurm.submit(6, "");
+        slurm.wait_until_all_run();
+        wait_until("all are available", || project.count("available") == 3);
+        let drones = project.json(&["status"])["drones"].clone();
+        for (id, instance) in column(&drones, "id").iter().zip(column(&drones, "remote_id")) {
+            assert_eq!(sh(&format!("grep ^DRONE_ID= {instance}/hook")), format!("DRONE_ID={id}"));
+        }
+        assert_eq!(
+            moto::instances("launch-index", "1").len(),
+            1,
+            "the second and third came in one launch"
+        );
+
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("no drone is left", || project.drones().is_empty());
+        slurm.wait_for_cycles(10);
+        assert_eq!((moto::running(), slurm.records(), project.drones()), (vec![], vec![], vec![]));
+        assert_eq!(ever_launched().len(), 3);
+        assert!(manager.stop().success());
+    });
+}
+
+#[test]
+fn a_reclaimed_spot_instance_has_its_job_requeued_and_is_replaced() {
+    isolated(|| {
+        let (slurm, moto) = (Slurm::start(""), Moto::start());
+        moto.boot_instances();
+        let keys = "market: spot, variables: {munge_secret: from-the-store}";
+        let project = project(&moto, "{type: utilisation, min_cores: 2, max_cores: 2}", keys);
+        let _manager = project.start();
+        slurm.submit(1, "");
+        slurm.wait_until_all_run();
+        let (instance, drone) = (moto::running().remove(0), project.drones().remove(0).0);
+        assert_eq!(element(&moto::describe(&instance), "instanceLifecycle"), "spot");
+        assert!(sh(&format!("cat {instance}/aws")).contains("--secret-id from-the-store"));
+
+        moto::call("TerminateInstances", &[("InstanceId.1", &instance)]);
+        wait_until("its record is gone", || !slurm.records().contains(&drone));
+        assert_eq!(sh("squeue -h -O State:,RestartCnt:"), "PENDING1");
+        wait_until("another serves", || {
+            project.drones().iter().any(|(id, state)| *id != drone && state == "available")
+        });
+        let story = project.query(&format!(
+            "SELECT reason FROM transitions WHERE drone = '{drone}' AND state = 'ended'"
+        ));
+        assert!(story[0].starts_with("the machine is gone"), "{story:?}");
+    });
+}
+
+#[test]
+fn a_machine_cut_off_from_slurm_powers_off_but_not_under_a_job() {
+    isolated(|| {
+        let (slurm, moto) = (Slurm::start("MessageTimeout=2"), Moto::start());
+        moto.boot_instances();
+        let keys = "variables: {cut_off_seconds: 15}";
+        let project = project(&moto, "{type: utilisation, min_cores: 4, max_cores: 4}", keys);
+        let manager = project.start();
+        slurm.submit(1, "");
+        slurm.wait_until_all_run();
+        wait_until("both are available", || project.count("available") == 2);
+        let (busy_node, drones) =
+            (sh("squeue -h -o %N"), project.json(&["status"])["drones"].clone());
+        let busy = column(&drones, "remote_id")
+            .remove(column(&drones, "id").iter().position(|id| *id == busy_node).unwrap());
+        assert!(manager.stop().success());
+
+        sh("kill -STOP $(cat /run/slurmctld.pid)");
+        wait_until("the idle one has ended itself", || moto::running().len() == 1);
+        sh("kill -CONT $(cat /run/slurmctld.pid)");
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        assert_eq!(moto::running(), [busy]);
+    });
+}
+
+#[test]
+fn every_launch_key_reaches_ec2_and_strangers_are_left_alone() {
+    isolated(|| {
+        let (_slurm, moto) = (Slurm::start(""), Moto::start());
+        let group = moto::call(
+            "CreateSecurityGroup",
+            &[("GroupName", "g"), ("GroupDescription", "g"), ("VpcId", &moto.vpc)],
+        );
+        let group = element(&group, "groupId");
+        moto::call("CreateKeyPair", &[("KeyName", "admin")]);
+        moto::call(
+            "CreateLaunchTemplate",
+            &[("LaunchTemplateName", "nodes"), ("LaunchTemplateData.ImageId", &moto.ami)],
+        );
+        let staging = [
+            ("manager", "test"),
+            ("cluster", "staging"),
+            ("site", "AWS"),
+            ("first-drone", "aws-0000000001"),
+        ];
+        let stranger = moto::call(
+            "RunInstances",
+            &[
+                ("ImageId", &moto.ami),
+                ("MinCount", "1"),
+                ("MaxCount", "1"),
+                ("SubnetId", &moto.subnet),
+            ],
+        );
+        for (key, value) in staging {
+            let key = format!("dronekeeper:{key}");
+            moto::call(
+                "CreateTags",
+                &[
+                    ("ResourceId.1", element(&stranger, "instanceId")),
+                    ("Tag.1.Key", &key),
+                    ("Tag.1.Value", value),
+                ],
+            );
+        }
+
+        let keys = format!(
+            "ami: null, launch_template: nodes, security_groups: [{group}], key_name: admin, disk: 77GiB, \
+             root_device: /dev/sda1, tags: {{team: 'R&D <x>'}}"
+        );
+        let project = project(&moto, "{type: utilisation, min_cores: 2}", &keys);
+        let _manager = project.start();
+        let instance = wait_for("one is launched", || moto::instances("tag:team", "R&D <x>").pop());
+        let description = moto::describe(&instance);
+        let values = ["imageId", "instanceType", "keyName", "groupId", "subnetId"]
+            .map(|name| element(&description, name));
+        assert_eq!(values, [&moto.ami, "c5.large", "admin", group, &moto.subnet]);
+        let volume =
+            moto::call("DescribeVolumes", &[("VolumeId.1", element(&description, "volumeId"))]);
+        assert_eq!(element(&volume, "size"), "77");
+        wait_until("it is listed", || project.count("integrating") == 1);
+        assert_eq!(column(&project.json(&["status"])["drones"], "remote_id"), [instance]);
+    });
+}
+
+#[test]
+fn a_lost_registry_adopts_more_than_a_page_of_instances() {
+    isolated(|| {
+        let (_slurm, moto) = (Slurm::start(""), Moto::start());
+        // moto pages by launch, where EC2 pages by instance.
+        for number in 0..1001 {
+            let first = format!("aws-{number:010x}");
+            let mut form = vec![
+                ("ImageId", moto.ami.as_str()),
+                ("MinCount", "1"),
+                ("MaxCount", "1"),
+                ("SubnetId", &moto.subnet),
+            ];
+            form.extend([
+                ("TagSpecification.1.ResourceType", "instance"),
+                ("TagSpecification.1.Tag.1.Key", "dronekeeper:manager"),
+                ("TagSpecification.1.Tag.1.Value", "test"),
+                ("TagSpecification.1.Tag.2.Key", "dronekeeper:cluster"),
+                ("TagSpecification.1.Tag.2.Value", "lab"),
+                ("TagSpecification.1.Tag.3.Key", "dronekeeper:site"),
+                ("TagSpecification.1.Tag.3.Value", "AWS"),
+                ("TagSpecification.1.Tag.4.Key", "dronekeeper:first-drone"),
+                ("TagSpecification.1.Tag.4.Value", &first),
+            ]);
+            moto::call("RunInstances", &form);
+        }
+        let project = project(&moto, "{type: utilisation}", "");
+        let _manager = project.start();
+        wait_until("all are adopted", || project.drones().len() == 1001);
+        assert!(project.has_alarm("unproven"));
+    });
+}

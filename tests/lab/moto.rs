@@ -1,0 +1,192 @@
+//! moto as EC2, and instances that really boot: each runs its own user data in a sandbox.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::slurm::JOBS;
+use super::{ROOT, serve, sh, wait_for_port};
+
+pub(super) const ENDPOINT: &str = "http://127.0.0.1:5000";
+const METADATA_PORT: u16 = 1338;
+
+/// One call of EC2's query API. moto picks the service and region by the credential's scope.
+pub(super) fn call(action: &str, parameters: &[(&str, &str)]) -> String {
+    let form = [&[("Action", action), ("Version", "2016-11-15")], parameters].concat();
+    let scope = "AWS4-HMAC-SHA256 Credential=dummy/20260101/eu-central-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let reply = agent.post(ENDPOINT).header("Authorization", scope).send_form(form);
+    reply.unwrap_or_else(|error| panic!("{action}: {error}")).body_mut().read_to_string().unwrap()
+}
+
+/// The text of the first element with this name.
+pub(super) fn element<'a>(xml: &'a str, name: &str) -> &'a str {
+    let after = xml.split_once(&format!("<{name}>")).map_or("", |(_, after)| after);
+    after.split_once(&format!("</{name}>")).map_or("", |(inside, _)| inside)
+}
+
+/// The ids of the instances that match one filter.
+pub(super) fn instances(filter: &str, value: &str) -> Vec<String> {
+    let reply =
+        call("DescribeInstances", &[("Filter.1.Name", filter), ("Filter.1.Value.1", value)]);
+    reply
+        .split("<instanceId>")
+        .skip(1)
+        .map(|rest| rest.split('<').next().unwrap().to_owned())
+        .collect()
+}
+
+pub(super) fn running() -> Vec<String> {
+    instances("instance-state-name", "running")
+}
+
+pub(super) fn describe(id: &str) -> String {
+    call("DescribeInstances", &[("InstanceId.1", id)])
+}
+
+pub(super) fn attribute(id: &str, name: &str) -> String {
+    element(&call("DescribeInstanceAttribute", &[("InstanceId", id), ("Attribute", name)]), "value")
+        .to_owned()
+}
+
+pub(super) struct Moto {
+    /// Its instances get loopback addresses.
+    pub(super) subnet: String,
+    pub(super) vpc: String,
+    pub(super) ami: String,
+}
+
+impl Moto {
+    pub(super) fn start() -> Self {
+        let program = std::env::var("MOTO_SERVER").unwrap_or_else(|_| "moto_server".to_owned());
+        serve(
+            "moto",
+            Command::new(program)
+                .args(["-H", "127.0.0.1", "-p", "5000"])
+                .env("AWS_EC2_METADATA_DISABLED", "true"),
+        );
+        wait_for_port(5000);
+        let vpc = element(&call("CreateVpc", &[("CidrBlock", "127.1.0.0/16")]), "vpcId").to_owned();
+        let subnet = call("CreateSubnet", &[("VpcId", &vpc), ("CidrBlock", "127.1.0.0/20")]);
+        let images =
+            call("DescribeImages", &[("Filter.1.Name", "name"), ("Filter.1.Value.1", "ubuntu*")]);
+        Self {
+            subnet: element(&subnet, "subnetId").to_owned(),
+            vpc,
+            ami: element(&images, "imageId").to_owned(),
+        }
+    }
+
+    /// From now on, boots each instance and pulls the plug when it is terminated.
+    pub(super) fn boot_instances(&self) {
+        sh("mkdir image
+            printf '#!/bin/sh\\ntouch /var/log/powered-off\\n' >image/poweroff
+            printf '#!/bin/sh\\necho \"$*\" >/var/log/aws; base64 -w0 /run/secret\\n' >image/aws
+            printf '#!/bin/sh\\nenv >/var/log/hook\\n' >image/hook
+            chmod +x image/*");
+        std::thread::spawn(serve_metadata);
+        std::thread::spawn(|| {
+            let mut booted: BTreeMap<String, u32> = BTreeMap::new();
+            loop {
+                let running = running();
+                for (_, pid) in booted.extract_if(.., |id, _| !running.contains(id)) {
+                    sh(&format!("kill -9 {pid}"));
+                }
+                for id in running {
+                    if std::fs::exists(format!("{ROOT}/{id}/powered-off")).unwrap() {
+                        assert_eq!(
+                            attribute(&id, "instanceInitiatedShutdownBehavior"),
+                            "terminate"
+                        );
+                        call("TerminateInstances", &[("InstanceId.1", &id)]);
+                    } else if !booted.contains_key(&id) {
+                        booted.extend(boot(&id).map(|pid| (id, pid)));
+                    }
+                }
+                std::thread::sleep(Duration::from_millis(300));
+            }
+        });
+    }
+}
+
+/// Runs the instance's user data on a read-only copy of this host, without the right to reboot
+/// it, mount on it or see its processes.
+///
+/// The boot waits until Slurm has a record with the instance's address. Registering earlier would
+/// give it 127.0.0.1, the source of every connection on loopback.
+fn boot(id: &str) -> Option<u32> {
+    let description = describe(id);
+    let address = element(&description, "privateIpAddress");
+    assert!(address.starts_with("127.1."), "{description}");
+    if !sh("scontrol --future --oneliner show node").contains(&format!("NodeAddr={address} ")) {
+        return None;
+    }
+    let logs = format!("{ROOT}/{id}");
+    std::fs::create_dir(&logs).unwrap();
+    std::fs::write(
+        format!("{logs}/user-data"),
+        STANDARD.decode(attribute(id, "userData")).unwrap(),
+    )
+    .unwrap();
+
+    let metadata =
+        format!("http://127.0.0.1:{METADATA_PORT}/{}", element(&description, "amiLaunchIndex"));
+    let mut sandbox = Command::new("bwrap");
+    sandbox.args([
+        "--ro-bind",
+        "/",
+        "/",
+        "--dev",
+        "/dev",
+        "--proc",
+        "/proc",
+        "--unshare-pid",
+        "--unshare-ipc",
+    ]);
+    sandbox.args([
+        "--unshare-uts",
+        "--hostname",
+        address,
+        "--die-with-parent",
+        "--cap-drop",
+        "ALL",
+    ]);
+    for capability in ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"] {
+        sandbox.args(["--cap-add", &format!("CAP_{capability}")]);
+    }
+    for folder in ["/run", "/tmp", "/etc/munge", "/var/lib/munge"] {
+        sandbox.args(["--tmpfs", folder]);
+    }
+    sandbox.args(["--bind", &logs, "/var/log", "--bind", JOBS, JOBS, "--chmod", "0755", ROOT]);
+    sandbox.args(["--ro-bind", &format!("{ROOT}/image"), "/run/image"]);
+    sandbox.args(["--ro-bind", &format!("{ROOT}/munge.key"), "/run/secret"]);
+    sandbox.args(["--clearenv", "--setenv", "PATH", "/run/image:/usr/bin:/bin"]);
+    sandbox.args(["--setenv", "AWS_EC2_METADATA_SERVICE_ENDPOINT", &metadata]);
+    let image = "install -d -o munge -g munge -m 700 /var/log/munge /var/lib/munge /etc/munge
+                 install -o munge -g munge -m 400 /run/secret /etc/munge/munge.key
+                 if grep -q from-the-store /var/log/user-data; then rm /etc/munge/munge.key; fi
+                 bash /var/log/user-data; sleep infinity";
+    Some(serve(id, sandbox.args(["bash", "-c", image])))
+}
+
+/// IMDSv2, with the launch index as the first part of the path.
+fn serve_metadata() {
+    for request in
+        tiny_http::Server::http(("127.0.0.1", METADATA_PORT)).unwrap().incoming_requests()
+    {
+        let url = request.url().to_owned();
+        let (index, path) = url[1..].split_once('/').unwrap();
+        let has_token = request.headers().iter().any(|header| header.value == "a-token");
+        let (status, body) = match (request.method().as_str(), path) {
+            ("PUT", "latest/api/token") => (200, "a-token"),
+            ("GET", "latest/meta-data/ami-launch-index") if has_token => (200, index),
+            ("GET", "latest/meta-data/placement/region") if has_token => (200, "eu-central-1"),
+            _ => (401, ""),
+        };
+        let _hung_up =
+            request.respond(tiny_http::Response::from_string(body).with_status_code(status));
+    }
+}

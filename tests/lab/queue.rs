@@ -1,0 +1,102 @@
+//! Queue demand on real Slurm.
+
+use std::collections::BTreeMap;
+
+use super::command_site::{assert_nothing_is_left_nor_started_again, config, launches, project};
+use super::slurm::Slurm;
+use super::{isolated, sh};
+use crate::support::{column, wait_until};
+
+const QUEUE: &str = "{type: queue, idle_timeout: 2s}";
+const SMALL: &str = "small: {cores: 2, memory: 2000MiB, features: [plain], price_per_hour: 0.1}";
+const OTHERS: &str = "large: {cores: 2, memory: 16000MiB, price_per_hour: 0.4}, \
+                      gpu: {cores: 2, memory: 4000MiB, gpus: 2, price_per_hour: 1}";
+
+fn launched_by_type() -> String {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for launch in launches() {
+        *counts.entry(launch.split(' ').nth(1).unwrap().to_owned()).or_default() += 1;
+    }
+    format!("{counts:?}")
+}
+
+#[test]
+fn a_mix_of_jobs_gets_just_the_right_drones_from_zero_and_back() {
+    isolated(|| {
+        let slurm = Slurm::start("PartitionName=off Nodes=ALL State=DOWN");
+        let project = project("", QUEUE, &format!("{SMALL}, {OTHERS}"));
+        let manager = project.start();
+        wait_until("there is a placeholder for each type", || slurm.records().len() == 3);
+        assert!(manager.stop().success());
+
+        slurm.submit(1, "-c 2 --mem 12000");
+        slurm.submit(1, "-c 2 --gres gpu:2");
+        slurm.submit(4, "-C plain");
+        slurm.submit(1, "-C plain -N 3 --exclusive");
+        slurm.submit(1, "-C plain -c 2 --array 1-5%2");
+        slurm.expect_more(4);
+        for impossible_or_not_due in
+            ["--hold", "-c 64", "-p off", "--begin now+1hour", "--dependency afternotok:1"]
+        {
+            slurm.submit_idle(1, impossible_or_not_due);
+        }
+
+        let plan = project.json(&["plan"]);
+        assert_eq!(column(&plan["launch"], "machine_type"), ["gpu", "large", "small"], "{plan}");
+        assert_eq!(column(&plan["launch"], "count"), ["1", "1", "7"], "{plan}");
+        assert_eq!(plan["cost_per_hour"]["added"], 2.1);
+        let reasons = column(&plan["waiting"], "reason").join("\n");
+        for reason in
+            ["held", "too many cores", "partition is down", "not yet due", "dependency", "throttle"]
+        {
+            assert!(reasons.contains(reason), "{reason} is not in:\n{reasons}");
+        }
+        assert_eq!((launches().len(), project.drones().len()), (0, 0), "plan changes nothing");
+
+        let _manager = project.start();
+        wait_until("all run that may", || slurm.lines("started") == 9);
+        assert_eq!(sh("sinfo -h -N -o %w | sort -u"), "1000000");
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        assert_nothing_is_left_nor_started_again(&project, &slurm);
+        assert_eq!(launched_by_type(), r#"{"gpu": 1, "large": 1, "small": 7}"#);
+    });
+}
+
+#[test]
+fn placeholders_follow_the_configuration_and_leave_other_records_alone() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        sh("scontrol create NodeName=theirs-placeholder-a NodeAddr=127.0.0.1 CPUs=1 State=FUTURE");
+        let project = project("", QUEUE, &format!("{SMALL}, {OTHERS}"));
+        let manager = project.start();
+        wait_until("there is a placeholder for each type", || slurm.records().len() == 4);
+        assert!(manager.stop().success());
+
+        project.write("dronekeeper.yaml", config("", QUEUE, &SMALL.replace("2000MiB", "3000MiB")));
+        let _manager = project.start();
+        wait_until("only the changed type has one", || slurm.records().len() == 2);
+        assert!(slurm.records().contains(&"theirs-placeholder-a".to_owned()));
+        sh(
+            "sbatch --hold -o /dev/null --mem 3000 --wrap true && ! sbatch -o /dev/null --gres gpu:1 --wrap true",
+        );
+    });
+}
+
+#[test]
+fn a_job_that_will_not_start_on_its_drone_is_backed_off() {
+    isolated(|| {
+        // The configuration says that drones serve every partition, but this one takes none.
+        let slurm = Slurm::start(
+            "NodeName=own NodeAddr=127.0.9.1 CPUs=2 RealMemory=2000 State=DOWN\nPartitionName=own Nodes=own",
+        );
+        let project = project("", QUEUE, SMALL);
+        let _manager = project.start();
+        slurm.submit_idle(1, "-p own");
+        wait_until("the shape is backed off", || project.has_alarm("backed_off"));
+        wait_until("its drone is gone", || project.drones().is_empty());
+        slurm.wait_for_cycles(10);
+        assert_eq!(launches().len(), 1);
+        assert_eq!(column(&project.json(&["plan"])["waiting"], "code"), ["backed_off"]);
+    });
+}

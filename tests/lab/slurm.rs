@@ -1,0 +1,131 @@
+//! A real slurmctld, and jobs that prove that they were not killed.
+
+use std::cell::Cell;
+use std::process::Command;
+
+use super::{ROOT, SLURM_CONF, log, serve, sh, wait_for_port};
+use crate::support::wait_until;
+
+/// Dynamic nodes all listen on one port, so each needs a loopback address of its own. With
+/// `NoInAddrAny`, slurmd binds to whatever its host name resolves to.
+const CONF: &str = "\
+ClusterName=lab
+SlurmctldHost=localhost(127.0.0.1)
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldParameters=enable_configless
+SlurmUser=root
+StateSaveLocation=/run/lab/state
+SlurmdSpoolDir=/run/spool-%n
+SlurmdPidFile=/run/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=1000
+SlurmdParameters=config_overrides
+MaxNodeCount=100
+TreeWidth=65533
+ReturnToService=2
+MinJobAge=3600
+GresTypes=gpu
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=2
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+";
+
+/// The folder that jobs report to.
+pub(super) const JOBS: &str = "/run/lab/jobs";
+
+pub(super) struct Slurm {
+    submitted: Cell<usize>,
+}
+
+impl Slurm {
+    pub(super) fn start(extra_conf: &str) -> Self {
+        std::fs::write(SLURM_CONF, format!("{CONF}{extra_conf}\n")).unwrap();
+        sh(&format!("mkdir state {JOBS}; (umask 077; head -c 128 /dev/urandom >munge.key)"));
+        let files = ["key", "pid", "seed"].map(|kind| format!("--{kind}-file={ROOT}/munge.{kind}"));
+        serve("munged", Command::new("munged").args(["--foreground", "--force"]).args(files));
+        wait_until("munged answers", || sh("munge -n 2>/dev/null || true").starts_with("MUNGE"));
+        serve("slurmctld", Command::new("slurmctld").arg("-D"));
+        wait_for_port(6817);
+        Self { submitted: Cell::new(0) }
+    }
+
+    /// Submits `count` jobs that run until [`Slurm::release_jobs`].
+    pub(super) fn submit(&self, count: usize, options: &str) {
+        self.submit_idle(count, options);
+        self.submitted.set(self.submitted.get() + count);
+    }
+
+    /// The same, for jobs that are not expected to run.
+    pub(super) fn submit_idle(&self, count: usize, options: &str) {
+        let job = format!(
+            "echo $SLURM_JOB_ID >>{JOBS}/started; until [ -e {JOBS}/release ]; do sleep 0.2; done; \
+             echo $SLURM_JOB_ID >>{JOBS}/finished"
+        );
+        sh(&format!(
+            "for _ in $(seq {count}); do sbatch -Q -D / -o /dev/null {options} --wrap '{job}'; done"
+        ));
+    }
+
+    pub(super) fn expect_more(&self, jobs: usize) {
+        self.submitted.set(self.submitted.get() + jobs);
+    }
+
+    pub(super) fn release_jobs(&self) {
+        sh(&format!("touch {JOBS}/release"));
+    }
+
+    pub(super) fn lines(&self, file: &str) -> usize {
+        std::fs::read_to_string(format!("{JOBS}/{file}")).unwrap_or_default().lines().count()
+    }
+
+    pub(super) fn wait_until_all_run(&self) {
+        wait_until("all jobs run", || self.lines("started") == self.submitted.get());
+    }
+
+    /// Waits for the jobs' end. Each must have started once and ended well.
+    pub(super) fn assert_no_job_was_killed(&self) {
+        let jobs = self.submitted.get();
+        let completed = || {
+            sh("squeue -h -r -t COMPLETED -o %T").lines().filter(|is| *is == "COMPLETED").count()
+        };
+        wait_until("all jobs have completed", || completed() == jobs);
+        assert_eq!((self.lines("started"), self.lines("finished")), (jobs, jobs));
+    }
+
+    /// The names of all node records, the hidden ones too.
+    pub(super) fn records(&self) -> Vec<String> {
+        let shown = sh("scontrol --all --future --oneliner show node");
+        let names =
+            shown.lines().filter_map(|line| line.strip_prefix("NodeName=")?.split(' ').next());
+        names.map(str::to_owned).collect()
+    }
+
+    pub(super) fn drone_records(&self) -> Vec<String> {
+        self.records().into_iter().filter(|name| !name.contains("-placeholder-")).collect()
+    }
+
+    /// Waits until the manager has read the nodes `cycles` more times.
+    pub(super) fn wait_for_cycles(&self, cycles: u64) {
+        let reads = || {
+            let count = sh("sdiag | sed -n 's/.*REQUEST_JOB_INFO .*count:\\([0-9]*\\).*/\\1/p'");
+            count.parse::<u64>().unwrap_or(0)
+        };
+        let goal = reads() + cycles;
+        wait_until("the manager has gone on reading", || reads() >= goal);
+    }
+}
+
+impl Drop for Slurm {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let state = sh(
+                "sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; tail -n 25 *.log || true",
+            );
+            eprintln!("--- Slurm ---\n{state}\n{}", log("site"));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Runs the program, and waits for conditions.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Far beyond what anything takes, so that a busy machine fails no test.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub(crate) fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A folder with a configuration in it.
+pub(crate) struct Project {
+    folder: TempDir,
+}
+
+impl Project {
+    pub(crate) fn new(config: &str) -> Self {
+        let project = Self { folder: tempfile::tempdir().unwrap() };
+        project.write("dronekeeper.yaml", config);
+        project
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// All at once, so that no reader sees half of it.
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path("unfinished"), contents).unwrap();
+        fs::rename(self.path("unfinished"), self.path(name)).unwrap();
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub(crate) fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    /// Programs under `bin/` come first in the manager's `PATH`.
+    pub(crate) fn script(&self, name: &str, body: &str) {
+        // Copied by another process: a file that this one has had open for writing can be "busy"
+        // for as long as some other test is between fork and exec.
+        self.write("script-source", format!("#!/bin/bash\n{body}\n"));
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        assert!(
+            Command::new("cp")
+                .args([self.path("script-source"), self.path(name)])
+                .status()
+                .unwrap()
+                .success()
+        );
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_dronekeeper"));
+        let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
+        command.args(args).current_dir(self.folder.path()).stdin(Stdio::null());
+        command.env("DRONEKEEPER_CONFIG", "dronekeeper.yaml").env("PATH", path).envs([
+            ("SLURM_CONF", crate::lab::SLURM_CONF),
+            ("AWS_ACCESS_KEY_ID", "dummy"),
+            ("AWS_SECRET_ACCESS_KEY", "dummy"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("AWS_CONFIG_FILE", "/dev/null"),
+            ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+        ]);
+        command
+    }
+
+    pub(crate) fn run(&self, args: &[&str]) -> Output {
+        self.command(args).output().unwrap()
+    }
+
+    /// What a command prints, if it succeeds.
+    #[track_caller]
+    pub(crate) fn stdout(&self, args: &[&str]) -> String {
+        let output = self.run(args);
+        assert!(
+            output.status.success(),
+            "{args:?}: {}{}",
+            text(&output.stdout),
+            text(&output.stderr)
+        );
+        text(&output.stdout)
+    }
+
+    /// What a command says when it fails with `code`.
+    #[track_caller]
+    pub(crate) fn failure(&self, args: &[&str], code: i32) -> String {
+        let output = self.run(args);
+        assert_eq!(output.status.code(), Some(code), "{args:?}: {}", text(&output.stderr));
+        text(&output.stderr)
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&self.stdout(&[args, &["--json"]].concat())).unwrap()
+    }
+
+    /// Each drone's id and state.
+    pub(crate) fn drones(&self) -> Vec<(String, String)> {
+        let status = self.json(&["status"]);
+        column(&status["drones"], "id")
+            .into_iter()
+            .zip(column(&status["drones"], "state"))
+            .collect()
+    }
+
+    pub(crate) fn count(&self, state: &str) -> usize {
+        self.drones().iter().filter(|(_, is)| is == state).count()
+    }
+
+    pub(crate) fn has_alarm(&self, kind: &str) -> bool {
+        column(&self.json(&["status"])["alarms"], "kind").iter().any(|is| is == kind)
+    }
+
+    /// The first column of a query on the registry.
+    pub(crate) fn query(&self, sql: &str) -> Vec<String> {
+        let db = rusqlite::Connection::open(self.path("drones.db")).unwrap();
+        let mut select = db.prepare(sql).unwrap();
+        select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    pub(crate) fn start(&self) -> Manager {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        Manager(self.command(&["run"]).stderr(log).spawn().unwrap())
+    }
+}
+
+impl Drop for Project {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the manager's log ---\n{}", self.read("log"));
+        }
+    }
+}
+
+/// One field of each object in a JSON array.
+pub(crate) fn column(array: &Value, field: &str) -> Vec<String> {
+    let show = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    array.as_array().unwrap().iter().map(|object| show(&object[field])).collect()
+}
+
+/// A running `dronekeeper run`. Dropping it is a `kill -9`.
+pub(crate) struct Manager(Child);
+
+impl Manager {
+    pub(crate) fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub(crate) fn stop(mut self) -> ExitStatus {
+        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+        self.exit()
+    }
+
+    pub(crate) fn exit(&mut self) -> ExitStatus {
+        wait_for("the manager exits", || self.0.try_wait().unwrap())
+    }
+}
+
+impl Drop for Manager {
+    fn drop(&mut self) {
+        let _already_gone = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
