@@ -159,6 +159,8 @@ impl MachineKeys {
                 message: format!("the name {plain}, 64 at most"),
             });
         }
+        Invalid::unless(self.memory.mib() > 0, "memory", "must be at least 1MiB")?;
+        Invalid::unless(self.price_per_hour <= 1e12, "price_per_hour", "is too large")?;
         let each_plain = format!("is a list, such as [a, b], of names that {plain}");
         Invalid::unless((1..=65_533).contains(&self.cores), "cores", "must be from 1 to 65533")?;
         Invalid::unless(

@@ -48,6 +48,13 @@ pub(crate) fn replay(
     if let BatchConfig::Simulated(cluster) = &config.batch_system {
         cluster.furnish(&mut world);
     }
+    for kind in &policy.machine_types {
+        world.restrict(
+            policy.sites[kind.site].name.clone(),
+            kind.name.clone(),
+            kind.partitions.clone(),
+        );
+    }
     let mut run = Run {
         planner: Planner::empty(policy.clone(), 0, start),
         policy,

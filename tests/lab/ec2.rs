@@ -5,7 +5,7 @@ use super::slurm::Slurm;
 use super::{isolated, sh};
 use crate::support::{Project, column, repository, wait_for, wait_until};
 
-fn project(moto: &Moto, demand: &str, machine_keys: &str) -> Project {
+pub(super) fn project(moto: &Moto, demand: &str, machine_keys: &str) -> Project {
     Project::new(&format!(
         "name: test
 interval: 300ms
@@ -29,7 +29,7 @@ sites:
     ))
 }
 
-fn ever_launched() -> Vec<String> {
+pub(super) fn ever_launched() -> Vec<String> {
     moto::instances("tag:dronekeeper:manager", "test")
 }
 
@@ -38,7 +38,7 @@ fn the_pool_grows_and_shrinks_on_instances_that_boot_their_user_data() {
     isolated(|| {
         let (slurm, moto) = (Slurm::start(""), Moto::start());
         moto.boot_instances();
-        let project = project(&moto, "{type: utilisation, rate: 20, max_cores: 6}", "");
+        let project = project(&moto, "{type: utilisation, rate: 100, max_cores: 6}", "");
         project.stdout(&["check", "--connect"]);
         let manager = project.start();
         slurm.wait_for_cycles(5);
@@ -51,11 +51,11 @@ fn the_pool_grows_and_shrinks_on_instances_that_boot_their_user_data() {
         for (id, instance) in column(&drones, "id").iter().zip(column(&drones, "remote_id")) {
             assert_eq!(sh(&format!("grep ^DRONE_ID= {instance}/hook")), format!("DRONE_ID={id}"));
         }
-        assert_eq!(
-            moto::instances("launch-index", "1").len(),
-            1,
-            "the second and third came in one launch"
-        );
+        let places: Vec<_> = moto::running()
+            .iter()
+            .map(|id| element(&moto::describe(id), "amiLaunchIndex").to_owned())
+            .collect();
+        assert_eq!(places, ["0", "0", "1"], "the second and third came in one launch");
 
         slurm.release_jobs();
         slurm.assert_no_job_was_killed();
@@ -177,38 +177,5 @@ fn every_launch_key_reaches_ec2_and_strangers_are_left_alone() {
         assert_eq!(element(&volume, "size"), "77");
         wait_until("it is listed", || project.count("integrating") == 1);
         assert_eq!(column(&project.json(&["status"])["drones"], "remote_id"), [instance]);
-    });
-}
-
-#[test]
-fn a_lost_registry_adopts_more_than_a_page_of_instances() {
-    isolated(|| {
-        let (_slurm, moto) = (Slurm::start(""), Moto::start());
-        // moto pages by launch, where EC2 pages by instance.
-        for number in 0..1001 {
-            let first = format!("aws-{number:010x}");
-            let mut form = vec![
-                ("ImageId", moto.ami.as_str()),
-                ("MinCount", "1"),
-                ("MaxCount", "1"),
-                ("SubnetId", &moto.subnet),
-            ];
-            form.extend([
-                ("TagSpecification.1.ResourceType", "instance"),
-                ("TagSpecification.1.Tag.1.Key", "dronekeeper:manager"),
-                ("TagSpecification.1.Tag.1.Value", "test"),
-                ("TagSpecification.1.Tag.2.Key", "dronekeeper:cluster"),
-                ("TagSpecification.1.Tag.2.Value", "lab"),
-                ("TagSpecification.1.Tag.3.Key", "dronekeeper:site"),
-                ("TagSpecification.1.Tag.3.Value", "AWS"),
-                ("TagSpecification.1.Tag.4.Key", "dronekeeper:first-drone"),
-                ("TagSpecification.1.Tag.4.Value", &first),
-            ]);
-            moto::call("RunInstances", &form);
-        }
-        let project = project(&moto, "{type: utilisation}", "");
-        let _manager = project.start();
-        wait_until("all are adopted", || project.drones().len() == 1001);
-        assert!(project.has_alarm("unproven"));
     });
 }

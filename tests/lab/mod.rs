@@ -44,23 +44,24 @@ fn isolated(test: impl FnOnce()) {
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    let output = Command::new("setpriv")
+    // Slurm's daemons need to be root. Whoever else runs the tests gets there through sudo.
+    let as_root: &[&str] = if rustix::process::geteuid().is_root() { &[] } else { &["sudo", "-n"] };
+    let path = format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
+    let output = Command::new("env")
+        .args(as_root)
         .args([
-            "--pdeathsig",
-            "KILL",
-            "unshare",
-            "--net",
-            "--mount",
-            "--uts",
-            "--pid",
-            "--mount-proc",
-            "--kill-child",
+            "env",
+            &path,
+            "TMPDIR=/run/lab/tmp",
+            &format!("{INSIDE}=1"),
+            &format!("SLURM_CONF={SLURM_CONF}"),
         ])
+        .args(std::env::var("MOTO_SERVER").map(|program| format!("MOTO_SERVER={program}")))
+        .args(["setpriv", "--pdeathsig", "KILL"])
+        .args(["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"])
         .args(["bash", "-c", ENTER, "lab"])
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", &name, "--nocapture", "--include-ignored"])
-        .envs([(INSIDE, "1"), ("SLURM_CONF", SLURM_CONF), ("TMPDIR", "/run/lab/tmp")])
-        .env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()))
         .output()
         .expect("the lab needs util-linux");
     let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));

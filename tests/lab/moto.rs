@@ -18,7 +18,10 @@ pub(super) fn call(action: &str, parameters: &[(&str, &str)]) -> String {
     let form = [&[("Action", action), ("Version", "2016-11-15")], parameters].concat();
     let scope = "AWS4-HMAC-SHA256 Credential=dummy/20260101/eu-central-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-    let reply = agent.post(ENDPOINT).header("Authorization", scope).send_form(form);
+    let ask = || agent.post(ENDPOINT).header("Authorization", scope).send_form(form.clone());
+    // moto has no locks, and a read can fail while the manager's launch is being stored.
+    let reply =
+        ask().or_else(|error| if action.starts_with("Describe") { ask() } else { Err(error) });
     reply.unwrap_or_else(|error| panic!("{action}: {error}")).body_mut().read_to_string().unwrap()
 }
 

@@ -24,9 +24,11 @@ fn launched_by_type() -> String {
 fn a_mix_of_jobs_gets_just_the_right_drones_from_zero_and_back() {
     isolated(|| {
         let slurm = Slurm::start("PartitionName=off Nodes=ALL State=DOWN");
-        let project = project("", QUEUE, &format!("{SMALL}, {OTHERS}"));
+        // Slurm accepts a job of three such nodes only if it knows of three.
+        let small = SMALL.replace("cores", "placeholders: 3, cores");
+        let project = project("", QUEUE, &format!("{small}, {OTHERS}"));
         let manager = project.start();
-        wait_until("there is a placeholder for each type", || slurm.records().len() == 3);
+        wait_until("the placeholders are there", || slurm.records().len() == 5);
         assert!(manager.stop().success());
 
         slurm.submit(1, "-c 2 --mem 12000");

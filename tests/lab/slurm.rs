@@ -123,7 +123,7 @@ impl Drop for Slurm {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let state = sh(
-                "sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; tail -n 25 *.log || true",
+                "sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; grep -v -i mpi *.log | tail -n 40 || true",
             );
             eprintln!("--- Slurm ---\n{state}\n{}", log("site"));
         }

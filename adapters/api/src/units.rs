@@ -15,9 +15,9 @@ impl Memory {
     /// 4 PiB: beyond any machine, and small enough that sums over a fleet cannot overflow.
     const LIMIT_MIB: f64 = u32::MAX as f64;
 
-    /// This many MiB.
-    pub const fn from_mib(mib: u64) -> Self {
-        Self(mib)
+    /// This many MiB, or the limit: whatever can be written can be read back.
+    pub fn from_mib(mib: u64) -> Self {
+        Self(mib.min(Self::LIMIT_MIB as u64))
     }
 
     /// The amount in MiB, which Slurm calls megabytes.
@@ -44,10 +44,10 @@ impl FromStr for Memory {
         };
         let number: f64 = number.trim().parse().map_err(|_| malformed())?;
         let mib = number * bytes_per_unit / Self::MIB;
-        if (1.0..=Self::LIMIT_MIB).contains(&mib) {
+        if (0.0..=Self::LIMIT_MIB).contains(&mib) {
             Ok(Self(mib as u64))
         } else {
-            Err(format!("`{text}` is not between 1MiB and 4096TiB"))
+            Err(format!("`{text}` is not between 0 and 4096TiB"))
         }
     }
 }
@@ -146,8 +146,15 @@ mod tests {
         assert_eq!(mib("30GiB"), Some(30_720));
         assert_eq!(mib("2.5 G"), Some(2560));
         assert_eq!(mib("4GB"), Some(3814));
-        for bad in ["4000", "GiB", "-1GiB", "0MiB", "1e99GiB", "4 gallons", "NaN"] {
+        for bad in ["4000", "GiB", "-1GiB", "1e99GiB", "4 gallons", "NaN"] {
             assert_eq!(mib(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn every_size_reads_back() {
+        for size in [0, 1, 1024, 4000, u64::MAX].map(Memory::from_mib) {
+            assert_eq!(size.to_string().parse(), Ok(size));
         }
     }
 

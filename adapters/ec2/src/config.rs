@@ -93,6 +93,11 @@ impl MachineConfig {
             "security_groups",
             "takes ids, which begin with sg-",
         )?;
+        Invalid::unless(
+            self.disk.is_none_or(|disk| disk.mib() >= 1024),
+            "disk",
+            "must be at least 1GiB",
+        )?;
         Invalid::unless(self.tags.len() <= MAX_OWN_TAGS, "tags", "has more than 44 tags")?;
         let is_reserved =
             |key: &&String| key.starts_with(instances::PREFIX) || key.starts_with("aws:");

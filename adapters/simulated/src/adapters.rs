@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Context, Drainer, DroneId, Hardware, Invalid, Launch, Listing, Machine,
-    MachineRef, MachineState, Mark, Memory, Name, NodeSpec, Outcome, ReadError, RefusalKind,
+    MachineRef, MachineState, Mark, Memory, Name, Names, NodeSpec, Outcome, ReadError, RefusalKind,
     Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
 };
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ impl SimulatedCluster {
         let Some(OwnNodes { count, cores, memory, gpus }) = self.own_nodes else { return };
         for number in 1..=count {
             let hardware = Hardware { cores, memory, gpus, ..Hardware::default() };
-            world.add_node(smol_str::format_smolstr!("own{number}"), hardware);
+            world.add_node(smol_str::format_smolstr!("own{number}"), hardware, Names::default());
         }
     }
 

@@ -140,7 +140,7 @@ fn place(shape: &JobShape, nodes: &Nodes) -> Option<Vec<(Name, Need)>> {
         let hardware = &node.hardware;
         node.takes_jobs()
             && shape.can_use(&node.room)
-            && shape.admits(&hardware.features, &[], hardware.gpu_type.as_ref())
+            && shape.admits(&hardware.features, &node.partitions, hardware.gpu_type.as_ref())
     };
     let mut open: Vec<(&Name, &Record)> = nodes.iter().filter(|(_, node)| suits(node)).collect();
     open.sort_by_key(|(_, node)| (node.hardware.weight, node.room.free.cores, node.serial));

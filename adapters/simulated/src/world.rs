@@ -5,8 +5,8 @@ use std::iter::Peekable;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Drainer, DroneId, Hardware, JobShape, Listing, Machine, MachineState, Name, Node, NodeStatus,
-    Room, Snapshot, Time, Usage,
+    Drainer, DroneId, Hardware, JobShape, Listing, Machine, MachineState, Name, Names, Node,
+    NodeStatus, Room, Snapshot, Time, Usage,
 };
 
 use crate::scheduler::{Job, Scheduler, Tally};
@@ -23,6 +23,8 @@ pub struct World {
     machines: BTreeMap<DroneId, Host>,
     agenda: BTreeSet<(Time, Due)>,
     registered: u64,
+    /// By site and machine type. Others serve all.
+    partitions: BTreeMap<(Name, Name), Names>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +49,7 @@ pub(crate) struct Record {
     pub(crate) serial: u64,
     pub(crate) hardware: Hardware,
     pub(crate) room: Room,
+    pub(crate) partitions: Names,
     drainer: Option<Drainer>,
     answers: bool,
     down: bool,
@@ -82,6 +85,7 @@ impl Record {
             busy: self.is_busy(),
             state: Name::new_static(state),
             features: self.hardware.features.clone(),
+            partitions: self.partitions.clone(),
             cores: Some(usages[0]),
             memory_mib: Some(usages[1]),
             gpus: Some(usages[2]),
@@ -109,6 +113,7 @@ impl World {
             machines: BTreeMap::new(),
             agenda: BTreeSet::new(),
             registered: 0,
+            partitions: BTreeMap::new(),
         }
     }
 
@@ -179,11 +184,24 @@ impl World {
         }
     }
 
+    /// Puts the nodes of a machine type into these partitions only.
+    pub fn restrict(&mut self, site: Name, machine_type: Name, partitions: Names) {
+        self.partitions.insert((site, machine_type), partitions);
+    }
+
     /// Adds a node, as when its daemon registers.
-    pub fn add_node(&mut self, name: Name, hardware: Hardware) {
+    pub fn add_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
         self.registered += 1;
         let (serial, room) = (self.registered, Room::empty(&hardware));
-        let record = Record { serial, hardware, room, drainer: None, answers: true, down: false };
+        let record = Record {
+            serial,
+            hardware,
+            room,
+            partitions,
+            drainer: None,
+            answers: true,
+            down: false,
+        };
         self.nodes.entry(name).or_insert(record);
     }
 
@@ -238,7 +256,9 @@ impl World {
         host.state = MachineState::Running;
         if !host.broken {
             let hardware = host.hardware.clone();
-            self.add_node(drone.as_name().clone(), hardware);
+            let kind = (host.site.clone(), host.machine_type.clone().unwrap_or_default());
+            let partitions = self.partitions.get(&kind).cloned().unwrap_or_default();
+            self.add_node(drone.as_name().clone(), hardware, partitions);
         }
     }
 

@@ -7,7 +7,9 @@ use dronekeeper_api::{
 };
 
 use crate::client::Client;
-use crate::scontrol::{LIST_LENGTH, NOT_CREATED, Record, Trouble, list, records, scontrol};
+use crate::scontrol::{
+    LIST_LENGTH, NOT_CREATED, Record, Trouble, list, met_unknown_name, records, scontrol,
+};
 
 /// Slurm would read anything else as a list, a pattern or every node.
 fn is_one_node(name: &str) -> bool {
@@ -21,22 +23,33 @@ fn not_a_node(name: &str) -> Outcome {
 /// The controller checks the user before the name, so a name that no node has tells them apart.
 pub(crate) async fn check_rights(client: &Client) -> Result<(), ReadError> {
     let keys = ["NodeName=dronekeeper-no-such-node", "State=UNDRAIN"].map(String::from);
-    scontrol(client, "update", keys).await.problem().map_or(Ok(()), |problem| {
-        Err(ReadError::Unavailable(format!(
+    let outcome = scontrol(client, "update", keys).await;
+    match outcome.problem().filter(|_| !met_unknown_name(&outcome)) {
+        None => Ok(()),
+        Some(problem) => Err(ReadError::Unavailable(format!(
             "may not change nodes ({problem}); run as root, SlurmUser or a Slurm administrator"
-        )))
-    })
+        ))),
+    }
 }
 
 pub(crate) async fn set_state(client: &Client, nodes: &[Name], keys: &[&str]) -> Vec<Outcome> {
+    let update = async |names: &[&Name]| {
+        if names.is_empty() {
+            return Outcome::Done(());
+        }
+        let mut all_keys = vec![list("NodeName", names.iter().copied())];
+        all_keys.extend(keys.iter().map(ToString::to_string));
+        scontrol(client, "update", all_keys).await
+    };
     let mut outcomes = Vec::with_capacity(nodes.len());
     for batch in nodes.chunks(LIST_LENGTH) {
-        let names: Vec<&Name> = batch.iter().filter(|name| is_one_node(name)).collect();
-        let mut outcome = Outcome::Done(());
-        if !names.is_empty() {
-            let keys =
-                [list("NodeName", names)].into_iter().chain(keys.iter().map(|&key| key.into()));
-            outcome = scontrol(client, "update", keys).await;
+        let mut names: Vec<&Name> = batch.iter().filter(|name| is_one_node(name)).collect();
+        let mut outcome = update(&names).await;
+        if met_unknown_name(&outcome)
+            && let Ok(records) = records(client).await
+        {
+            names.retain(|name| records.contains_key(*name));
+            outcome = update(&names).await;
         }
         let of = |name: &Name| if is_one_node(name) { outcome.clone() } else { not_a_node(name) };
         outcomes.extend(batch.iter().map(of));

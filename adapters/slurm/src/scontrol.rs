@@ -55,10 +55,13 @@ pub(crate) async fn scontrol(
         Ok(output) if NOT_ALLOWED.iter().any(|words| output.stderr.contains(words)) => {
             Outcome::refused(RefusalKind::NotAuthorised, &output.complaint("scontrol"))
         }
-        // The rest of the list was still changed.
-        Ok(output) if verb != "create" && output.stderr.contains(NO_SUCH_NODE) => Outcome::Done(()),
         Ok(output) => Outcome::Unknown(output.complaint("scontrol")),
     }
+}
+
+/// An update stops at the first name that has no record, having changed those before it.
+pub(crate) fn met_unknown_name(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Unknown(words) if words.contains(NO_SUCH_NODE))
 }
 
 /// The first thing that went wrong in a series of commands.

@@ -91,7 +91,10 @@ impl Planner {
         })
     }
 
-    /// A drone as a place for jobs: as its node shows it, or else as its type promises.
+    /// A drone as a place for jobs: as its type promises, until jobs run on it.
+    ///
+    /// An idle node that breaks the promise (it is in another partition, say) must still count for
+    /// the job that it was started for. That job is then backed off, rather than launched for again.
     pub(super) fn host<'a>(
         &'a self,
         tracked: &'a Tracked,
@@ -113,7 +116,10 @@ impl Planner {
                 Standing::Serving => Readiness::Ready,
                 _ => Readiness::Coming,
             },
-            ..node.and_then(Host::of_node).unwrap_or_else(promised)
+            ..node
+                .filter(|node| node.busy || kind.is_none())
+                .and_then(Host::of_node)
+                .unwrap_or_else(promised)
         }
     }
 }

@@ -1,1 +1,237 @@
+//! What must hold of packing, whatever the jobs and machine types. The sums are done here anew.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{Constraint, Gpus, JobGroup, JobShape, Name, Need, Room, Spread, Time};
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::{Config, Overrides};
+
+fn policy(yaml: &str) -> Policy {
+    let head = "name: t\nbatch_system: {type: simulated}\n";
+    Config::parse(&format!("{head}{yaml}"), "t.yaml".as_ref(), &Overrides::default())
+        .unwrap()
+        .policy
+}
+
+fn group(shape: JobShape, count: u64) -> JobGroup {
+    let (shape, first_id) = (Arc::new(shape), Name::default());
+    JobGroup { shape, count, priority: 1, first_id, eligible_since: Time::default(), blocked: None }
+}
+
+/// Packs onto drones of these types, all on their way.
+fn pack_onto(policy: &Policy, jobs: &[JobGroup], coming: &[usize]) -> Packing {
+    let mut headroom = Headroom::unused(policy);
+    coming.iter().for_each(|&kind| headroom.take(kind, 1));
+    let host = |&kind: &usize| Host { readiness: Readiness::Coming, ..Host::of_type(policy, kind) };
+    pack(policy, jobs, coming.iter().map(host).collect(), &mut headroom, |_| None)
+}
+
+prop_compose! {
+    fn any_policy(is_limited: bool)(
+        types in prop::collection::vec((0..2_usize, 1..33_u32, 1..65_u32, 0..3_u32, 1..40_u32, any::<bool>(), 0..12_u32), 1..5),
+        (max_cores, site_cores, site_gpus, budget) in (0..400_u32, 0..300_u32, 0..12_u32, 0..60_u32),
+    ) -> Policy {
+        let limit = |value: u32| if is_limited { value.to_string() } else { "null".to_owned() };
+        let mut yaml = format!("demand: {{type: queue, max_cores: {}}}\nbudget: {{per_hour: {}}}\nsites:\n", limit(max_cores), limit(budget));
+        for (index, (priority, cores, gib, gpus, price, is_fast, drones)) in types.into_iter().enumerate() {
+            yaml += &format!(
+                "  s{index}: {{type: simulated, priority: {priority}, quota: {{cores: {}, gpus: {}}}, machine_types: {{t: {{cores: {cores}, \
+                 memory: {gib}GiB, gpus: {}, price_per_hour: {}, features: [{}], quota: {{drones: {}}}}}}}}}\n",
+                limit(site_cores), limit(site_gpus), gpus * 2, f64::from(price) / 10.0, if is_fast { "fast" } else { "" }, limit(drones),
+            );
+        }
+        policy(&yaml)
+    }
+}
+
+prop_compose! {
+    fn any_shape()(
+        (tasks, cores, mib, min_nodes, extra_nodes) in (1..12_u32, 1..5_u64, 0..4096_u64, 1..4_u32, prop_oneof![Just(0), Just(2), Just(1000)]),
+        (gpu_way, node_mib, exclusive, is_fast) in (0..9, 0..8192_u64, prop::bool::weighted(0.1), prop::bool::weighted(0.2)),
+    ) -> JobShape {
+        let min_nodes = min_nodes.min(tasks);
+        JobShape {
+            min_nodes,
+            max_nodes: min_nodes + extra_nodes,
+            per_node: Need { cores, memory_mib: node_mib, gpus: u64::from(gpu_way == 0) },
+            gpus: Gpus { per_job: if gpu_way == 1 { 3 } else { 0 }, ..Gpus::default() },
+            exclusive,
+            constraint: if is_fast { Constraint::Feature("fast".into()) } else { Constraint::None },
+            ..JobShape::of_tasks(tasks, Need { cores, memory_mib: mib, gpus: u64::from(gpu_way == 2) })
+        }
+    }
+}
+
+fn any_jobs() -> impl Strategy<Value = Vec<JobGroup>> {
+    prop::collection::vec(
+        (any_shape(), 1..12_u64).prop_map(|(shape, count)| group(shape, count)),
+        0..8,
+    )
+}
+
+fn amounts(need: Need) -> [u64; 3] {
+    [need.cores, need.memory_mib, need.gpus]
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(1000))]
+
+    #[test]
+    fn no_quota_or_budget_is_exceeded(policy in any_policy(true), first in any_jobs(), later in any_jobs()) {
+        let mut pool = pack_onto(&policy, &first, &[]).launch;
+        pool.extend(pack_onto(&policy, &[first, later].concat(), &pool).launch);
+        let types = || pool.iter().map(|&kind| &policy.machine_types[kind]);
+        prop_assert!(types().map(|kind| u64::from(kind.hardware.cores)).sum::<u64>() <= policy.pool.max_cores.unwrap());
+        prop_assert!(types().map(|kind| kind.price_per_hour).sum::<f64>() <= policy.budget.per_hour.unwrap() + 1e-6);
+        for (index, kind) in policy.machine_types.iter().enumerate() {
+            let (count, site) = (pool.iter().filter(|&&other| other == index).count() as u64, policy.sites[kind.site].quota);
+            prop_assert!(count <= kind.quota.drones.unwrap());
+            prop_assert!(count * u64::from(kind.hardware.cores) <= site.cores.unwrap());
+            prop_assert!(count * u64::from(kind.hardware.gpus) <= site.gpus.unwrap());
+        }
+    }
+
+    /// Each single placement is checked by the assertion in `Floor::occupy`.
+    #[test]
+    fn the_hosts_hold_all_that_is_placed_and_every_job_has_one_verdict(policy in any_policy(true), jobs in any_jobs()) {
+        let packing = pack_onto(&policy, &jobs, &[]);
+        let verdicts: u64 = packing.waiting.iter().map(|waiting| waiting.count).sum();
+        prop_assert_eq!(verdicts, jobs.iter().map(|group| group.count).sum::<u64>());
+        for resource in 0..3 {
+            let placed = packing.waiting.iter().filter(|waiting| waiting.verdict == Verdict::Launching);
+            let needed: u64 = placed.map(|waiting| amounts(waiting.shape.total())[resource] * waiting.count).sum();
+            let offered = packing.launch.iter().map(|&kind| amounts(Room::empty(&policy.machine_types[kind].hardware).total)[resource]);
+            prop_assert!(needed <= offered.sum());
+        }
+    }
+
+    #[test]
+    fn a_spread_job_gets_all_it_needs_and_exceeds_no_node(
+        shape in any_shape(),
+        nodes in prop::collection::vec((0..17_u64, 0..32_768_u64, 0..5_u64), 0..12),
+    ) {
+        let total = Need { cores: 16, memory_mib: 32_768, gpus: 4 };
+        let rooms: Vec<Room> = nodes.iter().map(|&(cores, memory_mib, gpus)| Room { total, free: Need { cores, memory_mib, gpus } }).collect();
+        let mut spread = Spread::new(&shape);
+        if rooms.iter().enumerate().any(|(index, room)| { spread.offer(index, room); spread.is_enough() }) {
+            let shares = spread.finish();
+            prop_assert!((shape.min_nodes..=shape.max_nodes).contains(&(shares.len() as u32)));
+            for resource in 0..3 {
+                prop_assert!(shares.iter().all(|&(node, need)| amounts(need)[resource] <= amounts(rooms[node].free)[resource]));
+                prop_assert!(shares.iter().map(|&(_, need)| amounts(need)[resource]).sum::<u64>() >= amounts(shape.total())[resource]);
+            }
+        }
+    }
+
+    #[test]
+    fn packing_again_launches_nothing_and_needs_every_drone(policy in any_policy(false), jobs in any_jobs()) {
+        let pool = pack_onto(&policy, &jobs, &[]).launch;
+        let again = pack_onto(&policy, &jobs, &pool);
+        prop_assert_eq!((again.launch, again.claimed.len()), (vec![], pool.len()));
+    }
+}
+
+const TYPES: &str = "\
+demand: {type: queue}
+sites:
+  cloud:
+    type: simulated
+    quota: {cores: 64}
+    machine_types:
+      two: {cores: 2, memory: 4GiB, price_per_hour: 0.11, features: [a]}
+      sixteen: {cores: 16, memory: 32GiB, price_per_hour: 0.78, features: [b], lifetime: 2h}
+      fat: {cores: 4, memory: 128GiB, price_per_hour: 1, partitions: [fat], lifetime: 2h}
+      gpu: {cores: 32, memory: 64GiB, gpus: 1, gpu_type: a100, price_per_hour: 0.01, lifetime: 2h}
+";
+
+fn job(cores: u64, gib: u64) -> JobShape {
+    JobShape::of_tasks(1, Need { cores, memory_mib: gib * 1024, gpus: 0 })
+}
+
+/// The types launched, and the verdicts that launch nothing.
+fn outcome(jobs: Vec<(JobShape, u64)>) -> String {
+    let policy = policy(TYPES);
+    let jobs =
+        JobGroup::in_order(jobs.into_iter().map(|(shape, count)| group(shape, count)).collect());
+    let packing = pack_onto(&policy, &jobs, &[]);
+    let launched = packing.launch.iter().map(|&kind| policy.machine_types[kind].name.to_string());
+    let left = packing.waiting.iter().filter(|waiting| waiting.verdict != Verdict::Launching);
+    launched
+        .chain(left.map(|waiting| format!("({}: {})", waiting.count, waiting.verdict)))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[test]
+fn the_cheapest_types_are_chosen() {
+    assert_eq!(outcome(vec![(job(1, 1), 3)]), "two two");
+    assert_eq!(outcome(vec![(job(1, 1), 17)]), "two sixteen");
+    let all_different =
+        (1..=16).map(|mib| (JobShape::of_tasks(1, Need { cores: 1, memory_mib: mib, gpus: 0 }), 1));
+    assert_eq!(outcome(all_different.collect()), "sixteen");
+    assert_eq!(outcome(vec![(job(1, 1), 1), (job(1, 100), 1)]), "fat");
+}
+
+#[test]
+fn gpu_machines_go_to_gpu_jobs_first_and_to_others_only_if_nothing_else_fits() {
+    let gpu = JobShape::of_tasks(1, Need { cores: 32, memory_mib: 0, gpus: 1 });
+    let quota = "the quota of site cloud would be exceeded";
+    assert_eq!(
+        outcome(vec![(job(16, 1), 4), (gpu, 1)]),
+        format!("gpu sixteen sixteen (2: {quota})")
+    );
+    assert_eq!(outcome(vec![(job(20, 1), 1)]), "gpu");
+}
+
+#[test]
+fn a_wide_job_gets_all_its_nodes_or_none_and_hides_no_job_behind_it() {
+    let wide = |nodes| JobShape {
+        min_nodes: nodes,
+        ..JobShape::of_tasks(nodes, Need { cores: 16, memory_mib: 0, gpus: 0 })
+    };
+    assert_eq!(
+        outcome(vec![(wide(5), 1), (wide(3), 1), (job(2, 1), 1)]),
+        "sixteen sixteen sixteen two (1: the quota of site cloud would be exceeded)"
+    );
+
+    let feature = |name: &str| Constraint::Feature(name.into());
+    let of = |constraint| JobShape {
+        min_nodes: 3,
+        constraint,
+        ..JobShape::of_tasks(3, Need { cores: 1, memory_mib: 0, gpus: 0 })
+    };
+    let counts = vec![
+        Constraint::Count(Box::new(feature("a")), 1),
+        Constraint::Count(Box::new(feature("b")), 2),
+    ];
+    assert_eq!(outcome(vec![(of(Constraint::All(counts)), 1)]), "two sixteen sixteen");
+    assert_eq!(
+        outcome(vec![(of(Constraint::Same(vec![feature("none"), feature("a")])), 1)]),
+        "two two two"
+    );
+}
+
+#[test]
+fn a_job_that_fits_no_type_is_told_why() {
+    let gpus = Gpus { kind: Some("h100".into()), per_job: 1, ..Gpus::default() };
+    let cases = [
+        (job(1, 200), "too much memory"),
+        (job(33, 1), "too many cores"),
+        (JobShape { gpus, ..job(1, 1) }, "none has its GPUs"),
+        (
+            JobShape { time_limit: Some(Duration::from_hours(3)), ..job(4, 1) },
+            "its time limit exceeds their lifetime",
+        ),
+        (
+            JobShape { constraint: Constraint::Feature("c".into()), ..job(1, 1) },
+            "none has its features",
+        ),
+        (JobShape { partitions: ["main".into()].into(), ..job(1, 100) }, "too much memory"),
+    ];
+    for (shape, why) in cases {
+        assert_eq!(outcome(vec![(shape, 1)]), format!("(1: fits no machine type: {why})"));
+    }
+}

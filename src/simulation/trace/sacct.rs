@@ -150,7 +150,11 @@ impl<'a> Row<'a> {
                 drop(cells.drain(index + 1..=index + surplus))
             }
             _ => {
-                return Err(format!("has {} fields, and the header {}", cells.len(), columns.len()));
+                return Err(format!(
+                    "has {} fields, and the header {}",
+                    cells.len(),
+                    columns.len()
+                ));
             }
         }
         Ok(Self { columns, cells })

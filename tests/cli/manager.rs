@@ -1,0 +1,106 @@
+//! `run`, `status` and the registry, on the simulated cluster.
+
+use std::collections::BTreeSet;
+
+use crate::support::{Project, repository, wait_until};
+
+pub(super) const STEADY: &str = "\
+name: test
+interval: 50ms
+batch_system: {type: simulated, jobs: {per_wave: 0}}
+demand: {type: queue, min_cores: 200}
+sites:
+  sim: {type: simulated, machine_types: {one: {cores: 4, memory: 4GiB, boot_time: 100ms}}}
+";
+
+#[test]
+fn the_demo_grows_and_shrinks() {
+    let project =
+        Project::new(&std::fs::read_to_string(repository("site-configs/demo.yaml")).unwrap());
+    let manager = project.start();
+    wait_until("the pool has grown", || project.count("available") >= 5);
+    wait_until("it has shrunk to nothing", || project.drones().is_empty());
+    assert!(manager.stop().success());
+    assert!(!project.read("log").contains("WARN"));
+}
+
+#[test]
+fn a_stop_leaves_the_drones_and_the_log_has_a_line_for_each_batch() {
+    let project = Project::new(STEADY);
+    assert_eq!(project.json(&["status"])["drones"], serde_json::json!([]));
+    let manager = project.start();
+    wait_until("all are available", || project.count("available") == 50);
+    let before: BTreeSet<_> = project.drones().into_iter().collect();
+    assert_eq!(project.json(&["status"])["manager"]["running"], true);
+    assert!(manager.stop().success());
+
+    let log = project.read("log");
+    assert!(log.contains("50 drones of sim/one requested: the pool is below min_cores"), "{log}");
+    assert!(
+        log.ends_with("stopped, leaving 50 drones running\n") && log.lines().count() <= 8,
+        "{log}"
+    );
+    assert!(
+        project
+            .stdout(&["status"])
+            .starts_with("Manager test is not running. Drones: 50 available; 200 cores.")
+    );
+    assert_eq!(project.stdout(&["unpause"]), "No drone is frozen.\n");
+    assert_eq!(project.json(&["plan"])["launch"], serde_json::json!([]));
+    assert_eq!(project.drones().into_iter().collect::<BTreeSet<_>>(), before);
+}
+
+#[test]
+fn a_second_manager_refuses_and_names_the_first() {
+    let project = Project::new(STEADY);
+    let first = project.start();
+    wait_until("the first runs", || project.count("available") == 50);
+    std::os::unix::fs::symlink("drones.db", project.path("link.db")).unwrap();
+    for registry in ["drones.db", "link.db"] {
+        let error = project.failure(&["run", "--registry", registry], 1);
+        assert!(
+            error.contains(&format!("another manager is using it (pid {} on ", first.pid())),
+            "{error}"
+        );
+    }
+    assert_eq!(project.drones().len(), 50);
+}
+
+#[test]
+fn drones_cannot_be_orphaned_by_renaming() {
+    let project = Project::new(STEADY);
+    let manager = project.start();
+    wait_until("all are available", || project.count("available") == 50);
+    drop(manager);
+    for (old, new, cause) in
+        [("name: test", "name: other", "manager `test`"), ("  sim:", "  other:", "site `sim`")]
+    {
+        project.write("dronekeeper.yaml", STEADY.replace(old, new));
+        assert!(project.failure(&["run"], 2).contains(cause));
+    }
+}
+
+#[test]
+fn the_months_spending_survives_a_restart_and_stops_only_launches() {
+    // Two drones use up the budget in a second, and are worn out soon after.
+    let config = STEADY
+        .replace("200", "8")
+        .replace("boot_time", "price_per_hour: 3600, lifetime: 2s, boot_time");
+    let project = Project::new(&(config + "budget: {per_month: 2}"));
+    let manager = project.start();
+    wait_until("the budget is spent", || project.has_alarm("budget"));
+    wait_until("the drones have served their time", || project.drones().is_empty());
+    drop(manager);
+    assert_eq!(
+        project.query("SELECT DISTINCT reason FROM transitions WHERE state = 'ended'"),
+        ["its lifetime is over"]
+    );
+
+    let plan = project.json(&["plan"]);
+    assert!(plan["spent_this_month"].as_f64().unwrap() >= 4.0, "{plan}");
+    assert_eq!(plan["launch"], serde_json::json!([]));
+    assert!(
+        plan["alarms"].to_string().contains("below min_cores: the monthly budget is spent"),
+        "{plan}"
+    );
+}

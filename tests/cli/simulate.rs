@@ -1,0 +1,99 @@
+//! `simulate`.
+
+use serde_json::json;
+
+use crate::support::{Project, column, text};
+
+/// The programs do not exist, and nothing answers at that host: a replay contacts nothing.
+const CONFIG: &str = "\
+name: test
+batch_system: {type: slurm, executor: {type: ssh, host: 127.0.0.1, port: 1}}
+demand: {type: queue, idle_timeout: 5m}
+sites:
+  cloud:
+    type: command
+    launch: ./absent
+    list: ./absent
+    terminate: ./absent
+    quota: {cores: 32}
+    machine_types: {big: {cores: 16, memory: 32GiB, boot_time: 2m, price_per_hour: 3.6}}
+";
+
+/// A job for two drones, one for a drone that is still there, and one beyond the quota.
+const TRACE: &str = "\
+1    0 -1 600 20 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1
+2  900 -1 120  6 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1
+3 9000 -1  60 64 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1
+4 9001 -1  -1  1 -1 -1 -1 -1 -1 5 1 1 -1 -1 -1 -1 -1
+";
+
+fn project() -> Project {
+    let project = Project::new(CONFIG);
+    project.write("jobs.swf", TRACE);
+    project
+}
+
+#[test]
+fn a_small_history_costs_what_arithmetic_says() {
+    let project = project();
+    let result = project.json(&["simulate", "--trace", "jobs.swf"]);
+    let figure = |name: &str| (result[name].as_f64().unwrap() * 1000.0).round() / 1000.0;
+    assert_eq!(
+        ["jobs_completed", "jobs_never_started", "mean_wait_s", "p95_wait_s"].map(figure),
+        [2.0, 1.0, 60.0, 120.0]
+    );
+    // The drones fall idle at 720 s and 1020 s. Each is drained 300 s later and ended after two reads.
+    let seconds = 1040.0 + 1340.0;
+    let expected = [(12_000.0 + 720.0) / 3600.0, seconds * 16.0 / 3600.0, seconds / 1000.0];
+    assert_eq!(
+        ["used_core_hours", "billed_core_hours", "cost"].map(figure),
+        expected.map(|value: f64| (value * 1000.0).round() / 1000.0)
+    );
+    assert_eq!(result["skipped_lines"], json!([{"line": 4, "cause": "its run time is unknown"}]));
+    assert!(!project.path("drones.db").exists());
+}
+
+#[test]
+fn time_outs_and_configurations_stand_side_by_side_on_a_page_of_its_own() {
+    let project = project();
+    project.write("<b>.yaml", CONFIG.replace("queue, idle_timeout: 5m", "utilisation"));
+    let args = [
+        "simulate",
+        "--trace",
+        "jobs.swf",
+        "--idle-timeout",
+        "1m,1h",
+        "--compare",
+        "<b>.yaml",
+        "--html",
+        "report.html",
+    ];
+    let runs = project.json(&args)["runs"].clone();
+    assert_eq!(
+        column(&runs, "name"),
+        ["dronekeeper.yaml, idle 1m", "dronekeeper.yaml, idle 1h", "<b>.yaml"]
+    );
+    assert_eq!(column(&runs, "mean_wait_s"), ["120.0", "60.0", "120.0"]);
+
+    let page = project.read("report.html");
+    assert_eq!(page.matches("<svg").count(), 5);
+    assert!(
+        page.contains("&lt;b&gt;.yaml")
+            && !["<b>", "src=", "href=", "url(", "NaN"].iter().any(|bad| page.contains(bad))
+    );
+    assert!(
+        text(&project.run(&args).stderr)
+            .contains("jobs.swf: skipped line 4: its run time is unknown")
+    );
+}
+
+#[test]
+fn bad_input_is_exit_2_and_loses_nothing() {
+    let project = project();
+    assert!(
+        project.failure(&["simulate", "--trace", "dronekeeper.yaml"], 2).contains("is neither")
+    );
+    assert!(project.failure(&["simulate", "--trace", "/dev/zero"], 2).contains("is not text"));
+    project.failure(&["simulate", "--trace", "jobs.swf", "--html", "jobs.swf"], 2);
+    assert_eq!(project.read("jobs.swf"), TRACE);
+}
