@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::{complain, print, print_json, table};
-use super::{Failure, Format, systems};
+use super::{Failure, Format, stored, systems};
 use crate::config::Config;
 use crate::manager::Systems;
 
@@ -18,7 +18,7 @@ struct Check {
 }
 
 impl Check {
-    fn new(what: &str, result: Result<String, ReadError>) -> Self {
+    fn new(what: &str, result: Result<String, impl ToString>) -> Self {
         Self {
             what: what.to_owned(),
             ok: result.is_ok(),
@@ -76,7 +76,8 @@ fn summary(config: &Config) -> String {
 async fn try_systems(config: &Config, systems: &Systems) -> Vec<Check> {
     let batch = &systems.batch;
     let cluster = batch.cluster().await;
-    let mut checks = Vec::new();
+    let drones = stored(config).await.map(|(stored, _)| format!("drones: {}", stored.drones.len()));
+    let mut checks = vec![Check::new("registry", drones)];
     match &cluster {
         Err(error) => checks.push(Check::new("read the batch system", Err(error.clone()))),
         Ok(name) => {

@@ -19,7 +19,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, ConfigError, Overrides};
 use crate::manager::{self, Mismatch, RunError, Systems};
-use crate::registry::{Registry, RegistryError};
+use crate::registry::{Registry, RegistryError, Stored};
 use crate::simulation::TraceError;
 
 const DEFAULT_CONFIG: &str = "/etc/dronekeeper/dronekeeper.yaml";
@@ -128,16 +128,12 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         .init();
 
     match cli.command {
-        Command::Run => block_on(async {
-            let systems = systems(&config)?;
-            let registry = Registry::acquire(&config.settings.registry)?;
-            Ok(manager::run(&config.name, &config.policy, registry, systems).await?)
-        }),
+        Command::Run => block_on(async { Ok(manager::run(&config, systems(&config)?).await?) }),
         Command::Check { connect, format } => block_on(check::run(&config, connect, format)),
         Command::Nodes(format) => block_on(nodes::run(&config, format)),
-        Command::Status(format) => status::run(&config, format),
+        Command::Status(format) => block_on(status::run(&config, format)),
         Command::Plan(format) => block_on(plan::run(&config, format)),
-        Command::Unpause(format) => unpause::run(&config, format),
+        Command::Unpause(format) => block_on(unpause::run(&config, format)),
         Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
     }
 }
@@ -153,8 +149,10 @@ fn systems(config: &Config) -> Result<Systems, ConfigError> {
     Ok(Systems { batch: config.build_batch_system()?, sites: config.build_sites()? })
 }
 
-/// What the registry holds, if there is one.
-fn stored(config: &Config) -> Result<crate::registry::Stored, RegistryError> {
-    Registry::visit(&config.settings.registry)?
-        .map_or(Ok(Default::default()), |mut registry| registry.load())
+/// What the registry holds, if there is one, and the manager that acts on it.
+async fn stored(config: &Config) -> Result<(Stored, Option<String>), RegistryError> {
+    match Registry::visit(&config.settings.registry).await? {
+        Some(mut registry) => Ok((registry.load().await?, registry.leader().await?)),
+        None => Ok(Default::default()),
+    }
 }

@@ -32,7 +32,7 @@ struct Moving<'a> {
 
 pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
     let systems = systems(config)?;
-    let (mut planner, known) = resume(&config.name, &config.policy, stored(config)?, &systems)?;
+    let (mut planner, known) = resume(config, stored(config).await?.0, &systems)?;
     let mark = mark_for(&config.name, systems.batch.cluster().await?, known.as_ref())?;
     let listings = join_all(systems.sites.iter().map(|site| site.list(&mark))).await;
     let snapshot = systems.batch.read(Scope::Everything).await?;

@@ -9,12 +9,9 @@ use super::output::{age, or_dash, print, print_json, table};
 use super::{Failure, Format, stored};
 use crate::config::Config;
 use crate::planner::{Drone, Freeze};
-use crate::registry;
 
-pub(super) fn run(config: &Config, format: Format) -> Result<(), Failure> {
-    let mut stored = stored(config)?;
-    stored.drones.sort_by_key(|drone| drone.serial);
-    let holder = registry::holder(&config.settings.registry);
+pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
+    let (stored, holder) = stored(config).await?;
     if format.json {
         return print_json(&json!({
             "manager": {"name": config.name, "running": holder.is_some(), "process": holder},

@@ -6,19 +6,23 @@ use serde_json::json;
 use super::output::{print, print_json};
 use super::{Failure, Format};
 use crate::config::Config;
-use crate::manager::drones;
+use crate::manager::journal::drones;
 use crate::planner::{Freeze, Order};
-use crate::registry::{self, Registry};
+use crate::registry::Registry;
 
-pub(super) fn run(config: &Config, format: Format) -> Result<(), Failure> {
+pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
     let mut frozen: Vec<DroneId> = Vec::new();
-    if let Some(mut registry) = Registry::visit(&config.settings.registry)? {
-        let all = registry.load()?.drones.into_iter();
+    let mut leader = None;
+    if let Some(mut registry) = Registry::visit(&config.settings.registry).await? {
+        let all = registry.load().await?.drones.into_iter();
         frozen
             .extend(all.filter(|drone| drone.freeze == Some(Freeze::Frozen)).map(|drone| drone.id));
         if !frozen.is_empty() {
-            registry.give_order(&Order::ConfirmLost(frozen.clone()), &operator(), Time::now())?;
+            registry
+                .give_order(&Order::ConfirmLost(frozen.clone()), &operator(), Time::now())
+                .await?;
         }
+        leader = registry.leader().await?;
     }
     if format.json {
         return print_json(&json!({ "confirmed": frozen }));
@@ -26,7 +30,7 @@ pub(super) fn run(config: &Config, format: Format) -> Result<(), Failure> {
     if frozen.is_empty() {
         return print("No drone is frozen.");
     }
-    let when = match registry::holder(&config.settings.registry) {
+    let when = match leader {
         Some(_) => "",
         None => " The manager is not running, and will act on this when it starts.",
     };

@@ -12,8 +12,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use dronekeeper_api::{BatchSystem, Context, Invalid, Name, Site, is_plain_name, printable};
+use dronekeeper_api::{
+    BatchSystem, Context, Invalid, Name, Site, duration, is_plain_name, printable,
+};
 use serde_json::json;
 
 pub(crate) use self::batch_system::BatchConfig;
@@ -24,7 +27,8 @@ use self::tree::Value;
 use crate::planner::{Budget, Policy, Timeouts};
 
 const MAX_BYTES: usize = 1 << 20;
-const KEYS: &[&str] = &["name", "timeouts", "batch_system", "demand", "budget", "sites"];
+const KEYS: &[&str] =
+    &["name", "timeouts", "batch_system", "demand", "budget", "sites", "keep_history"];
 
 /// One short message: the file, the line, the key, and what is wrong.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +49,7 @@ pub(crate) struct Config {
     pub(crate) name: Name,
     pub(crate) settings: Settings,
     pub(crate) policy: Policy,
+    pub(crate) keep_history: Duration,
     pub(crate) batch_system: BatchConfig,
     sites: Vec<ConfiguredSite>,
     document: Document,
@@ -115,7 +120,9 @@ impl Config {
         )?;
         let (name, policy, batch_system, sites) =
             read(&document, &settings).map_err(|invalid| document.locate(invalid))?;
-        Ok(Self { name, settings, policy, batch_system, sites, document })
+        let keep_history =
+            keep_history(&document.tree).map_err(|invalid| document.locate(invalid))?;
+        Ok(Self { name, settings, policy, keep_history, batch_system, sites, document })
     }
 
     /// The configuration with every default filled in, and no secret.
@@ -127,6 +134,7 @@ impl Config {
             "timeouts": self.policy.timeouts,
             "batch_system": self.batch_system,
             "demand": demand::resolved(self.policy.demand, self.policy.pool),
+            "keep_history": duration::display(self.keep_history),
             "budget": self.policy.budget,
             "sites": sites.collect::<serde_json::Map<_, _>>(),
         });
@@ -218,6 +226,13 @@ fn read(
         machine_types,
     };
     Ok((name, policy, batch_system, sites))
+}
+
+fn keep_history(tree: &Value) -> Result<Duration, Invalid> {
+    let given = tree.field::<Option<String>>("keep_history")?;
+    // A little over a year, so that each month can be compared with the same one before.
+    duration::parse(given.as_deref().unwrap_or("400d"))
+        .map_err(|message| Invalid::new("keep_history", message))
 }
 
 /// One JSON object with the keys of all.

@@ -1,6 +1,6 @@
 //! The process's own settings, in layers: defaults, the file, `DRONEKEEPER_*`, and flags.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use config::{Config, Environment, Source};
@@ -9,6 +9,7 @@ use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
 use super::tree::Value;
+use crate::registry::Location;
 
 pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level"];
 const DEFAULTS: [&str; 3] = ["drones.db", "10s", "info"];
@@ -18,8 +19,8 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Settings, which outrank the file and DRONEKEEPER_<NAME>")]
 pub(crate) struct Overrides {
-    /// The registry's file
-    #[arg(long, global = true, value_name = "FILE")]
+    /// The registry: a file or a postgres:// URL
+    #[arg(long, global = true, value_name = "FILE|URL")]
     registry: Option<String>,
     /// How often each system is read
     #[arg(long, global = true, value_name = "DURATION")]
@@ -29,9 +30,9 @@ pub(crate) struct Overrides {
     log_level: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Settings {
-    pub(crate) registry: PathBuf,
+    pub(crate) registry: Location,
     #[serde(with = "duration")]
     pub(crate) interval: Duration,
     log_level: String,
@@ -89,15 +90,14 @@ impl Settings {
         interval: &str,
         log_level: String,
     ) -> Result<Self, Invalid> {
-        // A URL may hold a password, so it is not repeated.
-        Invalid::unless(
-            !registry.contains("://"),
-            "registry",
-            "must be a file; URLs are not supported",
-        )?;
         Invalid::unless(!registry.is_empty(), "registry", "must name a file")?;
-        let registry = std::path::absolute(base.join(registry));
-        let registry = registry.map_err(|error| Invalid::new("registry", error.to_string()))?;
+        let registry = match registry.contains("://") {
+            true => Location::of_url(registry).map_err(str::to_owned),
+            false => std::path::absolute(base.join(registry))
+                .map(Location::File)
+                .map_err(|error| error.to_string()),
+        };
+        let registry = registry.map_err(|message| Invalid::new("registry", message))?;
         let interval =
             duration::parse(interval).map_err(|message| Invalid::new("interval", message))?;
         Invalid::unless(interval >= SHORTEST_INTERVAL, "interval", "must be at least 10ms")?;

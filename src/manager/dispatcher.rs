@@ -7,12 +7,17 @@ use std::sync::Arc;
 use dronekeeper_api::{DroneId, Mark, Outcome};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
 
 use super::{Message, Systems};
 use crate::planner::{Action, Event, Policy};
+use crate::registry::Fence;
 
 pub(super) struct Dispatcher {
     systems: Systems,
+    fence: Fence,
+    /// Dropping these ends the actions under way.
+    tasks: JoinSet<()>,
     /// `None` once closed.
     sender: Option<mpsc::Sender<Message>>,
     /// One at a time, so that changes reach the batch system in order.
@@ -23,7 +28,12 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(systems: Systems, policy: &Policy, sender: mpsc::Sender<Message>) -> Self {
+    pub(super) fn new(
+        systems: Systems,
+        policy: &Policy,
+        fence: Fence,
+        sender: mpsc::Sender<Message>,
+    ) -> Self {
         let lanes = || {
             policy
                 .sites
@@ -34,6 +44,8 @@ impl Dispatcher {
         let batch_lane = Arc::new(Semaphore::new(1));
         Self {
             systems,
+            fence,
+            tasks: JoinSet::new(),
             sender: Some(sender),
             batch_lane,
             launch_lanes: lanes(),
@@ -42,21 +54,22 @@ impl Dispatcher {
     }
 
     /// Without a mark there are neither drones nor reads, and so no actions.
-    pub(super) fn send(&self, action: Action, mark: Option<&Mark>) {
+    pub(super) fn send(&mut self, action: Action, mark: Option<&Mark>) {
         let (Some(sender), Some(mark)) = (self.sender.clone(), mark.cloned()) else { return };
         let lane = match action {
             Action::Launch(site, _) => &self.launch_lanes[site],
             Action::Terminate(site, _) => &self.terminate_lanes[site],
             _ => &self.batch_lane,
         };
-        let (lane, systems) = (lane.clone(), self.systems.clone());
-        tokio::spawn(async move {
+        let (lane, systems, fence) = (lane.clone(), self.systems.clone(), self.fence.clone());
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks.spawn(async move {
             let Ok(turn) = lane.acquire().await else { return };
             tracing::debug!("{action:?}");
-            let event = carry_out(action, &systems, &mark).await;
+            let event = fence.guard(carry_out(action, &systems, &mark)).await;
             drop(turn);
             // It fails only when the manager has stopped, and the next one looks things up.
-            let _ = sender.send(Message::Event(event)).await;
+            let _ = sender.send(event.map_or(Message::Fenced, Message::Event)).await;
         });
     }
 
@@ -65,6 +78,11 @@ impl Dispatcher {
         self.sender = None;
         let lanes = self.launch_lanes.iter().chain(&self.terminate_lanes);
         lanes.chain([&self.batch_lane]).for_each(|lane| lane.close());
+    }
+
+    /// Ends the actions under way.
+    pub(super) async fn abandon(&mut self) {
+        self.tasks.shutdown().await;
     }
 }
 

@@ -6,11 +6,27 @@ use dronekeeper_api::Name;
 
 use crate::planner::{Alarm, Report, Transition, examples};
 
+pub(crate) enum Line {
+    Info(String),
+    Warning(String),
+    Error(String),
+}
+
+impl Line {
+    pub(super) fn log(self) {
+        match self {
+            Self::Info(line) => tracing::info!("{line}"),
+            Self::Warning(line) => tracing::warn!("{line}"),
+            Self::Error(line) => tracing::error!("{line}"),
+        }
+    }
+}
+
 pub(crate) fn drones(count: usize) -> String {
     format!("{count} drone{}", if count == 1 { "" } else { "s" })
 }
 
-pub(super) fn transitions(transitions: &[Transition]) {
+pub(crate) fn transitions(transitions: &[Transition]) -> impl Iterator<Item = Line> {
     let mut batches: BTreeMap<_, (usize, Vec<Name>)> = BTreeMap::new();
     for (place, step) in transitions.iter().enumerate() {
         let key = (&step.site, &step.machine_type, step.to, &step.reason);
@@ -18,31 +34,29 @@ pub(super) fn transitions(transitions: &[Transition]) {
     }
     let mut batches: Vec<_> = batches.into_values().collect();
     batches.sort();
-    for (first, ids) in batches {
+    batches.into_iter().map(|(first, ids)| {
         let step = &transitions[first];
         let kind = step.machine_type.as_deref().unwrap_or("?");
         let (count, state, reason) = (drones(ids.len()), step.state_name(), &step.reason);
         let line =
             format!("{count} of {}/{kind} {state}: {reason} ({})", step.site, examples(&ids));
-        if reason.is_trouble() { tracing::warn!("{line}") } else { tracing::info!("{line}") }
-    }
+        if reason.is_trouble() { Line::Warning(line) } else { Line::Info(line) }
+    })
 }
 
 /// An alarm is logged when it is raised and when it clears.
-pub(super) fn alarms(before: &Report, now: &Report) {
-    let is_in = |report: &Report, alarm: &Alarm| {
+pub(crate) fn alarms(before: &Report, now: &Report) -> impl Iterator<Item = Line> {
+    let lacks = |report: &Report, alarm: &Alarm| {
         report
             .alarms
             .iter()
-            .any(|other| (&other.kind, &other.subject) == (&alarm.kind, &alarm.subject))
+            .all(|other| (&other.kind, &other.subject) != (&alarm.kind, &alarm.subject))
     };
-    for alarm in now.alarms.iter().filter(|alarm| !is_in(before, alarm)) {
-        match alarm.kind.as_str() {
-            "frozen" => tracing::error!("{}", alarm.message),
-            _ => tracing::warn!("{}", alarm.message),
-        }
-    }
-    for alarm in before.alarms.iter().filter(|alarm| !is_in(now, alarm)) {
-        tracing::info!("no longer so: {}", alarm.message);
-    }
+    let raised = now.alarms.iter().filter(move |alarm| lacks(before, alarm));
+    let raised = raised.map(|alarm| match alarm.kind.as_str() {
+        "frozen" => Line::Error(alarm.message.clone()),
+        _ => Line::Warning(alarm.message.clone()),
+    });
+    let cleared = before.alarms.iter().filter(move |alarm| lacks(now, alarm));
+    raised.chain(cleared.map(|alarm| Line::Info(format!("no longer so: {}", alarm.message))))
 }

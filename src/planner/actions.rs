@@ -32,6 +32,12 @@ impl Planner {
                 continue;
             }
             tracked.begin(step);
+            if matches!(step, Step::Integrate | Step::Undrain) {
+                // Stored first, as we may not live to hear the outcome.
+                tracked.earlier_late_change = tracked.drone.late_change_until;
+                let until = clock.now + self.policy.longest_call();
+                tracked.set(|drone| &mut drone.late_change_until, Some(until));
+            }
             let (drone, name) = (&tracked.drone, tracked.drone.node_name().clone());
             match step {
                 Step::Launch => {}

@@ -7,7 +7,7 @@ use dronekeeper_api::Time;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
-use super::tunables::{FAILURES_TO_OPEN_BREAKER, PROVEN_AFTER};
+use super::tunables::{FAILURES_TO_OPEN_BREAKER, LONGEST_SHAPE_BACK_OFF, PROVEN_AFTER};
 use super::{Memory, Planner, Policy, State};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +41,17 @@ impl Breaker {
 }
 
 impl Memory {
+    /// The clock may have been set back since this was stored, and no pause may grow by that.
+    pub(super) fn bring_back_to(&mut self, now: Time, policy: &Policy) {
+        for breaker in self.breakers.values_mut() {
+            breaker.failed_at = breaker.failed_at.min(now);
+            breaker.retry_at = breaker.retry_at.min(now + policy.retry_after(breaker.rounds));
+        }
+        for shape in self.backed_off.values_mut() {
+            shape.until = shape.until.min(now + LONGEST_SHAPE_BACK_OFF);
+        }
+    }
+
     pub(super) fn breaker(&self, policy: &Policy, kind: usize) -> Option<&Breaker> {
         if self.breakers.is_empty() { None } else { self.breakers.get(&policy.full_name(kind)) }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use dronekeeper_api::{DroneId, Hardware, MachineRef, Name, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{MachineType, Reason};
+use super::{MachineType, Policy, Reason};
 
 /// The life cycle, in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,6 +69,8 @@ pub(crate) struct Drone {
     pub(crate) joined: Option<Time>,
     pub(crate) idle_since: Option<Time>,
     pub(crate) freeze: Option<Freeze>,
+    /// An undrain or a new record, sent but never confirmed, could still take effect until then.
+    pub(crate) late_change_until: Option<Time>,
 }
 
 /// The launch that a drone is part of: what a retry must repeat.
@@ -117,6 +119,7 @@ impl Drone {
             joined: None,
             idle_since: None,
             freeze: None,
+            late_change_until: None,
         }
     }
 
@@ -124,6 +127,16 @@ impl Drone {
         self.machine_type = Some(kind.name.clone());
         self.hardware = kind.hardware.clone();
         self.price_per_hour = kind.price_per_hour;
+    }
+
+    /// The clock may have been set back since the drone was stored, and no wait may grow by that.
+    pub(super) fn bring_back_to(&mut self, now: Time, policy: &Policy) {
+        let latest = now + policy.longest_call();
+        self.late_change_until = self.late_change_until.map(|until| until.min(latest));
+        let optional = [&mut self.joined, &mut self.idle_since].into_iter().flatten();
+        for time in optional.chain([&mut self.since, &mut self.created]) {
+            *time = now.min(*time);
+        }
     }
 
     pub(crate) fn node_name(&self) -> &Name {

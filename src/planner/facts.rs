@@ -104,6 +104,9 @@ impl<'a> Facts<'a> {
         if let Some(MachineState::Stopped | MachineState::Error) = self.machine() {
             return Some(Reason::MachineFailed(self.site_says()));
         }
+        if !tracked.twins.is_empty() {
+            return Some(Reason::Twins);
+        }
         if self.has_been_silent() {
             match (drone.joined, drone.listed) {
                 (Some(_), _) => return Some(Reason::Lost),
@@ -134,6 +137,10 @@ impl<'a> Facts<'a> {
                 Seen::Absent => drone.joined.is_none() && !self.tracked.has_record,
                 Seen::Unknown => false,
             }
+    }
+
+    pub(super) fn is_newly_adopted(&self) -> bool {
+        self.tracked.drone.batch.is_none() && self.tracked.drone.reason == Reason::Running
     }
 
     pub(super) fn was_resumed(&self) -> bool {
@@ -175,7 +182,7 @@ impl<'a> Facts<'a> {
             }
             _ => true,
         };
-        is_ours_to_end && self.read > tracked.drone.since.max(tracked.undrain_possible_until)
+        is_ours_to_end && self.read > tracked.drone.since && self.no_change_is_pending()
     }
 
     /// There is no machine any more.
@@ -212,35 +219,35 @@ impl<'a> Facts<'a> {
         matches!(self.tracked.drone.reason, Reason::MachineGone(_))
     }
 
-    /// A machine that was taken for gone has never been drained, so it must not be terminated.
-    /// If the site lists it again, it is forgotten and then adopted like any other.
+    /// It was taken for gone, and the site lists it again. It has never been drained.
     pub(super) fn has_come_back(&self) -> bool {
         self.was_taken_for_gone()
+            && !self.tracked.terminated
             && self.machine().is_some_and(|state| state != MachineState::Ended)
     }
 
     /// It has not been terminated yet, or the site goes on listing it.
     pub(super) fn needs_terminating(&self) -> bool {
-        !self.was_taken_for_gone()
-            && (!self.tracked.terminated
-                || self.site_has_caught_up && self.tracked.machine.is_some())
-    }
-
-    pub(super) fn is_record_gone(&self) -> bool {
-        let was_removed = self.tracked.has_done(Step::Remove);
-        let drone = &self.tracked.drone;
-        match self.node {
-            _ if self.tracked.sighting == Sighting::Ambiguous => true,
-            // A record that no daemon has claimed is hidden from reads.
-            Seen::Absent => was_removed || drone.address.is_none() || drone.is_unproven(),
-            // If it is still there, it is not ours to delete.
-            Seen::Present(_) => was_removed,
-            Seen::Unknown => false,
+        match self.tracked.terminated {
+            true => self.site_has_caught_up && self.tracked.machine.is_some(),
+            false => !self.was_taken_for_gone(),
         }
     }
 
+    /// Removal is asked for even if no read shows a record: one that no daemon has claimed is
+    /// hidden. A record that is still there afterwards is not ours to delete.
+    pub(super) fn is_record_gone(&self) -> bool {
+        self.tracked.sighting == Sighting::Ambiguous
+            || self.tracked.has_done(Step::Remove) && !matches!(self.node, Seen::Unknown)
+    }
+
     pub(super) fn may_remove_record(&self) -> bool {
-        !matches!(self.node, Seen::Unknown)
+        !matches!(self.node, Seen::Unknown) && self.no_change_is_pending()
+    }
+
+    /// Whatever we sent that could undo a drain or a removal has landed by the read, or never will.
+    fn no_change_is_pending(&self) -> bool {
+        self.tracked.drone.late_change_until.is_none_or(|until| self.read > until)
     }
 }
 

@@ -26,8 +26,11 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
     match drone.state {
         _ if tracked.is_in_flight() => Wait,
 
-        // Only a site's plain word, or our own termination, proves a machine gone.
-        Terminating if facts.has_come_back() => Forget,
+        Terminating if facts.has_come_back() => match () {
+            () if drone.is_unproven() => Forget,
+            () if facts.needs_drain() => Do(Step::Drain),
+            () => facts.when(facts.is_empty() && facts.may_end(), Step::Terminate),
+        },
         Terminating if !facts.is_gone() => facts.when(facts.needs_terminating(), Step::Terminate),
         Terminating if facts.is_record_gone() => Forget,
         Terminating => facts.when(facts.may_remove_record(), Step::Remove),
@@ -52,6 +55,12 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         Booting => Wait,
 
         Integrating => match facts.node {
+            // An adopted drone goes on draining, unless demand takes it back.
+            Seen::Present(node)
+                if node.drainer == Some(Drainer::Us) && facts.is_newly_adopted() =>
+            {
+                Enter(Draining, Reason::StillDrained)
+            }
             Seen::Present(node) if node.drainer == Some(Drainer::Us) => Do(Step::Undrain),
             Seen::Present(node) if node.status == NodeStatus::Available => {
                 Enter(Available, Reason::Joined)

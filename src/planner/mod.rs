@@ -123,14 +123,18 @@ impl Planner {
         drones: Vec<Drone>,
         memory: Memory,
     ) -> Result<Self, UnknownSite> {
-        for drone in drones {
+        for mut drone in drones {
+            drone.bring_back_to(self.started, &self.policy);
             let site = self.policy.site_named(&drone.site);
             let site = site.ok_or_else(|| UnknownSite(drone.site.clone()))?;
             self.next_serial = self.next_serial.max(drone.serial + 1);
             let tracked = Tracked::recovered(drone, site, &self.policy, self.started);
             self.drones.insert(tracked.drone.id.clone(), tracked);
         }
-        Ok(Self { committed_memory: memory.clone(), memory, ..self })
+        self.committed_memory = memory.clone();
+        self.memory = memory;
+        self.memory.bring_back_to(self.started, &self.policy);
+        Ok(self)
     }
 
     pub(crate) fn observe(&mut self, event: Event, now: Time) {

@@ -61,13 +61,15 @@ impl Planner {
     pub(super) fn take_finished(&mut self, outcomes: Vec<(DroneId, Outcome)>, now: Time) {
         for (id, outcome) in outcomes {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
-            match (tracked.finish(outcome.problem(), now), outcome) {
-                (Some(Step::Integrate), Outcome::Done(())) => tracked.has_record = true,
-                (Some(Step::Terminate), _) => {
-                    tracked.terminated = tracked.has_done(Step::Terminate)
-                }
-                (Some(Step::Undrain), Outcome::Unknown(_)) => {
-                    tracked.undrain_possible_until = now + self.policy.timeouts.command;
+            match tracked.finish(outcome.problem(), now) {
+                Some(Step::Terminate) => tracked.terminated = tracked.has_done(Step::Terminate),
+                Some(Step::Integrate | Step::Undrain) => {
+                    tracked.has_record |= tracked.has_done(Step::Integrate);
+                    let until = match outcome {
+                        Outcome::Unknown(_) => Some(now + self.policy.timeouts.command),
+                        Outcome::Done(()) | Outcome::Refused(_) => tracked.earlier_late_change,
+                    };
+                    tracked.set(|drone| &mut drone.late_change_until, until);
                 }
                 _ => {}
             }

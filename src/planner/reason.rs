@@ -29,6 +29,7 @@ pub(crate) enum Reason {
     NeverListed,
     NeverJoined,
     Lost,
+    Twins,
     MachineFailed(Name),
     MachineGone(Name),
     Refused(Name),
@@ -37,7 +38,7 @@ pub(crate) enum Reason {
 impl Reason {
     /// Nothing is wrong with such a drone, so it may be taken back into service.
     pub(crate) fn is_lack_of_demand(&self) -> bool {
-        matches!(self, Self::Idle | Self::LowUtilisation)
+        matches!(self, Self::Idle | Self::LowUtilisation | Self::StillDrained)
     }
 
     /// Something went wrong, as opposed to the pool doing its work.
@@ -50,6 +51,7 @@ impl Reason {
                 | Self::NeverListed
                 | Self::NeverJoined
                 | Self::Lost
+                | Self::Twins
                 | Self::MachineFailed(_)
                 | Self::MachineGone(_)
                 | Self::Refused(_)
@@ -77,6 +79,7 @@ impl Reason {
             Self::NeverListed => "the site did not list it within timeouts.join",
             Self::NeverJoined => "it did not join within timeouts.join",
             Self::Lost => "the node was dead or absent for timeouts.lost",
+            Self::Twins => "it was launched more than once",
             Self::DrainedByOther(_) => "drained by someone else",
             Self::Unusable(_) => "the node was out of service for timeouts.held",
             Self::MachineFailed(_) => "the machine failed",

@@ -140,8 +140,10 @@ impl Planner {
     fn trouble(&self, tracked: &Tracked, now: Time) -> Option<(&'static str, String)> {
         let (drone, timeouts) = (&tracked.drone, self.policy.timeouts);
         let (in_state, is_ending) = (now.since(drone.since), drone.state == State::Terminating);
-        let failure =
-            tracked.attempt.as_ref().and_then(|last| Some((last.step, last.problem.as_ref()?)));
+        // A drone that has moved on has got over it.
+        let recent =
+            tracked.attempt.as_ref().filter(|last| last.finished.is_none_or(|at| at > drone.since));
+        let failure = recent.and_then(|last| Some((last.step, last.problem.as_ref()?)));
         let (kind, what) = match failure {
             _ if drone.freeze == Some(Freeze::Frozen) => (
                 "frozen",

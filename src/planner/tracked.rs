@@ -100,8 +100,8 @@ pub(super) struct Tracked {
     /// Reads that began before these times do not show what we have done since.
     pub(super) site_changed: Time,
     pub(super) node_changed: Time,
-    /// An undrain of unknown outcome could still land until then.
-    pub(super) undrain_possible_until: Time,
+    /// What `drone.late_change_until` was before the action under way.
+    pub(super) earlier_late_change: Option<Time>,
     pub(super) has_record: bool,
     pub(super) terminated: bool,
     /// It has counted for or against its machine type's breaker.
@@ -129,7 +129,7 @@ impl Tracked {
             attempt: None,
             site_changed: now,
             node_changed: Time::default(),
-            undrain_possible_until: Time::default(),
+            earlier_late_change: None,
             has_record: false,
             terminated: false,
             proven: false,
@@ -140,15 +140,9 @@ impl Tracked {
 
     /// A drone from the registry. Whatever was committed may or may not have been carried out.
     pub(super) fn recovered(drone: Drone, site: usize, policy: &Policy, now: Time) -> Self {
-        let was_undraining = drone.state == State::Integrating && drone.seen_as_node;
         Self {
             dirty: false,
             launch: LaunchState::Uncertain,
-            undrain_possible_until: if was_undraining {
-                now + policy.timeouts.command
-            } else {
-                now
-            },
             blamed: drone.state >= State::Draining,
             ..Self::new(drone, site, policy, now)
         }

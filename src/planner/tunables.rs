@@ -48,6 +48,11 @@ impl Policy {
         self.timeouts.command + self.interval * 3
     }
 
+    /// A call that has timed out may be in the other side's queue, and is given as long again.
+    pub(super) fn longest_call(&self) -> Duration {
+        self.timeouts.command * 2
+    }
+
     /// How long a scheduler is given to put a waiting job on a node that suits it. Slurm
     /// usually needs seconds, and at worst its `sched_interval` of a minute.
     pub(super) fn scheduler_patience(&self) -> Duration {

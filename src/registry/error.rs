@@ -1,31 +1,38 @@
 //! What can go wrong with a registry, and what to do about it.
 
 use std::io;
-use std::path::PathBuf;
-
-use rusqlite::ErrorCode;
 
 #[derive(Debug, thiserror::Error)]
-#[error("registry {}: {fault}", file.display())]
+#[error("registry {registry}: {fault}")]
 pub(crate) struct RegistryError {
-    pub(super) file: PathBuf,
-    pub(super) fault: Fault,
+    registry: String,
+    fault: Fault,
+}
+
+impl RegistryError {
+    /// Trying again later may help, and will do no harm.
+    pub(crate) fn is_passing(&self) -> bool {
+        !matches!(self.fault, Fault::Foreign | Fault::Newer { .. } | Fault::Damaged(_))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     #[error("another manager is using it ({0})")]
     Taken(String),
-    #[error("cannot be locked: {0}")]
-    Lock(#[from] io::Error),
-    #[error("is some other program's database; give `registry` a file of its own")]
+    #[cfg(feature = "postgres")]
+    #[error("the lease has run out, or gone to another manager")]
+    Deposed,
+    #[error("cannot be opened: {0}")]
+    Open(io::Error),
+    #[error("is some other program's database; give `registry` one of its own")]
     Foreign,
     #[error(
         "has format {found}, and this release knows only up to {known}; use a newer dronekeeper"
     )]
-    Newer { found: u32, known: usize },
+    Newer { found: usize, known: usize },
     #[error(
-        "is damaged ({0}). The drones are untouched. Restore the file, or move it aside: a new \
+        "is damaged ({0}). The drones are untouched. Restore it, or move it aside: a new \
          registry adopts the running drones"
     )]
     Damaged(String),
@@ -33,24 +40,29 @@ pub(super) enum Fault {
         "cannot be written ({0}). The drones are untouched. Make room on its disk and start again"
     )]
     Disk(String),
-    #[error(transparent)]
-    Sqlite(rusqlite::Error),
+    #[error("{0}")]
+    Database(String),
 }
 
-impl From<rusqlite::Error> for Fault {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                Self::Damaged(error.to_string())
+impl Fault {
+    pub(super) fn of(self, registry: &str) -> RegistryError {
+        RegistryError { registry: registry.to_owned(), fault: self }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Self::Disk(error.to_string())
             }
-            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => Self::Disk(error.to_string()),
-            _ => Self::Sqlite(error),
+            _ => Self::Open(error),
         }
     }
 }
 
 impl From<serde_json::Error> for Fault {
     fn from(error: serde_json::Error) -> Self {
-        Self::Damaged(error.to_string())
+        Self::Damaged(dronekeeper_api::excerpt(&error.to_string()))
     }
 }

@@ -1,31 +1,72 @@
-//! The registry: an SQLite file with the drones, their history, and operators' orders.
+//! The registry: the drones, their history, and operators' orders, in SQLite or PostgreSQL.
 
 mod error;
-mod lock;
-mod schema;
+mod fence;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod sqlite;
+mod store;
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::fmt;
+use std::path::PathBuf;
 
 use dronekeeper_api::{Mark, Time};
-use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior, params};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 use serde_json::{from_str, to_string};
 
 use self::error::Fault;
 pub(crate) use self::error::RegistryError;
-use self::lock::Lock;
-pub(crate) use self::lock::holder;
+pub(crate) use self::fence::Fence;
+use self::store::{DroneRow, Store, TransitionRow, Writes};
 use crate::planner::{Changes, Drone, Memory, Order, Report};
 
-/// How long to wait for another process's write, which is one small order.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Where a registry is. It shows no password.
+#[derive(Clone)]
+pub(crate) enum Location {
+    File(PathBuf),
+    #[cfg(feature = "postgres")]
+    Postgres(Box<postgres::Address>),
+}
+
+impl Location {
+    /// A URL may hold a password, so no message repeats it.
+    pub(crate) fn of_url(url: &str) -> Result<Self, &'static str> {
+        match url.split_once("://") {
+            #[cfg(feature = "postgres")]
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(url.parse()?))),
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => {
+                Err("this build was made without the feature `postgres`")
+            }
+            _ => Err("must be a file or a postgres:// URL"),
+        }
+    }
+
+    /// Whether several managers may wait on it for their turn.
+    pub(crate) fn is_shared(&self) -> bool {
+        !matches!(self, Self::File(_))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(file) => file.display().fmt(out),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(address) => address.fmt(out),
+        }
+    }
+}
+
+impl Serialize for Location {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
 
 pub(crate) struct Registry {
-    file: PathBuf,
-    db: Connection,
-    _lock: Option<Lock>,
+    name: String,
+    store: Box<dyn Store>,
 }
 
 /// All that a manager carries on from.
@@ -45,167 +86,127 @@ pub(crate) struct Commit {
     pub(crate) report: Option<Report>,
     /// The numbers of the orders that `changes` has acted on.
     pub(crate) orders_taken: Vec<i64>,
+    /// Deletes the history of drones that ended before this.
+    pub(crate) forget_before: Option<Time>,
 }
 
 impl Registry {
-    /// Opens or creates the registry for the one manager that may use it.
-    pub(crate) fn acquire(file: &Path) -> Result<Self, RegistryError> {
-        let open = || {
-            let lock = Lock::take(file)?;
-            let mut db = connect(file)?;
-            let verdict: String = db.pragma_query_value(None, "quick_check", |row| row.get(0))?;
-            if verdict != "ok" {
-                return Err(Fault::Damaged(dronekeeper_api::excerpt(&verdict)));
+    /// Opens or creates the registry for a manager. A file is locked against any other.
+    pub(crate) async fn create(location: &Location) -> Result<Self, RegistryError> {
+        let store: Result<Box<dyn Store>, Fault> = match location {
+            Location::File(file) => sqlite::Sqlite::create(file).map(|store| Box::new(store) as _),
+            #[cfg(feature = "postgres")]
+            Location::Postgres(address) => {
+                postgres::Postgres::create(address).await.map(|store| Box::new(store) as _)
             }
-            schema::migrate(&mut db)?;
-            Ok(Self { file: file.to_owned(), db, _lock: Some(lock) })
         };
-        open().map_err(|fault| RegistryError { file: file.to_owned(), fault })
+        let name = location.to_string();
+        Ok(Self { store: store.map_err(|fault| fault.of(&name))?, name })
     }
 
     /// Opens the registry beside a manager that may be running. `None` if none has ever run.
-    pub(crate) fn visit(file: &Path) -> Result<Option<Self>, RegistryError> {
-        let open = || {
-            if !file.try_exists()? {
-                return Ok(None);
+    pub(crate) async fn visit(location: &Location) -> Result<Option<Self>, RegistryError> {
+        let store: Result<Option<Box<dyn Store>>, Fault> = match location {
+            Location::File(file) => {
+                sqlite::Sqlite::visit(file).map(|found| found.map(|store| Box::new(store) as _))
             }
-            let db = connect(file)?;
-            Ok((schema::version(&db)? > 0).then(|| Self { file: file.to_owned(), db, _lock: None }))
+            #[cfg(feature = "postgres")]
+            Location::Postgres(address) => postgres::Postgres::visit(address)
+                .await
+                .map(|found| found.map(|store| Box::new(store) as _)),
         };
-        open().map_err(|fault| RegistryError { file: file.to_owned(), fault })
+        let name = location.to_string();
+        Ok(store.map_err(|fault| fault.of(&name))?.map(|store| Self { name, store }))
     }
 
-    fn transact<T>(
-        &mut self,
-        behavior: TransactionBehavior,
-        work: impl FnOnce(&Connection) -> Result<T, Fault>,
-    ) -> Result<T, RegistryError> {
-        let attempt = || {
-            let transaction = self.db.transaction_with_behavior(behavior)?;
-            let result = work(&transaction)?;
-            transaction.commit()?;
-            Ok(result)
-        };
-        attempt().map_err(|fault| RegistryError { file: self.file.clone(), fault })
+    /// Becomes the one manager that acts, unless another is.
+    pub(crate) async fn try_to_lead(&mut self) -> Result<Option<Fence>, RegistryError> {
+        self.store.try_to_lead().await.map_err(|fault| fault.of(&self.name))
     }
 
-    pub(crate) fn load(&mut self) -> Result<Stored, RegistryError> {
-        self.transact(TransactionBehavior::Deferred, |db| {
-            let mut select = db.prepare("SELECT record FROM drones ORDER BY id")?;
-            let records = select.query_map([], |row| row.get::<_, String>(0))?;
-            Ok(Stored {
-                drones: records
-                    .map(|record| Ok(from_str(&record?)?))
-                    .collect::<Result<_, Fault>>()?,
-                mark: fact(db, "mark")?,
-                memory: fact(db, "memory")?.unwrap_or_default(),
-                report: fact(db, "report")?.unwrap_or_default(),
+    /// Lets another manager take over at once.
+    pub(crate) async fn resign(&mut self) -> Result<(), RegistryError> {
+        self.store.resign().await.map_err(|fault| fault.of(&self.name))
+    }
+
+    /// The manager that acts, if one does.
+    pub(crate) async fn leader(&mut self) -> Result<Option<String>, RegistryError> {
+        self.store.leader().await.map_err(|fault| fault.of(&self.name))
+    }
+
+    pub(crate) async fn load(&mut self) -> Result<Stored, RegistryError> {
+        let load = async {
+            let (records, facts) = self.store.load().await?;
+            let fact = |name: &str| facts.get(name).map_or("null", String::as_str);
+            let mut drones: Vec<Drone> =
+                records.iter().map(|record| from_str(record)).collect::<Result<_, _>>()?;
+            drones.sort_by_key(|drone| drone.serial);
+            Ok::<_, Fault>(Stored {
+                drones,
+                mark: from_str(fact("mark"))?,
+                memory: from_str::<Option<_>>(fact("memory"))?.unwrap_or_default(),
+                report: from_str::<Option<_>>(fact("report"))?.unwrap_or_default(),
             })
-        })
+        };
+        load.await.map_err(|fault| fault.of(&self.name))
     }
 
     /// Returns once the commit is on disk. An empty one writes nothing.
-    pub(crate) fn commit(&mut self, commit: &Commit, now: Time) -> Result<(), RegistryError> {
+    pub(crate) async fn commit(&mut self, commit: &Commit, now: Time) -> Result<(), RegistryError> {
         if *commit == Commit::default() {
             return Ok(());
         }
-        self.transact(TransactionBehavior::Immediate, |db| {
-            write_changes(db, &commit.changes, now.as_millis())?;
-            set_fact(db, "mark", commit.mark.as_ref())?;
-            set_fact(db, "memory", commit.changes.memory.as_ref())?;
-            set_fact(db, "report", commit.report.as_ref())?;
-            for number in &commit.orders_taken {
-                db.execute(
-                    "UPDATE orders SET taken = ? WHERE number = ?",
-                    [now.as_millis(), *number],
-                )?;
-            }
-            Ok(())
-        })
+        let write = async { self.store.write(&encode(commit, now)?).await };
+        write.await.map_err(|fault| fault.of(&self.name))
     }
 
-    pub(crate) fn give_order(
+    pub(crate) async fn give_order(
         &mut self,
         order: &Order,
         giver: &str,
         now: Time,
     ) -> Result<(), RegistryError> {
-        self.transact(TransactionBehavior::Immediate, |db| {
-            let insert = "INSERT INTO orders (given, giver, body) VALUES (?, ?, ?)";
-            db.execute(insert, params![now.as_millis(), giver, to_string(order)?])?;
-            Ok(())
-        })
+        let give =
+            async { self.store.give_order(now.as_millis(), giver, &to_string(order)?).await };
+        give.await.map_err(|fault| fault.of(&self.name))
     }
 
-    /// The orders that no manager has acted on, with their numbers.
-    pub(crate) fn open_orders(&mut self) -> Result<Vec<(i64, Order)>, RegistryError> {
-        self.transact(TransactionBehavior::Deferred, |db| {
-            let mut select = db.prepare_cached(
-                "SELECT number, body FROM orders WHERE taken IS NULL ORDER BY number",
-            )?;
-            let rows = select.query_map([], |row| <(i64, String)>::try_from(row))?;
-            rows.map(|row| {
-                row.map_err(Fault::from).and_then(|(number, body)| Ok((number, from_str(&body)?)))
-            })
-            .collect()
-        })
+    /// The orders that no manager has acted on, with their numbers. The leader must ask every
+    /// second, as that also renews its lease.
+    pub(crate) async fn poll_orders(&mut self) -> Result<Vec<(i64, Order)>, RegistryError> {
+        let poll = async {
+            let orders = self.store.poll_orders().await?;
+            orders
+                .iter()
+                .map(|(number, body)| Ok((*number, from_str(body)?)))
+                .collect::<Result<_, Fault>>()
+        };
+        poll.await.map_err(|fault| fault.of(&self.name))
     }
 }
 
-fn connect(file: &Path) -> Result<Connection, Fault> {
-    let db = Connection::open_with_flags(
-        file,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )?;
-    db.busy_timeout(BUSY_TIMEOUT)?;
-    // An intent must survive a power cut, or its machine would be launched twice.
-    db.pragma_update(None, "synchronous", "FULL")?;
-    Ok(db)
+fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
+    let Changes { changed, forgotten, transitions, memory } = &commit.changes;
+    let facts = [
+        ("mark", commit.mark.as_ref().map(to_string)),
+        ("memory", memory.as_ref().map(to_string)),
+        ("report", commit.report.as_ref().map(to_string)),
+    ];
+    let facts =
+        facts.into_iter().filter_map(|(name, value)| Some(value?.map(|value| (name, value))));
+    Ok(Writes {
+        now: now.as_millis(),
+        changed: changed.iter().map(DroneRow::of).collect::<Result<_, _>>()?,
+        forgotten: forgotten.iter().map(DroneRow::of).collect::<Result<_, _>>()?,
+        transitions: transitions.iter().map(TransitionRow::of).collect(),
+        facts: facts.collect::<Result<_, _>>()?,
+        orders_taken: &commit.orders_taken,
+        forget_before: commit.forget_before.map(Time::as_millis),
+    })
 }
 
-fn write_changes(db: &Connection, changes: &Changes, now: i64) -> Result<(), Fault> {
-    let mut delete = db.prepare_cached("DELETE FROM drones WHERE id = ?")?;
-    let mut archive = db.prepare_cached("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)")?;
-    for drone in &changes.forgotten {
-        let (id, site, kind) =
-            (drone.id.as_name().as_str(), drone.site.as_str(), drone.machine_type.as_deref());
-        delete.execute([id])?;
-        archive.execute(params![
-            id,
-            site,
-            kind,
-            drone.created.as_millis(),
-            now,
-            to_string(drone)?
-        ])?;
-    }
-    let mut store = db.prepare_cached("INSERT OR REPLACE INTO drones VALUES (?, ?, ?, ?, ?)")?;
-    for drone in &changes.changed {
-        let (id, site, kind) =
-            (drone.id.as_name().as_str(), drone.site.as_str(), drone.machine_type.as_deref());
-        store.execute(params![id, site, kind, drone.state.to_string(), to_string(drone)?])?;
-    }
-    let mut record = db.prepare_cached("INSERT INTO transitions VALUES (?, ?, ?, ?)")?;
-    for step in &changes.transitions {
-        record.execute(params![
-            step.drone.as_name().as_str(),
-            now,
-            step.state_name(),
-            step.reason.to_string()
-        ])?;
-    }
-    Ok(())
-}
-
-fn fact<T: DeserializeOwned>(db: &Connection, name: &str) -> Result<Option<T>, Fault> {
-    let value = db
-        .query_row("SELECT value FROM facts WHERE name = ?", [name], |row| row.get::<_, String>(0));
-    Ok(value.optional()?.map(|value| from_str(&value)).transpose()?)
-}
-
-fn set_fact(db: &Connection, name: &str, value: Option<&impl Serialize>) -> Result<(), Fault> {
-    if let Some(value) = value {
-        db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, &to_string(value)?])?;
-    }
-    Ok(())
+/// This process, for whoever finds the registry taken.
+fn this_process() -> String {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    format!("pid {} on {host}, since {}", std::process::id(), Time::now())
 }

@@ -1,6 +1,8 @@
 //! The real planner against a simulated world, in virtual time.
 
 mod chart;
+#[cfg(test)]
+mod faults;
 mod page;
 mod replay;
 mod timeline;
@@ -30,8 +32,8 @@ fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
             machines.iter().for_each(|machine| world.terminate(&machine.drone));
             Event::Finished(machines.into_iter().map(|machine| done(machine.drone)).collect())
         }
-        // Simulated machines register themselves.
         Action::Integrate(nodes) => {
+            nodes.iter().for_each(|(_, node)| world.expect_node(&node.name));
             Event::Finished(nodes.into_iter().map(|(drone, _)| done(drone)).collect())
         }
         Action::Drain(nodes, _) => {

@@ -44,7 +44,7 @@ pub(crate) fn replay(
     let start = jobs.first().map(|job| job.submitted).unwrap_or_default();
     // The world takes its jobs with it.
     let mut world = World::new(start, Vec::from(jobs).into_iter());
-    world.tally().waits = Some(Vec::with_capacity(jobs.len()));
+    world.keep_waits();
     if let BatchConfig::Simulated(cluster) = &config.batch_system {
         cluster.furnish(&mut world);
     }
@@ -154,7 +154,7 @@ impl Run<'_> {
     fn finish(mut self, jobs: u64, now: Time) -> Replay {
         let left: Vec<Drone> = self.planner.drones().cloned().collect();
         left.iter().for_each(|drone| self.bill(drone, now));
-        let tally = std::mem::take(self.world.tally());
+        let tally = self.world.tally().clone();
         let mut waits = tally.waits.unwrap_or_default();
         waits.sort();
         let percentile = |percent: usize| {

@@ -142,7 +142,7 @@ fn a_kill_at_every_state_carries_on_with_the_same_drones() {
         assert_eq!(launches().len(), 2);
         for id in ids.unwrap() {
             let story = project.query(&format!(
-                "SELECT state FROM transitions WHERE drone = '{id}' ORDER BY rowid"
+                "SELECT state FROM transitions WHERE drone = '{id}' ORDER BY number"
             ));
             assert_eq!(
                 story.join(" "),

@@ -81,7 +81,6 @@ fn sh(script: &str) -> String {
 }
 
 /// Starts a server that lives as long as the lab, and returns its process id.
-#[expect(clippy::zombie_processes, reason = "it ends with the lab")]
 fn serve(name: &str, command: &mut Command) -> u32 {
     let log = File::options().create(true).append(true).open(format!("{ROOT}/{name}.log")).unwrap();
     let started = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn();

@@ -85,7 +85,7 @@ fn check_finds_out_whether_we_may_change_nodes() {
         let _slurm = Slurm::start("");
         let project =
             Project::new("name: test\nbatch_system: {type: slurm}\ndemand: {type: queue}");
-        assert_eq!(project.json(&["check", "--connect"])["checks"][1]["ok"], true);
+        assert_eq!(project.json(&["check", "--connect"])["checks"][2]["ok"], true);
 
         project.script(
             "bin/scontrol",

@@ -20,6 +20,8 @@ pub struct World {
     arrivals: Peekable<Box<dyn Iterator<Item = Job> + Send>>,
     scheduler: Scheduler,
     nodes: BTreeMap<Name, Record>,
+    /// Records that no daemon has claimed yet, and who has drained them. No read shows them.
+    unclaimed: BTreeMap<Name, Option<Drainer>>,
     machines: BTreeMap<DroneId, Host>,
     agenda: BTreeSet<(Time, Due)>,
     registered: u64,
@@ -110,6 +112,7 @@ impl World {
             arrivals: arrivals.peekable(),
             scheduler: Scheduler::default(),
             nodes: BTreeMap::new(),
+            unclaimed: BTreeMap::new(),
             machines: BTreeMap::new(),
             agenda: BTreeSet::new(),
             registered: 0,
@@ -154,8 +157,13 @@ impl World {
     }
 
     /// What has become of the jobs.
-    pub fn tally(&mut self) -> &mut Tally {
-        &mut self.scheduler.tally
+    pub fn tally(&self) -> &Tally {
+        &self.scheduler.tally
+    }
+
+    /// From now on, keeps each job's wait.
+    pub fn keep_waits(&mut self) {
+        self.scheduler.tally.waits = Some(Vec::new());
     }
 
     /// The shapes in the queue, with their numbers of jobs.
@@ -192,22 +200,40 @@ impl World {
     /// Adds a node, as when its daemon registers.
     pub fn add_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
         self.registered += 1;
+        let drainer = self.unclaimed.remove(&name).flatten();
         let (serial, room) = (self.registered, Room::empty(&hardware));
-        let record = Record {
-            serial,
-            hardware,
-            room,
-            partitions,
-            drainer: None,
-            answers: true,
-            down: false,
-        };
+        let record =
+            Record { serial, hardware, room, partitions, drainer, answers: true, down: false };
         self.nodes.entry(name).or_insert(record);
+    }
+
+    /// Makes a record for a node whose daemon is yet to register.
+    pub fn expect_node(&mut self, name: &Name) {
+        if !self.nodes.contains_key(name) {
+            self.unclaimed.entry(name.clone()).or_default();
+        }
+    }
+
+    /// The names of all records, claimed or not.
+    pub fn records(&self) -> impl Iterator<Item = &Name> {
+        self.nodes.keys().chain(self.unclaimed.keys())
+    }
+
+    /// Whether a job could start on the node.
+    pub fn takes_jobs(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(Record::takes_jobs)
+    }
+
+    /// Whether the drone has a machine.
+    pub fn has_machine(&self, drone: &DroneId) -> bool {
+        self.machines.contains_key(drone)
     }
 
     /// Drains a node, or with `None` undrains it.
     pub fn set_drainer(&mut self, node: &str, drainer: Option<Drainer>) {
-        if let Some(record) = self.nodes.get_mut(node) {
+        if let Some(unclaimed) = self.unclaimed.get_mut(node) {
+            *unclaimed = drainer;
+        } else if let Some(record) = self.nodes.get_mut(node) {
             record.drainer = drainer;
             self.schedule();
         }
@@ -228,6 +254,7 @@ impl World {
         let is_free = !self.is_busy(node);
         if is_free {
             self.nodes.remove(node);
+            self.unclaimed.remove(node);
             self.agenda.retain(|(_, due)| !matches!(due, Due::Silence(name) if name == node));
             self.schedule();
         }
@@ -252,7 +279,9 @@ impl World {
     }
 
     fn boot(&mut self, drone: &DroneId) {
-        let Some(host) = self.machines.get_mut(drone) else { return };
+        let booting =
+            self.machines.get_mut(drone).filter(|host| host.state == MachineState::Booting);
+        let Some(host) = booting else { return };
         host.state = MachineState::Running;
         if !host.broken {
             let hardware = host.hardware.clone();
@@ -272,6 +301,14 @@ impl World {
             self.agenda.insert((self.now + SILENCE, Due::Silence(name.clone())));
             self.scheduler.interrupt(name, &mut self.nodes);
             self.schedule();
+        }
+    }
+
+    /// Switches a machine off, with whatever runs on it.
+    pub fn stop(&mut self, drone: &DroneId) {
+        self.kill_daemon(drone);
+        if let Some(host) = self.machines.get_mut(drone) {
+            host.state = MachineState::Stopped;
         }
     }
 

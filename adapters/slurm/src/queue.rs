@@ -117,8 +117,9 @@ impl Queue {
                 queue.requests.push(Request::parse(&request, settings));
                 queue.requests.len() - 1
             });
+            // A new array has no such time until the scheduler has looked at it.
             let eligible =
-                eligible.parse::<u32>().ok().map(|s| Time::from_millis(i64::from(s) * 1000));
+                eligible.parse::<u32>().map_or(now, |s| Time::from_millis(i64::from(s) * 1000));
             let priority = priority.parse().unwrap_or(1);
             let (count, throttle) = given(tasks).map_or(Some((1, None)), parse_tasks).unzip();
             if let (Some(array), Some(Some(throttle))) = (&array, throttle) {
@@ -131,9 +132,8 @@ impl Queue {
                 () if given(after).is_some() => Some(Blocked::Dependency),
                 () if given(reserved).is_some() => Some(Blocked::Reservation),
                 () if given(named).is_some() => Some(Blocked::NamedNodes),
-                () => blocked_by(reason, throttle.flatten().is_some()).or_else(|| {
-                    eligible.is_none_or(|at| at > now + CLOCK_SLACK).then_some(Blocked::NotDue)
-                }),
+                () => blocked_by(reason, throttle.flatten().is_some())
+                    .or_else(|| (eligible > now + CLOCK_SLACK).then_some(Blocked::NotDue)),
             };
             queue.pending.push(Pending {
                 id: array.clone().unwrap_or_else(|| id.into()),
@@ -141,7 +141,7 @@ impl Queue {
                 request,
                 count: count.unwrap_or(1),
                 priority,
-                eligible_since: eligible.filter(|_| blocked.is_none()).unwrap_or_default(),
+                eligible_since: if blocked.is_none() { eligible } else { Time::default() },
                 blocked,
                 over_node_limit: reason == "PartitionNodeLimit",
             });

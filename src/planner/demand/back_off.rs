@@ -82,13 +82,9 @@ impl Planner {
     }
 
     /// With utilisation demand, the sign is a pool that has to be seeded for the same job again.
-    pub(super) fn watch_seed(&mut self, has_seeded: bool, clock: &Clock) {
+    pub(super) fn watch_seed(&mut self, clock: &Clock) {
         self.pardon_shapes();
-        let seeded = self
-            .outlook
-            .waiting
-            .iter()
-            .find(|waiting| has_seeded && waiting.verdict.is_launching());
+        let seeded = self.outlook.waiting.iter().find(|waiting| waiting.verdict.is_launching());
         let Some(seeded) = seeded else { return };
         let (first_id, count) = (seeded.first_id.clone(), seeded.count);
         let watch = Watch { first_id, count, idle_drones: 0, since: clock.now };

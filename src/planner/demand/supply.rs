@@ -90,6 +90,14 @@ impl<'a> Supply<'a> {
         self.with(standing).map(|tracked| u64::from(tracked.drone.hardware.cores)).sum()
     }
 
+    pub(super) fn is_empty_or_idle(&self) -> bool {
+        self.drones.iter().all(|(standing, tracked)| match standing {
+            Standing::Serving => tracked.drone.idle_since.is_some(),
+            Standing::Spare => true,
+            Standing::Coming | Standing::Unseen => false,
+        })
+    }
+
     /// The cores that the pool has or will have.
     pub(super) fn committed_cores(&self) -> u64 {
         [Standing::Serving, Standing::Coming, Standing::Unseen].map(|s| self.cores(s)).iter().sum()

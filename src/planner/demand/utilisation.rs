@@ -22,17 +22,21 @@ impl Planner {
         let mut demand = self.memory.demand;
         let mut packed = None;
 
-        if supply.committed_cores() == 0 {
-            // There are no ratios to go by, so the first job that waits decides.
-            let seed = self.pack_first_job(&supply, &mut headroom, &mut wish, clock);
-            let is_wanted = seed.waiting.iter().any(|waiting| waiting.verdict.wants_drones());
-            demand = if is_wanted { demand.max(supply.cores_after(&wish) as f64) } else { 0.0 };
-            packed = Some(seed);
-        } else if let Some(elapsed) = elapsed {
+        if let Some(elapsed) = elapsed.filter(|_| supply.committed_cores() > 0) {
             clock.wake_in(self.policy.interval);
             let next = policy.control(demand, &supply, elapsed);
             // Drones that a waiting job cannot use yet only look idle.
             demand = if self.is_still_gathering(&supply, clock) { next.max(demand) } else { next };
+        }
+        if supply.is_empty_or_idle() {
+            // The ratios cannot show what waits, so the first job that does decides.
+            let seed = self.pack_first_job(&supply, &mut headroom, &mut wish, clock);
+            if seed.waiting.iter().any(|waiting| waiting.verdict.wants_drones()) {
+                demand = demand.max(supply.cores_after(&wish) as f64);
+            } else if supply.committed_cores() == 0 {
+                demand = 0.0;
+            }
+            packed = Some(seed);
         }
         // An adopted fleet is demand that someone had.
         if supply.drones.iter().any(|(_, tracked)| tracked.has_just_been_adopted(&supply, clock)) {
@@ -54,10 +58,9 @@ impl Planner {
             &mut wish,
         );
 
-        let has_seeded = !wish.launch.is_empty() && supply.committed_cores() == 0;
         self.memory.demand = demand;
         self.outlook.waiting = packed.map(|packed| packed.waiting).unwrap_or_default();
-        self.watch_seed(has_seeded, clock);
+        self.watch_seed(clock);
         wish
     }
 
@@ -69,12 +72,15 @@ impl Planner {
         wish: &mut Wish,
         clock: &Clock,
     ) -> packing::Packing {
-        let spares: Vec<_> = supply.with(Standing::Spare).collect();
-        let hosts = spares.iter().map(|spare| self.host(spare, Standing::Spare, clock)).collect();
+        let host =
+            |&(standing, tracked): &(Standing, &'a Tracked)| self.host(tracked, standing, clock);
+        let hosts = supply.drones.iter().map(host).collect();
         let excuse = |group: &_| self.excuse(group, Duration::ZERO, clock);
         let packed =
             packing::pack_first(&self.policy, &self.snapshot.jobs, hosts, headroom, excuse);
-        wish.take_back.extend(packed.claimed.iter().map(|&host| spares[host].drone.id.clone()));
+        let claimed = packed.claimed.iter().map(|&host| supply.drones[host]);
+        let spares = claimed.filter(|(standing, _)| *standing == Standing::Spare);
+        wish.take_back.extend(spares.map(|(_, spare)| spare.drone.id.clone()));
         wish.launch.extend(packed.launch.iter().map(|&kind| (kind, Reason::JobsWait)));
         packed
     }

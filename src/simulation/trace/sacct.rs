@@ -83,7 +83,7 @@ fn check_columns(table: &Table<'_>) -> Result<(), String> {
     let lacking = match () {
         () if !has(SUBMITTED) => "Submit",
         () if !has(CORES) && !has(TRES) => "NCPUS, AllocCPUS or AllocTRES",
-        () if !has(&["elapsed", "elapsedraw"]) && !(has(&["start"]) && has(&["end"])) => {
+        () if !(has(&["elapsed", "elapsedraw"]) || has(&["start"]) && has(&["end"])) => {
             "Elapsed, or Start and End"
         }
         () if !has(ID) && table.columns.iter().any(|column| column == "jobname") => {

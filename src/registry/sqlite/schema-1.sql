@@ -20,6 +20,7 @@ CREATE INDEX history_by_end ON history (ended);
 
 -- Every change of state, in order. The last state of a drone is `ended`.
 CREATE TABLE transitions (
+    number INTEGER PRIMARY KEY,
     drone  TEXT NOT NULL,
     at     INTEGER NOT NULL,
     state  TEXT NOT NULL,

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dronekeeper_api::{Time, excerpt};
+use dronekeeper_api::excerpt;
 
-use super::error::Fault;
+use crate::registry::{Fault, this_process};
 
 /// `status` holds the lock for an instant, to see whether anyone else does.
 const TRIES: u32 = 20;
@@ -33,9 +33,8 @@ impl Lock {
         for _ in 0..TRIES {
             match file.try_lock() {
                 Ok(()) => {
-                    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
                     file.set_len(0)?;
-                    writeln!(file, "pid {} on {host}, since {}", std::process::id(), Time::now())?;
+                    writeln!(file, "{}", this_process())?;
                     return Ok(Self { _file: file });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
@@ -47,7 +46,7 @@ impl Lock {
 }
 
 /// Who holds the lock, if anyone does.
-pub(crate) fn holder(registry: &Path) -> Option<String> {
+pub(super) fn holder(registry: &Path) -> Option<String> {
     let path = path(registry);
     let is_held =
         matches!(File::open(&path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));

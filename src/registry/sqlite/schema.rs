@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::error::Fault;
+use crate::registry::Fault;
 
 /// "dron", in SQLite's header.
 const APPLICATION_ID: u32 = 0x6472_6f6e;
@@ -18,7 +18,9 @@ pub(super) fn version(db: &Connection) -> Result<usize, Fault> {
     match db.query_row(query, [], |row| <(u32, u32, u32)>::try_from(row))? {
         (0, 0, 0) => Ok(0),
         (APPLICATION_ID, found, _) if found as usize <= MIGRATIONS.len() => Ok(found as usize),
-        (APPLICATION_ID, found, _) => Err(Fault::Newer { found, known: MIGRATIONS.len() }),
+        (APPLICATION_ID, found, _) => {
+            Err(Fault::Newer { found: found as usize, known: MIGRATIONS.len() })
+        }
         _ => Err(Fault::Foreign),
     }
 }

@@ -1,0 +1,148 @@
+//! The registry in PostgreSQL, for several managers of which one acts.
+
+mod connection;
+mod lease;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio_postgres::Client;
+use tokio_postgres::types::ToSql;
+
+pub(crate) use self::connection::Address;
+use self::connection::in_time;
+use self::lease::Term;
+use super::store::{Store, Writes};
+use super::{Fault, Fence};
+
+/// A released step never changes. A new format adds one.
+const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+
+pub(super) struct Postgres {
+    client: Arc<Client>,
+    term: Option<Arc<Term>>,
+}
+
+impl Postgres {
+    pub(super) async fn create(address: &Address) -> Result<Self, Fault> {
+        let mut client = address.connect().await?;
+        if version(&client).await? < MIGRATIONS.len() {
+            let transaction = in_time(client.transaction()).await?;
+            // Managers that start together take turns, and the later ones find the work done.
+            let lock = "SET LOCAL idle_in_transaction_session_timeout = '5s'; \
+                        SELECT pg_advisory_xact_lock(hashtext('dronekeeper'))";
+            in_time(transaction.batch_execute(lock)).await?;
+            let steps = MIGRATIONS[version(transaction.client()).await?..].concat();
+            let all =
+                format!("{steps} UPDATE dronekeeper.format SET version = {}", MIGRATIONS.len());
+            in_time(transaction.batch_execute(&all)).await?;
+            in_time(transaction.commit()).await?;
+        }
+        Ok(Self { client: Arc::new(client), term: None })
+    }
+
+    pub(super) async fn visit(address: &Address) -> Result<Option<Self>, Fault> {
+        let client = address.connect().await?;
+        Ok((version(&client).await? > 0).then(|| Self { client: Arc::new(client), term: None }))
+    }
+
+    fn term(&self) -> Result<&Term, Fault> {
+        self.term.as_deref().ok_or(Fault::Deposed)
+    }
+}
+
+/// The registry's format, 0 if there is none yet.
+async fn version(client: &Client) -> Result<usize, Fault> {
+    let exists = "SELECT FROM pg_tables WHERE schemaname = 'dronekeeper' AND tablename = 'format'";
+    if in_time(client.query_opt(exists, &[])).await?.is_none() {
+        return Ok(0);
+    }
+    let found: i32 = in_time(client.query_one("SELECT version FROM dronekeeper.format", &[]))
+        .await?
+        .try_get(0)?;
+    match found.unsigned_abs() as usize {
+        found if found > MIGRATIONS.len() => Err(Fault::Newer { found, known: MIGRATIONS.len() }),
+        found => Ok(found),
+    }
+}
+
+/// One field of each row, as an array for `unnest`.
+fn column<'a, Row, T>(rows: &'a [Row], field: impl Fn(&'a Row) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn try_to_lead(&mut self) -> Result<Option<Fence>, Fault> {
+        // A newer manager may have migrated the registry while this one stood by.
+        version(&self.client).await?;
+        self.term = Term::begin(&self.client).await?.map(Arc::new);
+        Ok(self.term.clone().map(|term| Fence(Some(term))))
+    }
+
+    async fn resign(&mut self) -> Result<(), Fault> {
+        self.term()?.expire_in(Duration::ZERO).await.map(drop)
+    }
+
+    async fn leader(&mut self) -> Result<Option<String>, Fault> {
+        let select = "SELECT holder FROM dronekeeper.lease WHERE expires > clock_timestamp()";
+        Ok(in_time(self.client.query_opt(select, &[]))
+            .await?
+            .map(|row| row.try_get(0))
+            .transpose()?)
+    }
+
+    async fn load(&mut self) -> Result<(Vec<String>, BTreeMap<String, String>), Fault> {
+        let select = "SELECT NULL, record FROM dronekeeper.drones UNION ALL SELECT name, value FROM dronekeeper.facts";
+        let (mut drones, mut facts) = (Vec::new(), BTreeMap::new());
+        for row in in_time(self.client.query(select, &[])).await? {
+            match (row.try_get(0)?, row.try_get(1)?) {
+                (Some(name), value) => drop(facts.insert(name, value)),
+                (None, record) => drones.push(record),
+            }
+        }
+        Ok((drones, facts))
+    }
+
+    async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault> {
+        let Writes { changed, forgotten, transitions, facts, .. } = writes;
+        let values: [&(dyn ToSql + Sync); 19] = [
+            &self.term()?.epoch,
+            &writes.now,
+            &column(forgotten, |drone| drone.id),
+            &column(forgotten, |drone| drone.site),
+            &column(forgotten, |drone| drone.machine_type),
+            &column(forgotten, |drone| drone.created),
+            &column(forgotten, |drone| &drone.record),
+            &column(changed, |drone| drone.id),
+            &column(changed, |drone| drone.site),
+            &column(changed, |drone| drone.machine_type),
+            &column(changed, |drone| &drone.state),
+            &column(changed, |drone| &drone.record),
+            &column(transitions, |step| step.drone),
+            &column(transitions, |step| &step.state),
+            &column(transitions, |step| &step.reason),
+            &column(facts, |(name, _)| *name),
+            &column(facts, |(_, value)| value),
+            &writes.orders_taken,
+            &writes.forget_before,
+        ];
+        let is_ours = in_time(self.client.query_opt(include_str!("write.sql"), &values)).await?;
+        is_ours.map(drop).ok_or(Fault::Deposed)
+    }
+
+    async fn give_order(&mut self, now: i64, giver: &str, body: &str) -> Result<(), Fault> {
+        let insert = "INSERT INTO dronekeeper.orders (given, giver, body) VALUES ($1, $2, $3)";
+        in_time(self.client.execute(insert, &[&now, &giver, &body])).await.map(drop)
+    }
+
+    async fn poll_orders(&mut self) -> Result<Vec<(i64, String)>, Fault> {
+        self.term()?.renew().await?;
+        let select =
+            "SELECT number, body FROM dronekeeper.orders WHERE taken IS NULL ORDER BY number";
+        let rows = in_time(self.client.query(select, &[])).await?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+}

@@ -1,0 +1,134 @@
+//! Writes a script from a seed: a random pool, and half an hour or so in which things go wrong.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+
+const BATCH_FAULTS: [&str; 10] = [
+    "fails",
+    "hangs",
+    "late",
+    "empty",
+    "partial",
+    "blank",
+    "loses-replies",
+    "loses-calls",
+    "slow",
+    "refuses",
+];
+const SITE_FAULTS: [&str; 15] = [
+    "fails",
+    "hangs",
+    "late",
+    "empty",
+    "partial",
+    "lags",
+    "loses-replies",
+    "loses-calls",
+    "slow",
+    "refuses",
+    "throttles",
+    "no-capacity",
+    "doubles",
+    "broken-image",
+    "die-young",
+];
+
+fn pick<'a>(random: &mut Rng, words: &[&'a str]) -> &'a str {
+    words[random.usize(..words.len())]
+}
+
+pub(super) fn script(seed: u64) -> String {
+    let random = &mut Rng::with_seed(seed);
+    let mut script = configuration(random) + "---\n";
+    for site in ["a", "b"] {
+        for way in ["reports-addresses", "lists-ended-machines"] {
+            if random.bool() {
+                writeln!(script, "fault {site} {way}").unwrap();
+            }
+        }
+    }
+    // Some runs leave one site sound, and some have one kind of trouble only.
+    let sites: &[&str] = if random.bool() { &["a"] } else { &["a", "b"] };
+    let longest_wait = [60, 240, 600][random.usize(..3)];
+    for _ in 0..random.u32(8..30) {
+        writeln!(script, "{}\nwait {}s", step(random, sites), random.u32(1..longest_wait)).unwrap();
+    }
+    script + "settle\n"
+}
+
+fn configuration(random: &mut Rng) -> String {
+    let demand = pick(
+        random,
+        &[
+            "queue, idle_timeout: 2m",
+            "queue, idle_timeout: 0s",
+            "queue, idle_timeout: 1m, min_pending_age: 40s",
+            "utilisation, rate: 0.1",
+            "utilisation, controller: relative_supply, high_scale: 1.5",
+        ],
+    );
+    format!(
+        "interval: 30s
+timeouts: {{command: 40s, join: 5m, lost: 4m, held: 6m}}
+batch_system: {{type: simulated, own_nodes: {{count: {}, cores: 2, memory: 8GiB}}}}
+demand: {{type: {demand}, min_cores: {}, max_cores: {}}}
+budget: {{per_hour: {}}}
+sites:
+  a:
+    type: simulated
+    priority: 1
+    quota: {{drones: {}}}
+    machine_types:
+      s: {{cores: 2, memory: 8GiB, boot_time: 20s, price_per_hour: 0.2, quota: {{cores: 6}}}}
+      l: {{cores: 8, memory: 8GiB, boot_time: 100s, price_per_hour: 0.7, lifetime: {}}}
+  b:
+    type: simulated
+    quota: {{cores: {}}}
+    machine_types:
+      m: {{cores: 4, memory: 8GiB, boot_time: 1m, price_per_hour: 0.5}}
+",
+        random.u8(0..2),
+        pick(random, &["0", "0", "4", "12"]),
+        random.u32(24..60),
+        pick(random, &["2.5", "100"]),
+        random.u32(1..7),
+        pick(random, &["15m", "null"]),
+        random.u32(12..32),
+    )
+}
+
+fn step(random: &mut Rng, sites: &[&str]) -> String {
+    let (site, chance) = (pick(random, sites), pick(random, &["20%", "60%", "100%", "100%"]));
+    match random.u32(0..100) {
+        0..22 => format!(
+            "jobs {} of {} cores for {}s",
+            random.u32(1..12),
+            random.u32(1..=4),
+            random.u32(5..900)
+        ),
+        22..26 => {
+            format!("jobs 1 of 2 cores on {} nodes for {}s", random.u32(2..=3), random.u32(5..600))
+        }
+        26..46 => format!("fault {site} {} {chance}", pick(random, &SITE_FAULTS)),
+        46..58 => format!("fault batch {} {chance}", pick(random, &BATCH_FAULTS)),
+        58..65 => format!("mend {site}"),
+        65..72 => "mend batch".to_owned(),
+        72..80 => {
+            format!(
+                "{} {} at {site}",
+                pick(random, &["reclaim", "stop", "kill-daemon", "hold"]),
+                random.u32(1..4)
+            )
+        }
+        80..90 => format!(
+            "crash {}",
+            pick(random, &["now", "before-commit", "after-commit", "after-dispatch"])
+        ),
+        90..93 => "crash losing-the-registry".to_owned(),
+        93..96 => format!("clock {}{}m", pick(random, &["+", "-"]), random.u32(1..3000)),
+        96 => format!("limit {site} {}", random.u32(0..4)),
+        97 => format!("stranger at {site}"),
+        _ => "resume".to_owned(),
+    }
+}

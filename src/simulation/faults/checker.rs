@@ -1,0 +1,496 @@
+//! Asserts the safety rules at every step, from the truth and from what the manager was told.
+//!
+//! It shares no reasoning with the planner. A manager that is lied to for a whole time-out may
+//! act on the lie, so the checker keeps its own count of what the reads have shown.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Drainer, DroneId, JobGroup, Listing, MachineState, Name, Node, Outcome, RefusalKind, Snapshot,
+    Time,
+};
+use dronekeeper_simulated::World;
+
+use super::systems::{HOSTILE, Systems, drones_of};
+use crate::planner::{Action, Drone, Event, Order, Plan, Policy, Quota, Reason, Report, State};
+
+pub(super) type Verdict = Result<(), String>;
+type Registry = BTreeMap<DroneId, Drone>;
+
+macro_rules! require {
+    ($holds:expr, $($violation:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($violation)*));
+        }
+    };
+}
+
+/// What the manager has been told of one drone, and has done to it.
+#[derive(Default)]
+struct File {
+    /// How long unbroken good reads have shown its node dead or absent, and held by someone else.
+    silent: Option<Duration>,
+    held: Option<Duration>,
+    was_node: bool,
+    took_jobs: bool,
+    frozen: bool,
+    confirmed: bool,
+    listed_as: Option<MachineState>,
+    /// Good listings that lacked it, since it was last listed or launched.
+    lacked: u32,
+    /// Its last launch may have had an effect.
+    may_exist: bool,
+    was_launched: bool,
+    /// It is being ended on the strength of the reads, right or wrong.
+    condemned: bool,
+    is_terminating: bool,
+    /// The reads gave ground to end it.
+    is_cleared: bool,
+    last_action: Option<(std::mem::Discriminant<Action>, Time)>,
+}
+
+#[derive(Default)]
+struct View {
+    began: Option<Time>,
+    is_failing: bool,
+    heard_at: Time,
+}
+
+impl View {
+    /// The time watched since the last read, or `None` for a read that is out of date.
+    fn accept(&mut self, began: Time, now: Time) -> Option<Duration> {
+        if self.began >= Some(began) {
+            return None;
+        }
+        let gap = self.began.filter(|_| !self.is_failing).map(|last| began.since(last));
+        *self = Self { began: Some(began), is_failing: false, heard_at: now };
+        Some(gap.filter(|gap| *gap < Duration::from_mins(5)).unwrap_or_default())
+    }
+
+    fn is_good(&self) -> bool {
+        self.began.is_some() && !self.is_failing
+    }
+}
+
+pub(super) struct Checker {
+    policy: Policy,
+    files: BTreeMap<DroneId, File>,
+    pub(super) strangers: BTreeSet<DroneId>,
+    /// Their records may outlive them: nobody can know of those.
+    lost_with_registry: BTreeSet<Name>,
+    started: Time,
+    snapshot: Snapshot,
+    batch: View,
+    sites: Vec<View>,
+    /// By site: since when all launches have been refused, and in how many rounds.
+    refused: BTreeMap<usize, (Time, Time, u32)>,
+}
+
+impl Checker {
+    pub(super) fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            files: BTreeMap::new(),
+            strangers: BTreeSet::new(),
+            lost_with_registry: BTreeSet::new(),
+            started: Time::default(),
+            snapshot: Snapshot::default(),
+            batch: View::default(),
+            sites: Vec::new(),
+            refused: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn restarted(&mut self, now: Time) {
+        (self.started, self.batch) = (now, View::default());
+        self.sites = self.policy.sites.iter().map(|_| View::default()).collect();
+        self.refused.clear();
+        for file in self.files.values_mut() {
+            (file.silent, file.held, file.lacked, file.last_action) = (None, None, 0, None);
+        }
+    }
+
+    pub(super) fn registry_lost<'a>(&mut self, drones: impl Iterator<Item = &'a DroneId>) {
+        self.lost_with_registry.extend(drones.map(|drone| drone.as_name().clone()));
+        for file in self.files.values_mut() {
+            *file = File { condemned: file.condemned, ..File::default() };
+        }
+    }
+
+    /// The manager may already have decided to end this node's machine.
+    pub(super) fn may_be_ending(&self, node: &str) -> bool {
+        let is_due = |held: Duration| held + self.policy.interval * 5 >= self.policy.timeouts.held;
+        self.files.get(node).is_some_and(|file| file.is_cleared || file.held.is_some_and(is_due))
+    }
+
+    fn node(&self, drone: &DroneId) -> Option<&Node> {
+        self.snapshot.nodes.iter().find(|node| node.name == *drone.as_name())
+    }
+
+    pub(super) fn told(&mut self, event: &Event, now: Time, world: &World) {
+        match event {
+            Event::Snapshot(Ok(snapshot)) => self.told_nodes(snapshot, now),
+            Event::Snapshot(Err(_)) => self.batch.is_failing = true,
+            Event::Listing(site, Ok(listing)) => self.told_machines(*site, listing, now),
+            Event::Listing(site, Err(_)) => self.sites[*site].is_failing = true,
+            Event::Launched(outcomes) => {
+                for (drone, outcome) in outcomes {
+                    let file = self.files.entry(drone.clone()).or_default();
+                    file.lacked = 0;
+                    file.may_exist =
+                        !matches!(outcome, Outcome::Refused(_)) || world.has_machine(drone);
+                }
+                let Some((first, outcome)) = outcomes.first() else { return };
+                let site =
+                    self.policy.sites.iter().position(|site| first.is_of(&site.name)).unwrap();
+                match outcome {
+                    Outcome::Refused(refusal) if refusal.kind != RefusalKind::Throttled => {
+                        let (_, last, rounds) =
+                            self.refused.entry(site).or_insert((now, Time::default(), 0));
+                        *rounds += u32::from(std::mem::replace(last, now) != now);
+                    }
+                    Outcome::Done(_) => drop(self.refused.remove(&site)),
+                    _ => {}
+                }
+            }
+            Event::Order(Order::ConfirmLost(drones)) => {
+                drones.iter().for_each(|drone| {
+                    self.files.entry(drone.clone()).or_default().confirmed = true
+                });
+            }
+            Event::Finished(_) | Event::Offered(_) => {}
+        }
+    }
+
+    fn told_nodes(&mut self, snapshot: &Snapshot, now: Time) {
+        let Some(gap) = self.batch.accept(snapshot.began, now) else { return };
+        self.snapshot = snapshot.clone();
+        let count = |so_far: Option<Duration>, holds: bool| {
+            holds.then(|| so_far.map_or(Duration::ZERO, |time| time + gap))
+        };
+        let mut vanished = Vec::new();
+        for (drone, file) in &mut self.files {
+            let node = snapshot.nodes.iter().find(|node| node.name == *drone.as_name());
+            let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(drone.as_name());
+            file.silent = count(file.silent, is_absent || node.is_some_and(|node| node.dead));
+            file.held =
+                count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
+            file.took_jobs |=
+                node.is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
+            let is_running = file.listed_as == Some(MachineState::Running);
+            if node.is_some() || !is_running {
+                (file.frozen, file.confirmed) = (false, file.confirmed && node.is_none());
+            } else if file.took_jobs && !file.is_terminating && !file.confirmed {
+                vanished.push(drone.clone());
+            }
+        }
+        // Every drone that may count as joined counts here, so that this is never too strict.
+        if vanished.len() >= 3 && vanished.len() * 4 > self.files.len() {
+            vanished.iter().for_each(|drone| self.files.get_mut(drone).unwrap().frozen = true);
+        }
+    }
+
+    fn told_machines(&mut self, site: usize, listing: &Listing, now: Time) {
+        if self.sites[site].accept(listing.began, now).is_none() {
+            return;
+        }
+        for (drone, file) in
+            self.files.iter_mut().filter(|(drone, _)| drone.is_of(&self.policy.sites[site].name))
+        {
+            let states = listing
+                .machines
+                .iter()
+                .filter(|machine| machine.drone == *drone)
+                .map(|machine| machine.state);
+            file.listed_as = states.min();
+            file.lacked = if file.listed_as.is_some() { 0 } else { file.lacked + 1 };
+            file.frozen &= file.listed_as == Some(MachineState::Running);
+        }
+    }
+
+    /// After each commit, and before its actions leave.
+    pub(super) fn planned(
+        &mut self,
+        plan: &Plan,
+        registry: &Registry,
+        report: &Report,
+        world: &World,
+        now: Time,
+    ) -> Verdict {
+        for step in &plan.changes.transitions {
+            let drone = &step.drone;
+            let was_shown = self.batch.began.is_some() && self.node(drone).is_some();
+            self.files.entry(drone.clone()).or_default().was_node |= was_shown;
+            let (file, site) = (&self.files[drone], self.policy.site_named(&step.site).unwrap());
+            require!(
+                !file.is_terminating || step.to.is_none(),
+                "rule 1: {drone} came back from terminating"
+            );
+            match step.to {
+                Some(State::Requested) => {
+                    require!(
+                        self.batch.is_good() && self.sites[site].is_good(),
+                        "rule 2: {drone} was requested on a failed read"
+                    );
+                    self.limits_hold(registry, site, step.machine_type.as_ref())?;
+                }
+                Some(State::Terminating) => {
+                    if !matches!(step.reason, Reason::MachineGone(_)) {
+                        self.may_be_ended(drone)?;
+                    }
+                    self.files.get_mut(drone).unwrap().is_terminating = true;
+                }
+                None => {
+                    let was_misled = file.lacked > 0 || !file.was_launched && !file.was_node;
+                    require!(
+                        !world.has_machine(drone) || was_misled,
+                        "rule 3: {drone} was forgotten while its machine runs"
+                    );
+                    let file = self.files.remove(drone).unwrap();
+                    if file.condemned && world.has_machine(drone) {
+                        self.files
+                            .insert(drone.clone(), File { condemned: true, ..File::default() });
+                    }
+                }
+                _ => {}
+            }
+        }
+        for action in &plan.actions {
+            self.may_be_sent(action, registry, now)?;
+        }
+        self.work_goes_on(registry, report, now)?;
+        let is_tame = |text: &str| !text.contains(char::is_control);
+        require!(
+            report.alarms.iter().all(|alarm| is_tame(&alarm.message)),
+            "rule 8: an alarm could steer a terminal"
+        );
+        require!(
+            plan.changes.transitions.iter().all(|step| is_tame(&step.reason.to_string())),
+            "rule 8: a reason could steer a terminal"
+        );
+        Ok(())
+    }
+
+    fn limits_hold(&self, registry: &Registry, site: usize, name: Option<&Name>) -> Verdict {
+        let is_within = |quota: Quota, counts: &dyn Fn(&Drone) -> bool| {
+            let drones = || registry.values().filter(|drone| counts(drone));
+            drones().count() as u64 <= quota.drones.unwrap_or(u64::MAX)
+                && drones().map(|drone| u64::from(drone.hardware.cores)).sum::<u64>()
+                    <= quota.cores.unwrap_or(u64::MAX)
+        };
+        let (policy, at) = (&self.policy, &self.policy.sites[site]);
+        let kind = &policy.machine_types[policy.machine_type_named(site, name.unwrap()).unwrap()];
+        require!(
+            is_within(Quota { cores: policy.pool.max_cores, ..Quota::default() }, &|_| true),
+            "rule 4: above max_cores"
+        );
+        require!(
+            is_within(at.quota, &|drone| drone.site == at.name),
+            "rule 4: above the quota of {}",
+            at.name
+        );
+        let is_alike = |drone: &Drone| drone.site == at.name && drone.machine_type.as_ref() == name;
+        require!(is_within(kind.quota, &is_alike), "rule 4: above the quota of {}", kind.name);
+        let hourly: f64 = registry.values().map(|drone| drone.price_per_hour).sum();
+        require!(
+            hourly <= policy.budget.per_hour.unwrap_or(f64::MAX) + 1e-6,
+            "rule 4: above the hourly budget"
+        );
+        Ok(())
+    }
+
+    fn may_be_sent(&mut self, action: &Action, registry: &Registry, now: Time) -> Verdict {
+        if let Action::Drain(_, why) = action {
+            require!(!why.contains(&HOSTILE[..7]), "rule 8: outside text went into a command");
+        }
+        if let Action::Launch(site, _) = action
+            && let Some(&(since, _, rounds)) = self.refused.get(site)
+        {
+            // For each type: doubling pauses up to ten minutes, and then one round in each ten.
+            let types =
+                self.policy.machine_types.iter().filter(|kind| kind.site == *site).count() as u64;
+            let allowed = types * (10 + now.since(since).as_secs() / 600);
+            require!(
+                u64::from(rounds) <= allowed,
+                "rule 6: {rounds} launches in a row were refused, with too little pause"
+            );
+        }
+        for drone in drones_of(action).into_iter().collect::<BTreeSet<_>>() {
+            require!(
+                registry.contains_key(&drone),
+                "rule 3: {drone} was acted on, and is not in the registry"
+            );
+            let drainer = self.node(&drone).and_then(|node| node.drainer);
+            match action {
+                Action::Launch(..) => {
+                    let file = self.files.entry(drone.clone()).or_default();
+                    require!(
+                        !file.may_exist || file.lacked >= 2,
+                        "rule 3: {drone} was launched again without being looked up"
+                    );
+                    (file.was_launched, file.may_exist) = (true, true);
+                }
+                Action::Terminate(..) => self.may_be_ended(&drone)?,
+                Action::Drain(..) | Action::Undrain(_) => {
+                    require!(
+                        drainer != Some(Drainer::Other),
+                        "rule 5: someone else's drain of {drone} was touched"
+                    );
+                }
+                _ => {}
+            }
+            let kind = std::mem::discriminant(action);
+            let last =
+                self.files.entry(drone.clone()).or_default().last_action.replace((kind, now));
+            let is_hasty = last
+                .is_some_and(|(last, at)| last == kind && now.since(at) < self.policy.interval / 2);
+            require!(
+                !is_hasty || matches!(action, Action::Launch(..)),
+                "rule 6: an action on {drone} was repeated at once"
+            );
+        }
+        Ok(())
+    }
+
+    /// The decision counts when it is first made. A termination may then be repeated.
+    fn may_be_ended(&mut self, drone: &DroneId) -> Verdict {
+        let (file, timeouts) = (&self.files[drone], self.policy.timeouts);
+        if !file.is_cleared {
+            require!(file.was_launched || file.was_node, "rule 5: {drone} was never ours to end");
+            require!(
+                !file.frozen || file.confirmed,
+                "rule 2: {drone} was ended although many vanished with it"
+            );
+            let is_off = file.listed_as == Some(MachineState::Stopped);
+            let is_silent = file.silent
+                >= Some(if file.took_jobs {
+                    timeouts.lost
+                } else {
+                    timeouts.join.min(timeouts.lost)
+                });
+            let is_empty = self.node(drone).is_some_and(|node| match node.drainer {
+                Some(Drainer::Us) => !node.busy,
+                Some(Drainer::Other) => !node.busy && file.held >= Some(timeouts.held),
+                None => false,
+            });
+            require!(is_off || is_silent || is_empty, "rule 1: no read gave ground to end {drone}");
+            let is_condemned = is_silent && !is_empty;
+            let file = self.files.get_mut(drone).unwrap();
+            (file.is_cleared, file.condemned) = (true, file.condemned || is_condemned);
+        }
+        Ok(())
+    }
+
+    /// A healthy site with nothing to do gets the waiting work, whatever ails the others.
+    fn work_goes_on(&self, registry: &Registry, report: &Report, now: Time) -> Verdict {
+        let is_current = |view: &View| {
+            view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
+        };
+        let has_waited = |group: &JobGroup| {
+            self.snapshot.began.since(group.eligible_since) > Duration::from_mins(2)
+        };
+        let job = self.snapshot.jobs.iter().find(|group| {
+            group.shape.total().cores == 4 && group.shape.tasks == 1 && has_waited(group)
+        });
+        let is_idle = registry.is_empty()
+            && now.since(self.started) > self.policy.interval * 10
+            && is_current(&self.batch);
+        if let Some(job) = job.filter(|_| {
+            is_idle && self.batch.heard_at == now && self.sites.last().is_some_and(is_current)
+        }) {
+            let is_excused = report
+                .alarms
+                .iter()
+                .any(|alarm| matches!(alarm.kind.as_str(), "failing" | "backed_off" | "budget"));
+            require!(
+                is_excused,
+                "rule 7: job {} waits although a healthy site could serve it",
+                job.first_id
+            );
+        }
+        Ok(())
+    }
+
+    /// At the moment at which a call reaches its system.
+    pub(super) fn takes_effect(&self, action: &Action, world: &World) -> Verdict {
+        for drone in drones_of(action) {
+            let (name, is_condemned) =
+                (drone.as_name(), self.files.get(&drone).is_some_and(|file| file.condemned));
+            match action {
+                Action::Terminate(..) => {
+                    require!(
+                        !self.strangers.contains(&drone),
+                        "rule 5: the stranger {drone} was ended"
+                    );
+                    require!(
+                        is_condemned || !world.is_busy(name),
+                        "rule 1: a job was killed on {drone}"
+                    );
+                    require!(
+                        is_condemned || !world.takes_jobs(name),
+                        "rule 1: {drone} was ended while it could get a job"
+                    );
+                }
+                Action::Remove(nodes) if world.has_machine(&drone) && world.is_busy(name) => {
+                    let is_set_down =
+                        nodes.iter().any(|(_, node)| node.name == *name && node.requeue);
+                    require!(
+                        is_condemned || !is_set_down,
+                        "rule 1: {drone} was set down under a job"
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Once the faults have stopped: every job has run, and only the minimum is left.
+    pub(super) fn at_rest(
+        &self,
+        systems: &Systems,
+        registry: &Registry,
+        submitted: u64,
+    ) -> Verdict {
+        let (world, least) = (&systems.world, self.policy.pool.min_cores);
+        let never = world
+            .waiting()
+            .filter(|(shape, _)| shape.per_task.cores > 8)
+            .map(|(_, jobs)| jobs)
+            .sum::<u64>();
+        require!(world.tally().completed + never == submitted, "rule 6: jobs never ran");
+        let machines: BTreeSet<DroneId> = (0..self.sites.len())
+            .flat_map(|site| systems.machines(site))
+            .map(|machine| machine.drone)
+            .collect();
+        require!(
+            machines.iter().eq(registry.keys()) && systems.twins.is_empty(),
+            "rule 3: machines and drones differ"
+        );
+        require!(
+            registry.values().all(|drone| drone.state == State::Available),
+            "rule 6: a drone is stuck"
+        );
+        require!(
+            registry.keys().all(|drone| world.takes_jobs(drone.as_name())),
+            "rule 3: a useless machine was kept"
+        );
+
+        let cores = || registry.values().map(|drone| u64::from(drone.hardware.cores));
+        let all: u64 = cores().sum();
+        require!(
+            all >= least && cores().all(|one| all - one < least),
+            "rule 6: the pool did not return to its minimum"
+        );
+        let is_explained = |name: &Name| {
+            name.starts_with("own")
+                || registry.contains_key(name.as_str())
+                || self.lost_with_registry.contains(name)
+        };
+        let left = world.records().find(|name| !is_explained(name));
+        require!(left.is_none(), "rule 3: the record of {} was left behind", left.unwrap());
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The real planner against systems that fail, in virtual time. See docs/testing.md.
+//!
+//! A script says what goes wrong when. People write those in tests/scenarios, and [`chaos`] writes
+//! one for each seed. In both cases a [`checker`] watches every step.
+
+mod chaos;
+mod checker;
+mod script;
+mod stage;
+mod systems;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::stage::Stage;
+
+/// Plays a script, and returns its timeline if `narrate`, or else an empty one.
+fn play(script: &str, seed: u64, narrate: bool) -> (String, Result<(), String>) {
+    let (config, steps) = script::parse(script);
+    let mut stage = Stage::new(&config, seed, narrate);
+    let result = steps.iter().try_for_each(|(line, step)| stage.perform(line, step));
+    (stage.timeline(), result)
+}
+
+/// `UPDATE_SCENARIOS=1` stores the output instead of comparing it.
+#[test]
+fn scenarios_give_their_stored_output() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios");
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let scripts: Vec<_> = files.filter(|file| file.extension().unwrap() == "txt").collect();
+    assert!(!scripts.is_empty());
+    for script in scripts {
+        let (timeline, result) = play(&std::fs::read_to_string(&script).unwrap(), 0, true);
+        assert_eq!(result, Ok(()), "{}\n{timeline}", script.display());
+        let stored = script.with_extension("out");
+        if std::env::var_os("UPDATE_SCENARIOS").is_some() {
+            std::fs::write(&stored, &timeline).unwrap();
+        }
+        let is_same = std::fs::read_to_string(&stored).is_ok_and(|stored| stored == timeline);
+        assert!(is_same, "{} now gives:\n{timeline}", script.display());
+    }
+}
+
+/// `SEEDS=100000` tries more, and `SEEDS=17..18` just one.
+#[test]
+fn no_seed_breaks_a_safety_rule() {
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "500".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse::<u64>().unwrap());
+    let find_failure = || {
+        let mut seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&seed| seed < end);
+        let failed = seeds.find(|&seed| play(&chaos::script(seed), seed, false).1.is_err());
+        failed.inspect(|_| next.store(end, Ordering::Relaxed))
+    };
+    let failed = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..std::thread::available_parallelism().unwrap().get())
+            .map(|_| scope.spawn(find_failure))
+            .collect();
+        threads.into_iter().filter_map(|thread| thread.join().unwrap()).min()
+    });
+    if let Some(seed) = failed {
+        let script = chaos::script(seed);
+        let (timeline, result) = play(&script, seed, true);
+        let config = script.split("---").next().unwrap();
+        panic!(
+            "{config}\n{timeline}\nseed {seed}: {}\nSEEDS={seed}..{} repeats it",
+            result.unwrap_err(),
+            seed + 1
+        );
+    }
+}
+
+#[test]
+fn a_seed_always_plays_the_same() {
+    let script = chaos::script(7);
+    assert_eq!(play(&script, 7, true), play(&script, 7, true));
+}

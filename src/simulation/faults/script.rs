@@ -1,0 +1,166 @@
+//! A script: configuration, a line `---`, and then one step on each line.
+
+use std::time::Duration;
+
+use dronekeeper_api::{Name, duration};
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+
+use crate::config::{Config, Overrides};
+
+/// What a script's own configuration is laid over.
+const DEFAULTS: &str = "\
+<<:
+  name: test
+  batch_system: {type: simulated}
+  demand: {type: queue}
+  timeouts: {join: 10m, lost: 10m, held: 20m}
+  sites: {cloud: {type: simulated, machine_types: {m: {cores: 4, memory: 8GiB, boot_time: 1m}}}}
+";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Fault {
+    // Of reads.
+    Fails,
+    Hangs,
+    /// Answers come late, and so out of order.
+    Late,
+    /// No machines, or no nodes.
+    Empty,
+    /// Some machines or nodes are missing.
+    Partial,
+    /// Neither nodes nor jobs, as from a controller that has lost its state.
+    Blank,
+    /// New machines are missing for a minute.
+    Lags,
+
+    // Of actions.
+    LosesReplies,
+    LosesCalls,
+    /// Calls take effect late, some only after their time-out.
+    Slow,
+    Refuses,
+    Throttles,
+    NoCapacity,
+    /// A repeated launch starts a second machine.
+    Doubles,
+    /// Machines run and never join.
+    BrokenImage,
+    /// Machines disappear half a minute after they have booted.
+    DieYoung,
+
+    // No faults, but ways in which sites differ.
+    ReportsAddresses,
+    ListsEndedMachines,
+}
+
+/// What can befall a drone's machine or node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Mishap {
+    Reclaim,
+    Stop,
+    KillDaemon,
+    /// An administrator drains the node.
+    Hold,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Crash {
+    Now,
+    /// These wait for the next plan that has an action.
+    BeforeCommit,
+    AfterCommit,
+    AfterDispatch,
+    LosingTheRegistry,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Step {
+    /// `jobs 3 of 4 cores on 2 nodes for 10m`: the cores are those on each node.
+    Jobs {
+        count: u32,
+        cores: u64,
+        nodes: u32,
+        runtime: Duration,
+    },
+    /// `wait 5m`
+    Wait(Duration),
+    /// `fault cloud loses-replies 50%`; the target is a site or `batch`.
+    Fault(Name, Fault, f64),
+    /// `mend cloud`
+    Mend(Name),
+    /// `limit cloud 96`: the provider's own quota, in machines.
+    Limit(Name, usize),
+    /// `reclaim 2 at cloud`
+    Mishap(Mishap, usize, Name),
+    /// `resume`: the administrator gives back all nodes.
+    Resume,
+    /// `stranger at cloud`: a machine with our mark that works for another cluster.
+    Stranger(Name),
+    /// `crash after-commit`
+    Crash(Crash),
+    /// `clock +2h`, `clock -2h`. A clock is only ever set back across a restart.
+    Clock(i64),
+    Unpause,
+    /// `show`: the truth, for the timeline.
+    Show,
+    /// `settle`: all faults end, the operator tidies up, and the pool must come to rest.
+    Settle,
+}
+
+pub(super) fn parse(script: &str) -> (Config, Vec<(&str, Step)>) {
+    let (config, steps) = script.split_once("---\n").unwrap();
+    let config =
+        Config::parse(&format!("{DEFAULTS}{config}"), "script".as_ref(), &Overrides::default());
+    let lines =
+        steps.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    (
+        config.unwrap_or_else(|error| panic!("{error}")),
+        lines.map(|line| (line, step(line))).collect(),
+    )
+}
+
+fn step(line: &str) -> Step {
+    fn word<'a, T: Deserialize<'a>>(word: &'a str) -> T {
+        T::deserialize(word.into_deserializer())
+            .unwrap_or_else(|error: serde::de::value::Error| panic!("{error}"))
+    }
+    let span = |text| duration::parse(text).unwrap();
+    let jobs = |count: &str, cores: &str, nodes: &str, runtime| Step::Jobs {
+        count: count.parse().unwrap(),
+        cores: cores.parse().unwrap(),
+        nodes: nodes.parse().unwrap(),
+        runtime: span(runtime),
+    };
+    match line.split(' ').collect::<Vec<_>>()[..] {
+        ["jobs", count, "of", cores, "cores", "for", runtime] => jobs(count, cores, "1", runtime),
+        ["jobs", count, "of", cores, "cores", "on", nodes, "nodes", "for", runtime] => {
+            jobs(count, cores, nodes, runtime)
+        }
+        ["wait", time] => Step::Wait(span(time)),
+        ["fault", target, fault] => Step::Fault(target.into(), word(fault), 1.0),
+        ["fault", target, fault, percent] => Step::Fault(
+            target.into(),
+            word(fault),
+            percent.trim_end_matches('%').parse::<f64>().unwrap() / 100.0,
+        ),
+        ["mend", target] => Step::Mend(target.into()),
+        ["limit", site, machines] => Step::Limit(site.into(), machines.parse().unwrap()),
+        ["stranger", "at", site] => Step::Stranger(site.into()),
+        [mishap, count, "at", site] => {
+            Step::Mishap(word(mishap), count.parse().unwrap(), site.into())
+        }
+        ["resume"] => Step::Resume,
+        ["crash", when] => Step::Crash(word(when)),
+        ["clock", jump] => Step::Clock(
+            span(&jump[1..]).as_millis() as i64 * if jump.starts_with('-') { -1 } else { 1 },
+        ),
+        ["unpause"] => Step::Unpause,
+        ["show"] => Step::Show,
+        ["settle"] => Step::Settle,
+        _ => panic!("`{line}` is no step"),
+    }
+}

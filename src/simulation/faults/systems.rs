@@ -1,0 +1,242 @@
+//! The world as faulty systems show it, and what becomes of calls to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use dronekeeper_api::{
+    DroneId, Launch, Listing, Machine, MachineState, Name, Outcome, RefusalKind, Snapshot, Time,
+};
+use dronekeeper_simulated::World;
+
+use super::script::Fault;
+use crate::planner::{Action, Event, Policy};
+use crate::simulation::carry_out;
+
+/// Outside text, which must come to no harm wherever the planner passes it.
+pub(super) const HOSTILE: &str = "$(oops)\u{1b}[2J";
+const LAG: Duration = Duration::from_secs(60);
+const ENDED_STAY_LISTED: Duration = Duration::from_secs(600);
+
+/// A site by its index, or the batch system.
+pub(super) type Target = Option<usize>;
+
+pub(super) struct Systems {
+    pub(super) world: World,
+    pub(super) policy: Policy,
+    pub(super) random: fastrand::Rng,
+    pub(super) faults: BTreeMap<(Target, Fault), f64>,
+    pub(super) limits: BTreeMap<usize, usize>,
+    /// The drones that have a second machine.
+    pub(super) twins: BTreeSet<DroneId>,
+    pub(super) doomed: BTreeSet<(Time, DroneId)>,
+    launched: BTreeMap<DroneId, Time>,
+    ended: BTreeMap<DroneId, Time>,
+    /// The nodes that have been told their address.
+    addressed: BTreeSet<Name>,
+}
+
+impl Systems {
+    pub(super) fn new(world: World, policy: Policy, seed: u64) -> Self {
+        Self {
+            world,
+            policy,
+            random: fastrand::Rng::with_seed(seed),
+            faults: BTreeMap::new(),
+            limits: BTreeMap::new(),
+            twins: BTreeSet::new(),
+            doomed: BTreeSet::new(),
+            launched: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            addressed: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn strikes(&mut self, target: Target, fault: Fault) -> bool {
+        self.faults.get(&(target, fault)).is_some_and(|&chance| self.random.f64() < chance)
+    }
+
+    pub(super) fn advance(&mut self, now: Time) {
+        while let Some((at, drone)) = self.doomed.first().filter(|(at, _)| *at <= now).cloned() {
+            self.doomed.pop_first();
+            self.world.advance(at);
+            self.end(&drone, at);
+        }
+        self.world.advance(now);
+    }
+
+    pub(super) fn end(&mut self, drone: &DroneId, now: Time) {
+        if self.world.has_machine(drone) {
+            self.ended.insert(drone.clone(), now);
+        }
+        self.twins.remove(drone);
+        self.world.terminate(drone);
+    }
+
+    pub(super) fn machines(&self, site: usize) -> Vec<Machine> {
+        self.world.listing(&self.policy.sites[site].name).machines
+    }
+
+    pub(super) fn snapshot(&mut self) -> Snapshot {
+        let mut snapshot = self.world.snapshot();
+        if self.strikes(None, Fault::Blank) {
+            return Snapshot { unfiltered: true, ..Snapshot::default() };
+        }
+        let (is_empty, is_partial) =
+            (self.strikes(None, Fault::Empty), self.strikes(None, Fault::Partial));
+        let hidden =
+            snapshot.nodes.extract_if(.., |_| is_empty || is_partial && self.random.bool());
+        snapshot.unlisted_busy = hidden.filter(|node| node.busy).map(|node| node.name).collect();
+        for node in &mut snapshot.nodes {
+            node.address = self.addressed.get(&node.name).cloned();
+            node.reason = Some(HOSTILE.into());
+        }
+        snapshot
+    }
+
+    pub(super) fn listing(&mut self, site: usize, now: Time) -> Listing {
+        let mut machines = self.machines(site);
+        let twins = machines.iter().filter(|machine| self.twins.contains(&machine.drone));
+        let twins: Vec<_> = twins
+            .map(|machine| Machine { remote_id: Some("twin".into()), ..machine.clone() })
+            .collect();
+        machines.extend(twins);
+        if self.strikes(Some(site), Fault::ListsEndedMachines) {
+            self.ended.retain(|_, at| now.since(*at) < ENDED_STAY_LISTED);
+            let ended =
+                self.ended.keys().filter(|drone| drone.is_of(&self.policy.sites[site].name));
+            machines.extend(ended.map(|drone| Machine::new(drone.clone(), MachineState::Ended)));
+        }
+        let [is_empty, is_partial, lags, has_addresses] =
+            [Fault::Empty, Fault::Partial, Fault::Lags, Fault::ReportsAddresses]
+                .map(|fault| self.strikes(Some(site), fault));
+        machines.retain_mut(|machine| {
+            machine.remote_id.get_or_insert_with(|| machine.drone.as_name().clone());
+            machine.address = has_addresses.then(|| machine.drone.as_name().clone());
+            machine.note = Some(HOSTILE.into());
+            let is_new = self.launched.get(&machine.drone).is_some_and(|at| now.since(*at) < LAG);
+            !(is_empty || is_partial && self.random.bool() || lags && is_new)
+        });
+        Listing { machines, ..Listing::default() }
+    }
+
+    pub(super) fn refusal(&mut self, action: &Action) -> Option<RefusalKind> {
+        let target = target_of(action);
+        let is_launch = matches!(action, Action::Launch(..));
+        let kinds = [
+            (Fault::Refuses, RefusalKind::Invalid, true),
+            (Fault::Throttles, RefusalKind::Throttled, true),
+            (Fault::NoCapacity, RefusalKind::NoCapacity, is_launch),
+        ];
+        kinds
+            .into_iter()
+            .find(|&(fault, _, applies)| applies && self.strikes(target, fault))
+            .map(|(_, kind, _)| kind)
+    }
+
+    pub(super) fn apply(&mut self, action: Action, now: Time) -> Event {
+        match &action {
+            Action::Launch(site, launch) => return self.launch(*site, launch, now),
+            Action::Terminate(_, machines) => {
+                let ends_twin = |drone: &DroneId| {
+                    machines.iter().any(|machine| {
+                        machine.drone == *drone && machine.remote_id.as_deref() == Some("twin")
+                    })
+                };
+                // A twin that is not named lives on, as the drone's one machine.
+                for machine in
+                    machines.iter().filter(|machine| machine.remote_id.as_deref() != Some("twin"))
+                {
+                    if !self.twins.remove(&machine.drone) || ends_twin(&machine.drone) {
+                        self.end(&machine.drone, now);
+                    }
+                }
+                return answer(&action, Outcome::Done(()));
+            }
+            Action::Integrate(nodes) => {
+                self.addressed.extend(nodes.iter().map(|(_, node)| node.name.clone()))
+            }
+            _ => {}
+        }
+        carry_out(action, &mut self.world, &self.policy)
+    }
+
+    fn launch(&mut self, site: usize, launch: &Launch, now: Time) -> Event {
+        // As with a client token, a repeated launch gives the first one's machines.
+        let is_repeat = self.launched.contains_key(&launch.first);
+        let room = self
+            .limits
+            .get(&site)
+            .map_or(usize::MAX, |limit| limit.saturating_sub(self.machines(site).len()));
+        let room = if room < launch.count as usize && !launch.accept_fewer { 0 } else { room };
+        let mut outcomes = Vec::new();
+        for (place, drone) in launch.drones().enumerate() {
+            if is_repeat
+                && self.world.has_machine(&drone)
+                && self.strikes(Some(site), Fault::Doubles)
+            {
+                self.twins.insert(drone.clone());
+            } else if !is_repeat && place < room {
+                let (name, kind) =
+                    (&self.policy.sites[site].name, Some(launch.machine_type.clone()));
+                self.world.launch(
+                    name,
+                    drone.clone(),
+                    kind,
+                    launch.hardware.clone(),
+                    launch.boot_time,
+                );
+                self.launched.insert(drone.clone(), now);
+                if self.strikes(Some(site), Fault::BrokenImage) {
+                    self.world.kill_daemon(&drone);
+                }
+                if self.strikes(Some(site), Fault::DieYoung) {
+                    self.doomed
+                        .insert((now + launch.boot_time + Duration::from_secs(30), drone.clone()));
+                }
+            }
+            let outcome = match self.launched.contains_key(&drone) {
+                true => Outcome::Done(Machine::new(drone.clone(), MachineState::Booting)),
+                false => Outcome::refused(RefusalKind::OverQuota, "the account's limit is reached"),
+            };
+            outcomes.push((drone, outcome));
+        }
+        Event::Launched(outcomes)
+    }
+}
+
+pub(super) fn target_of(action: &Action) -> Target {
+    match action {
+        Action::Launch(site, _) | Action::Terminate(site, _) => Some(*site),
+        _ => None,
+    }
+}
+
+pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
+    match action {
+        Action::Launch(_, launch) => launch.drones().collect(),
+        Action::Terminate(_, machines) => {
+            machines.iter().map(|machine| machine.drone.clone()).collect()
+        }
+        Action::Integrate(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
+        Action::Drain(nodes, _) | Action::Undrain(nodes) => {
+            nodes.iter().map(|(drone, _)| drone.clone()).collect()
+        }
+        Action::Remove(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
+        Action::Offer(_) => Vec::new(),
+    }
+}
+
+/// The same outcome for every drone of an action.
+pub(super) fn answer(action: &Action, outcome: Outcome) -> Event {
+    let drones = drones_of(action).into_iter();
+    match action {
+        Action::Offer(_) => Event::Offered(outcome),
+        Action::Launch(..) => {
+            let booting = |drone: &DroneId| {
+                outcome.clone().map(|()| Machine::new(drone.clone(), MachineState::Booting))
+            };
+            Event::Launched(drones.map(|drone| (drone.clone(), booting(&drone))).collect())
+        }
+        _ => Event::Finished(drones.map(|drone| (drone, outcome.clone())).collect()),
+    }
+}
