@@ -13,6 +13,15 @@ use tempfile::TempDir;
 /// Far beyond what anything takes, so that a busy machine fails no test.
 const PATIENCE: Duration = Duration::from_secs(180);
 
+/// Keeps the SDK from finding, or looking for, anyone's real account.
+pub(crate) const NO_AWS: [(&str, &str); 5] = [
+    ("AWS_ACCESS_KEY_ID", "dummy"),
+    ("AWS_SECRET_ACCESS_KEY", "dummy"),
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+    ("AWS_CONFIG_FILE", "/dev/null"),
+    ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+];
+
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -89,14 +98,8 @@ impl Project {
         let mut command = Command::new(env!("CARGO_BIN_EXE_dronekeeper"));
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
         command.args(args).current_dir(self.folder.path()).stdin(Stdio::null());
-        command.env("DRONEKEEPER_CONFIG", "dronekeeper.yaml").env("PATH", path).envs([
-            ("SLURM_CONF", crate::lab::SLURM_CONF),
-            ("AWS_ACCESS_KEY_ID", "dummy"),
-            ("AWS_SECRET_ACCESS_KEY", "dummy"),
-            ("AWS_EC2_METADATA_DISABLED", "true"),
-            ("AWS_CONFIG_FILE", "/dev/null"),
-            ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
-        ]);
+        command.env("DRONEKEEPER_CONFIG", "dronekeeper.yaml").env("PATH", path);
+        command.env("SLURM_CONF", crate::lab::SLURM_CONF).envs(NO_AWS);
         command
     }
 

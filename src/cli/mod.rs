@@ -105,7 +105,8 @@ impl Failure {
     }
 }
 
-pub(crate) fn main() -> ExitCode {
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
     match execute(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {

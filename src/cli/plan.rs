@@ -11,7 +11,7 @@ use super::output::{or_dash, print, print_json, table};
 use super::{Failure, Format, stored, systems};
 use crate::config::Config;
 use crate::manager::{mark_for, resume};
-use crate::planner::{Changes, Drone, Event, Reason, State};
+use crate::planner::{Changes, Drone, Event, Reason, State, rounded};
 
 #[derive(Serialize)]
 struct Launching<'a> {
@@ -50,13 +50,13 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     );
     let (waiting, alarms) = (planner.waiting(), planner.report(now).alarms);
     let hourly = |counts: fn(&Drone) -> bool| {
-        money(
+        rounded(
             planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),
         )
     };
-    let added = money(launch.iter().map(|launch| launch.cost_per_hour).sum());
+    let added = rounded(launch.iter().map(|launch| launch.cost_per_hour).sum());
     let (total, after_drains) = (hourly(|_| true), hourly(|drone| drone.state < State::Draining));
-    let spent = money(planner.spent_this_month(now));
+    let spent = rounded(planner.spent_this_month(now));
 
     if format.json {
         return print_json(&json!({
@@ -107,11 +107,6 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     print(&parts.join("\n\n"))
 }
 
-/// Without the crumbs that adding prices leaves, and without a sign on zero.
-fn money(amount: f64) -> f64 {
-    (amount * 1e6).round() / 1e6 + 0.0
-}
-
 fn launches(changes: &Changes) -> Vec<Launching<'_>> {
     let mut groups = BTreeMap::new();
     let requested = changes.transitions.iter().filter(|step| step.to == Some(State::Requested));
@@ -128,7 +123,7 @@ fn launches(changes: &Changes) -> Vec<Launching<'_>> {
             reason: step.reason.to_string(),
         });
         group.count += 1;
-        group.cost_per_hour = money(group.cost_per_hour + changes.changed[index].price_per_hour);
+        group.cost_per_hour = rounded(group.cost_per_hour + changes.changed[index].price_per_hour);
     }
     groups.into_values().collect()
 }

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::duration;
+use dronekeeper_api::{duration, printable};
 use serde_json::json;
 
 use super::output::{complain, print, print_json, table};
@@ -13,7 +13,7 @@ use crate::config::{Config, Overrides};
 use crate::planner::{Demand, Policy, QueuePolicy};
 use crate::simulation::{Figures, Replay, Trace, page, replay};
 
-/// The skipped lines that are shown. `--json` has them all.
+/// How many skipped lines, and kinds of job that never started, are shown. `--json` has them all.
 const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
@@ -63,6 +63,12 @@ pub(super) fn run(
     }
     let run = |(name, config, policy): (String, &Config, Policy)| {
         let run = replay(config, &policy, &trace.jobs, progress(&name, trace.jobs.len()));
+        for jobs in run.never_started.iter().take(SHOWN) {
+            let (count, request, reason) = (jobs.count, &jobs.request, &jobs.reason);
+            complain(&printable(&format!(
+                "{name}: never started: {count} of ({request}): {reason}"
+            )));
+        }
         (name, run)
     };
     let runs: Vec<(String, Replay)> = variants.into_iter().map(run).collect();
@@ -167,6 +173,7 @@ fn as_json(runs: &[(String, Replay)], trace: &Trace) -> serde_json::Value {
     let named = |(name, run): &(String, Replay)| {
         let mut figures = json!(run.figures);
         figures["name"] = json!(name);
+        figures["never_started"] = json!(run.never_started);
         figures
     };
     let mut all = runs.first().map(named).unwrap_or_default();

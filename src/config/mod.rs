@@ -243,3 +243,30 @@ fn merged<const N: usize>(objects: [serde_json::Value; N]) -> serde_json::Value 
     });
     serde_json::Value::Object(entries.flatten().collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_slip_gives_one_line_or_a_configuration_that_reads_back(
+            at in 0.0..1.0_f64,
+            cut in 0..4_usize,
+            slip in "[ -~\n\t\u{1b}]{0,3}",
+        ) {
+            let parse = |text: &str| Config::parse(text, "a.yaml".as_ref(), &Overrides::default());
+            let good = include_str!("../../site-configs/demo.yaml");
+            let at = (at * (good.len() - cut) as f64) as usize;
+            match parse(&format!("{}{slip}{}", &good[..at], &good[at + cut..])) {
+                Ok(config) => {
+                    let again = parse(&config.resolved().to_string()).map(|again| again.resolved());
+                    prop_assert_eq!(again.map_err(|error| error.to_string()), Ok(config.resolved()));
+                }
+                Err(error) => prop_assert!(!error.to_string().contains(char::is_control)),
+            }
+        }
+    }
+}

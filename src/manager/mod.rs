@@ -78,9 +78,11 @@ pub(crate) fn resume(
     if let Some(other) = mark.as_ref().filter(|mark| mark.manager != config.name) {
         return Err(Mismatch::Name(other.manager.clone()));
     }
-    for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
-        let known = stored.drones.iter().filter(|drone| drone.site == site.name);
-        adapter.recall(&known.map(Drone::machine).collect::<Vec<_>>());
+    if let Some(mark) = &mark {
+        for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
+            let known = stored.drones.iter().filter(|drone| drone.site == site.name);
+            adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());
+        }
     }
     let planner = Planner::empty(config.policy.clone(), fastrand::u64(..), Time::now());
     Ok((planner.recover(stored.drones, stored.memory)?, mark))

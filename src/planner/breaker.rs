@@ -100,9 +100,12 @@ impl Planner {
         for tracked in self.drones.values_mut().filter(|t| !t.blamed && t.drone.batch.is_some()) {
             let (drone, kind) = (&tracked.drone, tracked.machine_type);
             let is_young = drone.joined.is_none_or(|at| clock.now.since(at) < policy.timeouts.join);
+            let is_dead = tracked.node(&self.snapshot).is_some_and(|node| node.dead);
             let cause = match drone.state {
+                // The batch system takes minutes to notice, so the drone may seem to have served.
+                State::Available if is_dead && is_young => Some("new nodes are dying".to_owned()),
                 State::Draining | State::Drained | State::Terminating
-                    if drone.reason.is_trouble() && is_young =>
+                    if drone.reason.is_trouble() && is_young && !tracked.proven =>
                 {
                     Some(drone.reason.to_string())
                 }

@@ -6,7 +6,7 @@ use super::clock::Clock;
 use super::life_cycle::Next;
 use super::tracked::{LaunchState, Sighting, Step, Tracked};
 use super::tunables::{LISTING_LAG, LISTINGS_TO_BELIEVE_ABSENCE};
-use super::{Freeze, Planner, Policy, Reason, State};
+use super::{Freeze, Planner, Policy, Reason};
 
 /// A drone's node, in a good read that began after our last change to it.
 #[derive(Debug, Clone, Copy)]
@@ -80,6 +80,8 @@ impl<'a> Facts<'a> {
         let (drone, timeouts) = (&self.tracked.drone, self.policy.timeouts);
         !matches!(self.node, Seen::Unknown)
             && drone.freeze != Some(Freeze::Frozen)
+            // While the site does not list it either, a freeze cannot tell whether it counts.
+            && !(matches!(self.node, Seen::Absent) && drone.listed && self.tracked.missed > 0)
             && self.tracked.silent.covers(if drone.joined.is_some() {
                 timeouts.lost
             } else {
@@ -152,7 +154,7 @@ impl<'a> Facts<'a> {
     pub(super) fn needs_drain(&self) -> bool {
         match self.node {
             Seen::Present(node) => node.drainer.is_none(),
-            Seen::Absent => self.is_written_off() && !self.tracked.has_done(Step::Drain),
+            Seen::Absent => self.is_written_off() && !self.tracked.was_drained,
             Seen::Unknown => false,
         }
     }
@@ -161,7 +163,7 @@ impl<'a> Facts<'a> {
     pub(super) fn is_empty(&self) -> bool {
         match self.node {
             Seen::Present(node) => node.drainer.is_some() && !node.busy,
-            Seen::Absent => self.is_written_off() && self.tracked.has_done(Step::Drain),
+            Seen::Absent => self.is_written_off() && self.tracked.was_drained,
             Seen::Unknown => false,
         }
     }
@@ -185,53 +187,51 @@ impl<'a> Facts<'a> {
         is_ours_to_end && self.read > tracked.drone.since && self.no_change_is_pending()
     }
 
-    /// There is no machine any more.
+    /// There is no machine any more. A listing alone never proves that: our own termination or
+    /// the node must agree.
     pub(super) fn is_gone(&self) -> bool {
-        let (tracked, drone) = (self.tracked, &self.tracked.drone);
+        let (tracked, drone, timeouts) = (self.tracked, &self.tracked.drone, self.policy.timeouts);
         if let Some(state) = tracked.machine {
             return state == MachineState::Ended;
         }
+        // Many scripts fail when told to end a machine that they no longer have.
+        let was_tried = tracked.attempt.as_ref().is_some_and(|last| last.step >= Step::Terminate);
         if !drone.listed {
-            return drone.state == State::Terminating
+            let has_existed = drone.seen_as_node || drone.remote_id.is_some();
+            return (tracked.terminated || was_tried && !has_existed)
                 && self.is_unlisted()
-                && self.clock.reached(drone.created + self.policy.timeouts.join)
-                && tracked.attempt.as_ref().is_some_and(|last| last.step >= Step::Terminate);
+                && self.clock.reached(drone.created + timeouts.join);
         }
         if tracked.terminated {
             return tracked.missed > 0;
         }
-        // A listing alone proves no absence. The node must agree, or time must.
-        let lost = self.policy.timeouts.lost;
-        self.is_unlisted()
-            && match self.node {
-                _ if drone.state == State::Terminating && self.was_taken_for_gone() => true,
-                _ if drone.state == State::Terminating => {
-                    tracked.unlisted.covers(lost.min(LISTING_LAG))
-                }
-                Seen::Present(node) => node.dead && drone.joined.is_some(),
-                Seen::Absent if drone.joined.is_some() => tracked.unlisted.covers(lost),
-                Seen::Absent => tracked.unlisted.covers(lost.min(LISTING_LAG)),
-                Seen::Unknown => false,
+        let grace =
+            if drone.joined.is_some() { timeouts.lost } else { timeouts.lost.min(LISTING_LAG) };
+        let node_agrees = match self.node {
+            Seen::Present(node) => node.dead && drone.joined.is_some(),
+            Seen::Absent => tracked.unlisted.covers(grace),
+            Seen::Unknown => {
+                tracked.sighting == Sighting::Ambiguous && tracked.unlisted.covers(grace)
             }
+        };
+        self.is_unlisted()
+            && (node_agrees || self.was_taken_for_gone() || tracked.is_removing_record())
     }
 
     fn was_taken_for_gone(&self) -> bool {
         matches!(self.tracked.drone.reason, Reason::MachineGone(_))
     }
 
-    /// It was taken for gone, and the site lists it again. It has never been drained.
-    pub(super) fn has_come_back(&self) -> bool {
-        self.was_taken_for_gone()
-            && !self.tracked.terminated
-            && self.machine().is_some_and(|state| state != MachineState::Ended)
-    }
-
-    /// It has not been terminated yet, or the site goes on listing it.
-    pub(super) fn needs_terminating(&self) -> bool {
-        match self.tracked.terminated {
-            true => self.site_has_caught_up && self.tracked.machine.is_some(),
-            false => !self.was_taken_for_gone(),
-        }
+    /// It has not been terminated yet, or the site goes on listing it; and it still has no job.
+    pub(super) fn may_terminate(&self) -> bool {
+        let tracked = self.tracked;
+        let is_due = match tracked.terminated {
+            true => self.site_has_caught_up && tracked.machine.is_some(),
+            // One that was taken for gone, and is listed again, has yet to earn its end.
+            false => !self.was_taken_for_gone() || self.machine().is_some() && self.may_end(),
+        };
+        let has_a_successor = tracked.sighting == Sighting::Ambiguous && !self.was_taken_for_gone();
+        is_due && (self.is_empty() || has_a_successor)
     }
 
     /// Removal is asked for even if no read shows a record: one that no daemon has claimed is

@@ -12,7 +12,7 @@ impl Planner {
     pub(super) fn update_freeze(&mut self) {
         let (mut joined, mut vanished, mut is_frozen) = (0, 0, false);
         for tracked in self.drones.values_mut() {
-            if matches!(tracked.sighting, Sighting::Present(_)) || tracked.is_lost_at_its_site() {
+            if matches!(tracked.sighting, Sighting::Present(_)) || tracked.is_switched_off() {
                 tracked.set(|drone| &mut drone.freeze, None);
             }
             let counts = tracked.drone.joined.is_some()
@@ -56,11 +56,16 @@ impl Tracked {
         matches!(self.sighting, Sighting::Absent | Sighting::Working)
             && self.drone.state < State::Terminating
             && !self.drone.is_unproven()
-            && !self.is_lost_at_its_site()
+            && !self.is_switched_off()
+            && !self.has_dropped_off_the_list()
     }
 
-    fn is_lost_at_its_site(&self) -> bool {
+    /// Only the site's plain word thaws a drone. An empty listing is not that.
+    fn is_switched_off(&self) -> bool {
         matches!(self.machine, Some(MachineState::Stopped | MachineState::Ended))
-            || self.drone.listed && self.missed >= LISTINGS_TO_BELIEVE_ABSENCE
+    }
+
+    pub(super) fn has_dropped_off_the_list(&self) -> bool {
+        self.drone.listed && self.missed >= LISTINGS_TO_BELIEVE_ABSENCE
     }
 }

@@ -26,12 +26,12 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
     match drone.state {
         _ if tracked.is_in_flight() => Wait,
 
-        Terminating if facts.has_come_back() => match () {
+        // A termination can be held up for hours, so the node is looked at before every try.
+        Terminating if !facts.is_gone() => match () {
             () if drone.is_unproven() => Forget,
             () if facts.needs_drain() => Do(Step::Drain),
-            () => facts.when(facts.is_empty() && facts.may_end(), Step::Terminate),
+            () => facts.when(facts.may_terminate(), Step::Terminate),
         },
-        Terminating if !facts.is_gone() => facts.when(facts.needs_terminating(), Step::Terminate),
         Terminating if facts.is_record_gone() => Forget,
         Terminating => facts.when(facts.may_remove_record(), Step::Remove),
         _ if facts.is_gone() => Enter(Terminating, Reason::MachineGone(facts.site_says())),

@@ -43,8 +43,9 @@ pub(crate) use self::policy::{
     UtilisationPolicy,
 };
 pub(crate) use self::reason::Reason;
-pub(crate) use self::report::{Alarm, Report, examples};
+pub(crate) use self::report::{Alarm, Report, WaitingJobs, examples};
 use self::source::Source;
+pub(crate) use self::spending::rounded;
 use self::tracked::{Step, Tracked};
 pub(crate) use self::tunables::back_off;
 

@@ -63,6 +63,7 @@ impl Planner {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
             match tracked.finish(outcome.problem(), now) {
                 Some(Step::Terminate) => tracked.terminated = tracked.has_done(Step::Terminate),
+                Some(Step::Drain) => tracked.was_drained = tracked.has_done(Step::Drain),
                 Some(Step::Integrate | Step::Undrain) => {
                     tracked.has_record |= tracked.has_done(Step::Integrate);
                     let until = match outcome {

@@ -69,13 +69,15 @@ impl Planner {
             }
         }
         for (name, breaker) in &self.memory.breakers {
-            let state = if breaker.is_open() {
-                "keeps failing, so only probes are launched"
-            } else {
-                "failed"
+            let state = match breaker.is_open() {
+                true => "keeps failing, so only probes are launched",
+                // One or two failures are soon old news.
+                false if now > breaker.retry_at + self.policy.stale_after() => continue,
+                false => "failed",
             };
-            let message =
-                format!("{name} {state}: {}; next try from {}", breaker.cause, breaker.retry_at);
+            let next =
+                (breaker.retry_at > now).then(|| format!("; next try from {}", breaker.retry_at));
+            let message = format!("{name} {state}: {}{}", breaker.cause, next.unwrap_or_default());
             alarms.push(alarm("failing", name, &message));
         }
         for (shape, entry) in self.memory.backed_off.iter().filter(|(_, entry)| entry.until > now) {
@@ -153,13 +155,13 @@ impl Planner {
             Some((step, problem)) => {
                 return Some(("action", format!("could not {}: {problem}", step.verb())));
             }
+            _ if tracked.sighting == Sighting::Ambiguous && !is_ending => {
+                ("ambiguous", "matches several nodes, or shares its node, so it is left as it is")
+            }
             _ if drone.is_unproven() && !is_ending => (
                 "unproven",
                 "marked as ours but never seen as a node, so never ended by the manager",
             ),
-            _ if tracked.sighting == Sighting::Ambiguous && !is_ending => {
-                ("ambiguous", "matches several nodes, or shares its node, so it is left as it is")
-            }
             _ if !tracked.twins.is_empty() => {
                 ("twins", "has several machines, which will end together")
             }

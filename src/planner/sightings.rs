@@ -88,12 +88,14 @@ impl Tracked {
 
     /// What was seen under another name proves nothing.
     pub(super) fn forget_node(&mut self) {
-        (self.sighting, self.has_record) = (Sighting::Unknown, false);
+        (self.sighting, self.has_record, self.was_drained) = (Sighting::Unknown, false, false);
         (self.silent, self.held) = (Evidence::default(), Evidence::default());
     }
 
     fn has_left_its_node(&self) -> bool {
-        self.drone.state == State::Terminating || self.machine == Some(MachineState::Ended)
+        self.drone.state == State::Terminating
+            || self.machine == Some(MachineState::Ended)
+            || self.has_dropped_off_the_list()
     }
 
     fn take_node(&mut self, node: &Node, now: Time, policy: &Policy) {

@@ -47,3 +47,8 @@ impl Planner {
         self.memory.spent.in_month(month) + living
     }
 }
+
+/// Without the crumbs that adding up leaves, and without a sign on zero.
+pub(crate) fn rounded(amount: f64) -> f64 {
+    (amount * 1e6).round() / 1e6 + 0.0
+}

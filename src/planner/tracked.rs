@@ -102,7 +102,9 @@ pub(super) struct Tracked {
     pub(super) node_changed: Time,
     /// What `drone.late_change_until` was before the action under way.
     pub(super) earlier_late_change: Option<Time>,
+    /// Since the start, we have made its record, drained it, terminated it.
     pub(super) has_record: bool,
+    pub(super) was_drained: bool,
     pub(super) terminated: bool,
     /// It has counted for or against its machine type's breaker.
     pub(super) proven: bool,
@@ -131,6 +133,7 @@ impl Tracked {
             node_changed: Time::default(),
             earlier_late_change: None,
             has_record: false,
+            was_drained: false,
             terminated: false,
             proven: false,
             blamed: false,
@@ -161,7 +164,7 @@ impl Tracked {
     /// Whether further reads could move it, even if they show nothing new.
     pub(super) fn awaits_reads(&self) -> bool {
         let is_waiting_for_jobs = self.drone.state == State::Draining
-            && self.has_done(Step::Drain)
+            && self.was_drained
             && self.drone.idle_since.is_none()
             && self.drone.joined.is_some();
         self.drone.state != State::Available && !is_waiting_for_jobs
@@ -173,9 +176,10 @@ impl Tracked {
         let boot_time = self.machine_type.map(|kind| policy.machine_types[kind].boot_time);
         let start = match self.drone.joined {
             Some(_) => self.drone.since,
-            None => self.asked + boot_time.unwrap_or_default(),
+            None => self.site_changed + boot_time.unwrap_or_default(),
         };
-        clock.reached(start + policy.timeouts.join)
+        // A launch may queue for long behind others, and that is no fault of the machine.
+        !self.is_in_flight_at_site() && clock.reached(start + policy.timeouts.join)
     }
 
     pub(super) fn is_removing_record(&self) -> bool {
@@ -197,6 +201,7 @@ impl Tracked {
 
     pub(super) fn enter(&mut self, state: State, reason: Reason, now: Time) -> Transition {
         (self.drone.state, self.drone.reason, self.drone.since) = (state, reason, now);
+        self.was_drained &= state >= State::Draining;
         self.dirty = true;
         self.transition(Some(state))
     }

@@ -26,7 +26,7 @@ pub(crate) fn page(
     let bill = if has_prices { "cost" } else { "billed core-hours" };
 
     let (mut dots, mut totals, mut pools) = (Vec::new(), Vec::new(), Vec::new());
-    for (colour, (name, Replay { figures, timeline })) in runs.iter().enumerate() {
+    for (colour, (name, Replay { figures, timeline, .. })) in runs.iter().enumerate() {
         let series = |name: &str, style, colour, points| Series {
             name: name.to_owned(),
             style,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::carry_out;
 use super::timeline::{Sample, Timeline};
 use crate::config::{BatchConfig, Config};
-use crate::planner::{Drone, Event, Planner, Policy, State};
+use crate::planner::{Drone, Event, Planner, Policy, State, WaitingJobs, rounded};
 
 /// Jobs that nothing has started for this long never will be. It outlasts a monthly budget.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(32 * 24);
@@ -31,6 +31,8 @@ pub(crate) struct Figures {
 
 pub(crate) struct Replay {
     pub(crate) figures: Figures,
+    /// Why the jobs that never started were still waiting.
+    pub(crate) never_started: Vec<WaitingJobs>,
     pub(super) timeline: Timeline,
 }
 
@@ -167,10 +169,12 @@ impl Run<'_> {
             mean_wait_s: waits.iter().sum::<Duration>().as_secs_f64() / waits.len().max(1) as f64,
             p95_wait_s: percentile(95),
             max_wait_s: percentile(100),
-            used_core_hours: tally.used_core_seconds / 3600.0,
+            used_core_hours: rounded(tally.used_core_seconds / 3600.0),
+            billed_core_hours: rounded(self.figures.billed_core_hours),
+            cost: rounded(self.figures.cost),
             ..self.figures
         };
-        Replay { figures, timeline: self.timeline }
+        Replay { figures, never_started: self.planner.waiting(), timeline: self.timeline }
     }
 }
 

@@ -163,3 +163,74 @@ fn no_state_word_ends_a_busy_node() {
         "they are all unwanted"
     );
 }
+
+const SITE: &str = "interval: 20ms\nsites: {s: {type: command, launch: /bin/false, list: ./list, terminate: /bin/false, \
+                    machine_types: {t: {cores: 4, memory: 4GiB}}}}\n";
+
+#[test]
+fn nodes_are_addressed_by_their_whole_name_and_ambiguity_is_reported() {
+    let project = stand_in(&(CONFIG.replace("utilisation", "utilisation, max_cores: 0") + SITE));
+    project.script(
+        "bin/scontrol",
+        "echo 'ClusterName = lab'; [ $1 != update ] || printf '%s\\n' \"$@\" >>updates",
+    );
+    project.script("list", "printf 's-000000000%s running\\n' 1 2 3");
+    let long = "n".repeat(63);
+    let row = |name: &str, features: &str| {
+        format!("{name}|host|a|p|idle|idle|0/4/0/4|0|4000|{features}|(null)|gpu:0|||none\n")
+    };
+    let rows = [
+        row(&long, "avx2,s-0000000001,big"),
+        row("a", "s-0000000002"),
+        row("b", "s-0000000002"),
+        row("ALL", "s-0000000003"),
+        row("x,$(oops)", "s-00000000011,`oops`"),
+    ];
+    project.write("nodes", with_tabs(&rows.concat()));
+    let _manager = project.start();
+    wait_until("the doubts are reported", || {
+        project.has_alarm("ambiguous") && project.has_alarm("action")
+    });
+    wait_until("the plain one is drained", || project.read("updates").lines().count() >= 4);
+    let updates = project.read("updates");
+    let named: BTreeSet<&str> =
+        updates.lines().filter_map(|key| key.strip_prefix("NodeName=")).collect();
+    assert_eq!(named, BTreeSet::from([long.as_str()]));
+}
+
+#[test]
+fn a_hanging_or_failing_sinfo_is_marked_stale_and_spared_while_sites_keep_their_pace() {
+    for (sinfo, cause) in
+        [("sleep 600", "sinfo was killed after 1s"), ("exit 1", "sinfo exited with 1")]
+    {
+        let project = stand_in(&format!("{CONFIG}{SITE}timeouts: {{command: 1s}}"));
+        project.script("bin/sinfo", &format!("echo >>reads; {sinfo}"));
+        project.script("list", "echo >>listings");
+        let _manager = project.start();
+        wait_until("the cause shows", || project.stdout(&["status"]).contains(cause));
+        wait_until("the site has been listed often", || project.read("listings").len() >= 100);
+        assert!(project.read("reads").len() < 20, "{} reads", project.read("reads").len());
+    }
+}
+
+#[test]
+fn a_new_drone_takes_over_the_node_of_one_that_has_vanished() {
+    let project = stand_in(&format!("{CONFIG}{SITE}timeouts: {{lost: 200ms}}"));
+    project.script(
+        "bin/scontrol",
+        "echo 'ClusterName = lab'; [[ $1 != update && $1 != delete ]] || echo \"$@\" >>changes",
+    );
+    project.script("list", "cat machines");
+    project.write(
+        "nodes",
+        with_tabs("n1|n1|a|p|allocated|allocated|4/0/0/4|4000|4000|x|(null)|gpu:0|||none\n"),
+    );
+    project.write("machines", "s-0000000001 running node=n1");
+    let _manager = project.start();
+    wait_until("the first serves", || project.count("available") == 1);
+    project.write("machines", "s-0000000002 running node=n1");
+    wait_until("only the second is left", || {
+        project.drones() == [("s-0000000002".to_owned(), "available".to_owned())]
+    });
+    assert_eq!(project.read("changes"), "");
+}

@@ -50,6 +50,10 @@ fn a_small_history_costs_what_arithmetic_says() {
         expected.map(|value: f64| (value * 1000.0).round() / 1000.0)
     );
     assert_eq!(result["skipped_lines"], json!([{"line": 4, "cause": "its run time is unknown"}]));
+    assert_eq!(
+        column(&result["never_started"], "reason"),
+        ["the quota of site cloud would be exceeded"]
+    );
     assert!(!project.path("drones.db").exists());
 }
 

@@ -239,3 +239,14 @@ fn a_mass_vanishing_freezes_removal_until_unpause() {
         slurm.assert_no_job_was_killed();
     });
 }
+
+#[test]
+fn a_node_that_slurm_turns_away_has_the_reason_logged() {
+    isolated(|| {
+        let _slurm = Slurm::start("SlurmdParameters=");
+        let project =
+            project("", "{type: queue, min_cores: 1}", "huge: {cores: 1, memory: 100TiB}");
+        let _manager = project.start();
+        wait_until("the log says why", || project.read("log").contains("Low RealMemory"));
+    });
+}

@@ -134,32 +134,7 @@ fn every_launch_key_reaches_ec2_and_strangers_are_left_alone() {
             "CreateLaunchTemplate",
             &[("LaunchTemplateName", "nodes"), ("LaunchTemplateData.ImageId", &moto.ami)],
         );
-        let staging = [
-            ("manager", "test"),
-            ("cluster", "staging"),
-            ("site", "AWS"),
-            ("first-drone", "aws-0000000001"),
-        ];
-        let stranger = moto::call(
-            "RunInstances",
-            &[
-                ("ImageId", &moto.ami),
-                ("MinCount", "1"),
-                ("MaxCount", "1"),
-                ("SubnetId", &moto.subnet),
-            ],
-        );
-        for (key, value) in staging {
-            let key = format!("dronekeeper:{key}");
-            moto::call(
-                "CreateTags",
-                &[
-                    ("ResourceId.1", element(&stranger, "instanceId")),
-                    ("Tag.1.Key", &key),
-                    ("Tag.1.Value", value),
-                ],
-            );
-        }
+        moto.plant("staging", "aws-0000000001");
 
         let keys = format!(
             "ami: null, launch_template: nodes, security_groups: [{group}], key_name: admin, disk: 77GiB, \

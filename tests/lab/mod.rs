@@ -4,11 +4,21 @@
 //! nothing else, may use any port, and all that it started dies with it, however it ends.
 
 mod command_site;
+mod conformance;
 #[cfg(feature = "ec2")]
 mod ec2;
 #[cfg(feature = "ec2")]
+mod ec2_faults;
+#[cfg(feature = "postgres")]
+mod failover;
+#[cfg(feature = "ec2")]
 mod moto;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "ec2")]
+mod proxy;
 mod queue;
+mod registry;
 mod slurm;
 mod slurm_adapter;
 mod ssh;
@@ -56,6 +66,7 @@ fn isolated(test: impl FnOnce()) {
             &format!("{INSIDE}=1"),
             &format!("SLURM_CONF={SLURM_CONF}"),
         ])
+        .args(crate::support::NO_AWS.map(|(name, value)| format!("{name}={value}")))
         .args(std::env::var("MOTO_SERVER").map(|program| format!("MOTO_SERVER={program}")))
         .args(["setpriv", "--pdeathsig", "KILL"])
         .args(["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"])

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine;
@@ -13,16 +14,33 @@ use super::{ROOT, serve, sh, wait_for_port};
 pub(super) const ENDPOINT: &str = "http://127.0.0.1:5000";
 const METADATA_PORT: u16 = 1338;
 
-/// One call of EC2's query API. moto picks the service and region by the credential's scope.
-pub(super) fn call(action: &str, parameters: &[(&str, &str)]) -> String {
-    let form = [&[("Action", action), ("Version", "2016-11-15")], parameters].concat();
+/// One call of EC2's query API, and its status.
+pub(super) fn post(form: &str) -> (u16, String) {
+    // moto has no locks of its own, and picks the service and region by the credential's scope.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let scope = "AWS4-HMAC-SHA256 Credential=dummy/20260101/eu-central-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
-    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-    let ask = || agent.post(ENDPOINT).header("Authorization", scope).send_form(form.clone());
-    // moto has no locks, and a read can fail while the manager's launch is being stored.
-    let reply =
-        ask().or_else(|error| if action.starts_with("Describe") { ask() } else { Err(error) });
-    reply.unwrap_or_else(|error| panic!("{action}: {error}")).body_mut().read_to_string().unwrap()
+    let agent: ureq::Agent =
+        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
+    let request = agent
+        .post(ENDPOINT)
+        .header("Authorization", scope)
+        .content_type("application/x-www-form-urlencoded");
+    let _turn = ONE_AT_A_TIME.lock();
+    let mut reply = request.send(form).unwrap();
+    (reply.status().as_u16(), reply.body_mut().read_to_string().unwrap())
+}
+
+/// A call that must succeed.
+pub(super) fn call(action: &str, parameters: &[(&str, &str)]) -> String {
+    let encode = |value: &str| value.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>();
+    let pairs = parameters.iter().map(|(key, value)| format!("&{key}={}", encode(value)));
+    let form = format!("Action={action}&Version=2016-11-15{}", pairs.collect::<String>());
+    // A read can fail while a manager's own launch is being stored.
+    let (status, reply) = Some(post(&form))
+        .filter(|(status, _)| *status != 500 || !action.starts_with("Describe"))
+        .unwrap_or_else(|| post(&form));
+    assert_eq!(status, 200, "{action}: {reply}");
+    reply
 }
 
 /// The text of the first element with this name.
@@ -33,8 +51,13 @@ pub(super) fn element<'a>(xml: &'a str, name: &str) -> &'a str {
 
 /// The ids of the instances that match one filter.
 pub(super) fn instances(filter: &str, value: &str) -> Vec<String> {
-    let reply =
-        call("DescribeInstances", &[("Filter.1.Name", filter), ("Filter.1.Value.1", value)]);
+    instance_ids(&call(
+        "DescribeInstances",
+        &[("Filter.1.Name", filter), ("Filter.1.Value.1", value)],
+    ))
+}
+
+pub(super) fn instance_ids(reply: &str) -> Vec<String> {
     reply
         .split("<instanceId>")
         .skip(1)
@@ -80,6 +103,26 @@ impl Moto {
             subnet: element(&subnet, "subnetId").to_owned(),
             vpc,
             ami: element(&images, "imageId").to_owned(),
+        }
+    }
+
+    /// Starts an instance behind the manager's back, marked as `drone` of a manager like ours.
+    pub(super) fn plant(&self, cluster: &str, drone: &str) {
+        let launch = [
+            ("ImageId", self.ami.as_str()),
+            ("MinCount", "1"),
+            ("MaxCount", "1"),
+            ("SubnetId", &self.subnet),
+        ];
+        let instance = instance_ids(&call("RunInstances", &launch)).remove(0);
+        for (key, value) in
+            [("first-drone", drone), ("site", "AWS"), ("cluster", cluster), ("manager", "test")]
+        {
+            let key = format!("dronekeeper:{key}");
+            call(
+                "CreateTags",
+                &[("ResourceId.1", &instance), ("Tag.1.Key", &key), ("Tag.1.Value", value)],
+            );
         }
     }
 

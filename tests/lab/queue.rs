@@ -102,3 +102,32 @@ fn a_job_that_will_not_start_on_its_drone_is_backed_off() {
         assert_eq!(column(&project.json(&["plan"])["waiting"], "code"), ["backed_off"]);
     });
 }
+
+#[test]
+fn the_clusters_own_free_nodes_count_unless_a_job_excludes_them() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = project("", QUEUE, SMALL);
+        sh("scontrol create NodeName=own NodeAddr=127.0.9.1 CPUs=2 RealMemory=2000 State=FUTURE");
+        super::serve(
+            "own",
+            std::process::Command::new("unshare").args([
+                "-u",
+                "sh",
+                "-c",
+                "hostname 127.0.9.1; exec slurmd -D -Z -N own",
+            ]),
+        );
+        wait_until("it is up", || sh("sinfo -h -o %T") == "idle");
+        // With the partition down, unknown to the manager, the jobs wait as on a slow scheduler.
+        sh("scontrol update PartitionName=main State=DOWN");
+        project.script("bin/scontrol", "/usr/bin/scontrol \"$@\" | sed s/State=DOWN/State=UP/");
+        project.script("bin/squeue", "/usr/bin/squeue \"$@\" | sed s/PartitionDown/Priority/");
+        slurm.submit_idle(1, "");
+        slurm.submit_idle(1, "--exclude own");
+        assert_eq!(
+            column(&project.json(&["plan"])["waiting"], "code"),
+            ["free_capacity", "launching"]
+        );
+    });
+}

@@ -56,18 +56,18 @@ impl Slurm {
     /// Submits `count` jobs that run until [`Slurm::release_jobs`].
     pub(super) fn submit(&self, count: usize, options: &str) {
         self.submit_idle(count, options);
-        self.submitted.set(self.submitted.get() + count);
+        self.expect_more(count);
     }
 
     /// The same, for jobs that are not expected to run.
     pub(super) fn submit_idle(&self, count: usize, options: &str) {
-        let job = format!(
-            "echo $SLURM_JOB_ID >>{JOBS}/started; until [ -e {JOBS}/release ]; do sleep 0.2; done; \
-             echo $SLURM_JOB_ID >>{JOBS}/finished"
-        );
-        sh(&format!(
-            "for _ in $(seq {count}); do sbatch -Q -D / -o /dev/null {options} --wrap '{job}'; done"
-        ));
+        sbatch(count, options, &format!("until [ -e {JOBS}/release ]; do sleep 0.2; done"));
+    }
+
+    #[cfg(feature = "ec2")]
+    pub(super) fn submit_lasting(&self, seconds: u32) {
+        sbatch(1, "", &format!("sleep {seconds}"));
+        self.expect_more(1);
     }
 
     pub(super) fn expect_more(&self, jobs: usize) {
@@ -117,6 +117,15 @@ impl Slurm {
         let goal = reads() + cycles;
         wait_until("the manager has gone on reading", || reads() >= goal);
     }
+}
+
+fn sbatch(count: usize, options: &str, work: &str) {
+    let job = format!(
+        "echo $SLURM_JOB_ID >>{JOBS}/started; {work}; echo $SLURM_JOB_ID >>{JOBS}/finished"
+    );
+    sh(&format!(
+        "for _ in $(seq {count}); do sbatch -Q -D / -o /dev/null {options} --wrap '{job}'; done"
+    ));
 }
 
 impl Drop for Slurm {

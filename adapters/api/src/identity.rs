@@ -117,4 +117,13 @@ mod tests {
         }
         assert!(is_address("::1") && is_address("fd00::2") && is_address("n1.example.org"));
     }
+
+    proptest::proptest! {
+        #[test]
+        fn every_id_reads_back_and_counts_on(site in "[A-Za-z][A-Za-z0-9_-]{0,20}", number: u64, places: u32) {
+            let id = DroneId::new(&site, number).offset(places);
+            assert_eq!(DroneId::parse(id.as_name()), Some(DroneId::new(&site, number.wrapping_add(places.into()))));
+            assert!(id.is_of(&site));
+        }
+    }
 }

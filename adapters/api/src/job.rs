@@ -57,6 +57,8 @@ pub struct JobShape {
     pub constraint: Constraint,
     /// The partitions that it may run in; empty where the batch system has none.
     pub partitions: Names,
+    /// The nodes that it must not run on, sorted.
+    pub excluded: Names,
     /// How long it may run, if it has a limit.
     pub time_limit: Option<Duration>,
 }
@@ -77,6 +79,7 @@ impl JobShape {
             min_node_memory_mib: 0,
             constraint: Constraint::None,
             partitions: Names::default(),
+            excluded: Names::default(),
             time_limit: None,
         }
     }

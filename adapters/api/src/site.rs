@@ -28,7 +28,7 @@ pub trait Site: Send + Sync {
     }
 
     /// Tells the site, before its first listing, which machines the registry knows there.
-    fn recall(&self, _machines: &[MachineRef]) {}
+    fn recall(&self, _mark: &Mark, _machines: &[MachineRef]) {}
 }
 
 /// How much a site takes at once.

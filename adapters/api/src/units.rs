@@ -167,4 +167,13 @@ mod tests {
             assert!(duration::parse(bad).is_err(), "{bad}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn what_is_written_reads_back(mib: u32, millis in 0..1_u64 << 40) {
+            let (size, span) = (Memory::from_mib(mib.into()), Duration::from_millis(millis));
+            assert_eq!(size.to_string().parse(), Ok(size));
+            assert_eq!(duration::parse(&duration::display(span)), Ok(span));
+        }
+    }
 }

@@ -13,6 +13,8 @@ use dronekeeper_api::{
 
 pub use crate::config::CommandConfig;
 use crate::config::Program;
+#[cfg(fuzzing)]
+pub use crate::listing::fuzz;
 
 /// `EX_TEMPFAIL` of sysexits.h.
 const NO_CAPACITY: i32 = 75;

@@ -49,6 +49,18 @@ pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
     Ok(listing)
 }
 
+/// Whatever `list` prints, no name that comes of it could be read as a list or an option.
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(test, expect(unreachable_pub))]
+pub fn fuzz(output: &str) {
+    for machine in parse(output, Time::default()).unwrap_or_default().machines {
+        assert!(
+            machine.node.iter().chain([machine.drone.as_name()]).all(|name| is_plain_name(name))
+        );
+        assert!(machine.address.is_none_or(|address| is_address(&address)));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -82,6 +94,13 @@ mod tests {
             let error =
                 parse(&format!("a-0000000001 running\n{line}"), Time::default()).unwrap_err();
             assert!(error.to_string().contains("line 2"), "{error}");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn any_listing_is_read_safely(output in "(a-000000000[0-9x] (running|up)( (node|address)=[a,\\[$:-]{0,3})*\n){0,4}") {
+            fuzz(&output);
         }
     }
 }

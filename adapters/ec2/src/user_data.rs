@@ -136,4 +136,13 @@ mod tests {
             Template { text: "#!/bin/sh\n{{ controler }}".to_owned() }.fill(|_| None).unwrap_err();
         assert!(error.to_string().starts_with("line 2 uses `controler`"), "{error}");
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_value_reaches_the_script_as_it_is(value in "[ -~\n\té]{0,30}") {
+            let script = Template { text: "printf %s {{v}}".to_owned() }.fill(|_| Some(&value)).unwrap();
+            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8_lossy(&output.stdout), value);
+        }
+    }
 }

@@ -147,22 +147,30 @@ struct Yard {
     capacity: Option<usize>,
 }
 
+impl Yard {
+    /// Where the world keeps this site's machines of one manager.
+    fn corner(&self, mark: &Mark) -> Name {
+        smol_str::format_smolstr!("{}/{}/{}", self.name, mark.manager, mark.cluster)
+    }
+}
+
 #[async_trait]
 impl Site for Yard {
-    async fn list(&self, _: &Mark) -> Result<Listing, ReadError> {
-        Ok(world().listing(&self.name))
+    async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
+        Ok(world().listing(&self.corner(mark)))
     }
 
-    async fn launch(&self, _: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
+    async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
         let mut world = world();
+        let corner = self.corner(mark);
         let room =
-            self.capacity.map(|all| all.saturating_sub(world.listing(&self.name).machines.len()));
+            self.capacity.map(|all| all.saturating_sub(world.listing(&corner).machines.len()));
         let start = |(place, drone): (usize, DroneId)| {
             if room.is_some_and(|room| place >= room) {
                 return Outcome::refused(RefusalKind::NoCapacity, "the simulated site is full");
             }
             let (kind, hardware) = (Some(launch.machine_type.clone()), launch.hardware.clone());
-            world.launch(&self.name, drone.clone(), kind, hardware, launch.boot_time);
+            world.launch(&corner, drone.clone(), kind, hardware, launch.boot_time);
             Outcome::Done(Machine::new(drone, MachineState::Booting))
         };
         launch.drones().enumerate().map(start).collect()
@@ -175,10 +183,10 @@ impl Site for Yard {
     }
 
     /// Real machines outlive the manager, so these are brought back.
-    fn recall(&self, machines: &[MachineRef]) {
+    fn recall(&self, mark: &Mark, machines: &[MachineRef]) {
         let mut world = world();
         for MachineRef { drone, machine_type, hardware, .. } in machines.iter().cloned() {
-            world.launch(&self.name, drone, machine_type, hardware, Duration::ZERO);
+            world.launch(&self.corner(mark), drone, machine_type, hardware, Duration::ZERO);
         }
     }
 }

@@ -120,6 +120,7 @@ impl SlurmConfig {
             manager: context.name.clone(),
             signature: format!("dronekeeper {}:", context.name),
             settings: Default::default(),
+            rejections: Default::default(),
         }))
     }
 

@@ -4,12 +4,17 @@ mod changes;
 mod client;
 mod config;
 mod constraint;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gres;
 mod hostlist;
 mod nodes;
 mod partitions;
 mod placeholders;
+#[cfg(test)]
+mod properties;
 mod queue;
+mod rejections;
 mod request;
 mod scontrol;
 mod settings;
@@ -25,6 +30,7 @@ use crate::client::Client;
 use crate::config::Ratio;
 pub use crate::config::SlurmConfig;
 use crate::queue::Queue;
+use crate::rejections::Rejections;
 use crate::settings::SettingsCache;
 
 /// A Slurm cluster.
@@ -38,6 +44,7 @@ struct Slurm {
     /// How the reason of every drain of ours begins.
     signature: String,
     settings: SettingsCache,
+    rejections: Rejections,
 }
 
 impl Slurm {
@@ -69,6 +76,9 @@ impl BatchSystem for Slurm {
 
     async fn read(&self, scope: Scope) -> Result<Snapshot, ReadError> {
         let settings = self.settings.get(&self.client).await?;
+        if scope == Scope::Everything {
+            self.rejections.log_new(&self.client).await;
+        }
         // Nodes first. A job that was on a node then is still in the queue now, or has ended;
         // and one that starts in between is missed as demand, rather than counted twice.
         let mut snapshot = self.read_nodes_in(scope).await?;

@@ -227,6 +227,8 @@ fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> {
         "Resources" | "Priority" | "None" | "PartitionConfig" | "PartitionNodeLimit"
         | "NodeDown" | "BadConstraints" | "SchedDefer" => None,
         _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => None,
+        // Since 26.05, a topology plug-in has its own words for too few nodes.
+        _ if reason.contains("topology") || reason.starts_with("Weight-based") => None,
         // EligibleTime, and the count of started tasks, are more up to date than these.
         "BeginTime" => None,
         "JobArrayTaskLimit" => (!knows_throttle).then_some(Blocked::ArrayThrottle),

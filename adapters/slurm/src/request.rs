@@ -6,9 +6,9 @@ use dronekeeper_api::{Constraint, Gpus, JobShape, Name, Need};
 
 use crate::settings::Settings;
 use crate::table::given;
-use crate::{constraint, gres};
+use crate::{constraint, gres, hostlist};
 
-pub(crate) const COLUMNS: usize = 18;
+pub(crate) const COLUMNS: usize = 19;
 
 /// The columns that make up a request. The user's own text comes last.
 pub(crate) fn fields(settings: &Settings) -> [&'static str; COLUMNS] {
@@ -30,6 +30,7 @@ pub(crate) fn fields(settings: &Settings) -> [&'static str; COLUMNS] {
         "cpus-per-tres",
         if has_exclusive_field(settings) { "Exclusive" } else { "OverSubscribe" },
         "TimeLimit",
+        "ExcNodes",
         "Feature",
     ]
 }
@@ -59,6 +60,7 @@ pub(crate) fn parse(row: &[&str; COLUMNS], settings: &Settings) -> Result<JobSha
         cpus_per_gres,
         sharing,
         time_limit,
+        excluded,
         features,
     ] = *row;
     let optional = |field: &str| field.parse::<u32>().ok().filter(|&number| number > 0);
@@ -78,6 +80,10 @@ pub(crate) fn parse(row: &[&str; COLUMNS], settings: &Settings) -> Result<JobSha
     let tasks = optional(tasks).unwrap_or(0).max(number(cpus)? / cores_per_task).max(min_nodes);
     let (on_node, in_job, on_task) =
         (gpus(gres_per_node)?, gpus(gres_per_job)?, gpus(gres_per_task)?);
+
+    let mut excluded =
+        hostlist::expand(given(excluded).unwrap_or_default()).map_err(|_| excluded)?;
+    excluded.sort();
 
     let mut shape = JobShape {
         per_node: Need {
@@ -99,6 +105,7 @@ pub(crate) fn parse(row: &[&str; COLUMNS], settings: &Settings) -> Result<JobSha
             .map_or(Some(Constraint::None), constraint::parse)
             .ok_or(features)?,
         partitions: partitions.split(',').map(Name::new).collect(),
+        excluded: excluded.into(),
         time_limit: parse_time_limit(time_limit),
         ..JobShape::of_tasks(
             tasks,

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, Name, Outcome, ReadError, RefusalKind};
+use dronekeeper_api::{Command, Name, Outcome, ReadError, RefusalKind, excerpt};
 
 use crate::client::Client;
 use crate::table::value_of;
@@ -23,6 +23,8 @@ pub(crate) struct Record {
     pub(crate) dynamic: bool,
     /// No daemon has ever registered for it.
     pub(crate) future: bool,
+    /// Why the controller turned its daemon away.
+    pub(crate) rejection: Option<String>,
 }
 
 pub(crate) async fn records(client: &Client) -> Result<HashMap<Name, Record>, ReadError> {
@@ -34,7 +36,9 @@ pub(crate) async fn records(client: &Client) -> Result<HashMap<Name, Record>, Re
         let address = value_of(line, "NodeAddr").unwrap_or_default().into();
         let state = value_of(line, "State")?;
         let (dynamic, future) = (state.contains("DYNAMIC_NORM"), state.starts_with("FUTURE"));
-        Some((name.into(), Record { address, dynamic, future }))
+        let reason = line.split_once(" Reason=").filter(|_| state.contains("INVALID_REG"));
+        let rejection = reason.and_then(|(_, reason)| reason.split(" [").next()).map(excerpt);
+        Some((name.into(), Record { address, dynamic, future, rejection }))
     };
     Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect())
 }

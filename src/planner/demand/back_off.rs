@@ -86,10 +86,15 @@ impl Planner {
         self.pardon_shapes();
         let seeded = self.outlook.waiting.iter().find(|waiting| waiting.verdict.is_launching());
         let Some(seeded) = seeded else { return };
-        let (first_id, count) = (seeded.first_id.clone(), seeded.count);
+        // An array keeps its id while its tasks start.
+        let same_job = self.snapshot.jobs.iter().filter(|group| group.first_id == seeded.first_id);
+        let (first_id, count) = (seeded.first_id.clone(), same_job.map(|group| group.count).sum());
         let watch = Watch { first_id, count, idle_drones: 0, since: clock.now };
         let before = std::mem::take(&mut self.outlook.vigil.0);
-        if before.get(&seeded.shape).is_some_and(|last| last.first_id == watch.first_id) {
+        if before
+            .get(&seeded.shape)
+            .is_some_and(|last| last.first_id == watch.first_id && count >= last.count)
+        {
             self.memory.strike(
                 &seeded.shape,
                 &seeded.first_id,

@@ -110,6 +110,7 @@ impl Planner {
         let slack = self.policy.scheduler_patience();
         let life = tracked.end_of_life(&self.policy).map(|end| (end + slack).since(clock.now));
         Host {
+            name: node.map(|node| &node.name),
             life: life.or(kind.and_then(|kind| kind.lifetime)),
             readiness: match standing {
                 Standing::Serving if node.is_some_and(|node| !node.busy) => Readiness::IdleDrone,
@@ -133,6 +134,7 @@ impl<'a> Host<'a> {
             gpus: of(gpus),
         };
         Some(Self {
+            name: Some(&node.name),
             room: Room { total: need(|usage| usage.total), free: need(Usage::free) },
             features: &node.features,
             partitions: &node.partitions,

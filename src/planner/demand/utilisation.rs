@@ -72,8 +72,12 @@ impl Planner {
         wish: &mut Wish,
         clock: &Clock,
     ) -> packing::Packing {
-        let host =
-            |&(standing, tracked): &(Standing, &'a Tracked)| self.host(tracked, standing, clock);
+        // A spare drone is taken back even if it is full, as it will not stay so.
+        let host = |&(standing, tracked): &(Standing, &'a Tracked)| {
+            let mut host = self.host(tracked, standing, clock);
+            host.room.free = host.room.total;
+            host
+        };
         let hosts = supply.drones.iter().map(host).collect();
         let excuse = |group: &_| self.excuse(group, Duration::ZERO, clock);
         let packed =

@@ -25,6 +25,8 @@ use super::headroom::Headroom;
 /// A node, or a machine that will be one.
 #[derive(Debug, Clone)]
 pub(super) struct Host<'a> {
+    /// `None` while it is no node.
+    pub(super) name: Option<&'a Name>,
     pub(super) room: Room,
     pub(super) features: &'a [Name],
     /// Empty if it serves all.
@@ -47,6 +49,7 @@ pub(super) enum Readiness {
 impl<'a> Host<'a> {
     pub(super) fn of_hardware(hardware: &'a Hardware, partitions: &'a [Name]) -> Self {
         Self {
+            name: None,
             room: Room::empty(hardware),
             features: &hardware.features,
             partitions,
@@ -64,6 +67,7 @@ impl<'a> Host<'a> {
     /// A job without a time limit may go anywhere: the end of a lifetime only drains.
     fn suits(&self, shape: &JobShape) -> bool {
         shape.can_use(&self.room)
+            && self.name.is_none_or(|name| shape.excluded.binary_search(name).is_err())
             && shape.time_limit.zip(self.life).is_none_or(|(limit, life)| limit <= life)
             && shape.admits(self.features, self.partitions, self.gpu_type)
     }

@@ -77,7 +77,7 @@ fn amounts(need: Need) -> [u64; 3] {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(1000))]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn no_quota_or_budget_is_exceeded(policy in any_policy(true), first in any_jobs(), later in any_jobs()) {

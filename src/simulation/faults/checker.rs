@@ -13,7 +13,9 @@ use dronekeeper_api::{
 use dronekeeper_simulated::World;
 
 use super::systems::{HOSTILE, Systems, drones_of};
-use crate::planner::{Action, Drone, Event, Order, Plan, Policy, Quota, Reason, Report, State};
+use crate::planner::{
+    Action, Demand, Drone, Event, Order, Plan, Policy, Quota, Reason, Report, State,
+};
 
 pub(super) type Verdict = Result<(), String>;
 type Registry = BTreeMap<DroneId, Drone>;
@@ -48,6 +50,9 @@ struct File {
     is_terminating: bool,
     /// The reads gave ground to end it.
     is_cleared: bool,
+    was_terminated: bool,
+    /// Its site has said that it ended, or its node has agreed with a listing that lacked it.
+    was_shown_gone: bool,
     last_action: Option<(std::mem::Discriminant<Action>, Time)>,
 }
 
@@ -80,7 +85,8 @@ pub(super) struct Checker {
     pub(super) strangers: BTreeSet<DroneId>,
     /// Their records may outlive them: nobody can know of those.
     lost_with_registry: BTreeSet<Name>,
-    started: Time,
+    /// Since the manager's start.
+    snapshots: u32,
     snapshot: Snapshot,
     batch: View,
     sites: Vec<View>,
@@ -95,7 +101,7 @@ impl Checker {
             files: BTreeMap::new(),
             strangers: BTreeSet::new(),
             lost_with_registry: BTreeSet::new(),
-            started: Time::default(),
+            snapshots: 0,
             snapshot: Snapshot::default(),
             batch: View::default(),
             sites: Vec::new(),
@@ -103,8 +109,8 @@ impl Checker {
         }
     }
 
-    pub(super) fn restarted(&mut self, now: Time) {
-        (self.started, self.batch) = (now, View::default());
+    pub(super) fn restarted(&mut self) {
+        (self.snapshots, self.batch) = (0, View::default());
         self.sites = self.policy.sites.iter().map(|_| View::default()).collect();
         self.refused.clear();
         for file in self.files.values_mut() {
@@ -166,7 +172,7 @@ impl Checker {
 
     fn told_nodes(&mut self, snapshot: &Snapshot, now: Time) {
         let Some(gap) = self.batch.accept(snapshot.began, now) else { return };
-        self.snapshot = snapshot.clone();
+        (self.snapshot, self.snapshots) = (snapshot.clone(), self.snapshots + 1);
         let count = |so_far: Option<Duration>, holds: bool| {
             holds.then(|| so_far.map_or(Duration::ZERO, |time| time + gap))
         };
@@ -177,12 +183,13 @@ impl Checker {
             file.silent = count(file.silent, is_absent || node.is_some_and(|node| node.dead));
             file.held =
                 count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
+            file.was_shown_gone |= file.listed_as.is_none() && file.silent.is_some();
             file.took_jobs |=
                 node.is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
             let is_running = file.listed_as == Some(MachineState::Running);
-            if node.is_some() || !is_running {
-                (file.frozen, file.confirmed) = (false, file.confirmed && node.is_none());
-            } else if file.took_jobs && !file.is_terminating && !file.confirmed {
+            if node.is_some() {
+                (file.frozen, file.confirmed) = (false, false);
+            } else if is_running && file.took_jobs && !file.is_terminating && !file.confirmed {
                 vanished.push(drone.clone());
             }
         }
@@ -205,8 +212,10 @@ impl Checker {
                 .filter(|machine| machine.drone == *drone)
                 .map(|machine| machine.state);
             file.listed_as = states.min();
+            file.was_shown_gone |= file.listed_as == Some(MachineState::Ended)
+                || file.listed_as.is_none() && file.silent.is_some();
             file.lacked = if file.listed_as.is_some() { 0 } else { file.lacked + 1 };
-            file.frozen &= file.listed_as == Some(MachineState::Running);
+            file.frozen &= file.listed_as.is_none_or(|state| state == MachineState::Running);
         }
     }
 
@@ -333,6 +342,16 @@ impl Checker {
                     (file.was_launched, file.may_exist) = (true, true);
                 }
                 Action::Terminate(..) => self.may_be_ended(&drone)?,
+                Action::Remove(_) => {
+                    let file = &self.files[&drone];
+                    let is_alive = self.node(&drone).is_some_and(|node| !node.dead);
+                    let is_only_unlisted =
+                        is_alive && file.listed_as.is_none() && !file.was_terminated;
+                    require!(
+                        !is_only_unlisted || file.was_shown_gone,
+                        "rule 2: {drone} was given up on a listing alone"
+                    );
+                }
                 Action::Drain(..) | Action::Undrain(_) => {
                     require!(
                         drainer != Some(Drainer::Other),
@@ -341,6 +360,8 @@ impl Checker {
                 }
                 _ => {}
             }
+            self.files.entry(drone.clone()).or_default().was_terminated |=
+                matches!(action, Action::Terminate(..));
             let kind = std::mem::discriminant(action);
             let last =
                 self.files.entry(drone.clone()).or_default().last_action.replace((kind, now));
@@ -388,15 +409,17 @@ impl Checker {
         let is_current = |view: &View| {
             view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
         };
+        let grace = match self.policy.demand {
+            Demand::Queue(queue) => queue.min_pending_age,
+            Demand::Utilisation(_) => Duration::ZERO,
+        };
         let has_waited = |group: &JobGroup| {
-            self.snapshot.began.since(group.eligible_since) > Duration::from_mins(2)
+            self.snapshot.began.since(group.eligible_since) > grace + Duration::from_mins(2)
         };
         let job = self.snapshot.jobs.iter().find(|group| {
             group.shape.total().cores == 4 && group.shape.tasks == 1 && has_waited(group)
         });
-        let is_idle = registry.is_empty()
-            && now.since(self.started) > self.policy.interval * 10
-            && is_current(&self.batch);
+        let is_idle = registry.is_empty() && self.snapshots > 3 && is_current(&self.batch);
         if let Some(job) = job.filter(|_| {
             is_idle && self.batch.heard_at == now && self.sites.last().is_some_and(is_current)
         }) {

@@ -64,6 +64,8 @@ pub(super) enum Mishap {
     KillDaemon,
     /// An administrator drains the node.
     Hold,
+    /// An administrator resumes the node, whoever drained it.
+    Undrain,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

@@ -130,7 +130,7 @@ impl Stage {
             }
             Step::Mend(target) => self.mend(self.target(target)),
             Step::Limit(site, machines) => {
-                drop(self.systems.limits.insert(self.target(site).unwrap(), *machines))
+                self.systems.limits.insert(self.target(site).unwrap(), *machines);
             }
             Step::Mishap(mishap, count, site) => {
                 self.befall(*mishap, *count, self.target(site).unwrap())
@@ -200,6 +200,7 @@ impl Stage {
                 Mishap::Reclaim => self.systems.end(&drone, self.now),
                 Mishap::Stop => self.systems.world.stop(&drone),
                 Mishap::KillDaemon => self.systems.world.kill_daemon(&drone),
+                Mishap::Undrain => self.systems.world.set_drainer(drone.as_name(), None),
                 Mishap::Hold => {
                     self.systems.world.set_drainer(drone.as_name(), Some(Drainer::Other))
                 }
@@ -430,7 +431,7 @@ impl Stage {
             self.managers_time(),
         );
         self.planner = Some(planner.recover(drones, memory).unwrap());
-        self.checker.restarted(self.managers_time());
+        self.checker.restarted();
         self.report = Report::default();
     }
 }

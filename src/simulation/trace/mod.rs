@@ -69,9 +69,13 @@ pub(crate) struct Trace {
 
 impl Trace {
     pub(crate) fn load(file: &Path) -> Result<Self, TraceError> {
-        let text = File::open(file).map_err(Fault::from).and_then(read_text);
-        text.and_then(|text| Self::parse(&text))
-            .map_err(|fault| TraceError { file: file.to_owned(), fault })
+        let fail = |error: io::Error| TraceError { file: file.to_owned(), fault: error.into() };
+        Self::read(File::open(file).map_err(fail)?, file)
+    }
+
+    pub(crate) fn read(contents: impl Read, file: &Path) -> Result<Self, TraceError> {
+        let trace = read_text(contents).and_then(|text| Self::parse(&text));
+        trace.map_err(|fault| TraceError { file: file.to_owned(), fault })
     }
 
     fn parse(text: &str) -> Result<Self, Fault> {

@@ -114,7 +114,12 @@ fn the_standard_workload_format_plain_or_gzipped() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(512))]
+    #[test]
+    fn a_log_gives_back_the_jobs_written_into_it(jobs in prop::collection::vec((0..9999_u64, 1..999_u64, "[ \t]{1,3}"), 1..8)) {
+        let line = |(runtime, cores, gap): &(u64, u64, String)| format!("1 0 -1 {runtime} {cores}{}\n", " -1".repeat(13)).replace(' ', gap);
+        let expected: Vec<_> = jobs.iter().map(|(runtime, cores, _)| format!("+0 {cores}c 0m 0g {runtime}s")).collect();
+        prop_assert_eq!(read(jobs.iter().map(line).collect::<String>().as_bytes()), Ok(expected.join("; ")));
+    }
 
     #[test]
     fn every_row_is_a_job_a_step_or_reported(rows in prop::collection::vec("[0-9a-zé:/TKGc=,.+ -]{0,12}(\\|[0-9:/TKG=,. -]{1,20}){2,5}", 0..8)) {

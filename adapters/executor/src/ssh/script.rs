@@ -56,3 +56,20 @@ pub(super) fn take_exit_code(stdout: &mut Vec<u8>) -> Option<i32> {
     stdout.truncate(length);
     Some(code)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn any_words_and_output_come_through_a_shell(word in "[ -~\n\té]{0,30}|\ndronekeeper-exit [0-9]", code: u8) {
+            let echo = r#"printf %s%s "$1" "$V"; exit $2"#;
+            let command = Command::read("sh").args(["-c", echo, "sh", &word, &code.to_string()]).env("V", &word);
+            let script = for_command(&command, &Environment::default(), Duration::from_secs(60)).unwrap();
+            let mut stdout = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!(take_exit_code(&mut stdout), Some(code.into()));
+            assert_eq!(String::from_utf8_lossy(&stdout), word.repeat(2));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What must hold of the parsers, whatever they are given.
+
+use dronekeeper_api::{Blocked, Constraint, Name, Time};
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use crate::queue::Queue;
+use crate::settings::Settings;
+use crate::{constraint, fuzz, gres, hostlist, nodes};
+
+/// Values that Slurm prints in some column or other, and noise.
+const CELL: &str = "[0-9]{1,3}|[0-9]{9,21}|N/A||PENDING|Resources|idle\\+drain|mixed\\*|[0-2]/1/0/[0-4]|[0-9]{1,4}[MG]|\
+                    gres:gpu:[0-9]|gpu:a:[0-9]{1,20}|cpu=[0-9],mem=[0-9]{3}M,node=[0-9]|1-[0-9]{1,12}%[0-9]|n\\[1-[0-9]{1,3}\\]|\\PC{0,6}";
+
+fn output(rows: &[Vec<String>]) -> Vec<u8> {
+    rows.iter().map(|row| row.join("\x1f") + "\x1e\n").collect::<String>().into_bytes()
+}
+
+/// A pending job of one core, with some columns replaced.
+fn job(changes: &[(usize, &str)]) -> Vec<String> {
+    let plain = "7|7|N/A|PENDING||Resources|5|9||(null)|(null)|main|1|1|1|1|1|1|0|100M|cpu=1,mem=100M,node=1|N/A|N/A|N/A|N/A|N/A|OK|UNLIMITED||(null)";
+    let mut row: Vec<String> = plain.split('|').map(str::to_owned).collect();
+    changes.iter().for_each(|&(column, value)| row[column] = value.to_owned());
+    row
+}
+
+/// Each group's count, request and obstacle.
+fn read(rows: &[Vec<String>], release: (u32, u32)) -> Vec<(u64, String, Option<Blocked>)> {
+    let settings = Settings { cluster: "x".into(), release, allocates_memory: true };
+    let queue = Queue::parse(&output(rows), Time::from_millis(10_000), &settings).unwrap();
+    queue
+        .into_groups()
+        .into_iter()
+        .map(|group| (group.count, group.shape.to_string(), group.blocked))
+        .collect()
+}
+
+fn any_constraint() -> impl Strategy<Value = Constraint> {
+    let feature = "[a-d]".prop_map(|name| Constraint::Feature(name.into()));
+    feature.prop_recursive(4, 20, 3, |part| {
+        let all = vec(part.clone(), 2..4).prop_map(Constraint::All);
+        // In brackets, as Slurm would otherwise read `a|b&c` from the left.
+        prop_oneof![
+            vec(part, 2..4).prop_map(Constraint::Any),
+            all.prop_map(|all| Constraint::Any(vec![all]))
+        ]
+    })
+}
+
+fn spelt(constraint: &Constraint) -> String {
+    let join = |parts: &[Constraint], operator| {
+        format!("({})", parts.iter().map(spelt).collect::<Vec<_>>().join(operator))
+    };
+    match constraint {
+        Constraint::All(parts) => join(parts, "&"),
+        Constraint::Any(parts) => join(parts, "|"),
+        other => other.to_string(),
+    }
+}
+
+proptest! {
+    #[test]
+    fn any_nodes_are_read_safely(rows in vec(vec(CELL, 12), 0..6)) {
+        fuzz::sinfo(&output(&rows));
+    }
+
+    #[test]
+    fn any_jobs_are_read_safely(changes in vec(vec((0..30_usize, CELL), 0..6), 0..6)) {
+        let row = |changes: &Vec<(usize, String)>| job(&changes.iter().map(|(at, value)| (*at, value.as_str())).collect::<Vec<_>>());
+        fuzz::squeue(&output(&changes.iter().map(row).collect::<Vec<_>>()));
+    }
+
+    #[test]
+    fn no_reason_disturbs_the_next_node(reason in "[ -~\n\x1f]{0,40}") {
+        let row = |name: &str, reason: &str| format!("{name}|a|p|mixed|mixed|1/0/0/1|1|1|f|(null)|gpu:0|").replace('|', "\x1f") + reason + "\x1e\n";
+        let nodes = nodes::parse((row("a", &reason) + &row("b", "none")).as_bytes(), "x", &[]).unwrap();
+        prop_assert_eq!(nodes.iter().map(|node| (node.name.as_str(), node.busy)).collect::<Vec<_>>(), [("a", true), ("b", true)]);
+    }
+
+    #[test]
+    fn a_range_expands_to_its_members(stem in "[a-z-]{1,5}", first in 0..120_u64, more in 0..30_u64, width in 1..5_usize) {
+        let hosts = hostlist::expand(&format!("x,{stem}[{first:0width$}-{}]y", first + more)).unwrap();
+        let members = (first..=first + more).map(|number| Name::new(format!("{stem}{number:0width$}y")));
+        prop_assert_eq!(hosts, [Name::new("x")].into_iter().chain(members).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn no_host_keeps_a_bracket(list in "[ab0-9,\\[\\]-]{0,12}") {
+        prop_assert!(hostlist::expand(&list).unwrap_or_default().iter().all(|host| !host.contains(['[', ','])));
+    }
+
+    #[test]
+    fn a_constraint_means_what_was_spelt(constraint in any_constraint(), features in vec("[a-d]", 0..4)) {
+        let features: Vec<Name> = features.iter().map(Name::new).collect();
+        prop_assert_eq!(constraint::parse(&spelt(&constraint)).unwrap().admits(&features), constraint.admits(&features));
+    }
+
+    #[test]
+    fn gpus_add_up_among_other_resources(entries in vec(("gpu|mps|gpumem", "(:a100)?", 0..9_u64, "(\\(IDX:0,2\\))?"), 1..5)) {
+        let list: Vec<String> = entries.iter().map(|(name, kind, count, note)| format!("{name}{kind}:{count}{note}")).collect();
+        let expected = entries.iter().filter(|entry| entry.0 == "gpu").map(|entry| entry.2).sum::<u64>();
+        prop_assert_eq!(gres::gpus(&list.join(",")).unwrap().count, expected);
+    }
+}
+
+#[test]
+fn memory_per_cpu_is_told_from_memory_per_node() {
+    let two_cores = |tres| {
+        read(&[job(&[(12, "2"), (16, "2"), (17, "2"), (19, "500M"), (20, tres)])], (22, 5))
+            .remove(0)
+            .1
+    };
+    assert_eq!(two_cores("cpu=2,mem=1000M,node=1"), "2 cores, 1000MiB, in main");
+    assert_eq!(two_cores("cpu=2,mem=500M,node=1"), "2 cores, 500MiB, in main");
+}
+
+#[test]
+fn no_means_exclusive_only_before_release_26_05() {
+    let is_exclusive =
+        |word, release| read(&[job(&[(26, word)])], release)[0].1.contains("exclusive");
+    assert!(
+        is_exclusive("NO", (25, 11))
+            && !is_exclusive("NO", (26, 5))
+            && is_exclusive("NODE", (26, 5))
+    );
+}
+
+#[test]
+fn an_array_wants_only_what_its_throttle_leaves() {
+    let running = job(&[(2, "1"), (3, "RUNNING"), (4, "n1")]);
+    let groups =
+        read(&[job(&[(2, "2-100:2%5"), (5, "JobArrayTaskLimit"), (6, "N/A")]), running], (22, 5));
+    let counts: Vec<_> = groups.into_iter().map(|(count, _, blocked)| (count, blocked)).collect();
+    assert_eq!(counts, [(4, None), (46, Some(Blocked::ArrayThrottle))]);
+}
+
+#[test]
+fn only_a_lack_of_nodes_is_demand() {
+    let cases = [
+        ((5, "ReqNodeNotAvail, May be reserved for other job"), None),
+        ((5, "No available nodes in topology"), None),
+        ((5, "BeginTime"), None),
+        ((5, "QOSMaxJobsPerUserLimit"), Some(Blocked::Limit("QOSMaxJobsPerUserLimit".into()))),
+        ((6, "3600"), Some(Blocked::NotDue)),
+        ((7, "0"), Some(Blocked::Held)),
+        ((8, "n[1-2]"), Some(Blocked::NamedNodes)),
+        ((9, "course"), Some(Blocked::Reservation)),
+        ((10, "afterok:1(unfulfilled)"), Some(Blocked::Dependency)),
+        ((29, "$(oops"), Some(Blocked::Unreadable("$(oops".into()))),
+    ];
+    for (change, blocked) in cases {
+        assert_eq!(read(&[job(&[change])], (22, 5))[0].2, blocked, "{change:?}");
+    }
+}

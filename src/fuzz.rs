@@ -1,0 +1,20 @@
+//! The parsers' entry points for tests/fuzz.
+
+use crate::config::{Config, Overrides};
+use crate::simulation::Trace;
+
+/// A configuration resolves, or is refused on one line.
+pub fn config(text: &str) {
+    let parse = |text: &str| Config::parse(text, "fuzz.yaml".as_ref(), &Overrides::default());
+    match parse(text) {
+        Ok(config) => assert!(config.resolved().is_object()),
+        Err(error) => assert!(!error.to_string().contains('\n')),
+    }
+}
+
+/// A job history is refused, or gives jobs in order.
+pub fn trace(bytes: &[u8]) {
+    if let Ok(trace) = Trace::read(bytes, "fuzz".as_ref()) {
+        assert!(trace.jobs.is_sorted_by_key(|job| job.submitted));
+    }
+}

@@ -1,0 +1,130 @@
+//! What every site adapter must do, against its own lab server.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Context, DroneId, Hardware, Launch, Machine, MachineRef, MachineState, Mark, Memory, Outcome,
+    Site, SiteConfig,
+};
+use serde_json::{Value, json};
+
+use super::{ROOT, isolated};
+use crate::support::{repository, wait_for};
+
+/// The adapter with these keys, and one machine type `m1.large` with those.
+fn site<C: SiteConfig>(keys: Value, machine_keys: Value) -> Arc<dyn Site> {
+    let timeout = Duration::from_secs(60);
+    let context =
+        Context { name: &"Lab".into(), folder: Path::new(ROOT), interval: timeout, timeout };
+    let mut config: C = serde_json::from_value(keys).unwrap();
+    let mut machines =
+        BTreeMap::from([("m1.large".into(), serde_json::from_value(machine_keys).unwrap())]);
+    config.resolve(&mut machines, &context).unwrap();
+    config.build(&machines, &context).unwrap()
+}
+
+fn launch(first: u64, count: u32) -> Launch {
+    Launch {
+        first: DroneId::new("Lab", first),
+        count,
+        accept_fewer: false,
+        machine_type: "m1.large".into(),
+        hardware: Hardware { cores: 1, memory: Memory::from_mib(100), ..Hardware::default() },
+        boot_time: Duration::ZERO,
+    }
+}
+
+fn conform(site: &dyn Site) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let mark =
+        |manager: &str, cluster: &str| Mark { manager: manager.into(), cluster: cluster.into() };
+    let (ours, strangers) = (mark("test", "lab"), [mark("other", "lab"), mark("test", "staging")]);
+    let living = |mark: &Mark, count: usize| {
+        wait_for(&format!("{count} machines are listed"), || {
+            let mut machines = runtime.block_on(site.list(mark)).unwrap().machines;
+            machines.retain(|machine| machine.state != MachineState::Ended);
+            machines.sort_by(|a, b| a.drone.cmp(&b.drone));
+            (machines.len() == count).then_some(machines)
+        })
+    };
+    let start = |mark: &Mark, launch: &Launch| {
+        let outcomes = runtime.block_on(site.launch(mark, launch)).into_iter();
+        let drones: Vec<_> = outcomes.map(|outcome| outcome.map(|machine| machine.drone)).collect();
+        assert_eq!(drones, launch.drones().map(Outcome::Done).collect::<Vec<_>>());
+    };
+    let end = |machines: &[Machine]| {
+        let known = |machine: &Machine| MachineRef {
+            drone: machine.drone.clone(),
+            remote_id: machine.remote_id.clone(),
+            node: machine.drone.as_name().clone(),
+            machine_type: machine.machine_type.clone(),
+            hardware: Hardware::default(),
+        };
+        let outcomes = runtime
+            .block_on(site.terminate(&ours, &machines.iter().map(known).collect::<Vec<_>>()));
+        assert_eq!(outcomes, vec![Outcome::Done(()); machines.len()]);
+    };
+
+    runtime.block_on(site.check(&ours)).unwrap();
+    (1..).zip(&strangers).for_each(|(number, stranger)| start(stranger, &launch(number, 1)));
+    living(&ours, 0);
+
+    // The ids carry from 0x0f to 0x10.
+    let three = launch(0x0e, 3);
+    start(&ours, &three);
+    let machines = living(&ours, 3);
+    assert!(machines.iter().map(|machine| machine.drone.clone()).eq(three.drones()));
+    assert!(machines.iter().all(|machine| machine.machine_type.as_deref() == Some("m1.large")));
+    start(&ours, &three);
+    let remote_ids = |machines: &[Machine]| {
+        machines.iter().map(|machine| machine.remote_id.clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        remote_ids(&living(&ours, 3)),
+        remote_ids(&machines),
+        "a repeated launch starts nothing"
+    );
+
+    end(&machines[..1]);
+    assert_eq!(remote_ids(&living(&ours, 2)), remote_ids(&machines[1..]));
+    // One is gone already and one never was, and neither may stop the rest.
+    let unknown = Machine {
+        remote_id: Some("i-0123456789abcdef0".into()),
+        ..Machine::new(DroneId::new("Lab", 99), MachineState::Running)
+    };
+    end(&[&[unknown], &machines[..]].concat());
+    end(&machines);
+    living(&ours, 0);
+    strangers.iter().for_each(|stranger| drop(living(stranger, 1)));
+}
+
+#[test]
+fn the_simulated_site() {
+    conform(&*site::<dronekeeper_simulated::SimulatedSite>(json!({}), json!({})));
+}
+
+#[test]
+fn the_command_site() {
+    isolated(|| {
+        let verb = |verb| json!([repository("tests/lab/site"), verb]);
+        let keys =
+            json!({"launch": verb("launch"), "list": verb("list"), "terminate": verb("terminate")});
+        conform(&*site::<dronekeeper_command::CommandConfig>(keys, json!({})));
+    });
+}
+
+#[cfg(feature = "ec2")]
+#[test]
+fn the_ec2_site() {
+    isolated(|| {
+        let (moto, _proxy) = (super::moto::Moto::start(), super::proxy::Proxy::start());
+        let keys = json!({"region": "eu-central-1", "endpoint": super::proxy::ENDPOINT});
+        conform(&*site::<dronekeeper_ec2::Ec2Config>(
+            keys,
+            json!({"ami": moto.ami, "subnets": [moto.subnet]}),
+        ));
+    });
+}

@@ -1,0 +1,145 @@
+//! Two managers on one PostgreSQL, with real Slurm.
+
+use std::time::{Duration, Instant};
+
+use super::command_site::{assert_nothing_is_left_nor_started_again, config, launches, project};
+use super::postgres::{PASSWORD, Postgres, URL};
+use super::slurm::Slurm;
+use super::{isolated, sh};
+use crate::support::{Manager, Project, repository, text, wait_until};
+
+const DEMAND: &str = "{type: queue, idle_timeout: 1s}";
+const RACK: &str = "rack: {cores: 1, memory: 1000MiB}";
+
+/// A manager's own host. It notes each of its calls that could change something.
+fn host() -> Project {
+    let host = project("", DEMAND, RACK);
+    host.write("dronekeeper.yaml", config("", DEMAND, RACK) + &format!("registry: {URL}"));
+    let site = repository("tests/lab/site");
+    host.script(
+        "site",
+        &format!("[ $1 = list ] || echo $1 >>calls; exec {} \"$@\"", site.display()),
+    );
+    host.script(
+        "bin/scontrol",
+        "[[ $1 =~ create|update|delete ]] && echo $1 >>calls; exec /usr/bin/scontrol \"$@\"",
+    );
+    host
+}
+
+fn stand_by(host: &Project) -> Manager {
+    let manager = host.start();
+    wait_until("it stands by", || host.read("log").contains("standing by"));
+    manager
+}
+
+fn leads(host: &Project, manager: &Manager) -> bool {
+    host.json(&["status"])["manager"]["process"]
+        .to_string()
+        .contains(&format!("pid {} on", manager.pid()))
+}
+
+fn assert_takes_over(host: &Project, manager: &Manager) {
+    let start = Instant::now();
+    wait_until("the standby acts", || host.read("log").contains("starts with"));
+    eprintln!("handed over in {:.1?}", start.elapsed());
+    assert!(start.elapsed() < Duration::from_secs(15) && leads(host, manager));
+}
+
+#[test]
+fn a_killed_and_then_a_frozen_leader_hand_over_and_the_thawed_one_does_no_harm() {
+    isolated(|| {
+        let (slurm, _postgres) = (Slurm::start(""), Postgres::start());
+        let (first, second, third) = (host(), host(), host());
+        let killed = first.start();
+        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        let frozen = stand_by(&second);
+        slurm.submit(2, "");
+        slurm.wait_until_all_run();
+        assert!(leads(&third, &killed) && second.read("calls").is_empty());
+
+        drop(killed);
+        assert_takes_over(&second, &frozen);
+        let last = stand_by(&third);
+        // It freezes with a job in its sight that it has no drone for yet.
+        second.script("bin/squeue", "/usr/bin/squeue \"$@\" >read; grep -q PENDING read && [ ! -e froze ] && touch froze && kill -STOP $PPID; cat read");
+        slurm.submit(1, "");
+        wait_until("it is frozen", || second.path("froze").exists());
+        let calls = second.read("calls");
+        assert_takes_over(&third, &last);
+        slurm.wait_until_all_run();
+
+        sh(&format!("kill -CONT {}", frozen.pid()));
+        wait_until("it stands by again", || second.read("log").matches("standing by").count() == 2);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        assert_nothing_is_left_nor_started_again(&first, &slurm);
+        assert_eq!((second.read("calls"), launches().len()), (calls, 3));
+
+        assert!(last.stop().success());
+        wait_until("a clean stop hands over too", || leads(&first, &frozen));
+    });
+}
+
+#[test]
+fn a_leader_that_loses_the_database_stops_acting_until_it_is_back() {
+    isolated(|| {
+        let (slurm, postgres, host) = (Slurm::start(""), Postgres::start(), host());
+        let _manager = host.start();
+        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        postgres.control("stop");
+        slurm.submit(1, "");
+        wait_until("it has failed to reconnect", || {
+            host.read("log").contains("Connection refused")
+        });
+        assert_eq!(launches().len(), 0);
+        let error = host.failure(&["status"], 1);
+
+        postgres.control("start");
+        slurm.wait_until_all_run();
+        let shown = [error, host.read("log"), host.stdout(&["check", "--connect", "--json"])];
+        assert!(
+            shown.iter().all(|text| text.contains("postgres://keeper@127.0.0.1:5432/postgres")
+                && !text.contains(PASSWORD))
+        );
+    });
+}
+
+#[test]
+fn a_commit_under_an_old_epoch_writes_nothing() {
+    isolated(|| {
+        let (slurm, postgres, host) = (Slurm::start(""), Postgres::start(), host());
+        // The lease goes to someone else just as the manager learns of a job, and so before it polls.
+        let usurp = "psql -Xq -U keeper -c \"UPDATE dronekeeper.lease SET epoch = epoch + 1, holder = 'x', expires = 'infinity'\" postgres";
+        host.script(
+            "bin/squeue",
+            &format!("/usr/bin/squeue \"$@\" >read; grep -q PENDING read && {usurp}; cat read"),
+        );
+        let _manager = host.start();
+        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        slurm.submit(1, "");
+        wait_until("it stands by", || {
+            host.read("log").contains("standing by while another manager acts (x)")
+        });
+        assert_eq!((postgres.query("SELECT drone FROM transitions"), launches()), (vec![], vec![]));
+    });
+}
+
+#[test]
+fn tls_verifies_the_server() {
+    isolated(|| {
+        let (postgres, host) = (Postgres::start(), host());
+        sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=db -keyout pg/server.key -out pg/server.crt \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+            chown postgres pg/server.*; echo 'ssl = on' >>pg/postgresql.conf");
+        postgres.control("restart");
+        let status = |mode: &str, trusted: &str| {
+            let url = format!("postgres://keeper@127.0.0.1/postgres?sslmode={mode}");
+            let mut command = host.command(&["status", "--registry", &url]);
+            command.envs([("PGPASSWORD", PASSWORD), ("SSL_CERT_FILE", trusted)]).output().unwrap()
+        };
+        assert!(text(&status("require", "/dev/null").stderr).contains("invalid peer certificate"));
+        assert!(status("verify-full", "/run/lab/pg/server.crt").status.success());
+        assert!(status("prefer", "/dev/null").status.success());
+    });
+}

@@ -1,0 +1,143 @@
+//! A proxy before moto that behaves as EC2 does and moto does not, and fails on request.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use tiny_http::{Request, Response, Server};
+
+use super::moto;
+
+pub(super) const ENDPOINT: &str = "http://127.0.0.1:5001";
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Trouble {
+    /// The call is refused with this status and code.
+    Error(u16, &'static str),
+    /// The call takes effect, and no reply ever comes.
+    LostReply,
+}
+
+pub(super) const THROTTLE: Trouble = Trouble::Error(503, "RequestLimitExceeded");
+
+#[derive(Default)]
+pub(super) struct State {
+    /// What befalls the next launches, one each.
+    pub(super) launches: VecDeque<Trouble>,
+    /// One in so many launches and terminations is throttled or loses its reply.
+    pub(super) chaos: Option<(u32, fastrand::Rng)>,
+    /// How long a new instance stays out of listings.
+    pub(super) lag: Duration,
+    /// How many more instances there are to be had.
+    pub(super) capacity: Option<u32>,
+    pub(super) page_size: Option<u32>,
+    /// The action of each call so far.
+    pub(super) calls: Vec<String>,
+    /// By client token: the request and its reply.
+    tokens: BTreeMap<String, (String, String)>,
+    launched: Vec<(String, Instant)>,
+}
+
+pub(super) struct Proxy(Arc<Mutex<State>>);
+
+impl Proxy {
+    pub(super) fn start() -> Self {
+        let (server, state) =
+            (Server::http("127.0.0.1:5001").unwrap(), Arc::new(Mutex::new(State::default())));
+        let shared = state.clone();
+        std::thread::spawn(move || {
+            server.incoming_requests().for_each(|request| handle(request, &shared))
+        });
+        Self(state)
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub(super) fn count(&self, action: &str) -> usize {
+        self.state().calls.iter().filter(|call| *call == action).count()
+    }
+}
+
+fn handle(mut request: Request, state: &Mutex<State>) {
+    let mut form = String::new();
+    // The manager may be killed in the middle of a request.
+    if request.as_reader().read_to_string(&mut form).is_err()
+        || Some(form.len()) != request.body_length()
+    {
+        return;
+    }
+    let (mut state, action) = (state.lock().unwrap(), value(&form, "Action").to_owned());
+    state.calls.push(action.clone());
+    let trouble = state.trouble(&action);
+    let (status, reply) = match (trouble, action.as_str()) {
+        (Some(Trouble::Error(status, code)), _) => error(status, code),
+        (_, "RunInstances") => state.run_instances(&form),
+        (_, "DescribeInstances") => state.describe_instances(&form),
+        _ => moto::post(&form),
+    };
+    match trouble {
+        Some(Trouble::LostReply) => drop(request.into_writer()),
+        _ => drop(request.respond(Response::from_string(reply).with_status_code(status))),
+    }
+}
+
+impl State {
+    fn trouble(&mut self, action: &str) -> Option<Trouble> {
+        let planned = self.launches.pop_front_if(|_| action == "RunInstances");
+        let (odds, random) = match &mut self.chaos {
+            Some(chaos) if planned.is_none() && !action.starts_with("Describe") => chaos,
+            _ => return planned,
+        };
+        (random.u32(..*odds) == 0)
+            .then(|| if random.bool() { THROTTLE } else { Trouble::LostReply })
+    }
+
+    fn run_instances(&mut self, form: &str) -> (u16, String) {
+        let token = value(form, "ClientToken");
+        match self.tokens.get(token) {
+            Some((first, reply)) if first == form => return (200, reply.clone()),
+            Some(_) => return error(400, "IdempotentParameterMismatch"),
+            None => {}
+        }
+        let [least, most] =
+            ["MinCount", "MaxCount"].map(|key| value(form, key).parse::<u32>().unwrap());
+        let count = most.min(self.capacity.unwrap_or(most));
+        if count < least {
+            return error(500, "InsufficientInstanceCapacity");
+        }
+        self.capacity = self.capacity.map(|left| left - count);
+        // moto launches only MinCount.
+        let (status, reply) =
+            moto::post(&form.replace(&format!("MinCount={least}"), &format!("MinCount={count}")));
+        if status == 200 {
+            self.launched
+                .extend(moto::instance_ids(&reply).into_iter().map(|id| (id, Instant::now())));
+            self.tokens.insert(token.to_owned(), (form.to_owned(), reply.clone()));
+        }
+        (status, reply)
+    }
+
+    fn describe_instances(&self, form: &str) -> (u16, String) {
+        let mut form = form
+            .replace("MaxResults=1000", &format!("MaxResults={}", self.page_size.unwrap_or(1000)));
+        if !self.lag.is_zero() {
+            form += "&Filter.4.Name=instance-id&Filter.4.Value.1=none";
+            let visible = self.launched.iter().filter(|(_, at)| at.elapsed() >= self.lag);
+            form.extend(
+                (2..).zip(visible).map(|(place, (id, _))| format!("&Filter.4.Value.{place}={id}")),
+            );
+        }
+        moto::post(&form)
+    }
+}
+
+fn value<'a>(form: &'a str, key: &str) -> &'a str {
+    form.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default()
+}
+
+fn error(status: u16, code: &str) -> (u16, String) {
+    let error = format!("<Error><Code>{code}</Code><Message>So says the proxy.</Message></Error>");
+    (status, format!("<Response><Errors>{error}</Errors><RequestID>0</RequestID></Response>"))
+}

@@ -1,0 +1,235 @@
+//! One suite for both kinds of registry, and what only one of them can suffer.
+
+use serde_json::Value;
+
+use super::{isolated, sh};
+use crate::support::{Project, column, repository, wait_until};
+
+/// The fixtures were written under this configuration. The site is one drone short of the minimum.
+const CONFIG: &str = "\
+name: fixture
+interval: 50ms
+batch_system: {type: simulated, jobs: {per_wave: 0}}
+demand: {type: queue, min_cores: 16}
+sites:
+  sim: {type: simulated, capacity: 3, machine_types: {m: {cores: 4, memory: 4GiB, price_per_hour: 1, boot_time: 50ms}}}
+keep_history: 36000d
+";
+
+trait Backend {
+    fn location(&self) -> &str;
+    fn query(&self, project: &Project, sql: &str) -> Vec<String>;
+    /// Puts the fixture of a format in place.
+    fn restore(&self, project: &Project, format: u32);
+    fn claim_format(&self, project: &Project, format: u32);
+
+    fn project(&self, config: &str) -> Project {
+        Project::new(&format!("{config}registry: {}\n", self.location()))
+    }
+
+    fn count(&self, project: &Project, rows: &str) -> u32 {
+        self.query(project, &format!("SELECT CAST(count(*) AS text) FROM {rows}"))[0]
+            .parse()
+            .unwrap()
+    }
+}
+
+struct Sqlite;
+
+impl Backend for Sqlite {
+    fn location(&self) -> &str {
+        "drones.db"
+    }
+
+    fn query(&self, project: &Project, sql: &str) -> Vec<String> {
+        project.query(sql)
+    }
+
+    fn restore(&self, project: &Project, format: u32) {
+        project.write(
+            "drones.db",
+            std::fs::read(repository(&format!("tests/fixtures/registry/{format}.db"))).unwrap(),
+        );
+    }
+
+    fn claim_format(&self, project: &Project, format: u32) {
+        project.query(&format!("PRAGMA user_version = {format}"));
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl Backend for super::postgres::Postgres {
+    fn location(&self) -> &str {
+        super::postgres::URL
+    }
+
+    fn query(&self, _: &Project, sql: &str) -> Vec<String> {
+        self.query(sql)
+    }
+
+    fn restore(&self, _: &Project, format: u32) {
+        self.query(
+            &std::fs::read_to_string(repository(&format!("tests/fixtures/registry/{format}.sql")))
+                .unwrap(),
+        );
+    }
+
+    fn claim_format(&self, _: &Project, format: u32) {
+        self.query(&format!("UPDATE format SET version = {format}"));
+    }
+}
+
+macro_rules! for_both {
+    ($($test:ident,)*) => {
+        mod sqlite {
+            $(#[test] fn $test() { super::$test(&super::Sqlite); })*
+        }
+        #[cfg(feature = "postgres")]
+        mod postgres {
+            $(#[test] fn $test() { crate::lab::isolated(|| super::$test(&crate::lab::postgres::Postgres::start())); })*
+        }
+    };
+}
+
+for_both! {
+    a_restart_carries_on_and_history_is_kept_for_its_time,
+    the_first_format_opens_whole_and_takes_orders,
+    a_newer_format_or_a_damaged_record_is_refused,
+}
+
+fn a_restart_carries_on_and_history_is_kept_for_its_time(backend: &dyn Backend) {
+    let project = backend.project(&CONFIG.replace("min_cores: 16", "min_cores: 12"));
+    assert_eq!(project.drones(), []);
+    let manager = project.start();
+    wait_until("all are available", || project.count("available") == 3);
+    let before = project.drones();
+    assert!(manager.stop().success());
+
+    let config =
+        project.read("dronekeeper.yaml").replace("min_cores: 12", "min_cores: 4, idle_timeout: 0s");
+    project.write("dronekeeper.yaml", &config);
+    let manager = project.start();
+    wait_until("only the oldest is left", || project.drones() == before[..1]);
+    assert!(manager.stop().success());
+    let story = backend.query(
+        &project,
+        &format!("SELECT state FROM transitions WHERE drone = '{}' ORDER BY number", before[2].0),
+    );
+    assert_eq!(
+        story.join(" "),
+        "requested booting integrating available draining drained terminating ended"
+    );
+    assert_eq!(backend.count(&project, "history"), 2);
+
+    project.write("dronekeeper.yaml", config.replace("36000d", "0s"));
+    let _manager = project.start();
+    wait_until("the history is pruned", || backend.count(&project, "history") == 0);
+    assert_eq!(
+        backend.query(&project, "SELECT DISTINCT drone FROM transitions"),
+        [before[0].0.clone()]
+    );
+}
+
+fn the_first_format_opens_whole_and_takes_orders(backend: &dyn Backend) {
+    let project = backend.project(CONFIG);
+    backend.restore(&project, 1);
+    let expected = std::fs::read_to_string(repository("tests/fixtures/registry/1.json")).unwrap();
+    let (expected, status): (Value, _) =
+        (serde_json::from_str(&expected).unwrap(), project.json(&["status"]));
+    for list in ["drones", "alarms"] {
+        for field in expected[list][0].as_object().unwrap().keys() {
+            assert_eq!(column(&status[list], field), column(&expected[list], field), "{field}");
+        }
+    }
+    let rows = ["history", "transitions"].map(|table| backend.count(&project, table));
+    assert_eq!(
+        rows.map(Value::from),
+        [expected["history"].clone(), expected["transitions"].clone()]
+    );
+
+    assert_eq!(
+        project.json(&["unpause"])["confirmed"],
+        serde_json::json!([expected["drones"][0]["id"]])
+    );
+    let _manager = project.start();
+    wait_until("the order is taken", || {
+        backend.count(&project, "orders WHERE taken IS NOT NULL") == 1
+    });
+    assert_eq!(
+        column(&project.json(&["status"])["drones"], "id")[..3],
+        column(&expected["drones"], "id")
+    );
+    assert!(backend.count(&project, "history") >= rows[0]);
+}
+
+fn a_newer_format_or_a_damaged_record_is_refused(backend: &dyn Backend) {
+    let project = backend.project(CONFIG);
+    backend.restore(&project, 1);
+    let transitions = backend.count(&project, "transitions");
+    backend.claim_format(&project, 99);
+    for command in ["run", "status", "plan"] {
+        assert!(
+            project
+                .failure(&[command], 1)
+                .contains("has format 99, and this release knows only up to 1")
+        );
+    }
+    backend.claim_format(&project, 1);
+    backend.query(
+        &project,
+        "UPDATE drones SET record = substr(record, 1, 50) WHERE id = (SELECT max(id) FROM drones)",
+    );
+    assert!(
+        project
+            .failure(&["run"], 1)
+            .contains("The drones are untouched. Restore it, or move it aside")
+    );
+    assert_eq!(backend.count(&project, "transitions"), transitions);
+}
+
+#[test]
+fn a_corrupt_or_foreign_file_is_refused_and_left_as_it_is() {
+    let project = Sqlite.project(CONFIG);
+    let mut scribbled = std::fs::read(repository("tests/fixtures/registry/1.db")).unwrap();
+    scribbled[4096..8192].fill(0x55);
+    project.query("CREATE TABLE Resources (drone_uuid TEXT)");
+    let foreign = std::fs::read(project.path("drones.db")).unwrap();
+    for (contents, cause) in [
+        (scribbled, "is damaged"),
+        (b"name: x\n".repeat(99), "is damaged"),
+        (foreign, "other program's"),
+    ] {
+        project.write("drones.db", &contents);
+        let error = project.failure(&["run"], 1);
+        assert!(error.contains(cause), "{error}");
+        assert!(std::fs::read(project.path("drones.db")).unwrap() == contents);
+    }
+}
+
+#[test]
+fn on_a_full_disk_nothing_is_launched_or_ended_that_is_not_recorded() {
+    isolated(|| {
+        sh("mkdir disk; mount -t tmpfs -o size=512k tmpfs disk; touch machines");
+        let project = Project::new(
+            "name: test\nregistry: /run/lab/disk/drones.db\ninterval: 50ms\ndemand: {type: queue, min_cores: 2}\n\
+             batch_system: {type: simulated, jobs: {per_wave: 0}}\n\
+             sites: {s: {type: command, launch: ./up, list: [cat, /run/lab/machines], terminate: ./down, \
+             machine_types: {m: {cores: 1, memory: 1GiB}}}}",
+        );
+        project.script("up", "echo $DRONE_ID booting >>/run/lab/machines");
+        project.script("down", "echo $DRONE_ID >>/run/lab/ended");
+        let mut manager = project.start();
+        wait_until("both boot", || project.count("booting") == 2);
+
+        // Stopped machines would now be ended, and replaced.
+        sh("cat /dev/zero >disk/filler 2>/dev/null || true; sed -i s/booting/stopped/ machines");
+        assert_eq!(manager.exit().code(), Some(1));
+        assert!(project.read("log").contains("The drones are untouched. Make room on its disk"));
+        project.failure(&["run"], 1);
+        assert_eq!(sh("wc -l <machines; cat ended 2>/dev/null || true"), "2");
+
+        sh("rm disk/filler");
+        let _manager = project.start();
+        wait_until("it carries on", || sh("sort -u ended 2>/dev/null | wc -l") == "2");
+    });
+}
