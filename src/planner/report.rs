@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use dronekeeper_api::{Name, Time, printable};
 use serde::{Deserialize, Serialize};
 
+use super::headroom::Limit;
 use super::source::Source;
 use super::tracked::{Sighting, Tracked};
 use super::tunables::LISTINGS_TO_BELIEVE_ABSENCE;
@@ -101,7 +102,11 @@ impl Planner {
                 "the monthly budget is spent; launches that cost money have stopped",
             ));
         }
-        if let Some(limit) = self.outlook.shortfall.as_ref().filter(|_| self.is_below_min_cores()) {
+        // A failing type has an alarm of its own, which does not come and go with each try.
+        let shortfall = self.outlook.shortfall.as_ref();
+        let shortfall =
+            shortfall.filter(|limit| !matches!(limit, Limit::Failing { .. } | Limit::Probing(_)));
+        if let Some(limit) = shortfall.filter(|_| self.is_below_min_cores()) {
             alarms.push(alarm("min_cores", "", &format!("the pool is below min_cores: {limit}")));
         }
 
