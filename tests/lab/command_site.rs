@@ -243,7 +243,8 @@ fn a_mass_vanishing_freezes_removal_until_unpause() {
 #[test]
 fn a_node_that_slurm_turns_away_has_the_reason_logged() {
     isolated(|| {
-        let _slurm = Slurm::start("SlurmdParameters=");
+        // This displaces the lab's `config_overrides`, under which any size is believed.
+        let _slurm = Slurm::start("SlurmdParameters=l3cache_as_socket");
         let project =
             project("", "{type: queue, min_cores: 1}", "huge: {cores: 1, memory: 100TiB}");
         let _manager = project.start();

@@ -104,7 +104,7 @@ fn a_job_that_will_not_start_on_its_drone_is_backed_off() {
 }
 
 #[test]
-fn the_clusters_own_free_nodes_count_unless_a_job_excludes_them() {
+fn the_clusters_own_free_nodes_are_filled_first() {
     isolated(|| {
         let slurm = Slurm::start("");
         let project = project("", QUEUE, SMALL);
@@ -123,11 +123,9 @@ fn the_clusters_own_free_nodes_count_unless_a_job_excludes_them() {
         sh("scontrol update PartitionName=main State=DOWN");
         project.script("bin/scontrol", "/usr/bin/scontrol \"$@\" | sed s/State=DOWN/State=UP/");
         project.script("bin/squeue", "/usr/bin/squeue \"$@\" | sed s/PartitionDown/Priority/");
-        slurm.submit_idle(1, "");
-        slurm.submit_idle(1, "--exclude own");
-        assert_eq!(
-            column(&project.json(&["plan"])["waiting"], "code"),
-            ["free_capacity", "launching"]
-        );
+        slurm.submit_idle(3, "");
+        let waiting = project.json(&["plan"])["waiting"].clone();
+        assert_eq!(column(&waiting, "code"), ["free_capacity", "launching"]);
+        assert_eq!(column(&waiting, "count"), ["2", "1"]);
     });
 }

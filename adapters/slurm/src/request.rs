@@ -30,7 +30,8 @@ pub(crate) fn fields(settings: &Settings) -> [&'static str; COLUMNS] {
         "cpus-per-tres",
         if has_exclusive_field(settings) { "Exclusive" } else { "OverSubscribe" },
         "TimeLimit",
-        "ExcNodes",
+        // Before 24.05 there is no such field. This one is empty for all jobs that count.
+        if settings.release >= (24, 5) { "ExcNodes" } else { "ReqNodes" },
         "Feature",
     ]
 }

@@ -235,3 +235,14 @@ fn a_job_that_fits_no_type_is_told_why() {
         assert_eq!(outcome(vec![(shape, 1)]), format!("(1: fits no machine type: {why})"));
     }
 }
+
+#[test]
+fn a_job_does_not_count_on_a_node_that_it_excludes() {
+    let (policy, name) = (policy(TYPES), Name::new("n1"));
+    let launches = |excluded: &str| {
+        let jobs = [group(JobShape { excluded: [excluded.into()].into(), ..job(1, 1) }, 1)];
+        let host = Host { name: Some(&name), ..Host::of_type(&policy, 0) };
+        pack(&policy, &jobs, vec![host], &mut Headroom::unused(&policy), |_| None).launch.len()
+    };
+    assert_eq!([launches("n1"), launches("n2")], [1, 0]);
+}

@@ -1,26 +1,23 @@
-//! Plays a script: a manager that can crash, and the messages between it and the systems.
+//! A manager that can crash, and the messages between it and the systems.
+
+mod steps;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{
-    Drainer, DroneId, JobShape, Listing, Name, Need, Outcome, ReadError, Snapshot, Time,
-};
-use dronekeeper_simulated::{Job, World};
+use dronekeeper_api::{DroneId, Listing, Outcome, ReadError, Snapshot, Time};
+use dronekeeper_simulated::World;
 
 use super::checker::{Checker, Verdict};
-use super::script::{Crash, Fault, Mishap, Step};
+use super::script::{Crash, Fault};
 use super::systems::{HOSTILE, Systems, Target, answer, target_of};
 use crate::config::{BatchConfig, Config};
 use crate::manager::journal::{self, Line};
-use crate::planner::{Action, Changes, Drone, Event, Freeze, Memory, Order, Planner, Report};
+use crate::planner::{Action, Changes, Drone, Event, Memory, Planner, Report};
 
 /// 2026-01-10, so that no jump of the clock reaches another month.
 const START: Time = Time::from_millis(1_768_003_200_000);
-/// Enough for the longest back-off, and for all jobs to run on the smallest pool.
-const TIME_TO_SETTLE: Duration = Duration::from_hours(24);
 const QUICK: Duration = Duration::from_millis(100);
 
 enum Happening {
@@ -100,150 +97,6 @@ impl Stage {
             .unwrap();
             self.timeline = Some(timeline);
         }
-    }
-
-    fn target(&self, name: &Name) -> Target {
-        (name != "batch").then(|| self.systems.policy.site_named(name).unwrap())
-    }
-
-    pub(super) fn perform(&mut self, line: &str, step: &Step) -> Verdict {
-        if !matches!(step, Step::Wait(_) | Step::Show) {
-            self.narrate(|_| format!("> {line}"));
-        }
-        match step {
-            &Step::Jobs { count, cores, nodes, runtime } => {
-                let each = Need { cores, memory_mib: 0, gpus: 0 };
-                let shape =
-                    Arc::new(JobShape { min_nodes: nodes, ..JobShape::of_tasks(nodes, each) });
-                (0..count).for_each(|_| {
-                    self.systems.world.submit(Job {
-                        submitted: self.now,
-                        shape: shape.clone(),
-                        runtime,
-                    })
-                });
-                self.submitted += u64::from(count);
-            }
-            Step::Wait(span) => return self.wait(*span),
-            Step::Fault(target, fault, chance) => {
-                self.systems.faults.insert((self.target(target), *fault), *chance);
-            }
-            Step::Mend(target) => self.mend(self.target(target)),
-            Step::Limit(site, machines) => {
-                self.systems.limits.insert(self.target(site).unwrap(), *machines);
-            }
-            Step::Mishap(mishap, count, site) => {
-                self.befall(*mishap, *count, self.target(site).unwrap())
-            }
-            Step::Resume => self.resume(),
-            Step::Stranger(site) => {
-                let drone = DroneId::new(site, self.systems.random.u64(..));
-                self.systems.world.launch(
-                    site,
-                    drone.clone(),
-                    None,
-                    Default::default(),
-                    Duration::ZERO,
-                );
-                self.systems.world.kill_daemon(&drone);
-                self.checker.strangers.insert(drone);
-            }
-            Step::Crash(Crash::Now) => self.kill(),
-            Step::Crash(Crash::LosingTheRegistry) => {
-                self.kill();
-                self.checker.registry_lost(self.registry.0.keys());
-                self.registry = Default::default();
-            }
-            Step::Crash(later) => self.crash = Some(*later),
-            Step::Clock(jump) => {
-                if *jump < 0 {
-                    self.kill();
-                }
-                self.skew += jump;
-            }
-            Step::Unpause => return self.unpause(),
-            Step::Show => self.narrate(|stage| stage.truth()),
-            Step::Settle => return self.settle(),
-        }
-        Ok(())
-    }
-
-    fn truth(&self) -> String {
-        let machines: usize = (0..self.systems.policy.sites.len())
-            .map(|site| self.systems.machines(site).len())
-            .sum();
-        let (world, drones) = (&self.systems.world, self.registry.0.len());
-        let (tally, waiting) = (world.tally(), world.waiting().map(|(_, jobs)| jobs).sum::<u64>());
-        let mut line = format!(
-            "= machines: {machines}, drones: {drones}; jobs waiting: {waiting}, completed: {}, interrupted: {}",
-            tally.completed, tally.interrupted
-        );
-        for jobs in self.planner.iter().flat_map(Planner::waiting) {
-            write!(line, "\n        = {} of {}: {}", jobs.count, jobs.request, jobs.reason)
-                .unwrap();
-        }
-        line
-    }
-
-    fn mend(&mut self, target: Target) {
-        self.systems
-            .faults
-            .retain(|&(of, fault), _| of != target || fault >= Fault::ReportsAddresses);
-        self.systems.limits.retain(|&site, _| Some(site) != target);
-    }
-
-    fn befall(&mut self, mishap: Mishap, count: usize, site: usize) {
-        let mut machines = self.systems.machines(site);
-        self.systems.random.shuffle(&mut machines);
-        for drone in machines.into_iter().take(count).map(|machine| machine.drone) {
-            match mishap {
-                Mishap::Reclaim => self.systems.end(&drone, self.now),
-                Mishap::Stop => self.systems.world.stop(&drone),
-                Mishap::KillDaemon => self.systems.world.kill_daemon(&drone),
-                Mishap::Undrain => self.systems.world.set_drainer(drone.as_name(), None),
-                Mishap::Hold => {
-                    self.systems.world.set_drainer(drone.as_name(), Some(Drainer::Other))
-                }
-            }
-        }
-    }
-
-    /// An administrator who resumes a node that has been held for so long that it is about to be
-    /// ended can lose a job on it. This one does not try.
-    fn resume(&mut self) {
-        for node in self.systems.world.snapshot().nodes {
-            if node.drainer == Some(Drainer::Other) && !self.checker.may_be_ending(&node.name) {
-                self.systems.world.set_drainer(&node.name, None);
-            }
-        }
-    }
-
-    fn unpause(&mut self) -> Verdict {
-        let frozen = self.registry.0.values().filter(|drone| drone.freeze == Some(Freeze::Frozen));
-        self.deliver(Event::Order(Order::ConfirmLost(
-            frozen.map(|drone| drone.id.clone()).collect(),
-        )))
-    }
-
-    fn settle(&mut self) -> Verdict {
-        self.systems.faults.retain(|&(_, fault), _| fault >= Fault::ReportsAddresses);
-        self.systems.limits.clear();
-        self.crash = None;
-        let (end, mut unrest) = (self.now + TIME_TO_SETTLE, Ok(()));
-        while self.now < end {
-            self.wait(self.systems.policy.timeouts.join)?;
-            // The operator ends the machines that the manager reports and will not end.
-            let reported = self.registry.0.values().filter(|drone| drone.is_unproven());
-            for drone in reported.map(|drone| drone.id.clone()).collect::<Vec<_>>() {
-                self.systems.end(&drone, self.now);
-            }
-            unrest = self.checker.at_rest(&self.systems, &self.registry.0, self.submitted);
-            if unrest.is_ok() {
-                self.narrate(|stage| stage.truth());
-                break;
-            }
-        }
-        unrest
     }
 
     fn after(&mut self, delay: Duration, happening: Happening) {

@@ -3,19 +3,17 @@
 //! It shares no reasoning with the planner. A manager that is lied to for a whole time-out may
 //! act on the lie, so the checker keeps its own count of what the reads have shown.
 
+mod told;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{
-    Drainer, DroneId, JobGroup, Listing, MachineState, Name, Node, Outcome, RefusalKind, Snapshot,
-    Time,
-};
+use dronekeeper_api::{Drainer, DroneId, JobGroup, MachineState, Name, Node, Snapshot, Time};
 use dronekeeper_simulated::World;
 
+use self::told::{File, View};
 use super::systems::{HOSTILE, Systems, drones_of};
-use crate::planner::{
-    Action, Demand, Drone, Event, Order, Plan, Policy, Quota, Reason, Report, State,
-};
+use crate::planner::{Action, Demand, Drone, Plan, Policy, Quota, Reason, Report, State};
 
 pub(super) type Verdict = Result<(), String>;
 type Registry = BTreeMap<DroneId, Drone>;
@@ -27,56 +25,6 @@ macro_rules! require {
             return Err(format!($($violation)*));
         }
     };
-}
-
-/// What the manager has been told of one drone, and has done to it.
-#[derive(Default)]
-struct File {
-    /// How long unbroken good reads have shown its node dead or absent, and held by someone else.
-    silent: Option<Duration>,
-    held: Option<Duration>,
-    was_node: bool,
-    took_jobs: bool,
-    frozen: bool,
-    confirmed: bool,
-    listed_as: Option<MachineState>,
-    /// Good listings that lacked it, since it was last listed or launched.
-    lacked: u32,
-    /// Its last launch may have had an effect.
-    may_exist: bool,
-    was_launched: bool,
-    /// It is being ended on the strength of the reads, right or wrong.
-    condemned: bool,
-    is_terminating: bool,
-    /// The reads gave ground to end it.
-    is_cleared: bool,
-    was_terminated: bool,
-    /// Its site has said that it ended, or its node has agreed with a listing that lacked it.
-    was_shown_gone: bool,
-    last_action: Option<(std::mem::Discriminant<Action>, Time)>,
-}
-
-#[derive(Default)]
-struct View {
-    began: Option<Time>,
-    is_failing: bool,
-    heard_at: Time,
-}
-
-impl View {
-    /// The time watched since the last read, or `None` for a read that is out of date.
-    fn accept(&mut self, began: Time, now: Time) -> Option<Duration> {
-        if self.began >= Some(began) {
-            return None;
-        }
-        let gap = self.began.filter(|_| !self.is_failing).map(|last| began.since(last));
-        *self = Self { began: Some(began), is_failing: false, heard_at: now };
-        Some(gap.filter(|gap| *gap < Duration::from_mins(5)).unwrap_or_default())
-    }
-
-    fn is_good(&self) -> bool {
-        self.began.is_some() && !self.is_failing
-    }
 }
 
 pub(super) struct Checker {
@@ -133,90 +81,6 @@ impl Checker {
 
     fn node(&self, drone: &DroneId) -> Option<&Node> {
         self.snapshot.nodes.iter().find(|node| node.name == *drone.as_name())
-    }
-
-    pub(super) fn told(&mut self, event: &Event, now: Time, world: &World) {
-        match event {
-            Event::Snapshot(Ok(snapshot)) => self.told_nodes(snapshot, now),
-            Event::Snapshot(Err(_)) => self.batch.is_failing = true,
-            Event::Listing(site, Ok(listing)) => self.told_machines(*site, listing, now),
-            Event::Listing(site, Err(_)) => self.sites[*site].is_failing = true,
-            Event::Launched(outcomes) => {
-                for (drone, outcome) in outcomes {
-                    let file = self.files.entry(drone.clone()).or_default();
-                    file.lacked = 0;
-                    file.may_exist =
-                        !matches!(outcome, Outcome::Refused(_)) || world.has_machine(drone);
-                }
-                let Some((first, outcome)) = outcomes.first() else { return };
-                let site =
-                    self.policy.sites.iter().position(|site| first.is_of(&site.name)).unwrap();
-                match outcome {
-                    Outcome::Refused(refusal) if refusal.kind != RefusalKind::Throttled => {
-                        let (_, last, rounds) =
-                            self.refused.entry(site).or_insert((now, Time::default(), 0));
-                        *rounds += u32::from(std::mem::replace(last, now) != now);
-                    }
-                    Outcome::Done(_) => drop(self.refused.remove(&site)),
-                    _ => {}
-                }
-            }
-            Event::Order(Order::ConfirmLost(drones)) => {
-                drones.iter().for_each(|drone| {
-                    self.files.entry(drone.clone()).or_default().confirmed = true
-                });
-            }
-            Event::Finished(_) | Event::Offered(_) => {}
-        }
-    }
-
-    fn told_nodes(&mut self, snapshot: &Snapshot, now: Time) {
-        let Some(gap) = self.batch.accept(snapshot.began, now) else { return };
-        (self.snapshot, self.snapshots) = (snapshot.clone(), self.snapshots + 1);
-        let count = |so_far: Option<Duration>, holds: bool| {
-            holds.then(|| so_far.map_or(Duration::ZERO, |time| time + gap))
-        };
-        let mut vanished = Vec::new();
-        for (drone, file) in &mut self.files {
-            let node = snapshot.nodes.iter().find(|node| node.name == *drone.as_name());
-            let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(drone.as_name());
-            file.silent = count(file.silent, is_absent || node.is_some_and(|node| node.dead));
-            file.held =
-                count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
-            file.was_shown_gone |= file.listed_as.is_none() && file.silent.is_some();
-            file.took_jobs |=
-                node.is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
-            let is_running = file.listed_as == Some(MachineState::Running);
-            if node.is_some() {
-                (file.frozen, file.confirmed) = (false, false);
-            } else if is_running && file.took_jobs && !file.is_terminating && !file.confirmed {
-                vanished.push(drone.clone());
-            }
-        }
-        // Every drone that may count as joined counts here, so that this is never too strict.
-        if vanished.len() >= 3 && vanished.len() * 4 > self.files.len() {
-            vanished.iter().for_each(|drone| self.files.get_mut(drone).unwrap().frozen = true);
-        }
-    }
-
-    fn told_machines(&mut self, site: usize, listing: &Listing, now: Time) {
-        if self.sites[site].accept(listing.began, now).is_none() {
-            return;
-        }
-        for (drone, file) in
-            self.files.iter_mut().filter(|(drone, _)| drone.is_of(&self.policy.sites[site].name))
-        {
-            let states = listing
-                .machines
-                .iter()
-                .filter(|machine| machine.drone == *drone)
-                .map(|machine| machine.state);
-            file.listed_as = states.min();
-            file.was_shown_gone |= file.listed_as == Some(MachineState::Ended)
-                || file.listed_as.is_none() && file.silent.is_some();
-            file.lacked = if file.listed_as.is_some() { 0 } else { file.lacked + 1 };
-            file.frozen &= file.listed_as.is_none_or(|state| state == MachineState::Running);
-        }
     }
 
     /// After each commit, and before its actions leave.
