@@ -8,6 +8,7 @@ use dronekeeper_api::{duration, printable};
 use serde::Serialize;
 
 use super::Failure;
+use crate::planner::SiteHealth;
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub(super) fn print(text: &str) -> Result<(), Failure> {
@@ -58,4 +59,15 @@ pub(super) fn age(span: Duration) -> String {
     } else {
         seconds - seconds % 60
     }))
+}
+
+pub(super) fn sites_table(sites: &[SiteHealth]) -> String {
+    let row = |site: &SiteHealth| {
+        let refusal = site
+            .refused_at
+            .zip(site.last_refusal.as_ref())
+            .map(|(at, words)| format!("{at} {words}"));
+        [site.name.to_string(), site.health.to_string(), or_dash(site.next_try), or_dash(refusal)]
+    };
+    table(&["SITE", "HEALTH", "NEXT TRY", "LAST REFUSAL"], sites.iter().map(row))
 }

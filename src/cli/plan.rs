@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
-use super::output::{or_dash, print, print_json, table};
+use super::output::{or_dash, print, print_json, sites_table, table};
 use super::{Failure, Format, stored, systems};
 use crate::config::Config;
 use crate::manager::{mark_for, resume};
-use crate::planner::{Changes, Drone, Event, Reason, State, rounded};
+use crate::planner::{Changes, Drone, Event, Reason, Report, State, rounded};
 
 #[derive(Serialize)]
 struct Launching<'a> {
@@ -48,7 +48,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         moves(&changes, |to, _| to == State::Draining),
         moves(&changes, |_, why| *why == Reason::NeededAgain),
     );
-    let (waiting, alarms) = (planner.waiting(), planner.report(now).alarms);
+    let (waiting, Report { alarms, sites }) = (planner.waiting(), planner.report(now));
     let hourly = |counts: fn(&Drone) -> bool| {
         rounded(
             planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),
@@ -66,6 +66,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
             "waiting": waiting,
             "cost_per_hour": {"added": added, "total": total, "after_drains": after_drains},
             "spent_this_month": spent,
+            "sites": sites,
             "alarms": alarms,
         }));
     }
@@ -97,6 +98,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         &["ALARM", "DETAIL"],
         alarms.into_iter().map(|alarm| vec![alarm.kind.into(), alarm.message]).collect(),
     );
+    parts.extend((!sites.is_empty()).then(|| sites_table(&sites)));
     if launch.is_empty() && drain.is_empty() && undrain.is_empty() {
         parts.insert(0, "Nothing would be launched or drained.".to_owned());
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dronekeeper_api::Time;
 use serde_json::json;
 
-use super::output::{age, or_dash, print, print_json, table};
+use super::output::{age, or_dash, print, print_json, sites_table, table};
 use super::{Failure, Format, stored};
 use crate::config::Config;
 use crate::planner::{Drone, Freeze};
@@ -16,6 +16,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         return print_json(&json!({
             "manager": {"name": config.name, "running": holder.is_some(), "process": holder},
             "drones": stored.drones.iter().map(as_json).collect::<Vec<_>>(),
+            "sites": stored.report.sites,
             "alarms": stored.report.alarms,
         }));
     }
@@ -26,6 +27,9 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     if !stored.drones.is_empty() {
         let header = ["DRONE", "SITE", "TYPE", "STATE", "FOR", "AGE", "ADDRESS", "REASON"];
         parts.push(table(&header, stored.drones.iter().map(|drone| row(drone, Time::now()))));
+    }
+    if !stored.report.sites.is_empty() {
+        parts.push(sites_table(&stored.report.sites));
     }
     if !stored.report.alarms.is_empty() {
         let alarms = stored
@@ -78,6 +82,8 @@ fn as_json(drone: &Drone) -> serde_json::Value {
         "node": drone.node_name(),
         "remote_id": drone.remote_id,
         "address": drone.address,
+        "place": drone.batch.as_ref().and_then(|batch| batch.place.as_ref()),
+        "expires": drone.expires,
         "cores": drone.hardware.cores,
         "price_per_hour": drone.price_per_hour,
         "frozen": drone.freeze == Some(Freeze::Frozen),

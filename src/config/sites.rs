@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Context, Hardware, Invalid, Memory, Name, Site, SiteConfig, duration, is_plain_name,
+    Context, Hardware, Invalid, Memory, Name, Site, SiteConfig, Terms, duration, is_plain_name,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -26,6 +26,8 @@ const TYPES: &[(&str, Reader)] = &[
     #[cfg(not(feature = "ec2"))]
     ("ec2", |_, _, _| Err(Invalid::new("type", "this build was made without the feature `ec2`"))),
     ("simulated", read_as::<dronekeeper_simulated::SimulatedSite>),
+    ("slurm", read_as::<dronekeeper_slurm::PilotConfig>),
+    ("static", read_as::<dronekeeper_static::StaticConfig>),
 ];
 
 /// With a dash and ten digits, a drone's id then fits a host name's 63 characters.
@@ -44,6 +46,7 @@ struct SiteKeys {
     kind: Name,
     #[serde(default)]
     priority: i32,
+    max_waiting: Option<u64>,
     #[serde(default)]
     quota: Quota,
 }
@@ -65,8 +68,7 @@ struct MachineKeys {
     boot_time: Duration,
     #[serde(default, with = "duration::optional")]
     lifetime: Option<Duration>,
-    #[serde(default = "default_weight")]
-    weight: u32,
+    weight: Option<u32>,
     #[serde(default = "default_placeholders")]
     placeholders: u16,
     #[serde(default)]
@@ -77,9 +79,11 @@ fn default_boot_time() -> Duration {
     Duration::from_mins(2)
 }
 
-/// Far above Slurm's default of 1, so that the cluster's own nodes fill first.
-fn default_weight() -> u32 {
-    1_000_000
+/// Slurm fills light nodes first: its own, whose default is 1, then those of the preferred
+/// sites, then the cheaper. So the dear ones are the first to fall idle.
+fn default_weight(priority: i32, price_per_core: f64) -> u32 {
+    (1000 - priority.clamp(-999, 999)).unsigned_abs() * 1000
+        + (price_per_core * 1000.0).min(999.0).round() as u32
 }
 
 fn default_placeholders() -> u16 {
@@ -129,8 +133,12 @@ fn read_as<C: SiteConfig>(
     for entry in listed.entries() {
         let within = |error: Invalid| error.within(&["machine_types", &entry.key]);
         entry.value.allow_only(&[keys_of::<MachineKeys>(), machine_keys]).map_err(within)?;
-        let keys: MachineKeys = entry.value.read().map_err(within)?;
+        let mut keys: MachineKeys = entry.value.read().map_err(within)?;
         keys.check(&entry.key).map_err(within)?;
+        keys.weight.get_or_insert(default_weight(
+            common.priority,
+            keys.price_per_hour / f64::from(keys.cores),
+        ));
         shared.push((&entry.key, keys));
         let machine: C::Machine = entry.value.over(&defaults).read().map_err(within)?;
         machines.insert(entry.key.clone(), machine);
@@ -141,11 +149,22 @@ fn read_as<C: SiteConfig>(
         (name.to_string(), merged([json!(keys), json!(machines.get(*name))]))
     };
     let resolved_types: serde_json::Map<_, _> = shared.iter().map(resolve).collect();
-    let SiteKeys { priority, quota, .. } = common;
+    let SiteKeys { priority, max_waiting, quota, .. } = common;
     Ok(ConfiguredSite {
-        policy: SitePolicy { name: context.name.clone(), priority, quota, limits: own.limits() },
+        policy: SitePolicy {
+            name: context.name.clone(),
+            priority,
+            quota,
+            max_waiting,
+            limits: own.limits(),
+        },
         resolved: merged([json!(common), json!(own), json!({"machine_types": resolved_types})]),
-        machine_types: shared.into_iter().map(|(name, keys)| keys.into_type(name, index)).collect(),
+        machine_types: shared
+            .into_iter()
+            .map(|(name, keys)| {
+                keys.into_type(name, index, machines.get(name).map(C::terms).unwrap_or_default())
+            })
+            .collect(),
         build: Box::new(move |context| own.build(&machines, context)),
     })
 }
@@ -178,8 +197,9 @@ impl MachineKeys {
         Invalid::unless(self.lifetime != Some(Duration::ZERO), "lifetime", "must be above 0")
     }
 
-    fn into_type(self, name: &Name, site: usize) -> MachineType {
-        let Self { cores, memory, gpus, gpu_type, weight, .. } = self;
+    fn into_type(self, name: &Name, site: usize, terms: Terms) -> MachineType {
+        let Self { cores, memory, gpus, gpu_type, .. } = self;
+        let weight = self.weight.unwrap_or_default();
         MachineType {
             site,
             name: name.clone(),
@@ -197,6 +217,7 @@ impl MachineKeys {
             lifetime: self.lifetime,
             quota: self.quota,
             placeholders: self.placeholders.into(),
+            terms,
         }
     }
 }

@@ -58,7 +58,7 @@ impl Dispatcher {
         let (Some(sender), Some(mark)) = (self.sender.clone(), mark.cloned()) else { return };
         let lane = match action {
             Action::Launch(site, _) => &self.launch_lanes[site],
-            Action::Terminate(site, _) => &self.terminate_lanes[site],
+            Action::Withdraw(site, _) | Action::Terminate(site, _) => &self.terminate_lanes[site],
             _ => &self.batch_lane,
         };
         let (lane, systems, fence) = (lane.clone(), self.systems.clone(), self.fence.clone());
@@ -92,6 +92,10 @@ async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
         Action::Launch(site, launch) => Event::Launched(
             answers(launch.drones().collect(), sites[site].launch(mark, &launch)).await,
         ),
+        Action::Withdraw(site, machines) => {
+            let drones = machines.iter().map(|machine| machine.drone.clone()).collect();
+            Event::Finished(answers(drones, sites[site].withdraw(mark, &machines)).await)
+        }
         Action::Terminate(site, machines) => {
             let drones = machines.iter().map(|machine| machine.drone.clone()).collect();
             Event::Finished(answers(drones, sites[site].terminate(mark, &machines)).await)

@@ -11,7 +11,7 @@ use super::{Action, Batch, Planner};
 impl Planner {
     pub(super) fn batch_up(&mut self, steps: Vec<(DroneId, Step)>, clock: &Clock) -> Vec<Action> {
         let mut launches: BTreeMap<Batch, Vec<DroneId>> = BTreeMap::new();
-        let mut terminations: BTreeMap<usize, Vec<MachineRef>> = BTreeMap::new();
+        let mut terminations: BTreeMap<(usize, Step), Vec<MachineRef>> = BTreeMap::new();
         let mut drains: BTreeMap<String, Vec<(DroneId, Name)>> = BTreeMap::new();
         let (mut integrations, mut undrains, mut removals) = (Vec::new(), Vec::new(), Vec::new());
         let has_removals = steps.iter().any(|(_, step)| *step == Step::Remove);
@@ -50,8 +50,8 @@ impl Planner {
                     drains.entry(drone.reason.label().to_owned()).or_default().push((id, name))
                 }
                 Step::Undrain => undrains.push((id, name)),
-                Step::Terminate => {
-                    terminations.entry(tracked.site).or_default().extend(tracked.machines())
+                Step::Withdraw | Step::Terminate => {
+                    terminations.entry((tracked.site, step)).or_default().extend(tracked.machines())
                 }
                 Step::Remove => {
                     let is_busy = tracked.node(&self.snapshot).is_some_and(|node| node.busy);
@@ -72,7 +72,7 @@ impl Planner {
             .into_iter()
             .filter_map(|(batch, due)| self.launch(batch, &due, clock))
             .collect();
-        for (site, machines) in terminations {
+        for ((site, step), machines) in terminations {
             // Twins stay in one call, so that their drone gets one answer.
             let mut batches: Vec<Vec<MachineRef>> = Vec::new();
             for twins in machines.chunk_by(|a, b| a.drone == b.drone) {
@@ -83,7 +83,8 @@ impl Planner {
                     _ => batches.push(twins.to_vec()),
                 }
             }
-            actions.extend(batches.into_iter().map(|batch| Action::Terminate(site, batch)));
+            let action = if step == Step::Withdraw { Action::Withdraw } else { Action::Terminate };
+            actions.extend(batches.into_iter().map(|batch| action(site, batch)));
         }
         actions.extend((!undrains.is_empty()).then_some(Action::Undrain(undrains)));
         actions.extend(drains.into_iter().map(|(why, nodes)| Action::Drain(nodes, why)));
@@ -97,11 +98,10 @@ impl Planner {
     fn launch(&mut self, batch: Batch, due: &[DroneId], clock: &Clock) -> Option<Action> {
         let first = self.drones.get(due.first()?)?;
         let (site, kind, hardware) = (first.site, first.machine_type, first.drone.hardware.clone());
-        let paused =
-            kind.and_then(|kind| self.memory.breaker(&self.policy, kind)).map(|b| b.retry_at);
-        let is_retry = first.launch == LaunchState::Uncertain;
+        let paused = self.memory.breaker_of(first).map(|breaker| breaker.retry_at);
+        let is_repeat = first.launch == LaunchState::Uncertain;
         let not_before =
-            self.sites[site].throttled_until.max(paused.filter(|_| is_retry).unwrap_or_default());
+            self.sites[site].throttled_until.max(paused.filter(|_| is_repeat).unwrap_or_default());
 
         // If some of it was found, the launch took place, and the rest were not part of it.
         let kind = kind.filter(|_| due.len() == batch.count as usize);
@@ -118,12 +118,21 @@ impl Planner {
                 None => tracked.launch = LaunchState::GivenUp,
             }
         }
-        let Batch { first, count, accept_fewer } = batch;
+        let Batch { first, count, accept_fewer, place } = batch;
         let kind = &self.policy.machine_types[kind?];
         let (machine_type, boot_time) = (kind.name.clone(), kind.boot_time);
         Some(Action::Launch(
             site,
-            Launch { first, count, accept_fewer, machine_type, hardware, boot_time },
+            Launch {
+                first,
+                count,
+                accept_fewer,
+                machine_type,
+                place,
+                is_repeat,
+                hardware,
+                boot_time,
+            },
         ))
     }
 }

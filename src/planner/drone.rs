@@ -68,6 +68,8 @@ pub(crate) struct Drone {
     /// When its node was first fit for jobs.
     pub(crate) joined: Option<Time>,
     pub(crate) idle_since: Option<Time>,
+    /// When its site will end it, whatever runs on it.
+    pub(crate) expires: Option<Time>,
     pub(crate) freeze: Option<Freeze>,
     /// An undrain or a new record, sent but never confirmed, could still take effect until then.
     pub(crate) late_change_until: Option<Time>,
@@ -79,6 +81,7 @@ pub(crate) struct Batch {
     pub(crate) first: DroneId,
     pub(crate) count: u32,
     pub(crate) accept_fewer: bool,
+    pub(crate) place: Option<Name>,
 }
 
 /// The drone vanished from the batch system together with suspiciously many others.
@@ -118,6 +121,7 @@ impl Drone {
             seen_as_node: false,
             joined: None,
             idle_since: None,
+            expires: None,
             freeze: None,
             late_change_until: None,
         }

@@ -6,7 +6,7 @@ use super::clock::Clock;
 use super::life_cycle::Next;
 use super::tracked::{LaunchState, Sighting, Step, Tracked};
 use super::tunables::{LISTING_LAG, LISTINGS_TO_BELIEVE_ABSENCE};
-use super::{Freeze, Planner, Policy, Reason};
+use super::{Freeze, Planner, Policy, Reason, State};
 
 /// A drone's node, in a good read that began after our last change to it.
 #[derive(Debug, Clone, Copy)]
@@ -98,6 +98,15 @@ impl<'a> Facts<'a> {
 
     pub(super) fn may_relaunch(&self) -> bool {
         self.tracked.launch == LaunchState::Uncertain && self.is_unlisted()
+    }
+
+    /// It waits in the site's queue: for too long, or again after it had started.
+    pub(super) fn must_be_withdrawn(&self) -> bool {
+        let (tracked, drone) = (self.tracked, &self.tracked.drone);
+        tracked.machine == Some(MachineState::Queued)
+            && self.site_has_caught_up
+            && !drone.is_unproven()
+            && (drone.state > State::Booting || tracked.is_overdue(self.policy, self.clock))
     }
 
     /// Why the drone must be given up, if it must.
@@ -252,8 +261,14 @@ impl<'a> Facts<'a> {
 }
 
 impl Tracked {
-    /// A lifetime is time in service.
+    /// When it is drained: after its lifetime in service, or ahead of its walltime's end.
     pub(super) fn end_of_life(&self, policy: &Policy) -> Option<Time> {
+        let kind = &policy.machine_types[self.machine_type?];
+        let ahead = self.drone.expires.map(|expires| expires - kind.terms.drain_ahead);
+        self.worn_out(policy).into_iter().chain(ahead).min()
+    }
+
+    pub(super) fn worn_out(&self, policy: &Policy) -> Option<Time> {
         Some(self.drone.joined? + policy.machine_types[self.machine_type?].lifetime?)
     }
 
@@ -264,7 +279,7 @@ impl Tracked {
     }
 
     pub(super) fn is_in_flight_at_site(&self) -> bool {
-        let is_at_site = |step| matches!(step, Step::Launch | Step::Terminate);
+        let is_at_site = |step| matches!(step, Step::Launch | Step::Withdraw | Step::Terminate);
         self.is_in_flight() && self.attempt.as_ref().is_some_and(|last| is_at_site(last.step))
     }
 }

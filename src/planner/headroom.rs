@@ -4,11 +4,12 @@ use std::fmt;
 
 use dronekeeper_api::{Hardware, Name, Time};
 
+use super::breaker::Gate;
 use super::clock::Clock;
 use super::spending::month_around;
-use super::tracked::{LaunchState, Tracked};
+use super::tracked::Tracked;
 use super::tunables::MOST_DRONES;
-use super::{Planner, Policy, Quota, State};
+use super::{Planner, Policy, Quota};
 
 /// Sums of prices are not exact, and ten at 0.1 must fit a budget of 1.
 const ROUNDING: f64 = 1e-9;
@@ -21,7 +22,8 @@ pub(crate) enum Limit {
     SiteQuota(Name),
     TypeQuota(Name),
     SiteUnreadable(Name),
-    Failing { machine_type: Name, cause: Name, until: Time },
+    SiteQueue(Name),
+    Failing { origin: Name, cause: Name, until: Time },
     Probing(Name),
 }
 
@@ -34,8 +36,9 @@ impl fmt::Display for Limit {
             Self::SiteQuota(site) => write!(out, "the quota of site {site} would be exceeded"),
             Self::TypeQuota(name) => write!(out, "the quota of {name} would be exceeded"),
             Self::SiteUnreadable(site) => write!(out, "site {site} cannot be listed"),
-            Self::Failing { machine_type, cause, until } => {
-                write!(out, "{machine_type} is paused until {until} ({cause})")
+            Self::SiteQueue(site) => write!(out, "site {site} has max_waiting drones waiting"),
+            Self::Failing { origin, cause, until } => {
+                write!(out, "{origin} is paused until {until} ({cause})")
             }
             Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
         }
@@ -69,20 +72,16 @@ impl Left {
 }
 
 #[derive(Debug, Clone)]
-enum Gate {
-    Open,
-    /// One probe may pass: a drone, or all the drones of one job.
-    Ajar,
-    Shut(Limit),
-}
-
-#[derive(Debug, Clone)]
 pub(super) struct Headroom<'a> {
     policy: &'a Policy,
     pool: Left,
     per_hour: f64,
     sites: Vec<Left>,
+    /// By site: how many more drones may wait to start.
+    queues: Vec<u64>,
     types: Vec<(Left, Gate)>,
+    /// By type: the price in the place where it would be launched now.
+    prices: Vec<f64>,
 }
 
 impl<'a> Headroom<'a> {
@@ -90,7 +89,8 @@ impl<'a> Headroom<'a> {
     pub(super) fn of(planner: &'a Planner, clock: &Clock) -> Self {
         let mut headroom = Self::unused(&planner.policy);
         for tracked in planner.drones.values().filter(|tracked| holds_quota(tracked, planner)) {
-            let drone = &tracked.drone;
+            let (drone, queue) = (&tracked.drone, &mut headroom.queues[tracked.site]);
+            *queue = queue.saturating_sub(tracked.is_waiting_to_start().into());
             headroom.count(
                 tracked.site,
                 tracked.machine_type,
@@ -104,10 +104,16 @@ impl<'a> Headroom<'a> {
             .is_some_and(|budget| planner.spent_this_month(clock.now) >= budget)
             && !clock.reached(month_around(clock.now).1);
         for (kind, (_, gate)) in headroom.types.iter_mut().enumerate() {
-            *gate = if month_is_spent && planner.policy.machine_types[kind].price_per_hour > 0.0 {
+            let (machine_type, (place, health)) =
+                (&planner.policy.machine_types[kind], planner.best_place(kind, clock));
+            let site = machine_type.site;
+            headroom.prices[kind] = machine_type.price_in(place);
+            *gate = if month_is_spent && headroom.prices[kind] > 0.0 {
                 Gate::Shut(Limit::MonthlyBudget)
+            } else if !planner.sites[site].source.is_fresh(clock.now, &planner.policy) {
+                Gate::Shut(Limit::SiteUnreadable(planner.policy.sites[site].name.clone()))
             } else {
-                health(planner, kind, clock)
+                health
             };
         }
         headroom
@@ -121,6 +127,8 @@ impl<'a> Headroom<'a> {
             pool: Left::of(pool),
             per_hour: policy.budget.per_hour.unwrap_or(f64::INFINITY),
             sites: policy.sites.iter().map(|site| Left::of(site.quota)).collect(),
+            queues: policy.sites.iter().map(|site| site.max_waiting.unwrap_or(u64::MAX)).collect(),
+            prices: policy.machine_types.iter().map(|kind| kind.price_per_hour).collect(),
             types: policy
                 .machine_types
                 .iter()
@@ -133,7 +141,7 @@ impl<'a> Headroom<'a> {
     pub(super) fn allows(&self, kind: usize, count: u64) -> Result<(), Limit> {
         let machine_type = &self.policy.machine_types[kind];
         let (hardware, site) = (&machine_type.hardware, machine_type.site);
-        let price = machine_type.price_per_hour * count as f64;
+        let price = self.prices[kind] * count as f64;
         Err(match &self.types[kind] {
             _ if self.pool.fits(hardware) < count => Limit::MaxCores,
             _ if self.sites[site].fits(hardware) < count => {
@@ -144,8 +152,17 @@ impl<'a> Headroom<'a> {
             }
             _ if price > 0.0 && price > self.per_hour + ROUNDING => Limit::HourlyBudget,
             (_, Gate::Shut(limit)) => limit.clone(),
+            _ if self.queues[site] < count => {
+                Limit::SiteQueue(self.policy.sites[site].name.clone())
+            }
             (_, Gate::Open | Gate::Ajar) => return Ok(()),
         })
+    }
+
+    /// [`MachineType::cost`](super::MachineType::cost), in the place where it would be launched now.
+    pub(super) fn cost(&self, kind: usize) -> f64 {
+        let machine_type = &self.policy.machine_types[kind];
+        machine_type.cost() + (self.prices[kind] - machine_type.price_per_hour)
     }
 
     /// Counts a drone if the quotas have room for it. The budget only ever stops launches.
@@ -162,7 +179,8 @@ impl<'a> Headroom<'a> {
 
     pub(super) fn take(&mut self, kind: usize, count: u64) {
         let machine_type = &self.policy.machine_types[kind];
-        let (hardware, price) = (&machine_type.hardware, machine_type.price_per_hour);
+        let (hardware, price) = (&machine_type.hardware, self.prices[kind]);
+        self.queues[machine_type.site] = self.queues[machine_type.site].saturating_sub(count);
         self.count(machine_type.site, Some(kind), hardware, price, count);
         if matches!(self.types[kind].1, Gate::Ajar) {
             self.types[kind].1 = Gate::Shut(Limit::Probing(self.policy.full_name(kind).into()));
@@ -193,36 +211,4 @@ impl<'a> Headroom<'a> {
 fn holds_quota(tracked: &Tracked, planner: &Planner) -> bool {
     let is_reserved = tracked.node(&planner.snapshot).is_some_and(|node| node.reserved);
     !(is_reserved && tracked.is_certainly_gone() && tracked.is_removing_record())
-}
-
-fn health(planner: &Planner, kind: usize, clock: &Clock) -> Gate {
-    let policy = &planner.policy;
-    let site = policy.machine_types[kind].site;
-    if !planner.sites[site].source.is_fresh(clock.now, policy) {
-        return Gate::Shut(Limit::SiteUnreadable(policy.sites[site].name.clone()));
-    }
-    let Some(breaker) = planner.memory.breaker(policy, kind) else { return Gate::Open };
-    let machine_type = Name::new(policy.full_name(kind));
-    let is_pending_probe = |tracked: &Tracked| {
-        tracked.machine_type == Some(kind)
-            && breaker.is_probe(tracked.asked)
-            && tracked.drone.state <= State::Available
-            && tracked.launch != LaunchState::GivenUp
-            && !tracked.blamed
-            && !tracked.proven
-            && tracked.drone.batch.is_some()
-    };
-    if !clock.reached(breaker.retry_at) {
-        Gate::Shut(Limit::Failing {
-            machine_type,
-            cause: breaker.cause.as_str().into(),
-            until: breaker.retry_at,
-        })
-    } else if !breaker.is_open() {
-        Gate::Open
-    } else if planner.drones.values().any(is_pending_probe) {
-        Gate::Shut(Limit::Probing(machine_type))
-    } else {
-        Gate::Ajar
-    }
 }

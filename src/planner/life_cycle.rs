@@ -26,6 +26,9 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
     match drone.state {
         _ if tracked.is_in_flight() => Wait,
 
+        // Only the site can tell, at the last moment, that it has not started after all.
+        _ if facts.must_be_withdrawn() => Do(Step::Withdraw),
+
         // A termination can be held up for hours, so the node is looked at before every try.
         Terminating if !facts.is_gone() => match () {
             () if drone.is_unproven() => Forget,
@@ -34,6 +37,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         },
         Terminating if facts.is_record_gone() => Forget,
         Terminating => facts.when(facts.may_remove_record(), Step::Remove),
+        _ if tracked.terminated => Enter(Terminating, Reason::NeverStarted),
         _ if facts.is_gone() => Enter(Terminating, Reason::MachineGone(facts.site_says())),
         _ if drone.is_unproven() => Wait,
 

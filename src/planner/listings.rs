@@ -6,6 +6,7 @@ use dronekeeper_api::{DroneId, Hardware, Listing, Machine, MachineState, Time};
 
 use super::clock::Evidence;
 use super::tracked::Tracked;
+use super::tunables::EXPIRY_JITTER;
 use super::{Drone, Planner, Reason, State};
 
 impl Planner {
@@ -19,7 +20,7 @@ impl Planner {
         }
         for tracked in self.drones.values_mut().filter(|tracked| tracked.site == site) {
             match listed.remove(&tracked.drone.id) {
-                Some(machines) => tracked.take_machines(machines),
+                Some(machines) => tracked.take_machines(machines, listing.began),
                 None if listing.began > tracked.site_changed && !tracked.is_in_flight_at_site() => {
                     tracked.machine = None;
                     tracked.missed += 1;
@@ -54,7 +55,7 @@ impl Planner {
             None => self.assume_the_largest(&mut drone, site),
         }
         let mut tracked = Tracked::new(drone, site, &self.policy, now);
-        tracked.take_machines(machines);
+        tracked.take_machines(machines, now);
         self.transitions.push(tracked.transition(Some(State::Booting)));
         self.drones.insert(tracked.drone.id.clone(), tracked);
         self.needs_matching = true;
@@ -74,7 +75,7 @@ impl Planner {
 impl Tracked {
     /// A launch that was repeated can yield twins. They share a node, so the one most alive
     /// speaks for the drone, and all are ended together.
-    fn take_machines(&mut self, mut machines: Vec<Machine>) {
+    fn take_machines(&mut self, mut machines: Vec<Machine>, now: Time) {
         machines.sort_by_key(|machine| (machine.state, machine.remote_id != self.drone.remote_id));
         let mut machines = machines.into_iter();
         let Some(machine) = machines.next() else { return };
@@ -88,12 +89,24 @@ impl Tracked {
         self.set(|drone| &mut drone.listed, true);
         (self.machine, self.missed) = (Some(machine.state), 0);
         self.unlisted = Evidence::default();
+        if machine.state == MachineState::Queued {
+            self.last_queued = now;
+        }
         self.learn(machine);
     }
 
     /// Takes over what the site knows. What it no longer says, as of an ended machine, is kept.
     pub(super) fn learn(&mut self, machine: Machine) {
-        let Machine { remote_id, address, node, note, .. } = machine;
+        let Machine { remote_id, address, node, expires, note, .. } = machine;
+        // It is reckoned from the time left, and so differs a little in each listing.
+        let is_news = |at: &Time| {
+            self.drone
+                .expires
+                .is_none_or(|known| at.since(known).max(known.since(*at)) > EXPIRY_JITTER)
+        };
+        if let Some(expires) = expires.filter(is_news) {
+            self.set(|drone| &mut drone.expires, Some(expires));
+        }
         self.note = note;
         if address.is_some() && address != self.drone.address {
             self.set(|drone| &mut drone.address, address);

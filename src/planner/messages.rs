@@ -38,6 +38,7 @@ pub(crate) enum Order {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Action {
     Launch(usize, Launch),
+    Withdraw(usize, Vec<MachineRef>),
     Terminate(usize, Vec<MachineRef>),
     Integrate(Vec<(DroneId, NodeSpec)>),
     Drain(Vec<(DroneId, Name)>, String),
@@ -70,8 +71,10 @@ pub(crate) struct Memory {
     /// The utilisation controller's output, in cores.
     pub(super) demand: f64,
     pub(super) spent: Spent,
-    /// By `site/type`; only those that are failing.
-    pub(super) breakers: BTreeMap<String, Breaker>,
+    /// By origin; only those that are failing.
+    pub(super) breakers: BTreeMap<Name, Breaker>,
+    /// By site: when it last refused a launch, and in what words.
+    pub(super) last_refusals: BTreeMap<Name, (Time, String)>,
     /// By the shape's description.
     pub(super) backed_off: BTreeMap<String, ShapeBackOff>,
 }

@@ -1,6 +1,6 @@
 //! Takes in how actions turned out.
 
-use dronekeeper_api::{DroneId, Machine, Outcome, RefusalKind, Time};
+use dronekeeper_api::{DroneId, Machine, MachineState, Outcome, RefusalKind, Time};
 
 use super::breaker::Fault;
 use super::clock::Evidence;
@@ -19,21 +19,25 @@ impl Planner {
         for (id, outcome) in outcomes {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
             tracked.finish(outcome.problem(), now);
-            let (site, kind, asked) = (tracked.site, tracked.machine_type, tracked.asked);
+            let (site, asked) = (tracked.site, tracked.asked);
             let may_exist = tracked.launch != LaunchState::Due || tracked.drone.listed;
             let is_overdue = now >= tracked.drone.created + self.policy.timeouts.join;
             let problem = outcome.problem().unwrap_or_default();
 
             match outcome {
                 Outcome::Done(machine) => {
+                    // A place in a queue is no machine yet.
+                    if machine.state != MachineState::Queued {
+                        self.memory.delivered(tracked);
+                    }
                     tracked.learn(machine);
                     self.transitions.push(tracked.enter(State::Booting, Reason::Launched, now));
                     self.sites[site].throttles = 0;
-                    self.memory.launch_accepted(&self.policy, kind, asked);
                 }
                 Outcome::Refused(refusal)
                     if refusal.kind == RefusalKind::Throttled && !is_overdue =>
                 {
+                    self.memory.last_refusals.insert(tracked.drone.site.clone(), (now, problem));
                     let site = &mut self.sites[site];
                     if asked >= site.throttled_until {
                         site.throttles += 1;
@@ -43,16 +47,22 @@ impl Planner {
                 }
                 // The refusal of a retry says nothing of the first attempt.
                 Outcome::Refused(_) if may_exist => tracked.launch = LaunchState::GivenUp,
-                Outcome::Refused(_) => {
+                Outcome::Refused(refusal) => {
+                    // A no to all or nothing leaves open whether there is less to be had.
+                    let batch = tracked.drone.batch.as_ref();
+                    let took_any =
+                        batch.is_some_and(|batch| batch.accept_fewer || batch.count == 1);
+                    let is_full = took_any && refusal.kind == RefusalKind::NoCapacity;
+                    let fault = if is_full { Fault::NoCapacity } else { Fault::Refusal };
                     tracked.drone.reason = Reason::Refused(problem.as_str().into());
                     tracked.drone.price_per_hour = 0.0;
+                    self.memory.failed(tracked, fault, problem, &self.policy, now);
                     self.forget(&id, now);
-                    self.memory.failed(&self.policy, kind, Fault::Refusal, problem, asked, now);
                 }
                 Outcome::Unknown(_) => {
                     tracked.launch =
                         if is_overdue { LaunchState::GivenUp } else { LaunchState::Uncertain };
-                    self.memory.failed(&self.policy, kind, Fault::Refusal, problem, asked, now);
+                    self.memory.failed(tracked, Fault::Refusal, problem, &self.policy, now);
                 }
             }
         }
@@ -62,7 +72,9 @@ impl Planner {
         for (id, outcome) in outcomes {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
             match tracked.finish(outcome.problem(), now) {
-                Some(Step::Terminate) => tracked.terminated = tracked.has_done(Step::Terminate),
+                Some(step @ (Step::Withdraw | Step::Terminate)) => {
+                    tracked.terminated = tracked.has_done(step)
+                }
                 Some(Step::Drain) => tracked.was_drained = tracked.has_done(Step::Drain),
                 Some(Step::Integrate | Step::Undrain) => {
                     tracked.has_record |= tracked.has_done(Step::Integrate);
@@ -92,7 +104,7 @@ impl Tracked {
             }
             // A termination that fails because the machine is gone must not restart the count.
             Step::Terminate if attempt.problem.is_some() => {}
-            Step::Terminate => (self.site_changed, self.missed) = (now, 0),
+            Step::Withdraw | Step::Terminate => (self.site_changed, self.missed) = (now, 0),
             Step::Integrate | Step::Drain | Step::Undrain | Step::Remove => self.node_changed = now,
         }
         Some(attempt.step)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Hardware, Name, Names, SiteLimits, duration};
+use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone)]
@@ -29,6 +29,12 @@ impl Policy {
     pub(crate) fn full_name(&self, machine_type: usize) -> String {
         let kind = &self.machine_types[machine_type];
         format!("{}/{}", self.sites[kind.site].name, kind.name)
+    }
+
+    /// What a breaker goes by: `site/type`, or `site/type in place`.
+    pub(crate) fn origin(&self, machine_type: usize, place: Option<&Name>) -> Name {
+        let name = self.full_name(machine_type);
+        place.map_or_else(|| name.as_str().into(), |place| format!("{name} in {place}").into())
     }
 }
 
@@ -141,6 +147,8 @@ pub(crate) struct SitePolicy {
     pub(crate) name: Name,
     pub(crate) priority: i32,
     pub(crate) quota: Quota,
+    /// The most drones that may wait to start.
+    pub(crate) max_waiting: Option<u64>,
     pub(crate) limits: SiteLimits,
 }
 
@@ -157,9 +165,20 @@ pub(crate) struct MachineType {
     pub(crate) lifetime: Option<Duration>,
     pub(crate) quota: Quota,
     pub(crate) placeholders: u32,
+    pub(crate) terms: Terms,
 }
 
 impl MachineType {
+    pub(crate) fn price_in(&self, place: Option<&Place>) -> f64 {
+        place.and_then(|place| place.price_per_hour).unwrap_or(self.price_per_hour)
+    }
+
+    /// The longest job that a new machine can count on seeing through.
+    pub(crate) fn life(&self) -> Option<Duration> {
+        let usable = self.terms.walltime.map(|walltime| walltime.saturating_sub(self.boot_time));
+        self.lifetime.into_iter().chain(usable).min()
+    }
+
     /// The price, for comparing types. Among equal prices the least hardware wins, and then the
     /// fewest machines.
     pub(crate) fn cost(&self) -> f64 {

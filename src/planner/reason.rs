@@ -27,6 +27,7 @@ pub(crate) enum Reason {
     DrainedByOther(Name),
     Unusable(Name),
     NeverListed,
+    NeverStarted,
     NeverJoined,
     Lost,
     Twins,
@@ -49,6 +50,7 @@ impl Reason {
                 | Self::DrainedByOther(_)
                 | Self::Unusable(_)
                 | Self::NeverListed
+                | Self::NeverStarted
                 | Self::NeverJoined
                 | Self::Lost
                 | Self::Twins
@@ -77,6 +79,7 @@ impl Reason {
             Self::AboveLimit => "the pool is above a quota or max_cores",
             Self::Lifetime => "its lifetime is over",
             Self::NeverListed => "the site did not list it within timeouts.join",
+            Self::NeverStarted => "withdrawn from the site's queue",
             Self::NeverJoined => "it did not join within timeouts.join",
             Self::Lost => "the node was dead or absent for timeouts.lost",
             Self::Twins => "it was launched more than once",

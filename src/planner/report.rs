@@ -6,6 +6,7 @@ use dronekeeper_api::{Name, Time, printable};
 use serde::{Deserialize, Serialize};
 
 use super::headroom::Limit;
+use super::health::SiteHealth;
 use super::source::Source;
 use super::tracked::{Sighting, Tracked};
 use super::tunables::LISTINGS_TO_BELIEVE_ABSENCE;
@@ -19,6 +20,7 @@ const EXAMPLES: usize = 3;
 pub(crate) struct Report {
     /// What an operator should look into.
     pub(crate) alarms: Vec<Alarm>,
+    pub(crate) sites: Vec<SiteHealth>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +121,7 @@ impl Planner {
         for ((kind, what), drones) in troubled {
             alarms.push(alarm(kind, &what, &format!("{}: {what}", examples(&drones))));
         }
-        Report { alarms }
+        Report { alarms, sites: (0..self.sites.len()).map(|site| self.health(site, now)).collect() }
     }
 
     /// Whether more systems are stale than `last` knows of.
@@ -173,7 +175,9 @@ impl Planner {
             _ if tracked.missed >= LISTINGS_TO_BELIEVE_ABSENCE && !is_ending => {
                 ("unlisted", "not listed by the site")
             }
-            _ if drone.state == State::Booting && in_state > timeouts.join => {
+            _ if drone.state == State::Booting
+                && in_state.min(now.since(tracked.last_queued)) > timeouts.join =>
+            {
                 ("slow", "still booting after timeouts.join")
             }
             _ if is_ending && in_state > timeouts.lost => {

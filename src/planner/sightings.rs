@@ -139,7 +139,8 @@ impl Tracked {
     fn weigh(&mut self, snapshot: &Snapshot, gap: Duration) {
         let node = self.node(snapshot);
         let has_had_its_chance = self.drone.joined.is_some()
-            || self.machine != Some(MachineState::Booting) && !self.is_in_flight_at_site();
+            || !matches!(self.machine, Some(MachineState::Booting | MachineState::Queued))
+                && !self.is_in_flight_at_site();
         let is_silent = self.sighting == Sighting::Absent || node.is_some_and(|node| node.dead);
         self.silent.record(is_silent && has_had_its_chance, gap);
 

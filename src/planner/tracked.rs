@@ -30,6 +30,7 @@ pub(super) enum Step {
     Integrate,
     Drain,
     Undrain,
+    Withdraw,
     Terminate,
     Remove,
 }
@@ -41,6 +42,7 @@ impl Step {
             Self::Integrate => "integrate",
             Self::Drain => "drain",
             Self::Undrain => "undrain",
+            Self::Withdraw => "withdraw",
             Self::Terminate => "terminate",
             Self::Remove => "remove the node's record",
         }
@@ -77,6 +79,8 @@ pub(super) struct Tracked {
     /// Indices into the policy.
     pub(super) site: usize,
     pub(super) machine_type: Option<usize>,
+    /// Its breaker's name, if we launched it.
+    pub(super) origin: Option<Name>,
 
     /// What the last good listing said, if it had the machine.
     pub(super) machine: Option<MachineState>,
@@ -86,6 +90,8 @@ pub(super) struct Tracked {
     /// Good listings in a row that lacked it, all begun after our last word with the site.
     pub(super) missed: u32,
     pub(super) unlisted: Evidence,
+    /// When a listing last showed it in the site's queue.
+    pub(super) last_queued: Time,
 
     pub(super) sighting: Sighting,
     /// Its node was dead or absent.
@@ -114,15 +120,19 @@ pub(super) struct Tracked {
 impl Tracked {
     pub(super) fn new(drone: Drone, site: usize, policy: &Policy, now: Time) -> Self {
         let name = drone.machine_type.as_ref();
+        let machine_type = name.and_then(|name| policy.machine_type_named(site, name));
+        let launched = machine_type.zip(drone.batch.as_ref());
         Self {
             dirty: true,
             site,
-            machine_type: name.and_then(|name| policy.machine_type_named(site, name)),
+            machine_type,
+            origin: launched.map(|(kind, batch)| policy.origin(kind, batch.place.as_ref())),
             machine: None,
             note: None,
             twins: Vec::new(),
             missed: 0,
             unlisted: Evidence::default(),
+            last_queued: Time::default(),
             sighting: Sighting::Unknown,
             silent: Evidence::default(),
             held: Evidence::default(),
@@ -171,15 +181,26 @@ impl Tracked {
             || [self.silent, self.held, self.unlisted].iter().any(|evidence| evidence.is_growing())
     }
 
-    /// It should have been taking jobs by now.
+    /// It should have started, or been taking jobs, by now.
     pub(super) fn is_overdue(&self, policy: &Policy, clock: &Clock) -> bool {
+        if self.machine == Some(MachineState::Queued) {
+            let patience =
+                self.machine_type.and_then(|kind| policy.machine_types[kind].terms.start_within);
+            return clock.reached(self.drone.since + patience.unwrap_or(policy.timeouts.join));
+        }
         let boot_time = self.machine_type.map(|kind| policy.machine_types[kind].boot_time);
         let start = match self.drone.joined {
             Some(_) => self.drone.since,
-            None => self.site_changed + boot_time.unwrap_or_default(),
+            None => self.site_changed.max(self.last_queued) + boot_time.unwrap_or_default(),
         };
         // A launch may queue for long behind others, and that is no fault of the machine.
         !self.is_in_flight_at_site() && clock.reached(start + policy.timeouts.join)
+    }
+
+    /// As far as we know, its machine has not started.
+    pub(super) fn is_waiting_to_start(&self) -> bool {
+        let is_new = self.drone.state <= State::Booting && self.launch != LaunchState::GivenUp;
+        self.machine.map_or(is_new, |state| state == MachineState::Queued)
     }
 
     pub(super) fn is_removing_record(&self) -> bool {

@@ -10,6 +10,12 @@ pub(super) const LISTINGS_TO_BELIEVE_ABSENCE: u32 = 2;
 /// EC2 may take about a minute to list a new instance steadily.
 pub(super) const LISTING_LAG: Duration = Duration::from_mins(2);
 
+/// A machine's end that moves by less than this is not worth a write.
+pub(super) const EXPIRY_JITTER: Duration = Duration::from_secs(60);
+
+/// A site's first listing includes logging in, which can outlast a short interval.
+pub(super) const FIRST_LOGIN: Duration = Duration::from_secs(5);
+
 /// Fewer drones than this can vanish by coincidence.
 pub(super) const FREEZE_AT_LEAST: usize = 3;
 /// More than one in so many vanishing together points at the batch system, not at them.
@@ -57,6 +63,11 @@ impl Policy {
     /// usually needs seconds, and at worst its `sched_interval` of a minute.
     pub(super) fn scheduler_patience(&self) -> Duration {
         (self.interval * 10).max(Duration::from_secs(15))
+    }
+
+    /// How long a place without capacity is passed over: three minutes at the default interval.
+    pub(super) fn no_capacity_pause(&self) -> Duration {
+        (self.interval * 18).min(LONGEST_BACK_OFF)
     }
 
     pub(super) fn retry_after(&self, failures: u32) -> Duration {

@@ -28,7 +28,7 @@ fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
             };
             Event::Launched(launch.drones().map(start).collect())
         }
-        Action::Terminate(_, machines) => {
+        Action::Withdraw(_, machines) | Action::Terminate(_, machines) => {
             machines.iter().for_each(|machine| world.terminate(&machine.drone));
             Event::Finished(machines.into_iter().map(|machine| done(machine.drone)).collect())
         }

@@ -172,8 +172,9 @@ fn every_shipped_configuration_is_valid() {
     let configs: Vec<_> =
         files.filter(|file| file.extension().is_some_and(|ending| ending == "yaml")).collect();
     assert!(configs.len() >= 3);
-    for config in configs.iter().filter(|file| cfg!(feature = "ec2") || !file.ends_with("ec2.yaml"))
-    {
+    for config in configs.iter().filter(|file| {
+        cfg!(feature = "ec2") || !std::fs::read_to_string(file).unwrap().contains("type: ec2")
+    }) {
         Project::new("").stdout(&["check", "-c", config.to_str().unwrap()]);
     }
 }

@@ -104,3 +104,20 @@ fn the_months_spending_survives_a_restart_and_stops_only_launches() {
         "{plan}"
     );
 }
+
+#[test]
+fn a_site_that_hangs_does_not_change_another_sites_pace() {
+    // The hanging calls outlast the test's patience, so nothing can have waited for them.
+    let stuck = "  stuck: {type: command, priority: 1, quota: {drones: 2}, launch: ./hang, list: ./list, terminate: ./hang, \
+                 machine_types: {m: {cores: 4, memory: 4GiB}}}\ntimeouts: {command: 1h}\n";
+    let project =
+        Project::new(&(STEADY.replace("boot_time", "lifetime: 200ms, boot_time") + stuck));
+    project.script("hang", "echo >>hanging; while kill -0 $PPID; do sleep 0.1; done");
+    project.script("list", "[ ! -e hanging ] || exec ./hang");
+    let _manager = project.start();
+    wait_until("both launches and a listing hang", || project.read("hanging").len() == 3);
+    wait_until("the other site has gone through its drones twice", || {
+        project.query("SELECT id FROM history").len() >= 96
+    });
+    assert_eq!(project.read("hanging").len(), 3);
+}

@@ -11,6 +11,9 @@ use dronekeeper_api::{
 };
 use serde_json::{Value, json};
 
+use super::host::Host;
+use super::slurm::Slurm;
+use super::sshd::Sshd;
 use super::{ROOT, isolated};
 use crate::support::{repository, wait_for};
 
@@ -34,6 +37,8 @@ fn launch(first: u64, count: u32) -> Launch {
         machine_type: "m1.large".into(),
         hardware: Hardware { cores: 1, memory: Memory::from_mib(100), ..Hardware::default() },
         boot_time: Duration::ZERO,
+        place: None,
+        is_repeat: false,
     }
 }
 
@@ -78,7 +83,7 @@ fn conform(site: &dyn Site) {
     let machines = living(&ours, 3);
     assert!(machines.iter().map(|machine| machine.drone.clone()).eq(three.drones()));
     assert!(machines.iter().all(|machine| machine.machine_type.as_deref() == Some("m1.large")));
-    start(&ours, &three);
+    start(&ours, &Launch { is_repeat: true, ..three.clone() });
     let remote_ids = |machines: &[Machine]| {
         machines.iter().map(|machine| machine.remote_id.clone()).collect::<Vec<_>>()
     };
@@ -126,5 +131,33 @@ fn the_ec2_site() {
             keys,
             json!({"ami": moto.ami, "subnets": [moto.subnet]}),
         ));
+    });
+}
+
+/// The keys of `ssh` as JSON.
+fn ssh_keys(host: &Host) -> Value {
+    serde_saphyr::from_str(&format!("{{{}}}", host.ssh_keys())).unwrap()
+}
+
+#[test]
+fn the_slurm_site_behind_sshd() {
+    isolated(|| {
+        let (_slurm, host) = (Slurm::start(""), Host::start());
+        let mut ssh = ssh_keys(&host);
+        ssh["host"] = json!("127.0.0.1");
+        // The host has room for two of them, so others stay in its queue.
+        let pilot = json!({"submit_to": ["first"], "walltime": "1m", "start_command": "sleep 999"});
+        conform(&*site::<dronekeeper_slurm::PilotConfig>(json!({"executor": {"ssh": ssh}}), pilot));
+    });
+}
+
+#[test]
+fn the_static_site_behind_sshd() {
+    isolated(|| {
+        let (_slurm, host) = (Slurm::start(""), Host::start());
+        let servers: Vec<String> = (2223..2228).map(|port| format!("127.0.0.1:{port}")).collect();
+        let _servers: Vec<Sshd> = (2223..2228).map(|port| Sshd::start(port, "")).collect();
+        let kind = json!({"servers": servers, "start": "true", "stop": "true"});
+        conform(&*site::<dronekeeper_static::StaticConfig>(json!({"ssh": ssh_keys(&host)}), kind));
     });
 }

@@ -126,3 +126,45 @@ fn fifty_kills_under_a_stream_of_jobs_lose_no_job_and_no_machine() {
         eprintln!("{} jobs ran on {} instances", slurm.lines("finished"), instances.len());
     });
 }
+
+#[test]
+fn subnets_are_tried_in_turn_and_then_spot_falls_back_to_on_demand() {
+    isolated(|| {
+        let (_slurm, moto, proxy) = (Slurm::start(""), Moto::start(), Proxy::start());
+        let other =
+            moto::call("CreateSubnet", &[("VpcId", &moto.vpc), ("CidrBlock", "127.1.16.0/20")]);
+        let (first, second) = (&moto.subnet, element(&other, "subnetId"));
+        proxy.state().launches.extend([Trouble::Error(500, "InsufficientInstanceCapacity"); 3]);
+        let project = behind_proxy(&moto, "{type: utilisation, min_cores: 2}");
+        let keys = format!(
+            "subnets: [{first}, {second}], market: spot, price_per_hour: 1, on_demand_price: 3, cores:"
+        );
+        // With so long an interval, only moving on within the cycle can get there.
+        project.write(
+            "dronekeeper.yaml",
+            project
+                .read("dronekeeper.yaml")
+                .replace(" {cores:", &format!(" {{{keys}"))
+                .replace("300ms", "1h"),
+        );
+        let _manager = project.start();
+        wait_until("one boots", || project.count("booting") == 1);
+
+        let tried = project.query("SELECT record ->> '$.batch.place' FROM history ORDER BY rowid");
+        assert_eq!(
+            tried,
+            [format!("{first} spot"), format!("{second} spot"), format!("{first} on-demand")]
+        );
+        let instance = moto::describe(&moto::running()[0]);
+        assert_eq!(
+            (element(&instance, "subnetId"), element(&instance, "instanceLifecycle")),
+            (second, "")
+        );
+        let status = project.json(&["status"]);
+        assert_eq!(
+            (&status["drones"][0]["price_per_hour"], &status["sites"][0]["health"]),
+            (&3.0.into(), &"degraded".into())
+        );
+        assert!(status["sites"][0]["next_try"].is_string());
+    });
+}

@@ -11,8 +11,10 @@ mod ec2;
 mod ec2_faults;
 #[cfg(feature = "postgres")]
 mod failover;
+mod host;
 #[cfg(feature = "ec2")]
 mod moto;
+mod pilots;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "ec2")]

@@ -22,7 +22,7 @@ fn executor(keys: serde_json::Value, timeout: Duration) -> Arc<dyn Executor> {
     let context =
         Context { name: &"test".into(), folder: Path::new(ROOT), interval: timeout, timeout };
     config.resolve(&context).unwrap();
-    config.build(&context)
+    config.build(&context).unwrap()
 }
 
 fn in_lab(test: impl Future<Output = ()>) {
@@ -140,5 +140,53 @@ fn ssh_config_and_its_jump_host_are_honoured() {
             .unwrap();
         assert!(text(&output.stdout).ends_with(" 2223\n"));
         assert_eq!((gate.logins(), head.logins()), (1, 1));
+    });
+}
+
+#[test]
+fn totp_answers_the_prompt_and_a_second_login_gets_a_new_code() {
+    in_lab(async {
+        // The secret of RFC 6238, in hex for the server and as an enrolment page shows it.
+        sh("mkdir pam; mount --bind pam /etc/pam.d
+            printf '%s\n' 'auth required pam_oath.so usersfile=/run/lab/oath window=2' 'account required pam_permit.so' \
+                'session required pam_permit.so' >pam/sshd
+            echo 'HOTP/T30/6 root - 3132333435363738393031323334353637383930' >oath
+            echo 'gezd gnbv gy3t qojq gezd gnbv gy3t qojq' >secret; echo AAAAAAAA >wrong");
+        let conf = "UsePAM yes\nPermitRootLogin yes\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive";
+        let sshd = Sshd::start(2222, conf);
+        let with = |file: &str| {
+            let entries = json!([{"prompt": "Other token", "secret_file": "wrong"}, {"prompt": "One-time password", "secret_file": file}]);
+            executor(json!({ "totp": entries }), LONG)
+        };
+        let read = Command::read("true");
+        for denied in [executor(json!({}), LONG), with("wrong")] {
+            assert!(denied.run(&read).await.unwrap_err().to_string().contains("Permission denied"));
+        }
+        let ssh = with("secret");
+        ssh.run(&read).await.unwrap();
+        sshd.cut_connections();
+        ssh.run(&read).await.unwrap();
+        assert_eq!(super::log("sshd-2222").matches("Accepted keyboard-interactive").count(), 2);
+    });
+}
+
+#[test]
+fn a_key_restricted_to_a_wrapper_gets_the_command_on_standard_input() {
+    in_lab(async {
+        let sshd = Sshd::start(2222, "MaxSessions 1");
+        sh(r#"sed -i 's|^|restrict,command="/run/lab/wrapper" |' id.pub
+              printf '%s\n' '#!/bin/bash' '[ "$SSH_ORIGINAL_COMMAND" = /run/lab/wrapper ] || exit 99' 'line=$(cat)' \
+                  'echo "$line" >>/run/lab/vetted; eval "$line"' >wrapper; chmod +x wrapper"#);
+        let ssh = executor(json!({"wrapper": "/run/lab/wrapper", "env": {"V": "x y"}}), LONG);
+        let command = Command::change("sh").args(["-c", "echo $V $0; exit 3", "$(oops)"]);
+        for output in join_all((0..30).map(|_| ssh.run(&command))).await {
+            let output = output.unwrap();
+            assert_eq!((text(&output.stdout).as_str(), output.code), ("x y $(oops)\n", 3));
+        }
+        assert_eq!((sh("wc -l <vetted"), sshd.logins()), ("30".to_owned(), 1));
+        assert!(
+            executor(json!({}), LONG).run(&command).await.is_err(),
+            "the key is good for nothing else"
+        );
     });
 }

@@ -25,12 +25,39 @@ pub trait SiteConfig: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// How much the site takes at once.
     fn limits(&self) -> SiteLimits;
 
+    /// What the planner must know of a machine type besides its size and price.
+    fn terms(_machine: &Self::Machine) -> Terms {
+        Terms::default()
+    }
+
     /// Makes the adapter. It may read local files, and connects only when first used.
     fn build(
         &self,
         machines: &BTreeMap<Name, Self::Machine>,
         context: &Context<'_>,
     ) -> Result<Arc<dyn Site>, Invalid>;
+}
+
+/// The terms on which a site lends one machine type.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Terms {
+    /// Where to ask, in order. One that has no capacity is passed over for a while.
+    pub places: Vec<Place>,
+    /// How long a machine may wait in the site's queue.
+    pub start_within: Option<Duration>,
+    /// How long the site lets a machine run.
+    pub walltime: Option<Duration>,
+    /// How long before [`Machine::expires`](crate::Machine::expires) it is drained.
+    pub drain_ahead: Duration,
+}
+
+/// A partition, a zone or a market.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Place {
+    /// What the site calls it.
+    pub name: Name,
+    /// Its price, if that is not the machine type's.
+    pub price_per_hour: Option<f64>,
 }
 
 /// What an adapter needs to know of the rest of the configuration.

@@ -61,6 +61,12 @@ impl Command {
         self
     }
 
+    /// Sets several variables.
+    #[must_use]
+    pub fn envs(self, variables: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+        variables.into_iter().fold(self, |command, (name, value)| command.env(name, value))
+    }
+
     /// Removes variables that the command would inherit.
     #[must_use]
     pub fn without_env(mut self, names: &[&str]) -> Self {

@@ -37,6 +37,18 @@ pub struct Mark {
     pub cluster: Name,
 }
 
+impl Mark {
+    /// The `DRONE_*` variables that tell a program whose machines it is about.
+    pub fn variables(&self, site: &str) -> [(&'static str, String); 3] {
+        let values = [
+            ("DRONE_MANAGER", &*self.manager),
+            ("DRONE_CLUSTER", &*self.cluster),
+            ("DRONE_SITE", site),
+        ];
+        values.map(|(name, value)| (name, value.to_owned()))
+    }
+}
+
 /// `<site in lower case>-<10 hex digits>`. The drones of one launch have consecutive numbers.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]

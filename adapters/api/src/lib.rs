@@ -18,7 +18,7 @@ mod time;
 mod units;
 
 pub use batch::{BatchSystem, NodeSpec, Offer, Removal, Scope, Snapshot};
-pub use config::{Context, Invalid, SiteConfig};
+pub use config::{Context, Invalid, Place, SiteConfig, Terms};
 pub use executor::{Command, Effect, ExecError, Executor, Output};
 pub use features::Constraint;
 pub use fit::{Room, Spread};

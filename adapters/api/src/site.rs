@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{DroneId, Mark, Memory, Name, Names, Outcome, ReadError, Time};
+use crate::{DroneId, Mark, Memory, Name, Names, Outcome, ReadError, RefusalKind, Time};
 
 /// Starts, lists and ends machines.
 ///
@@ -21,6 +21,12 @@ pub trait Site: Send + Sync {
 
     /// Ends machines. One that is already gone counts as done.
     async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome>;
+
+    /// Takes back machines that are [`MachineState::Queued`], and only if they still are. One that
+    /// has started is refused, and runs on undisturbed.
+    async fn withdraw(&self, _mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        vec![Outcome::refused(RefusalKind::Invalid, "this site has no queue"); machines.len()]
+    }
 
     /// Tries, without changing anything, whatever else could stop a launch.
     async fn check(&self, _mark: &Mark) -> Result<(), ReadError> {
@@ -90,6 +96,10 @@ pub struct Launch {
     pub accept_fewer: bool,
     /// The machine type's name in the configuration.
     pub machine_type: Name,
+    /// Which of the type's [`Terms::places`](crate::Terms::places) to use, if it has any.
+    pub place: Option<Name>,
+    /// An earlier try may have had an effect.
+    pub is_repeat: bool,
     /// What each machine offers.
     pub hardware: Hardware,
     /// How long each is expected to take until it joins.
@@ -101,6 +111,17 @@ impl Launch {
     pub fn drones(&self) -> impl Iterator<Item = DroneId> {
         (0..self.count).map(|place| self.first.offset(place))
     }
+
+    /// The machines to be, in order.
+    pub fn machines(&self) -> impl Iterator<Item = MachineRef> {
+        self.drones().map(|drone| MachineRef {
+            node: drone.as_name().clone(),
+            drone,
+            remote_id: None,
+            machine_type: Some(self.machine_type.clone()),
+            hardware: self.hardware.clone(),
+        })
+    }
 }
 
 /// What a site says of a machine, from the most alive to the least.
@@ -110,6 +131,8 @@ pub enum MachineState {
     Running,
     /// It is on its way up.
     Booting,
+    /// It waits for its turn in the site's queue.
+    Queued,
     /// Something is wrong with it. It may still run jobs.
     Error,
     /// It is switched off, but exists and must still be ended.
@@ -133,6 +156,8 @@ pub struct Machine {
     pub node: Option<Name>,
     /// Its machine type's name in the configuration.
     pub machine_type: Option<Name>,
+    /// When the site will end it, whatever runs on it.
+    pub expires: Option<Time>,
     /// Why it stopped or ended, in the provider's words.
     pub note: Option<Name>,
 }
@@ -147,6 +172,7 @@ impl Machine {
             address: None,
             node: None,
             machine_type: None,
+            expires: None,
             note: None,
         }
     }
@@ -176,4 +202,21 @@ pub struct MachineRef {
     pub machine_type: Option<Name>,
     /// What it offers.
     pub hardware: Hardware,
+}
+
+impl MachineRef {
+    /// The `DRONE_*` variables that tell a program which machine it is about.
+    pub fn variables(&self) -> [(&'static str, String); 8] {
+        let hardware = &self.hardware;
+        [
+            ("DRONE_ID", self.drone.to_string()),
+            ("DRONE_NODE_NAME", self.node.to_string()),
+            ("DRONE_MACHINE_TYPE", self.machine_type.as_deref().unwrap_or_default().to_owned()),
+            ("DRONE_CORES", hardware.cores.to_string()),
+            ("DRONE_MEMORY_MB", hardware.memory.mib().to_string()),
+            ("DRONE_GPUS", hardware.gpus.to_string()),
+            ("DRONE_FEATURES", hardware.features.join(",")),
+            ("DRONE_SLURMD_CONF", hardware.slurm_keys().join(" ")),
+        ]
+    }
 }

@@ -105,7 +105,7 @@ impl SiteConfig for CommandConfig {
         }
         Ok(Arc::new(CommandSite {
             name: context.name.clone(),
-            executor: self.executor.build(context),
+            executor: self.executor.build(context)?,
             launch: self.launch.clone(),
             list: self.list.clone(),
             terminate: self.terminate.clone(),

@@ -28,25 +28,11 @@ struct CommandSite {
 }
 
 impl CommandSite {
-    fn marked(&self, command: Command, mark: &Mark) -> Command {
-        command
-            .env("DRONE_MANAGER", &mark.manager)
-            .env("DRONE_CLUSTER", &mark.cluster)
-            .env("DRONE_SITE", &self.name)
-    }
-
     async fn run_for(&self, program: &Program, mark: &Mark, machine: &MachineRef) -> Outcome {
-        let hardware = &machine.hardware;
-        let command = self
-            .marked(program.command(Command::change), mark)
-            .env("DRONE_ID", &machine.drone)
-            .env("DRONE_NODE_NAME", &machine.node)
-            .env("DRONE_MACHINE_TYPE", machine.machine_type.as_deref().unwrap_or_default())
-            .env("DRONE_CORES", hardware.cores)
-            .env("DRONE_MEMORY_MB", hardware.memory.mib())
-            .env("DRONE_GPUS", hardware.gpus)
-            .env("DRONE_FEATURES", hardware.features.join(","))
-            .env("DRONE_SLURMD_CONF", hardware.slurm_keys().join(" "));
+        let command = program
+            .command(Command::change)
+            .envs(mark.variables(&self.name))
+            .envs(machine.variables());
         let output = match self.executor.run(&command).await {
             Ok(output) => output,
             Err(error) => return error.into(),
@@ -63,21 +49,14 @@ impl CommandSite {
 #[async_trait]
 impl Site for CommandSite {
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
-        let command = self.marked(self.list.command(Command::read), mark);
+        let command = self.list.command(Command::read).envs(mark.variables(&self.name));
         let output = self.executor.run(&command).await?.successful(&command.program)?;
         listing::parse(&String::from_utf8_lossy(&output.stdout), output.began)
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
         let mut outcomes = Vec::new();
-        for drone in launch.drones() {
-            let machine = MachineRef {
-                node: drone.as_name().clone(),
-                drone,
-                remote_id: None,
-                machine_type: Some(launch.machine_type.clone()),
-                hardware: launch.hardware.clone(),
-            };
+        for machine in launch.machines() {
             let outcome = self.run_for(&self.launch, mark, &machine).await;
             outcomes.push(outcome.map(|()| Machine::new(machine.drone, MachineState::Booting)));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dronekeeper_api::{Context, Invalid, Memory, Name, Site, SiteConfig, SiteLimits};
+use dronekeeper_api::{Context, Invalid, Memory, Name, Place, Site, SiteConfig, SiteLimits, Terms};
 use serde::{Deserialize, Serialize};
 
 use crate::pace::Pace;
@@ -39,6 +39,8 @@ pub struct MachineConfig {
     #[serde(default)]
     pub(crate) market: Market,
     pub(crate) max_price: Option<f64>,
+    /// Lets a spot type fall back to on-demand instances, at this price.
+    on_demand_price: Option<f64>,
     #[serde(default)]
     pub(crate) subnets: Vec<String>,
     #[serde(default)]
@@ -63,6 +65,19 @@ pub(crate) enum Market {
 }
 
 impl MachineConfig {
+    /// Each subnet in the type's own market, and then each on demand.
+    pub(crate) fn places(&self) -> impl Iterator<Item = (Place, Market, Option<&String>)> {
+        let fallback = self.on_demand_price.map(|price| (Market::OnDemand, Some(price)));
+        [(self.market, None)].into_iter().chain(fallback).flat_map(|(market, price_per_hour)| {
+            let default_subnet = self.subnets.is_empty().then_some(None);
+            self.subnets.iter().map(Some).chain(default_subnet).map(move |subnet| {
+                let word = if market == Market::Spot { "spot" } else { "on-demand" };
+                let name = subnet.map_or(word.into(), |subnet| format!("{subnet} {word}").into());
+                (Place { name, price_per_hour }, market, subnet)
+            })
+        })
+    }
+
     fn resolve(&mut self, name: &str, context: &Context<'_>) -> Result<(), Invalid> {
         self.instance_type.get_or_insert_with(|| name.to_owned());
         if let Some(file) = &mut self.user_data {
@@ -82,6 +97,11 @@ impl MachineConfig {
             self.max_price.is_none_or(|price| price > 0.0 && self.market == Market::Spot),
             "max_price",
             "must be above 0, and needs `market: spot`",
+        )?;
+        Invalid::unless(
+            self.on_demand_price.is_none_or(|price| price <= 1e12 && self.market == Market::Spot),
+            "on_demand_price",
+            "needs `market: spot`",
         )?;
         Invalid::unless(
             self.disk.is_none() || self.ami.is_some() || self.root_device.is_some(),
@@ -131,6 +151,10 @@ impl SiteConfig for Ec2Config {
         machines.iter_mut().try_for_each(|(name, machine)| {
             machine.resolve(name, context).map_err(|error| error.within(&["machine_types", name]))
         })
+    }
+
+    fn terms(machine: &MachineConfig) -> Terms {
+        Terms { places: machine.places().map(|(place, ..)| place).collect(), ..Terms::default() }
     }
 
     fn limits(&self) -> SiteLimits {

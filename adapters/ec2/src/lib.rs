@@ -182,6 +182,8 @@ impl Site for Ec2 {
                 machine_type: machine_type.clone(),
                 hardware: Hardware::default(),
                 boot_time: Duration::ZERO,
+                place: None,
+                is_repeat: false,
             };
             let dry_run = async {
                 let request = self.request(mark, &launch).await?.set_client_token(None);

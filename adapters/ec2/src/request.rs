@@ -9,7 +9,7 @@ use aws_sdk_ec2::types::{
     LaunchTemplateSpecification, MarketType, ResourceType, ShutdownBehavior, SpotInstanceType,
     SpotMarketOptions, Tag, TagSpecification,
 };
-use dronekeeper_api::{Launch, Mark};
+use dronekeeper_api::{Launch, Mark, Name};
 
 use crate::config::{MachineConfig, Market};
 use crate::instances;
@@ -38,7 +38,7 @@ impl Details<'_> {
             .set_image_id(machine.ami.clone())
             .set_launch_template(self.launch_template())
             .set_instance_market_options(self.market())
-            .set_subnet_id(self.subnet())
+            .set_subnet_id(self.place().1)
             .set_security_group_ids(groups)
             .set_key_name(machine.key_name.clone())
             .set_iam_instance_profile(self.instance_profile())
@@ -50,11 +50,12 @@ impl Details<'_> {
             .tag_specifications(self.tags(ResourceType::Volume))
     }
 
-    /// Spreads launches over the subnets. A client token holds only within one zone, so a retry
-    /// must pick the same one.
-    fn subnet(&self) -> Option<String> {
-        let spread: usize = self.launch.first.as_name().bytes().map(usize::from).sum();
-        self.machine.subnets.get(spread.checked_rem(self.machine.subnets.len())?).cloned()
+    /// The planner's choice, or else the first.
+    fn place(&self) -> (Market, Option<String>) {
+        let is_chosen = |name: &Name| self.launch.place.as_ref().is_none_or(|place| place == name);
+        let chosen = self.machine.places().find(|(place, ..)| is_chosen(&place.name));
+        let chosen = chosen.or(self.machine.places().next());
+        chosen.map(|(_, market, subnet)| (market, subnet.cloned())).unwrap_or_default()
     }
 
     fn launch_template(&self) -> Option<LaunchTemplateSpecification> {
@@ -74,7 +75,7 @@ impl Details<'_> {
             .instance_interruption_behavior(InstanceInterruptionBehavior::Terminate)
             .set_max_price(self.machine.max_price.map(|price| price.to_string()));
         let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot);
-        (self.machine.market == Market::Spot).then(|| spot.spot_options(options.build()).build())
+        (self.place().0 == Market::Spot).then(|| spot.spot_options(options.build()).build())
     }
 
     fn instance_profile(&self) -> Option<IamInstanceProfileSpecification> {

@@ -9,7 +9,7 @@ use dronekeeper_api::{Context, Executor, Invalid, is_address};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::local::Local;
-use crate::ssh::Ssh;
+use crate::ssh::{Answers, Ssh, TotpConfig};
 
 /// Where commands run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum ExecutorConfig {
     /// On the manager's own host.
     Local(LocalConfig),
     /// On another host.
-    Ssh(SshConfig),
+    Ssh(Box<SshConfig>),
 }
 
 /// The loader picks the variant by `type` itself. Serde's own tagging would lose line numbers.
@@ -26,7 +26,7 @@ pub enum ExecutorConfig {
 #[serde(rename_all = "snake_case")]
 enum ByType {
     Local(LocalConfig),
-    Ssh(SshConfig),
+    Ssh(Box<SshConfig>),
 }
 
 impl From<ByType> for ExecutorConfig {
@@ -53,7 +53,9 @@ pub struct LocalConfig {
 
 /// The keys of `type: ssh`. What they leave open, ssh_config decides.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SshConfig {
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) host: String,
     pub(crate) user: Option<String>,
     pub(crate) port: Option<u16>,
@@ -61,19 +63,40 @@ pub struct SshConfig {
     pub(crate) known_hosts: Option<PathBuf>,
     pub(crate) config_file: Option<PathBuf>,
     pub(crate) jump: Option<String>,
-    #[serde(default = "SshConfig::default_max_sessions")]
+    pub(crate) wrapper: Option<String>,
+    pub(crate) totp: Vec<TotpConfig>,
     pub(crate) max_sessions: u16,
-    #[serde(default)]
     pub(crate) env: Environment,
 }
 
+impl Default for SshConfig {
+    fn default() -> Self {
+        Self {
+            host: String::new(),
+            user: None,
+            port: None,
+            identity_file: None,
+            known_hosts: None,
+            config_file: None,
+            jump: None,
+            wrapper: None,
+            totp: Vec::new(),
+            // Below sshd's default `MaxSessions` of 10.
+            max_sessions: 8,
+            env: Environment::default(),
+        }
+    }
+}
+
 impl SshConfig {
-    /// Below sshd's default `MaxSessions` of 10.
-    fn default_max_sessions() -> u16 {
-        8
+    /// The same settings, for another host.
+    #[must_use]
+    pub fn to(&self, host: &str, port: Option<u16>) -> Self {
+        Self { host: host.to_owned(), port: port.or(self.port), ..self.clone() }
     }
 
     fn resolve(&mut self, context: &Context<'_>) -> Result<(), Invalid> {
+        Invalid::unless(!self.host.is_empty(), "host", "is required")?;
         Invalid::unless(
             is_address(&self.host),
             "host",
@@ -84,6 +107,9 @@ impl SshConfig {
         // ssh expands a leading tilde itself.
         for file in files.into_iter().flatten().filter(|file| !file.starts_with("~")) {
             *file = context.folder.join(&file);
+        }
+        for entry in &mut self.totp {
+            entry.secret_file = context.folder.join(&entry.secret_file);
         }
         self.env.check()
     }
@@ -105,11 +131,15 @@ impl ExecutorConfig {
     }
 
     /// Makes the executor. It connects when first used.
-    pub fn build(&self, context: &Context<'_>) -> Arc<dyn Executor> {
-        match self {
+    pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn Executor>, Invalid> {
+        Ok(match self {
             Self::Local(local) => Arc::new(Local::new(local.env.clone(), context)),
-            Self::Ssh(ssh) => Arc::new(Ssh::new(ssh.clone(), context.timeout)),
-        }
+            Self::Ssh(ssh) => {
+                let answers =
+                    Answers::load(&ssh.totp).map_err(|invalid| invalid.within(&["executor"]))?;
+                Arc::new(Ssh::new(SshConfig::clone(ssh), answers, context.timeout))
+            }
+        })
     }
 }
 

@@ -111,7 +111,7 @@ impl SlurmConfig {
     /// Makes the adapter for the manager called `context.name`.
     pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
         let options = self.sorted_options()?;
-        let executor = Cached::new(self.executor.build(context), self.max_age.unwrap_or_default());
+        let executor = Cached::new(self.executor.build(context)?, self.max_age.unwrap_or_default());
         Ok(Arc::new(Slurm {
             client: Client { executor: Arc::new(executor), cluster_option: options.cluster },
             filters: options.filters,

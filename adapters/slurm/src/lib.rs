@@ -1,4 +1,4 @@
-//! Slurm as the batch system, through `sinfo`, `squeue` and `scontrol`.
+//! Slurm as the batch system, through `sinfo`, `squeue` and `scontrol`; and as a site for pilots.
 
 mod changes;
 mod client;
@@ -10,6 +10,7 @@ mod gres;
 mod hostlist;
 mod nodes;
 mod partitions;
+mod pilots;
 mod placeholders;
 #[cfg(test)]
 mod properties;
@@ -29,6 +30,7 @@ use dronekeeper_api::{
 use crate::client::Client;
 use crate::config::Ratio;
 pub use crate::config::SlurmConfig;
+pub use crate::pilots::PilotConfig;
 use crate::queue::Queue;
 use crate::rejections::Rejections;
 use crate::settings::SettingsCache;

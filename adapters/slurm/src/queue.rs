@@ -27,7 +27,7 @@ const JOB_FIELDS: [&str; 11] = [
 const COLUMNS: usize = JOB_FIELDS.len() + request::COLUMNS;
 
 /// Variables that would hide jobs or change their rows.
-const AMBIENT: [&str; 15] = [
+pub(crate) const AMBIENT: [&str; 15] = [
     "SQUEUE_ACCOUNT",
     "SQUEUE_ARRAY",
     "SQUEUE_FEDERATION",

@@ -150,7 +150,7 @@ fn parse_mib(field: &str) -> Option<u64> {
 }
 
 /// `[days-][hours:]minutes:seconds`; any word means that there is no limit.
-fn parse_time_limit(field: &str) -> Option<Duration> {
+pub(crate) fn parse_time_limit(field: &str) -> Option<Duration> {
     let (days, clock) = field.split_once('-').unwrap_or(("0", field));
     let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
     let mut parts = clock.rsplit(':').zip([1, 60, 3600]);

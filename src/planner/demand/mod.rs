@@ -7,8 +7,9 @@ mod utilisation;
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Time};
+use dronekeeper_api::{DroneId, Place, Time};
 
 pub(super) use self::back_off::ShapeBackOff;
 use self::back_off::Vigil;
@@ -18,6 +19,7 @@ use super::clock::Clock;
 use super::headroom::{Headroom, Limit};
 use super::packing::Waiting;
 use super::tracked::Tracked;
+use super::tunables::FIRST_LOGIN;
 use super::{Batch, Demand, Drone, Planner, Reason, State};
 
 /// How the pool should change.
@@ -41,13 +43,7 @@ pub(super) struct Outlook {
 
 impl Planner {
     pub(super) fn meet_demand(&mut self, clock: &Clock) {
-        // A site that has not answered yet may hold drones that a lost registry knows nothing of.
-        // It is given one interval, so that a slow site delays no other for long.
-        let all_have_answered = self.sites.iter().all(|site| site.source.has_answered());
-        if !self.batch.is_fresh(clock.now, &self.policy)
-            || !all_have_answered
-                && !clock.reached(self.first_snapshot.unwrap_or(clock.now) + self.policy.interval)
-        {
+        if !self.batch.is_fresh(clock.now, &self.policy) || self.awaits_first_listings(clock) {
             return;
         }
         let mut wish = match self.policy.demand {
@@ -56,7 +52,23 @@ impl Planner {
         };
         self.shed_excess(&mut wish, clock);
         self.outlook.shortfall = wish.shortfall.take();
-        self.grant(wish, clock.now);
+        self.grant(wish, clock);
+    }
+
+    /// A site that has not answered yet may hold drones that a lost registry knows nothing of, or
+    /// be the preferred one. It is given a moment, and no more, as a slow site must delay no other.
+    fn awaits_first_listings(&self, clock: &Clock) -> bool {
+        let priorities = |has_answered: bool| {
+            let sites = self.policy.sites.iter().zip(&self.sites);
+            sites
+                .filter(move |(_, site)| site.source.has_answered() == has_answered)
+                .map(|(site, _)| site.priority)
+        };
+        let Some(best_silent) = priorities(false).max() else { return false };
+        let is_preferred = priorities(true).any(|answered| answered < best_silent);
+        let moment =
+            self.policy.interval.max(if is_preferred { FIRST_LOGIN } else { Duration::ZERO });
+        !clock.reached(self.first_snapshot.unwrap_or(clock.now) + moment)
     }
 
     /// A limit can have been lowered, or an adopted fleet be larger than it.
@@ -74,7 +86,8 @@ impl Planner {
         }
     }
 
-    fn grant(&mut self, wish: Wish, now: Time) {
+    fn grant(&mut self, wish: Wish, clock: &Clock) {
+        let now = clock.now;
         let take_back =
             wish.take_back.into_iter().map(|id| (id, State::Integrating, Reason::NeededAgain));
         let drain = wish.drain.into_iter().map(|(id, reason)| (id, State::Draining, reason));
@@ -92,11 +105,14 @@ impl Planner {
         }
         for (kind, drones) in by_type {
             let limits = self.policy.sites[self.policy.machine_types[kind].site].limits;
-            drones.chunks(limits.launch_batch).for_each(|batch| self.request(kind, batch, now));
+            let place = self.best_place(kind, clock).0.cloned();
+            for batch in drones.chunks(limits.launch_batch) {
+                self.request(kind, place.as_ref(), batch, now);
+            }
         }
     }
 
-    fn request(&mut self, kind: usize, drones: &[(u64, Reason)], now: Time) {
+    fn request(&mut self, kind: usize, place: Option<&Place>, drones: &[(u64, Reason)], now: Time) {
         let machine_type = &self.policy.machine_types[kind];
         let site = &self.policy.sites[machine_type.site].name;
         let count = drones.len() as u32;
@@ -107,13 +123,16 @@ impl Planner {
             }
         };
         // All or nothing at first; once the site has said no, whatever it can give.
-        let accept_fewer = self.memory.breaker(&self.policy, kind).is_some();
-        let batch = Batch { first, count, accept_fewer };
-        for (place, (serial, reason)) in (0..).zip(drones) {
-            let id = batch.first.offset(place);
+        let name = place.map(|place| place.name.clone());
+        let accept_fewer =
+            self.memory.breakers.contains_key(&self.policy.origin(kind, name.as_ref()));
+        let batch = Batch { first, count, accept_fewer, place: name };
+        for (index, (serial, reason)) in (0..).zip(drones) {
+            let id = batch.first.offset(index);
             let mut drone =
                 Drone::requested(id.clone(), site.clone(), *serial, reason.clone(), now);
             drone.become_a(machine_type);
+            drone.price_per_hour = machine_type.price_in(place);
             drone.batch = Some(batch.clone());
             let tracked = Tracked::new(drone, machine_type.site, &self.policy, now);
             self.transitions.push(tracked.transition(Some(State::Requested)));
@@ -149,7 +168,7 @@ impl Wish {
                 let useful = f64::from(machine_type.hardware.cores).min(lacking);
                 (
                     -i64::from(supply.policy.sites[machine_type.site].priority),
-                    machine_type.cost() / useful,
+                    headroom.cost(kind) / useful,
                 )
             };
             let by_rank =

@@ -11,7 +11,7 @@ use crate::planner::clock::Clock;
 use crate::planner::headroom::Headroom;
 use crate::planner::packing::{self, Host, Readiness, Verdict};
 use crate::planner::tracked::{Sighting, Tracked};
-use crate::planner::{Planner, QueuePolicy, Reason};
+use crate::planner::{MachineType, Planner, QueuePolicy, Reason};
 
 impl Planner {
     pub(super) fn follow_queue(&mut self, policy: QueuePolicy, clock: &Clock) -> Wish {
@@ -108,10 +108,11 @@ impl Planner {
         };
         // A job whose limit is the whole lifetime must still count on the drone started for it.
         let slack = self.policy.scheduler_patience();
-        let life = tracked.end_of_life(&self.policy).map(|end| (end + slack).since(clock.now));
+        let worn_out = tracked.worn_out(&self.policy).map(|end| (end + slack).since(clock.now));
+        let expires = tracked.drone.expires.map(|end| end.since(clock.now));
         Host {
             name: node.map(|node| &node.name),
-            life: life.or(kind.and_then(|kind| kind.lifetime)),
+            life: [worn_out, expires, kind.and_then(MachineType::life)].into_iter().flatten().min(),
             readiness: match standing {
                 Standing::Serving if node.is_some_and(|node| !node.busy) => Readiness::IdleDrone,
                 Standing::Serving => Readiness::Ready,

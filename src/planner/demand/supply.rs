@@ -70,7 +70,11 @@ impl<'a> Supply<'a> {
     pub(super) fn of(planner: &'a Planner, clock: &Clock) -> Self {
         let standing = |tracked: &'a Tracked| Some((tracked.standing(planner, clock)?, tracked));
         let mut drones: Vec<_> = planner.drones.values().filter_map(standing).collect();
-        drones.sort_by_key(|(standing, tracked)| (*standing, tracked.drone.serial));
+        drones.sort_by_key(|&(standing, tracked)| {
+            // The scheduler fills light nodes first, which leaves the dear ones to fall idle.
+            let weight = (standing == Standing::Serving).then_some(tracked.drone.hardware.weight);
+            (standing, weight, tracked.drone.serial)
+        });
         Self { policy: &planner.policy, snapshot: &planner.snapshot, drones }
     }
 

@@ -67,7 +67,7 @@ impl Fits {
             let rest = self.cost_of(homeless.saturating_sub(jobs), policy, is_peer);
             let mut host = Host::of_type(policy, kind);
             host.room.take(shape.jobs_in(&host.room).1.times(homeless.min(jobs)));
-            Some((1, policy.machine_types[kind].cost() + rest - spare_worth(host)))
+            Some((1, headroom.cost(kind) + rest - spare_worth(host)))
         };
         self.best(shape, policy, headroom, offer).map(|(kind, _)| kind)
     }
@@ -83,7 +83,7 @@ impl Fits {
     ) -> Result<(usize, u64), Verdict> {
         self.best(shape, policy, headroom, |kind, _| {
             let count = hosts_needed(spread.clone(), next, &Host::of_type(policy, kind))?;
-            Some((count, policy.machine_types[kind].cost() * count as f64))
+            Some((count, headroom.cost(kind) * count as f64))
         })
     }
 

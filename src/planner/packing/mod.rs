@@ -61,7 +61,7 @@ impl<'a> Host<'a> {
 
     fn of_type(policy: &'a Policy, kind: usize) -> Self {
         let kind = &policy.machine_types[kind];
-        Self { life: kind.lifetime, ..Self::of_hardware(&kind.hardware, &kind.partitions) }
+        Self { life: kind.life(), ..Self::of_hardware(&kind.hardware, &kind.partitions) }
     }
 
     /// A job without a time limit may go anywhere: the end of a lifetime only drains.

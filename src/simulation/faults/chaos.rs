@@ -16,7 +16,7 @@ const BATCH_FAULTS: [&str; 10] = [
     "slow",
     "refuses",
 ];
-const SITE_FAULTS: [&str; 15] = [
+const SITE_FAULTS: [&str; 17] = [
     "fails",
     "hangs",
     "late",
@@ -32,6 +32,8 @@ const SITE_FAULTS: [&str; 15] = [
     "doubles",
     "broken-image",
     "die-young",
+    "queues",
+    "queues",
 ];
 
 fn pick<'a>(random: &mut Rng, words: &[&'a str]) -> &'a str {

@@ -49,6 +49,8 @@ pub(super) enum Fault {
     BrokenImage,
     /// Machines disappear half a minute after they have booted.
     DieYoung,
+    /// Machines wait in a queue for up to twice `timeouts.join`.
+    Queues,
 
     // No faults, but ways in which sites differ.
     ReportsAddresses,

@@ -30,6 +30,8 @@ pub(super) struct Systems {
     pub(super) twins: BTreeSet<DroneId>,
     pub(super) doomed: BTreeSet<(Time, DroneId)>,
     launched: BTreeMap<DroneId, Time>,
+    /// When each machine leaves its site's queue.
+    queued: BTreeMap<DroneId, Time>,
     ended: BTreeMap<DroneId, Time>,
     /// The nodes that have been told their address.
     addressed: BTreeSet<Name>,
@@ -46,6 +48,7 @@ impl Systems {
             twins: BTreeSet::new(),
             doomed: BTreeSet::new(),
             launched: BTreeMap::new(),
+            queued: BTreeMap::new(),
             ended: BTreeMap::new(),
             addressed: BTreeSet::new(),
         }
@@ -76,6 +79,10 @@ impl Systems {
         self.world.listing(&self.policy.sites[site].name).machines
     }
 
+    fn is_queued(&self, drone: &DroneId, now: Time) -> bool {
+        self.queued.get(drone).is_some_and(|&until| now < until)
+    }
+
     pub(super) fn snapshot(&mut self) -> Snapshot {
         let mut snapshot = self.world.snapshot();
         if self.strikes(None, Fault::Blank) {
@@ -95,6 +102,12 @@ impl Systems {
 
     pub(super) fn listing(&mut self, site: usize, now: Time) -> Listing {
         let mut machines = self.machines(site);
+        for machine in machines.iter_mut().filter(|machine| machine.state == MachineState::Booting)
+        {
+            if self.is_queued(&machine.drone, now) {
+                machine.state = MachineState::Queued;
+            }
+        }
         let twins = machines.iter().filter(|machine| self.twins.contains(&machine.drone));
         let twins: Vec<_> = twins
             .map(|machine| Machine { remote_id: Some("twin".into()), ..machine.clone() })
@@ -136,6 +149,16 @@ impl Systems {
     pub(super) fn apply(&mut self, action: Action, now: Time) -> Event {
         match &action {
             Action::Launch(site, launch) => return self.launch(*site, launch, now),
+            Action::Withdraw(..) => {
+                let withdraw = |drone: DroneId| {
+                    if self.world.has_machine(&drone) && !self.is_queued(&drone, now) {
+                        return (drone, Outcome::refused(RefusalKind::Invalid, "it has started"));
+                    }
+                    self.end(&drone, now);
+                    (drone, Outcome::Done(()))
+                };
+                return Event::Finished(drones_of(&action).into_iter().map(withdraw).collect());
+            }
             Action::Terminate(_, machines) => {
                 let ends_twin = |drone: &DroneId| {
                     machines.iter().any(|machine| {
@@ -176,6 +199,9 @@ impl Systems {
             {
                 self.twins.insert(drone.clone());
             } else if !is_repeat && place < room {
+                let longest_wait =
+                    self.policy.timeouts.join * 2 * self.strikes(Some(site), Fault::Queues).into();
+                let wait = longest_wait.mul_f64(self.random.f64());
                 let (name, kind) =
                     (&self.policy.sites[site].name, Some(launch.machine_type.clone()));
                 self.world.launch(
@@ -183,18 +209,24 @@ impl Systems {
                     drone.clone(),
                     kind,
                     launch.hardware.clone(),
-                    launch.boot_time,
+                    wait + launch.boot_time,
                 );
+                self.queued.insert(drone.clone(), now + wait);
                 self.launched.insert(drone.clone(), now);
                 if self.strikes(Some(site), Fault::BrokenImage) {
                     self.world.kill_daemon(&drone);
                 }
                 if self.strikes(Some(site), Fault::DieYoung) {
-                    self.doomed
-                        .insert((now + launch.boot_time + Duration::from_secs(30), drone.clone()));
+                    self.doomed.insert((
+                        now + wait + launch.boot_time + Duration::from_secs(30),
+                        drone.clone(),
+                    ));
                 }
             }
             let outcome = match self.launched.contains_key(&drone) {
+                true if self.is_queued(&drone, now) => {
+                    Outcome::Done(Machine::new(drone.clone(), MachineState::Queued))
+                }
                 true => Outcome::Done(Machine::new(drone.clone(), MachineState::Booting)),
                 false => Outcome::refused(RefusalKind::OverQuota, "the account's limit is reached"),
             };
@@ -206,7 +238,9 @@ impl Systems {
 
 pub(super) fn target_of(action: &Action) -> Target {
     match action {
-        Action::Launch(site, _) | Action::Terminate(site, _) => Some(*site),
+        Action::Launch(site, _) | Action::Withdraw(site, _) | Action::Terminate(site, _) => {
+            Some(*site)
+        }
         _ => None,
     }
 }
@@ -214,7 +248,7 @@ pub(super) fn target_of(action: &Action) -> Target {
 pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
     match action {
         Action::Launch(_, launch) => launch.drones().collect(),
-        Action::Terminate(_, machines) => {
+        Action::Withdraw(_, machines) | Action::Terminate(_, machines) => {
             machines.iter().map(|machine| machine.drone.clone()).collect()
         }
         Action::Integrate(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),

@@ -8,6 +8,7 @@ use dronekeeper_api::excerpt;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::Answers;
 use crate::SshConfig;
 use crate::process::Process;
 
@@ -16,8 +17,9 @@ use crate::process::Process;
 const LIFELINE: &str = r#"exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@""#;
 
 /// Given on the command line, these outrank ssh_config.
-const OPTIONS: [&str; 7] = [
-    "BatchMode=yes",
+const OPTIONS: [&str; 8] = [
+    "NumberOfPasswordPrompts=1",
+    "PasswordAuthentication=no",
     "StrictHostKeyChecking=yes",
     "ControlPersist=no",
     "ForkAfterAuthentication=no",
@@ -32,13 +34,17 @@ pub(super) struct Master {
 }
 
 impl Master {
-    pub(super) async fn connect(config: &SshConfig) -> Result<Self, String> {
+    pub(super) async fn connect(config: &SshConfig, answers: &Answers) -> Result<Self, String> {
         let folder = tempfile::Builder::new().prefix("dronekeeper-ssh").tempdir();
         let folder = folder.map_err(|error| format!("no folder for ssh's socket: {error}"))?;
         let mut ssh = Command::new("sh");
         // A log file cannot fill up and stall the connection, as an unread pipe would.
         ssh.args(["-c", LIFELINE, "sh", "ssh", "-M", "-N", "-E"]).arg(folder.path().join("log"));
         ssh.arg("-S").arg(folder.path().join("socket"));
+        ssh.args(["-o", if answers.is_empty() { "BatchMode=yes" } else { "BatchMode=no" }]);
+        if !answers.is_empty() {
+            ssh.envs(answers.variables(folder.path()).await.map_err(|error| error.to_string())?);
+        }
         ssh.args(["-o", "IgnoreUnknown=ForkAfterAuthentication"]);
         ssh.args(OPTIONS.iter().flat_map(|option| ["-o", option])).args(destination(config));
         let process = Process::spawn(&mut ssh).map_err(|error| error.to_string())?;

@@ -2,6 +2,7 @@
 
 mod master;
 mod script;
+mod totp;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,15 +12,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dronekeeper_api::{Command, Effect, ExecError, Executor, Output, Time, excerpt};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::master::Master;
+pub(crate) use self::totp::{Answers, TotpConfig};
 use crate::SshConfig;
-use crate::process::Process;
+use crate::process::{Exit, Process};
 
 /// How long a failure to connect answers for everyone, so that a queue of commands does not
 /// become a burst of logins that gets the manager's address banned.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+/// Some centres lock an account after a few wrong codes, so those are tried far less often.
+const TOTP_RECONNECT_PAUSE: Duration = Duration::from_mins(5);
+const SSH_FAILED: i32 = 255;
+const SESSION_REFUSED: &str = "Session open refused";
 /// The server frees a session a moment after the client has seen it end.
 const SESSION_PAUSE: Duration = Duration::from_millis(20);
 /// How often a session may fail to open for any reason but the server's limit.
@@ -27,6 +33,7 @@ const OPEN_ATTEMPTS: u32 = 3;
 
 pub(crate) struct Ssh {
     config: SshConfig,
+    answers: Answers,
     timeout: Duration,
     link: Mutex<Link>,
     sessions: Semaphore,
@@ -41,8 +48,9 @@ enum Link {
 }
 
 impl Ssh {
-    pub(crate) fn new(config: SshConfig, timeout: Duration) -> Self {
+    pub(crate) fn new(config: SshConfig, answers: Answers, timeout: Duration) -> Self {
         Self {
+            answers,
             timeout,
             link: Mutex::new(Link::Closed),
             sessions: Semaphore::new(config.max_sessions.into()),
@@ -61,13 +69,13 @@ impl Ssh {
                 }
                 tracing::warn!("the SSH connection to {} broke; reconnecting", self.config.host);
             }
-            Link::Failed { at, cause } if at.elapsed() < RECONNECT_PAUSE => {
+            Link::Failed { at, cause } if at.elapsed() < self.pause_after(cause) => {
                 return Err(cause.clone());
             }
             Link::Failed { .. } | Link::Closed => {}
         }
         *link = Link::Closed;
-        let connected = Master::connect(&self.config).await;
+        let connected = Master::connect(&self.config, &self.answers).await;
         let socket = connected.as_ref().map(Master::socket).map_err(String::clone);
         *link = match connected {
             Ok(master) => Link::Open(Box::new(master)),
@@ -76,29 +84,35 @@ impl Ssh {
         socket
     }
 
-    /// Waits for a shell on the host. No command has been sent yet, so trying again is safe.
+    fn pause_after(&self, cause: &str) -> Duration {
+        let was_a_wrong_code = !self.answers.is_empty() && cause.contains("Permission denied");
+        if was_a_wrong_code { TOTP_RECONNECT_PAUSE } else { RECONNECT_PAUSE }
+    }
+
+    /// The server allows fewer sessions than we thought.
+    fn lower_limit(&self, permit: SemaphorePermit<'_>) {
+        let lower = |limit: u16| (limit > 1).then(|| limit - 1);
+        if self.session_limit.fetch_update(Ordering::SeqCst, Ordering::SeqCst, lower).is_ok() {
+            permit.forget();
+        }
+    }
+
+    /// Waits for a session on the host. No command has been sent yet, so trying again is safe.
     async fn open_session(&self) -> Result<(Process, SemaphorePermit<'_>), String> {
         let mut failures = 0;
         loop {
             let permit = self.sessions.acquire().await.map_err(|error| error.to_string())?;
-            let cause = match greet(&self.socket().await?).await {
-                Ok(session) => return Ok((session, permit)),
-                Err(cause) => cause,
+            let socket = self.socket().await?;
+            let opened = match &self.config.wrapper {
+                // A wrapper may read all its input before it answers, so it cannot be greeted.
+                Some(wrapper) => session(&socket, wrapper),
+                None => greet(session(&socket, "sh")?).await,
             };
-            if cause.contains("Session open refused") {
-                let lower = |limit: u16| (limit > 1).then(|| limit - 1);
-                if self
-                    .session_limit
-                    .fetch_update(Ordering::SeqCst, Ordering::SeqCst, lower)
-                    .is_ok()
-                {
-                    permit.forget();
-                }
-            } else {
-                failures += 1;
-                if failures == OPEN_ATTEMPTS {
-                    return Err(cause);
-                }
+            match opened {
+                Ok(session) => return Ok((session, permit)),
+                Err(cause) if cause.contains(SESSION_REFUSED) => self.lower_limit(permit),
+                Err(cause) if failures + 1 == OPEN_ATTEMPTS => return Err(cause),
+                Err(_) => failures += 1,
             }
             sleep(SESSION_PAUSE).await;
         }
@@ -111,24 +125,41 @@ impl Ssh {
             cause: format!("ssh to {host}: {cause}"),
         };
         let cut_off = |cause| ExecError::CutOff { program: program(), cause };
-
-        let script = script::for_command(command, &self.config.env, self.timeout)
-            .map_err(|error| not_started(error.to_string()))?;
-        let (mut session, _permit) = timeout(self.timeout, self.open_session())
-            .await
-            .unwrap_or_else(|_| Err("no session within the time-out".to_owned()))
-            .map_err(not_started)?;
-
-        let began = Time::now();
-        let conversation = async {
-            session.send(&script).await?;
-            session.finish().await
+        let script = match self.config.wrapper {
+            Some(_) => script::for_wrapper(command, &self.config.env),
+            None => script::for_command(command, &self.config.env, self.timeout),
         };
-        let mut exit = timeout(self.timeout, conversation)
-            .await
-            .map_err(|_| ExecError::TimedOut { program: program(), after: self.timeout })?
-            .map_err(|error| cut_off(error.to_string()))?;
-        match script::take_exit_code(&mut exit.stdout) {
+        let script = script.map_err(|error| not_started(error.to_string()))?;
+
+        let queued_until = Instant::now() + self.timeout;
+        let (began, mut exit) = loop {
+            let opened = timeout_at(queued_until, self.open_session())
+                .await
+                .ok()
+                .filter(|_| Instant::now() < queued_until);
+            let opened = opened.unwrap_or_else(|| Err("no session within the time-out".to_owned()));
+            let (mut session, permit) = opened.map_err(not_started)?;
+            let began = Time::now();
+            let conversation = async {
+                // If the session is gone, its exit will say why.
+                let _unheard = session.send(&script).await;
+                session.finish().await
+            };
+            let exit = timeout(self.timeout, conversation).await;
+            let exit =
+                exit.map_err(|_| ExecError::TimedOut { program: program(), after: self.timeout })?;
+            let exit = exit.map_err(|error| cut_off(error.to_string()))?;
+            if !was_refused(&exit) {
+                break (began, exit);
+            }
+            self.lower_limit(permit);
+            sleep(SESSION_PAUSE).await;
+        };
+        let code = match self.config.wrapper {
+            Some(_) => exit.code.ok().filter(|&code| code != SSH_FAILED),
+            None => script::take_exit_code(&mut exit.stdout),
+        };
+        match code {
             None => Err(cut_off(format!("the SSH connection to {host} broke"))),
             // How a shell reports a signal. Slurm's own failures use 255.
             Some(code @ 129..=192) => Err(cut_off(format!("signal {}", code - 128))),
@@ -139,13 +170,24 @@ impl Ssh {
     }
 }
 
-/// Starts `sh` through the master and waits for it to answer.
-async fn greet(socket: &Path) -> Result<Process, String> {
+/// The server opened no session, so nothing ran.
+fn was_refused(exit: &Exit) -> bool {
+    let first_line = exit.stderr.lines().next().unwrap_or_default();
+    exit.code == Ok(SSH_FAILED)
+        && first_line.starts_with("mux_client")
+        && first_line.contains(SESSION_REFUSED)
+}
+
+/// Starts `program` through the master.
+fn session(socket: &Path, program: &str) -> Result<Process, String> {
     let mut ssh = tokio::process::Command::new("ssh");
     // Without the failing proxy, ssh would quietly open a connection of its own when refused.
     ssh.args(["-F", "/dev/null", "-o", "ProxyCommand=false", "-T", "-S"]).arg(socket);
-    let mut session =
-        Process::spawn(ssh.args(["master", "sh"])).map_err(|error| error.to_string())?;
+    Process::spawn(ssh.args(["--", "master", program])).map_err(|error| error.to_string())
+}
+
+/// Waits for the remote `sh` to answer.
+async fn greet(mut session: Process) -> Result<Process, String> {
     if session.send(&script::greeting()).await.is_ok() && session.skip_to(script::READY).await {
         return Ok(session);
     }

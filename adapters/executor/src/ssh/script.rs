@@ -33,7 +33,6 @@ pub(super) fn for_command(
             None => format!("unset {name}\n"),
         };
     }
-    let words = std::iter::once(&command.program).chain(&command.args).map(String::as_str);
     // Hanging up does not end a remote command, and one that lands late could do harm.
     let seconds = timeout.as_secs() + 1;
     Ok(script
@@ -43,8 +42,25 @@ pub(super) fn for_command(
              \"$@\" </dev/null\n\
              printf '{EXIT}%d' $?\n\
              exit\n}}\n",
-            shlex::try_join(words)?
+            shlex::try_join(words(command))?
         ))
+}
+
+/// One plain line, which is all that a wrapper that vets commands will take.
+pub(super) fn for_wrapper(
+    command: &Command,
+    env: &Environment,
+) -> Result<String, shlex::QuoteError> {
+    let own = command.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+    let mut line = String::new();
+    for (name, value) in env.0.iter().chain(own) {
+        line += &format!("{name}={} ", shlex::try_quote(value)?);
+    }
+    Ok(line + &shlex::try_join(words(command))? + "\n")
+}
+
+fn words(command: &Command) -> impl Iterator<Item = &str> {
+    std::iter::once(&command.program).chain(&command.args).map(String::as_str)
 }
 
 /// Takes the exit code off the end of the output, if it arrived.

@@ -110,7 +110,7 @@ impl Checker {
                     self.limits_hold(registry, site, step.machine_type.as_ref())?;
                 }
                 Some(State::Terminating) => {
-                    if !matches!(step.reason, Reason::MachineGone(_)) {
+                    if !matches!(step.reason, Reason::MachineGone(_) | Reason::NeverStarted) {
                         self.may_be_ended(drone)?;
                     }
                     self.files.get_mut(drone).unwrap().is_terminating = true;
@@ -225,7 +225,7 @@ impl Checker {
                 _ => {}
             }
             self.files.entry(drone.clone()).or_default().was_terminated |=
-                matches!(action, Action::Terminate(..));
+                matches!(action, Action::Withdraw(..) | Action::Terminate(..));
             let kind = std::mem::discriminant(action);
             let last =
                 self.files.entry(drone.clone()).or_default().last_action.replace((kind, now));
@@ -283,7 +283,15 @@ impl Checker {
         let job = self.snapshot.jobs.iter().find(|group| {
             group.shape.total().cores == 4 && group.shape.tasks == 1 && has_waited(group)
         });
-        let is_idle = registry.is_empty() && self.snapshots > 3 && is_current(&self.batch);
+        let has_room = |node: &Node| {
+            node.drainer.is_none()
+                && !node.dead
+                && node.cores.is_some_and(|cores| cores.free() >= 4)
+        };
+        let is_idle = !self.snapshot.nodes.iter().any(has_room)
+            && registry.is_empty()
+            && self.snapshots > 3
+            && is_current(&self.batch);
         if let Some(job) = job.filter(|_| {
             is_idle && self.batch.heard_at == now && self.sites.last().is_some_and(is_current)
         }) {

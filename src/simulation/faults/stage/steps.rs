@@ -147,6 +147,8 @@ impl Stage {
         let (end, mut unrest) = (self.now + TIME_TO_SETTLE, Ok(()));
         while self.now < end {
             self.wait(self.systems.policy.timeouts.join)?;
+            // Nodes that are still missing now really are lost.
+            self.unpause()?;
             // The operator ends the machines that the manager reports and will not end.
             let reported = self.registry.0.values().filter(|drone| drone.is_unproven());
             for drone in reported.map(|drone| drone.id.clone()).collect::<Vec<_>>() {

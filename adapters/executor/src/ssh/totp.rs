@@ -1,0 +1,87 @@
+//! Answers keyboard-interactive prompts with time-based one-time passwords (RFC 6238).
+
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use dronekeeper_api::Invalid;
+use serde::{Deserialize, Serialize};
+use totp_rs::{Builder, Secret, Totp};
+
+const STEP: u64 = 30;
+
+/// What ssh asks instead of a terminal. It is given the codes of the moment, never the secrets.
+const ASKPASS: &str = r#"#!/bin/sh
+n=0
+while eval "prompt=\${TOTP_PROMPT_$n-} code=\${TOTP_CODE_$n-}" && [ "$code" ]; do
+    case $1 in *"$prompt"*) echo "$code"; exit ;; esac
+    n=$((n + 1))
+done
+echo "no totp entry matches the prompt: $1" >&2
+exit 1
+"#;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct TotpConfig {
+    /// Some of the prompt's text. Without any, every prompt is answered.
+    #[serde(default)]
+    prompt: String,
+    pub(crate) secret_file: PathBuf,
+}
+
+pub(crate) struct Answers {
+    entries: Vec<(String, Totp)>,
+    last_step: AtomicU64,
+}
+
+impl Answers {
+    pub(crate) fn load(entries: &[TotpConfig]) -> Result<Self, Invalid> {
+        let load = |entry: &TotpConfig| {
+            let bad = |cause: &str| {
+                Invalid::new("totp", format!("{}: {cause}", entry.secret_file.display()))
+            };
+            let text = std::fs::read_to_string(&entry.secret_file)
+                .map_err(|error| bad(&error.to_string()))?;
+            // Enrolment pages show it in groups, and in either case.
+            let digits: String =
+                text.chars().filter(|c| !c.is_whitespace() && !"-=\u{feff}".contains(*c)).collect();
+            let secret =
+                Secret::try_from_base32(digits.to_uppercase()).ok().filter(|_| !digits.is_empty());
+            let secret = secret.ok_or_else(|| bad("holds no secret in base32"))?;
+            // Many centres still hand out secrets shorter than the RFC asks for.
+            Ok((entry.prompt.clone(), Builder::new().with_secret(secret).build_noncompliant()))
+        };
+        Ok(Self {
+            entries: entries.iter().map(load).collect::<Result<_, _>>()?,
+            last_step: AtomicU64::new(0),
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The variables that make ssh answer by itself. A server takes each code only once, so a
+    /// second login within the same half minute waits for the next.
+    pub(super) async fn variables(&self, folder: &Path) -> io::Result<Vec<(String, String)>> {
+        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        while self.last_step.swap(now() / STEP, Ordering::SeqCst) == now() / STEP {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        let askpass = folder.join("askpass");
+        std::fs::write(&askpass, ASKPASS)?;
+        std::fs::set_permissions(&askpass, std::fs::Permissions::from_mode(0o700))?;
+        let mut variables = vec![
+            ("SSH_ASKPASS".to_owned(), askpass.display().to_string()),
+            ("SSH_ASKPASS_REQUIRE".to_owned(), "force".to_owned()),
+        ];
+        let time = self.last_step.load(Ordering::SeqCst) * STEP;
+        for (index, (prompt, totp)) in self.entries.iter().enumerate() {
+            variables.push((format!("TOTP_PROMPT_{index}"), prompt.clone()));
+            variables.push((format!("TOTP_CODE_{index}"), totp.generate(time).to_string()));
+        }
+        Ok(variables)
+    }
+}

@@ -1,0 +1,209 @@
+//! Submits a pilot, unless a probe says that it would not start in time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Command, Machine, MachineRef, MachineState, Mark, Name, Outcome, Output, RefusalKind, Time,
+    duration,
+};
+use tokio::sync::Mutex;
+
+use super::config::PilotType;
+use super::{Pilots, jobs};
+
+/// Predictions assume that every job runs to its limit, so only one that is far off is believed.
+const FAR_BEYOND: u32 = 4;
+
+/// By machine type and partition: when it was probed, and the refusal if there was one. Each
+/// probe uses up a job id and some of the controller's time.
+pub(super) type Probes = Mutex<BTreeMap<(Option<Name>, Name), (Time, Option<Outcome<Machine>>)>>;
+
+impl Pilots {
+    pub(super) async fn submit(
+        &self,
+        mark: &Mark,
+        kind: &PilotType,
+        place: Option<&Name>,
+        machine: &MachineRef,
+    ) -> Outcome<Machine> {
+        let partition = place.or(kind.submit_to.first()).cloned().unwrap_or_default();
+        let command = match self.sbatch(mark, kind, &partition, machine) {
+            Ok(command) => command,
+            Err(error) => return Outcome::refused(RefusalKind::Invalid, &error.to_string()),
+        };
+        if let Some(refusal) =
+            self.probe(&command, kind, (machine.machine_type.clone(), partition)).await
+        {
+            return refusal;
+        }
+        let output = match self.executor.run(&command).await {
+            Ok(output) => output,
+            Err(error) => return error.into(),
+        };
+        // A site's own sbatch wrapper may print more than `id` or `id;cluster`.
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        let id = stdout
+            .lines()
+            .rev()
+            .filter_map(|line| line.trim().split(';').next())
+            .find(|id| id.parse::<u32>().is_ok());
+        match id.filter(|_| output.code == 0) {
+            Some(id) => Outcome::Done(Machine {
+                remote_id: Some(id.into()),
+                ..Machine::new(machine.drone.clone(), MachineState::Queued)
+            }),
+            None => {
+                refusal(&output).unwrap_or_else(|| Outcome::Unknown(output.complaint("sbatch")))
+            }
+        }
+    }
+
+    fn sbatch(
+        &self,
+        mark: &Mark,
+        kind: &PilotType,
+        partition: &str,
+        machine: &MachineRef,
+    ) -> Result<Command, shlex::QuoteError> {
+        let mut script = String::new();
+        for (name, value) in mark.variables(&self.name).into_iter().chain(machine.variables()) {
+            script += &format!("export {name}={}\n", shlex::try_quote(&value)?);
+        }
+        let hardware = &machine.hardware;
+        let gpu_type =
+            hardware.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
+        let name = format!(
+            "{}{}/{}",
+            jobs::prefix(mark, &self.name),
+            machine.machine_type.as_deref().unwrap_or_default(),
+            machine.drone
+        );
+        // Of two options the later wins: the operator's outrank the first ones, and not the last.
+        Ok(Command::change("sbatch")
+            .args(["--nodes=1", "--ntasks=1", "--output=/dev/null"])
+            .args([
+                format!("--cpus-per-task={}", hardware.cores),
+                format!("--mem={}M", hardware.memory.mib()),
+            ])
+            .args((hardware.gpus > 0).then(|| format!("--gres=gpu:{gpu_type}{}", hardware.gpus)))
+            .args(kind.options(&kind.sbatch_options))
+            .args([
+                "--parsable",
+                "--no-requeue",
+                &format!("--partition={partition}"),
+                &format!("--job-name={name}"),
+            ])
+            .args([
+                format!("--time={}", kind.walltime.as_secs().div_ceil(60)),
+                format!("--wrap={script}{}", kind.start_command),
+            ])
+            .env("SLURM_TIME_FORMAT", "%s"))
+    }
+
+    /// The lock makes a burst of launches wait for one probe. If that fails, submitting will tell.
+    async fn probe(
+        &self,
+        sbatch: &Command,
+        kind: &PilotType,
+        key: (Option<Name>, Name),
+    ) -> Option<Outcome<Machine>> {
+        let mut probes = self.probes.lock().await;
+        if let Some((_, verdict)) =
+            probes.get(&key).filter(|(at, _)| Time::now().since(*at) < self.probe_every)
+        {
+            return verdict.clone();
+        }
+        let verdict = self.executor.run(&sbatch.clone().args(["--test-only"])).await.ok().and_then(
+            |output| {
+                let wait = predicted_start(&output.stderr)
+                    .map(|start| Duration::from_secs(start.since(output.began).as_secs()));
+                let too_long = wait
+                    .filter(|&wait| wait > kind.start_within * FAR_BEYOND + Duration::from_secs(5));
+                let words = too_long.map(|wait| {
+                    format!("sbatch --test-only expects a wait of {}", duration::display(wait))
+                });
+                words
+                    .map(|words| Outcome::refused(RefusalKind::NoCapacity, &words))
+                    .or_else(|| refusal(&output))
+            },
+        );
+        probes.insert(key, (Time::now(), verdict.clone()));
+        verdict
+    }
+}
+
+fn predicted_start(stderr: &str) -> Option<Time> {
+    let seconds: i64 = stderr.split_once("to start at ")?.1.split(' ').next()?.parse().ok()?;
+    Some(Time::from_millis(seconds.saturating_mul(1000)))
+}
+
+/// What a failure of `sbatch` means, if it certainly submitted nothing.
+fn refusal(output: &Output) -> Option<Outcome<Machine>> {
+    let said = output.stderr.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    let kind = match () {
+        () if output.code == 0 => return None,
+        // The controller may have taken the job, and only its reply been lost.
+        () if says(&[
+            "timed out",
+            "socket",
+            "communication",
+            "zero bytes",
+            "unexpected message",
+            "unable to contact",
+        ]) =>
+        {
+            return None;
+        }
+        () if says(&["violates accounting", "limit"]) => RefusalKind::OverQuota,
+        () if says(&["permission denied", "invalid account", "invalid qos", "not permitted"]) => {
+            RefusalKind::NotAuthorised
+        }
+        () if says(&["not available", "nodes are busy"]) => RefusalKind::NoCapacity,
+        () if says(&[
+            "submission failed",
+            "allocation failure",
+            "sbatch: error",
+            "unrecognized option",
+            "not found",
+        ]) =>
+        {
+            RefusalKind::Invalid
+        }
+        () => return None,
+    };
+    Some(Outcome::refused(kind, &output.complaint("sbatch")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_reply_is_no_refusal() {
+        let kind = |stderr: &str| {
+            let output = Output {
+                began: Time::default(),
+                code: 1,
+                stdout: Default::default(),
+                stderr: stderr.to_owned(),
+            };
+            refusal(&output)
+                .and_then(|outcome| outcome.problem())
+                .map(|problem| problem.split(':').next().unwrap().to_owned())
+        };
+        let failed = "sbatch: error: Batch job submission failed: ";
+        assert_eq!(kind(&format!("{failed}Socket timed out on send/recv operation")), None);
+        assert_eq!(kind("Killed"), None);
+        assert_eq!(
+            kind(&format!("{failed}Job violates accounting/QOS policy")).unwrap(),
+            "over quota"
+        );
+        assert_eq!(
+            kind("allocation failure: Requested node configuration is not available").unwrap(),
+            "no capacity"
+        );
+        assert_eq!(kind(&format!("{failed}Invalid partition name specified")).unwrap(), "refused");
+    }
+}

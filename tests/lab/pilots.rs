@@ -1,0 +1,156 @@
+//! Pilots on a second real cluster, and spare servers, all through a real sshd.
+
+use super::host::{Host, START, STOP};
+use super::slurm::{JOBS, Slurm};
+use super::{isolated, sh};
+use crate::support::{Project, column, wait_until};
+
+/// `spare` says whether there is a static site to fall back on. Its first server is dead.
+fn project(host: &Host, pilot_keys: &str, spare: bool) -> Project {
+    let ssh = host.ssh_keys();
+    let mut config = format!(
+        "name: test
+interval: 300ms
+timeouts: {{command: 30s}}
+batch_system: {{type: slurm}}
+demand: {{type: queue, idle_timeout: 1s}}
+sites:
+  hpc:
+    type: slurm
+    priority: 2
+    executor: {{type: ssh, host: 127.0.0.1, {ssh}}}
+    machine_types:
+      pilot: {{<<: {{submit_to: [first, second], walltime: 1h, start_within: 5s}}, cores: 2, memory: 2000MiB, boot_time: 1s,
+              start_command: pilot, sbatch_options: [--comment=ours], {pilot_keys}}}
+"
+    );
+    if spare {
+        config += &format!(
+            "  spare:
+    type: static
+    ssh: {{{ssh}}}
+    machine_types:
+      rack: {{cores: 2, memory: 2000MiB, servers: ['127.0.0.1:1', 127.0.0.1], start: '{START}', stop: '{STOP}'}}
+"
+        );
+    }
+    Project::new(&config)
+}
+
+/// Where each drone has started.
+fn places() -> String {
+    sh("cut -d ' ' -f 2 pilots | xargs")
+}
+
+fn wait_for_placeholder(slurm: &Slurm) {
+    wait_until("the placeholder is there", || !slurm.records().is_empty());
+}
+
+#[test]
+fn jobs_run_on_the_first_partition_then_the_second_then_a_spare_server() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        let project = project(&host, "", true);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        for (full, so_far) in [
+            (None, "first"),
+            (Some("first"), "first second"),
+            (Some("second"), "first second server"),
+        ] {
+            full.into_iter().for_each(|partition| host.fill(partition));
+            slurm.submit(2, "");
+            slurm.wait_until_all_run();
+            assert_eq!(places(), so_far);
+            slurm.release_jobs();
+            slurm.assert_no_job_was_killed();
+            wait_until("no drone is left", || project.drones().is_empty());
+            sh(&format!("rm {JOBS}/release"));
+        }
+
+        wait_until("the host has no job of ours", || {
+            host.sh("squeue -h -o %j") == "theirs\ntheirs"
+        });
+        assert_eq!(
+            (slurm.drone_records(), sh("find .dronekeeper -type l")),
+            (vec![], String::new())
+        );
+        for command in ["status", "plan"] {
+            let sites = project.json(&[command])["sites"].clone();
+            assert_eq!(column(&sites, "name"), ["hpc", "spare"]);
+            assert!(
+                column(&sites, "last_refusal")[0].contains("wait")
+                    || column(&sites, "last_refusal")[0].contains("start_within"),
+                "{sites}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_link_cut_between_sbatch_and_its_reply_yields_one_pilot() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        host.script("sbatch", "/usr/bin/sbatch \"$@\" && if [[ $* != *--test-only ]]; then touch /run/lab/submitted; sleep 20; fi");
+        let project = project(&host, "", false);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        slurm.submit(1, "");
+        wait_until("sbatch has run", || sh("ls").contains("submitted"));
+        host.sshd.cut_connections();
+        wait_until("the pilot is found", || project.count("available") == 1);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("no drone is left", || project.drones().is_empty());
+        assert!(project.read("log").contains("found after a launch with an unknown outcome"));
+        assert_eq!(host.pilots().len(), 1);
+    });
+}
+
+#[test]
+fn a_pilot_that_waits_is_withdrawn_but_one_that_starts_just_then_keeps_its_job() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        host.fill("first");
+        host.script("sbatch", "[[ $* == *--test-only ]] || exec /usr/bin/sbatch \"$@\"");
+        // The second pilot gets its node, and a job, between the manager's decision and its hold.
+        let race = format!(
+            "[ -e /run/lab/held-once ] && scancel -n theirs && until [ -e {JOBS}/started ]; do sleep 0.1; done"
+        );
+        host.script("scontrol", &format!("if [ $1 = hold ]; then {race}; touch /run/lab/held-once; fi; exec /usr/bin/scontrol \"$@\""));
+        let project = project(&host, "submit_to: [first], quota: {drones: 1}", false);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        slurm.submit(1, "");
+        slurm.wait_until_all_run();
+        wait_until("it serves", || project.count("available") == 1);
+        slurm.wait_for_cycles(10);
+        assert_eq!(host.pilots(), ["CANCELLED", "RUNNING"]);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+    });
+}
+
+#[test]
+fn a_pilot_drains_ahead_of_its_walltime_and_a_preempted_one_has_its_job_requeued() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        let project = project(&host, "walltime: 10m, drain_ahead: 9m40s, start_within: 1m", false);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        slurm.submit_idle(1, "-t 11 -J long");
+        wait_until("the long job is told why", || {
+            project.stdout(&["plan"]).contains("time limit exceeds")
+        });
+        sh("scancel -n long");
+        assert_eq!(host.pilots().len(), 0);
+
+        slurm.submit(1, "-t 5");
+        slurm.wait_until_all_run();
+        let drone = project.drones().remove(0).0;
+        wait_until("it drains under its job", || project.count("draining") == 1);
+        host.sh("scancel --me");
+        wait_until("its record is gone", || !slurm.records().contains(&drone));
+        assert_eq!(sh("squeue -h -O State:,RestartCnt:"), "PENDING1");
+    });
+}
