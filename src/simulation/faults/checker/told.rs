@@ -113,7 +113,12 @@ impl Checker {
             let is_running = file.listed_as == Some(MachineState::Running);
             if node.is_some() {
                 (file.frozen, file.confirmed) = (false, false);
-            } else if is_running && file.took_jobs && !file.is_terminating && !file.confirmed {
+            } else if is_running
+                && (file.was_launched || file.was_node)
+                && file.took_jobs
+                && !file.is_terminating
+                && !file.confirmed
+            {
                 vanished.push(drone.clone());
             }
         }
