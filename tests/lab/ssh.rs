@@ -175,7 +175,7 @@ fn a_key_restricted_to_a_wrapper_gets_the_command_on_standard_input() {
     in_lab(async {
         let sshd = Sshd::start(2222, "MaxSessions 1");
         sh(r#"sed -i 's|^|restrict,command="/run/lab/wrapper" |' id.pub
-              printf '%s\n' '#!/bin/bash' '[ "$SSH_ORIGINAL_COMMAND" = /run/lab/wrapper ] || exit 99' 'line=$(cat)' \
+              printf '%s\n' '#!/bin/bash' '[ "$SSH_ORIGINAL_COMMAND" = /run/lab/wrapper ] || exit 99' 'read -r line' \
                   'echo "$line" >>/run/lab/vetted; eval "$line"' >wrapper; chmod +x wrapper"#);
         let ssh = executor(json!({"wrapper": "/run/lab/wrapper", "env": {"V": "x y"}}), LONG);
         let command = Command::change("sh").args(["-c", "echo $V $0; exit 3", "$(oops)"]);

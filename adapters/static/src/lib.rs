@@ -45,6 +45,13 @@ impl Static {
         }
     }
 
+    fn trouble_with(&self, machine_type: &Name) -> Option<String> {
+        self.servers
+            .iter()
+            .filter(|server| server.machine_type == *machine_type)
+            .find_map(Server::trouble)
+    }
+
     async fn look_at(&self, server: &Server, mark: &Mark) -> Option<Machine> {
         let remembered = self.claims().get(&server.name).cloned();
         let drone = match server.read_claim(remembered.is_some()).await {
@@ -130,6 +137,12 @@ impl Site for Static {
         for machine in launch.machines() {
             outcomes.push(match found.iter().find(|lent| lent.drone == machine.drone) {
                 Some(lent) => Outcome::Done(lent.clone()),
+                // The first try may have reached the very server that is silent now.
+                None if launch.is_repeat
+                    && let Some(trouble) = self.trouble_with(&launch.machine_type) =>
+                {
+                    Outcome::Unknown(trouble)
+                }
                 None => self.lend(mark, &machine).await,
             });
         }

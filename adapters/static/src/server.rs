@@ -10,7 +10,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The claim is named after the server, as servers often share their home folders.
 const PRELUDE: &str = r#"claim=$HOME/.dronekeeper/$1 text=$2 start=$3 stop=$4"#;
-const READ: &str = r#"[ ! -L "$claim" ] || readlink "$claim""#;
+/// In a home folder that is not mounted, every claim would seem gone.
+const READ: &str = r#"ls "$HOME/." >/dev/null && { [ ! -L "$claim" ] || readlink "$claim"; }"#;
 /// The output goes to a file, so that a daemon which `start` leaves behind holds no session open.
 const START: &str = r#"
     mkdir -p "${claim%/*}" || exit 70
@@ -21,8 +22,7 @@ const START: &str = r#"
     exit 1"#;
 /// What [`START`] exits with if the server is certainly not lent.
 const NOT_LENT: i32 = 70;
-const STOP: &str =
-    r#"[ "$(readlink "$claim")" != "$text" ] || { sh -c "$stop" >&2 && rm "$claim"; }"#;
+const STOP: &str = r#"ls "${claim%/*}/." >/dev/null || exit; [ "$(readlink "$claim")" != "$text" ] || { sh -c "$stop" >&2 && rm "$claim"; }"#;
 
 pub(crate) struct Server {
     pub(crate) name: Name,
@@ -83,9 +83,11 @@ impl Server {
     }
 
     fn command(&self, kind: fn(String) -> Command, script: &str, claim: &str) -> Command {
+        // An SSH wrapper may read only one line.
+        let one_line = format!("{PRELUDE}; {}", script.trim().replace('\n', ";"));
         kind("sh".to_owned()).args([
             "-c",
-            &format!("{PRELUDE}\n{script}"),
+            &one_line,
             "sh",
             &self.name,
             claim,

@@ -22,8 +22,9 @@ use crate::process::{Exit, Process};
 /// How long a failure to connect answers for everyone, so that a queue of commands does not
 /// become a burst of logins that gets the manager's address banned.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
-/// Some centres lock an account after a few wrong codes, so those are tried far less often.
-const TOTP_RECONNECT_PAUSE: Duration = Duration::from_mins(5);
+/// A code that is denied may just have been used by `check`, so the next one is tried. After that
+/// codes are tried far less often, as some centres lock an account after a few wrong ones.
+const TOTP_PAUSES: [Duration; 2] = [Duration::from_secs(30), Duration::from_mins(10)];
 const SSH_FAILED: i32 = 255;
 const SESSION_REFUSED: &str = "Session open refused";
 /// The server frees a session a moment after the client has seen it end.
@@ -44,7 +45,7 @@ pub(crate) struct Ssh {
 enum Link {
     Closed,
     Open(Box<Master>),
-    Failed { at: Instant, cause: String },
+    Failed { until: Instant, cause: String },
 }
 
 impl Ssh {
@@ -69,24 +70,28 @@ impl Ssh {
                 }
                 tracing::warn!("the SSH connection to {} broke; reconnecting", self.config.host);
             }
-            Link::Failed { at, cause } if at.elapsed() < self.pause_after(cause) => {
+            Link::Failed { until, cause } if Instant::now() < *until => {
                 return Err(cause.clone());
             }
             Link::Failed { .. } | Link::Closed => {}
         }
-        *link = Link::Closed;
+        let failed_before =
+            matches!(std::mem::replace(&mut *link, Link::Closed), Link::Failed { .. });
         let connected = Master::connect(&self.config, &self.answers).await;
         let socket = connected.as_ref().map(Master::socket).map_err(String::clone);
         *link = match connected {
             Ok(master) => Link::Open(Box::new(master)),
-            Err(cause) => Link::Failed { at: Instant::now(), cause },
+            Err(cause) => Link::Failed {
+                until: Instant::now() + self.pause_after(&cause, failed_before),
+                cause,
+            },
         };
         socket
     }
 
-    fn pause_after(&self, cause: &str) -> Duration {
+    fn pause_after(&self, cause: &str, failed_before: bool) -> Duration {
         let was_a_wrong_code = !self.answers.is_empty() && cause.contains("Permission denied");
-        if was_a_wrong_code { TOTP_RECONNECT_PAUSE } else { RECONNECT_PAUSE }
+        if was_a_wrong_code { TOTP_PAUSES[usize::from(failed_before)] } else { RECONNECT_PAUSE }
     }
 
     /// The server allows fewer sessions than we thought.

@@ -52,7 +52,10 @@ pub(super) fn for_wrapper(
     env: &Environment,
 ) -> Result<String, shlex::QuoteError> {
     let own = command.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-    let mut line = String::new();
+    let unset =
+        command.env.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.as_str());
+    let unset = unset.collect::<Vec<_>>().join(" ");
+    let mut line = if unset.is_empty() { String::new() } else { format!("unset {unset}; ") };
     for (name, value) in env.0.iter().chain(own) {
         line += &format!("{name}={} ", shlex::try_quote(value)?);
     }

@@ -1,9 +1,10 @@
 //! Answers keyboard-interactive prompts with time-based one-time passwords (RFC 6238).
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use dronekeeper_api::Invalid;
@@ -33,7 +34,7 @@ pub(crate) struct TotpConfig {
 
 pub(crate) struct Answers {
     entries: Vec<(String, Totp)>,
-    last_step: AtomicU64,
+    secret_files: Vec<PathBuf>,
 }
 
 impl Answers {
@@ -55,7 +56,7 @@ impl Answers {
         };
         Ok(Self {
             entries: entries.iter().map(load).collect::<Result<_, _>>()?,
-            last_step: AtomicU64::new(0),
+            secret_files: entries.iter().map(|entry| entry.secret_file.clone()).collect(),
         })
     }
 
@@ -63,13 +64,23 @@ impl Answers {
         self.entries.is_empty()
     }
 
+    /// Claims the codes of the moment, unless some login with these secrets, to any host, has.
+    fn claim_step(&self) -> Option<u64> {
+        static USED: Mutex<BTreeMap<Vec<PathBuf>, u64>> = Mutex::new(BTreeMap::new());
+        let step = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / STEP;
+        let mut used = USED.lock().unwrap_or_else(PoisonError::into_inner);
+        (used.insert(self.secret_files.clone(), step) != Some(step)).then_some(step)
+    }
+
     /// The variables that make ssh answer by itself. A server takes each code only once, so a
     /// second login within the same half minute waits for the next.
     pub(super) async fn variables(&self, folder: &Path) -> io::Result<Vec<(String, String)>> {
-        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        while self.last_step.swap(now() / STEP, Ordering::SeqCst) == now() / STEP {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
+        let step = loop {
+            match self.claim_step() {
+                Some(step) => break step,
+                None => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        };
         let askpass = folder.join("askpass");
         std::fs::write(&askpass, ASKPASS)?;
         std::fs::set_permissions(&askpass, std::fs::Permissions::from_mode(0o700))?;
@@ -77,10 +88,9 @@ impl Answers {
             ("SSH_ASKPASS".to_owned(), askpass.display().to_string()),
             ("SSH_ASKPASS_REQUIRE".to_owned(), "force".to_owned()),
         ];
-        let time = self.last_step.load(Ordering::SeqCst) * STEP;
         for (index, (prompt, totp)) in self.entries.iter().enumerate() {
             variables.push((format!("TOTP_PROMPT_{index}"), prompt.clone()));
-            variables.push((format!("TOTP_CODE_{index}"), totp.generate(time).to_string()));
+            variables.push((format!("TOTP_CODE_{index}"), totp.generate(step * STEP).to_string()));
         }
         Ok(variables)
     }

@@ -30,7 +30,7 @@ pub struct PilotType {
     pub(super) start_within: Duration,
     #[serde(default, with = "duration::optional")]
     drain_ahead: Option<Duration>,
-    cluster: Option<Name>,
+    pub(super) cluster: Option<Name>,
     #[serde(default)]
     pub(super) sbatch_options: Vec<String>,
     #[serde(default)]

@@ -68,7 +68,7 @@ impl Pilots {
     ) -> Result<Command, shlex::QuoteError> {
         let mut script = String::new();
         for (name, value) in mark.variables(&self.name).into_iter().chain(machine.variables()) {
-            script += &format!("export {name}={}\n", shlex::try_quote(&value)?);
+            script += &format!("export {name}={}; ", shlex::try_quote(&value)?);
         }
         let hardware = &machine.hardware;
         let gpu_type =
@@ -151,6 +151,9 @@ fn refusal(output: &Output) -> Option<Outcome<Machine>> {
             "communication",
             "zero bytes",
             "unexpected message",
+            "header lengths",
+            "insane message",
+            "protocol",
             "unable to contact",
         ]) =>
         {

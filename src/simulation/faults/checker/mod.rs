@@ -31,8 +31,9 @@ pub(super) struct Checker {
     policy: Policy,
     files: BTreeMap<DroneId, File>,
     pub(super) strangers: BTreeSet<DroneId>,
-    /// Their records may outlive them: nobody can know of those.
-    lost_with_registry: BTreeSet<Name>,
+    /// Drones that went with a registry, or that their site hid for a whole time-out. If they end
+    /// before they are adopted, nobody can know of their records.
+    lost_sight_of: BTreeSet<Name>,
     /// Since the manager's start.
     snapshots: u32,
     snapshot: Snapshot,
@@ -48,7 +49,7 @@ impl Checker {
             policy,
             files: BTreeMap::new(),
             strangers: BTreeSet::new(),
-            lost_with_registry: BTreeSet::new(),
+            lost_sight_of: BTreeSet::new(),
             snapshots: 0,
             snapshot: Snapshot::default(),
             batch: View::default(),
@@ -67,7 +68,7 @@ impl Checker {
     }
 
     pub(super) fn registry_lost<'a>(&mut self, drones: impl Iterator<Item = &'a DroneId>) {
-        self.lost_with_registry.extend(drones.map(|drone| drone.as_name().clone()));
+        self.lost_sight_of.extend(drones.map(|drone| drone.as_name().clone()));
         for file in self.files.values_mut() {
             *file = File { condemned: file.condemned, ..File::default() };
         }
@@ -108,6 +109,7 @@ impl Checker {
                         "rule 2: {drone} was requested on a failed read"
                     );
                     self.limits_hold(registry, site, step.machine_type.as_ref())?;
+                    self.files.get_mut(drone).unwrap().was_launched = true;
                 }
                 Some(State::Terminating) => {
                     if !matches!(step.reason, Reason::MachineGone(_) | Reason::NeverStarted) {
@@ -121,6 +123,8 @@ impl Checker {
                         !world.has_machine(drone) || was_misled,
                         "rule 3: {drone} was forgotten while its machine runs"
                     );
+                    self.lost_sight_of
+                        .extend(world.has_machine(drone).then(|| drone.as_name().clone()));
                     let file = self.files.remove(drone).unwrap();
                     if file.condemned && world.has_machine(drone) {
                         self.files
@@ -203,7 +207,7 @@ impl Checker {
                         !file.may_exist || file.lacked >= 2,
                         "rule 3: {drone} was launched again without being looked up"
                     );
-                    (file.was_launched, file.may_exist) = (true, true);
+                    file.may_exist = true;
                 }
                 Action::Terminate(..) => self.may_be_ended(&drone)?,
                 Action::Remove(_) => {
@@ -382,7 +386,7 @@ impl Checker {
         let is_explained = |name: &Name| {
             name.starts_with("own")
                 || registry.contains_key(name.as_str())
-                || self.lost_with_registry.contains(name)
+                || self.lost_sight_of.contains(name)
         };
         let left = world.records().find(|name| !is_explained(name));
         require!(left.is_none(), "rule 3: the record of {} was left behind", left.unwrap());
