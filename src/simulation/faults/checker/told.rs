@@ -108,6 +108,7 @@ impl Checker {
             file.held =
                 count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
             file.was_shown_gone |= file.listed_as.is_none() && file.silent.is_some();
+            file.was_node |= node.is_some();
             file.took_jobs |=
                 node.is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
             let is_running = file.listed_as == Some(MachineState::Running);
