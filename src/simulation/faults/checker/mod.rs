@@ -247,7 +247,8 @@ impl Checker {
     fn may_be_ended(&mut self, drone: &DroneId) -> Verdict {
         let (file, timeouts) = (&self.files[drone], self.policy.timeouts);
         if !file.is_cleared {
-            require!(file.was_launched || file.was_node, "rule 5: {drone} was never ours to end");
+            let is_ours = file.was_launched || file.was_node || file.was_ever_shown;
+            require!(is_ours, "rule 5: {drone} was never ours to end");
             require!(
                 !file.frozen || file.confirmed,
                 "rule 2: {drone} was ended although many vanished with it"

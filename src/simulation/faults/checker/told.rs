@@ -14,7 +14,10 @@ pub(super) struct File {
     /// How long unbroken good reads have shown its node dead or absent, and held by someone else.
     pub(super) silent: Option<Duration>,
     pub(super) held: Option<Duration>,
+    /// Its node was there when the manager last moved it on, so the manager knows it for its own.
     pub(super) was_node: bool,
+    /// Some read has shown its node, whether or not the manager had a record of it then.
+    pub(super) was_ever_shown: bool,
     pub(super) took_jobs: bool,
     pub(super) frozen: bool,
     pub(super) confirmed: bool,
@@ -108,7 +111,7 @@ impl Checker {
             file.held =
                 count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
             file.was_shown_gone |= file.listed_as.is_none() && file.silent.is_some();
-            file.was_node |= node.is_some();
+            file.was_ever_shown |= node.is_some();
             file.took_jobs |=
                 node.is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
             let is_running = file.listed_as == Some(MachineState::Running);
