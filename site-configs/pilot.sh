@@ -11,7 +11,7 @@ controller=${1:?usage: pilot.sh CONTROLLER[:PORT]}
 
 # A host that preempts us signals every process, your users' jobs too, and slurmd would report those
 # as failed. As process 1 of a namespace we take all of them down at once by exiting, so that Slurm
-# sees a lost node instead, and requeues them.
+# sees a lost node instead, and requeues them. The manager requeues any that were reported first.
 namespace=(unshare --pid --mount-proc --kill-child)
 if (($$ != 1)) && "${namespace[@]}" true 2>/dev/null; then
     exec "${namespace[@]}" "$0" "$@"

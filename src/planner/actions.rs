@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{DroneId, Launch, MachineRef, Name, NodeSpec, Removal};
+use dronekeeper_api::{DroneId, Launch, MachineRef, Name, NodeSpec, Removal, Snapshot};
 
 use super::clock::Clock;
 use super::tracked::{LaunchState, Step, Tracked};
-use super::{Action, Batch, Planner};
+use super::{Action, Batch, Planner, Reason};
 
 impl Planner {
     pub(super) fn batch_up(&mut self, steps: Vec<(DroneId, Step)>, clock: &Clock) -> Vec<Action> {
@@ -54,16 +54,11 @@ impl Planner {
                     terminations.entry((tracked.site, step)).or_default().extend(tracked.machines())
                 }
                 Step::Remove => {
-                    let is_busy = tracked.node(&self.snapshot).is_some_and(|node| node.busy);
-                    let requeue = is_busy && tracked.is_certainly_gone();
                     // A record may have been made under its id before its node's name was known.
-                    let own = drone.node.as_ref().map(|_| (id.as_name().clone(), false));
+                    let own = drone.node.as_ref().map(|_| Removal::of(id.as_name().clone()));
                     let is_inherited = drone.node.is_some() && shared.contains(&name);
-                    for (name, requeue) in
-                        own.into_iter().chain((!is_inherited).then_some((name, requeue)))
-                    {
-                        removals.push((id.clone(), Removal { name, requeue }));
-                    }
+                    let node = (!is_inherited).then(|| tracked.removal(&self.snapshot));
+                    removals.extend(own.into_iter().chain(node).map(|node| (id.clone(), node)));
                 }
             }
         }
@@ -138,6 +133,15 @@ impl Planner {
 }
 
 impl Tracked {
+    pub(super) fn removal(&self, snapshot: &Snapshot) -> Removal {
+        let was_taken = matches!(self.drone.reason, Reason::MachineGone(_));
+        Removal {
+            name: self.drone.node_name().clone(),
+            requeue: self.node(snapshot).is_some_and(|node| node.busy) && self.is_certainly_gone(),
+            lost_after: self.drone.joined.filter(|_| was_taken).map(|_| self.last_running),
+        }
+    }
+
     /// Its machine, and any twins.
     fn machines(&self) -> impl Iterator<Item = MachineRef> {
         let twin = |id: &Name| MachineRef { remote_id: Some(id.clone()), ..self.drone.machine() };

@@ -89,8 +89,10 @@ impl Tracked {
         self.set(|drone| &mut drone.listed, true);
         (self.machine, self.missed) = (Some(machine.state), 0);
         self.unlisted = Evidence::default();
-        if machine.state == MachineState::Queued {
-            self.last_queued = now;
+        match machine.state {
+            MachineState::Queued => self.last_queued = now,
+            MachineState::Running => self.last_running = now,
+            _ => {}
         }
         self.learn(machine);
     }

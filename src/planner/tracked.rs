@@ -92,6 +92,8 @@ pub(super) struct Tracked {
     pub(super) unlisted: Evidence,
     /// When a listing last showed it in the site's queue.
     pub(super) last_queued: Time,
+    /// When one last showed it running, or else when the manager started.
+    pub(super) last_running: Time,
 
     pub(super) sighting: Sighting,
     /// Its node was dead or absent.
@@ -133,6 +135,7 @@ impl Tracked {
             missed: 0,
             unlisted: Evidence::default(),
             last_queued: Time::default(),
+            last_running: now,
             sighting: Sighting::Unknown,
             silent: Evidence::default(),
             held: Evidence::default(),

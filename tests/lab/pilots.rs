@@ -154,3 +154,32 @@ fn a_pilot_drains_ahead_of_its_walltime_and_a_preempted_one_has_its_job_requeued
         assert_eq!(sh("squeue -h -O State:,RestartCnt:"), "PENDING1");
     });
 }
+
+#[test]
+fn a_job_that_is_reported_dead_before_its_preempted_pilot_is_requeued_too() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        host.script(
+            "squeue",
+            "while [ -e /run/lab/hold ]; do touch /run/lab/held; sleep 0.1; done; exec /usr/bin/squeue \"$@\"",
+        );
+        let project = project(&host, "start_within: 1m", false);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        let job = format!("echo $$ >{JOBS}/pid; exec sleep 999");
+        sh(&format!("sbatch -Q -D / -o /dev/null --wrap '{job}'"));
+        wait_until("the job runs", || slurm.lines("pid") == 1 && project.count("available") == 1);
+        let drone = project.drones().remove(0).0;
+
+        // The host's signals reach the job well before the pilot, all between two listings.
+        sh("touch hold");
+        wait_until("a listing waits", || sh("ls").contains("held"));
+        let pilot = sh("grep -las '^slurmd.-D.-Z' /proc/[0-9]*/cmdline | cut -d/ -f3 | head -n 1");
+        sh(&format!("nsenter --target {pilot} --pid sh -c \"kill $(cat {JOBS}/pid)\""));
+        wait_until("it has failed", || sh("squeue -h -t all -o %T") == "FAILED");
+        host.sh("scancel --me; rm hold");
+
+        wait_until("its record is gone", || !slurm.records().contains(&drone));
+        assert_eq!(sh("squeue -h -O State:,RestartCnt:"), "PENDING1");
+    });
+}

@@ -72,7 +72,7 @@ fn records_are_made_in_batches_and_only_dynamic_ones_are_deleted() {
         );
 
         let all = names.into_iter().chain(["static1".into()]);
-        let removals: Vec<Removal> = all.map(|name| Removal { name, requeue: false }).collect();
+        let removals: Vec<Removal> = all.map(Removal::of).collect();
         let outcomes = runtime.block_on(adapter.remove(&removals));
         assert!(outcomes.iter().all(|outcome| *outcome == Outcome::Done(())));
         assert_eq!(slurm.records(), ["static1"]);

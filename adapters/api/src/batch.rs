@@ -83,6 +83,16 @@ pub struct Removal {
     pub name: Name,
     /// Jobs died with the machine, and the batch system should requeue them now.
     pub requeue: bool,
+    /// Its site took the machine away, some time after this. Jobs that were killed since then
+    /// should run again, although they count as failed.
+    pub lost_after: Option<Time>,
+}
+
+impl Removal {
+    /// A node that has lost no job.
+    pub fn of(name: Name) -> Self {
+        Self { name, requeue: false, lost_after: None }
+    }
 }
 
 /// A kind of machine that could be started.

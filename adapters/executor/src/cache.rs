@@ -24,6 +24,11 @@ impl Cached {
         Self { inner, generation: AtomicU64::new(0), outputs }
     }
 
+    /// Makes the next reads fresh, as something has changed by other means.
+    pub fn forget_reads(&self) {
+        drop(Invalidation(&self.generation));
+    }
+
     async fn read(&self, command: &Command) -> Result<Output, ExecError> {
         // The cache evicts only as it is used, and outputs can be large.
         self.outputs.run_pending_tasks().await;
@@ -54,7 +59,7 @@ impl Executor for Cached {
         match command.effect {
             Effect::Read => self.read(command).await,
             Effect::Change => {
-                drop(Invalidation(&self.generation));
+                self.forget_reads();
                 let _at_the_end = Invalidation(&self.generation);
                 self.inner.run(command).await
             }

@@ -6,6 +6,7 @@ use dronekeeper_api::{
     Name, NodeSpec, Outcome, ReadError, RefusalKind, Removal, is_address, is_plain_name,
 };
 
+use crate::casualties;
 use crate::client::Client;
 use crate::scontrol::{
     LIST_LENGTH, NOT_CREATED, Record, Trouble, list, met_unknown_name, records, scontrol,
@@ -130,6 +131,9 @@ async fn try_remove(
             .for_each(|o| trouble.note(o));
     }
 
+    // Only now have the jobs that were still completing there reached their last state.
+    let requeued = casualties::requeue(client, nodes).await?;
+
     // Before 23.11.2 `delete` would also remove a node that slurm.conf declares.
     let is_deletable = |name: &Name, records: &HashMap<Name, Record>| {
         is_one_node(name) && records.get(name).is_some_and(|record| record.dynamic)
@@ -144,6 +148,7 @@ async fn try_remove(
     let after = records(client).await?;
     let outcome = |node: &Removal| match is_deletable(&node.name, &after) {
         true => trouble.or("Slurm kept the record"),
+        false if node.lost_after.is_some() => requeued.clone(),
         false => Outcome::Done(()),
     };
     Ok(nodes.iter().map(outcome).collect())

@@ -113,7 +113,7 @@ impl SlurmConfig {
         let options = self.sorted_options()?;
         let executor = Cached::new(self.executor.build(context)?, self.max_age.unwrap_or_default());
         Ok(Arc::new(Slurm {
-            client: Client { executor: Arc::new(executor), cluster_option: options.cluster },
+            client: Client { executor, cluster_option: options.cluster },
             filters: options.filters,
             options: options.harmless,
             ratios: self.ratios.clone(),

@@ -1,5 +1,6 @@
 //! Slurm as the batch system, through `sinfo`, `squeue` and `scontrol`; and as a site for pilots.
 
+mod casualties;
 mod changes;
 mod client;
 mod config;

@@ -46,7 +46,7 @@ pub(crate) const AMBIENT: [&str; 15] = [
 ];
 
 /// Slurm counts in whole seconds, on a clock that is not ours.
-const CLOCK_SLACK: Duration = Duration::from_secs(1);
+pub(crate) const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 pub(crate) fn command(settings: &Settings) -> Command {
     let format = table::format_option(&[&JOB_FIELDS[..], &request::fields(settings)].concat());
