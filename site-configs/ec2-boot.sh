@@ -1,5 +1,5 @@
 #!/bin/bash
-# User data for an EC2 drone: joins Slurm under the drone's name, and powers the machine off (which
+# User data for an EC2 drone: joins Slurm under its node's name, and powers the machine off (which
 # terminates it) if it cannot, or once it has been cut off from Slurm with no job.
 #
 # The image needs slurmd, scontrol, munge and curl; for `munge_secret`, the AWS CLI too.
@@ -17,6 +17,8 @@ read_values() {
     first_drone=$1
     export DRONE_MACHINE_TYPE=$2 DRONE_CORES=$3 DRONE_MEMORY_MB=$4 DRONE_GPUS=$5 DRONE_FEATURES=$6
     export DRONE_SLURMD_CONF=$7
+
+    read -ra slots <<<{{nodes}} # with power saving, the nodes that slurm.conf declares
 }
 
 log() { printf '%(%FT%T%z)T dronekeeper: %s\n' -1 "$*"; }
@@ -33,7 +35,8 @@ find_name() {
     local index
     index=$(metadata ami-launch-index) && [[ $index =~ ^[0-9]+$ ]] || return
     printf -v DRONE_ID '%s-%010x' "${first_drone%-*}" $(((0x${first_drone##*-} + index) % (1 << 40)))
-    export DRONE_ID DRONE_NODE_NAME=$DRONE_ID
+    export DRONE_ID DRONE_NODE_NAME=${slots[index]:-$DRONE_ID} DRONE_NODE_KIND=dynamic
+    ((${#slots[@]} == 0)) || DRONE_NODE_KIND=declared
 }
 
 start_munge() {
@@ -56,9 +59,14 @@ start_munge() {
 
 # slurmd exits if the controller is away just then, and may crash later.
 keep_slurmd_running() {
+    local how=(-Z --conf "$DRONE_SLURMD_CONF")
+    # -b tells Slurm that this is the machine that it has asked for.
+    [[ $DRONE_NODE_KIND == dynamic ]] || how=(-b)
     while :; do
-        slurmd -D -Z -N "$DRONE_NODE_NAME" --conf-server "$controller" --conf "$DRONE_SLURMD_CONF"
+        slurmd -D -N "$DRONE_NODE_NAME" --conf-server "$controller" "${how[@]}"
         log "slurmd exited with $?"
+        # Said again, it would requeue the node's jobs, or pass this machine off as its successor.
+        [[ $DRONE_NODE_KIND == dynamic ]] || how=()
         sleep 5
     done
 }

@@ -21,5 +21,8 @@ trap 'kill $!; exit 143' TERM
 # They describe the host cluster, and would lead slurmd and its jobs there.
 unset "${!SLURM_@}" "${!SLURMD_@}" "${!SBATCH_@}" "${!SRUN_@}"
 
-slurmd -D -Z -N "$DRONE_NODE_NAME" --conf-server "$controller" --conf "$DRONE_SLURMD_CONF" &
+# With power saving slurm.conf declares the node, and -b says that it has booted.
+how=(-Z --conf "$DRONE_SLURMD_CONF")
+[[ $DRONE_NODE_KIND == dynamic ]] || how=(-b)
+slurmd -D "${how[@]}" -N "$DRONE_NODE_NAME" --conf-server "$controller" &
 wait $!

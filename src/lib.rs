@@ -4,6 +4,7 @@ mod cli;
 mod config;
 #[cfg(fuzzing)]
 pub mod fuzz;
+mod hooks;
 mod manager;
 mod planner;
 mod registry;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -11,7 +12,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Far beyond what anything takes, so that a busy machine fails no test.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// `PATIENCE=20` gives up sooner.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
+});
 
 /// Keeps the SDK from finding, or looking for, anyone's real account.
 pub(crate) const NO_AWS: [(&str, &str); 5] = [
@@ -29,7 +33,7 @@ pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < *PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

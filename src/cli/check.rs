@@ -1,8 +1,7 @@
 //! `check`.
 
-use dronekeeper_api::{Mark, ReadError, Scope, Site, printable};
+use dronekeeper_api::{Finding, Mark, ReadError, Scope, Severity, Site, printable};
 use futures_util::future::join_all;
-use serde::Serialize;
 use serde_json::json;
 
 use super::output::{complain, print, print_json, table};
@@ -10,32 +9,33 @@ use super::{Failure, Format, stored, systems};
 use crate::config::Config;
 use crate::manager::Systems;
 
-#[derive(Serialize)]
-struct Check {
-    what: String,
-    ok: bool,
-    detail: String,
+fn as_json(finding: &Finding) -> serde_json::Value {
+    json!({
+        "what": finding.what,
+        "ok": finding.severity != Severity::Failure,
+        "warning": finding.severity == Severity::Warning,
+        "detail": finding.detail,
+    })
 }
 
-impl Check {
-    fn new(what: &str, result: Result<String, impl ToString>) -> Self {
-        Self {
-            what: what.to_owned(),
-            ok: result.is_ok(),
-            detail: result.unwrap_or_else(|error| error.to_string()),
-        }
-    }
+fn as_row(finding: &Finding) -> [String; 3] {
+    let verdict = match finding.severity {
+        Severity::Ok => "ok",
+        Severity::Warning => "warning",
+        Severity::Failure => "FAILED",
+    };
+    [finding.what.clone(), verdict.to_owned(), finding.detail.clone()]
 }
 
 pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
     let systems = systems(config)?;
     let checks = if connect { try_systems(config, &systems).await } else { Vec::new() };
-    let failed = || checks.iter().filter(|check| !check.ok);
+    let failed = || checks.iter().filter(|check| check.severity == Severity::Failure);
 
     if format.json {
         let mut resolved = config.resolved();
         if connect {
-            resolved["checks"] = json!(checks);
+            resolved["checks"] = checks.iter().map(as_json).collect();
         }
         print_json(&resolved)?;
         failed()
@@ -43,10 +43,7 @@ pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Resul
     } else {
         print(&summary(config))?;
         if connect {
-            let verdict = |check: &Check| if check.ok { "ok" } else { "FAILED" }.to_owned();
-            let rows = checks
-                .iter()
-                .map(|check| [check.what.clone(), verdict(check), check.detail.clone()]);
+            let rows = checks.iter().map(as_row);
             print(&format!("\n{}", table(&["CHECK", "RESULT", "DETAIL"], rows)))?;
         }
     }
@@ -73,28 +70,32 @@ fn summary(config: &Config) -> String {
     format!("The configuration of manager {} is valid.\n\n{types}", config.name)
 }
 
-async fn try_systems(config: &Config, systems: &Systems) -> Vec<Check> {
+async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
     let batch = &systems.batch;
     let cluster = batch.cluster().await;
     let drones = stored(config).await.map(|(stored, _)| format!("drones: {}", stored.drones.len()));
-    let mut checks = vec![Check::new("registry", drones)];
+    let mut checks = vec![Finding::of("registry", drones)];
     match &cluster {
-        Err(error) => checks.push(Check::new("read the batch system", Err(error.clone()))),
+        Err(error) => checks.push(Finding::of("read the batch system", Err(error.clone()))),
         Ok(name) => {
             let read = batch.read(Scope::Configured).await.map(|snapshot| {
                 let jobs: u64 = snapshot.jobs.iter().map(|group| group.count).sum();
                 format!("cluster {name}; nodes: {}, waiting jobs: {jobs}", snapshot.nodes.len())
             });
-            checks.push(Check::new("read the batch system", read));
+            checks.push(Finding::of("read the batch system", read));
             let rights = batch.check_rights().await.map(|()| "allowed".to_owned());
-            checks.push(Check::new("change nodes", rights));
+            checks.push(Finding::of("change nodes", rights));
         }
     }
     // Without the cluster's name a site finds none of our machines, but can still be tried.
+    let is_reachable = cluster.is_ok();
     let mark = Mark { manager: config.name.clone(), cluster: cluster.unwrap_or("unknown".into()) };
     let results = join_all(systems.sites.iter().map(|site| try_site(site.as_ref(), &mark))).await;
     let names = config.policy.sites.iter().map(|site| format!("site {}", site.name));
-    checks.extend(names.zip(results).map(|(name, result)| Check::new(&name, result)));
+    checks.extend(names.zip(results).map(|(name, result)| Finding::of(&name, result)));
+    if is_reachable {
+        checks.extend(batch.inspect(&config.requirements()).await);
+    }
     checks
 }
 

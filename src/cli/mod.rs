@@ -1,10 +1,12 @@
 //! The command line. Results go to standard output, logs to standard error.
 
 mod check;
+mod init;
 mod nodes;
 mod output;
 mod plan;
 mod simulate;
+mod slurm;
 mod status;
 mod unpause;
 
@@ -12,8 +14,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use dronekeeper_api::ReadError;
+use dronekeeper_slurm::setup::ConfError;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -59,6 +63,11 @@ enum Command {
     Unpause(Format),
     /// Replay a job history against the configuration, contacting nothing
     Simulate(simulate::Options),
+    /// Write a first configuration: to the file that -c names, or else to standard output
+    Init(init::Options),
+    /// Serve Slurm's power saving, or print the lines that slurm.conf needs
+    #[command(subcommand)]
+    Slurm(slurm::Command),
 }
 
 #[derive(Debug, Clone, Copy, Args)]
@@ -74,6 +83,8 @@ enum Failure {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Trace(#[from] TraceError),
+    #[error(transparent)]
+    SlurmConf(#[from] ConfError),
     #[error("{0}")]
     Usage(String),
     #[error(transparent)]
@@ -84,6 +95,11 @@ enum Failure {
     Registry(#[from] RegistryError),
     #[error("cannot read the batch system: {0}")]
     BatchSystem(#[from] ReadError),
+    #[cfg(feature = "ec2")]
+    #[error("cannot read EC2's instance types: {0}")]
+    InstanceTypes(ReadError),
+    #[error("no manager is running; the order is kept in {} until one starts", .0.display())]
+    NoManager(PathBuf),
     #[error("{0} of the checks failed")]
     Checks(usize),
     #[error("cannot {0}: {1}")]
@@ -94,20 +110,18 @@ impl Failure {
     /// 2 for bad usage or input, 1 for a failure at run time.
     fn exit_code(&self) -> u8 {
         match self {
-            Self::Config(_) | Self::Trace(_) | Self::Usage(_) => 2,
+            Self::Config(_) | Self::Trace(_) | Self::SlurmConf(_) | Self::Usage(_) => 2,
             Self::Mismatch(_) | Self::Run(RunError::Mismatch(_)) => 2,
-            Self::Run(_)
-            | Self::Registry(_)
-            | Self::BatchSystem(_)
-            | Self::Checks(_)
-            | Self::Io(..) => 1,
+            _ => 1,
         }
     }
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match execute(Cli::parse()) {
+    let matches = Cli::command().get_matches_from(slurm::arguments());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match execute(cli, matches.value_source("config")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             output::complain(&format!("error: {failure}"));
@@ -116,7 +130,19 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(cli: Cli) -> Result<(), Failure> {
+fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failure> {
+    match (&cli.command, config_source) {
+        (Command::Init(options), source) => {
+            return init::run(
+                options,
+                (source == Some(ValueSource::CommandLine)).then_some(&cli.config),
+            );
+        }
+        (Command::Slurm(_), Some(ValueSource::DefaultValue)) => {
+            cli.config = slurm::config_beside_slurm_conf().unwrap_or(cli.config);
+        }
+        _ => {}
+    }
     let config = Config::load(&cli.config, &cli.overrides)?;
     // Only our own logs: the cloud SDKs' would show credentials.
     let filter = Targets::new().with_target("dronekeeper", config.settings.log_level());
@@ -136,6 +162,8 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Plan(format) => block_on(plan::run(&config, format)),
         Command::Unpause(format) => block_on(unpause::run(&config, format)),
         Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
+        Command::Slurm(command) => slurm::run(&config, command),
+        Command::Init(_) => Ok(()),
     }
 }
 

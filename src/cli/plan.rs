@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, Scope, Time};
+use dronekeeper_api::{Name, Scope, Time, hostlist};
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
@@ -11,7 +11,7 @@ use super::output::{or_dash, print, print_json, sites_table, table};
 use super::{Failure, Format, stored, systems};
 use crate::config::Config;
 use crate::manager::{mark_for, resume};
-use crate::planner::{Changes, Drone, Event, Reason, Report, State, rounded};
+use crate::planner::{Action, Changes, Drone, Event, Plan, Reason, Report, State, rounded};
 
 #[derive(Serialize)]
 struct Launching<'a> {
@@ -30,6 +30,12 @@ struct Moving<'a> {
     reason: String,
 }
 
+#[derive(Serialize)]
+struct Benching<'a> {
+    nodes: Vec<Name>,
+    reason: &'a str,
+}
+
 pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
     let systems = systems(config)?;
     let (mut planner, known) = resume(config, stored(config).await?.0, &systems)?;
@@ -42,7 +48,8 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         planner.observe(Event::Listing(site, listing), now);
     }
     planner.observe(Event::Snapshot(Ok(snapshot)), now);
-    let changes = planner.plan(now).changes;
+    let Plan { changes, actions, .. } = planner.plan(now);
+    let set_down = benchings(&actions);
     let launch = launches(&changes);
     let (drain, undrain) = (
         moves(&changes, |to, _| to == State::Draining),
@@ -63,6 +70,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
             "launch": launch,
             "drain": drain,
             "undrain": undrain,
+            "set_down": set_down,
             "waiting": waiting,
             "cost_per_hour": {"added": added, "total": total, "after_drains": after_drains},
             "spent_this_month": spent,
@@ -89,6 +97,9 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     };
     section("Would undrain:", &["DRONE", "TYPE", "REASON"], undrain.iter().map(move_row).collect());
     section("Would drain:", &["DRONE", "TYPE", "REASON"], drain.iter().map(move_row).collect());
+    let down_row =
+        |nodes: &Benching<'_>| vec![hostlist::compress(&nodes.nodes), nodes.reason.to_owned()];
+    section("Would set down:", &["NODES", "REASON"], set_down.iter().map(down_row).collect());
     let waiting = waiting
         .into_iter()
         .map(|jobs| vec![jobs.count.to_string(), jobs.first_job.into(), jobs.request, jobs.reason]);
@@ -128,6 +139,16 @@ fn launches(changes: &Changes) -> Vec<Launching<'_>> {
         group.cost_per_hour = rounded(group.cost_per_hour + changes.changed[index].price_per_hour);
     }
     groups.into_values().collect()
+}
+
+fn benchings(actions: &[Action]) -> Vec<Benching<'_>> {
+    let benchings = actions.iter().filter_map(|action| {
+        let Action::Bench(nodes, reason) = action else { return None };
+        let mut nodes: Vec<Name> = nodes.iter().map(|node| node.name.clone()).collect();
+        hostlist::sort(&mut nodes);
+        Some(Benching { nodes, reason })
+    });
+    benchings.collect()
 }
 
 fn moves(changes: &Changes, is_wanted: fn(State, &Reason) -> bool) -> Vec<Moving<'_>> {

@@ -99,17 +99,23 @@ fn variants<'a>(
             configs.iter().filter(|(other, _)| other.file_name() == file.file_name()).count() == 1;
         let name =
             file.file_name().filter(|_| is_unique).map_or(*file, Path::new).display().to_string();
-        match config.policy.demand {
+        let policy = config.policy.for_replay();
+        if matches!(config.policy.demand, Demand::PowerSave) {
+            complain(&format!(
+                "{name}: replayed as queue demand, with idle_timeout for SuspendTime"
+            ));
+        }
+        match policy.demand {
             Demand::Queue(queue) if !idle_timeouts.is_empty() => {
                 has_queue = true;
                 let prefix = if configs.len() > 1 { format!("{name}, ") } else { String::new() };
                 variants.extend(idle_timeouts.iter().map(|&idle_timeout| {
                     let demand = Demand::Queue(QueuePolicy { idle_timeout, ..queue });
                     let name = format!("{prefix}idle {}", duration::display(idle_timeout));
-                    (name, config, Policy { demand, ..config.policy.clone() })
+                    (name, config, Policy { demand, ..policy.clone() })
                 }));
             }
-            _ => variants.push((name, config, config.policy.clone())),
+            _ => variants.push((name, config, policy)),
         }
     }
     if !idle_timeouts.is_empty() && !has_queue {

@@ -4,16 +4,22 @@ use dronekeeper_api::Invalid;
 use serde_json::json;
 
 use super::merged;
+use super::power_save::PowerSaveKeys;
 use super::reader::keys_of;
 use super::tree::Value;
+use crate::hooks::Spool;
 use crate::planner::{Demand, PoolSize, QueuePolicy, UtilisationPolicy};
 
 pub(super) fn read(section: &Value) -> Result<(Demand, PoolSize), Invalid> {
     let allow = |own| section.allow_only(&[&["type"], keys_of::<PoolSize>(), own]);
-    let demand = match section.kind(&["queue", "utilisation"])? {
+    let demand = match section.kind(&["queue", "utilisation", "power_save"])? {
         "queue" => {
             allow(keys_of::<QueuePolicy>())?;
             Demand::Queue(section.read()?)
+        }
+        "power_save" => {
+            allow(keys_of::<PowerSaveKeys>())?;
+            Demand::PowerSave
         }
         _ => {
             allow(keys_of::<UtilisationPolicy>())?;
@@ -23,6 +29,8 @@ pub(super) fn read(section: &Value) -> Result<(Demand, PoolSize), Invalid> {
     let pool: PoolSize = section.read()?;
     let is_ordered = pool.max_cores.is_none_or(|max| pool.min_cores <= max);
     Invalid::unless(is_ordered, "min_cores", "must not be above max_cores")?;
+    let has_no_say = matches!(demand, Demand::PowerSave) && pool.min_cores > 0;
+    Invalid::unless(!has_no_say, "min_cores", "is for Slurm to keep here: set SuspendExcNodes")?;
     Ok((demand, pool))
 }
 
@@ -40,9 +48,10 @@ fn check(policy: UtilisationPolicy) -> Result<UtilisationPolicy, Invalid> {
     Ok(policy)
 }
 
-pub(super) fn resolved(demand: Demand, pool: PoolSize) -> serde_json::Value {
+pub(super) fn resolved(demand: Demand, pool: PoolSize, spool: Option<&Spool>) -> serde_json::Value {
     match demand {
         Demand::Queue(policy) => merged([json!({"type": "queue"}), json!(policy), json!(pool)]),
+        Demand::PowerSave => merged([json!({"type": "power_save", "spool": spool}), json!(pool)]),
         Demand::Utilisation(policy) => {
             merged([json!({"type": "utilisation"}), json!(policy), json!(pool)])
         }

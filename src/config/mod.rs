@@ -2,7 +2,9 @@
 
 mod batch_system;
 mod demand;
+mod power_save;
 mod reader;
+mod requirements;
 mod settings;
 mod sites;
 mod tree;
@@ -20,11 +22,13 @@ use dronekeeper_api::{
 use serde_json::json;
 
 pub(crate) use self::batch_system::BatchConfig;
+use self::power_save::PowerSaveKeys;
 pub(crate) use self::settings::Overrides;
 use self::settings::{BadSetting, Settings};
 use self::sites::ConfiguredSite;
 use self::tree::Value;
-use crate::planner::{Budget, Policy, Timeouts};
+use crate::hooks::Spool;
+use crate::planner::{Budget, Demand, Policy, Timeouts};
 
 const MAX_BYTES: usize = 1 << 20;
 const KEYS: &[&str] =
@@ -51,6 +55,8 @@ pub(crate) struct Config {
     pub(crate) policy: Policy,
     pub(crate) keep_history: Duration,
     pub(crate) batch_system: BatchConfig,
+    /// Where Slurm's power-save programs leave their calls, if it saves power.
+    pub(crate) spool: Option<Spool>,
     sites: Vec<ConfiguredSite>,
     document: Document,
 }
@@ -122,7 +128,11 @@ impl Config {
             read(&document, &settings).map_err(|invalid| document.locate(invalid))?;
         let keep_history =
             keep_history(&document.tree).map_err(|invalid| document.locate(invalid))?;
-        Ok(Self { name, settings, policy, keep_history, batch_system, sites, document })
+        let keys = document.tree.get("demand").read::<PowerSaveKeys>();
+        let keys = keys.map_err(|invalid| document.locate(invalid.within(&["demand"])))?;
+        let spool = matches!(policy.demand, Demand::PowerSave)
+            .then(|| keys.spool(&document.folder, &settings.registry));
+        Ok(Self { name, settings, policy, keep_history, batch_system, spool, sites, document })
     }
 
     /// The configuration with every default filled in, and no secret.
@@ -133,7 +143,7 @@ impl Config {
             "name": self.name,
             "timeouts": self.policy.timeouts,
             "batch_system": self.batch_system,
-            "demand": demand::resolved(self.policy.demand, self.policy.pool),
+            "demand": demand::resolved(self.policy.demand, self.policy.pool, self.spool.as_ref()),
             "keep_history": duration::display(self.keep_history),
             "budget": self.policy.budget,
             "sites": sites.collect::<serde_json::Map<_, _>>(),
@@ -225,6 +235,7 @@ fn read(
         sites: site_policies,
         machine_types,
     };
+    power_save::check_claims(&policy)?;
     Ok((name, policy, batch_system, sites))
 }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Context, Hardware, Invalid, Memory, Name, Site, SiteConfig, Terms, duration, is_plain_name,
+    Context, Hardware, Invalid, Memory, Name, Names, Site, SiteConfig, Terms, duration,
+    is_plain_name,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::merged;
 use super::reader::keys_of;
 use super::tree::Value;
+use super::{merged, power_save};
 use crate::planner::{MachineType, Quota, SitePolicy};
 
 type Reader = fn(&Value, usize, &Context<'_>) -> Result<ConfiguredSite, Invalid>;
@@ -60,6 +61,11 @@ struct MachineKeys {
     gpu_type: Option<Name>,
     #[serde(default)]
     features: Vec<Name>,
+    /// Host lists.
+    #[serde(default)]
+    nodes: Vec<String>,
+    #[serde(skip)]
+    slots: Names,
     #[serde(default)]
     partitions: Vec<Name>,
     #[serde(default)]
@@ -135,6 +141,7 @@ fn read_as<C: SiteConfig>(
         entry.value.allow_only(&[keys_of::<MachineKeys>(), machine_keys]).map_err(within)?;
         let mut keys: MachineKeys = entry.value.read().map_err(within)?;
         keys.check(&entry.key).map_err(within)?;
+        keys.slots = power_save::slots(&keys.nodes).map_err(within)?;
         keys.weight.get_or_insert(default_weight(
             common.priority,
             keys.price_per_hour / f64::from(keys.cores),
@@ -211,6 +218,7 @@ impl MachineKeys {
                 features: self.features.into(),
                 weight,
             },
+            nodes: self.slots,
             partitions: self.partitions.into(),
             price_per_hour: self.price_per_hour,
             boot_time: self.boot_time,

@@ -4,7 +4,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use dronekeeper_api::{DroneId, Mark, Outcome};
+use dronekeeper_api::{Mark, Outcome};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -116,6 +116,13 @@ async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
             let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
             Event::Finished(answers(drones, batch.remove(&nodes)).await)
         }
+        Action::Bench(nodes, why) => {
+            let names = nodes.iter().map(|node| node.name.clone()).collect();
+            Event::SlotsChanged(answers(names, batch.bench(&nodes, &why)).await)
+        }
+        Action::Restore(nodes) => {
+            Event::SlotsChanged(answers(nodes.clone(), batch.restore(&nodes)).await)
+        }
         Action::Offer(offers) => {
             let outcome = AssertUnwindSafe(batch.offer(&offers)).catch_unwind().await;
             Event::Offered(outcome.unwrap_or_else(|_| no_answer()))
@@ -123,13 +130,13 @@ async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
     }
 }
 
-/// Every drone gets an outcome, or it would wait for ever, even if its adapter is at fault.
-async fn answers<T>(
-    drones: Vec<DroneId>,
+/// Every drone or node gets an outcome, or it would wait for ever, even if its adapter is at fault.
+async fn answers<Who, T>(
+    asked: Vec<Who>,
     call: impl Future<Output = Vec<Outcome<T>>>,
-) -> Vec<(DroneId, Outcome<T>)> {
+) -> Vec<(Who, Outcome<T>)> {
     let mut outcomes = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_default().into_iter();
-    drones.into_iter().map(|drone| (drone, outcomes.next().unwrap_or_else(no_answer))).collect()
+    asked.into_iter().map(|who| (who, outcomes.next().unwrap_or_else(no_answer))).collect()
 }
 
 fn no_answer<T>() -> Outcome<T> {

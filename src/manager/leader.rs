@@ -1,15 +1,17 @@
 //! The one task that owns the planner and the registry. It awaits no system but the registry.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{Mark, Scope, Time};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::dispatcher::Dispatcher;
 use super::journal::{self, Line};
 use super::observer::Watch;
+use super::porter::Porter;
 use super::{Message, POLL, RunError, Stop, Systems, resume};
 use crate::config::Config;
 use crate::planner::{Event, Planner, Report};
@@ -32,6 +34,7 @@ struct Leader {
     stored_report: Report,
     logged_report: Report,
     pending: Commit,
+    receipts: Vec<oneshot::Sender<()>>,
     keep_history: Duration,
     next_poll: Time,
     next_pruning: Time,
@@ -58,10 +61,17 @@ pub(super) async fn lead(
     for (index, site) in systems.sites.iter().enumerate() {
         observers.spawn(watch.clone().site(index, site.clone()));
     }
+    let news = Arc::new(Notify::new());
+    if let Some(spool) = config.spool.clone() {
+        let (batch, news, sender) = (systems.batch.clone(), news.clone(), sender.clone());
+        observers
+            .spawn(Porter { spool, interval: config.policy.interval, batch, news, sender }.run());
+    }
     observers.spawn(watch.batch_system(
         config.name.clone(),
         systems.batch.clone(),
         scope.subscribe(),
+        news,
     ));
     let mut leader = Leader {
         planner,
@@ -72,6 +82,7 @@ pub(super) async fn lead(
         stored_report,
         logged_report: Report::default(),
         pending: Commit::default(),
+        receipts: Vec::new(),
         keep_history: config.keep_history,
         next_poll: Time::now(),
         next_pruning: Time::now(),
@@ -107,6 +118,12 @@ impl Leader {
     fn take(&mut self, message: Message) -> Result<(), RunError> {
         match message {
             Message::Event(event) => self.planner.observe(event, Time::now()),
+            Message::Hooks(hooks, receipt) => {
+                hooks
+                    .into_iter()
+                    .for_each(|hook| self.planner.observe(Event::Hook(hook), Time::now()));
+                self.receipts.push(receipt);
+            }
             Message::Marked(mark) => {
                 self.pending.mark = Some(mark.clone());
                 self.mark.send_replace(Some(mark));
@@ -160,6 +177,9 @@ impl Leader {
     async fn commit(&mut self, now: Time) -> Result<(), RegistryError> {
         let commit = std::mem::take(&mut self.pending);
         self.registry.commit(&commit, now).await?;
+        for receipt in self.receipts.drain(..) {
+            let _porter_has_stopped = receipt.send(());
+        }
         journal::transitions(&commit.changes.transitions).for_each(Line::log);
         Ok(())
     }

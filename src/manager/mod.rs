@@ -4,6 +4,7 @@ mod dispatcher;
 pub(crate) mod journal;
 mod leader;
 mod observer;
+mod porter;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +12,12 @@ use std::time::Duration;
 use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
 use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 pub(crate) use self::observer::mark_for;
 use crate::config::Config;
-use crate::planner::{Drone, Event, Planner, UnknownSite};
+use crate::planner::{Drone, Event, Hook, Planner, UnknownSite};
 use crate::registry::{Fence, Registry, RegistryError, Stored};
 
 /// How often the registry is asked for new orders, or for the lead.
@@ -53,6 +55,8 @@ enum Message {
     /// The batch system has told its name, which completes the mark.
     Marked(Mark),
     Event(Event),
+    /// With a receipt to give once what they change is committed.
+    Hooks(Vec<Hook>, oneshot::Sender<()>),
     Fenced,
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use dronekeeper_api::{BatchSystem, Mark, Name, ReadError, Scope, Site};
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Message;
 use crate::planner::{Event, back_off};
@@ -44,6 +44,7 @@ impl Watch {
         manager: Name,
         batch: Arc<dyn BatchSystem>,
         scope: watch::Receiver<Scope>,
+        news: Arc<Notify>,
     ) {
         let read = || async {
             let known = self.mark.borrow().clone();
@@ -55,20 +56,23 @@ impl Watch {
             let scope = *scope.borrow();
             batch.read(scope).await
         };
-        self.repeat(read, Event::Snapshot).await;
+        self.repeat(read, Event::Snapshot, &news).await;
     }
 
     pub(super) async fn site(mut self, index: usize, site: Arc<dyn Site>) {
         let known = self.mark.wait_for(Option::is_some).await.ok().and_then(|mark| mark.clone());
         if let Some(mark) = known {
-            self.repeat(|| site.list(&mark), |listing| Event::Listing(index, listing)).await;
+            let as_event = |listing| Event::Listing(index, listing);
+            self.repeat(|| site.list(&mark), as_event, &Notify::new()).await;
         }
     }
 
+    /// `news` cuts a pause short.
     async fn repeat<T, Read: Future<Output = Result<T, ReadError>>>(
         &self,
         read: impl Fn() -> Read,
         as_event: impl Fn(Result<T, ReadError>) -> Event,
+        news: &Notify,
     ) {
         let mut failures = 0;
         loop {
@@ -82,10 +86,9 @@ impl Watch {
                 return;
             }
             // A slow system gets a rest in proportion, so that polling never keeps it busy.
-            sleep(
-                back_off(self.interval, failures, LONGEST_PAUSE).saturating_sub(took).max(took / 2),
-            )
-            .await;
+            sleep(took / 2).await;
+            let due = began + back_off(self.interval, failures, LONGEST_PAUSE);
+            let _early_or_not = timeout_at(due, news.notified()).await;
         }
     }
 }

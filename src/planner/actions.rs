@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{DroneId, Launch, MachineRef, Name, NodeSpec, Removal, Snapshot};
+use dronekeeper_api::{Declared, DroneId, Launch, MachineRef, Name, NodeSpec, Removal, Snapshot};
 
 use super::clock::Clock;
 use super::tracked::{LaunchState, Step, Tracked};
@@ -32,6 +32,7 @@ impl Planner {
                 continue;
             }
             tracked.begin(step);
+            tracked.was_named |= step == Step::Integrate && tracked.drone.joined.is_some();
             if matches!(step, Step::Integrate | Step::Undrain) {
                 // Stored first, as we may not live to hear the outcome.
                 tracked.earlier_late_change = tracked.drone.late_change_until;
@@ -44,7 +45,13 @@ impl Planner {
                 Step::Integrate => {
                     let (address, hardware) =
                         (drone.address.clone().unwrap_or_default(), drone.hardware.clone());
-                    integrations.push((id, NodeSpec { name, address, hardware }));
+                    let kind = tracked.machine_type.map(|kind| &self.policy.machine_types[kind]);
+                    let declared = drone.is_slot.then(|| Declared {
+                        instance_id: drone.joined.and(drone.remote_id.clone()),
+                        instance_type: (kind.and_then(|kind| kind.terms.instance_type.clone()))
+                            .or_else(|| drone.machine_type.clone()),
+                    });
+                    integrations.push((id, NodeSpec { name, address, hardware, declared }));
                 }
                 Step::Drain => {
                     drains.entry(drone.reason.label().to_owned()).or_default().push((id, name))
@@ -114,6 +121,9 @@ impl Planner {
             }
         }
         let Batch { first, count, accept_fewer, place } = batch;
+        let drones = (0..count).filter_map(|place| self.drones.get(&first.offset(place)));
+        let slots = drones.map(|tracked| &tracked.drone).filter(|drone| drone.is_slot);
+        let slots = slots.map(|drone| drone.node_name().clone()).collect();
         let kind = &self.policy.machine_types[kind?];
         let (machine_type, boot_time) = (kind.name.clone(), kind.boot_time);
         Some(Action::Launch(
@@ -121,6 +131,7 @@ impl Planner {
             Launch {
                 first,
                 count,
+                slots,
                 accept_fewer,
                 machine_type,
                 place,

@@ -53,6 +53,7 @@ impl Memory {
                 .retry_at
                 .min(now + policy.retry_after(breaker.rounds).max(policy.no_capacity_pause()));
         }
+        self.slots.bring_back_to(now, policy);
         for shape in self.backed_off.values_mut() {
             shape.until = shape.until.min(now + LONGEST_SHAPE_BACK_OFF);
         }

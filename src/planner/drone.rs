@@ -61,6 +61,12 @@ pub(crate) struct Drone {
     pub(crate) address: Option<Name>,
     /// Its node's name, if that is not its id.
     pub(crate) node: Option<Name>,
+    /// Its node is a slot: Slurm declares it, and says when it needs a machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_slot: bool,
+    /// Why its slot no longer needs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) dismissed: Option<Reason>,
     /// Its site has listed it.
     pub(crate) listed: bool,
     /// The batch system has shown its node, in whatever state.
@@ -117,6 +123,8 @@ impl Drone {
             remote_id: None,
             address: None,
             node: None,
+            is_slot: false,
+            dismissed: None,
             listed: false,
             seen_as_node: false,
             joined: None,
@@ -152,6 +160,7 @@ impl Drone {
             drone: self.id.clone(),
             remote_id: self.remote_id.clone(),
             node: self.node_name().clone(),
+            is_slot: self.is_slot,
             machine_type: self.machine_type.clone(),
             hardware: self.hardware.clone(),
         }
@@ -161,6 +170,10 @@ impl Drone {
     /// be working for someone else, so it is reported and never ended.
     pub(crate) fn is_unproven(&self) -> bool {
         self.batch.is_none() && !self.seen_as_node
+    }
+
+    pub(super) fn is_dismissed_by_slurm(&self) -> bool {
+        matches!(self.dismissed, Some(Reason::Suspended | Reason::ResumeTimedOut))
     }
 
     /// What it has cost between `from` and `to`.

@@ -1,6 +1,6 @@
 //! The questions that the life cycle asks about a drone. Most of the safety rules are here.
 
-use dronekeeper_api::{Drainer, MachineState, Name, Node, Time};
+use dronekeeper_api::{Drainer, MachineState, Name, Node, Power, Time};
 
 use super::clock::Clock;
 use super::life_cycle::Next;
@@ -21,6 +21,7 @@ pub(super) struct Facts<'a> {
     pub(super) node: Seen<'a>,
     /// When the read of the nodes began.
     read: Time,
+    hides_sleepers: bool,
     site_is_fresh: bool,
     /// A listing has begun since our last word with the site.
     site_has_caught_up: bool,
@@ -40,7 +41,17 @@ impl<'a> Facts<'a> {
         let site = &planner.sites[tracked.site].source;
         let site_is_fresh = site.is_fresh(clock.now, policy);
         let site_has_caught_up = site_is_fresh && site.began > Some(tracked.site_changed);
-        Self { tracked, node, read, site_is_fresh, site_has_caught_up, policy, clock }
+        let hides_sleepers = planner.snapshot.hides_sleepers;
+        Self {
+            tracked,
+            node,
+            read,
+            hides_sleepers,
+            site_is_fresh,
+            site_has_caught_up,
+            policy,
+            clock,
+        }
     }
 
     pub(super) fn when(&self, is_due: bool, step: Step) -> Next {
@@ -112,6 +123,17 @@ impl<'a> Facts<'a> {
     /// Why the drone must be given up, if it must.
     pub(super) fn must_go(&self) -> Option<Reason> {
         let (tracked, drone) = (self.tracked, &self.tracked.drone);
+        if drone.dismissed.is_some() {
+            return drone.dismissed.clone();
+        }
+        // A job waits on the slot, and no other drone may have it.
+        if drone.is_slot
+            && drone.state == State::Requested
+            && tracked.launch == LaunchState::GivenUp
+            && self.is_unlisted()
+        {
+            return Some(Reason::NeverListed);
+        }
         if let Some(MachineState::Stopped | MachineState::Error) = self.machine() {
             return Some(Reason::MachineFailed(self.site_says()));
         }
@@ -144,6 +166,10 @@ impl<'a> Facts<'a> {
         let drone = &self.tracked.drone;
         drone.address.is_some()
             && match self.node {
+                // And once more after it has joined, as registering wipes the instance's id.
+                Seen::Present(_) if drone.is_slot => {
+                    !self.tracked.has_record || drone.joined.is_some() && !self.tracked.was_named
+                }
                 Seen::Present(node) => node.address != drone.address,
                 Seen::Absent => drone.joined.is_none() && !self.tracked.has_record,
                 Seen::Unknown => false,
@@ -162,6 +188,7 @@ impl<'a> Facts<'a> {
     /// A drain by someone else serves as well as ours, and its reason is not ours to overwrite.
     pub(super) fn needs_drain(&self) -> bool {
         match self.node {
+            _ if self.is_shut_out() => false,
             Seen::Present(node) => node.drainer.is_none(),
             Seen::Absent => self.is_written_off() && !self.tracked.was_drained,
             Seen::Unknown => false,
@@ -171,22 +198,47 @@ impl<'a> Facts<'a> {
     /// The read shows that the node has no job and can get none.
     pub(super) fn is_empty(&self) -> bool {
         match self.node {
+            _ if self.is_shut_out() => true,
             Seen::Present(node) => node.drainer.is_some() && !node.busy,
             Seen::Absent => self.is_written_off() && self.tracked.was_drained,
             Seen::Unknown => false,
         }
     }
 
-    /// A dead or absent node gets its whole time-out, unless its machine is switched off.
+    /// Its slot has gone to sleep, and will take only a machine that boots after that.
+    ///
+    /// One that never joined may be such a machine. It is drained like any other, unless someone
+    /// else has set the node down.
+    fn is_shut_out(&self) -> bool {
+        let drone = &self.tracked.drone;
+        match self.node {
+            _ if !drone.is_slot => false,
+            Seen::Present(node) if drone.joined.is_some() => node.power != Power::On,
+            Seen::Present(node) => node.power.is_asleep() && node.downer == Some(Drainer::Other),
+            Seen::Absent => drone.joined.is_some() && self.is_asleep(),
+            Seen::Unknown => false,
+        }
+    }
+
+    /// Where sleeping nodes are hidden, it takes Slurm's word to tell that from a bad read.
+    fn is_asleep(&self) -> bool {
+        match self.node {
+            Seen::Present(node) => self.tracked.drone.is_slot && node.power.is_asleep(),
+            Seen::Absent => self.hides_sleepers && self.tracked.drone.is_dismissed_by_slurm(),
+            Seen::Unknown => false,
+        }
+    }
+
+    /// A dead or absent node gets its whole time-out, unless it or its machine is switched off.
     fn is_written_off(&self) -> bool {
-        self.has_been_silent() || self.machine() == Some(MachineState::Stopped)
+        self.has_been_silent() || self.machine() == Some(MachineState::Stopped) || self.is_asleep()
     }
 
     /// An empty drone is ended on the word of a second read.
     pub(super) fn may_end(&self) -> bool {
         let tracked = self.tracked;
         let is_ours_to_end = match self.present() {
-            _ if self.is_written_off() => true,
+            _ if self.is_written_off() || self.is_shut_out() => true,
             Some(node) if node.dead => false,
             Some(node) if node.drainer == Some(Drainer::Other) => {
                 tracked.held.covers(self.policy.timeouts.held)
@@ -217,6 +269,9 @@ impl<'a> Facts<'a> {
         let grace =
             if drone.joined.is_some() { timeouts.lost } else { timeouts.lost.min(LISTING_LAG) };
         let node_agrees = match self.node {
+            Seen::Present(node) if drone.is_slot && node.power != Power::On => {
+                tracked.unlisted.covers(grace)
+            }
             Seen::Present(node) => node.dead && drone.joined.is_some(),
             Seen::Absent => tracked.unlisted.covers(grace),
             Seen::Unknown => {
@@ -252,6 +307,13 @@ impl<'a> Facts<'a> {
 
     pub(super) fn may_remove_record(&self) -> bool {
         !matches!(self.node, Seen::Unknown) && self.no_change_is_pending()
+    }
+
+    /// A slot that seems to work is given up only on the site's plain word.
+    pub(super) fn may_vacate(&self) -> bool {
+        let seems_to_work =
+            self.present().is_some_and(|node| node.power == Power::On && !node.dead);
+        self.may_remove_record() && (self.tracked.is_certainly_gone() || !seems_to_work)
     }
 
     /// Whatever we sent that could undo a drain or a removal has landed by the read, or never will.

@@ -10,6 +10,7 @@ use super::{Freeze, Planner, State};
 impl Planner {
     /// Each drone stays frozen by itself, so that new drones cannot dilute the share and thaw it.
     pub(super) fn update_freeze(&mut self) {
+        let hides_sleepers = self.snapshot.hides_sleepers;
         let (mut joined, mut vanished, mut is_frozen) = (0, 0, false);
         for tracked in self.drones.values_mut() {
             if matches!(tracked.sighting, Sighting::Present(_)) || tracked.is_switched_off() {
@@ -19,7 +20,7 @@ impl Planner {
                 && tracked.drone.state < State::Terminating
                 && tracked.drone.freeze != Some(Freeze::Confirmed);
             joined += usize::from(counts);
-            vanished += usize::from(counts && tracked.has_vanished());
+            vanished += usize::from(counts && tracked.has_vanished(hides_sleepers));
             is_frozen |= counts && tracked.drone.freeze == Some(Freeze::Frozen);
         }
         is_frozen |= vanished >= FREEZE_AT_LEAST && vanished * FREEZE_ONE_IN > joined;
@@ -29,7 +30,7 @@ impl Planner {
             let is_new = tracked.drone.joined.is_none();
             let is_due = !is_new || tracked.silent.covers(self.policy.timeouts.join);
             match tracked.drone.freeze {
-                None if is_frozen && is_due && tracked.has_vanished() => {
+                None if is_frozen && is_due && tracked.has_vanished(hides_sleepers) => {
                     tracked.set(|drone| &mut drone.freeze, Some(Freeze::Frozen));
                 }
                 Some(Freeze::Frozen) if is_new && !is_frozen => {
@@ -52,10 +53,11 @@ impl Planner {
 }
 
 impl Tracked {
-    fn has_vanished(&self) -> bool {
+    fn has_vanished(&self, hides_sleepers: bool) -> bool {
         matches!(self.sighting, Sighting::Absent | Sighting::Working)
             && self.drone.state < State::Terminating
             && !self.drone.is_unproven()
+            && !(hides_sleepers && self.drone.is_dismissed_by_slurm())
             && !self.is_switched_off()
             && !self.has_dropped_off_the_list()
     }

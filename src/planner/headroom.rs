@@ -161,8 +161,7 @@ impl<'a> Headroom<'a> {
 
     /// [`MachineType::cost`](super::MachineType::cost), in the place where it would be launched now.
     pub(super) fn cost(&self, kind: usize) -> f64 {
-        let machine_type = &self.policy.machine_types[kind];
-        machine_type.cost() + (self.prices[kind] - machine_type.price_per_hour)
+        self.policy.machine_types[kind].cost(self.prices[kind])
     }
 
     /// Counts a drone if the quotas have room for it. The budget only ever stops launches.
@@ -175,6 +174,20 @@ impl<'a> Headroom<'a> {
             self.count(tracked.site, tracked.machine_type, hardware, 0.0, 1);
         }
         has_room
+    }
+
+    /// Takes so many of each type, or nothing at all.
+    pub(super) fn take_all(
+        &mut self,
+        counts: impl Iterator<Item = (usize, u64)>,
+    ) -> Result<(), Limit> {
+        let mut after = self.clone();
+        for (kind, count) in counts {
+            after.allows(kind, count)?;
+            after.take(kind, count);
+        }
+        *self = after;
+        Ok(())
     }
 
     pub(super) fn take(&mut self, kind: usize, count: u64) {

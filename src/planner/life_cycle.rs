@@ -35,6 +35,8 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
             () if facts.needs_drain() => Do(Step::Drain),
             () => facts.when(facts.may_terminate(), Step::Terminate),
         },
+        Terminating if drone.is_slot && facts.may_vacate() => Forget,
+        Terminating if drone.is_slot => Wait,
         Terminating if facts.is_record_gone() => Forget,
         Terminating => facts.when(facts.may_remove_record(), Step::Remove),
         _ if tracked.terminated => Enter(Terminating, Reason::NeverStarted),

@@ -7,7 +7,7 @@ use dronekeeper_api::{DroneId, Hardware, Listing, Machine, MachineState, Time};
 use super::clock::Evidence;
 use super::tracked::Tracked;
 use super::tunables::EXPIRY_JITTER;
-use super::{Drone, Planner, Reason, State};
+use super::{Demand, Drone, Planner, Reason, State};
 
 impl Planner {
     pub(super) fn take_listing(&mut self, site: usize, listing: Listing, now: Time) {
@@ -56,6 +56,8 @@ impl Planner {
         }
         let mut tracked = Tracked::new(drone, site, &self.policy, now);
         tracked.take_machines(machines, now);
+        tracked.drone.is_slot =
+            tracked.drone.node.is_some() && matches!(self.policy.demand, Demand::PowerSave);
         self.transitions.push(tracked.transition(Some(State::Booting)));
         self.drones.insert(tracked.drone.id.clone(), tracked);
         self.needs_matching = true;
@@ -117,7 +119,10 @@ impl Tracked {
         if remote_id.is_some() {
             self.set(|drone| &mut drone.remote_id, remote_id);
         }
-        if let Some(node) = node.filter(|node| node != self.drone.node_name()) {
+        // A slot is the manager's own choice, which no listing changes.
+        if let Some(node) =
+            node.filter(|node| node != self.drone.node_name() && !self.drone.is_slot)
+        {
             self.set(|drone| &mut drone.node, Some(node));
             self.forget_node();
         }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::breaker::Breaker;
 use super::demand::ShapeBackOff;
+use super::power::Slots;
 use super::spending::Spent;
-use super::{Drone, Reason, State};
+use super::{Drone, Hook, Reason, State};
 
 /// Something that happened outside. Sites go by their index in the policy.
 #[derive(Debug, Clone)]
@@ -23,6 +24,9 @@ pub(crate) enum Event {
     /// For each drone of any other action.
     Finished(Vec<(DroneId, Outcome)>),
     Offered(Outcome),
+    /// For each node that was to be benched or restored.
+    SlotsChanged(Vec<(Name, Outcome)>),
+    Hook(Hook),
     Order(Order),
 }
 
@@ -45,6 +49,8 @@ pub(crate) enum Action {
     Undrain(Vec<(DroneId, Name)>),
     Remove(Vec<(DroneId, Removal)>),
     Offer(Vec<Offer>),
+    Bench(Vec<Removal>, String),
+    Restore(Vec<Name>),
 }
 
 /// One entry of a drone's history.
@@ -77,6 +83,7 @@ pub(crate) struct Memory {
     pub(super) last_refusals: BTreeMap<Name, (Time, String)>,
     /// By the shape's description.
     pub(super) backed_off: BTreeMap<String, ShapeBackOff>,
+    pub(super) slots: Slots,
 }
 
 /// What must be in the registry before any action leaves.

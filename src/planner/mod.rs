@@ -19,6 +19,7 @@ mod offering;
 mod outcomes;
 mod packing;
 mod policy;
+mod power;
 mod reason;
 mod report;
 mod sightings;
@@ -44,6 +45,7 @@ pub(crate) use self::policy::{
     Budget, Demand, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
     UtilisationPolicy,
 };
+pub(crate) use self::power::{ClaimError, Hook, HookCall};
 pub(crate) use self::reason::Reason;
 pub(crate) use self::report::{Alarm, Report, WaitingJobs, examples};
 use self::source::Source;
@@ -149,6 +151,8 @@ impl Planner {
             Event::Launched(outcomes) => self.take_launched(outcomes, now),
             Event::Finished(outcomes) => self.take_finished(outcomes, now),
             Event::Offered(outcome) => self.take_offered(outcome.problem(), now),
+            Event::SlotsChanged(outcomes) => self.take_slots_changed(outcomes, now),
+            Event::Hook(hook) => self.take_hook(hook, now),
             Event::Order(Order::ConfirmLost(drones)) => self.confirm_lost(&drones),
         }
     }
@@ -163,7 +167,8 @@ impl Planner {
         self.judge_machine_types(&clock);
         self.meet_demand(&clock);
         let steps = self.advance(&clock, true);
-        let actions = self.batch_up(steps, &clock);
+        let mut actions = self.batch_up(steps, &clock);
+        actions.extend(self.tend_benches(&clock));
         if self.drones.values().any(Tracked::awaits_reads) {
             clock.wake_in(self.policy.interval);
         }
@@ -174,7 +179,9 @@ impl Planner {
     pub(crate) fn scope(&self) -> Scope {
         let is_plain_to_see =
             |tracked: &Tracked| tracked.node(&self.snapshot).is_some_and(|node| !node.filtered_out);
-        if self.drones.values().all(is_plain_to_see) {
+        // A filter must not hide a node that wakes.
+        let is_power_saving = matches!(self.policy.demand, Demand::PowerSave);
+        if !is_power_saving && self.drones.values().all(is_plain_to_see) {
             Scope::Configured
         } else {
             Scope::Everything
@@ -222,6 +229,9 @@ impl Planner {
 
     fn forget(&mut self, id: &DroneId, now: Time) {
         if let Some(tracked) = self.drones.remove(id) {
+            if tracked.drone.is_slot && tracked.drone.state == State::Terminating {
+                self.vacate(&tracked, now);
+            }
             self.memory.spent.add(&tracked.drone, now);
             self.transitions.push(tracked.transition(None));
             self.forgotten.push(tracked.drone);

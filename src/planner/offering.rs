@@ -43,7 +43,7 @@ impl Planner {
         offering.due = match (&problem, self.policy.demand) {
             (Some(_), _) => Some(now + self.policy.retry_after(offering.failures)),
             (None, Demand::Queue(_)) => Some(now + self.policy.interval * OFFER_AGAIN_CYCLES),
-            (None, Demand::Utilisation(_)) => None,
+            (None, Demand::Utilisation(_) | Demand::PowerSave) => None,
         };
         offering.problem = problem;
     }

@@ -70,6 +70,7 @@ impl Default for Timeouts {
 pub(crate) enum Demand {
     Queue(QueuePolicy),
     Utilisation(UtilisationPolicy),
+    PowerSave,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -158,6 +159,8 @@ pub(crate) struct MachineType {
     pub(crate) site: usize,
     pub(crate) name: Name,
     pub(crate) hardware: Hardware,
+    /// The slots that it claims by name, sorted. Without any, it claims those of its partitions.
+    pub(crate) nodes: Names,
     /// Empty if it serves all.
     pub(crate) partitions: Names,
     pub(crate) price_per_hour: f64,
@@ -179,11 +182,16 @@ impl MachineType {
         self.lifetime.into_iter().chain(usable).min()
     }
 
-    /// The price, for comparing types. Among equal prices the least hardware wins, and then the
+    /// [`Self::cost`] at the type's own price.
+    pub(crate) fn list_cost(&self) -> f64 {
+        self.cost(self.price_per_hour)
+    }
+
+    /// A machine's price, for comparing types. Among equal prices the least hardware wins, and then the
     /// fewest machines.
-    pub(crate) fn cost(&self) -> f64 {
+    pub(crate) fn cost(&self, price_per_hour: f64) -> f64 {
         let Hardware { cores, memory, gpus, .. } = self.hardware;
         let size = f64::from(cores) + f64::from(gpus) * 100.0 + memory.mib() as f64 / 1e5;
-        self.price_per_hour + (size + 0.01) * 1e-8
+        price_per_hour + (size + 0.01) * 1e-8
     }
 }

@@ -11,6 +11,7 @@ pub(crate) enum Reason {
     JobsWait,
     HighAllocation,
     MinCores,
+    Woken,
     Adopted,
     Launched,
     Found,
@@ -24,6 +25,10 @@ pub(crate) enum Reason {
     LowUtilisation,
     AboveLimit,
     Lifetime,
+    Suspended,
+    ResumeTimedOut,
+    JobIncomplete,
+    NoSlot,
     DrainedByOther(Name),
     Unusable(Name),
     NeverListed,
@@ -47,6 +52,7 @@ impl Reason {
         matches!(
             self,
             Self::Adopted
+                | Self::ResumeTimedOut
                 | Self::DrainedByOther(_)
                 | Self::Unusable(_)
                 | Self::NeverListed
@@ -66,6 +72,7 @@ impl Reason {
             Self::JobsWait => "jobs are waiting",
             Self::HighAllocation => "demand is above supply",
             Self::MinCores => "the pool is below min_cores",
+            Self::Woken => "Slurm resumes its node",
             Self::Adopted => "adopted: it bears our mark but was not in the registry",
             Self::Launched => "the site accepted the launch",
             Self::Found => "found after a launch with an unknown outcome",
@@ -78,6 +85,10 @@ impl Reason {
             Self::LowUtilisation => "supply is above demand",
             Self::AboveLimit => "the pool is above a quota or max_cores",
             Self::Lifetime => "its lifetime is over",
+            Self::Suspended => "Slurm has suspended its node",
+            Self::ResumeTimedOut => "it did not join within Slurm's ResumeTimeout",
+            Self::JobIncomplete => "its job's other nodes cannot be had",
+            Self::NoSlot => "it is not one of the nodes that Slurm powers",
             Self::NeverListed => "the site did not list it within timeouts.join",
             Self::NeverStarted => "withdrawn from the site's queue",
             Self::NeverJoined => "it did not join within timeouts.join",

@@ -1,7 +1,5 @@
 //! The planner's view of things, for operators.
 
-use std::collections::BTreeMap;
-
 use dronekeeper_api::{Name, Time, printable};
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +110,7 @@ impl Planner {
             alarms.push(alarm("min_cores", "", &format!("the pool is below min_cores: {limit}")));
         }
 
-        let mut troubled: BTreeMap<(&str, String), Vec<Name>> = BTreeMap::new();
+        let mut troubled = self.slot_troubles();
         for tracked in self.drones.values() {
             if let Some(trouble) = self.trouble(tracked, now) {
                 troubled.entry(trouble).or_default().push(tracked.drone.id.as_name().clone());

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Drainer, MachineState, Memory, Name, Node, NodeStatus, Snapshot, Time, Usage,
+    Drainer, MachineState, Memory, Name, Node, NodeStatus, Power, Snapshot, Time, Usage,
 };
 
 use super::clock::Evidence;
@@ -21,6 +21,7 @@ impl Planner {
         for tracked in self.drones.values_mut() {
             tracked.weigh(&self.snapshot, gap);
         }
+        self.note_dismissals();
         self.update_freeze();
     }
 
@@ -53,14 +54,14 @@ impl Planner {
                 (None, _) => Sighting::Unknown,
             };
             // A successor may take over the name of a machine that is known to be gone.
-            if !tracked.has_left_its_node() {
+            if tracked.lays_claim() {
                 found.iter().for_each(|&index| claims[index] += 1);
             }
         }
 
         for tracked in self.drones.values_mut() {
             let Sighting::Present(index) = tracked.sighting else { continue };
-            if claims[index] > u32::from(!tracked.has_left_its_node()) {
+            if claims[index] > u32::from(tracked.lays_claim()) && !tracked.drone.is_slot {
                 tracked.sighting = Sighting::Ambiguous;
             } else {
                 tracked.take_node(&nodes[index], self.snapshot.began, &self.policy);
@@ -92,10 +93,12 @@ impl Tracked {
         (self.silent, self.held) = (Evidence::default(), Evidence::default());
     }
 
-    fn has_left_its_node(&self) -> bool {
-        self.drone.state == State::Terminating
+    /// Machines that have come to share a slot are not in doubt: all leave when it sleeps.
+    fn lays_claim(&self) -> bool {
+        let has_left = self.drone.state == State::Terminating
             || self.machine == Some(MachineState::Ended)
-            || self.has_dropped_off_the_list()
+            || self.has_dropped_off_the_list();
+        !has_left && !self.drone.is_slot
     }
 
     fn take_node(&mut self, node: &Node, now: Time, policy: &Policy) {
@@ -104,8 +107,12 @@ impl Tracked {
         }
         let name = Some(node.name.clone()).filter(|name| name != self.drone.id.as_name());
         self.set(|drone| &mut drone.node, name);
-        self.set(|drone| &mut drone.seen_as_node, true);
-        if node.status == NodeStatus::Available || node.busy {
+        // A slot's record is always there, and has jobs while it waits for its machine.
+        let has_machine = !self.drone.is_slot || node.power == Power::On;
+        if has_machine || self.drone.batch.is_none() {
+            self.set(|drone| &mut drone.seen_as_node, true);
+        }
+        if has_machine && (node.status == NodeStatus::Available || node.busy) {
             self.set(|drone| &mut drone.joined, self.drone.joined.or(Some(now)));
         }
         let idle_since = self.drone.idle_since.or(Some(now));
@@ -141,7 +148,11 @@ impl Tracked {
         let has_had_its_chance = self.drone.joined.is_some()
             || !matches!(self.machine, Some(MachineState::Booting | MachineState::Queued))
                 && !self.is_in_flight_at_site();
-        let is_silent = self.sighting == Sighting::Absent || node.is_some_and(|node| node.dead);
+        let is_vacant = |node: &Node| {
+            self.drone.is_slot && self.drone.joined.is_none() && node.power != Power::On
+        };
+        let is_silent = self.sighting == Sighting::Absent
+            || node.is_some_and(|node| node.dead || is_vacant(node));
         self.silent.record(is_silent && has_had_its_chance, gap);
 
         let is_held = node.is_some_and(|node| match node.status {

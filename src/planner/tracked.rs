@@ -114,6 +114,8 @@ pub(super) struct Tracked {
     pub(super) has_record: bool,
     pub(super) was_drained: bool,
     pub(super) terminated: bool,
+    /// The batch system has been told which instance fills its slot.
+    pub(super) was_named: bool,
     /// It has counted for or against its machine type's breaker.
     pub(super) proven: bool,
     pub(super) blamed: bool,
@@ -148,6 +150,7 @@ impl Tracked {
             has_record: false,
             was_drained: false,
             terminated: false,
+            was_named: false,
             proven: false,
             blamed: false,
             drone,

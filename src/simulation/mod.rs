@@ -8,7 +8,7 @@ mod replay;
 mod timeline;
 mod trace;
 
-use dronekeeper_api::{Drainer, DroneId, Machine, MachineState, Outcome, RefusalKind};
+use dronekeeper_api::{Drainer, DroneId, Machine, MachineRef, MachineState, Outcome, RefusalKind};
 use dronekeeper_simulated::World;
 
 pub(crate) use self::page::page;
@@ -21,12 +21,12 @@ fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
     let done = |drone: DroneId| (drone, Outcome::Done(()));
     match action {
         Action::Launch(site, launch) => {
-            let start = |drone: DroneId| {
-                let (site, kind) = (&policy.sites[site].name, Some(launch.machine_type.clone()));
-                world.launch(site, drone.clone(), kind, launch.hardware.clone(), launch.boot_time);
+            let start = |machine: MachineRef| {
+                let drone = machine.drone.clone();
+                world.launch(&policy.sites[site].name, machine, launch.boot_time);
                 (drone.clone(), Outcome::Done(Machine::new(drone, MachineState::Booting)))
             };
-            Event::Launched(launch.drones().map(start).collect())
+            Event::Launched(launch.machines().map(start).collect())
         }
         Action::Withdraw(_, machines) | Action::Terminate(_, machines) => {
             machines.iter().for_each(|machine| world.terminate(&machine.drone));
@@ -52,6 +52,16 @@ fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
                 }
             });
             Event::Finished(outcomes.collect())
+        }
+        Action::Bench(nodes, _) => {
+            nodes.iter().for_each(|node| world.bench(&node.name, node.requeue));
+            Event::SlotsChanged(
+                nodes.into_iter().map(|node| (node.name, Outcome::Done(()))).collect(),
+            )
+        }
+        Action::Restore(nodes) => {
+            nodes.iter().for_each(|node| world.restore(node));
+            Event::SlotsChanged(nodes.into_iter().map(|node| (node, Outcome::Done(()))).collect())
         }
         Action::Offer(_) => Event::Offered(Outcome::Done(())),
     }

@@ -9,7 +9,9 @@ use serde::Serialize;
 use super::carry_out;
 use super::timeline::{Sample, Timeline};
 use crate::config::{BatchConfig, Config};
-use crate::planner::{Drone, Event, Planner, Policy, State, WaitingJobs, rounded};
+use crate::planner::{
+    Demand, Drone, Event, Planner, Policy, QueuePolicy, State, WaitingJobs, rounded,
+};
 
 /// Jobs that nothing has started for this long never will be. It outlasts a monthly budget.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(32 * 24);
@@ -34,6 +36,22 @@ pub(crate) struct Replay {
     /// Why the jobs that never started were still waiting.
     pub(crate) never_started: Vec<WaitingJobs>,
     pub(super) timeline: Timeline,
+}
+
+impl Policy {
+    /// Slurm's power saving wakes nodes for waiting jobs much as queue demand would, and no more
+    /// than there are.
+    pub(crate) fn for_replay(&self) -> Self {
+        let mut policy = self.clone();
+        if matches!(policy.demand, Demand::PowerSave) {
+            policy.demand = Demand::Queue(QueuePolicy::default());
+            for kind in policy.machine_types.iter_mut().filter(|kind| !kind.nodes.is_empty()) {
+                let slots = kind.nodes.len() as u64;
+                kind.quota.drones = Some(kind.quota.drones.unwrap_or(slots).min(slots));
+            }
+        }
+        policy
+    }
 }
 
 /// Replays `jobs`, which are in the order of their submission. `progress` hears how many have ended.

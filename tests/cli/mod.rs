@@ -3,4 +3,6 @@
 mod config;
 mod manager;
 mod nodes;
+mod power_save;
+mod rest;
 mod simulate;

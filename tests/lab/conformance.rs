@@ -33,6 +33,7 @@ fn launch(first: u64, count: u32) -> Launch {
     Launch {
         first: DroneId::new("Lab", first),
         count,
+        slots: Vec::new(),
         accept_fewer: false,
         machine_type: "m1.large".into(),
         hardware: Hardware { cores: 1, memory: Memory::from_mib(100), ..Hardware::default() },
@@ -64,7 +65,8 @@ fn conform(site: &dyn Site) {
         let known = |machine: &Machine| MachineRef {
             drone: machine.drone.clone(),
             remote_id: machine.remote_id.clone(),
-            node: machine.drone.as_name().clone(),
+            node: machine.node.clone().unwrap_or_else(|| machine.drone.as_name().clone()),
+            is_slot: machine.node.is_some(),
             machine_type: machine.machine_type.clone(),
             hardware: Hardware::default(),
         };
@@ -101,6 +103,14 @@ fn conform(site: &dyn Site) {
         ..Machine::new(DroneId::new("Lab", 99), MachineState::Running)
     };
     end(&[&[unknown], &machines[..]].concat());
+    end(&machines);
+    living(&ours, 0);
+
+    // A machine says which slot it was started for, or a lost registry could not tell.
+    let slots = vec!["cloud10".into(), "cloud-b9".into()];
+    start(&ours, &Launch { slots: slots.clone(), ..launch(0x20, 2) });
+    let machines = living(&ours, 2);
+    assert!(machines.iter().map(|machine| machine.node.clone()).eq(slots.into_iter().map(Some)));
     end(&machines);
     living(&ours, 0);
     strangers.iter().for_each(|stranger| drop(living(stranger, 1)));

@@ -38,11 +38,11 @@ impl Host {
                 Command::new("slurmd").args(["-D", "-N", node]).env("SLURM_CONF", HOST_CONF),
             );
         }
-        // The shipped script, on an address of its own. On loopback Slurm must be told that first.
+        // The shipped script, on an address of its own.
         let pilot = format!(
             "echo $DRONE_ID ${{SLURM_JOB_PARTITION:-server}} >>{ROOT}/pilots; address=127.0.4.$(grep -n $DRONE_ID {ROOT}/pilots | cut -d: -f1)
-             SLURM_CONF={ROOT}/slurm.conf scontrol create NodeName=$DRONE_ID NodeAddr=$address State=FUTURE $DRONE_SLURMD_CONF
-             exec unshare --uts sh -c \"hostname $address; exec {} 127.0.0.1\"",
+             exec {} $address {} 127.0.0.1",
+            repository("tests/lab/become").display(),
             repository("site-configs/pilot.sh").display()
         );
         let host = Self { sshd: Sshd::start(2222, "") };

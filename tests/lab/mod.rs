@@ -17,12 +17,15 @@ mod moto;
 mod pilots;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod power_save;
 #[cfg(feature = "ec2")]
 mod proxy;
 mod queue;
 mod registry;
 mod slurm;
 mod slurm_adapter;
+mod slurm_conf;
+mod slurmrestd;
 mod ssh;
 mod sshd;
 
@@ -37,22 +40,29 @@ const ROOT: &str = "/run/lab";
 /// Outside a lab no such file exists, which keeps Slurm's commands from searching DNS.
 pub(crate) const SLURM_CONF: &str = "/run/lab/slurm.conf";
 const INSIDE: &str = "DRONEKEEPER_LAB";
+const PASSED_ON: [&str; 5] =
+    ["PATIENCE", "MOTO_SERVER", "NEWER_SLURM", "ALL_ON_SLURM", "PROPTEST_RNG_SEED"];
 
 /// The shell stays as process 1, to reap the daemons' orphans.
 const ENTER: &str = r#"
     set -e
     ip link set lo up
     ip address add 127.0.0.2/8 dev lo # without a second address, getaddrinfo sees no network
+    ip route flush table local 127.0.0.0/8
+    ip route add local 127.0.0.0/8 dev lo # with no source of its own; see `become`
     hostname localhost
     mount -t tmpfs -o mode=755 tmpfs /run
     mkdir /run/lab /run/munge /run/sshd
     mkdir -m 1777 /run/lab/tmp
+    printf '127.0.0.1 %s\n' localhost controller >/run/lab/hosts
+    mount --bind /run/lab/hosts /etc/hosts
     "$@"
     exit"#;
 
 /// Runs `test` in a lab of its own.
 fn isolated(test: impl FnOnce()) {
     if std::env::var_os(INSIDE).is_some() {
+        std::env::var("ALL_ON_SLURM").iter().for_each(|root| switch_to(root));
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
@@ -69,7 +79,11 @@ fn isolated(test: impl FnOnce()) {
             &format!("SLURM_CONF={SLURM_CONF}"),
         ])
         .args(crate::support::NO_AWS.map(|(name, value)| format!("{name}={value}")))
-        .args(std::env::var("MOTO_SERVER").map(|program| format!("MOTO_SERVER={program}")))
+        .args(
+            PASSED_ON
+                .iter()
+                .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))),
+        )
         .args(["setpriv", "--pdeathsig", "KILL"])
         .args(["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"])
         .args(["bash", "-c", ENTER, "lab"])
@@ -83,6 +97,26 @@ fn isolated(test: impl FnOnce()) {
         "{stdout}\n{stderr}\n(The lab needs root and real servers; tests/run sees to both.)"
     );
     eprint!("{stderr}");
+}
+
+/// The same, on the Slurm that tests/run has unpacked from Debian's next release.
+fn on_newer_slurm(test: impl FnOnce()) {
+    isolated(|| {
+        switch_to(&std::env::var("NEWER_SLURM").expect("tests/run sets NEWER_SLURM"));
+        test();
+    });
+}
+
+/// Lays an unpacked Slurm over the installed one, in this lab alone.
+fn switch_to(root: &str) {
+    sh(&format!(
+        "mkdir -p /run/unpacked; mount --bind {root} /run/unpacked
+         echo CgroupPlugin=disabled >cgroup.conf
+         mount --bind {root}/usr/lib/*/slurm-wlm /usr/lib/*/slurm-wlm
+         for program in {root}/programs/*; do
+             ! installed=$(command -v ${{program##*/}}) || mount --bind $program $installed
+         done"
+    ));
 }
 
 /// Runs a shell script, which must succeed, and returns what it printed.

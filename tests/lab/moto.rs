@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::slurm::JOBS;
 use super::{ROOT, serve, sh, wait_for_port};
+use crate::support::repository;
 
 pub(super) const ENDPOINT: &str = "http://127.0.0.1:5000";
 const METADATA_PORT: u16 = 1338;
@@ -161,8 +162,8 @@ impl Moto {
 /// Runs the instance's user data on a read-only copy of this host, without the right to reboot
 /// it, mount on it or see its processes.
 ///
-/// The boot waits until Slurm has a record with the instance's address. Registering earlier would
-/// give it 127.0.0.1, the source of every connection on loopback.
+/// The boot waits until Slurm has a record with the instance's address, so that the manager's
+/// part in that is tested.
 fn boot(id: &str) -> Option<u32> {
     let description = describe(id);
     let address = element(&description, "privateIpAddress");
@@ -180,7 +181,8 @@ fn boot(id: &str) -> Option<u32> {
 
     let metadata =
         format!("http://127.0.0.1:{METADATA_PORT}/{}", element(&description, "amiLaunchIndex"));
-    let mut sandbox = Command::new("bwrap");
+    let mut sandbox = Command::new(repository("tests/lab/become"));
+    sandbox.args([address, "bwrap"]);
     sandbox.args([
         "--ro-bind",
         "/",
@@ -192,14 +194,7 @@ fn boot(id: &str) -> Option<u32> {
         "--unshare-pid",
         "--unshare-ipc",
     ]);
-    sandbox.args([
-        "--unshare-uts",
-        "--hostname",
-        address,
-        "--die-with-parent",
-        "--cap-drop",
-        "ALL",
-    ]);
+    sandbox.args(["--die-with-parent", "--cap-drop", "ALL"]);
     for capability in ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"] {
         sandbox.args(["--cap-add", &format!("CAP_{capability}")]);
     }
@@ -209,6 +204,7 @@ fn boot(id: &str) -> Option<u32> {
     sandbox.args(["--bind", &logs, "/var/log", "--bind", JOBS, JOBS, "--chmod", "0755", ROOT]);
     sandbox.args(["--ro-bind", &format!("{ROOT}/image"), "/run/image"]);
     sandbox.args(["--ro-bind", &format!("{ROOT}/munge.key"), "/run/secret"]);
+    sandbox.args(["--ro-bind-try", "/run/unpacked", "/run/unpacked"]);
     sandbox.args(["--clearenv", "--setenv", "PATH", "/run/image:/usr/bin:/bin"]);
     sandbox.args(["--setenv", "AWS_EC2_METADATA_SERVICE_ENDPOINT", &metadata]);
     let image = "install -d -o munge -g munge -m 700 /var/log/munge /var/lib/munge /etc/munge

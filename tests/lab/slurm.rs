@@ -7,11 +7,11 @@ use super::{ROOT, SLURM_CONF, log, serve, sh, wait_for_port};
 use crate::support::wait_until;
 
 /// Dynamic nodes all listen on one port, so each needs a loopback address of its own. With
-/// `NoInAddrAny`, slurmd binds to whatever its host name resolves to.
+/// `NoInAddrAny`, slurmd binds to whatever its host name resolves to. The lab has only loopback.
 const CONF: &str = "\
 ClusterName=lab
-SlurmctldHost=localhost(127.0.0.1)
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldHost=localhost(controller)
+CommunicationParameters=NoInAddrAny
 SlurmctldParameters=enable_configless
 SlurmUser=root
 StateSaveLocation=/run/lab/state
@@ -44,7 +44,9 @@ pub(super) struct Slurm {
 impl Slurm {
     pub(super) fn start(extra_conf: &str) -> Self {
         std::fs::write(SLURM_CONF, format!("{CONF}{extra_conf}\n")).unwrap();
-        sh(&format!("mkdir state {JOBS}; (umask 077; head -c 128 /dev/urandom >munge.key)"));
+        sh(&format!(
+            "install -d -o slurm state; mkdir {JOBS}; (umask 077; head -c 128 /dev/urandom >munge.key)"
+        ));
         let files = ["key", "pid", "seed"].map(|kind| format!("--{kind}-file={ROOT}/munge.{kind}"));
         serve("munged", Command::new("munged").args(["--foreground", "--force"]).args(files));
         wait_until("munged answers", || sh("munge -n 2>/dev/null || true").starts_with("MUNGE"));
@@ -110,13 +112,17 @@ impl Slurm {
 
     /// Waits until the manager has read the nodes `cycles` more times.
     pub(super) fn wait_for_cycles(&self, cycles: u64) {
-        let reads = || {
-            let count = sh("sdiag | sed -n 's/.*REQUEST_JOB_INFO .*count:\\([0-9]*\\).*/\\1/p'");
-            count.parse::<u64>().unwrap_or(0)
-        };
-        let goal = reads() + cycles;
+        self.wait_for_reads(reads() + cycles);
+    }
+
+    /// Waits until the jobs have been read so often since the start.
+    pub(super) fn wait_for_reads(&self, goal: u64) {
         wait_until("the manager has gone on reading", || reads() >= goal);
     }
+}
+
+fn reads() -> u64 {
+    sh("sdiag | sed -n 's/.*REQUEST_JOB_INFO .*count:\\([0-9]*\\).*/\\1/p'").parse().unwrap_or(0)
 }
 
 fn sbatch(count: usize, options: &str, work: &str) {
@@ -132,7 +138,7 @@ impl Drop for Slurm {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let state = sh(
-                "sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; grep -v -i mpi *.log | tail -n 40 || true",
+                "sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; for log in *.log; do grep -H -v -i mpi $log | tail -n 25; done",
             );
             eprintln!("--- Slurm ---\n{state}\n{}", log("site"));
         }

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use crate::{Hardware, JobGroup, Name, Node, Outcome, ReadError, Time};
+use crate::{
+    Finding, Hardware, JobGroup, Name, Node, Outcome, ReadError, RefusalKind, Requirements, Time,
+};
+
+const NO_POWER_SAVING: &str = "this batch system has no power saving";
 
 /// Reads a pool in bulk and changes its nodes in batches.
 ///
@@ -34,6 +38,30 @@ pub trait BatchSystem: Send + Sync {
     /// configuration declares are kept, and count as done.
     async fn remove(&self, nodes: &[Removal]) -> Vec<Outcome>;
 
+    /// Sets declared nodes that have no machine down, which requeues their jobs, and has them
+    /// powered down.
+    async fn bench(&self, nodes: &[Removal], _why: &str) -> Vec<Outcome> {
+        vec![Outcome::refused(RefusalKind::Invalid, NO_POWER_SAVING); nodes.len()]
+    }
+
+    /// Lets benched nodes be woken again. One that is not out of service counts as done.
+    async fn restore(&self, nodes: &[Name]) -> Vec<Outcome> {
+        vec![Outcome::refused(RefusalKind::Invalid, NO_POWER_SAVING); nodes.len()]
+    }
+
+    /// Something has changed, so the next read must come from no cache.
+    fn expect_news(&self) {}
+
+    /// The id of the user that its controller runs hooks as, if that is known.
+    async fn hook_user(&self) -> Result<Option<u32>, ReadError> {
+        Ok(None)
+    }
+
+    /// Says how its own configuration meets `requirements`, changing nothing.
+    async fn inspect(&self, _requirements: &Requirements) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// Makes the batch system accept jobs for these kinds of machine while it has none of them,
     /// and withdraws what this manager offered before.
     async fn offer(&self, _machine_types: &[Offer]) -> Outcome {
@@ -57,6 +85,8 @@ pub struct Snapshot {
     pub began: Time,
     /// No filter has left a node out.
     pub unfiltered: bool,
+    /// Nodes that are [`Power::Off`](crate::Power::Off) are left out, whatever the filters.
+    pub hides_sleepers: bool,
     /// Each node once.
     pub nodes: Vec<Node>,
     /// Nodes that are not in `nodes` although jobs run on them.
@@ -74,6 +104,17 @@ pub struct NodeSpec {
     pub address: Name,
     /// What it offers.
     pub hardware: Hardware,
+    /// The batch system's own configuration declares the node, so its record is never created.
+    pub declared: Option<Declared>,
+}
+
+/// The machine that a declared node has this time, for the batch system's records.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Declared {
+    /// The site's own id for it.
+    pub instance_id: Option<Name>,
+    /// The site's own name for its type.
+    pub instance_type: Option<Name>,
 }
 
 /// A node whose machine is gone.

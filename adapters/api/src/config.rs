@@ -43,6 +43,8 @@ pub trait SiteConfig: Serialize + DeserializeOwned + Send + Sync + 'static {
 pub struct Terms {
     /// Where to ask, in order. One that has no capacity is passed over for a while.
     pub places: Vec<Place>,
+    /// What the provider calls the type, if not by the machine type's name.
+    pub instance_type: Option<Name>,
     /// How long a machine may wait in the site's queue.
     pub start_within: Option<Duration>,
     /// How long the site lets a machine run.

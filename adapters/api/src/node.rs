@@ -41,6 +41,27 @@ pub enum Drainer {
     Other,
 }
 
+/// Where a node is in the batch system's own power saving.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Power {
+    /// It is taken to have a machine. So is every node that is never powered down.
+    #[default]
+    On,
+    /// A machine has been asked for, and has not registered. Jobs may be waiting on the node.
+    Waking,
+    /// Its machine has been given up, and it gets no jobs.
+    Suspending,
+    /// It is taken to have no machine. A job that is given to it wakes it.
+    Off,
+}
+
+impl Power {
+    /// Whether no machine is wanted for the node.
+    pub fn is_asleep(self) -> bool {
+        matches!(self, Self::Suspending | Self::Off)
+    }
+}
+
 /// How much of one resource a node has, and how much of it jobs hold.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Usage {
@@ -96,6 +117,13 @@ pub struct Node {
     /// Who drained it, if anyone did.
     #[serde(skip)]
     pub drainer: Option<Drainer>,
+    /// Who is to bring it back, if it is down. That is us also if the batch system itself has set
+    /// it down for want of a working machine.
+    #[serde(skip)]
+    pub downer: Option<Drainer>,
+    /// Where it is in power saving.
+    #[serde(skip)]
+    pub power: Power,
     /// It is down and does not answer.
     #[serde(skip)]
     pub dead: bool,

@@ -5,7 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{DroneId, Mark, Memory, Name, Names, Outcome, ReadError, RefusalKind, Time};
+use crate::{
+    DroneId, Mark, Memory, Name, Names, Outcome, ReadError, RefusalKind, Time, is_plain_name,
+};
 
 /// Starts, lists and ends machines.
 ///
@@ -16,7 +18,7 @@ pub trait Site: Send + Sync {
     /// Every machine that bears the mark: all of them, or an error.
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError>;
 
-    /// Starts machines that bear the mark and their drone's id from their first moment.
+    /// Starts machines that bear the mark, their drone's id and any slot from their first moment.
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>>;
 
     /// Ends machines. One that is already gone counts as done.
@@ -92,6 +94,8 @@ pub struct Launch {
     pub first: DroneId,
     /// How many drones there are.
     pub count: u32,
+    /// For each drone, the declared node that it is started for. Empty if the nodes are dynamic.
+    pub slots: Vec<Name>,
     /// Fewer than `count` are better than none.
     pub accept_fewer: bool,
     /// The machine type's name in the configuration.
@@ -114,8 +118,9 @@ impl Launch {
 
     /// The machines to be, in order.
     pub fn machines(&self) -> impl Iterator<Item = MachineRef> {
-        self.drones().map(|drone| MachineRef {
-            node: drone.as_name().clone(),
+        self.drones().enumerate().map(|(place, drone)| MachineRef {
+            node: self.slots.get(place).unwrap_or(drone.as_name()).clone(),
+            is_slot: place < self.slots.len(),
             drone,
             remote_id: None,
             machine_type: Some(self.machine_type.clone()),
@@ -163,6 +168,15 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// The machine that a [`MachineRef::label`] tells of.
+    pub fn labelled(label: &str, state: MachineState) -> Option<Self> {
+        let (drone, node) =
+            label.split_once('@').map_or((label, None), |(id, node)| (id, Some(node)));
+        let machine =
+            Self { node: node.map(Name::new), ..Self::new(DroneId::parse(drone)?, state) };
+        node.is_none_or(is_plain_name).then_some(machine)
+    }
+
     /// A machine of which nothing else is known.
     pub fn new(drone: DroneId, state: MachineState) -> Self {
         Self {
@@ -198,6 +212,8 @@ pub struct MachineRef {
     pub remote_id: Option<Name>,
     /// Its node's name.
     pub node: Name,
+    /// The batch system declares that node, and the machine only fills it.
+    pub is_slot: bool,
     /// Its machine type's name, unless it was adopted and fits none.
     pub machine_type: Option<Name>,
     /// What it offers.
@@ -205,12 +221,21 @@ pub struct MachineRef {
 }
 
 impl MachineRef {
+    /// `DRONE`, or `DRONE@NODE` for a slot: what a site that keeps one word of a machine must keep.
+    pub fn label(&self) -> String {
+        match self.is_slot {
+            true => format!("{}@{}", self.drone, self.node),
+            false => self.drone.to_string(),
+        }
+    }
+
     /// The `DRONE_*` variables that tell a program which machine it is about.
-    pub fn variables(&self) -> [(&'static str, String); 8] {
+    pub fn variables(&self) -> [(&'static str, String); 9] {
         let hardware = &self.hardware;
         [
             ("DRONE_ID", self.drone.to_string()),
             ("DRONE_NODE_NAME", self.node.to_string()),
+            ("DRONE_NODE_KIND", if self.is_slot { "declared" } else { "dynamic" }.to_owned()),
             ("DRONE_MACHINE_TYPE", self.machine_type.as_deref().unwrap_or_default().to_owned()),
             ("DRONE_CORES", hardware.cores.to_string()),
             ("DRONE_MEMORY_MB", hardware.memory.mib().to_string()),

@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_ec2::Client;
 use dronekeeper_api::{Context, Invalid, Memory, Name, Place, Site, SiteConfig, SiteLimits, Terms};
 use serde::{Deserialize, Serialize};
 
@@ -11,15 +16,15 @@ use crate::pace::Pace;
 use crate::user_data::{self, Template};
 use crate::{Ec2, instances};
 
-/// EC2 allows 50 tags on a resource, and we set up to six.
-const MAX_OWN_TAGS: usize = 44;
+/// EC2 allows 50 tags on a resource, and we set six, and more for the names of slots.
+const MAX_OWN_TAGS: usize = 40;
 
 /// Where to launch. Credentials come from the usual places of the AWS SDKs, never from here.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ec2Config {
-    pub(crate) region: String,
-    pub(crate) endpoint: Option<String>,
-    pub(crate) profile: Option<String>,
+    region: String,
+    endpoint: Option<String>,
+    profile: Option<String>,
     #[serde(default = "default_launch_rate")]
     launch_rate: f64,
 }
@@ -118,7 +123,7 @@ impl MachineConfig {
             "disk",
             "must be at least 1GiB",
         )?;
-        Invalid::unless(self.tags.len() <= MAX_OWN_TAGS, "tags", "has more than 44 tags")?;
+        Invalid::unless(self.tags.len() <= MAX_OWN_TAGS, "tags", "has more than 40 tags")?;
         let is_reserved =
             |key: &&String| key.starts_with(instances::PREFIX) || key.starts_with("aws:");
         if let Some(key) = self.tags.keys().find(is_reserved) {
@@ -128,6 +133,25 @@ impl MachineConfig {
             Some(key) => Err(Invalid::new(key, "is set by dronekeeper").within(&["variables"])),
             None => Ok(()),
         }
+    }
+}
+
+impl Ec2Config {
+    pub(crate) async fn connect(&self, timeout: Duration) -> Client {
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .region(Region::new(self.region.clone()))
+            // After a hidden retry, a refusal would no longer prove that nothing was launched.
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(TimeoutConfig::builder().operation_timeout(timeout).build());
+        if let Some(profile) = &self.profile {
+            loader = loader.profile_name(profile);
+        }
+        // Only EC2's own: STS and SSO, which credentials may come from, keep theirs.
+        let mut config = aws_sdk_ec2::config::Builder::from(&loader.load().await);
+        if let Some(endpoint) = &self.endpoint {
+            config = config.endpoint_url(endpoint);
+        }
+        Client::from_conf(config.build())
     }
 }
 
@@ -154,7 +178,11 @@ impl SiteConfig for Ec2Config {
     }
 
     fn terms(machine: &MachineConfig) -> Terms {
-        Terms { places: machine.places().map(|(place, ..)| place).collect(), ..Terms::default() }
+        Terms {
+            places: machine.places().map(|(place, ..)| place).collect(),
+            instance_type: machine.instance_type.as_deref().map(Name::new),
+            ..Terms::default()
+        }
     }
 
     fn limits(&self) -> SiteLimits {
@@ -180,7 +208,7 @@ impl SiteConfig for Ec2Config {
             machine_types: machines.iter().map(with_template).collect::<Result<_, Invalid>>()?,
             timeout: context.timeout,
             client: Default::default(),
-            pace: Pace::new(self.launch_rate),
+            pace: Arc::new(Pace::new(self.launch_rate)),
             root_devices: Default::default(),
         }))
     }

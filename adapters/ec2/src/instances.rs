@@ -3,7 +3,9 @@
 //! One launch tags all its instances alike. The launch index tells them apart.
 
 use aws_sdk_ec2::types::{Filter, Instance, InstanceStateName};
-use dronekeeper_api::{DroneId, Launch, Listing, Machine, MachineState, Mark, Name};
+use dronekeeper_api::{
+    DroneId, Launch, Listing, Machine, MachineState, Mark, Name, hostlist, is_plain_name,
+};
 
 pub(crate) const PREFIX: &str = "dronekeeper:";
 const MANAGER: &str = "dronekeeper:manager";
@@ -11,19 +13,34 @@ const CLUSTER: &str = "dronekeeper:cluster";
 const SITE: &str = "dronekeeper:site";
 const FIRST_DRONE: &str = "dronekeeper:first-drone";
 const MACHINE_TYPE: &str = "dronekeeper:machine-type";
+/// The slots of the whole launch in order, as a host list that goes on in `…-2` and so on.
+const SLOTS: &str = "dronekeeper:nodes";
+/// This instance's slot. Only people and their tools read it.
+pub(crate) const NODE: &str = "dronekeeper:node";
+/// The most that EC2 takes in a tag's value.
+const VALUE_LENGTH: usize = 256;
 
 fn ownership<'a>(site: &'a str, mark: &'a Mark) -> [(&'static str, &'a str); 3] {
     [(MANAGER, &mark.manager), (CLUSTER, &mark.cluster), (SITE, site)]
 }
 
-pub(crate) fn tags<'a>(
-    site: &'a str,
-    mark: &'a Mark,
-    launch: &'a Launch,
-) -> Vec<(&'a str, &'a str)> {
+pub(crate) fn tags(site: &str, mark: &Mark, launch: &Launch) -> Vec<(String, String)> {
     let identity =
         [(FIRST_DRONE, launch.first.as_name().as_str()), (MACHINE_TYPE, &launch.machine_type)];
-    ownership(site, mark).into_iter().chain(identity).collect()
+    let only_slot = launch.slots.first().filter(|_| launch.count == 1);
+    let named = ownership(site, mark).into_iter().chain(identity);
+    let named = named.chain(only_slot.map(|slot| (NODE, slot.as_str())));
+    let slots = hostlist::compress(&launch.slots);
+    let pieces =
+        slots.as_bytes().chunks(VALUE_LENGTH).map(|piece| String::from_utf8_lossy(piece).into());
+    named
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .chain(slot_keys().zip(pieces))
+        .collect()
+}
+
+fn slot_keys() -> impl Iterator<Item = String> {
+    (1..).map(|number| if number == 1 { SLOTS.to_owned() } else { format!("{SLOTS}-{number}") })
 }
 
 pub(crate) fn filters(site: &str, mark: &Mark) -> Vec<Filter> {
@@ -50,17 +67,24 @@ pub(crate) fn add_to(listing: &mut Listing, instance: &Instance, site: &str, mar
 
 /// The machine that `instance` is, in the launch that began with the drone `first`.
 pub(crate) fn machine(instance: &Instance, first: &DroneId) -> Option<Machine> {
-    let place = instance.ami_launch_index()?.try_into().ok()?;
+    let place: u32 = instance.ami_launch_index()?.try_into().ok()?;
     let address = instance.private_ip_address().or(instance.ipv6_address());
     let given = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(Name::new);
     Some(Machine {
         remote_id: Some(instance.instance_id()?.into()),
         address: given(address),
+        node: slot(instance, place),
         machine_type: given(tag(instance, MACHINE_TYPE)),
         // Such as "Server.SpotInstanceTermination: Spot instance termination".
         note: given(instance.state_reason().and_then(|reason| reason.message())),
         ..Machine::new(first.offset(place), state(instance))
     })
+}
+
+fn slot(instance: &Instance, place: u32) -> Option<Name> {
+    let list: String = slot_keys().map_while(|key| tag(instance, &key)).collect();
+    let name = hostlist::expand(&list).ok()?.into_iter().nth(place as usize)?;
+    is_plain_name(&name).then_some(name)
 }
 
 fn state(instance: &Instance) -> MachineState {

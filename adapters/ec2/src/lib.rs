@@ -1,19 +1,19 @@
 //! The `ec2` site: each drone is an on-demand or spot instance.
 
+mod catalogue;
 mod config;
 mod errors;
 mod instances;
+mod naming;
 mod pace;
 mod request;
 mod user_data;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use dronekeeper_api::{
@@ -22,6 +22,7 @@ use dronekeeper_api::{
 };
 use tokio::sync::{Mutex, OnceCell};
 
+pub use crate::catalogue::{Catalogue, InstanceType};
 pub use crate::config::Ec2Config;
 use crate::config::MachineConfig;
 use crate::errors::Failure;
@@ -37,30 +38,14 @@ struct Ec2 {
     machine_types: BTreeMap<Name, (MachineConfig, Option<Template>)>,
     timeout: Duration,
     client: OnceCell<Client>,
-    pace: Pace,
+    pace: Arc<Pace>,
     /// By AMI.
     root_devices: Mutex<BTreeMap<String, String>>,
 }
 
 impl Ec2 {
     async fn client(&self) -> &Client {
-        let connect = || async {
-            let mut loader = aws_config::defaults(BehaviorVersion::latest())
-                .region(Region::new(self.config.region.clone()))
-                // After a hidden retry, a refusal would no longer prove that nothing was launched.
-                .retry_config(RetryConfig::disabled())
-                .timeout_config(TimeoutConfig::builder().operation_timeout(self.timeout).build());
-            if let Some(profile) = &self.config.profile {
-                loader = loader.profile_name(profile);
-            }
-            // Only EC2's own: STS and SSO, which credentials may come from, keep theirs.
-            let mut config = aws_sdk_ec2::config::Builder::from(&loader.load().await);
-            if let Some(endpoint) = &self.config.endpoint {
-                config = config.endpoint_url(endpoint);
-            }
-            Client::from_conf(config.build())
-        };
-        self.client.get_or_init(connect).await
+        self.client.get_or_init(|| self.config.connect(self.timeout)).await
     }
 
     /// The device that `disk` resizes, which only the AMI knows.
@@ -103,7 +88,14 @@ impl Ec2 {
         self.pace.launch(launch.count).await?;
         let reply = request.send().await?;
         let machine = |instance| instances::machine(instance, &launch.first);
-        Ok(reply.instances().iter().filter_map(machine).collect())
+        let machines: Vec<Machine> = reply.instances().iter().filter_map(machine).collect();
+        if launch.slots.len() > 1 {
+            let own_tags = self.machine_types.get(&launch.machine_type).map(|(kind, _)| &kind.tags);
+            let sets_name = own_tags.is_none_or(|tags| !tags.contains_key(naming::NAME));
+            let (client, pace) = (self.client().await.clone(), self.pace.clone());
+            tokio::spawn(naming::tag_each(client, pace, machines.clone(), sets_name));
+        }
+        Ok(machines)
     }
 
     async fn describe_instances(&self, mark: &Mark) -> Result<Listing, Failure> {
@@ -178,6 +170,7 @@ impl Site for Ec2 {
             let launch = Launch {
                 first: DroneId::new(&self.name, 0),
                 count: 1,
+                slots: Vec::new(),
                 accept_fewer: false,
                 machine_type: machine_type.clone(),
                 hardware: Hardware::default(),

@@ -16,6 +16,7 @@ pub(crate) struct Pace {
     launched: Bucket,
     terminate_calls: Bucket,
     terminated: Bucket,
+    tag_calls: Bucket,
 }
 
 impl Pace {
@@ -26,6 +27,7 @@ impl Pace {
             launched: Bucket::new(1000.0, launch_rate),
             terminate_calls: Bucket::new(100.0, 5.0),
             terminated: Bucket::new(1000.0, 20.0),
+            tag_calls: Bucket::new(100.0, 10.0),
         }
     }
 
@@ -38,6 +40,10 @@ impl Pace {
         }
         sleep(wait.max(self.launch_calls.take(1.0))).await;
         Ok(())
+    }
+
+    pub(crate) async fn tag(&self) {
+        sleep(self.tag_calls.take(1.0)).await;
     }
 
     pub(crate) async fn terminate(&self, instances: usize) {

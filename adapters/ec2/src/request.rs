@@ -13,6 +13,7 @@ use dronekeeper_api::{Launch, Mark, Name};
 
 use crate::config::{MachineConfig, Market};
 use crate::instances;
+use crate::naming::NAME;
 
 /// All that goes into one launch.
 pub(crate) struct Details<'a> {
@@ -99,9 +100,12 @@ impl Details<'_> {
     }
 
     fn tags(&self, resource: ResourceType) -> TagSpecification {
-        let name = format!("{} {}", self.mark.manager, self.launch.machine_type);
-        let mut tags = BTreeMap::from([("Name", name.as_str())]);
-        tags.extend(self.machine.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let name = match self.launch.slots.as_slice() {
+            [slot] => slot.to_string(),
+            _ => format!("{} {}", self.mark.manager, self.launch.machine_type),
+        };
+        let mut tags = BTreeMap::from([(NAME.to_owned(), name)]);
+        tags.extend(self.machine.tags.clone());
         tags.extend(instances::tags(self.site, self.mark, self.launch));
         let tags =
             tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());

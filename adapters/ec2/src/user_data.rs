@@ -14,11 +14,12 @@ use crate::request::Details;
 const MAX_BYTES: usize = 16 * 1024;
 
 /// The names that every template may use, in the order of [`built_in_values`].
-pub(crate) const BUILT_IN: [&str; 10] = [
+pub(crate) const BUILT_IN: [&str; 11] = [
     "manager",
     "cluster",
     "site",
     "first_drone",
+    "nodes",
     "machine_type",
     "cores",
     "memory_mb",
@@ -27,13 +28,14 @@ pub(crate) const BUILT_IN: [&str; 10] = [
     "slurmd_conf",
 ];
 
-fn built_in_values(details: &Details<'_>) -> [String; 10] {
+fn built_in_values(details: &Details<'_>) -> [String; 11] {
     let hardware = &details.launch.hardware;
     [
         details.mark.manager.to_string(),
         details.mark.cluster.to_string(),
         details.site.to_owned(),
         details.launch.first.to_string(),
+        details.launch.slots.join(" "),
         details.launch.machine_type.to_string(),
         hardware.cores.to_string(),
         hardware.memory.mib().to_string(),

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Context, Drainer, DroneId, Hardware, Invalid, Launch, Listing, Machine,
-    MachineRef, MachineState, Mark, Memory, Name, Names, NodeSpec, Outcome, ReadError, RefusalKind,
-    Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
+    BatchSystem, Context, Drainer, Hardware, Invalid, Launch, Listing, Machine, MachineRef,
+    MachineState, Mark, Memory, Name, Names, NodeSpec, Outcome, ReadError, RefusalKind, Removal,
+    Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,17 +29,28 @@ fn world() -> MutexGuard<'static, World> {
 pub struct SimulatedCluster {
     #[serde(default)]
     jobs: JobStream,
-    own_nodes: Option<OwnNodes>,
+    own_nodes: Option<Nodes>,
+    /// For power saving.
+    cloud_nodes: Option<Nodes>,
 }
 
-/// The nodes that the cluster has without any drone.
+/// Nodes that the cluster itself declares.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct OwnNodes {
+struct Nodes {
     count: u16,
     cores: u32,
     memory: Memory,
     #[serde(default)]
     gpus: u32,
+}
+
+impl Nodes {
+    fn named(&self, stem: &str) -> impl Iterator<Item = (Name, Hardware)> {
+        let &Self { count, cores, memory, gpus } = self;
+        let hardware = Hardware { cores, memory, gpus, ..Hardware::default() };
+        (1..=count)
+            .map(move |number| (smol_str::format_smolstr!("{stem}{number}"), hardware.clone()))
+    }
 }
 
 impl SimulatedCluster {
@@ -52,10 +63,15 @@ impl SimulatedCluster {
 
     /// Gives `world` the cluster's own nodes.
     pub fn furnish(&self, world: &mut World) {
-        let Some(OwnNodes { count, cores, memory, gpus }) = self.own_nodes else { return };
-        for number in 1..=count {
-            let hardware = Hardware { cores, memory, gpus, ..Hardware::default() };
-            world.add_node(smol_str::format_smolstr!("own{number}"), hardware, Names::default());
+        for (name, hardware) in self.own_nodes.iter().flat_map(|nodes| nodes.named("own")) {
+            world.add_node(name, hardware, Names::default());
+        }
+    }
+
+    /// Gives `world` the nodes that it powers up and down.
+    pub fn declare_slots(&self, world: &mut World) {
+        for (name, hardware) in self.cloud_nodes.iter().flat_map(|nodes| nodes.named("cloud")) {
+            world.declare_slot(name, hardware);
         }
     }
 
@@ -64,6 +80,7 @@ impl SimulatedCluster {
         let mut world = world();
         *world = World::new(Time::now(), self.jobs.jobs(Time::now()));
         self.furnish(&mut world);
+        self.declare_slots(&mut world);
         Arc::new(self.clone())
     }
 }
@@ -108,6 +125,18 @@ impl BatchSystem for SimulatedCluster {
             false => Outcome::refused(RefusalKind::Invalid, "the node is busy"),
         };
         nodes.iter().map(remove).collect()
+    }
+
+    async fn bench(&self, nodes: &[Removal], _: &str) -> Vec<Outcome> {
+        let mut world = world();
+        nodes.iter().for_each(|node| world.bench(&node.name, node.requeue));
+        vec![Outcome::Done(()); nodes.len()]
+    }
+
+    async fn restore(&self, nodes: &[Name]) -> Vec<Outcome> {
+        let mut world = world();
+        nodes.iter().for_each(|node| world.restore(node));
+        vec![Outcome::Done(()); nodes.len()]
     }
 }
 
@@ -165,15 +194,14 @@ impl Site for Yard {
         let corner = self.corner(mark);
         let room =
             self.capacity.map(|all| all.saturating_sub(world.listing(&corner).machines.len()));
-        let start = |(place, drone): (usize, DroneId)| {
+        let start = |(place, machine): (usize, MachineRef)| {
             if room.is_some_and(|room| place >= room) {
                 return Outcome::refused(RefusalKind::NoCapacity, "the simulated site is full");
             }
-            let (kind, hardware) = (Some(launch.machine_type.clone()), launch.hardware.clone());
-            world.launch(&corner, drone.clone(), kind, hardware, launch.boot_time);
-            Outcome::Done(Machine::new(drone, MachineState::Booting))
+            world.launch(&corner, machine.clone(), launch.boot_time);
+            Outcome::Done(Machine::new(machine.drone, MachineState::Booting))
         };
-        launch.drones().enumerate().map(start).collect()
+        launch.machines().enumerate().map(start).collect()
     }
 
     async fn terminate(&self, _: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
@@ -185,8 +213,8 @@ impl Site for Yard {
     /// Real machines outlive the manager, so these are brought back.
     fn recall(&self, mark: &Mark, machines: &[MachineRef]) {
         let mut world = world();
-        for MachineRef { drone, machine_type, hardware, .. } in machines.iter().cloned() {
-            world.launch(&self.corner(mark), drone, machine_type, hardware, Duration::ZERO);
+        for machine in machines {
+            world.launch(&self.corner(mark), machine.clone(), Duration::ZERO);
         }
     }
 }

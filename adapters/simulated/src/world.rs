@@ -5,10 +5,11 @@ use std::iter::Peekable;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Drainer, DroneId, Hardware, JobShape, Listing, Machine, MachineState, Name, Names, Node,
-    NodeStatus, Room, Snapshot, Time, Usage,
+    Drainer, DroneId, Hardware, JobShape, Listing, Machine, MachineRef, MachineState, Name, Names,
+    Node, NodeStatus, Room, Snapshot, Time, Usage,
 };
 
+use crate::power::{PowerCall, SCAN_EVERY, Slot};
 use crate::scheduler::{Job, Scheduler, Tally};
 
 /// As Slurm's `SlurmdTimeout`: how long a node may be silent before it is set down.
@@ -16,10 +17,10 @@ const SILENCE: Duration = Duration::from_secs(300);
 
 /// A cluster and the sites that lend to it. Machines register their own nodes once booted.
 pub struct World {
-    now: Time,
+    pub(crate) now: Time,
     arrivals: Peekable<Box<dyn Iterator<Item = Job> + Send>>,
     scheduler: Scheduler,
-    nodes: BTreeMap<Name, Record>,
+    pub(crate) nodes: BTreeMap<Name, Record>,
     /// Records that no daemon has claimed yet, and who has drained them. No read shows them.
     unclaimed: BTreeMap<Name, Option<Drainer>>,
     machines: BTreeMap<DroneId, Host>,
@@ -27,19 +28,20 @@ pub struct World {
     registered: u64,
     /// By site and machine type. Others serve all.
     partitions: BTreeMap<(Name, Name), Names>,
+    pub(crate) power_calls: Option<Vec<(Time, PowerCall)>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Due {
     Boot(DroneId),
     Silence(Name),
+    PowerScan,
 }
 
 #[derive(Debug)]
 struct Host {
     site: Name,
-    machine_type: Option<Name>,
-    hardware: Hardware,
+    machine: MachineRef,
     state: MachineState,
     /// Its daemon will never start.
     broken: bool,
@@ -52,9 +54,10 @@ pub(crate) struct Record {
     pub(crate) hardware: Hardware,
     pub(crate) room: Room,
     pub(crate) partitions: Names,
-    drainer: Option<Drainer>,
-    answers: bool,
-    down: bool,
+    pub(crate) drainer: Option<Drainer>,
+    pub(crate) answers: bool,
+    pub(crate) down: bool,
+    pub(crate) slot: Option<Slot>,
 }
 
 impl Record {
@@ -62,7 +65,7 @@ impl Record {
         self.answers && self.drainer.is_none()
     }
 
-    fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.room.free != self.room.total
     }
 
@@ -99,6 +102,7 @@ impl Record {
         // Jobs that do not say how much memory they need must not make a node look unused.
         let memory = Some(usages[1]).filter(|memory| memory.allocated > 0);
         node.set_ratios([Some(usages[0]), memory, Some(usages[2])].into_iter().flatten());
+        self.slot.iter().for_each(|slot| slot.show_in(&mut node));
         node
     }
 }
@@ -117,6 +121,7 @@ impl World {
             agenda: BTreeSet::new(),
             registered: 0,
             partitions: BTreeMap::new(),
+            power_calls: None,
         }
     }
 
@@ -138,12 +143,17 @@ impl World {
             for (_, due) in self.agenda.extract_if(.., |(at, _)| *at <= time).collect::<Vec<_>>() {
                 match due {
                     Due::Boot(drone) => self.boot(&drone),
-                    Due::Silence(node) => self.set_down(&node),
+                    Due::Silence(node) => self.give_up_on(&node),
+                    Due::PowerScan => self.scan_power(),
                 }
             }
             self.schedule();
         }
         self.now = self.now.max(until);
+    }
+
+    pub(crate) fn plan_power_scan(&mut self) {
+        self.agenda.insert((self.now + SCAN_EVERY, Due::PowerScan));
     }
 
     fn schedule(&mut self) {
@@ -186,6 +196,7 @@ impl World {
         Snapshot {
             began: self.now,
             unfiltered: true,
+            hides_sleepers: false,
             nodes: self.nodes.iter().map(|(name, record)| record.as_node(name)).collect(),
             unlisted_busy: BTreeSet::new(),
             jobs: self.scheduler.groups(),
@@ -202,8 +213,16 @@ impl World {
         self.registered += 1;
         let drainer = self.unclaimed.remove(&name).flatten();
         let (serial, room) = (self.registered, Room::empty(&hardware));
-        let record =
-            Record { serial, hardware, room, partitions, drainer, answers: true, down: false };
+        let record = Record {
+            serial,
+            hardware,
+            room,
+            partitions,
+            drainer,
+            answers: true,
+            down: false,
+            slot: None,
+        };
         self.nodes.entry(name).or_insert(record);
     }
 
@@ -229,6 +248,21 @@ impl World {
         self.machines.contains_key(drone)
     }
 
+    /// The machines that were started for a node.
+    pub fn machines_for(&self, node: &Name) -> impl Iterator<Item = &DroneId> {
+        self.machines
+            .iter()
+            .filter(move |(_, host)| host.machine.node == *node)
+            .map(|(drone, _)| drone)
+    }
+
+    /// The node whose jobs would run on the drone's machine.
+    pub fn node_served_by(&self, drone: &DroneId) -> Option<Name> {
+        let name = self.machines.get(drone).map_or(drone.as_name(), |host| &host.machine.node);
+        let slot = self.nodes.get(name)?.slot.as_ref();
+        slot.is_none_or(|slot| slot.machine.as_ref() == Some(drone)).then(|| name.clone())
+    }
+
     /// Drains a node, or with `None` undrains it.
     pub fn set_drainer(&mut self, node: &str, drainer: Option<Drainer>) {
         if let Some(unclaimed) = self.unclaimed.get_mut(node) {
@@ -239,10 +273,20 @@ impl World {
         }
     }
 
-    fn set_down(&mut self, node: &Name) {
+    pub(crate) fn set_down(&mut self, node: &Name) {
         self.scheduler.interrupt(node, &mut self.nodes);
         if let Some(record) = self.nodes.get_mut(node) {
             (record.down, record.answers) = (true, false);
+        }
+    }
+
+    /// A slot may have gone to sleep since it fell silent, or have got another machine.
+    fn give_up_on(&mut self, node: &Name) {
+        let is_silent = |record: &Record| {
+            !record.answers && record.slot.as_ref().is_none_or(|slot| slot.machine.is_some())
+        };
+        if self.nodes.get(node).is_some_and(is_silent) {
+            self.set_down(node);
         }
     }
 
@@ -262,19 +306,11 @@ impl World {
     }
 
     /// Starts a machine, unless the drone has one. It boots after `boot_time`.
-    pub fn launch(
-        &mut self,
-        site: &Name,
-        drone: DroneId,
-        machine_type: Option<Name>,
-        hardware: Hardware,
-        boot_time: Duration,
-    ) {
-        if !self.machines.contains_key(&drone) {
-            let (site, state) = (site.clone(), MachineState::Booting);
+    pub fn launch(&mut self, site: &Name, machine: MachineRef, boot_time: Duration) {
+        if !self.machines.contains_key(&machine.drone) {
+            let (drone, site, state) = (machine.drone.clone(), site.clone(), MachineState::Booting);
             self.agenda.insert((self.now + boot_time, Due::Boot(drone.clone())));
-            self.machines
-                .insert(drone, Host { site, machine_type, hardware, state, broken: false });
+            self.machines.insert(drone, Host { site, machine, state, broken: false });
         }
     }
 
@@ -283,11 +319,19 @@ impl World {
             self.machines.get_mut(drone).filter(|host| host.state == MachineState::Booting);
         let Some(host) = booting else { return };
         host.state = MachineState::Running;
-        if !host.broken {
-            let hardware = host.hardware.clone();
-            let kind = (host.site.clone(), host.machine_type.clone().unwrap_or_default());
-            let partitions = self.partitions.get(&kind).cloned().unwrap_or_default();
-            self.add_node(drone.as_name().clone(), hardware, partitions);
+        let MachineRef { node, machine_type, hardware, is_slot, .. } = host.machine.clone();
+        match (host.broken, is_slot) {
+            (true, _) => {}
+            (false, true) => {
+                // Whatever ran on an earlier machine of the slot is lost.
+                self.scheduler.interrupt(&node, &mut self.nodes);
+                self.nodes.entry(node).and_modify(|record| record.take_machine(drone, self.now));
+            }
+            (false, false) => {
+                let kind = (host.site.clone(), machine_type.unwrap_or_default());
+                let partitions = self.partitions.get(&kind).cloned().unwrap_or_default();
+                self.add_node(node, hardware, partitions);
+            }
         }
     }
 
@@ -296,7 +340,7 @@ impl World {
         if let Some(host) = self.machines.get_mut(drone) {
             host.broken = true;
         }
-        let name = drone.as_name();
+        let Some(name) = &self.node_served_by(drone) else { return };
         if self.nodes.get_mut(name).is_some_and(|record| std::mem::take(&mut record.answers)) {
             self.agenda.insert((self.now + SILENCE, Due::Silence(name.clone())));
             self.scheduler.interrupt(name, &mut self.nodes);
@@ -322,7 +366,8 @@ impl World {
     pub fn listing(&self, site: &str) -> Listing {
         let machines = self.machines.iter().filter(|(_, host)| host.site == site);
         let machines = machines.map(|(drone, host)| Machine {
-            machine_type: host.machine_type.clone(),
+            machine_type: host.machine.machine_type.clone(),
+            node: host.machine.is_slot.then(|| host.machine.node.clone()),
             ..Machine::new(drone.clone(), host.state)
         });
         Listing { began: self.now, machines: machines.collect(), strangers: Vec::new() }

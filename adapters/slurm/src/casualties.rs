@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, Name, Outcome, ReadError, Removal, Time};
+use dronekeeper_api::{Command, ExecError, Name, Outcome, ReadError, Removal, Time, hostlist};
 
 use crate::client::Client;
+use crate::edit::scontrol;
 use crate::queue::{AMBIENT, CLOCK_SLACK};
-use crate::scontrol::scontrol;
-use crate::{hostlist, table};
+use crate::table;
 
 const SIGKILL: u32 = 9;
 const SIGTERM: u32 = 15;
@@ -28,12 +28,16 @@ pub(crate) async fn requeue(client: &Client, nodes: &[Removal]) -> Result<Outcom
         .without_env(&AMBIENT)
         .env("SLURM_TIME_FORMAT", "%s");
     client.forget_reads();
-    let jobs = find(&client.read(command).await?.stdout, &lost)?;
+    let jobs = match client.run(command).await {
+        // With slurmrestd alone there is no way to requeue, and the node must still be removed.
+        Err(ExecError::NotStarted { .. }) if client.rest.is_some() => Vec::new(),
+        output => find(&output?.successful("squeue")?.stdout, &lost)?,
+    };
     if jobs.is_empty() {
         return Ok(Outcome::Done(()));
     }
     tracing::warn!("requeuing the jobs that were killed with their machine: {}", jobs.join(", "));
-    Ok(scontrol(client, "requeue", [jobs.join(",")]).await)
+    Ok(scontrol(client, "requeue", vec![jobs.join(",")]).await)
 }
 
 fn find(output: &[u8], lost: &HashMap<&Name, Time>) -> Result<Vec<String>, ReadError> {
@@ -90,7 +94,11 @@ mod tests {
         let lost = HashMap::from([(&name, Time::from_millis(1_000_500))]);
         for (row, is_casualty) in rows {
             let output = format!("{}\x1e\n", row.replace('|', "\x1f"));
-            assert_eq!(find(output.as_bytes(), &lost).unwrap().len(), is_casualty.into(), "{row}");
+            assert_eq!(
+                find(output.as_bytes(), &lost).unwrap().len(),
+                usize::from(is_casualty),
+                "{row}"
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Integrates, drains and removes nodes, a host list at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use dronekeeper_api::{
     Name, NodeSpec, Outcome, ReadError, RefusalKind, Removal, is_address, is_plain_name,
@@ -8,9 +8,8 @@ use dronekeeper_api::{
 
 use crate::casualties;
 use crate::client::Client;
-use crate::scontrol::{
-    LIST_LENGTH, NOT_CREATED, Record, Trouble, list, met_unknown_name, records, scontrol,
-};
+use crate::edit::{Edit, LIST_LENGTH, NO_SUCH_NODE, NOT_CREATED, Trouble, list, met};
+use crate::records::{Records, records};
 
 /// Slurm would read anything else as a list, a pattern or every node.
 fn is_one_node(name: &str) -> bool {
@@ -23,9 +22,10 @@ fn not_a_node(name: &str) -> Outcome {
 
 /// The controller checks the user before the name, so a name that no node has tells them apart.
 pub(crate) async fn check_rights(client: &Client) -> Result<(), ReadError> {
-    let keys = ["NodeName=dronekeeper-no-such-node", "State=UNDRAIN"].map(String::from);
-    let outcome = scontrol(client, "update", keys).await;
-    match outcome.problem().filter(|_| !met_unknown_name(&outcome)) {
+    let nobody = Name::new_static("dronekeeper-no-such-node");
+    let outcome =
+        Edit::State { nodes: vec![&nobody], state: "UNDRAIN", reason: None }.apply(client).await;
+    match outcome.problem().filter(|_| !met(&outcome, NO_SUCH_NODE)) {
         None => Ok(()),
         Some(problem) => Err(ReadError::Unavailable(format!(
             "may not change nodes ({problem}); run as root, SlurmUser or a Slurm administrator"
@@ -33,24 +33,22 @@ pub(crate) async fn check_rights(client: &Client) -> Result<(), ReadError> {
     }
 }
 
-pub(crate) async fn set_state(client: &Client, nodes: &[Name], keys: &[&str]) -> Vec<Outcome> {
-    let update = async |names: &[&Name]| {
-        if names.is_empty() {
-            return Outcome::Done(());
-        }
-        let mut all_keys = vec![list("NodeName", names.iter().copied())];
-        all_keys.extend(keys.iter().map(ToString::to_string));
-        scontrol(client, "update", all_keys).await
-    };
+pub(crate) async fn set_state(
+    client: &Client,
+    nodes: &[Name],
+    state: &'static str,
+    reason: Option<&str>,
+) -> Vec<Outcome> {
     let mut outcomes = Vec::with_capacity(nodes.len());
     for batch in nodes.chunks(LIST_LENGTH) {
         let mut names: Vec<&Name> = batch.iter().filter(|name| is_one_node(name)).collect();
-        let mut outcome = update(&names).await;
-        if met_unknown_name(&outcome)
+        let mut outcome = update(client, &names, state, reason).await;
+        // An update stops at the first name that has no record.
+        if met(&outcome, NO_SUCH_NODE)
             && let Ok(records) = records(client).await
         {
             names.retain(|name| records.contains_key(*name));
-            outcome = update(&names).await;
+            outcome = update(client, &names, state, reason).await;
         }
         let of = |name: &Name| if is_one_node(name) { outcome.clone() } else { not_a_node(name) };
         outcomes.extend(batch.iter().map(of));
@@ -58,45 +56,59 @@ pub(crate) async fn set_state(client: &Client, nodes: &[Name], keys: &[&str]) ->
     outcomes
 }
 
-fn all_unknown(count: usize, error: &ReadError) -> Vec<Outcome> {
-    vec![Outcome::Unknown(error.to_string()); count]
+async fn update(
+    client: &Client,
+    nodes: &[&Name],
+    state: &'static str,
+    reason: Option<&str>,
+) -> Outcome {
+    match nodes {
+        [] => Outcome::Done(()),
+        _ => Edit::State { nodes: nodes.to_vec(), state, reason }.apply(client).await,
+    }
 }
 
-pub(crate) async fn integrate(client: &Client, nodes: &[NodeSpec]) -> Vec<Outcome> {
-    try_integrate(client, nodes).await.unwrap_or_else(|error| all_unknown(nodes.len(), &error))
-}
-
-async fn try_integrate(client: &Client, nodes: &[NodeSpec]) -> Result<Vec<Outcome>, ReadError> {
+pub(crate) async fn integrate(
+    client: &Client,
+    nodes: &[NodeSpec],
+) -> Result<Vec<Outcome>, ReadError> {
     let is_valid = |node: &NodeSpec| is_one_node(&node.name) && is_address(&node.address);
-    let is_settled = |node: &NodeSpec, records: &HashMap<Name, Record>| {
+    let is_settled = |node: &NodeSpec, records: &Records| {
         records.get(&node.name).is_some_and(|record| record.address == node.address)
     };
 
+    // Slurm resets the address of a declared node by itself, so no earlier read will do.
+    if nodes.iter().any(|node| node.declared.is_some()) {
+        client.forget_reads();
+    }
     let before = records(client).await?;
     // Nodes go together if one command suits them all: an update, or a creation of one size.
     let mut groups: BTreeMap<Option<Vec<String>>, Vec<&NodeSpec>> = BTreeMap::new();
     for node in nodes.iter().filter(|node| is_valid(node) && !is_settled(node, &before)) {
-        let size = (!before.contains_key(&node.name)).then(|| node.hardware.slurm_keys());
-        groups.entry(size).or_default().push(node);
+        let is_new = node.declared.is_none() && !before.contains_key(&node.name);
+        groups.entry(is_new.then(|| node.hardware.slurm_keys())).or_default().push(node);
     }
     let mut trouble = Trouble::default();
     for (size, mut group) in groups {
         // Early 22.05 pairs names and addresses wrongly unless the names are sorted.
         group.sort_by_key(|node| &node.name);
         for batch in group.chunks(LIST_LENGTH) {
-            let names = || batch.iter().map(|node| &node.name);
-            let mut keys = vec![
-                list("NodeName", names()),
-                list("NodeAddr", batch.iter().map(|node| &node.address)),
-            ];
-            if let Some(size) = &size {
-                // FUTURE gets no jobs until its daemon registers.
-                keys.extend([list("NodeHostname", names()), "State=FUTURE".to_owned()]);
-                keys.extend_from_slice(size);
-            }
-            trouble.note(
-                scontrol(client, if size.is_some() { "create" } else { "update" }, keys).await,
-            );
+            let (nodes, addresses): (Vec<&Name>, Vec<&Name>) =
+                batch.iter().map(|node| (&node.name, &node.address)).unzip();
+            let edit = match &size {
+                None => Edit::Addresses { nodes, addresses },
+                Some(size) => {
+                    let identity = [
+                        list("NodeName", nodes.clone()),
+                        list("NodeAddr", addresses),
+                        list("NodeHostname", nodes),
+                        // FUTURE gets no jobs until its daemon registers.
+                        "State=FUTURE".to_owned(),
+                    ];
+                    Edit::Create([&identity[..], size].concat())
+                }
+            };
+            trouble.note(edit.apply(client).await);
         }
     }
 
@@ -104,45 +116,37 @@ async fn try_integrate(client: &Client, nodes: &[NodeSpec]) -> Result<Vec<Outcom
     let outcome = |node: &NodeSpec| match () {
         () if !is_valid(node) => not_a_node(&format!("{} {}", node.name, node.address)),
         () if is_settled(node, &after) => Outcome::Done(()),
+        // It may be asleep, and hidden.
+        () if node.declared.is_some() => trouble.outcome(),
         () => trouble.or(NOT_CREATED),
     };
     Ok(nodes.iter().map(outcome).collect())
 }
 
-pub(crate) async fn remove(client: &Client, nodes: &[Removal], signature: &str) -> Vec<Outcome> {
-    let attempt = try_remove(client, nodes, signature).await;
-    attempt.unwrap_or_else(|error| all_unknown(nodes.len(), &error))
-}
-
-async fn try_remove(
+pub(crate) async fn remove(
     client: &Client,
     nodes: &[Removal],
-    signature: &str,
+    reason: &str,
 ) -> Result<Vec<Outcome>, ReadError> {
     let mut trouble = Trouble::default();
     let stranded: Vec<Name> =
         nodes.iter().filter(|node| node.requeue).map(|node| node.name.clone()).collect();
     // With ReturnToService=2 a node that is only down could come back, so it is drained too.
-    let reason = format!("Reason={signature} its machine is gone");
-    for state in ["State=DRAIN", "State=DOWN"] {
-        set_state(client, &stranded, &[state, &reason])
-            .await
-            .into_iter()
-            .for_each(|o| trouble.note(o));
+    for state in ["DRAIN", "DOWN"] {
+        trouble.note_all(set_state(client, &stranded, state, Some(reason)).await);
     }
-
     // Only now have the jobs that were still completing there reached their last state.
     let requeued = casualties::requeue(client, nodes).await?;
 
     // Before 23.11.2 `delete` would also remove a node that slurm.conf declares.
-    let is_deletable = |name: &Name, records: &HashMap<Name, Record>| {
+    let is_deletable = |name: &Name, records: &Records| {
         is_one_node(name) && records.get(name).is_some_and(|record| record.dynamic)
     };
     let before = records(client).await?;
     let names = nodes.iter().map(|node| &node.name);
     let doomed: Vec<&Name> = names.filter(|name| is_deletable(name, &before)).collect();
     for batch in doomed.chunks(LIST_LENGTH) {
-        trouble.note(scontrol(client, "delete", [list("NodeName", batch.iter().copied())]).await);
+        trouble.note(Edit::Delete(batch.to_vec()).apply(client).await);
     }
 
     let after = records(client).await?;

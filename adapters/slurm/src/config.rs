@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Slurm;
 use crate::client::Client;
+use crate::rest::RestConfig;
 
 /// How to reach Slurm, and how to read it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SlurmConfig {
     #[serde(default)]
     executor: ExecutorConfig,
+    rest: Option<RestConfig>,
     #[serde(default, with = "duration::optional")]
     max_age: Option<Duration>,
     #[serde(default)]
@@ -104,16 +106,28 @@ impl SlurmConfig {
             "must be at most twice `interval`, or every read would count as stale",
         )?;
         Invalid::unless(!self.ratios.is_empty(), "ratios", "needs one of cpu, memory and gpu")?;
-        self.sorted_options()?;
+        let options = self.sorted_options()?;
+        if let Some(rest) = &mut self.rest {
+            let is_plain = options.filters.is_empty() && options.cluster.is_none();
+            Invalid::unless(
+                is_plain,
+                "options",
+                "can neither filter nor choose a cluster for `rest`",
+            )?;
+            rest.resolve(context).map_err(|error| error.within(&["rest"]))?;
+        }
         self.executor.resolve(context)
     }
 
     /// Makes the adapter for the manager called `context.name`.
     pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
         let options = self.sorted_options()?;
-        let executor = Cached::new(self.executor.build(context)?, self.max_age.unwrap_or_default());
+        let executor = self.executor.build(context)?;
+        let rest = self.rest.as_ref().map(|rest| rest.build(executor.clone(), context));
+        let rest = rest.transpose().map_err(|error| error.within(&["rest"]))?;
+        let executor = Cached::new(executor, self.max_age.unwrap_or_default());
         Ok(Arc::new(Slurm {
-            client: Client { executor, cluster_option: options.cluster },
+            client: Client { executor, cluster_option: options.cluster, rest },
             filters: options.filters,
             options: options.harmless,
             ratios: self.ratios.clone(),

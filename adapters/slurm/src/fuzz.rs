@@ -18,7 +18,7 @@ pub fn sinfo(output: &[u8]) {
 
 /// Whatever `squeue` prints, the jobs are in order, and each can be measured against a node.
 pub fn squeue(output: &[u8]) {
-    let settings = Settings { cluster: "x".into(), release: (22, 5), allocates_memory: true };
+    let settings = Settings { release: (22, 5), allocates_memory: true, ..Settings::default() };
     let Ok(queue) = Queue::parse(output, Time::default(), &settings) else { return };
     let groups = queue.into_groups();
     assert!(groups.is_sorted_by(|a, b| a.priority >= b.priority));

@@ -1,31 +1,35 @@
-//! Slurm as the batch system, through `sinfo`, `squeue` and `scontrol`; and as a site for pilots.
+//! Slurm as the batch system, through its commands or slurmrestd; and as a site for pilots.
 
 mod casualties;
 mod changes;
 mod client;
 mod config;
 mod constraint;
+mod edit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gres;
-mod hostlist;
 mod nodes;
 mod partitions;
 mod pilots;
 mod placeholders;
+mod power;
 #[cfg(test)]
 mod properties;
 mod queue;
+mod records;
 mod rejections;
 mod request;
-mod scontrol;
+mod rest;
 mod settings;
+pub mod setup;
 mod state;
 mod table;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Name, NodeSpec, Offer, Outcome, ReadError, Removal, Scope, Snapshot,
+    BatchSystem, Finding, Name, NodeSpec, Offer, Outcome, ReadError, Removal, Requirements, Scope,
+    Snapshot, Time,
 };
 
 use crate::client::Client;
@@ -34,7 +38,7 @@ pub use crate::config::SlurmConfig;
 pub use crate::pilots::PilotConfig;
 use crate::queue::Queue;
 use crate::rejections::Rejections;
-use crate::settings::SettingsCache;
+use crate::settings::{Settings, SettingsCache};
 
 /// A Slurm cluster.
 struct Slurm {
@@ -52,10 +56,32 @@ struct Slurm {
 
 impl Slurm {
     async fn read_nodes(&self, filters: &[String]) -> Result<Snapshot, ReadError> {
-        let output = self.client.read(nodes::command(&self.options, filters)).await?;
-        let nodes = nodes::parse(&output.stdout, &self.signature, &self.ratios)?;
-        let unfiltered = filters.is_empty();
-        Ok(Snapshot { began: output.began, unfiltered, nodes, ..Snapshot::default() })
+        let by_rest =
+            self.client.rest.as_ref().map(|rest| rest.nodes(&self.signature, &self.ratios));
+        let by_sinfo = async {
+            let output = self.client.read(nodes::command(&self.options, filters)).await?;
+            let nodes = nodes::parse(&output.stdout, &self.signature, &self.ratios)?;
+            let unfiltered = filters.is_empty();
+            Ok(Snapshot { began: output.began, unfiltered, nodes, ..Snapshot::default() })
+        };
+        self.client.either(by_rest, by_sinfo).await
+    }
+
+    /// The jobs, and when their read began.
+    async fn read_queue(&self, settings: &Settings) -> Result<(Time, Queue), ReadError> {
+        let by_squeue = async {
+            let output = self.client.read(queue::command(settings)).await?;
+            Ok((output.began, Queue::parse(&output.stdout, output.began, settings)?))
+        };
+        self.client
+            .either(self.client.rest.as_ref().map(|rest| rest.queue(settings)), by_squeue)
+            .await
+    }
+
+    /// `why` as a reason of ours. `scontrol` would take quotation marks for its own.
+    fn reason(&self, why: &str) -> String {
+        let why = why.trim_start_matches(&self.signature).trim();
+        format!("{} {}", self.signature, why.replace('"', "'"))
     }
 
     async fn read_nodes_in(&self, scope: Scope) -> Result<Snapshot, ReadError> {
@@ -85,9 +111,9 @@ impl BatchSystem for Slurm {
         // Nodes first. A job that was on a node then is still in the queue now, or has ended;
         // and one that starts in between is missed as demand, rather than counted twice.
         let mut snapshot = self.read_nodes_in(scope).await?;
-        let output = self.client.read(queue::command(&settings)).await?;
-        let mut queue = Queue::parse(&output.stdout, output.began, &settings)?;
-        snapshot.began = snapshot.began.min(output.began);
+        let (began, mut queue) = self.read_queue(&settings).await?;
+        snapshot.began = snapshot.began.min(began);
+        snapshot.hides_sleepers = settings.hides_sleepers;
 
         for name in std::mem::take(&mut queue.occupied) {
             match nodes::position(&snapshot.nodes, &name) {
@@ -96,8 +122,7 @@ impl BatchSystem for Slurm {
             }
         }
         if queue.has_runnable_jobs() {
-            let output = self.client.read(partitions::command()).await?;
-            queue.keep_to(&partitions::parse(&output.stdout));
+            queue.keep_to(&partitions::read(&self.client).await?);
         }
         snapshot.jobs = queue.into_groups();
         Ok(snapshot)
@@ -108,24 +133,71 @@ impl BatchSystem for Slurm {
     }
 
     async fn integrate(&self, nodes: &[NodeSpec]) -> Vec<Outcome> {
-        changes::integrate(&self.client, nodes).await
+        let outcomes = changes::integrate(&self.client, nodes).await;
+        if let Ok(settings) = self.settings.get(&self.client).await {
+            power::name_instances(&self.client, &settings, nodes).await;
+        }
+        outcomes.unwrap_or_else(|error| all_unknown(nodes.len(), &error))
     }
 
     async fn drain(&self, nodes: &[Name], why: &str) -> Vec<Outcome> {
-        let reason = format!("Reason={} {why}", self.signature);
-        changes::set_state(&self.client, nodes, &["State=DRAIN", &reason]).await
+        changes::set_state(&self.client, nodes, "DRAIN", Some(&self.reason(why))).await
     }
 
     async fn undrain(&self, nodes: &[Name]) -> Vec<Outcome> {
         // RESUME would also bring back a node that someone has set down.
-        changes::set_state(&self.client, nodes, &["State=UNDRAIN"]).await
+        changes::set_state(&self.client, nodes, "UNDRAIN", None).await
     }
 
     async fn remove(&self, nodes: &[Removal]) -> Vec<Outcome> {
-        changes::remove(&self.client, nodes, &self.signature).await
+        let outcomes =
+            changes::remove(&self.client, nodes, &self.reason("its machine is gone")).await;
+        outcomes.unwrap_or_else(|error| all_unknown(nodes.len(), &error))
+    }
+
+    async fn bench(&self, nodes: &[Removal], why: &str) -> Vec<Outcome> {
+        match power::bench(&self.client, nodes, &self.reason(why)).await {
+            Ok(outcome) => vec![outcome; nodes.len()],
+            Err(error) => all_unknown(nodes.len(), &error),
+        }
+    }
+
+    async fn restore(&self, nodes: &[Name]) -> Vec<Outcome> {
+        power::restore(&self.client, nodes).await
+    }
+
+    fn expect_news(&self) {
+        self.client.forget_reads();
+    }
+
+    async fn hook_user(&self) -> Result<Option<u32>, ReadError> {
+        Ok(self.settings.get(&self.client).await?.slurm_user)
+    }
+
+    async fn inspect(&self, requirements: &Requirements) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if let Some(rest) = &self.client.rest {
+            findings.push(Finding::of("slurmrestd", rest.describe().await));
+        }
+        let inspection = async {
+            let settings = self.settings.get(&self.client).await?;
+            let nodes = self.read_nodes(&[]).await?.nodes;
+            setup::inspect(&self.client, &settings, &nodes, requirements).await
+        };
+        match inspection.await {
+            Ok(found) => findings.extend(found),
+            Err(error) => {
+                findings.push(Finding::warning("slurm.conf", format!("not checked: {error}")))
+            }
+        }
+        findings
     }
 
     async fn offer(&self, machine_types: &[Offer]) -> Outcome {
         placeholders::keep(&self.client, &self.manager, machine_types).await
     }
+}
+
+fn all_unknown(count: usize, error: &ReadError) -> Vec<Outcome> {
+    vec![Outcome::Unknown(error.to_string()); count]
 }

@@ -1,6 +1,6 @@
 //! Reads the nodes from `sinfo`.
 
-use dronekeeper_api::{Command, Drainer, Name, Node, NodeStatus, ReadError, Usage};
+use dronekeeper_api::{Command, Drainer, Name, Names, Node, NodeStatus, ReadError, Usage};
 
 use crate::config::Ratio;
 use crate::gres;
@@ -21,6 +21,10 @@ const FIELDS: [&str; 12] = [
     "GresUsed",
     "Reason",
 ];
+
+/// The reasons with which Slurm itself sets a node down, and that a new machine mends.
+const MACHINE_FAILURES: [&str; 4] =
+    ["ResumeTimeout reached", "Not responding", "Node unexpectedly rebooted", "reboot timed out"];
 
 /// Variables that would change which nodes are shown.
 const AMBIENT: [&str; 6] = [
@@ -59,7 +63,8 @@ pub(crate) fn parse(
     nodes.dedup_by(|again, node| {
         let is_same = again.name == node.name;
         if is_same {
-            node.partitions = lists.get(&[&*node.partitions, &again.partitions].concat().join(","));
+            node.partitions =
+                sorted(&[&*node.partitions, &again.partitions].concat().join(","), &mut lists);
             if again.busy {
                 mark_busy(node);
             }
@@ -69,7 +74,12 @@ pub(crate) fn parse(
     Ok(nodes)
 }
 
-fn parse_row(row: [&str; 12], signature: &str, ratios: &[Ratio], lists: &mut Lists) -> Node {
+pub(crate) fn parse_row(
+    row: [&str; 12],
+    signature: &str,
+    ratios: &[Ratio],
+    lists: &mut Lists,
+) -> Node {
     let [
         name,
         address,
@@ -104,7 +114,7 @@ fn parse_row(row: [&str; 12], signature: &str, ratios: &[Ratio], lists: &mut Lis
         reason: given(reason).filter(|reason| *reason != "none").map(Name::new),
         address: given(address).map(Name::new),
         features: lists.get(features),
-        partitions: lists.get(partition.trim_end_matches('*')),
+        partitions: sorted(partition.trim_end_matches('*'), lists),
         cores,
         memory_mib,
         gpus,
@@ -114,6 +124,13 @@ fn parse_row(row: [&str; 12], signature: &str, ratios: &[Ratio], lists: &mut Lis
         } else {
             Drainer::Other
         }),
+        downer: state.down.then(|| {
+            match reason.starts_with(signature) || MACHINE_FAILURES.contains(&reason) {
+                true => Drainer::Us,
+                false => Drainer::Other,
+            }
+        }),
+        power: state.power(),
         dead: state.is_dead(),
         planned: state.planned,
         reserved: state.reserved,
@@ -125,6 +142,16 @@ fn parse_row(row: [&str; 12], signature: &str, ratios: &[Ratio], lists: &mut Lis
         Ratio::Gpu => gpus,
     }));
     node
+}
+
+/// Neither `sinfo` nor slurmrestd has an order that the other has.
+fn sorted(list: &str, lists: &mut Lists) -> Names {
+    if !list.contains(',') {
+        return lists.get(list);
+    }
+    let mut names: Vec<&str> = list.split(',').collect();
+    names.sort_unstable();
+    lists.get(&names.join(","))
 }
 
 /// `allocated/idle/other/total`. A draining node's free CPUs are "other", not idle.

@@ -1,28 +1,51 @@
-//! Which partitions can start jobs.
+//! Which partitions can start jobs, and on what terms.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use dronekeeper_api::{Command, Name};
+use dronekeeper_api::{Command, Name, ReadError};
 
+use crate::client::Client;
+use crate::request::parse_time_limit;
 use crate::table::value_of;
+
+pub(crate) type Partitions = BTreeMap<Name, Partition>;
 
 pub(crate) struct Partition {
     /// A draining partition takes no new jobs, but starts those that it has.
     pub(crate) starts_jobs: bool,
     pub(crate) max_nodes: u32,
+    /// These two serve `check` alone, and only `scontrol` gives them.
+    pub(crate) max_time: Option<Duration>,
+    pub(crate) resume_timeout: Option<Duration>,
 }
 
-pub(crate) fn command() -> Command {
-    Command::read("scontrol").args(["--all", "--oneliner", "show", "partition"])
+impl Partition {
+    pub(crate) fn new(state: &str, max_nodes: Option<u32>) -> Self {
+        Self {
+            starts_jobs: !matches!(state, "DOWN" | "INACTIVE"),
+            max_nodes: max_nodes.unwrap_or(u32::MAX),
+            max_time: None,
+            resume_timeout: None,
+        }
+    }
 }
 
-pub(crate) fn parse(output: &[u8]) -> BTreeMap<Name, Partition> {
+pub(crate) async fn read(client: &Client) -> Result<Partitions, ReadError> {
+    client.either(client.rest.as_ref().map(|rest| rest.partitions()), by_scontrol(client)).await
+}
+
+pub(crate) async fn by_scontrol(client: &Client) -> Result<Partitions, ReadError> {
+    let command = Command::read("scontrol").args(["--all", "--oneliner", "show", "partition"]);
+    let output = client.read(command).await?;
     let parse_line = |line| {
+        let seconds = value_of(line, "ResumeTimeout").and_then(|seconds| seconds.parse().ok());
         let partition = Partition {
-            starts_jobs: !matches!(value_of(line, "State")?, "DOWN" | "INACTIVE"),
-            max_nodes: value_of(line, "MaxNodes")?.parse().unwrap_or(u32::MAX),
+            max_time: value_of(line, "MaxTime").and_then(parse_time_limit),
+            resume_timeout: seconds.map(Duration::from_secs),
+            ..Partition::new(value_of(line, "State")?, value_of(line, "MaxNodes")?.parse().ok())
         };
         Some((value_of(line, "PartitionName")?.into(), partition))
     };
-    String::from_utf8_lossy(output).lines().filter_map(parse_line).collect()
+    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect())
 }

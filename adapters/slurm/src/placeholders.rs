@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use dronekeeper_api::{Name, Offer, Outcome, ReadError};
 
 use crate::client::Client;
-use crate::scontrol::{LIST_LENGTH, NOT_CREATED, Trouble, list, records, scontrol};
+use crate::edit::{Edit, LIST_LENGTH, NOT_CREATED, Trouble, list};
+use crate::records::records;
 
 pub(crate) async fn keep(client: &Client, manager: &str, offers: &[Offer]) -> Outcome {
     let attempt = reconcile(client, &format!("{manager}-placeholder-"), offers).await;
@@ -28,9 +29,8 @@ async fn reconcile(client: &Client, prefix: &str, offers: &[Offer]) -> Result<Ou
         // With an address, Slurm never looks the name up.
         let keys =
             [&list("NodeName", [name]), "NodeAddr=127.0.0.1", "State=FUTURE"].map(String::from);
-        trouble.note(
-            scontrol(client, "create", keys.into_iter().chain(offer.hardware.slurm_keys())).await,
-        );
+        let line = [&keys[..], &offer.hardware.slurm_keys()].concat();
+        trouble.note(Edit::Create(line).apply(client).await);
     }
     let mut outdated: Vec<&Name> = (before.iter())
         .filter(|(name, record)| name.starts_with(prefix) && record.dynamic && record.future)
@@ -38,7 +38,7 @@ async fn reconcile(client: &Client, prefix: &str, offers: &[Offer]) -> Result<Ou
         .collect();
     outdated.sort();
     for batch in outdated.chunks(LIST_LENGTH) {
-        trouble.note(scontrol(client, "delete", [list("NodeName", batch.iter().copied())]).await);
+        trouble.note(Edit::Delete(batch.to_vec()).apply(client).await);
     }
 
     let after = records(client).await?;

@@ -1,12 +1,12 @@
 //! What must hold of the parsers, whatever they are given.
 
-use dronekeeper_api::{Blocked, Constraint, Name, Time};
+use dronekeeper_api::{Blocked, Constraint, Name, Time, hostlist};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::queue::Queue;
 use crate::settings::Settings;
-use crate::{constraint, fuzz, gres, hostlist, nodes};
+use crate::{constraint, fuzz, gres, nodes};
 
 /// Values that Slurm prints in some column or other, and noise.
 const CELL: &str = "[0-9]{1,3}|[0-9]{9,21}|N/A||PENDING|Resources|idle\\+drain|mixed\\*|[0-2]/1/0/[0-4]|[0-9]{1,4}[MG]|\
@@ -26,7 +26,7 @@ fn job(changes: &[(usize, &str)]) -> Vec<String> {
 
 /// Each group's count, request and obstacle.
 fn read(rows: &[Vec<String>], release: (u32, u32)) -> Vec<(u64, String, Option<Blocked>)> {
-    let settings = Settings { cluster: "x".into(), release, allocates_memory: true };
+    let settings = Settings { release, allocates_memory: true, ..Settings::default() };
     let queue = Queue::parse(&output(rows), Time::from_millis(10_000), &settings).unwrap();
     queue
         .into_groups()

@@ -1,15 +1,17 @@
 //! Reads the jobs from `squeue`: where some run, and what the others wait for.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, Command, JobGroup, JobShape, Name, Need, ReadError, Time};
+use dronekeeper_api::{
+    Blocked, Command, JobGroup, JobShape, Name, Need, ReadError, Time, hostlist,
+};
 
-use crate::partitions::Partition;
+use crate::partitions::Partitions;
+use crate::request;
 use crate::settings::Settings;
 use crate::table::{self, given};
-use crate::{hostlist, request};
 
 const JOB_FIELDS: [&str; 11] = [
     "JobID",
@@ -24,7 +26,7 @@ const JOB_FIELDS: [&str; 11] = [
     "Reservation",
     "Dependency",
 ];
-const COLUMNS: usize = JOB_FIELDS.len() + request::COLUMNS;
+pub(crate) const COLUMNS: usize = JOB_FIELDS.len() + request::COLUMNS;
 
 /// Variables that would hide jobs or change their rows.
 pub(crate) const AMBIENT: [&str; 15] = [
@@ -66,6 +68,7 @@ pub(crate) struct Queue {
     pending: Vec<Pending>,
     /// Each distinct request once.
     requests: Vec<Request>,
+    known_requests: HashMap<String, usize>,
     /// By array: its throttle, and how many of its tasks have started.
     throttles: HashMap<Name, u64>,
     started: HashMap<Name, u64>,
@@ -93,61 +96,68 @@ struct Pending {
 impl Queue {
     pub(crate) fn parse(output: &[u8], now: Time, settings: &Settings) -> Result<Self, ReadError> {
         let mut queue = Self::default();
-        let mut known: HashMap<String, usize> = HashMap::new();
-        table::for_each_row(output, |row: [&str; COLUMNS]| {
-            let [
-                id,
-                array,
-                tasks,
-                state,
-                nodes,
-                reason,
-                eligible,
-                priority,
-                named,
-                reserved,
-                after,
-                request @ ..,
-            ] = row;
-            let array = given(tasks).map(|_| Name::new(array));
-            if state != "PENDING" {
-                return queue.add_started(nodes, array);
-            }
-            let request = *known.entry(request.join("\n")).or_insert_with(|| {
-                queue.requests.push(Request::parse(&request, settings));
-                queue.requests.len() - 1
-            });
-            // A new array has no such time until the scheduler has looked at it.
-            let eligible =
-                eligible.parse::<u32>().map_or(now, |s| Time::from_millis(i64::from(s) * 1000));
-            let priority = priority.parse().unwrap_or(1);
-            let (count, throttle) = given(tasks).map_or(Some((1, None)), parse_tasks).unzip();
-            if let (Some(array), Some(Some(throttle))) = (&array, throttle) {
-                queue.throttles.insert(array.clone(), throttle);
-            }
-            // The reason lags behind the job's own fields, so these come first.
-            let blocked = match () {
-                () if count.is_none() => Some(Blocked::Unreadable(tasks.into())),
-                () if priority == 0 => Some(Blocked::Held),
-                () if given(after).is_some() => Some(Blocked::Dependency),
-                () if given(reserved).is_some() => Some(Blocked::Reservation),
-                () if given(named).is_some() => Some(Blocked::NamedNodes),
-                () => blocked_by(reason, throttle.flatten().is_some())
-                    .or_else(|| (eligible > now + CLOCK_SLACK).then_some(Blocked::NotDue)),
-            };
-            queue.pending.push(Pending {
-                id: array.clone().unwrap_or_else(|| id.into()),
-                array,
-                request,
-                count: count.unwrap_or(1),
-                priority,
-                eligible_since: if blocked.is_none() { eligible } else { Time::default() },
-                blocked,
-                over_node_limit: reason == "PartitionNodeLimit",
-            });
-            Ok(())
-        })?;
+        table::for_each_row(output, |row| queue.add(row, now, settings))?;
         Ok(queue)
+    }
+
+    /// Takes in one row of [`command`].
+    pub(crate) fn add(
+        &mut self,
+        row: [&str; COLUMNS],
+        now: Time,
+        settings: &Settings,
+    ) -> Result<(), ReadError> {
+        let [
+            id,
+            array,
+            tasks,
+            state,
+            nodes,
+            reason,
+            eligible,
+            priority,
+            named,
+            reserved,
+            after,
+            request @ ..,
+        ] = row;
+        let array = given(tasks).map(|_| Name::new(array));
+        if state != "PENDING" {
+            return self.add_started(nodes, array);
+        }
+        let request = *self.known_requests.entry(request.join("\n")).or_insert_with(|| {
+            self.requests.push(Request::parse(&request, settings));
+            self.requests.len() - 1
+        });
+        // A new array has no such time until the scheduler has looked at it.
+        let eligible =
+            eligible.parse::<u32>().map_or(now, |s| Time::from_millis(i64::from(s) * 1000));
+        let priority = priority.parse().unwrap_or(1);
+        let (count, throttle) = given(tasks).map_or(Some((1, None)), parse_tasks).unzip();
+        if let (Some(array), Some(Some(throttle))) = (&array, throttle) {
+            self.throttles.insert(array.clone(), throttle);
+        }
+        // The reason lags behind the job's own fields, so these come first.
+        let blocked = match () {
+            () if count.is_none() => Some(Blocked::Unreadable(tasks.into())),
+            () if priority == 0 => Some(Blocked::Held),
+            () if given(after).is_some() => Some(Blocked::Dependency),
+            () if given(reserved).is_some() => Some(Blocked::Reservation),
+            () if given(named).is_some() => Some(Blocked::NamedNodes),
+            () => blocked_by(reason, throttle.flatten().is_some())
+                .or_else(|| (eligible > now + CLOCK_SLACK).then_some(Blocked::NotDue)),
+        };
+        self.pending.push(Pending {
+            id: array.clone().unwrap_or_else(|| id.into()),
+            array,
+            request,
+            count: count.unwrap_or(1),
+            priority,
+            eligible_since: if blocked.is_none() { eligible } else { Time::default() },
+            blocked,
+            over_node_limit: reason == "PartitionNodeLimit",
+        });
+        Ok(())
     }
 
     fn add_started(&mut self, nodes: &str, array: Option<Name>) -> Result<(), ReadError> {
@@ -164,7 +174,7 @@ impl Queue {
     }
 
     /// Narrows each request to those of its partitions that start jobs.
-    pub(crate) fn keep_to(&mut self, partitions: &BTreeMap<Name, Partition>) {
+    pub(crate) fn keep_to(&mut self, partitions: &Partitions) {
         for request in self.requests.iter_mut().filter(|request| request.blocked.is_none()) {
             let is_up = |name: &&Name| partitions.get(*name).is_none_or(|known| known.starts_jobs);
             let open: Vec<Name> = request.shape.partitions.iter().filter(is_up).cloned().collect();

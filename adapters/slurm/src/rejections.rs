@@ -10,7 +10,7 @@ use std::time::Duration;
 use dronekeeper_api::{Name, Time};
 
 use crate::client::Client;
-use crate::scontrol::records;
+use crate::records::records;
 
 /// The look costs a whole read of the records, and only serves the log.
 const LOOK_EVERY: Duration = Duration::from_secs(30);

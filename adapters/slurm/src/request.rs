@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Constraint, Gpus, JobShape, Name, Need};
+use dronekeeper_api::{Constraint, Gpus, JobShape, Name, Need, hostlist};
 
 use crate::settings::Settings;
 use crate::table::given;
-use crate::{constraint, gres, hostlist};
+use crate::{constraint, gres};
 
 pub(crate) const COLUMNS: usize = 19;
 
@@ -39,6 +39,10 @@ pub(crate) fn fields(settings: &Settings) -> [&'static str; COLUMNS] {
 /// Before 26.05 `OverSubscribe` says `NO` for exclusive jobs; since then, for nearly all.
 fn has_exclusive_field(settings: &Settings) -> bool {
     settings.release >= (26, 5)
+}
+
+pub(crate) fn exclusive_word(settings: &Settings) -> &'static str {
+    if has_exclusive_field(settings) { "NODE" } else { "NO" }
 }
 
 /// The job's shape, or the value that could not be read.
@@ -101,7 +105,7 @@ pub(crate) fn parse(row: &[&str; COLUMNS], settings: &Settings) -> Result<JobSha
             cores_each: gpus(cpus_per_gres)?.count,
             memory_mib_each: gpus(memory_per_gres)?.count,
         },
-        exclusive: sharing == if has_exclusive_field(settings) { "NODE" } else { "NO" },
+        exclusive: sharing == exclusive_word(settings),
         constraint: given(features)
             .map_or(Some(Constraint::None), constraint::parse)
             .ok_or(features)?,

@@ -10,13 +10,42 @@ use crate::client::Client;
 /// They change only with an upgrade or a restart of the controller.
 const REFRESH: Duration = Duration::from_secs(600);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
     pub(crate) cluster: Name,
-    /// The commands' release, such as `(22, 5)`.
+    /// The commands' release, such as `(22, 5)`, and the number after it.
     pub(crate) release: (u32, u32),
+    pub(crate) patch: u32,
     /// Memory is shared out among jobs, as with `CR_Core_Memory`.
     pub(crate) allocates_memory: bool,
+    /// Cloud nodes that are powered down are shown to nobody.
+    pub(crate) hides_sleepers: bool,
+    pub(crate) slurm_user: Option<u32>,
+}
+
+/// What `scontrol show config` prints.
+pub(crate) struct LiveConfig(String);
+
+impl LiveConfig {
+    pub(crate) async fn read(client: &Client) -> Result<Self, ReadError> {
+        let output = client.read(Command::read("scontrol").args(["show", "config"])).await?;
+        Ok(Self(String::from_utf8_lossy(&output.stdout).into_owned()))
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        let mut pairs = self.0.lines().filter_map(|line| line.split_once('='));
+        let value = pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim());
+        value.filter(|value| *value != "(null)")
+    }
+
+    /// The number that a value such as `60 sec` begins with.
+    pub(crate) fn number(&self, key: &str) -> Option<u64> {
+        self.get(key)?.split(' ').next()?.parse().ok()
+    }
+
+    pub(crate) fn mentions(&self, key: &str, word: &str) -> bool {
+        self.get(key).is_some_and(|value| value.to_lowercase().contains(word))
+    }
 }
 
 #[derive(Default)]
@@ -25,36 +54,60 @@ pub(crate) struct SettingsCache(Mutex<Option<(Time, Settings)>>);
 impl SettingsCache {
     pub(crate) async fn get(&self, client: &Client) -> Result<Settings, ReadError> {
         let slot = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = slot().clone().filter(|(read, _)| Time::now().since(*read) < REFRESH);
-        if let Some((_, settings)) = known {
+        let known = slot().clone();
+        if let Some((_, settings)) =
+            known.clone().filter(|(at, _)| Time::now().since(*at) < REFRESH)
+        {
             return Ok(settings);
         }
-        let config = client.read(Command::read("scontrol").args(["show", "config"])).await?;
-        let version = client.read(Command::read("squeue").args(["--version"])).await?;
-        let text = String::from_utf8_lossy;
-        let settings = Settings::parse(&text(&config.stdout), &text(&version.stdout))?;
-        *slot() = Some((config.began, settings.clone()));
+        // Only `scontrol` has all of them, so here it is slurmrestd that stands in.
+        let settings = match (Settings::read(client).await, &client.rest) {
+            (Err(error), Some(rest)) => {
+                let identity = rest.identity().await;
+                let (cluster, release) = identity
+                    .map_err(|failure| ReadError::Unavailable(format!("{failure}; and {error}")))?;
+                let usual = Settings { allocates_memory: true, ..Settings::default() };
+                Settings { cluster, ..known.map_or(usual, |(_, known)| known) }
+                    .of_release(&release)?
+            }
+            (settings, _) => settings?,
+        };
+        *slot() = Some((Time::now(), settings.clone()));
         Ok(settings)
     }
 }
 
 impl Settings {
-    fn parse(config: &str, version: &str) -> Result<Self, ReadError> {
-        let value = |key: &str| {
-            let mut pairs = config.lines().filter_map(|line| line.split_once('='));
-            pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
+    async fn read(client: &Client) -> Result<Self, ReadError> {
+        let config = LiveConfig::read(client).await?;
+        let version = client.read(Command::read("squeue").args(["--version"])).await?;
+        // Such as `slurm(64030)`.
+        let user = config.get("SlurmUser").and_then(|user| user.split(['(', ')']).nth(1));
+        let settings = Self {
+            cluster: config
+                .get("ClusterName")
+                .ok_or_else(|| lacking("ClusterName", &config.0))?
+                .into(),
+            allocates_memory: config.get("SelectTypeParameters").is_none()
+                || config.mentions("SelectTypeParameters", "memory"),
+            slurm_user: user.and_then(|id| id.parse().ok()),
+            ..Self::default()
         };
-        let release = || {
-            let mut numbers = version.split_whitespace().last()?.split('.');
-            Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-        };
-        let lacking =
-            |what, text| ReadError::Unreadable(format!("no {what} in `{}`", excerpt(text)));
-        Ok(Self {
-            cluster: value("ClusterName").ok_or_else(|| lacking("ClusterName", config))?.into(),
-            release: release().ok_or_else(|| lacking("version", version))?,
-            allocates_memory: value("SelectTypeParameters")
-                .is_none_or(|parameters| parameters.to_uppercase().contains("MEMORY")),
-        })
+        let settings = settings.of_release(&String::from_utf8_lossy(&version.stdout))?;
+        let hides_sleepers = settings.release < (23, 2) && !config.mentions("PrivateData", "cloud");
+        Ok(Self { hides_sleepers, ..settings })
     }
+
+    /// `version` ends in a word such as `22.05.8`.
+    fn of_release(self, version: &str) -> Result<Self, ReadError> {
+        let word = version.split_whitespace().last().unwrap_or_default();
+        let mut numbers = word.split(['.', '-']).map_while(|number| number.parse().ok());
+        let release =
+            numbers.next().zip(numbers.next()).ok_or_else(|| lacking("version", version))?;
+        Ok(Self { release, patch: numbers.next().unwrap_or(0), ..self })
+    }
+}
+
+fn lacking(what: &str, text: &str) -> ReadError {
+    ReadError::Unreadable(format!("no {what} in `{}`", excerpt(text)))
 }

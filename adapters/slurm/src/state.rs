@@ -1,6 +1,6 @@
 //! What Slurm's state words mean, for releases 22.05 to 26.05.
 
-use dronekeeper_api::NodeStatus;
+use dronekeeper_api::{NodeStatus, Power};
 
 /// All that `StateLong` and `StateComplete` say of a node. Either may lack what the other has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -13,7 +13,10 @@ pub(crate) struct State {
     pub(crate) fail: bool,
     pub(crate) planned: bool,
     pub(crate) reserved: bool,
-    down: bool,
+    pub(crate) down: bool,
+    powering_up: bool,
+    powering_down: bool,
+    powered_down: bool,
     not_responding: bool,
     /// It takes no jobs.
     unusable: bool,
@@ -50,8 +53,11 @@ impl State {
             // These say what kind of record it is, or name an order, and leave the state open.
             "cloud" | "external" | "dynamic_norm" | "dynamic_future" | "cancel_reboot"
             | "undrain" | "resume" => {}
-            "reboot" | "reboot_issued" | "power_up" | "powering_up" | "powering_down"
-            | "powered_down" | "future" | "inval" | "invalid_reg" | "error" | "unknown" => {
+            "powering_up" => (self.unusable, self.powering_up) = (true, true),
+            "powering_down" => (self.unusable, self.powering_down) = (true, true),
+            "powered_down" => (self.unusable, self.powered_down) = (true, true),
+            "reboot" | "reboot_issued" | "power_up" | "future" | "inval" | "invalid_reg"
+            | "error" | "unknown" => {
                 self.unusable = true;
             }
             _a_word_of_a_later_release => self.unusable = true,
@@ -60,6 +66,16 @@ impl State {
 
     pub(crate) fn is_dead(self) -> bool {
         self.down && self.not_responding
+    }
+
+    /// A node that is asked to wake again while it wakes has two of the flags.
+    pub(crate) fn power(self) -> Power {
+        match self {
+            Self { powering_up: true, .. } => Power::Waking,
+            Self { powering_down: true, .. } => Power::Suspending,
+            Self { powered_down: true, .. } => Power::Off,
+            _ => Power::On,
+        }
     }
 
     /// The first row that fits decides.

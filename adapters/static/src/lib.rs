@@ -31,7 +31,7 @@ impl Static {
         self.claims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// What a server's claim begins with, if it is ours. The drone's id follows.
+    /// What a server's claim begins with, if it is ours. The drone's label follows.
     fn owner(&self, mark: &Mark) -> String {
         format!("{}:{}:{}:", mark.manager, mark.cluster, self.name)
     }
@@ -54,8 +54,9 @@ impl Static {
 
     async fn look_at(&self, server: &Server, mark: &Mark) -> Option<Machine> {
         let remembered = self.claims().get(&server.name).cloned();
-        let drone = match server.read_claim(remembered.is_some()).await {
-            Answer::Claim(claim) => claim.strip_prefix(&self.owner(mark)).and_then(DroneId::parse),
+        let found = match server.read_claim(remembered.is_some()).await {
+            Answer::Claim(claim) => (claim.strip_prefix(&self.owner(mark)))
+                .and_then(|label| Machine::labelled(label, MachineState::Running)),
             // Silence is no proof that the drone has gone. Its node will tell.
             Answer::Silence => return remembered.map(|drone| self.machine(&server.name, drone)),
         };
@@ -63,9 +64,9 @@ impl Static {
         let mut claims = self.claims();
         if claims.get(&server.name) == remembered.as_ref() && !server.is_in_use() {
             claims.remove(&server.name);
-            claims.extend(drone.clone().map(|drone| (server.name.clone(), drone)));
+            claims.extend(found.iter().map(|found| (server.name.clone(), found.drone.clone())));
         }
-        drone.map(|drone| self.machine(&server.name, drone))
+        found.map(|found| Machine { node: found.node, ..self.machine(&server.name, found.drone) })
     }
 
     async fn lend(&self, mark: &Mark, machine: &MachineRef) -> Outcome<Machine> {

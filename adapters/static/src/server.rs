@@ -22,7 +22,7 @@ const START: &str = r#"
     exit 1"#;
 /// What [`START`] exits with if the server is certainly not lent.
 const NOT_LENT: i32 = 70;
-const STOP: &str = r#"ls "${claim%/*}/." >/dev/null || exit; [ "$(readlink "$claim")" != "$text" ] || { sh -c "$stop" >&2 && rm "$claim"; }"#;
+const STOP: &str = r#"ls "${claim%/*}/." >/dev/null || exit; held=$(readlink "$claim"); [ "${held%@*}" != "$text" ] || { sh -c "$stop" >&2 && rm "$claim"; }"#;
 
 pub(crate) struct Server {
     pub(crate) name: Name,
@@ -123,7 +123,7 @@ impl Server {
         variables: Variables,
         machine: &MachineRef,
     ) -> Lent {
-        let command = self.command(Command::change, START, &format!("{owner}{}", machine.drone));
+        let command = self.command(Command::change, START, &format!("{owner}{}", machine.label()));
         match self.executor.run(&command.envs(variables).envs(machine.variables())).await {
             Ok(output) if output.code == 0 => Lent::Yes,
             Ok(output) if output.stderr.contains("it is lent already") => {

@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Place, Time};
+use dronekeeper_api::{DroneId, Name};
 
 pub(super) use self::back_off::ShapeBackOff;
 use self::back_off::Vigil;
@@ -38,7 +38,16 @@ struct Wish {
 pub(super) struct Outlook {
     pub(super) waiting: Vec<Waiting>,
     pub(super) shortfall: Option<Limit>,
+    /// The waking slots that no machine type answers for, and why not.
+    pub(super) unserved: Vec<(Name, String)>,
     vigil: Vigil,
+}
+
+/// A drone to be.
+pub(super) struct Request {
+    pub(super) serial: u64,
+    pub(super) reason: Reason,
+    pub(super) slot: Option<Name>,
 }
 
 impl Planner {
@@ -49,6 +58,10 @@ impl Planner {
         let mut wish = match self.policy.demand {
             Demand::Queue(policy) => self.follow_queue(policy, clock),
             Demand::Utilisation(policy) => self.follow_utilisation(policy, clock),
+            Demand::PowerSave => {
+                self.follow_power_states(clock);
+                self.shed_dynamic_drones()
+            }
         };
         self.shed_excess(&mut wish, clock);
         self.outlook.shortfall = wish.shortfall.take();
@@ -69,6 +82,16 @@ impl Planner {
         let moment =
             self.policy.interval.max(if is_preferred { FIRST_LOGIN } else { Duration::ZERO });
         !clock.reached(self.first_snapshot.unwrap_or(clock.now) + moment)
+    }
+
+    /// Those of an earlier type of demand, which Slurm would never suspend.
+    fn shed_dynamic_drones(&self) -> Wish {
+        let dynamic =
+            self.drones().filter(|drone| !drone.is_slot && drone.state == State::Available);
+        Wish {
+            drain: dynamic.map(|drone| (drone.id.clone(), Reason::NoSlot)).collect(),
+            ..Wish::default()
+        }
     }
 
     /// A limit can have been lowered, or an adopted fleet be larger than it.
@@ -99,44 +122,59 @@ impl Planner {
             }
         }
 
-        let mut by_type: BTreeMap<usize, Vec<(u64, Reason)>> = BTreeMap::new();
+        let mut by_type: BTreeMap<usize, Vec<Request>> = BTreeMap::new();
         for (kind, reason) in wish.launch {
-            by_type.entry(kind).or_default().push((self.take_serial(), reason));
+            let request = Request { serial: self.take_serial(), reason, slot: None };
+            by_type.entry(kind).or_default().push(request);
         }
-        for (kind, drones) in by_type {
-            let limits = self.policy.sites[self.policy.machine_types[kind].site].limits;
-            let place = self.best_place(kind, clock).0.cloned();
-            for batch in drones.chunks(limits.launch_batch) {
-                self.request(kind, place.as_ref(), batch, now);
-            }
+        for (kind, requests) in by_type {
+            self.request(kind, &requests, None, clock);
         }
     }
 
-    fn request(&mut self, kind: usize, place: Option<&Place>, drones: &[(u64, Reason)], now: Time) {
-        let machine_type = &self.policy.machine_types[kind];
-        let site = &self.policy.sites[machine_type.site].name;
-        let count = drones.len() as u32;
-        let first = loop {
-            let first = DroneId::new(site, self.random.u64(..));
-            if (0..count).all(|place| !self.drones.contains_key(&first.offset(place))) {
-                break first;
-            }
-        };
-        // All or nothing at first; once the site has said no, whatever it can give.
-        let name = place.map(|place| place.name.clone());
-        let accept_fewer =
+    /// Unless `accept_fewer` says otherwise, a launch is all or nothing at first; and once the
+    /// site has said no, whatever it can give.
+    pub(super) fn request(
+        &mut self,
+        kind: usize,
+        requests: &[Request],
+        accept_fewer: Option<bool>,
+        clock: &Clock,
+    ) {
+        let place = self.best_place(kind, clock).0.cloned();
+        let name = place.as_ref().map(|place| place.name.clone());
+        let has_said_no =
             self.memory.breakers.contains_key(&self.policy.origin(kind, name.as_ref()));
-        let batch = Batch { first, count, accept_fewer, place: name };
-        for (index, (serial, reason)) in (0..).zip(drones) {
-            let id = batch.first.offset(index);
-            let mut drone =
-                Drone::requested(id.clone(), site.clone(), *serial, reason.clone(), now);
-            drone.become_a(machine_type);
-            drone.price_per_hour = machine_type.price_in(place);
-            drone.batch = Some(batch.clone());
-            let tracked = Tracked::new(drone, machine_type.site, &self.policy, now);
-            self.transitions.push(tracked.transition(Some(State::Requested)));
-            self.drones.insert(id, tracked);
+        let machine_type = &self.policy.machine_types[kind];
+        let site = &self.policy.sites[machine_type.site];
+
+        for requests in requests.chunks(site.limits.launch_batch) {
+            let count = requests.len() as u32;
+            let first = loop {
+                let first = DroneId::new(&site.name, self.random.u64(..));
+                if (0..count).all(|place| !self.drones.contains_key(&first.offset(place))) {
+                    break first;
+                }
+            };
+            let accept_fewer = accept_fewer.unwrap_or(has_said_no);
+            let batch = Batch { first, count, accept_fewer, place: name.clone() };
+            for (index, Request { serial, reason, slot }) in (0..).zip(requests) {
+                let id = batch.first.offset(index);
+                let mut drone = Drone::requested(
+                    id.clone(),
+                    site.name.clone(),
+                    *serial,
+                    reason.clone(),
+                    clock.now,
+                );
+                drone.become_a(machine_type);
+                drone.price_per_hour = machine_type.price_in(place.as_ref());
+                drone.batch = Some(batch.clone());
+                (drone.node, drone.is_slot) = (slot.clone(), slot.is_some());
+                let tracked = Tracked::new(drone, machine_type.site, &self.policy, clock.now);
+                self.transitions.push(tracked.transition(Some(State::Requested)));
+                self.drones.insert(id, tracked);
+            }
         }
     }
 }

@@ -36,16 +36,19 @@ impl Fits {
 
     /// What one job costs on a full machine of the type that suits it best.
     pub(super) fn cost_per_job(&self, policy: &Policy) -> f64 {
-        let costs =
-            self.types.iter().map(|&(kind, jobs)| policy.machine_types[kind].cost() / jobs as f64);
+        let costs = self
+            .types
+            .iter()
+            .map(|&(kind, jobs)| policy.machine_types[kind].list_cost() / jobs as f64);
         costs.reduce(f64::min).unwrap_or(0.0)
     }
 
     /// What `count` jobs cost on the best single type.
     fn cost_of(&self, count: u64, policy: &Policy, is_usable: impl Fn(usize) -> bool) -> f64 {
         let usable = self.types.iter().filter(|(kind, _)| is_usable(*kind));
-        let costs = usable
-            .map(|&(kind, jobs)| policy.machine_types[kind].cost() * count.div_ceil(jobs) as f64);
+        let costs = usable.map(|&(kind, jobs)| {
+            policy.machine_types[kind].list_cost() * count.div_ceil(jobs) as f64
+        });
         costs.reduce(f64::min).unwrap_or(0.0)
     }
 

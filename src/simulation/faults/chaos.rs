@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-const BATCH_FAULTS: [&str; 10] = [
+const BATCH_FAULTS: [&str; 12] = [
+    "loses-hooks",
+    "loses-hooks",
     "fails",
     "hangs",
     "late",
@@ -50,6 +52,9 @@ pub(super) fn script(seed: u64) -> String {
             }
         }
     }
+    if script.contains("power_save") && random.u8(..3) == 0 {
+        script += "fault batch hides-sleepers\n";
+    }
     // Some runs leave one site sound, and some have one kind of trouble only.
     let sites: &[&str] = if random.bool() { &["a"] } else { &["a", "b"] };
     let longest_wait = [60, 240, 600][random.usize(..3)];
@@ -68,12 +73,21 @@ fn configuration(random: &mut Rng) -> String {
             "queue, idle_timeout: 1m, min_pending_age: 40s",
             "utilisation, rate: 0.1",
             "utilisation, controller: relative_supply, high_scale: 1.5",
+            "power_save",
+            "power_save",
         ],
     );
+    let saves_power = demand == "power_save";
+    let slots = if saves_power { 10 } else { 0 };
+    let [s, l, m] = ["'cloud[1-3]'", "'cloud[4-6]'", "'cloud[7-10]'"]
+        .map(|nodes| if saves_power { nodes } else { "[]" });
     format!(
         "interval: 30s
 timeouts: {{command: 40s, join: 5m, lost: 4m, held: 6m}}
-batch_system: {{type: simulated, own_nodes: {{count: {}, cores: 2, memory: 8GiB}}}}
+batch_system:
+  type: simulated
+  own_nodes: {{count: {}, cores: 2, memory: 8GiB}}
+  cloud_nodes: {{count: {slots}, cores: 4, memory: 8GiB}}
 demand: {{type: {demand}, min_cores: {}, max_cores: {}}}
 budget: {{per_hour: {}}}
 sites:
@@ -82,16 +96,16 @@ sites:
     priority: 1
     quota: {{drones: {}}}
     machine_types:
-      s: {{cores: 2, memory: 8GiB, boot_time: 20s, price_per_hour: 0.2, quota: {{cores: 6}}}}
-      l: {{cores: 8, memory: 8GiB, boot_time: 100s, price_per_hour: 0.7, lifetime: {}}}
+      s: {{nodes: {s}, cores: 2, memory: 8GiB, boot_time: 20s, price_per_hour: 0.2, quota: {{cores: 6}}}}
+      l: {{nodes: {l}, cores: 8, memory: 8GiB, boot_time: 100s, price_per_hour: 0.7, lifetime: {}}}
   b:
     type: simulated
     quota: {{cores: {}}}
     machine_types:
-      m: {{cores: 4, memory: 8GiB, boot_time: 1m, price_per_hour: 0.5}}
+      m: {{nodes: {m}, cores: 4, memory: 8GiB, boot_time: 1m, price_per_hour: 0.5}}
 ",
         random.u8(0..2),
-        pick(random, &["0", "0", "4", "12"]),
+        pick(random, if saves_power { &["0"] } else { &["0", "0", "4", "12"] }),
         random.u32(24..60),
         pick(random, &["2.5", "100"]),
         random.u32(1..7),

@@ -52,9 +52,13 @@ pub(super) enum Fault {
     /// Machines wait in a queue for up to twice `timeouts.join`.
     Queues,
 
-    // No faults, but ways in which sites differ.
+    /// Calls of Slurm's power-save programs never arrive.
+    LosesHooks,
+
+    // No faults, but ways in which systems differ.
     ReportsAddresses,
     ListsEndedMachines,
+    HidesSleepers,
 }
 
 /// What can befall a drone's machine or node.

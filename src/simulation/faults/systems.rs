@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dronekeeper_api::{
-    DroneId, Launch, Listing, Machine, MachineState, Name, Outcome, RefusalKind, Snapshot, Time,
+    DroneId, Launch, Listing, Machine, MachineState, Name, Outcome, Power, RefusalKind, Snapshot,
+    Time,
 };
 use dronekeeper_simulated::World;
 
@@ -85,9 +86,12 @@ impl Systems {
 
     pub(super) fn snapshot(&mut self) -> Snapshot {
         let mut snapshot = self.world.snapshot();
+        let hides_sleepers = self.strikes(None, Fault::HidesSleepers);
         if self.strikes(None, Fault::Blank) {
-            return Snapshot { unfiltered: true, ..Snapshot::default() };
+            return Snapshot { unfiltered: true, hides_sleepers, ..Snapshot::default() };
         }
+        snapshot.hides_sleepers = hides_sleepers;
+        snapshot.nodes.retain(|node| !hides_sleepers || node.power != Power::Off);
         let (is_empty, is_partial) =
             (self.strikes(None, Fault::Empty), self.strikes(None, Fault::Partial));
         let hidden =
@@ -192,7 +196,8 @@ impl Systems {
             .map_or(usize::MAX, |limit| limit.saturating_sub(self.machines(site).len()));
         let room = if room < launch.count as usize && !launch.accept_fewer { 0 } else { room };
         let mut outcomes = Vec::new();
-        for (place, drone) in launch.drones().enumerate() {
+        for (place, machine) in launch.machines().enumerate() {
+            let drone = machine.drone.clone();
             if is_repeat
                 && self.world.has_machine(&drone)
                 && self.strikes(Some(site), Fault::Doubles)
@@ -202,15 +207,7 @@ impl Systems {
                 let longest_wait =
                     self.policy.timeouts.join * 2 * self.strikes(Some(site), Fault::Queues).into();
                 let wait = longest_wait.mul_f64(self.random.f64());
-                let (name, kind) =
-                    (&self.policy.sites[site].name, Some(launch.machine_type.clone()));
-                self.world.launch(
-                    name,
-                    drone.clone(),
-                    kind,
-                    launch.hardware.clone(),
-                    wait + launch.boot_time,
-                );
+                self.world.launch(&self.policy.sites[site].name, machine, wait + launch.boot_time);
                 self.queued.insert(drone.clone(), now + wait);
                 self.launched.insert(drone.clone(), now);
                 if self.strikes(Some(site), Fault::BrokenImage) {
@@ -256,7 +253,7 @@ pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
             nodes.iter().map(|(drone, _)| drone.clone()).collect()
         }
         Action::Remove(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
-        Action::Offer(_) => Vec::new(),
+        Action::Offer(_) | Action::Bench(..) | Action::Restore(_) => Vec::new(),
     }
 }
 
@@ -265,6 +262,12 @@ pub(super) fn answer(action: &Action, outcome: Outcome) -> Event {
     let drones = drones_of(action).into_iter();
     match action {
         Action::Offer(_) => Event::Offered(outcome),
+        Action::Bench(nodes, _) => Event::SlotsChanged(
+            nodes.iter().map(|node| (node.name.clone(), outcome.clone())).collect(),
+        ),
+        Action::Restore(nodes) => {
+            Event::SlotsChanged(nodes.iter().map(|node| (node.clone(), outcome.clone())).collect())
+        }
         Action::Launch(..) => {
             let booting = |drone: &DroneId| {
                 outcome.clone().map(|()| Machine::new(drone.clone(), MachineState::Booting))

@@ -122,6 +122,7 @@ impl SiteConfig for PilotConfig {
     fn terms(machine: &PilotType) -> Terms {
         let place = |name: &Name| Place { name: name.clone(), price_per_hour: None };
         Terms {
+            instance_type: None,
             places: machine.submit_to.iter().map(place).collect(),
             start_within: Some(machine.start_within),
             walltime: Some(machine.walltime),

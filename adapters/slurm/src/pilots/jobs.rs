@@ -1,6 +1,6 @@
 //! Pilots as `squeue` shows them. A job's name says whose it is, and which drone.
 
-use dronekeeper_api::{Command, DroneId, Machine, MachineState, Mark, Name, ReadError, Time};
+use dronekeeper_api::{Command, Machine, MachineState, Mark, Name, ReadError, Time};
 
 use crate::queue::AMBIENT;
 use crate::request::parse_time_limit;
@@ -21,7 +21,7 @@ pub(super) const SCANCEL_AMBIENT: [&str; 8] = [
     "SCANCEL_USER",
 ];
 
-/// What the names of this site's pilots begin with. `type/drone` follows.
+/// What the names of this site's pilots begin with. `type/label` follows.
 pub(super) fn prefix(mark: &Mark, site: &str) -> String {
     format!("dronekeeper/{}/{}/{site}/", mark.manager, mark.cluster)
 }
@@ -39,10 +39,10 @@ pub(super) fn parse(output: &[u8], prefix: &str, now: Time) -> Result<Vec<Machin
     let mut machines = Vec::new();
     table::for_each_row(output, |[id, word, priority, left, name]| {
         let identity = name.strip_prefix(prefix).and_then(|rest| rest.split_once('/'));
-        if let Some((kind, drone)) =
-            identity.and_then(|(kind, drone)| Some((kind, DroneId::parse(drone)?)))
+        let state = state(word);
+        if let Some((kind, machine)) =
+            identity.and_then(|(kind, label)| Some((kind, Machine::labelled(label, state)?)))
         {
-            let state = state(word);
             let is_held = state == MachineState::Queued && priority == "0";
             machines.push(Machine {
                 remote_id: Some(id.into()),
@@ -55,7 +55,7 @@ pub(super) fn parse(output: &[u8], prefix: &str, now: Time) -> Result<Vec<Machin
                 } else {
                     Name::new(format!("job {id} is {word}"))
                 }),
-                ..Machine::new(drone, state)
+                ..machine
             });
         }
         Ok(())

@@ -77,7 +77,7 @@ impl Pilots {
             "{}{}/{}",
             jobs::prefix(mark, &self.name),
             machine.machine_type.as_deref().unwrap_or_default(),
-            machine.drone
+            machine.label()
         );
         // Of two options the later wins: the operator's outrank the first ones, and not the last.
         Ok(Command::change("sbatch")

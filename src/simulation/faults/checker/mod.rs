@@ -3,6 +3,16 @@
 //! It shares no reasoning with the planner. A manager that is lied to for a whole time-out may
 //! act on the lie, so the checker keeps its own count of what the reads have shown.
 
+macro_rules! require {
+    ($holds:expr, $($violation:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($violation)*));
+        }
+    };
+}
+
+mod slots;
 mod told;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,18 +28,11 @@ use crate::planner::{Action, Demand, Drone, Plan, Policy, Quota, Reason, Report,
 pub(super) type Verdict = Result<(), String>;
 type Registry = BTreeMap<DroneId, Drone>;
 
-macro_rules! require {
-    ($holds:expr, $($violation:tt)*) => {
-        let holds: bool = $holds;
-        if !holds {
-            return Err(format!($($violation)*));
-        }
-    };
-}
-
 pub(super) struct Checker {
     policy: Policy,
     files: BTreeMap<DroneId, File>,
+    /// The node that each drone of power saving was started for.
+    slots: BTreeMap<DroneId, Name>,
     pub(super) strangers: BTreeSet<DroneId>,
     /// Drones that went with a registry, or that their site hid for a whole time-out. If they end
     /// before they are adopted, nobody can know of their records.
@@ -48,6 +51,7 @@ impl Checker {
         Self {
             policy,
             files: BTreeMap::new(),
+            slots: BTreeMap::new(),
             strangers: BTreeSet::new(),
             lost_sight_of: BTreeSet::new(),
             snapshots: 0,
@@ -77,11 +81,16 @@ impl Checker {
     /// The manager may already have decided to end this node's machine.
     pub(super) fn may_be_ending(&self, node: &str) -> bool {
         let is_due = |held: Duration| held + self.policy.interval * 5 >= self.policy.timeouts.held;
-        self.files.get(node).is_some_and(|file| file.is_cleared || file.held.is_some_and(is_due))
+        let mut files = self.files.iter().filter(|(drone, _)| self.node_name(drone) == node);
+        files.any(|(_, file)| file.is_cleared || file.held.is_some_and(is_due))
     }
 
     fn node(&self, drone: &DroneId) -> Option<&Node> {
-        self.snapshot.nodes.iter().find(|node| node.name == *drone.as_name())
+        self.snapshot.nodes.iter().find(|node| node.name == *self.node_name(drone))
+    }
+
+    fn node_name<'a>(&'a self, drone: &'a DroneId) -> &'a Name {
+        self.slots.get(drone).unwrap_or(drone.as_name())
     }
 
     /// After each commit, and before its actions leave.
@@ -93,6 +102,8 @@ impl Checker {
         world: &World,
         now: Time,
     ) -> Verdict {
+        let in_slots = plan.changes.changed.iter().filter(|drone| drone.is_slot);
+        self.slots.extend(in_slots.map(|drone| (drone.id.clone(), drone.node_name().clone())));
         for step in &plan.changes.transitions {
             let drone = &step.drone;
             let was_shown = self.batch.began.is_some() && self.node(drone).is_some();
@@ -179,6 +190,7 @@ impl Checker {
     }
 
     fn may_be_sent(&mut self, action: &Action, registry: &Registry, now: Time) -> Verdict {
+        self.slots_may_be_changed(action)?;
         if let Action::Drain(_, why) = action {
             require!(!why.contains(&HOSTILE[..7]), "rule 8: outside text went into a command");
         }
@@ -265,8 +277,9 @@ impl Checker {
                 Some(Drainer::Other) => !node.busy && file.held >= Some(timeouts.held),
                 None => false,
             });
+            let is_empty = is_empty || self.is_slot_vacant(drone);
             require!(is_off || is_silent || is_empty, "rule 1: no read gave ground to end {drone}");
-            let is_condemned = is_silent && !is_empty;
+            let is_condemned = is_silent && (!is_empty || self.node(drone).is_none());
             let file = self.files.get_mut(drone).unwrap();
             (file.is_cleared, file.condemned) = (true, file.condemned || is_condemned);
         }
@@ -281,6 +294,8 @@ impl Checker {
         let grace = match self.policy.demand {
             Demand::Queue(queue) => queue.min_pending_age,
             Demand::Utilisation(_) => Duration::ZERO,
+            // Which site a job waits for is Slurm's choice.
+            Demand::PowerSave => return Ok(()),
         };
         let has_waited = |group: &JobGroup| {
             self.snapshot.began.since(group.eligible_since) > grace + Duration::from_mins(2)
@@ -315,9 +330,10 @@ impl Checker {
 
     /// At the moment at which a call reaches its system.
     pub(super) fn takes_effect(&self, action: &Action, world: &World) -> Verdict {
+        self.slots_come_to_no_harm(action, world)?;
         for drone in drones_of(action) {
-            let (name, is_condemned) =
-                (drone.as_name(), self.files.get(&drone).is_some_and(|file| file.condemned));
+            let name = &world.node_served_by(&drone).unwrap_or_else(|| drone.as_name().clone());
+            let is_condemned = self.files.get(&drone).is_some_and(|file| file.condemned);
             match action {
                 Action::Terminate(..) => {
                     require!(
@@ -386,11 +402,12 @@ impl Checker {
         );
         let is_explained = |name: &Name| {
             name.starts_with("own")
+                || slots::is_slot(name)
                 || registry.contains_key(name.as_str())
                 || self.lost_sight_of.contains(name)
         };
         let left = world.records().find(|name| !is_explained(name));
         require!(left.is_none(), "rule 3: the record of {} was left behind", left.unwrap());
-        Ok(())
+        self.slots_are_at_rest(world)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Drainer, Listing, MachineState, Outcome, RefusalKind, Snapshot, Time};
+use dronekeeper_api::{
+    Drainer, Listing, MachineState, Node, Outcome, Power, RefusalKind, Snapshot, Time,
+};
 use dronekeeper_simulated::World;
 
 use super::Checker;
@@ -93,7 +95,7 @@ impl Checker {
                     self.files.entry(drone.clone()).or_default().confirmed = true
                 });
             }
-            Event::Finished(_) | Event::Offered(_) => {}
+            Event::Finished(_) | Event::Offered(_) | Event::SlotsChanged(_) | Event::Hook(_) => {}
         }
     }
 
@@ -105,19 +107,23 @@ impl Checker {
         };
         let mut vanished = Vec::new();
         for (drone, file) in &mut self.files {
-            let node = snapshot.nodes.iter().find(|node| node.name == *drone.as_name());
-            let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(drone.as_name());
-            file.silent = count(file.silent, is_absent || node.is_some_and(|node| node.dead));
+            let name = self.slots.get(drone).unwrap_or(drone.as_name());
+            let node = snapshot.nodes.iter().find(|node| node.name == *name);
+            let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(name);
+            let has_no_daemon =
+                |node: &Node| node.dead || node.power != Power::On && !file.took_jobs;
+            file.silent = count(file.silent, is_absent || node.is_some_and(has_no_daemon));
             file.held =
                 count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
             file.was_shown_gone |= file.listed_as.is_none() && file.silent.is_some();
             file.was_ever_shown |= node.is_some();
-            file.took_jobs |=
-                node.is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
+            file.took_jobs |= (node.filter(|node| node.power == Power::On))
+                .is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
             let is_running = file.listed_as == Some(MachineState::Running);
             if node.is_some() {
                 (file.frozen, file.confirmed) = (false, false);
             } else if is_running
+                && !snapshot.hides_sleepers
                 && (file.was_launched || file.was_node)
                 && file.took_jobs
                 && !file.is_terminating

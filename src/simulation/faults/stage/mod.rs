@@ -2,19 +2,19 @@
 
 mod steps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
 use dronekeeper_api::{DroneId, Listing, Outcome, ReadError, Snapshot, Time};
-use dronekeeper_simulated::World;
+use dronekeeper_simulated::{PowerCall, World};
 
 use super::checker::{Checker, Verdict};
 use super::script::{Crash, Fault};
 use super::systems::{HOSTILE, Systems, Target, answer, target_of};
 use crate::config::{BatchConfig, Config};
 use crate::manager::journal::{self, Line};
-use crate::planner::{Action, Changes, Drone, Event, Memory, Planner, Report};
+use crate::planner::{Action, Changes, Drone, Event, Hook, HookCall, Memory, Planner, Report};
 
 /// 2026-01-10, so that no jump of the clock reaches another month.
 const START: Time = Time::from_millis(1_768_003_200_000);
@@ -45,6 +45,7 @@ pub(super) struct Stage {
     crash: Option<Crash>,
     deadline: Option<Time>,
     registry: (BTreeMap<DroneId, Drone>, Memory),
+    spool: VecDeque<Hook>,
 
     timeline: Option<String>,
     report: Report,
@@ -55,6 +56,7 @@ impl Stage {
         let mut world = World::new(START, std::iter::empty());
         if let BatchConfig::Simulated(cluster) = &config.batch_system {
             cluster.furnish(&mut world);
+            cluster.declare_slots(&mut world);
         }
         let mut stage = Self {
             systems: Systems::new(world, config.policy.clone(), seed),
@@ -69,6 +71,7 @@ impl Stage {
             crash: None,
             deadline: None,
             registry: Default::default(),
+            spool: VecDeque::new(),
             timeline: narrate.then(String::new),
             report: Report::default(),
         };
@@ -110,6 +113,7 @@ impl Stage {
             let ((now, _), happening) = entry.remove_entry();
             self.now = now;
             self.systems.advance(now);
+            self.call_hooks()?;
             match happening {
                 Happening::Read(target) => self.read(target),
                 Happening::Call(action, life) => self.call(action, life)?,
@@ -121,6 +125,27 @@ impl Stage {
         }
         self.now = end;
         self.systems.advance(end);
+        Ok(())
+    }
+
+    /// Calls wait in the spool for as long as the manager is down.
+    fn call_hooks(&mut self) -> Verdict {
+        for (at, call) in self.systems.world.take_power_calls() {
+            let (call, nodes) = match call {
+                PowerCall::Resume(nodes) => (HookCall::Resume, nodes),
+                PowerCall::Suspend(node) => (HookCall::Suspend, vec![node]),
+                PowerCall::ResumeFail(node) => (HookCall::ResumeFail, vec![node]),
+            };
+            if !self.systems.strikes(None, Fault::LosesHooks) {
+                self.scheduled += 1;
+                let jobs = [(self.scheduled.to_string().into(), nodes.clone())].into();
+                let given = Time::from_millis(at.as_millis() + self.skew);
+                self.spool.push_back(Hook { call, given, nodes, jobs });
+            }
+        }
+        while let Some(hook) = self.spool.pop_front_if(|_| self.planner.is_some()) {
+            self.deliver(Event::Hook(hook))?;
+        }
         Ok(())
     }
 

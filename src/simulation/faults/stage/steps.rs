@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Drainer, DroneId, JobShape, Name, Need};
+use dronekeeper_api::{Drainer, DroneId, JobShape, Machine, Name, Need, Power};
 use dronekeeper_simulated::Job;
 
 use super::Stage;
-use crate::planner::{Event, Freeze, Order, Planner};
+use crate::planner::{Drone, Event, Freeze, Order, Planner, Reason};
 use crate::simulation::faults::checker::Verdict;
 use crate::simulation::faults::script::{Crash, Fault, Mishap, Step};
 use crate::simulation::faults::systems::Target;
@@ -53,13 +53,10 @@ impl Stage {
             Step::Resume => self.resume(),
             Step::Stranger(site) => {
                 let drone = DroneId::new(site, self.systems.random.u64(..));
-                self.systems.world.launch(
-                    site,
-                    drone.clone(),
-                    None,
-                    Default::default(),
-                    Duration::ZERO,
-                );
+                let machine =
+                    Drone::requested(drone.clone(), site.clone(), 0, Reason::Adopted, self.now)
+                        .machine();
+                self.systems.world.launch(site, machine, Duration::ZERO);
                 self.systems.world.kill_daemon(&drone);
                 self.checker.strangers.insert(drone);
             }
@@ -110,15 +107,14 @@ impl Stage {
     fn befall(&mut self, mishap: Mishap, count: usize, site: usize) {
         let mut machines = self.systems.machines(site);
         self.systems.random.shuffle(&mut machines);
-        for drone in machines.into_iter().take(count).map(|machine| machine.drone) {
+        for Machine { drone, node, .. } in machines.into_iter().take(count) {
+            let node = node.unwrap_or_else(|| drone.as_name().clone());
             match mishap {
                 Mishap::Reclaim => self.systems.end(&drone, self.now),
                 Mishap::Stop => self.systems.world.stop(&drone),
                 Mishap::KillDaemon => self.systems.world.kill_daemon(&drone),
-                Mishap::Undrain => self.systems.world.set_drainer(drone.as_name(), None),
-                Mishap::Hold => {
-                    self.systems.world.set_drainer(drone.as_name(), Some(Drainer::Other))
-                }
+                Mishap::Undrain => self.systems.world.set_drainer(&node, None),
+                Mishap::Hold => self.systems.world.set_drainer(&node, Some(Drainer::Other)),
             }
         }
     }
@@ -129,6 +125,20 @@ impl Stage {
         for node in self.systems.world.snapshot().nodes {
             if node.drainer == Some(Drainer::Other) && !self.checker.may_be_ending(&node.name) {
                 self.systems.world.set_drainer(&node.name, None);
+            }
+        }
+    }
+
+    /// A slot outlives its drones, so the administrator gives back those that they took. Where
+    /// sleeping nodes are hidden, they also look for those that the manager cannot know of.
+    fn tend_slots(&mut self) {
+        let is_hiding = self.systems.faults.contains_key(&(None, Fault::HidesSleepers));
+        for node in
+            self.systems.world.snapshot().nodes.iter().filter(|node| node.power == Power::Off)
+        {
+            let is_vacant = self.systems.world.machines_for(&node.name).next().is_none();
+            if is_vacant && (is_hiding || node.drainer == Some(Drainer::Other)) {
+                self.systems.world.restore(&node.name);
             }
         }
     }
@@ -154,6 +164,7 @@ impl Stage {
             for drone in reported.map(|drone| drone.id.clone()).collect::<Vec<_>>() {
                 self.systems.end(&drone, self.now);
             }
+            self.tend_slots();
             unrest = self.checker.at_rest(&self.systems, &self.registry.0, self.submitted);
             if unrest.is_ok() {
                 self.narrate(|stage| stage.truth());

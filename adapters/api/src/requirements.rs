@@ -1,0 +1,89 @@
+//! What a configuration asks of the batch system's own.
+
+use std::time::Duration;
+
+use crate::{Hardware, Name, Names};
+
+/// All that the batch system must be set up for.
+#[derive(Debug, Clone)]
+pub struct Requirements {
+    /// The batch system declares the nodes and says when to start them.
+    pub power_save: bool,
+    /// How often the manager reads.
+    pub interval: Duration,
+    /// The most drones that there can be at once, if anything limits that.
+    pub most_drones: Option<u64>,
+    /// How many records stand in for machines not yet started.
+    pub placeholders: u64,
+    /// The machine types.
+    pub kinds: Vec<NodeKind>,
+}
+
+/// A machine type, as the batch system sees it.
+#[derive(Debug, Clone)]
+pub struct NodeKind {
+    /// `site/type`.
+    pub name: Name,
+    /// What each machine offers.
+    pub hardware: Hardware,
+    /// The declared nodes that it claims by name, sorted.
+    pub nodes: Names,
+    /// The partitions that it serves; empty for all.
+    pub partitions: Names,
+    /// How long a machine is expected to take from its launch until it joins.
+    pub time_to_join: Duration,
+    /// The most drones that it can have at once, if anything limits that.
+    pub most_drones: Option<u64>,
+    /// How long before its site ends a machine it is drained, if the site ever does.
+    pub drain_ahead: Option<Duration>,
+}
+
+/// One line of `check --connect`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// What was looked at.
+    pub what: String,
+    /// How it stands.
+    pub severity: Severity,
+    /// What was seen, and what would be right.
+    pub detail: String,
+}
+
+/// How much a [`Finding`] matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    /// All is well.
+    Ok,
+    /// It works, but not in every case.
+    Warning,
+    /// It will not work as configured.
+    Failure,
+}
+
+impl Finding {
+    /// The result of trying something.
+    pub fn of(what: &str, result: Result<String, impl ToString>) -> Self {
+        match result {
+            Ok(detail) => Self { what: what.to_owned(), severity: Severity::Ok, detail },
+            Err(error) => Self::failure(what, error.to_string()),
+        }
+    }
+
+    /// Something that deserves a look.
+    pub fn warning(what: &str, detail: String) -> Self {
+        Self { what: what.to_owned(), severity: Severity::Warning, detail }
+    }
+
+    /// Something that must be mended.
+    pub fn failure(what: &str, detail: String) -> Self {
+        Self { what: what.to_owned(), severity: Severity::Failure, detail }
+    }
+}
+
+/// Whether a type with these `nodes`, sorted, and `partitions` claims a declared node.
+pub fn claims(nodes: &[Name], partitions: &[Name], node: &Name, node_partitions: &[Name]) -> bool {
+    match nodes {
+        [] => partitions.iter().any(|partition| node_partitions.contains(partition)),
+        named => named.binary_search(node).is_ok(),
+    }
+}

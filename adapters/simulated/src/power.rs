@@ -1,0 +1,154 @@
+//! Slurm's power saving: declared nodes that wake for waiting jobs, and sleep once idle.
+
+use std::time::Duration;
+
+use dronekeeper_api::{Drainer, DroneId, Hardware, Name, Names, Node, NodeStatus, Power, Time};
+
+use crate::world::{Record, World};
+
+/// As the keys of slurm.conf.
+const SUSPEND_TIME: Duration = Duration::from_secs(120);
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(60);
+const RESUME_TIMEOUT: Duration = Duration::from_secs(420);
+pub(crate) const SCAN_EVERY: Duration = Duration::from_secs(10);
+
+/// A call of one of Slurm's programs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PowerCall {
+    /// For the nodes of one job.
+    Resume(Vec<Name>),
+    /// For a node that has idled.
+    Suspend(Name),
+    /// For a node that has not come up in time.
+    ResumeFail(Name),
+}
+
+#[derive(Debug)]
+pub(crate) struct Slot {
+    power: Power,
+    /// When that last changed, or the node last had a job.
+    since: Time,
+    /// The machine whose daemon has registered.
+    pub(crate) machine: Option<DroneId>,
+    must_power_down: bool,
+}
+
+impl Slot {
+    pub(crate) fn show_in(&self, node: &mut Node) {
+        node.power = self.power;
+        node.downer = node.dead.then_some(Drainer::Us);
+        if self.power != Power::On && node.status == NodeStatus::Available {
+            // Its job is allocated to it already.
+            (node.status, node.busy) = (NodeStatus::NotAvailable, self.power == Power::Waking);
+        }
+    }
+}
+
+impl Record {
+    fn is_in_service_and(&self, power: Power) -> bool {
+        self.drainer.is_none()
+            && !self.down
+            && self.slot.as_ref().is_some_and(|slot| slot.power == power)
+    }
+
+    fn switch(&mut self, power: Power, now: Time) {
+        self.answers = false;
+        self.slot = Some(Slot { power, since: now, machine: None, must_power_down: false });
+    }
+
+    /// A machine's daemon registers for a slot. As with `ReturnToService=2`, that mends a down one.
+    pub(crate) fn take_machine(&mut self, drone: &DroneId, now: Time) {
+        if let Some(slot) = self.slot.as_mut().filter(|slot| slot.power != Power::Suspending) {
+            (slot.power, slot.since, slot.machine) = (Power::On, now, Some(drone.clone()));
+            (self.answers, self.down) = (true, false);
+        }
+    }
+}
+
+impl World {
+    /// Declares a node that has no machine until a job needs it.
+    pub fn declare_slot(&mut self, name: Name, hardware: Hardware) {
+        self.add_node(name.clone(), hardware, Names::default());
+        self.nodes.entry(name).and_modify(|record| record.switch(Power::Off, self.now));
+        self.plan_power_scan();
+    }
+
+    /// From now on keeps the calls of Slurm's programs, and returns those since it was last asked.
+    pub fn take_power_calls(&mut self) -> Vec<(Time, PowerCall)> {
+        self.power_calls.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Drains a slot, and unless that would kill a job sets it down and has it powered down.
+    pub fn bench(&mut self, name: &Name, even_if_busy: bool) {
+        self.set_drainer(name, Some(Drainer::Us));
+        if even_if_busy || !self.is_busy(name) {
+            self.set_down(name);
+            if let Some(slot) = self.nodes.get_mut(name).and_then(|record| record.slot.as_mut()) {
+                slot.must_power_down = slot.power != Power::Suspending;
+            }
+        }
+    }
+
+    /// Puts a slot back into service.
+    pub fn restore(&mut self, name: &Name) {
+        self.nodes.entry(name.clone()).and_modify(|record| record.down = false);
+        self.set_drainer(name, None);
+    }
+
+    pub(crate) fn scan_power(&mut self) {
+        let (now, mut calls) = (self.now, Vec::new());
+        for (name, record) in &mut self.nodes {
+            let is_busy = record.is_busy();
+            let Some(slot) = &mut record.slot else { continue };
+            let age = now.since(slot.since);
+            match slot.power {
+                _ if is_busy => slot.since = now,
+                power if slot.must_power_down || power == Power::On && age > SUSPEND_TIME => {
+                    record.switch(Power::Suspending, now);
+                    calls.push(PowerCall::Suspend(name.clone()));
+                }
+                Power::Suspending if age > SUSPEND_TIMEOUT => record.switch(Power::Off, now),
+                Power::Waking if age > RESUME_TIMEOUT => {
+                    record.switch(Power::Off, now);
+                    (record.down, record.drainer) = (true, None);
+                    calls.push(PowerCall::ResumeFail(name.clone()));
+                }
+                _ => {}
+            }
+        }
+        calls.extend(self.wake_slots());
+        if let Some(kept) = &mut self.power_calls {
+            kept.extend(calls.into_iter().map(|call| (now, call)));
+        }
+        self.plan_power_scan();
+    }
+
+    /// Gives each waiting job nodes of its own: those that are waking, or else new ones.
+    fn wake_slots(&mut self) -> Vec<PowerCall> {
+        let in_service =
+            |power| self.nodes.iter().filter(move |(_, record)| record.is_in_service_and(power));
+        let mut waking = in_service(Power::Waking).count();
+        let mut sleepers: Vec<_> = in_service(Power::Off).collect();
+        // Those that have slept longest, so that one that keeps failing does not starve the rest.
+        sleepers.sort_by_key(|(_, record)| record.slot.as_ref().map(|slot| slot.since));
+        let mut gangs: Vec<Vec<Name>> = Vec::new();
+        for (shape, jobs) in self.waiting() {
+            for _ in 0..jobs.min(self.nodes.len() as u64) {
+                let lacking = (shape.min_nodes as usize).saturating_sub(waking);
+                waking = waking.saturating_sub(shape.min_nodes as usize);
+                let fits = |(_, record): &(&Name, &Record)| shape.can_use(&record.room);
+                if lacking > 0 && sleepers.iter().filter(|sleeper| fits(sleeper)).count() >= lacking
+                {
+                    let chosen = sleepers.extract_if(.., |sleeper| fits(sleeper)).take(lacking);
+                    gangs.push(chosen.map(|(name, _)| name.clone()).collect());
+                }
+            }
+        }
+        for name in gangs.iter().flatten() {
+            self.nodes
+                .entry(name.clone())
+                .and_modify(|record| record.switch(Power::Waking, self.now));
+        }
+        gangs.into_iter().map(PowerCall::Resume).collect()
+    }
+}

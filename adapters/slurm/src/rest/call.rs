@@ -1,0 +1,143 @@
+//! One request to slurmrestd, and what its reply means.
+
+use std::error::Error;
+
+use dronekeeper_api::{ReadError, Time, excerpt};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Rest;
+use super::token::Token;
+
+/// As for the output of a command.
+const MAX_BYTES: usize = 512 << 20;
+/// Slurm's own status for a token that the controller has rejected, from 24.11 on.
+const TOKEN_REJECTED: StatusCode = StatusCode::NETWORK_AUTHENTICATION_REQUIRED;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(super) enum Failure {
+    /// The request never got as far as the controller.
+    #[error("slurmrestd: {0}")]
+    NotDelivered(String),
+    /// This version, route or method is not served.
+    #[error("slurmrestd does not serve {0}")]
+    NotServed(String),
+    /// slurmrestd has named an error.
+    #[error("slurmrestd: {0}")]
+    Answered(String),
+    /// Nobody can tell what became of the request.
+    #[error("slurmrestd: {0}")]
+    Lost(String),
+}
+
+impl From<Failure> for ReadError {
+    fn from(failure: Failure) -> Self {
+        Self::Unavailable(failure.to_string())
+    }
+}
+
+/// What every reply has.
+#[derive(Deserialize)]
+struct Envelope {
+    #[serde(default)]
+    errors: Vec<Complaint>,
+}
+
+#[derive(Deserialize)]
+struct Complaint {
+    description: Option<String>,
+    error: Option<String>,
+}
+
+impl Rest {
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        version: u32,
+        route: &str,
+    ) -> Result<T, Failure> {
+        let body = match self.send(Method::GET, version, route, None).await {
+            // Before 24.11 a bad token looks like any other error.
+            Err(Failure::Answered(_) | Failure::NotDelivered(_))
+                if self.tokens.distrust().await =>
+            {
+                self.send(Method::GET, version, route, None).await
+            }
+            body => body,
+        };
+        serde_json::from_slice(&body?)
+            .map_err(|error| Failure::Lost(format!("unreadable reply to {route}: {error}")))
+    }
+
+    /// The body of a reply that tells of no error.
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        version: u32,
+        route: &str,
+        body: Option<serde_json::Value>,
+    ) -> Result<Vec<u8>, Failure> {
+        let token = self.tokens.get().await.map_err(Failure::NotDelivered)?;
+        let secret = HeaderValue::from_str(&token.text);
+        let mut secret = secret.map_err(|error| Failure::NotDelivered(error.to_string()))?;
+        secret.set_sensitive(true);
+        let path = format!("/slurm/v0.0.{version}/{route}");
+        let mut request = (self.http.request(method, format!("{}{path}", self.base)))
+            .header(ACCEPT, "application/json")
+            .header("X-SLURM-USER-TOKEN", secret);
+        if let Some(user) = &token.user {
+            request = request.header("X-SLURM-USER-NAME", user);
+        }
+        if let Some(body) = body {
+            request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+        }
+
+        let broke = |error: reqwest::Error| match error.is_connect() || error.is_builder() {
+            true => Failure::NotDelivered(causes(&error)),
+            false => Failure::Lost(causes(&error)),
+        };
+        let mut reply = request.send().await.map_err(broke)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(broke)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_BYTES {
+                return Err(Failure::Lost(format!("the reply to {path} is larger than 512 MiB")));
+            }
+        }
+        judge(reply.status(), &body, &path, &token).map(|()| body)
+    }
+}
+
+/// A reply with `errors` is a failure whatever its status.
+fn judge(status: StatusCode, body: &[u8], path: &str, token: &Token) -> Result<(), Failure> {
+    let errors = serde_json::from_slice::<Envelope>(body).map(|envelope| envelope.errors);
+    let words = match &errors {
+        Ok(errors) if errors.is_empty() && status.is_success() => return Ok(()),
+        Ok(errors) => {
+            let parts = errors.iter().flat_map(|one| [&one.description, &one.error]).flatten();
+            parts.cloned().collect::<Vec<_>>().join(": ")
+        }
+        Err(_) => String::from_utf8_lossy(body).into_owned(),
+    };
+    let expiry = token.expires.filter(|end| *end <= Time::now());
+    let hint = expiry.map(|end| format!("; the token expired at {end}")).unwrap_or_default();
+    // A proxy's error page may quote the request.
+    let words = excerpt(&words.replace(&token.text, "…"));
+    let words = format!("{words} (HTTP {}{hint})", status.as_u16());
+    Err(match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | TOKEN_REJECTED => {
+            Failure::NotDelivered(words)
+        }
+        _ if errors.is_ok_and(|errors| !errors.is_empty()) => Failure::Answered(words),
+        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
+            Failure::NotServed(path.to_owned())
+        }
+        _ => Failure::Lost(words),
+    })
+}
+
+pub(super) fn causes(error: &reqwest::Error) -> String {
+    let chain = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+    excerpt(&chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}

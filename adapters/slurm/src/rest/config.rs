@@ -1,0 +1,112 @@
+//! The keys of `batch_system.rest`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dronekeeper_api::{Command, Context, Executor, Invalid};
+use reqwest::{Certificate, Url, redirect};
+use serde::{Deserialize, Serialize};
+
+use super::token::{Source, Tokens};
+use super::{Rest, VERSIONS};
+
+/// How many intervals slurmrestd is passed over for once it has failed.
+const REST_CYCLES: u32 = 6;
+
+/// Where slurmrestd is, and how to log in.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct RestConfig {
+    url: String,
+    token_file: Option<PathBuf>,
+    token_command: Option<Vec<String>>,
+    user: Option<String>,
+    ca_file: Option<PathBuf>,
+    version: Option<String>,
+}
+
+impl RestConfig {
+    pub(crate) fn resolve(&mut self, context: &Context<'_>) -> Result<(), Invalid> {
+        for file in [&mut self.token_file, &mut self.ca_file].into_iter().flatten() {
+            *file = context.folder.join(&file).components().collect();
+        }
+        let url = self.url()?;
+        let is_https = url.scheme() == "https";
+        Invalid::unless(self.ca_file.is_none() || is_https, "ca_file", "needs an https:// url")?;
+        self.source().map(drop).and(self.versions().map(drop))
+    }
+
+    pub(crate) fn build(
+        &self,
+        executor: Arc<dyn Executor>,
+        context: &Context<'_>,
+    ) -> Result<Rest, Invalid> {
+        // Neither a proxy nor a redirection may take the token anywhere else.
+        let mut http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .timeout(context.timeout);
+        let mut url = self.url()?;
+        if url.scheme() != "https" {
+            // A host that has no certificates at all can still speak plain HTTP.
+            http = http.tls_certs_only([]);
+        }
+        if url.scheme() == "unix" {
+            http = http.unix_socket(PathBuf::from(url.path()));
+            url = parse_url("http://localhost")?;
+        }
+        if let Some(file) = &self.ca_file {
+            let bad =
+                |cause: String| Invalid::new("ca_file", format!("{}: {cause}", file.display()));
+            let pem = std::fs::read(file).map_err(|error| bad(error.to_string()))?;
+            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+            http =
+                http.tls_certs_only(roots.ok_or_else(|| bad("holds no PEM certificate".into()))?);
+        }
+        Ok(Rest {
+            http: http.build().map_err(|error| Invalid::new("url", super::call::causes(&error)))?,
+            base: url.as_str().trim_end_matches('/').to_owned(),
+            tokens: Tokens::new(self.source()?, self.user.clone(), executor),
+            versions: self.versions()?,
+            pause: context.interval * REST_CYCLES,
+            server: Default::default(),
+            failure: Default::default(),
+        })
+    }
+
+    fn url(&self) -> Result<Url, Invalid> {
+        let url = parse_url(&self.url)?;
+        let is_bare =
+            url.username().is_empty() && url.password().is_none() && url.query().is_none();
+        Invalid::unless(is_bare, "url", "must hold no user, password or query")?;
+        let has_version = url.path().contains("/slurm/v0.");
+        Invalid::unless(!has_version, "url", "must end before /slurm/v0.0.N, which is negotiated")?;
+        Ok(url)
+    }
+
+    fn source(&self) -> Result<Source, Invalid> {
+        match (&self.token_file, self.token_command.as_deref()) {
+            (Some(file), None) => Ok(Source::File(file.clone())),
+            (None, Some([program, args @ ..])) => {
+                Ok(Source::Command(Command::read(program).args(args)))
+            }
+            (None, Some([])) => Err(Invalid::new("token_command", "must name a program")),
+            (None, None) => Err(Invalid::new("token_file", "is required, or else `token_command`")),
+            (Some(_), Some(_)) => Err(Invalid::new("token_command", "cannot go with `token_file`")),
+        }
+    }
+
+    fn versions(&self) -> Result<Vec<u32>, Invalid> {
+        let Some(version) = &self.version else { return Ok(VERSIONS.to_vec()) };
+        let number =
+            version.trim_start_matches('v').strip_prefix("0.0.").and_then(|n| n.parse().ok());
+        let known = number.filter(|number| VERSIONS.contains(number));
+        known
+            .map(|number| vec![number])
+            .ok_or_else(|| Invalid::new("version", "must be v0.0.38 to v0.0.45"))
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url, Invalid> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "unix"));
+    url.ok_or_else(|| Invalid::new("url", "must begin with https://, http:// or unix://"))
+}

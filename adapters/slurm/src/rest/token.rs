@@ -1,0 +1,98 @@
+//! The JSON Web Token that slurmrestd wants, kept fresh. No message ever shows it.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use dronekeeper_api::{Command, Executor, Time};
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+/// Far more than any token.
+const MAX_BYTES: u64 = 64 << 10;
+
+pub(super) enum Source {
+    /// Read for each request, so that whoever writes it can renew it.
+    File(PathBuf),
+    /// Run again when half of its token's life is over.
+    Command(Command),
+}
+
+#[derive(Clone)]
+pub(super) struct Token {
+    pub(super) text: String,
+    /// Slurm 22.05 must be told whose it is.
+    pub(super) user: Option<String>,
+    pub(super) expires: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+struct Claims {
+    exp: Option<i64>,
+    sun: Option<String>,
+    username: Option<String>,
+}
+
+pub(super) struct Tokens {
+    source: Source,
+    user: Option<String>,
+    executor: Arc<dyn Executor>,
+    /// The command's last token, and when to ask for the next.
+    kept: Mutex<Option<(Token, Option<Time>)>>,
+}
+
+impl Tokens {
+    pub(super) fn new(source: Source, user: Option<String>, executor: Arc<dyn Executor>) -> Self {
+        Self { source, user, executor, kept: Mutex::default() }
+    }
+
+    pub(super) async fn get(&self) -> Result<Token, String> {
+        let command = match &self.source {
+            Source::Command(command) => command,
+            Source::File(file) => {
+                let mut bytes = Vec::new();
+                std::fs::File::open(file)
+                    .and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes))
+                    .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+                return self
+                    .parse(&bytes)
+                    .ok_or_else(|| format!("{} holds no token", file.display()));
+            }
+        };
+        let (mut kept, now) = (self.kept.lock().await, Time::now());
+        if let Some((token, _)) = kept.as_ref().filter(|(_, due)| due.is_none_or(|due| now < due)) {
+            return Ok(token.clone());
+        }
+        let output = self.executor.run(command).await.map_err(|error| error.to_string())?;
+        let output = output.successful(&command.program).map_err(|error| error.to_string())?;
+        let token = self.parse(&output.stdout);
+        let token = token.ok_or_else(|| format!("{} printed no token", command.program))?;
+        *kept = Some((token.clone(), token.expires.map(|end| now + end.since(now) / 2)));
+        Ok(token)
+    }
+
+    /// Drops the command's token, and says whether there was one.
+    pub(super) async fn distrust(&self) -> bool {
+        self.kept.lock().await.take().is_some()
+    }
+
+    /// Takes the token by itself, or as `scontrol token` prints it.
+    fn parse(&self, bytes: &[u8]) -> Option<Token> {
+        let text = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}').trim();
+        let text = text.trim_start_matches("export ").trim_start_matches("SLURM_JWT=");
+        let text = text.trim_matches(['"', '\'']);
+        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return None;
+        }
+        let payload = text.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
+        let claims: Claims =
+            payload.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        Some(Token {
+            text: text.to_owned(),
+            user: self.user.clone().or(claims.sun).or(claims.username),
+            expires: claims.exp.map(|seconds| Time::from_millis(seconds.saturating_mul(1000))),
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! Compares a running cluster's configuration with what the manager needs of it.
+
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Finding, Name, Node, NodeKind, ReadError, Requirements, Usage, claims, duration, excerpt,
+    hostlist,
+};
+
+use super::lines::{PROGRAMS, least_suspend_timeout};
+use crate::client::Client;
+use crate::partitions::{self, Partitions};
+use crate::records::{Records, records};
+use crate::settings::{LiveConfig, Settings};
+
+struct Inspection<'a> {
+    needs: &'a Requirements,
+    settings: &'a Settings,
+    nodes: &'a [Node],
+    config: LiveConfig,
+    partitions: Partitions,
+    records: Records,
+    findings: Vec<Finding>,
+}
+
+pub(crate) async fn inspect(
+    client: &Client,
+    settings: &Settings,
+    nodes: &[Node],
+    needs: &Requirements,
+) -> Result<Vec<Finding>, ReadError> {
+    let mut inspection = Inspection {
+        needs,
+        settings,
+        nodes,
+        config: LiveConfig::read(client).await?,
+        partitions: partitions::by_scontrol(client).await?,
+        records: records(client).await?,
+        findings: Vec::new(),
+    };
+    if needs.power_save {
+        inspection.programs();
+        inspection.claims();
+    } else if !needs.kinds.is_empty() {
+        inspection.dynamic_nodes();
+    }
+    needs.kinds.iter().for_each(|kind| inspection.machine_type(kind));
+    if inspection.findings.is_empty() {
+        return Ok(vec![Finding::of("slurm.conf", Ok::<_, &str>("no mismatch found".to_owned()))]);
+    }
+    Ok(inspection.findings)
+}
+
+/// Nodes as one short host list.
+fn listed<'a>(names: impl Iterator<Item = &'a Name>) -> Option<String> {
+    let mut names: Vec<Name> = names.cloned().collect();
+    hostlist::sort(&mut names);
+    (!names.is_empty()).then(|| excerpt(&hostlist::compress(&names)))
+}
+
+impl<'a> Inspection<'a> {
+    fn fail(&mut self, what: &str, detail: String) {
+        self.findings.push(Finding::failure(what, detail));
+    }
+
+    fn warn(&mut self, what: &str, detail: String) {
+        self.findings.push(Finding::warning(what, detail));
+    }
+
+    fn dynamic_nodes(&mut self) {
+        if let Some(other) =
+            self.config.get("SelectType").filter(|name| !name.ends_with("cons_tres"))
+        {
+            self.fail("SelectType", format!("is {other}, and dynamic nodes need select/cons_tres"));
+        }
+        let own = self.records.values().filter(|record| !record.dynamic).count() as u64;
+        let (drones, placeholders) = (self.needs.most_drones, self.needs.placeholders);
+        let needed = drones.unwrap_or(1).saturating_add(own + placeholders);
+        if let Some(most) = self.config.number("MaxNodeCount").filter(|&most| most < needed) {
+            let drones = drones.map_or("at least 1".to_owned(), |drones| drones.to_string());
+            let sum = format!("own nodes: {own}, drones: {drones}, placeholders: {placeholders}");
+            self.fail("MaxNodeCount", format!("is {most}, and must be at least {needed} ({sum})"));
+        }
+        let width = self.config.number("TreeWidth").filter(|_| self.settings.release < (23, 11));
+        if let Some(width) = width.filter(|&width| width < needed) {
+            self.warn(
+                "TreeWidth",
+                format!("is {width}; set 65533, as drones cannot forward messages"),
+            );
+        }
+    }
+
+    fn programs(&mut self) {
+        for (key, name) in PROGRAMS {
+            match self.config.get(key) {
+                None if key == "ResumeFailProgram" => {
+                    self.warn(key, format!("is not set to {name}"))
+                }
+                None => {
+                    self.fail(key, format!("is not set, so Slurm saves no power; set it to {name}"))
+                }
+                Some(other) if !other.contains("dronekeeper") => {
+                    self.warn(
+                        key,
+                        format!("is {other}; it must call {name}, and start or end nothing itself"),
+                    );
+                }
+                Some(_) => {}
+            }
+        }
+        let least = least_suspend_timeout(self.needs.interval);
+        if let Some(seconds) =
+            self.config.number("SuspendTimeout").filter(|&seconds| seconds < least)
+        {
+            let harm = "a job may wait for its node's last machine to end";
+            self.warn(
+                "SuspendTimeout",
+                format!("is {seconds}; below {least}, three intervals, {harm}"),
+            );
+        }
+        if self.settings.hides_sleepers {
+            let harm = "sleeping nodes are hidden, and a lost suspend call can cost timeouts.lost";
+            self.warn("PrivateData", format!("lacks `cloud`, so {harm}"));
+        }
+    }
+
+    fn claimed_by(&self, kind: &'a NodeKind) -> impl Iterator<Item = &'a Node> + use<'a> {
+        self.nodes
+            .iter()
+            .filter(|node| claims(&kind.nodes, &kind.partitions, &node.name, &node.partitions))
+    }
+
+    fn claims(&mut self) {
+        let mut claimed: Vec<&Name> = self
+            .needs
+            .kinds
+            .iter()
+            .flat_map(|kind| self.claimed_by(kind))
+            .map(|node| &node.name)
+            .collect();
+        claimed.sort();
+        let contested = claimed.chunk_by(|a, b| a == b).filter(|claims| claims.len() > 1);
+        if let Some(nodes) = listed(contested.map(|claims| claims[0])) {
+            self.fail("claims", format!("{nodes}: claimed by more than one machine type"));
+        }
+        let cloud = self.records.iter().filter(|(_, record)| record.cloud).map(|(name, _)| name);
+        if let Some(nodes) = listed(cloud.filter(|name| claimed.binary_search(name).is_err())) {
+            self.fail(
+                "claims",
+                format!("{nodes}: cloud nodes that are claimed by no machine type"),
+            );
+        }
+    }
+
+    fn machine_type(&mut self, kind: &'a NodeKind) {
+        let name = &kind.name;
+        if kind.hardware.gpus > 0 && !self.config.mentions("GresTypes", "gpu") {
+            self.warn("GresTypes", format!("lacks gpu, which {name} has"));
+        }
+        for partition in kind.partitions.iter() {
+            let detail = format!("{name} names {partition}, which the cluster does not have");
+            match self.partitions.contains_key(partition) {
+                true => {}
+                false if self.needs.power_save && kind.nodes.is_empty() => {
+                    self.fail("partitions", detail)
+                }
+                false => self.warn("partitions", detail),
+            }
+        }
+        if let Some(ahead) = kind.drain_ahead {
+            let served = (self.partitions.iter())
+                .filter(|(name, _)| kind.partitions.is_empty() || kind.partitions.contains(name));
+            let too_long =
+                served.filter(|(_, partition)| partition.max_time.is_none_or(|most| most > ahead));
+            if let Some(partitions) = listed(too_long.map(|(name, _)| name)) {
+                let (ahead, harm) = (duration::display(ahead), "its walltime can end a job");
+                self.warn(
+                    "MaxTime",
+                    format!(
+                        "of {partitions} is above the drain_ahead of {name}, {ahead}, so {harm}"
+                    ),
+                );
+            }
+        }
+        if self.needs.power_save {
+            self.slots(kind);
+        }
+    }
+
+    fn slots(&mut self, kind: &'a NodeKind) {
+        let (name, hardware) = (&kind.name, &kind.hardware);
+        let unknown = kind.nodes.iter().filter(|node| !self.records.contains_key(*node));
+        if let Some(nodes) = listed(unknown).filter(|_| !self.settings.hides_sleepers) {
+            self.fail("nodes", format!("{name} claims {nodes}, which the cluster does not have"));
+        }
+        let exceeds = |usage: Option<Usage>, has: u64| usage.is_some_and(|usage| usage.total > has);
+        let larger = self.claimed_by(kind).filter(|node| {
+            exceeds(node.cores, hardware.cores.into())
+                || exceeds(node.memory_mib, hardware.memory.mib())
+                || exceeds(node.gpus, hardware.gpus.into())
+        });
+        if let Some(nodes) = listed(larger.map(|node| &node.name)) {
+            self.warn(
+                "nodes",
+                format!("{nodes}: declared with more CPUs, memory or GPUs than {name} has"),
+            );
+        }
+
+        // A node has the longest time-out of its partitions, or else the cluster's.
+        let global = self.config.number("ResumeTimeout").map(Duration::from_secs);
+        let of_node = |node: &Node| {
+            let own =
+                node.partitions.iter().filter_map(|name| self.partitions.get(name)?.resume_timeout);
+            own.max().or(global)
+        };
+        let shortest = self.claimed_by(kind).filter_map(of_node).min().or(global);
+        if let Some(timeout) = shortest.filter(|&timeout| timeout < kind.time_to_join) {
+            let [timeout, needed] = [timeout, kind.time_to_join].map(duration::display);
+            self.fail(
+                "ResumeTimeout",
+                format!("is {timeout}, below the boot_time of {name}, {needed}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The syntax of slurm.conf: comments, continued lines, `Include`, and pairs of keys and values.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use dronekeeper_api::{excerpt, printable};
+
+/// For all files together, which also ends any chain of files that include each other many times.
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_FILES: usize = 10_000;
+const MAX_DEPTH: usize = 16;
+
+/// A slurm.conf that cannot be read: the file, the line and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", printable(&format!("{origin}: {message}")))]
+pub struct ConfError {
+    origin: String,
+    message: String,
+}
+
+/// One logical line. Its keys are in lower case.
+#[derive(Debug, Clone)]
+pub(super) struct Line {
+    origin: String,
+    pub(super) pairs: Vec<(String, String)>,
+}
+
+impl Line {
+    /// The last value of any of these keys.
+    pub(super) fn get(&self, keys: &[&str]) -> Option<&str> {
+        let mut pairs = self.pairs.iter().rev();
+        pairs.find(|(key, _)| keys.contains(&key.as_str())).map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn error(&self, message: impl ToString) -> ConfError {
+        ConfError { origin: self.origin.clone(), message: message.to_string() }
+    }
+}
+
+struct Reader {
+    /// Relative paths start here, whichever file names them.
+    folder: PathBuf,
+    lines: Vec<Line>,
+    bytes_left: u64,
+    files: usize,
+}
+
+pub(super) fn read(file: &Path) -> Result<Vec<Line>, ConfError> {
+    let folder = file.parent().unwrap_or(file).to_owned();
+    let mut reader = Reader { folder, lines: Vec::new(), bytes_left: MAX_BYTES, files: 0 };
+    let error = |message| ConfError { origin: file.display().to_string(), message };
+    let text = reader.load(file).map_err(error)?;
+    reader.take(file, &text, 0)?;
+    match reader.lines.is_empty() {
+        true => Err(error("has no line of the form Key=Value".to_owned())),
+        false => Ok(reader.lines),
+    }
+}
+
+impl Reader {
+    fn load(&mut self, file: &Path) -> Result<String, String> {
+        let mut bytes = Vec::new();
+        File::open(file)
+            .and_then(|file| file.take(self.bytes_left + 1).read_to_end(&mut bytes))
+            .map_err(|cause| format!("cannot be read: {cause}"))?;
+        self.files += 1;
+        let left =
+            self.bytes_left.checked_sub(bytes.len() as u64).filter(|_| self.files <= MAX_FILES);
+        self.bytes_left = left.ok_or("is beyond the limit of 16 MiB and 10,000 files in all")?;
+        if bytes.contains(&0) {
+            return Err("is not plain text; save it as UTF-8".to_owned());
+        }
+        // Comments may be in any encoding.
+        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    fn take(&mut self, file: &Path, text: &str, depth: usize) -> Result<(), ConfError> {
+        for (number, text) in logical_lines(text) {
+            let mut line =
+                Line { origin: format!("{}:{number}", file.display()), pairs: Vec::new() };
+            match text.split_once(char::is_whitespace) {
+                Some((word, name)) if word.eq_ignore_ascii_case("include") => {
+                    self.include(&line, name.trim(), depth)?;
+                }
+                _ => {
+                    line.pairs = pairs(&text).map_err(|message| line.error(message))?;
+                    self.lines.push(line);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn include(&mut self, line: &Line, name: &str, depth: usize) -> Result<(), ConfError> {
+        // Slurm skips a pattern.
+        if name.contains('*') {
+            return Ok(());
+        }
+        if depth == MAX_DEPTH {
+            return Err(line.error("the files include each other"));
+        }
+        let cluster = self.lines.iter().rev().find_map(|line| line.get(&["clustername"]));
+        let file = self.folder.join(name.replace("%c", &cluster.unwrap_or("%c").to_lowercase()));
+        let text =
+            self.load(&file).map_err(|cause| line.error(format!("{} {cause}", file.display())))?;
+        self.take(&file, &text, depth + 1)
+    }
+}
+
+/// The lines that say something, without comments, each with the number of its first part.
+fn logical_lines(text: &str) -> Vec<(usize, String)> {
+    let (mut lines, mut is_continued) = (Vec::<(usize, String)>::new(), false);
+    for (index, part) in text.lines().enumerate() {
+        if !std::mem::take(&mut is_continued) {
+            lines.push((index + 1, String::new()));
+        }
+        let Some((_, line)) = lines.last_mut() else { continue };
+        let mut characters = part.chars();
+        while let Some(character) = characters.next() {
+            let rest = characters.as_str().trim_start();
+            match character {
+                '#' => break,
+                '\\' if rest.is_empty() || rest.starts_with('#') && rest != characters.as_str() => {
+                    is_continued = true;
+                    break;
+                }
+                '\\' => line.extend(characters.next()),
+                _ => line.push(character),
+            }
+        }
+    }
+    let trimmed = lines.into_iter().map(|(number, line)| (number, line.trim().to_owned()));
+    trimmed.filter(|(_, line)| !line.is_empty()).collect()
+}
+
+fn pairs(mut rest: &str) -> Result<Vec<(String, String)>, String> {
+    let mut pairs = Vec::new();
+    while !rest.is_empty() {
+        let malformed = || format!("`{}` is not of the form Key=Value", excerpt(rest));
+        let (key, after) = rest.split_once('=').ok_or_else(malformed)?;
+        let (key, after) = (key.trim_end_matches(['+', '-', '*', '/']).trim(), after.trim_start());
+        if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)) {
+            return Err(malformed());
+        }
+        let (value, after) = match after.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"').ok_or("a quotation mark is not closed")?,
+            None => after.split_once(char::is_whitespace).unwrap_or((after, "")),
+        };
+        pairs.push((key.to_ascii_lowercase(), value.to_owned()));
+        rest = after.trim_start();
+    }
+    Ok(pairs)
+}

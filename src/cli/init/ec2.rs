@@ -1,0 +1,63 @@
+//! Makes a draft's site EC2, with an instance type for each machine type.
+
+use dronekeeper_ec2::{Catalogue, Ec2Config};
+use serde_json::json;
+
+use super::Options;
+use super::draft::{Draft, scalar};
+use crate::cli::Failure;
+
+pub(super) async fn furnish(
+    draft: &mut Draft,
+    region: &str,
+    options: &Options,
+) -> Result<(), Failure> {
+    let keys = json!({"region": region, "endpoint": options.endpoint, "profile": options.profile});
+    let config: Ec2Config =
+        serde_json::from_value(keys).map_err(|error| Failure::Usage(error.to_string()))?;
+    let catalogue =
+        Catalogue::read(&config, &options.architecture).await.map_err(Failure::InstanceTypes)?;
+
+    let given = [
+        ("region", &options.region),
+        ("endpoint", &options.endpoint),
+        ("profile", &options.profile),
+        ("ami", &options.ami),
+    ];
+    let given = given
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key}: {}", scalar(value.as_ref()?))));
+    draft.site_name = "aws";
+    draft.site_lines = ["type: ec2".to_owned()].into_iter().chain(given).collect();
+    draft.site_lines.extend(
+        options
+            .ami
+            .is_none()
+            .then(|| "ami: ami-00000000000000000 # EDIT: an image with slurmd and munge".into()),
+    );
+    draft.site_lines.extend(
+        [
+            "# EDIT: where the instances run, and how they join. See docs/ec2.md.",
+            "# subnets: [subnet-0123456789abcdef0]",
+            "# security_groups: [sg-0123456789abcdef0]",
+            "# user_data: ec2-boot.sh",
+            "# variables: {controller: slurm.example.org}",
+        ]
+        .map(str::to_owned),
+    );
+
+    for kind in &mut draft.types {
+        kind.site_lines.push(match catalogue.smallest_for(&kind.hardware) {
+            Some(fit) if fit.is_burstable => format!(
+                "instance_type: {} # the smallest that fits, but throttled under load",
+                fit.name
+            ),
+            Some(fit) => format!("instance_type: {} # the smallest that fits", fit.name),
+            None => {
+                draft.doubts.push(format!("no instance type in {region} fits {}", kind.name));
+                "instance_type: none # EDIT: no instance type fits".to_owned()
+            }
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! `slurm`: Slurm's power-save programs, and the lines of slurm.conf.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use dronekeeper_api::{Name, Time, excerpt, hostlist, is_plain_name};
+use dronekeeper_slurm::setup::{PROGRAMS, needed_lines};
+use serde_json::json;
+
+use super::output::{complain, print, print_json};
+use super::{DEFAULT_CONFIG, Failure, Format};
+use crate::config::Config;
+use crate::hooks::Call;
+use crate::planner::{ClaimError, HookCall, Policy};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Be Slurm's ResumeProgram: ask for a machine for each node
+    Resume(Nodes),
+    /// Be Slurm's SuspendProgram: have the nodes' machines ended once they have no job
+    Suspend(Nodes),
+    /// Be Slurm's ResumeFailProgram: end the nodes' machines, and bring the nodes back later
+    ResumeFail(Nodes),
+    /// Print the lines of slurm.conf that the configuration needs
+    Conf(Format),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Nodes {
+    /// Such as cloud[01-16],gpu1
+    hostlist: String,
+    /// What Slurm adds when it reboots nodes for a job
+    #[arg(hide = true)]
+    features: Option<String>,
+}
+
+/// The process's arguments. Under the name of a power-save program they are that program's.
+pub(super) fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let name = arguments.first().and_then(|program| Path::new(program).file_name());
+    let known = PROGRAMS.iter().find(|(_, known)| name.is_some_and(|name| name == *known));
+    if let Some(verb) = known.and_then(|(_, name)| name.strip_prefix("dronekeeper-")) {
+        arguments.splice(..1, ["dronekeeper", "slurm", verb].map(OsString::from));
+    }
+    arguments
+}
+
+/// Slurm gives its programs no environment but `SLURM_CONF`, so the file may lie beside that.
+pub(super) fn config_beside_slurm_conf() -> Option<std::path::PathBuf> {
+    let beside = Path::new(&std::env::var_os("SLURM_CONF")?).with_file_name("dronekeeper.yaml");
+    // It may be a link, and relative paths in the file must lead where they lead the manager.
+    beside.canonicalize().ok().filter(|_| !Path::new(DEFAULT_CONFIG).exists())
+}
+
+pub(super) fn run(config: &Config, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Resume(nodes) => hook(config, HookCall::Resume, nodes.hostlist),
+        Command::Suspend(nodes) => hook(config, HookCall::Suspend, nodes.hostlist),
+        Command::ResumeFail(nodes) => hook(config, HookCall::ResumeFail, nodes.hostlist),
+        Command::Conf(format) => conf(config, format),
+    }
+}
+
+fn conf(config: &Config, format: Format) -> Result<(), Failure> {
+    let program =
+        std::env::current_exe().map_err(|error| Failure::Io("find this program".into(), error))?;
+    let lines = needed_lines(&config.requirements(), &program);
+    if format.json { print_json(&json!({ "lines": lines })) } else { print(&lines.join("\n")) }
+}
+
+/// Asks no other system and starts no runtime, as slurmctld should not wait.
+fn hook(config: &Config, kind: HookCall, nodes: String) -> Result<(), Failure> {
+    let usage = |message: &str| Failure::Usage(message.to_owned());
+    let spool =
+        config.spool.as_ref().ok_or_else(|| usage("this needs `demand.type: power_save`"))?;
+    let names = hostlist::expand(&nodes).map_err(|error| usage(&error.to_string()))?;
+    match names.iter().find(|name| !is_plain_name(name)) {
+        Some(name) => return Err(usage(&format!("`{}` cannot be a node's name", excerpt(name)))),
+        None if names.is_empty() => return Err(usage("the host list is empty")),
+        None => {}
+    }
+    let (claimed, unclaimed) = sort_out(&config.policy, names);
+
+    let mut is_heard = true;
+    if !claimed.is_empty() {
+        let nodes = hostlist::compress(&claimed);
+        let mut call = Call { call: kind, given: Time::now(), nodes, jobs: BTreeMap::new() };
+        let file = std::env::var_os("SLURM_RESUME_FILE").filter(|_| kind == HookCall::Resume);
+        if let Some(error) = file.and_then(|file| call.read_jobs(file.as_ref()).err()) {
+            complain(&format!("warning: SLURM_RESUME_FILE: {error}; each node is taken by itself"));
+        }
+        let folder = spool.0.display();
+        spool
+            .put(&call)
+            .map_err(|error| Failure::Io(format!("record the order in {folder}"), error))?;
+        is_heard = spool.ring();
+    }
+    let absence = (!is_heard).then(|| Failure::NoManager(spool.0.clone()));
+    if unclaimed.is_empty() {
+        return absence.map_or(Ok(()), Err);
+    }
+    absence.iter().for_each(|failure| complain(&format!("error: {failure}")));
+    let rest = if claimed.is_empty() { "" } else { ". The order stands for the other nodes" };
+    Err(usage(&format!(
+        "{}: {}{rest}",
+        excerpt(&hostlist::compress(&unclaimed)),
+        ClaimError::Unclaimed
+    )))
+}
+
+/// The nodes that may be ours, and those that certainly are not. Only the manager knows which
+/// partitions a node is in.
+fn sort_out(policy: &Policy, names: Vec<Name>) -> (Vec<Name>, Vec<Name>) {
+    let goes_by_partitions = policy.machine_types.iter().any(|kind| kind.nodes.is_empty());
+    names.into_iter().partition(|name| goes_by_partitions || policy.claimant(name, &[]).is_ok())
+}

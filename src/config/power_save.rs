@@ -1,0 +1,79 @@
+//! The keys of `demand.type: power_save`, and the machine types' claims on nodes.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use dronekeeper_api::{Invalid, Name, Names, excerpt, hostlist, is_plain_name};
+use serde::Deserialize;
+
+use crate::hooks::Spool;
+use crate::planner::{Demand, Policy};
+use crate::registry::Location;
+
+/// For all machine types together: more than any cluster has.
+const MAX_SLOTS: usize = 1 << 20;
+/// For a registry that is no file.
+const DEFAULT_SPOOL: &str = "/var/lib/dronekeeper/hooks";
+
+#[derive(Deserialize)]
+pub(super) struct PowerSaveKeys {
+    spool: Option<PathBuf>,
+}
+
+impl PowerSaveKeys {
+    pub(super) fn spool(self, folder: &Path, registry: &Location) -> Spool {
+        let default = || {
+            registry.file().map_or(DEFAULT_SPOOL.into(), |file| file.with_added_extension("hooks"))
+        };
+        Spool(self.spool.map_or_else(default, |given| folder.join(given).components().collect()))
+    }
+}
+
+/// The names in a machine type's `nodes`, sorted.
+pub(super) fn slots(lists: &[String]) -> Result<Names, Invalid> {
+    let bad = |message: String| Invalid::new("nodes", message);
+    let mut names = hostlist::expand(&lists.join(",")).map_err(|error| bad(error.to_string()))?;
+    if let Some(name) =
+        names.iter().find(|name| !is_plain_name(name) || name.eq_ignore_ascii_case("all"))
+    {
+        return Err(bad(format!("`{}` cannot be a node's name", excerpt(name))));
+    }
+    names.sort();
+    names.dedup();
+    Ok(names.into())
+}
+
+/// Finds what can be found without knowing the cluster.
+pub(super) fn check_claims(policy: &Policy) -> Result<(), Invalid> {
+    let mut claims: HashMap<(&str, &Name), usize> = HashMap::new();
+    for (index, kind) in policy.machine_types.iter().enumerate() {
+        let bad = |key, message: &str| {
+            let path = ["sites", &policy.sites[kind.site].name, "machine_types", &kind.name];
+            Err(Invalid::new(key, message).within(&path))
+        };
+        let (key, names) = match (policy.demand, kind.nodes.is_empty()) {
+            (Demand::PowerSave, false) => ("nodes", &kind.nodes),
+            (Demand::PowerSave, true) if kind.partitions.is_empty() => {
+                return bad("nodes", "is required for power_save, or else `partitions`");
+            }
+            (Demand::PowerSave, true) => ("partitions", &kind.partitions),
+            (_, false) => return bad("nodes", "needs `demand.type: power_save`"),
+            (_, true) => continue,
+        };
+        if claims.len() + names.len() > MAX_SLOTS {
+            return bad(key, "brings the claimed nodes to more than a million");
+        }
+        for name in names.iter() {
+            if let Some(other) = claims.insert((key, name), index).filter(|&other| other != index) {
+                let (one, other) = (policy.full_name(other), policy.full_name(index));
+                return bad(
+                    key,
+                    &format!(
+                        "{name} is claimed by both {one} and {other}; only one machine type may"
+                    ),
+                );
+            }
+        }
+    }
+    Ok(())
+}

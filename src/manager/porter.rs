@@ -1,0 +1,95 @@
+//! Brings the calls of Slurm's power-save programs from the spool to the planner.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{BatchSystem, Time, printable};
+use tokio::io::AsyncReadExt;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::Message;
+use crate::hooks::{Spool, Waiting};
+use crate::planner::Hook;
+
+/// The next read must begin later than the planner has heard of a call, to count as news of it.
+const MOMENT: Duration = Duration::from_millis(5);
+
+pub(super) struct Porter {
+    pub(super) spool: Spool,
+    pub(super) interval: Duration,
+    pub(super) batch: Arc<dyn BatchSystem>,
+    /// Has the batch system read at once.
+    pub(super) news: Arc<Notify>,
+    pub(super) sender: mpsc::Sender<Message>,
+}
+
+impl Porter {
+    /// The nodes' states say all that is needed, so no fault here stops the manager.
+    pub(super) async fn run(self) {
+        let mut bell = match self.spool.listen() {
+            Ok(bell) => bell,
+            Err(error) => {
+                let folder = self.spool.0.display();
+                return tracing::error!(
+                    "not hearing Slurm's power-save programs: {folder}: {error}"
+                );
+            }
+        };
+        // Those that could not be deleted.
+        let mut stuck = BTreeSet::new();
+        while self.deliver(&mut stuck).await.is_some() {
+            // The bell of a folder that is shared between hosts does not ring across them.
+            let _rung_or_not = timeout(self.interval, bell.read(&mut [0; 4096])).await;
+            sleep(MOMENT).await;
+        }
+    }
+
+    /// `None` once the manager has stopped.
+    async fn deliver(&self, stuck: &mut BTreeSet<PathBuf>) -> Option<()> {
+        let ahead = Time::now().as_millis() - jiff::Timestamp::now().as_millisecond();
+        let (mut hooks, mut taken) = (Vec::new(), Vec::new());
+        for path in self.spool.paths().unwrap_or_default() {
+            if stuck.contains(&path) {
+                continue;
+            }
+            match self.take(&path, ahead).await {
+                Ok(Some(hook)) => hooks.push(hook),
+                // Later calls must not overtake it.
+                Ok(None) => break,
+                Err(cause) => {
+                    tracing::warn!("{}", printable(&format!("dropped {}: {cause}", path.display())))
+                }
+            }
+            taken.push(path);
+        }
+        if !hooks.is_empty() {
+            let (committed, receipt) = oneshot::channel();
+            self.sender.send(Message::Hooks(hooks, committed)).await.ok()?;
+            receipt.await.ok()?;
+            sleep(MOMENT).await;
+            self.batch.expect_news();
+            self.news.notify_one();
+        }
+        stuck.extend(taken.into_iter().filter(|path| std::fs::remove_file(path).is_err()));
+        Some(())
+    }
+
+    /// `None` while it cannot be told whether the file's owner is SlurmUser.
+    async fn take(&self, path: &Path, ahead: i64) -> Result<Option<Hook>, String> {
+        let waiting = Waiting::open(path).map_err(|error| error.to_string())?;
+        let owner = waiting.owner;
+        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
+            let Ok(slurm_user) = self.batch.hook_user().await else { return Ok(None) };
+            if slurm_user != Some(owner) {
+                return Err(format!(
+                    "user {owner} is neither root, SlurmUser nor the manager's own"
+                ));
+            }
+        }
+        let call = waiting.read().map_err(|error| error.to_string())?;
+        call.into_hook(ahead).map(Some).map_err(|error| error.to_string())
+    }
+}
