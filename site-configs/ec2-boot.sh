@@ -77,7 +77,7 @@ has_job() { grep -qsa "^slurmstepd: \[" /proc/[0-9]*/cmdline; }
 is_in_touch() {
     local record
     record=$(SLURM_CONF_SERVER=$controller timeout 60 scontrol --oneliner show node "$DRONE_NODE_NAME" 2>/dev/null) &&
-        [[ $record == *" State="* && $record != *NOT_RESPONDING* ]]
+        [[ $record == *" State="* && $record != *NOT_RESPONDING* && ! $record =~ POWER(ED|ING)_DOWN ]]
 }
 
 power_off_when_cut_off() {

@@ -113,5 +113,5 @@ fn hook(config: &Config, kind: HookCall, nodes: String) -> Result<(), Failure> {
 /// partitions a node is in.
 fn sort_out(policy: &Policy, names: Vec<Name>) -> (Vec<Name>, Vec<Name>) {
     let goes_by_partitions = policy.machine_types.iter().any(|kind| kind.nodes.is_empty());
-    names.into_iter().partition(|name| goes_by_partitions || policy.claimant(name, &[]).is_ok())
+    names.into_iter().partition(|name| goes_by_partitions || policy.claimant(name, None).is_ok())
 }

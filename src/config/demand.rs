@@ -30,7 +30,11 @@ pub(super) fn read(section: &Value) -> Result<(Demand, PoolSize), Invalid> {
     let is_ordered = pool.max_cores.is_none_or(|max| pool.min_cores <= max);
     Invalid::unless(is_ordered, "min_cores", "must not be above max_cores")?;
     let has_no_say = matches!(demand, Demand::PowerSave) && pool.min_cores > 0;
-    Invalid::unless(!has_no_say, "min_cores", "is for Slurm to keep here: set SuspendExcNodes")?;
+    Invalid::unless(
+        !has_no_say,
+        "min_cores",
+        "cannot be kept, as Slurm decides; see its SuspendExcNodes",
+    )?;
     Ok((demand, pool))
 }
 

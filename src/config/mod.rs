@@ -130,8 +130,10 @@ impl Config {
             keep_history(&document.tree).map_err(|invalid| document.locate(invalid))?;
         let keys = document.tree.get("demand").read::<PowerSaveKeys>();
         let keys = keys.map_err(|invalid| document.locate(invalid.within(&["demand"])))?;
-        let spool = matches!(policy.demand, Demand::PowerSave)
-            .then(|| keys.spool(&document.folder, &settings.registry));
+        let registry = document.tree.field::<Option<String>>("registry").unwrap_or_default();
+        let spool = matches!(policy.demand, Demand::PowerSave).then(|| {
+            keys.spool(&document.folder, registry.as_deref().unwrap_or(settings::DEFAULT_REGISTRY))
+        });
         Ok(Self { name, settings, policy, keep_history, batch_system, spool, sites, document })
     }
 

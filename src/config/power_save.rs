@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use crate::hooks::Spool;
 use crate::planner::{Demand, Policy};
-use crate::registry::Location;
 
 /// For all machine types together: more than any cluster has.
 const MAX_SLOTS: usize = 1 << 20;
@@ -21,11 +20,15 @@ pub(super) struct PowerSaveKeys {
 }
 
 impl PowerSaveKeys {
-    pub(super) fn spool(self, folder: &Path, registry: &Location) -> Spool {
-        let default = || {
-            registry.file().map_or(DEFAULT_SPOOL.into(), |file| file.with_added_extension("hooks"))
+    /// `registry` is the file's own word. Slurm's programs get neither the manager's flags nor its
+    /// environment, and must find the same folder.
+    pub(super) fn spool(self, folder: &Path, registry: &str) -> Spool {
+        let default = if registry.contains("://") {
+            DEFAULT_SPOOL.into()
+        } else {
+            format!("{registry}.hooks")
         };
-        Spool(self.spool.map_or_else(default, |given| folder.join(given).components().collect()))
+        Spool(folder.join(self.spool.unwrap_or(default.into())).components().collect())
     }
 }
 
@@ -52,6 +55,12 @@ pub(super) fn check_claims(policy: &Policy) -> Result<(), Invalid> {
             Err(Invalid::new(key, message).within(&path))
         };
         let (key, names) = match (policy.demand, kind.nodes.is_empty()) {
+            (Demand::PowerSave, _) if kind.terms.names_its_nodes => {
+                return bad(
+                    "nodes",
+                    "cannot be claimed by this type of site, which names its own; use queue demand",
+                );
+            }
             (Demand::PowerSave, false) => ("nodes", &kind.nodes),
             (Demand::PowerSave, true) if kind.partitions.is_empty() => {
                 return bad("nodes", "is required for power_save, or else `partitions`");

@@ -163,6 +163,7 @@ impl<'de> Deserializer<'de> for &Value {
 
     whole_numbers! {
         deserialize_i32 visit_i32 i32,
+        deserialize_i64 visit_i64 i64,
         deserialize_u16 visit_u16 u16,
         deserialize_u32 visit_u32 u32,
         deserialize_u64 visit_u64 u64,
@@ -234,7 +235,7 @@ impl<'de> Deserializer<'de> for &Value {
     }
 
     forward_to_deserialize_any! {
-        i8 i16 i64 u8 f32 char str string bytes byte_buf unit unit_struct tuple tuple_struct
+        i8 i16 u8 f32 char str string bytes byte_buf unit unit_struct tuple tuple_struct
         identifier ignored_any
     }
 }

@@ -12,7 +12,8 @@ use super::tree::Value;
 use crate::registry::Location;
 
 pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level"];
-const DEFAULTS: [&str; 3] = ["drones.db", "10s", "info"];
+pub(super) const DEFAULT_REGISTRY: &str = "drones.db";
+const DEFAULTS: [&str; 3] = [DEFAULT_REGISTRY, "10s", "info"];
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The flags that outrank the file.

@@ -25,11 +25,24 @@ const TYPES: &[(&str, Reader)] = &[
     #[cfg(feature = "ec2")]
     ("ec2", read_as::<dronekeeper_ec2::Ec2Config>),
     #[cfg(not(feature = "ec2"))]
-    ("ec2", |_, _, _| Err(Invalid::new("type", "this build was made without the feature `ec2`"))),
+    ("ec2", |_, _, _| left_out("ec2")),
+    #[cfg(feature = "kubernetes")]
+    ("kubernetes", read_as::<dronekeeper_kubernetes::PodsConfig>),
+    #[cfg(feature = "kubernetes")]
+    ("slinky", read_as::<dronekeeper_kubernetes::SlinkyConfig>),
+    #[cfg(not(feature = "kubernetes"))]
+    ("kubernetes", |_, _, _| left_out("kubernetes")),
+    #[cfg(not(feature = "kubernetes"))]
+    ("slinky", |_, _, _| left_out("kubernetes")),
     ("simulated", read_as::<dronekeeper_simulated::SimulatedSite>),
     ("slurm", read_as::<dronekeeper_slurm::PilotConfig>),
     ("static", read_as::<dronekeeper_static::StaticConfig>),
 ];
+
+#[cfg(not(all(feature = "ec2", feature = "kubernetes")))]
+fn left_out(feature: &str) -> Result<ConfiguredSite, Invalid> {
+    Err(Invalid::new("type", format!("this build was made without the feature `{feature}`")))
+}
 
 /// With a dash and ten digits, a drone's id then fits a host name's 63 characters.
 const LONGEST_NAME: usize = 52;

@@ -78,11 +78,11 @@ pub(crate) fn resume(
     stored: Stored,
     systems: &Systems,
 ) -> Result<(Planner, Option<Mark>), Mismatch> {
-    let mark = stored.mark.filter(|_| !stored.drones.is_empty());
+    let mark = stored.mark.clone().filter(|_| !stored.drones.is_empty());
     if let Some(other) = mark.as_ref().filter(|mark| mark.manager != config.name) {
         return Err(Mismatch::Name(other.manager.clone()));
     }
-    if let Some(mark) = &mark {
+    if let Some(mark) = &stored.mark {
         for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
             let known = stored.drones.iter().filter(|drone| drone.site == site.name);
             adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());

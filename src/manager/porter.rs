@@ -29,20 +29,23 @@ pub(super) struct Porter {
 impl Porter {
     /// The nodes' states say all that is needed, so no fault here stops the manager.
     pub(super) async fn run(self) {
-        let mut bell = match self.spool.listen() {
-            Ok(bell) => bell,
-            Err(error) => {
-                let folder = self.spool.0.display();
-                return tracing::error!(
-                    "not hearing Slurm's power-save programs: {folder}: {error}"
-                );
-            }
-        };
+        let mut bell = self.spool.listen().inspect_err(|error| {
+            tracing::error!(
+                "Slurm's power-save programs cannot wake the manager: {}: {error}",
+                self.spool.0.display()
+            );
+        });
         // Those that could not be deleted.
         let mut stuck = BTreeSet::new();
         while self.deliver(&mut stuck).await.is_some() {
-            // The bell of a folder that is shared between hosts does not ring across them.
-            let _rung_or_not = timeout(self.interval, bell.read(&mut [0; 4096])).await;
+            match &mut bell {
+                // The bell of a folder that is shared between hosts does not ring across them.
+                Ok(bell) => drop(timeout(self.interval, bell.read(&mut [0; 4096])).await),
+                Err(_) => {
+                    sleep(self.interval).await;
+                    bell = self.spool.listen();
+                }
+            }
             sleep(MOMENT).await;
         }
     }

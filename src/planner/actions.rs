@@ -6,6 +6,7 @@ use dronekeeper_api::{Declared, DroneId, Launch, MachineRef, Name, NodeSpec, Rem
 
 use super::clock::Clock;
 use super::tracked::{LaunchState, Step, Tracked};
+use super::tunables::{LONGEST_BACK_OFF, LONGEST_THROTTLE, back_off};
 use super::{Action, Batch, Planner, Reason};
 
 impl Planner {
@@ -26,8 +27,10 @@ impl Planner {
                 continue;
             }
             let repeated = tracked.attempt.as_ref().filter(|last| last.step == step);
-            let pause = repeated
-                .and_then(|last| Some(last.finished? + self.policy.retry_after(last.count)));
+            let pause = repeated.and_then(|last| {
+                let longest = if last.is_deferred { LONGEST_THROTTLE } else { LONGEST_BACK_OFF };
+                Some(last.finished? + back_off(self.policy.interval, last.count, longest))
+            });
             if pause.is_some_and(|until| !clock.reached(until)) {
                 continue;
             }

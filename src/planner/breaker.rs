@@ -3,7 +3,7 @@
 //! Each round of failures doubles a pause. After a few the breaker is open: one probe at a time
 //! goes through, and the first that does well closes it.
 
-use dronekeeper_api::{MachineState, Name, Place, Time};
+use dronekeeper_api::{MachineState, Name, Place, Time, printable};
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
@@ -167,9 +167,11 @@ impl Planner {
             let is_young = drone.joined.is_none_or(|at| clock.now.since(at) < policy.timeouts.join);
             let is_dead = tracked.node(&self.snapshot).is_some_and(|node| node.dead);
             let cause = match drone.state {
-                State::Booting if is_queued => tracked
-                    .is_overdue(policy, clock)
-                    .then(|| "did not start within start_within".to_owned()),
+                State::Booting if is_queued => tracked.is_overdue(policy, clock).then(|| {
+                    let cause =
+                        tracked.note.as_ref().map(|words| format!(" ({})", printable(words)));
+                    format!("did not start within start_within{}", cause.unwrap_or_default())
+                }),
                 // The batch system takes minutes to notice, so the drone may seem to have served.
                 State::Available if is_dead && is_young => Some("new nodes are dying".to_owned()),
                 State::Draining | State::Drained | State::Terminating

@@ -123,7 +123,9 @@ impl<'a> Facts<'a> {
     /// Why the drone must be given up, if it must.
     pub(super) fn must_go(&self) -> Option<Reason> {
         let (tracked, drone) = (self.tracked, &self.tracked.drone);
-        if drone.dismissed.is_some() {
+        // Draining a node that wakes ends its jobs, and Slurm may have given it others since.
+        let is_unwanted = || self.present().is_some_and(|node| !node.busy);
+        if drone.is_dismissed_by_slurm() || drone.dismissed.is_some() && is_unwanted() {
             return drone.dismissed.clone();
         }
         // A job waits on the slot, and no other drone may have it.
@@ -188,7 +190,7 @@ impl<'a> Facts<'a> {
     /// A drain by someone else serves as well as ours, and its reason is not ours to overwrite.
     pub(super) fn needs_drain(&self) -> bool {
         match self.node {
-            _ if self.is_shut_out() => false,
+            _ if self.is_shut_out() || self.is_set_down_by_other() => false,
             Seen::Present(node) => node.drainer.is_none(),
             Seen::Absent => self.is_written_off() && !self.tracked.was_drained,
             Seen::Unknown => false,
@@ -199,7 +201,12 @@ impl<'a> Facts<'a> {
     pub(super) fn is_empty(&self) -> bool {
         match self.node {
             _ if self.is_shut_out() => true,
-            Seen::Present(node) => node.drainer.is_some() && !node.busy,
+            Seen::Present(node) if self.is_set_down_by_other() => !node.busy,
+            Seen::Present(node) => {
+                // The batch system takes minutes to notice that a switched-off machine runs nothing.
+                node.drainer.is_some()
+                    && (!node.busy || self.machine() == Some(MachineState::Stopped))
+            }
             Seen::Absent => self.is_written_off() && self.tracked.was_drained,
             Seen::Unknown => false,
         }
@@ -207,17 +214,21 @@ impl<'a> Facts<'a> {
 
     /// Its slot has gone to sleep, and will take only a machine that boots after that.
     ///
-    /// One that never joined may be such a machine. It is drained like any other, unless someone
-    /// else has set the node down.
+    /// One that never joined may be such a machine. It is drained like any other.
     fn is_shut_out(&self) -> bool {
         let drone = &self.tracked.drone;
         match self.node {
             _ if !drone.is_slot => false,
             Seen::Present(node) if drone.joined.is_some() => node.power != Power::On,
-            Seen::Present(node) => node.power.is_asleep() && node.downer == Some(Drainer::Other),
             Seen::Absent => drone.joined.is_some() && self.is_asleep(),
-            Seen::Unknown => false,
+            Seen::Present(_) | Seen::Unknown => false,
         }
+    }
+
+    /// A slot outlives its drone, so a drain of ours would in the end undo their order.
+    fn is_set_down_by_other(&self) -> bool {
+        self.tracked.drone.is_slot
+            && self.present().is_some_and(|node| node.downer == Some(Drainer::Other))
     }
 
     /// Where sleeping nodes are hidden, it takes Slurm's word to tell that from a bad read.
@@ -240,7 +251,7 @@ impl<'a> Facts<'a> {
         let is_ours_to_end = match self.present() {
             _ if self.is_written_off() || self.is_shut_out() => true,
             Some(node) if node.dead => false,
-            Some(node) if node.drainer == Some(Drainer::Other) => {
+            Some(node) if node.drainer == Some(Drainer::Other) || self.is_set_down_by_other() => {
                 tracked.held.covers(self.policy.timeouts.held)
             }
             _ => true,

@@ -54,10 +54,11 @@ impl Planner {
 
 impl Tracked {
     fn has_vanished(&self, hides_sleepers: bool) -> bool {
+        let is_asleep = hides_sleepers && self.drone.is_dismissed_by_slurm();
         matches!(self.sighting, Sighting::Absent | Sighting::Working)
             && self.drone.state < State::Terminating
             && !self.drone.is_unproven()
-            && !(hides_sleepers && self.drone.is_dismissed_by_slurm())
+            && !is_asleep
             && !self.is_switched_off()
             && !self.has_dropped_off_the_list()
     }

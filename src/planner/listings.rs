@@ -42,7 +42,7 @@ impl Planner {
                 strangers.push(id.as_name().clone());
             }
         }
-        self.sites[site].strangers = strangers;
+        (self.sites[site].strangers, self.sites[site].warnings) = (strangers, listing.warnings);
     }
 
     fn adopt(&mut self, site: usize, id: DroneId, machines: Vec<Machine>, now: Time) {

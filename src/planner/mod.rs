@@ -65,6 +65,7 @@ pub(crate) struct UnknownSite(Name);
 struct SiteState {
     source: Source,
     strangers: Vec<Name>,
+    warnings: Vec<String>,
     /// Rounds of throttling in a row.
     throttles: u32,
     throttled_until: Time,

@@ -73,7 +73,9 @@ impl Planner {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
             match tracked.finish(outcome.problem(), now) {
                 Some(step @ (Step::Withdraw | Step::Terminate)) => {
-                    tracked.terminated = tracked.has_done(step)
+                    tracked.terminated = tracked.has_done(step);
+                    let is_deferred = matches!(&outcome, Outcome::Refused(no) if no.kind == RefusalKind::Throttled);
+                    tracked.attempt.iter_mut().for_each(|last| last.is_deferred = is_deferred);
                 }
                 Some(Step::Drain) => tracked.was_drained = tracked.has_done(Step::Drain),
                 Some(Step::Integrate | Step::Undrain) => {

@@ -61,6 +61,9 @@ impl Planner {
         for (policy, site) in self.policy.sites.iter().zip(&self.sites) {
             let name = format!("site {}", policy.name);
             alarms.extend(self.staleness(&name, &site.source, now));
+            alarms.extend(
+                site.warnings.iter().map(|words| alarm("site", words, &format!("{name}: {words}"))),
+            );
             if !site.strangers.is_empty() {
                 let message = format!(
                     "{name} lists {}: no drone ids of its own, so left alone",
@@ -150,6 +153,7 @@ impl Planner {
         // A drone that has moved on has got over it.
         let recent =
             tracked.attempt.as_ref().filter(|last| last.finished.is_none_or(|at| at > drone.since));
+        let recent = recent.filter(|last| !last.is_deferred || in_state > timeouts.lost);
         let failure = recent.and_then(|last| Some((last.step, last.problem.as_ref()?)));
         let (kind, what) = match failure {
             _ if drone.freeze == Some(Freeze::Frozen) => (

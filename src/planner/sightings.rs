@@ -157,7 +157,7 @@ impl Tracked {
 
         let is_held = node.is_some_and(|node| match node.status {
             NodeStatus::NotAvailable => true,
-            NodeStatus::Drained => node.drainer == Some(Drainer::Other),
+            NodeStatus::Drained => [node.drainer, node.downer].contains(&Some(Drainer::Other)),
             NodeStatus::Available | NodeStatus::Draining => false,
         });
         self.held.record(is_held && has_had_its_chance, gap);

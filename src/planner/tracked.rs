@@ -58,6 +58,8 @@ pub(super) struct Attempt {
     /// `None` while it is under way.
     pub(super) finished: Option<Time>,
     pub(super) problem: Option<String>,
+    /// Its problem is only that the time has not come.
+    pub(super) is_deferred: bool,
 }
 
 /// What is known of a requested drone's launch.
@@ -215,8 +217,12 @@ impl Tracked {
 
     pub(super) fn begin(&mut self, step: Step) {
         let before = self.attempt.take().filter(|last| last.step == step);
-        let (count, problem) = before.map_or((1, None), |last| (last.count + 1, last.problem));
-        self.attempt = Some(Attempt { step, count, finished: None, problem });
+        let first = Attempt { step, count: 1, finished: None, problem: None, is_deferred: false };
+        self.attempt = Some(before.map_or(first, |last| Attempt {
+            count: last.count + 1,
+            finished: None,
+            ..last
+        }));
     }
 
     /// Sets a stored field, and notes if that changes it.

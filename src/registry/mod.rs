@@ -8,7 +8,7 @@ mod sqlite;
 mod store;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dronekeeper_api::{Mark, Time};
 use serde::{Serialize, Serializer};
@@ -42,17 +42,9 @@ impl Location {
         }
     }
 
-    pub(crate) fn file(&self) -> Option<&Path> {
-        match self {
-            Self::File(file) => Some(file),
-            #[cfg(feature = "postgres")]
-            Self::Postgres(_) => None,
-        }
-    }
-
     /// Whether several managers may wait on it for their turn.
     pub(crate) fn is_shared(&self) -> bool {
-        self.file().is_none()
+        !matches!(self, Self::File(_))
     }
 }
 

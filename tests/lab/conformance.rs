@@ -44,20 +44,32 @@ fn launch(first: u64, count: u32) -> Launch {
 }
 
 fn conform(site: &dyn Site) {
+    conform_beside(site, [site, site]);
+}
+
+/// `others` are where the two strangers have their machines.
+fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let mark =
         |manager: &str, cluster: &str| Mark { manager: manager.into(), cluster: cluster.into() };
     let (ours, strangers) = (mark("test", "lab"), [mark("other", "lab"), mark("test", "staging")]);
+    let site_of = |mark: &Mark| {
+        strangers.iter().position(|is| is == mark).map_or(site, |index| others[index])
+    };
     let living = |mark: &Mark, count: usize| {
         wait_for(&format!("{count} machines are listed"), || {
-            let mut machines = runtime.block_on(site.list(mark)).unwrap().machines;
+            let mut machines = runtime.block_on(site_of(mark).list(mark)).unwrap().machines;
             machines.retain(|machine| machine.state != MachineState::Ended);
             machines.sort_by(|a, b| a.drone.cmp(&b.drone));
-            (machines.len() == count).then_some(machines)
+            (machines.len() == count
+                && machines.iter().all(|machine| {
+                    machine.remote_id.is_some() || machine.state != MachineState::Queued
+                }))
+            .then_some(machines)
         })
     };
     let start = |mark: &Mark, launch: &Launch| {
-        let outcomes = runtime.block_on(site.launch(mark, launch)).into_iter();
+        let outcomes = runtime.block_on(site_of(mark).launch(mark, launch)).into_iter();
         let drones: Vec<_> = outcomes.map(|outcome| outcome.map(|machine| machine.drone)).collect();
         assert_eq!(drones, launch.drones().map(Outcome::Done).collect::<Vec<_>>());
     };
@@ -106,6 +118,12 @@ fn conform(site: &dyn Site) {
     end(&machines);
     living(&ours, 0);
 
+    strangers.iter().for_each(|stranger| drop(living(stranger, 1)));
+    // Such a site names its nodes itself.
+    if !std::ptr::addr_eq(site, others[0]) {
+        return;
+    }
+
     // A machine says which slot it was started for, or a lost registry could not tell.
     let slots = vec!["cloud10".into(), "cloud-b9".into()];
     start(&ours, &Launch { slots: slots.clone(), ..launch(0x20, 2) });
@@ -113,7 +131,6 @@ fn conform(site: &dyn Site) {
     assert!(machines.iter().map(|machine| machine.node.clone()).eq(slots.into_iter().map(Some)));
     end(&machines);
     living(&ours, 0);
-    strangers.iter().for_each(|stranger| drop(living(stranger, 1)));
 }
 
 #[test]
@@ -141,6 +158,40 @@ fn the_ec2_site() {
             keys,
             json!({"ami": moto.ami, "subnets": [moto.subnet]}),
         ));
+    });
+}
+
+#[cfg(feature = "kubernetes")]
+#[test]
+fn the_kubernetes_site() {
+    isolated(|| {
+        super::kubernetes::start();
+        let keys = json!({"kubeconfig": super::kubernetes::KUBECONFIG});
+        conform(&*site::<dronekeeper_kubernetes::PodsConfig>(
+            keys,
+            json!({"image": "any", "args": ["sleep", "999"]}),
+        ));
+    });
+}
+
+/// A NodeSet has one owner, so the strangers have their own.
+#[cfg(feature = "kubernetes")]
+#[test]
+fn the_slinky_site_on_kubernetes() {
+    isolated(|| {
+        super::kubernetes::start();
+        let operator = super::kubernetes::Operator::start("v1beta1");
+        let [ours, one, other] =
+            [("hpc", super::kubernetes::KUBECONFIG), ("a", "admin.conf"), ("b", "admin.conf")].map(
+                |(name, file)| {
+                    operator.add(name, 0, "exec sleep 999");
+                    site::<dronekeeper_kubernetes::SlinkyConfig>(
+                        json!({"kubeconfig": file}),
+                        json!({"nodeset": format!("slurm-worker-{name}")}),
+                    )
+                },
+            );
+        conform_beside(&*ours, [&*one, &*other]);
     });
 }
 

@@ -12,6 +12,8 @@ mod ec2_faults;
 #[cfg(feature = "postgres")]
 mod failover;
 mod host;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(feature = "ec2")]
 mod moto;
 mod pilots;
@@ -40,8 +42,8 @@ const ROOT: &str = "/run/lab";
 /// Outside a lab no such file exists, which keeps Slurm's commands from searching DNS.
 pub(crate) const SLURM_CONF: &str = "/run/lab/slurm.conf";
 const INSIDE: &str = "DRONEKEEPER_LAB";
-const PASSED_ON: [&str; 5] =
-    ["PATIENCE", "MOTO_SERVER", "NEWER_SLURM", "ALL_ON_SLURM", "PROPTEST_RNG_SEED"];
+const PASSED_ON: [&str; 6] =
+    ["PATIENCE", "KUBERNETES", "MOTO_SERVER", "NEWER_SLURM", "ALL_ON_SLURM", "PROPTEST_RNG_SEED"];
 
 /// The shell stays as process 1, to reap the daemons' orphans.
 const ENTER: &str = r#"

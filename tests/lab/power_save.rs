@@ -317,3 +317,51 @@ fn a_node_with_no_type_or_two_gets_no_machine_and_is_named() {
         assert_eq!(column(&project.json(&["status"])["drones"], "node"), ["small2"]);
     });
 }
+
+#[test]
+fn a_job_that_gets_one_of_its_two_machines_gives_it_back() {
+    isolated(|| {
+        let project = command_project(SMALL);
+        let refuse = "[ \"$1 $DRONE_NODE_NAME\" != 'launch small2' ] || exit 75";
+        project.script("site", &format!("{refuse}\n{}", project.read("site")));
+        project.write("dronekeeper.yaml", project.read("dronekeeper.yaml").replace("300ms", "2s"));
+        let slurm = cluster(
+            &project,
+            &[
+                PROGRAMS,
+                SHOW_SLEEPERS,
+                "SlurmctldParameters=idle_on_node_suspend\nSuspendTimeout=20",
+            ],
+        );
+        let _manager = start(&project);
+        sh("touch hold-boot");
+        slurm.submit_idle(1, "-p small -N 2");
+        wait_until("it is given back", || {
+            project.read("log").contains("ended: its job's other nodes cannot be had")
+        });
+        assert_eq!((requeues(), sh("ls machines")), ("PENDING1".to_owned(), String::new()));
+        // Slurm has put the node back into service as it powered it down.
+        wait_until("it is down again", || {
+            states().contains("small2=down+cloud+drain+powered_down")
+        });
+    });
+}
+
+#[test]
+fn a_partitions_own_machines_and_an_administrators_order_are_left_alone() {
+    isolated(|| {
+        let project =
+            command_project("small: {partitions: mixed, cores: 2, memory: 2000MiB, lifetime: 4s}");
+        let own = "NodeName=own NodeAddr=127.0.9.1 State=DOWN Reason=\"Not responding\"\nPartitionName=mixed Nodes=own,small1\n";
+        let slurm =
+            cluster(&project, &[PROGRAMS, SHOW_SLEEPERS, own, "SuspendExcNodes=own,small1"]);
+        let _manager = start(&project);
+        sh("scontrol update NodeName=small1 State=POWER_UP");
+        wait_until("it serves", || project.count("available") == 1);
+        sh("scontrol update NodeName=small1 State=DOWN Reason=investigate");
+        wait_until("its time is up", || project.count("drained") == 1);
+        slurm.wait_for_cycles(25);
+        assert_eq!(sh("sinfo -h -N -p mixed -O Reason: | xargs"), "Not responding investigate");
+        assert_eq!(project.count("drained"), 1);
+    });
+}

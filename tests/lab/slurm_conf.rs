@@ -40,7 +40,7 @@ fn the_printed_lines_are_all_that_dynamic_nodes_need() {
         slurm.wait_for_cycles(3);
         slurm.submit(1, "-p dear");
         slurm.wait_until_all_run();
-        assert_eq!(sh("sinfo -h -N -o %R | xargs"), "dear main");
+        assert_eq!(sh("sinfo -h -N -o %R | sort | xargs"), "dear main");
     });
 }
 
@@ -82,8 +82,8 @@ fn the_same_lines_suit_a_newer_slurm() {
 fn check_names_each_mismatch() {
     isolated(|| {
         let _slurm = Slurm::start(
-            "ResumeProgram=/bin/true\nSuspendProgram=/bin/true\nSuspendTime=60\nPrivateData=cloud
-             NodeName=c[1-4] State=CLOUD CPUs=4\nPartitionName=dear Nodes=c4 ResumeTimeout=900",
+            "ResumeProgram=/bin/true\nSuspendProgram=/bin/true\nPrivateData=cloud
+             NodeName=c[1-4] State=CLOUD CPUs=4\nPartitionName=dear Nodes=c4 ResumeTimeout=900 SuspendTime=60",
         );
         assert_eq!(
             findings(&project("", "{type: queue, max_cores: 400}", KINDS)),
@@ -102,6 +102,7 @@ fn check_names_each_mismatch() {
                 "failed: claims c[1,3]: cloud nodes that are claimed by no machine type",
                 "failed: nodes spare/cpu claims c9, which the cluster does not have",
                 "warning: nodes c[2,4]: declared with more CPUs, memory or GPUs than spare/cpu has",
+                "failed: SuspendTime is not set for c2, so their machines would run for ever",
                 "failed: ResumeTimeout is 1m, below the boot_time of spare/cpu, 2m",
             ]
         );

@@ -122,7 +122,11 @@ fn shows_the_same() {
         assert!(expected.1.as_array().unwrap().len() >= 15, "{}", expected.1);
         assert_eq!(seen.0, expected.0, "v0.0.{version}");
         for field in ["first_job", "count", "request", "reason"] {
-            assert_eq!(column(&seen.1, field), column(&expected.1, field), "v0.0.{version}");
+            let mut expected = column(&expected.1, field);
+            if *version == 45 {
+                expected.iter_mut().for_each(|text| *text = text.replace(", exclusive", ""));
+            }
+            assert_eq!(column(&seen.1, field), expected, "v0.0.{version}");
         }
         assert_eq!(by_rest.read("forbidden"), "");
     }
@@ -136,7 +140,7 @@ fn versions_served() -> &'static [u32] {
     match &*release() {
         "22.05" => &[38],
         "24.11" => &[40, 41, 42],
-        "26.05" => &[42, 43, 44],
+        "26.05" => &[42, 43, 44, 45],
         other => panic!("which versions does {other} serve?"),
     }
 }

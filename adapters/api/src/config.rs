@@ -45,6 +45,8 @@ pub struct Terms {
     pub places: Vec<Place>,
     /// What the provider calls the type, if not by the machine type's name.
     pub instance_type: Option<Name>,
+    /// The site chooses its nodes' names, and so cannot fill a declared node.
+    pub names_its_nodes: bool,
     /// How long a machine may wait in the site's queue.
     pub start_within: Option<Duration>,
     /// How long the site lets a machine run.

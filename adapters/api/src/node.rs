@@ -121,6 +121,9 @@ pub struct Node {
     /// it down for want of a working machine.
     #[serde(skip)]
     pub downer: Option<Drainer>,
+    /// It exists only while it is powered up.
+    #[serde(skip)]
+    pub is_cloud: bool,
     /// Where it is in power saving.
     #[serde(skip)]
     pub power: Power,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Hardware, Name, Names};
+use crate::{Hardware, Name, Names, Node};
 
 /// All that the batch system must be set up for.
 #[derive(Debug, Clone)]
@@ -80,10 +80,14 @@ impl Finding {
     }
 }
 
-/// Whether a type with these `nodes`, sorted, and `partitions` claims a declared node.
-pub fn claims(nodes: &[Name], partitions: &[Name], node: &Name, node_partitions: &[Name]) -> bool {
+/// Whether a type with these `nodes`, sorted, and `partitions` claims the node called `name`.
+///
+/// A partition may hold the cluster's own machines too, so it yields only its cloud nodes.
+pub fn claims(nodes: &[Name], partitions: &[Name], name: &Name, node: Option<&Node>) -> bool {
+    let is_in =
+        |node: &Node| partitions.iter().any(|partition| node.partitions.contains(partition));
     match nodes {
-        [] => partitions.iter().any(|partition| node_partitions.contains(partition)),
-        named => named.binary_search(node).is_ok(),
+        [] => node.is_some_and(|node| node.is_cloud && is_in(node)),
+        named => named.binary_search(name).is_ok(),
     }
 }

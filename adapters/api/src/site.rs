@@ -21,7 +21,8 @@ pub trait Site: Send + Sync {
     /// Starts machines that bear the mark, their drone's id and any slot from their first moment.
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>>;
 
-    /// Ends machines. One that is already gone counts as done.
+    /// Ends machines. One that is already gone counts as done. To defer that, refuse as
+    /// [`RefusalKind::Throttled`].
     async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome>;
 
     /// Takes back machines that are [`MachineState::Queued`], and only if they still are. One that
@@ -201,6 +202,8 @@ pub struct Listing {
     pub machines: Vec<Machine>,
     /// What the site listed that cannot be a drone's id. It is reported and left alone.
     pub strangers: Vec<Name>,
+    /// What else an operator should look into.
+    pub warnings: Vec<String>,
 }
 
 /// A machine as the registry knows it.

@@ -19,6 +19,9 @@ pub enum ExecutorConfig {
     Local(LocalConfig),
     /// On another host.
     Ssh(Box<SshConfig>),
+    /// In a pod.
+    #[cfg(feature = "kubernetes")]
+    Pod(Box<crate::PodConfig>),
 }
 
 /// The loader picks the variant by `type` itself. Serde's own tagging would lose line numbers.
@@ -27,6 +30,8 @@ pub enum ExecutorConfig {
 enum ByType {
     Local(LocalConfig),
     Ssh(Box<SshConfig>),
+    #[cfg(feature = "kubernetes")]
+    Pod(Box<crate::PodConfig>),
 }
 
 impl From<ByType> for ExecutorConfig {
@@ -34,6 +39,8 @@ impl From<ByType> for ExecutorConfig {
         match config {
             ByType::Local(local) => Self::Local(local),
             ByType::Ssh(ssh) => Self::Ssh(ssh),
+            #[cfg(feature = "kubernetes")]
+            ByType::Pod(pod) => Self::Pod(pod),
         }
     }
 }
@@ -121,6 +128,8 @@ impl ExecutorConfig {
         match self {
             Self::Local(local) => local.env.check(),
             Self::Ssh(ssh) => ssh.resolve(context),
+            #[cfg(feature = "kubernetes")]
+            Self::Pod(pod) => pod.resolve(context),
         }
         .map_err(|invalid| invalid.within(&["executor"]))
     }
@@ -139,6 +148,8 @@ impl ExecutorConfig {
                     Answers::load(&ssh.totp).map_err(|invalid| invalid.within(&["executor"]))?;
                 Arc::new(Ssh::new(SshConfig::clone(ssh), answers, context.timeout))
             }
+            #[cfg(feature = "kubernetes")]
+            Self::Pod(pod) => pod.build(context)?,
         })
     }
 }
@@ -149,7 +160,7 @@ impl ExecutorConfig {
 pub struct Environment(pub(crate) BTreeMap<String, String>);
 
 impl Environment {
-    fn check(&self) -> Result<(), Invalid> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         let is_variable = |name: &str| {
             name.starts_with(|first: char| !first.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

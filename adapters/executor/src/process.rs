@@ -109,7 +109,7 @@ impl Process {
     }
 }
 
-async fn keep_all(pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<()> {
+pub(crate) async fn keep_all(pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<()> {
     pipe.take(MAX_STDOUT as u64 + 1).read_to_end(kept).await?;
     if kept.len() > MAX_STDOUT {
         return Err(io::Error::other(format!("it printed more than {} MiB", MAX_STDOUT >> 20)));
@@ -117,7 +117,10 @@ async fn keep_all(pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Resul
     Ok(())
 }
 
-async fn keep_start(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<()> {
+pub(crate) async fn keep_start(
+    mut pipe: impl AsyncRead + Unpin,
+    kept: &mut Vec<u8>,
+) -> io::Result<()> {
     (&mut pipe).take(MAX_STDERR as u64).read_to_end(kept).await?;
     discard(pipe).await
 }

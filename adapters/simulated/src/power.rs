@@ -35,7 +35,7 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub(crate) fn show_in(&self, node: &mut Node) {
-        node.power = self.power;
+        (node.is_cloud, node.power) = (true, self.power);
         node.downer = node.dead.then_some(Drainer::Us);
         if self.power != Power::On && node.status == NodeStatus::Available {
             // Its job is allocated to it already.

@@ -370,6 +370,6 @@ impl World {
             node: host.machine.is_slot.then(|| host.machine.node.clone()),
             ..Machine::new(drone.clone(), host.state)
         });
-        Listing { began: self.now, machines: machines.collect(), strangers: Vec::new() }
+        Listing { began: self.now, machines: machines.collect(), ..Listing::default() }
     }
 }

@@ -28,8 +28,8 @@ mod table;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Finding, Name, NodeSpec, Offer, Outcome, ReadError, Removal, Requirements, Scope,
-    Snapshot, Time,
+    BatchSystem, Command, ExecError, Finding, Name, NodeSpec, Offer, Outcome, ReadError, Removal,
+    Requirements, Scope, Snapshot, Time,
 };
 
 use crate::client::Client;
@@ -171,7 +171,14 @@ impl BatchSystem for Slurm {
     }
 
     async fn hook_user(&self) -> Result<Option<u32>, ReadError> {
-        Ok(self.settings.get(&self.client).await?.slurm_user)
+        if let Some(user) = self.settings.get(&self.client).await?.slurm_user {
+            return Ok(Some(user));
+        }
+        // Only `scontrol` can tell. If there is one, it will when it next answers.
+        match self.client.run(Command::read("scontrol").args(["--version"])).await {
+            Err(ExecError::NotStarted { .. }) => Ok(None),
+            _ => Err(ReadError::Unavailable("scontrol has not named SlurmUser".to_owned())),
+        }
     }
 
     async fn inspect(&self, requirements: &Requirements) -> Vec<Finding> {

@@ -130,6 +130,7 @@ pub(crate) fn parse_row(
                 false => Drainer::Other,
             }
         }),
+        is_cloud: state.cloud,
         power: state.power(),
         dead: state.is_dead(),
         planned: state.planned,

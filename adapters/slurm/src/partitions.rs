@@ -15,9 +15,11 @@ pub(crate) struct Partition {
     /// A draining partition takes no new jobs, but starts those that it has.
     pub(crate) starts_jobs: bool,
     pub(crate) max_nodes: u32,
-    /// These two serve `check` alone, and only `scontrol` gives them.
+    /// These serve `check` alone, and only `scontrol` gives them.
     pub(crate) max_time: Option<Duration>,
+    /// The partition's own, if it has them. Never is the longest duration.
     pub(crate) resume_timeout: Option<Duration>,
+    pub(crate) suspend_time: Option<Duration>,
 }
 
 impl Partition {
@@ -27,6 +29,7 @@ impl Partition {
             max_nodes: max_nodes.unwrap_or(u32::MAX),
             max_time: None,
             resume_timeout: None,
+            suspend_time: None,
         }
     }
 }
@@ -39,10 +42,14 @@ pub(crate) async fn by_scontrol(client: &Client) -> Result<Partitions, ReadError
     let command = Command::read("scontrol").args(["--all", "--oneliner", "show", "partition"]);
     let output = client.read(command).await?;
     let parse_line = |line| {
-        let seconds = value_of(line, "ResumeTimeout").and_then(|seconds| seconds.parse().ok());
+        let seconds = |key| match value_of(line, key)? {
+            "INFINITE" => Some(Duration::MAX),
+            seconds => seconds.parse().ok().map(Duration::from_secs),
+        };
         let partition = Partition {
             max_time: value_of(line, "MaxTime").and_then(parse_time_limit),
-            resume_timeout: seconds.map(Duration::from_secs),
+            resume_timeout: seconds("ResumeTimeout"),
+            suspend_time: seconds("SuspendTime"),
             ..Partition::new(value_of(line, "State")?, value_of(line, "MaxNodes")?.parse().ok())
         };
         Some((value_of(line, "PartitionName")?.into(), partition))

@@ -30,10 +30,11 @@ pub(crate) async fn bench(
         return Ok(trouble.outcome());
     }
     let records = records(client).await?;
-    let empty = names(&|node| {
+    let mut empty = names(&|node| {
         node.requeue || records.get(&node.name).is_none_or(|record| !record.runs_jobs)
     });
     trouble.note_all(set_state(client, &empty, "DOWN", Some(reason)).await);
+    empty.retain(|name| records.get(name).is_some_and(|record| !record.is_asleep));
     trouble.note_all(set_state(client, &empty, "POWER_DOWN", None).await);
     trouble.note(casualties::requeue(client, nodes).await?);
     Ok(trouble.outcome())

@@ -17,6 +17,7 @@ pub(crate) struct Record {
     pub(crate) future: bool,
     /// Jobs run on it, as opposed to waiting there for its machine.
     pub(crate) runs_jobs: bool,
+    pub(crate) is_asleep: bool,
     /// Why the controller turned its daemon away.
     pub(crate) rejection: Option<String>,
 }
@@ -33,6 +34,7 @@ impl Record {
             cloud: has(&["CLOUD"]),
             future: has(&["FUTURE"]),
             runs_jobs: has(&["ALLOCATED", "MIXED"]) && !has(&["POWERING_UP", "POWERED_DOWN"]),
+            is_asleep: has(&["POWERING_DOWN", "POWERED_DOWN"]) && !has(&["POWERING_UP"]),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),
         }
     }

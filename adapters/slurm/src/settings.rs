@@ -9,6 +9,7 @@ use crate::client::Client;
 
 /// They change only with an upgrade or a restart of the controller.
 const REFRESH: Duration = Duration::from_secs(600);
+const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
@@ -61,8 +62,10 @@ impl SettingsCache {
             return Ok(settings);
         }
         // Only `scontrol` has all of them, so here it is slurmrestd that stands in.
+        let mut read_at = Time::now();
         let settings = match (Settings::read(client).await, &client.rest) {
             (Err(error), Some(rest)) => {
+                read_at = read_at - (REFRESH - RETRY);
                 let identity = rest.identity().await;
                 let (cluster, release) = identity
                     .map_err(|failure| ReadError::Unavailable(format!("{failure}; and {error}")))?;
@@ -72,7 +75,7 @@ impl SettingsCache {
             }
             (settings, _) => settings?,
         };
-        *slot() = Some((Time::now(), settings.clone()));
+        *slot() = Some((read_at, settings.clone()));
         Ok(settings)
     }
 }

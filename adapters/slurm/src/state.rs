@@ -14,6 +14,7 @@ pub(crate) struct State {
     pub(crate) planned: bool,
     pub(crate) reserved: bool,
     pub(crate) down: bool,
+    pub(crate) cloud: bool,
     powering_up: bool,
     powering_down: bool,
     powered_down: bool,
@@ -50,9 +51,10 @@ impl State {
             "not_responding" => self.not_responding = true,
             "maint" | "maintenance" | "reserved" => (self.claimed, self.reserved) = (true, true),
             "reboot_requested" | "power_down" | "blocked" | "perfctrs" => self.claimed = true,
+            "cloud" => self.cloud = true,
             // These say what kind of record it is, or name an order, and leave the state open.
-            "cloud" | "external" | "dynamic_norm" | "dynamic_future" | "cancel_reboot"
-            | "undrain" | "resume" => {}
+            "external" | "dynamic_norm" | "dynamic_future" | "cancel_reboot" | "undrain"
+            | "resume" => {}
             "powering_up" => (self.unusable, self.powering_up) = (true, true),
             "powering_down" => (self.unusable, self.powering_down) = (true, true),
             "powered_down" => (self.unusable, self.powered_down) = (true, true),

@@ -126,7 +126,7 @@ impl Site for Static {
         let unconfigured =
             claims.filter(|(name, _)| self.servers.iter().all(|server| server.name != *name));
         machines.extend(unconfigured.map(|(name, drone)| self.machine(&name, drone)));
-        Ok(Listing { began, machines, strangers: Vec::new() })
+        Ok(Listing { began, machines, ..Listing::default() })
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {

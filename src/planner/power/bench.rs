@@ -2,7 +2,7 @@
 //!
 //! Slurm would keep a job waiting on it until ResumeTimeout, and then leave it down for good.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use dronekeeper_api::{Drainer, Name, Node, Outcome, Power, Removal, Time, excerpt};
@@ -74,6 +74,10 @@ impl Bench {
         self.last_call.as_ref().is_some_and(|call| call.step == step) && self.problem().is_none()
     }
 
+    fn was_just_set_down(&self) -> bool {
+        self.last_call.as_ref().is_some_and(|call| call.step == Move::SetDown && call.count <= 2)
+    }
+
     /// `node` is from a good read that began after our last call.
     fn next(&mut self, node: Option<&Node>, hides_sleepers: bool, clock: &Clock) -> Option<Move> {
         let restore_when_due =
@@ -91,6 +95,13 @@ impl Bench {
             Some(Drainer::Us) if node.power.is_asleep() => restore_when_due(),
             Some(Drainer::Us) => (!may_run_jobs).then_some(Move::SetDown),
             None if self.is_unannounced && !node.power.is_asleep() && !may_run_jobs => {
+                Some(Move::SetDown)
+            }
+            // With `idle_on_node_suspend`, powering it down has put it back into service.
+            None if node.power == Power::Suspending
+                && self.was_just_set_down()
+                && restore_when_due().is_none() =>
+            {
                 Some(Move::SetDown)
             }
             None | Some(Drainer::Other) => Some(Move::Release),
@@ -150,6 +161,19 @@ impl Planner {
         }
     }
 
+    /// Slurm has left these down, and may hide them from every read.
+    pub(super) fn bench_timed_out(&mut self, nodes: &BTreeSet<Name>, now: Time) {
+        let until = Some(now + self.policy.no_capacity_pause());
+        for name in nodes.iter().filter(|name| self.policy.claimant(name, None).is_ok()) {
+            let why = Reason::ResumeTimedOut.label().to_owned();
+            self.memory.slots.benches.entry(name.clone()).or_insert(Bench {
+                why,
+                until,
+                ..Bench::default()
+            });
+        }
+    }
+
     pub(in crate::planner) fn tend_benches(&mut self, clock: &Clock) -> Vec<Action> {
         let is_power_saving = matches!(self.policy.demand, Demand::PowerSave);
         let has_work = is_power_saving || !self.memory.slots.benches.is_empty();
@@ -157,10 +181,11 @@ impl Planner {
             return Vec::new();
         }
         let held = self.held_slots();
+        let dismissed = self.drones().filter(|drone| drone.is_dismissed_by_slurm());
+        let leaving: BTreeSet<Name> = dismissed.filter_map(|drone| drone.node.clone()).collect();
         let (snapshot, benches) = (&self.snapshot, &mut self.memory.slots.benches);
         for node in snapshot.nodes.iter().filter(|node| taken_out_by(node) == Some(Drainer::Us)) {
-            let is_ours =
-                is_power_saving && self.policy.claimant(&node.name, &node.partitions).is_ok();
+            let is_ours = is_power_saving && self.policy.claimant(&node.name, Some(node)).is_ok();
             if is_ours && !held.contains(&node.name) {
                 benches.entry(node.name.clone()).or_insert_with(|| Bench {
                     why: excerpt(node.reason.as_deref().unwrap_or_default()),
@@ -179,6 +204,7 @@ impl Planner {
             let changed = bench.last_call.as_ref().and_then(|call| call.finished);
             let next = match () {
                 () if bench.is_in_flight() => None,
+                () if leaving.contains(name) => None,
                 // A machine has turned up for it, whose drone now answers for the node.
                 () if held.contains(name) => return false,
                 () if changed >= Some(snapshot.began) => None,

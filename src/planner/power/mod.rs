@@ -51,11 +51,11 @@ pub(crate) enum ClaimError {
 }
 
 impl Policy {
-    /// The one machine type that claims a node in these partitions.
-    pub(crate) fn claimant(&self, node: &Name, partitions: &[Name]) -> Result<usize, ClaimError> {
+    /// The one machine type that claims the node called `name`, which a read may have shown.
+    pub(crate) fn claimant(&self, name: &Name, node: Option<&Node>) -> Result<usize, ClaimError> {
         let kinds = self.machine_types.iter().enumerate();
         let mut claimants = kinds
-            .filter(|(_, kind)| claims(&kind.nodes, &kind.partitions, node, partitions))
+            .filter(|(_, kind)| claims(&kind.nodes, &kind.partitions, name, node))
             .map(|(index, _)| index);
         match (claimants.next(), claimants.next()) {
             (Some(only), None) => Ok(only),
@@ -88,6 +88,9 @@ impl Planner {
             .slots
             .wakes
             .retain(|name, wake| wake.since > hook.given || !nodes.contains(name));
+        if hook.call == HookCall::ResumeFail {
+            self.bench_timed_out(&nodes, now);
+        }
         for tracked in self.drones.values_mut() {
             let drone = &tracked.drone;
             if drone.is_slot && drone.created <= hook.given && nodes.contains(drone.node_name()) {
@@ -144,7 +147,8 @@ impl Tracked {
 
     /// A node that is up may get jobs, whatever was said of it. Its drone now leaves by a drain.
     fn reprieve(&mut self, read: Time) {
-        if self.drone.state >= State::Draining && read > self.node_changed {
+        let is_settled = self.drone.state >= State::Draining || !self.drone.is_dismissed_by_slurm();
+        if is_settled && read > self.node_changed {
             self.set(|drone| &mut drone.dismissed, None);
         }
     }

@@ -112,11 +112,11 @@ impl Planner {
                 continue;
             }
             let claimant = match nodes.get(name) {
-                Some(Node { power: Power::Waking | Power::Off, partitions, .. }) => {
-                    self.policy.claimant(name, partitions).map_err(|error| error.to_string())
+                Some(node @ Node { power: Power::Waking | Power::Off, .. }) => {
+                    self.policy.claimant(name, Some(node)).map_err(|error| error.to_string())
                 }
                 None if !wake.is_confirmed && self.snapshot.hides_sleepers => {
-                    self.policy.claimant(name, &[]).map_err(|error| error.to_string())
+                    self.policy.claimant(name, None).map_err(|error| error.to_string())
                 }
                 None if !wake.is_confirmed => Err("not a node of the cluster".to_owned()),
                 Some(_) | None => continue,
@@ -175,11 +175,10 @@ impl Planner {
         let mut given_up: BTreeSet<Name> = BTreeSet::new();
         for (name, limit) in denied {
             let Some(wake) = self.memory.slots.wakes.get(&name) else { continue };
+            let patience = wake.since + self.policy.stale_after();
             // A requeued job loses minutes, so what is about to pass is waited out.
             let is_passing = match &limit {
-                Limit::Failing { until, .. } => {
-                    !wake.was_tried && *until <= clock.now + self.policy.interval * 2
-                }
+                Limit::Failing { until, .. } => !wake.was_tried && *until < patience,
                 Limit::SiteUnreadable(_) | Limit::SiteQueue(_) | Limit::Probing(_) => true,
                 Limit::MonthlyBudget => false,
                 Limit::MaxCores
@@ -187,7 +186,7 @@ impl Planner {
                 | Limit::SiteQuota(_)
                 | Limit::TypeQuota(_) => frees_quota,
             };
-            if is_passing && !clock.reached(wake.since + self.policy.stale_after()) {
+            if is_passing && !clock.reached(patience) {
                 continue;
             }
             given_up.extend(wake.jobs.iter().cloned());

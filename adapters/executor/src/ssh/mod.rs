@@ -1,11 +1,9 @@
 //! Commands on another host, as sessions of one SSH connection.
 
 mod master;
-mod script;
 mod totp;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
@@ -18,6 +16,7 @@ use self::master::Master;
 pub(crate) use self::totp::{Answers, TotpConfig};
 use crate::SshConfig;
 use crate::process::{Exit, Process};
+use crate::script;
 
 /// How long a failure to connect answers for everyone, so that a queue of commands does not
 /// become a burst of logins that gets the manager's address banned.
@@ -166,11 +165,7 @@ impl Ssh {
         };
         match code {
             None => Err(cut_off(format!("the SSH connection to {host} broke"))),
-            // How a shell reports a signal. Slurm's own failures use 255.
-            Some(code @ 129..=192) => Err(cut_off(format!("signal {}", code - 128))),
-            Some(code) => {
-                Ok(Output { began, code, stdout: Arc::new(exit.stdout), stderr: exit.stderr })
-            }
+            Some(code) => script::output(command, began, code, exit.stdout, exit.stderr),
         }
     }
 }

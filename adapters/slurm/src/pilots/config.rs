@@ -123,6 +123,7 @@ impl SiteConfig for PilotConfig {
         let place = |name: &Name| Place { name: name.clone(), price_per_hour: None };
         Terms {
             instance_type: None,
+            names_its_nodes: false,
             places: machine.submit_to.iter().map(place).collect(),
             start_within: Some(machine.start_within),
             walltime: Some(machine.walltime),

@@ -144,7 +144,7 @@ impl Site for Pilots {
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
         let began = Time::now();
         let machines = self.read(mark).await?.into_iter().map(|job| job.machine).collect();
-        Ok(Listing { began, machines, strangers: Vec::new() })
+        Ok(Listing { began, machines, ..Listing::default() })
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {

@@ -129,7 +129,9 @@ impl Cluster {
         let matching = self.nodes.iter().filter(|(_, hardware, _)| is_all || has_feature(hardware));
         let mut members: BTreeSet<Name> = matching.flat_map(|(names, ..)| names.clone()).collect();
         for name in self.expand(list, line)? {
-            members.extend(self.sets.get(&name).cloned().unwrap_or_else(|| [name].into()));
+            let named = self.sets.get(&name).cloned().unwrap_or_else(|| [name].into());
+            self.count(named.len(), line)?;
+            members.extend(named);
         }
         self.count(members.len(), line).map(|()| members)
     }

@@ -9,7 +9,7 @@ use dronekeeper_api::{
 
 use super::lines::{PROGRAMS, least_suspend_timeout};
 use crate::client::Client;
-use crate::partitions::{self, Partitions};
+use crate::partitions::{self, Partition, Partitions};
 use crate::records::{Records, records};
 use crate::settings::{LiveConfig, Settings};
 
@@ -127,7 +127,7 @@ impl<'a> Inspection<'a> {
     fn claimed_by(&self, kind: &'a NodeKind) -> impl Iterator<Item = &'a Node> + use<'a> {
         self.nodes
             .iter()
-            .filter(|node| claims(&kind.nodes, &kind.partitions, &node.name, &node.partitions))
+            .filter(|node| claims(&kind.nodes, &kind.partitions, &node.name, Some(node)))
     }
 
     fn claims(&mut self) {
@@ -187,6 +187,18 @@ impl<'a> Inspection<'a> {
         }
     }
 
+    /// A node has the longest of its partitions' own values, or else the cluster's.
+    fn span(
+        &self,
+        node: Option<&Node>,
+        key: &str,
+        own: fn(&Partition) -> Option<Duration>,
+    ) -> Option<Duration> {
+        let partitions = node.into_iter().flat_map(|node| node.partitions.iter());
+        let longest = partitions.filter_map(|name| own(self.partitions.get(name)?)).max();
+        longest.or(self.config.number(key).map(Duration::from_secs))
+    }
+
     fn slots(&mut self, kind: &'a NodeKind) {
         let (name, hardware) = (&kind.name, &kind.hardware);
         let unknown = kind.nodes.iter().filter(|node| !self.records.contains_key(*node));
@@ -206,14 +218,24 @@ impl<'a> Inspection<'a> {
             );
         }
 
-        // A node has the longest time-out of its partitions, or else the cluster's.
-        let global = self.config.number("ResumeTimeout").map(Duration::from_secs);
-        let of_node = |node: &Node| {
-            let own =
-                node.partitions.iter().filter_map(|name| self.partitions.get(name)?.resume_timeout);
-            own.max().or(global)
-        };
-        let shortest = self.claimed_by(kind).filter_map(of_node).min().or(global);
+        let suspend_time =
+            |node: &&Node| self.span(Some(node), "SuspendTime", |own| own.suspend_time);
+        let sleepless = self
+            .claimed_by(kind)
+            .filter(|node| suspend_time(node).is_none_or(|span| span == Duration::MAX));
+        if let Some(nodes) = listed(sleepless.map(|node| &node.name)) {
+            self.fail(
+                "SuspendTime",
+                format!("is not set for {nodes}, so their machines would run for ever"),
+            );
+        }
+        let resume_timeout = |node| self.span(node, "ResumeTimeout", |own| own.resume_timeout);
+        let shortest = self
+            .claimed_by(kind)
+            .map(Some)
+            .filter_map(resume_timeout)
+            .min()
+            .or(resume_timeout(None));
         if let Some(timeout) = shortest.filter(|&timeout| timeout < kind.time_to_join) {
             let [timeout, needed] = [timeout, kind.time_to_join].map(duration::display);
             self.fail(

@@ -1,25 +1,26 @@
-//! What is said to the remote `sh`.
+//! What is said to a remote `sh`.
 //!
 //! The command travels on standard input. So no secret shows in an argument list, the login
 //! shell may be any, and the one quoting that is needed is POSIX's.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::Command;
+use dronekeeper_api::{Command, ExecError, Output, Time};
 
 use crate::Environment;
 
 /// Answered before the command is sent. Until then it certainly has not run.
-pub(super) const READY: &str = "dronekeeper-ready";
-/// Follows the output with the exit code, which tells it from ssh's own and proves it whole.
+pub(crate) const READY: &str = "dronekeeper-ready";
+/// Follows the output with the exit code, which tells it from the transport's own and proves it whole.
 const EXIT: &str = "\ndronekeeper-exit ";
 
-pub(super) fn greeting() -> String {
+pub(crate) fn greeting() -> String {
     format!("echo {READY}\n")
 }
 
 /// One `{ … }` group, which the shell runs only if all of it arrives.
-pub(super) fn for_command(
+pub(crate) fn for_command(
     command: &Command,
     env: &Environment,
     timeout: Duration,
@@ -47,7 +48,7 @@ pub(super) fn for_command(
 }
 
 /// One plain line, which is all that a wrapper that vets commands will take.
-pub(super) fn for_wrapper(
+pub(crate) fn for_wrapper(
     command: &Command,
     env: &Environment,
 ) -> Result<String, shlex::QuoteError> {
@@ -67,13 +68,31 @@ fn words(command: &Command) -> impl Iterator<Item = &str> {
 }
 
 /// Takes the exit code off the end of the output, if it arrived.
-pub(super) fn take_exit_code(stdout: &mut Vec<u8>) -> Option<i32> {
+pub(crate) fn take_exit_code(stdout: &mut Vec<u8>) -> Option<i32> {
     let digits = stdout.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
     let (rest, code) = stdout.split_at(stdout.len() - digits);
     let length = rest.strip_suffix(EXIT.as_bytes())?.len();
     let code = std::str::from_utf8(code).ok()?.parse().ok()?;
     stdout.truncate(length);
     Some(code)
+}
+
+/// What came of a command that the shell has seen to its end.
+pub(crate) fn output(
+    command: &Command,
+    began: Time,
+    code: i32,
+    stdout: Vec<u8>,
+    stderr: String,
+) -> Result<Output, ExecError> {
+    match code {
+        // How a shell reports a signal. Slurm's own failures use 255.
+        129..=192 => Err(ExecError::CutOff {
+            program: command.program.clone(),
+            cause: format!("signal {}", code - 128),
+        }),
+        _ => Ok(Output { began, code, stdout: Arc::new(stdout), stderr }),
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,115 @@
+//! One namespace of one cluster, and calls to it that end in time.
+
+use std::time::Duration;
+
+use dronekeeper_api::{Context, Invalid, RefusalKind, duration};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, Client};
+use tokio::sync::OnceCell;
+
+use crate::connection::Connection;
+use crate::errors::Failure;
+
+/// As `kubectl` asks for.
+const PAGE: u32 = 500;
+
+pub(crate) struct Cluster {
+    connection: Connection,
+    pub(crate) timeout: Duration,
+    client: OnceCell<Client>,
+}
+
+impl Cluster {
+    pub(crate) fn new(connection: &Connection, context: &Context<'_>) -> Result<Self, Invalid> {
+        connection.check_files()?;
+        Ok(Self {
+            connection: connection.clone(),
+            timeout: context.timeout,
+            client: OnceCell::new(),
+        })
+    }
+
+    pub(crate) async fn client(&self) -> Result<Client, Failure> {
+        let connect = || async {
+            let config = self.connection.config().await.map_err(Failure::invalid)?;
+            Client::try_from(config).map_err(|error| Failure::from(error).before_the_change())
+        };
+        self.client.get_or_try_init(connect).await.cloned()
+    }
+
+    pub(crate) async fn pods(&self) -> Result<Api<Pod>, Failure> {
+        Ok(Api::default_namespaced(self.client().await?))
+    }
+
+    pub(crate) async fn call<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Failure> {
+        let late = |_| {
+            Failure::unknown(format!(
+                "Kubernetes did not answer within {}",
+                duration::display(self.timeout)
+            ))
+        };
+        Ok(tokio::time::timeout(self.timeout, call).await.map_err(late)??)
+    }
+
+    /// All pods with these labels. The server gives every page as of one moment.
+    pub(crate) async fn list_pods(&self, selector: &str) -> Result<Vec<Pod>, Failure> {
+        let api = self.pods().await?;
+        let all_pages = async {
+            let (mut pods, mut request) =
+                (Vec::new(), ListParams::default().labels(selector).limit(PAGE));
+            loop {
+                let page = api.list(&request).await?;
+                pods.extend(page.items.into_iter().map(without_bulk));
+                match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                    Some(token) => request = request.continue_token(&token),
+                    None => return Ok(pods),
+                }
+            }
+        };
+        self.call(all_pages).await
+    }
+
+    /// Asks whether we may do this to a `resource` or `resource/subresource`, without doing it.
+    pub(crate) async fn require_right(
+        &self,
+        verb: &str,
+        group: &str,
+        resource: &str,
+        name: Option<&str>,
+    ) -> Result<(), Failure> {
+        let client = self.client().await?;
+        let (kind, part) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = ResourceAttributes {
+            namespace: Some(client.default_namespace().to_owned()),
+            verb: Some(verb.to_owned()),
+            group: Some(group.to_owned()),
+            resource: Some(kind.to_owned()),
+            subresource: Some(part.to_owned()),
+            name: name.map(str::to_owned),
+            ..ResourceAttributes::default()
+        };
+        let mut question = SelfSubjectAccessReview::default();
+        question.spec.resource_attributes = Some(attributes);
+        // Where the question itself is not allowed, the first real call will tell.
+        match self.call(Api::all(client).create(&PostParams::default(), &question)).await {
+            Ok(SelfSubjectAccessReview { status: Some(answer), .. }) if !answer.allowed => Err(
+                Failure::refused(RefusalKind::NotAuthorised, format!("may not {verb} {resource}")),
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Most of a pod's size is in what we never read.
+fn without_bulk(mut pod: Pod) -> Pod {
+    pod.metadata.managed_fields = None;
+    if let Some(spec) = &mut pod.spec {
+        (spec.containers, spec.init_containers, spec.volumes) = (Vec::new(), None, None);
+    }
+    pod
+}

@@ -1,0 +1,121 @@
+//! What a pod's status says of it as a machine.
+
+use std::time::Duration;
+
+use dronekeeper_api::{DroneId, Machine, MachineState, Name, Time, excerpt};
+use k8s_openapi::api::core::v1::{Pod, PodCondition};
+
+/// A pod that is gone is listed as ended for this long, which outlasts any retry on its behalf.
+pub(crate) const ENDED_STAY_LISTED: Duration = Duration::from_mins(20);
+
+/// Why a container waits, if waiting longer will hardly help.
+const HOPELESS: [&str; 7] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "CrashLoopBackOff",
+];
+
+pub(crate) fn name(pod: &Pod) -> &str {
+    pod.metadata.name.as_deref().unwrap_or_default()
+}
+
+pub(crate) fn uid(pod: &Pod) -> &str {
+    pod.metadata.uid.as_deref().unwrap_or_default()
+}
+
+pub(crate) fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
+    pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub(crate) fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or("Pending")
+}
+
+/// The Kubernetes node that it has been given.
+pub(crate) fn host(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub(crate) fn is_terminating(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+pub(crate) fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+pub(crate) fn created(pod: &Pod) -> Time {
+    Time::from_millis(
+        pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_millisecond()),
+    )
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+fn words(reason: Option<&String>, message: Option<&String>) -> Option<Name> {
+    let parts: Vec<&str> = reason.into_iter().chain(message).map(String::as_str).collect();
+    (!parts.is_empty()).then(|| excerpt(&parts.join(": ")).into())
+}
+
+pub(crate) fn machine(drone: DroneId, pod: &Pod) -> Machine {
+    let status = pod.status.as_ref();
+    let of_condition =
+        |kind| condition(pod, kind).and_then(|is| words(is.reason.as_ref(), is.message.as_ref()));
+    let containers = status
+        .into_iter()
+        .flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    let states = containers.flatten().flatten().filter_map(|container| container.state.as_ref());
+    let stuck = (states.clone().filter_map(|state| state.waiting.as_ref()))
+        .find(|waiting| waiting.reason.as_deref().is_some_and(|reason| HOPELESS.contains(&reason)));
+    let exit = || {
+        let ended = states.clone().find_map(|state| state.terminated.as_ref())?;
+        words(ended.reason.as_ref(), Some(&format!("exit code {}", ended.exit_code)))
+    };
+
+    let (state, note) = match (phase(pod), stuck) {
+        ("Succeeded" | "Failed", _) => {
+            let cause =
+                status.and_then(|status| words(status.reason.as_ref(), status.message.as_ref()));
+            (
+                MachineState::Stopped,
+                cause.or_else(|| of_condition("DisruptionTarget")).or_else(exit),
+            )
+        }
+        // Its jobs may go on for as long as its grace period.
+        _ if is_terminating(pod) => (
+            MachineState::Error,
+            of_condition("DisruptionTarget").or(Some("the pod is being deleted".into())),
+        ),
+        ("Pending", _) if host(pod).is_none() => {
+            (MachineState::Queued, of_condition("PodScheduled"))
+        }
+        ("Pending", Some(stuck)) => {
+            (MachineState::Error, words(stuck.reason.as_ref(), stuck.message.as_ref()))
+        }
+        ("Pending", None) => (MachineState::Booting, None),
+        // Whether it works is for its node in Slurm to say.
+        _ => (MachineState::Running, None),
+    };
+    Machine { remote_id: Some(uid(pod).into()), note, ..Machine::new(drone, state) }
+}
+
+pub(crate) fn ended(drone: DroneId, uid: Option<Name>) -> Machine {
+    Machine {
+        remote_id: uid,
+        note: Some("the pod is gone".into()),
+        ..Machine::new(drone, MachineState::Ended)
+    }
+}
+
+/// The same from run to run, which the standard library does not promise of its own hashes.
+pub(crate) fn digest(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
+}

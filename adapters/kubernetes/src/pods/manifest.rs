@@ -1,0 +1,176 @@
+//! A drone's pod, and how it says whose it is.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{DroneId, Machine, MachineRef, Mark, Name, is_address, is_plain_name};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, PodSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::config::PodType;
+use crate::connection::is_object_name;
+use crate::pod_state::{self, annotation, digest};
+
+/// A label takes only short, plain values, so this one holds a digest of the annotation.
+const OWNER: &str = "dronekeeper/owner";
+const DRONE: &str = "dronekeeper/drone";
+const MACHINE_TYPE: &str = "dronekeeper/machine-type";
+const NODE: &str = "dronekeeper/node";
+const CONTAINER: &str = "slurmd";
+
+/// They keep autoscalers from moving a pod under its jobs.
+const DO_NOT_DISTURB: [(&str, &str); 2] = [
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+];
+
+fn owner(mark: &Mark, site: &str) -> String {
+    format!("{}/{}/{site}", mark.manager, mark.cluster)
+}
+
+fn owner_label(mark: &Mark, site: &str) -> String {
+    format!("{:016x}", digest(&owner(mark, site)))
+}
+
+pub(super) fn selector(mark: &Mark, site: &str) -> String {
+    format!("{OWNER}={}", owner_label(mark, site))
+}
+
+pub(super) fn pod_name(drone: &DroneId) -> String {
+    drone.as_name().replace('_', "-")
+}
+
+/// The machine that `pod` is, if it is ours.
+pub(super) fn machine(pod: &Pod, mark: &Mark, site: &str) -> Option<Machine> {
+    let drone = DroneId::parse(annotation(pod, DRONE)?)?;
+    // A copy, such as `kubectl debug` makes, has all the same annotations.
+    if annotation(pod, OWNER)? != owner(mark, site) || pod_state::name(pod) != pod_name(&drone) {
+        return None;
+    }
+    let address = pod.status.as_ref().and_then(|status| status.pod_ip.as_deref());
+    Some(Machine {
+        address: address.filter(|address| is_address(address)).map(Name::new),
+        node: annotation(pod, NODE).filter(|name| is_plain_name(name)).map(Name::new),
+        machine_type: annotation(pod, MACHINE_TYPE).map(Name::new),
+        ..pod_state::machine(drone, pod)
+    })
+}
+
+/// The container named `slurmd`, or else the first.
+pub(super) fn main_container(spec: &mut PodSpec) -> &mut Container {
+    if spec.containers.is_empty() {
+        spec.containers.push(Container::default());
+    }
+    let index = spec.containers.iter().position(|container| container.name == CONTAINER);
+    &mut spec.containers[index.unwrap_or(0)]
+}
+
+pub(super) fn pod(kind: &PodType, mark: &Mark, site: &str, machine: &MachineRef) -> Pod {
+    let mut metadata = kind.pod_template.metadata.clone().unwrap_or_default();
+    metadata.name = Some(pod_name(&machine.drone));
+    let is_label =
+        |name: &str| name.len() <= 63 && name.ends_with(|last: char| last.is_ascii_alphanumeric());
+    let slot = machine.is_slot.then(|| (NODE, machine.node.to_string()));
+    let identity = [
+        (DRONE, machine.drone.to_string()),
+        (MACHINE_TYPE, machine.machine_type.as_deref().unwrap_or_default().to_owned()),
+    ];
+    let identity = identity.into_iter().chain(slot).map(|(key, value)| (key.to_owned(), value));
+
+    let labels = metadata.labels.get_or_insert_default();
+    labels.entry("app.kubernetes.io/managed-by".to_owned()).or_insert("dronekeeper".to_owned());
+    labels.extend(identity.clone().filter(|(_, value)| is_label(value)));
+    labels.insert(OWNER.to_owned(), owner_label(mark, site));
+    let annotations = metadata.annotations.get_or_insert_default();
+    for (key, value) in DO_NOT_DISTURB {
+        annotations.entry(key.to_owned()).or_insert(value.to_owned());
+    }
+    annotations.extend(identity.chain([(OWNER.to_owned(), owner(mark, site))]));
+
+    let mut spec = kind.pod_template.spec.clone().unwrap_or_default();
+    spec.restart_policy.get_or_insert("Never".to_owned());
+    // Users' jobs run in here. And a service called `slurm` would set SLURM_* variables.
+    spec.automount_service_account_token.get_or_insert(false);
+    spec.enable_service_links.get_or_insert(false);
+    if machine.is_slot
+        && is_object_name(&machine.node)
+        && is_label(&machine.node)
+        && !machine.node.contains('.')
+    {
+        spec.hostname = Some(machine.node.to_string());
+    }
+    fill(
+        main_container(&mut spec),
+        kind,
+        mark.variables(site).into_iter().chain(machine.variables()),
+    );
+    request(main_container(&mut spec), kind, machine);
+    spec.containers
+        .iter_mut()
+        .chain(spec.init_containers.iter_mut().flatten())
+        .for_each(number_ports);
+    Pod { metadata, spec: Some(spec), status: None }
+}
+
+fn fill(
+    container: &mut Container,
+    kind: &PodType,
+    variables: impl Iterator<Item = (&'static str, String)>,
+) {
+    if container.name.is_empty() {
+        container.name = CONTAINER.to_owned();
+    }
+    container.image = kind.image.clone().or(container.image.take());
+    container.command = kind.command.clone().or(container.command.take());
+    container.args = kind.args.clone().or(container.args.take());
+    // First, so that the template's own variables can refer to them. `$$` is a plain `$`.
+    let variable = |(name, value): (&str, String)| EnvVar {
+        name: name.to_owned(),
+        value: Some(value.replace('$', "$$")),
+        value_from: None,
+    };
+    container.env.get_or_insert_default().splice(..0, variables.map(variable));
+}
+
+/// What the template asks for itself is kept.
+fn request(container: &mut Container, kind: &PodType, machine: &MachineRef) {
+    let (hardware, resources) = (&machine.hardware, container.resources.get_or_insert_default());
+    let ask = |amounts: &mut Option<BTreeMap<String, Quantity>>, name: &str, amount: String| {
+        amounts.get_or_insert_default().entry(name.to_owned()).or_insert(Quantity(amount));
+    };
+    ask(&mut resources.requests, "cpu", hardware.cores.to_string());
+    ask(&mut resources.requests, "memory", format!("{}Mi", hardware.memory.mib()));
+    if hardware.gpus > 0 {
+        // Devices are asked for by their limit, which is their request too.
+        ask(&mut resources.limits, &kind.gpu_resource, hardware.gpus.to_string());
+    }
+}
+
+/// A port may be a name or a number, and the configuration's reader leaves both as text.
+fn number_ports(container: &mut Container) {
+    let probes = [
+        &mut container.liveness_probe,
+        &mut container.readiness_probe,
+        &mut container.startup_probe,
+    ];
+    let probes =
+        probes.into_iter().flatten().map(|probe| (&mut probe.http_get, &mut probe.tcp_socket));
+    let hooks = container
+        .lifecycle
+        .iter_mut()
+        .flat_map(|hooks| [&mut hooks.post_start, &mut hooks.pre_stop]);
+    let hooks = hooks.flatten().map(|hook| (&mut hook.http_get, &mut hook.tcp_socket));
+    for (http, tcp) in probes.chain(hooks) {
+        for port in http
+            .iter_mut()
+            .map(|get| &mut get.port)
+            .chain(tcp.iter_mut().map(|socket| &mut socket.port))
+        {
+            if let IntOrString::String(text) = port
+                && let Ok(number) = text.parse()
+            {
+                *port = IntOrString::Int(number);
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The `kubernetes` site: each drone is a bare pod, named after it.
+
+mod config;
+mod manifest;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use dronekeeper_api::{
+    DroneId, Hardware, Launch, Listing, Machine, MachineRef, MachineState, Mark, Memory, Name,
+    Outcome, ReadError, Site, Time,
+};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+
+use self::config::PodType;
+pub use self::config::PodsConfig;
+pub(crate) use self::config::default_start_within;
+use crate::cluster::Cluster;
+use crate::errors::Failure;
+use crate::pod_state::{self, ENDED_STAY_LISTED};
+
+struct Pods {
+    name: Name,
+    cluster: Cluster,
+    types: BTreeMap<Name, PodType>,
+    /// By selector and drone: the pods that have existed. Kubernetes keeps no word of a deleted one.
+    known: Mutex<BTreeMap<(String, DroneId), Known>>,
+}
+
+#[derive(Clone)]
+struct Known {
+    uid: Name,
+    /// When it was last shown to exist, or else when it was first shown to be gone.
+    since: Time,
+    is_gone: bool,
+}
+
+impl Pods {
+    fn known(&self) -> MutexGuard<'_, BTreeMap<(String, DroneId), Known>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember(&self, mark: &Mark, drone: &DroneId, uid: Option<&Name>, is_gone: bool) {
+        let key = (manifest::selector(mark, &self.name), drone.clone());
+        self.known()
+            .extend(uid.map(|uid| (key, Known { uid: uid.clone(), since: Time::now(), is_gone })));
+    }
+
+    async fn get(&self, drone: &DroneId) -> Result<Option<Pod>, Failure> {
+        self.cluster.call(self.cluster.pods().await?.get_opt(&manifest::pod_name(drone))).await
+    }
+
+    /// The pods that were ours before `began`, and that a look at their name shows gone. A pod
+    /// that has only lost its label is not.
+    async fn ended(&self, mark: &Mark, began: Time) -> Result<Vec<Machine>, Failure> {
+        let selector = manifest::selector(mark, &self.name);
+        self.known()
+            .retain(|_, known| !known.is_gone || began.since(known.since) < ENDED_STAY_LISTED);
+        let mut missing = self.known().clone();
+        missing.retain(|(of, _), known| *of == selector && (known.is_gone || known.since < began));
+        let mut machines = Vec::new();
+        for ((_, drone), known) in missing {
+            if !known.is_gone {
+                if self.get(&drone).await?.is_some_and(|pod| pod_state::uid(&pod) == known.uid) {
+                    continue;
+                }
+                self.remember(mark, &drone, Some(&known.uid), true);
+            }
+            machines.push(pod_state::ended(drone, Some(known.uid)));
+        }
+        Ok(machines)
+    }
+
+    async fn create(
+        &self,
+        mark: &Mark,
+        machine: &MachineRef,
+        dry_run: bool,
+    ) -> Result<Machine, Failure> {
+        let kind = machine.machine_type.as_ref().and_then(|name| self.types.get(name));
+        let kind = kind.ok_or_else(|| Failure::invalid("there is no such machine type"))?;
+        let (api, pod) =
+            (self.cluster.pods().await?, manifest::pod(kind, mark, &self.name, machine));
+        let options = PostParams { dry_run, field_manager: Some("dronekeeper".to_owned()) };
+        let pod = match self.cluster.call(api.create(&options, &pod)).await {
+            // The name is the drone's, so a repeated launch finds its own pod in the way. A quota
+            // is checked before the name, and that very pod may have filled it.
+            Err(failure) if failure.is_refusal() && !dry_run => {
+                self.get(&machine.drone).await.ok().flatten().ok_or(failure)?
+            }
+            created => created?,
+        };
+        let taken =
+            || Failure::invalid(format!("the pod {} is someone else's", pod_state::name(&pod)));
+        manifest::machine(&pod, mark, &self.name).ok_or_else(taken)
+    }
+
+    /// With `only_if_queued`, the deletion is void if anything, such as its scheduling, has
+    /// changed the pod since we saw it waiting.
+    async fn delete(
+        &self,
+        mark: &Mark,
+        drone: &DroneId,
+        only_if_queued: bool,
+    ) -> Result<(), Failure> {
+        let found = self.get(drone).await.map_err(Failure::before_the_change)?;
+        let ours = found.and_then(|pod| Some((manifest::machine(&pod, mark, &self.name)?, pod)));
+        let Some((machine, pod)) = ours else { return Ok(()) };
+        if only_if_queued && machine.state != MachineState::Queued {
+            return Err(Failure::invalid("it has started"));
+        }
+        let resource_version = pod.metadata.resource_version.clone().filter(|_| only_if_queued);
+        let options = DeleteParams::default()
+            .preconditions(Preconditions { uid: pod.metadata.uid.clone(), resource_version });
+        match self
+            .cluster
+            .call(self.cluster.pods().await?.delete(pod_state::name(&pod), &options))
+            .await
+        {
+            Err(failure) if !failure.is_not_found() => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn delete_all(
+        &self,
+        mark: &Mark,
+        machines: &[MachineRef],
+        only_if_queued: bool,
+    ) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        for machine in machines {
+            let deleted = self.delete(mark, &machine.drone, only_if_queued).await;
+            outcomes.push(deleted.map_or_else(|failure| failure.outcome(), Outcome::Done));
+        }
+        outcomes
+    }
+}
+
+#[async_trait]
+impl Site for Pods {
+    async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
+        let mut listing = Listing { began: Time::now(), ..Listing::default() };
+        for pod in self.cluster.list_pods(&manifest::selector(mark, &self.name)).await? {
+            match manifest::machine(&pod, mark, &self.name) {
+                Some(machine) => {
+                    self.remember(mark, &machine.drone, machine.remote_id.as_ref(), false);
+                    listing.machines.push(machine);
+                }
+                None => listing.strangers.push(pod_state::name(&pod).into()),
+            }
+        }
+        listing.machines.extend(self.ended(mark, listing.began).await?);
+        Ok(listing)
+    }
+
+    async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
+        let mut outcomes = Vec::new();
+        for machine in launch.machines() {
+            outcomes.push(match self.create(mark, &machine, false).await {
+                Ok(machine) => {
+                    self.remember(mark, &machine.drone, machine.remote_id.as_ref(), false);
+                    Outcome::Done(machine)
+                }
+                Err(failure) => failure.outcome(),
+            });
+        }
+        outcomes
+    }
+
+    async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        self.delete_all(mark, machines, false).await
+    }
+
+    async fn withdraw(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        self.delete_all(mark, machines, true).await
+    }
+
+    async fn check(&self, mark: &Mark) -> Result<(), ReadError> {
+        let drone = DroneId::new(&self.name, 0);
+        for name in self.types.keys() {
+            let machine = MachineRef {
+                drone: drone.clone(),
+                remote_id: None,
+                node: drone.as_name().clone(),
+                is_slot: false,
+                machine_type: Some(name.clone()),
+                hardware: Hardware { memory: Memory::from_mib(1), ..Hardware::default() },
+            };
+            let refused = |failure: Failure| {
+                ReadError::Unavailable(format!("could not launch {name}: {}", failure.message))
+            };
+            self.create(mark, &machine, true).await.map_err(refused)?;
+        }
+        // A site that could launch but not terminate would leak every pod.
+        self.cluster.require_right("delete", "", "pods", None).await.map_err(ReadError::from)
+    }
+
+    fn recall(&self, mark: &Mark, machines: &[MachineRef]) {
+        self.known().clear();
+        for machine in machines {
+            self.remember(mark, &machine.drone, machine.remote_id.as_ref(), false);
+        }
+    }
+}
