@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{
     Context, DroneId, Hardware, Launch, Machine, MachineRef, MachineState, Mark, Memory, Outcome,
-    Site, SiteConfig,
+    RefusalKind, Site, SiteConfig,
 };
 use serde_json::{Value, json};
 
@@ -82,8 +82,11 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
             machine_type: machine.machine_type.clone(),
             hardware: Hardware::default(),
         };
-        let outcomes = runtime
-            .block_on(site.terminate(&ours, &machines.iter().map(known).collect::<Vec<_>>()));
+        let known: Vec<_> = machines.iter().map(known).collect();
+        let is_deferred = |outcome: &Outcome| matches!(outcome, Outcome::Refused(no) if no.kind == RefusalKind::Throttled);
+        let outcomes = wait_for("the removal is deferred no more", || {
+            Some(runtime.block_on(site.terminate(&ours, &known))).filter(|all| !all.iter().any(is_deferred))
+        });
         assert_eq!(outcomes, vec![Outcome::Done(()); machines.len()]);
     };
 

@@ -21,7 +21,7 @@ use crate::support::repository;
 pub(super) fn start() {
     std::thread::spawn(serve_exec);
     std::thread::spawn(|| {
-        let (mut running, mut started) = (BTreeMap::<String, u32>::new(), 0);
+        let (mut running, mut addresses) = (BTreeMap::<String, u32>::new(), BTreeMap::new());
         loop {
             let pods = items(&format!("{PODS}?fieldSelector=spec.nodeName%3Dk1"));
             let is_wanted = |uid: &String| {
@@ -58,8 +58,9 @@ pub(super) fn start() {
                 } else if pod["status"]["phase"] == "Pending"
                     && !std::fs::exists(format!("{ROOT}/hold-{name}")).unwrap()
                 {
-                    started += 1;
-                    let address = format!("127.0.5.{started}");
+                    // A name keeps its address, as Slurm 22.05 does not follow a node that moves.
+                    let next = format!("127.0.5.{}", addresses.len() + 1);
+                    let address = addresses.entry(name.clone()).or_insert(next).clone();
                     running.insert(uid.clone(), run(&name, container, &address));
                     let addresses = [json!({"ip": address})];
                     report(
