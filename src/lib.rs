@@ -2,6 +2,7 @@
 
 mod cli;
 mod config;
+mod desk;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod hooks;
@@ -9,5 +10,7 @@ mod manager;
 mod planner;
 mod registry;
 mod simulation;
+mod telemetry;
+mod web;
 
 pub use cli::main;

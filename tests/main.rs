@@ -10,5 +10,6 @@
 )]
 
 mod cli;
+mod client;
 mod lab;
 mod support;

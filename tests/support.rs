@@ -162,8 +162,12 @@ impl Project {
     }
 
     pub(crate) fn start(&self) -> Manager {
+        self.start_with(|command| command.stdout(Stdio::null()))
+    }
+
+    pub(crate) fn start_with(&self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Manager {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        Manager(self.command(&["run"]).stderr(log).spawn().unwrap())
+        Manager(adjust(&mut self.command(&["run"])).stderr(log).spawn().unwrap())
     }
 }
 
@@ -187,6 +191,10 @@ pub(crate) struct Manager(Child);
 impl Manager {
     pub(crate) fn pid(&self) -> u32 {
         self.0.id()
+    }
+
+    pub(crate) fn reload(&self) {
+        kill_process(Pid::from_child(&self.0), Signal::HUP).unwrap();
     }
 
     pub(crate) fn stop(mut self) -> ExitStatus {

@@ -42,5 +42,9 @@ spec:
             - {name: config, mountPath: /etc/dronekeeper, readOnly: true}
             - {name: state, mountPath: /var/lib/dronekeeper}
       volumes:
-        - {name: config, configMap: {name: dronekeeper}}
+        - name: config
+          projected:
+            sources:
+              - configMap: {name: dronekeeper}
+              - secret: {name: dronekeeper-api, items: [{key: token, path: secrets/token}]}
         - {name: state, persistentVolumeClaim: {claimName: dronekeeper}}

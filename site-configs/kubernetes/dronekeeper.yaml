@@ -1,6 +1,7 @@
 # Scales two NodeSets of Slinky from zero, from a pod beside them. See docs/kubernetes.md.
 name: slinky
 registry: /var/lib/dronekeeper/drones.db
+api: {listen: "0.0.0.0:9615", token_file: secrets/token}
 
 batch_system:
   type: slurm

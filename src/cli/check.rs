@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::output::{complain, print, print_json, table};
-use super::{Failure, Format, stored, systems};
+use super::{Failure, Format, stored};
 use crate::config::Config;
 use crate::manager::Systems;
 
@@ -28,7 +28,8 @@ fn as_row(finding: &Finding) -> [String; 3] {
 }
 
 pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
-    let systems = systems(config)?;
+    let systems = Systems::of(config)?;
+    config.build_access()?;
     let checks = if connect { try_systems(config, &systems).await } else { Vec::new() };
     let failed = || checks.iter().filter(|check| check.severity == Severity::Failure);
 

@@ -1,16 +1,18 @@
 //! The command line. Results go to standard output, logs to standard error.
 
 mod check;
+mod explain;
+mod generate;
+mod history;
 mod init;
 mod nodes;
+mod orders;
 mod output;
 mod plan;
 mod simulate;
 mod slurm;
 mod status;
-mod unpause;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,13 +20,13 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use dronekeeper_api::ReadError;
 use dronekeeper_slurm::setup::ConfError;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, ConfigError, Overrides};
-use crate::manager::{self, Mismatch, RunError, Systems};
+use crate::desk::DeskError;
+use crate::manager::{self, Mismatch, RunError, Setup};
 use crate::registry::{Registry, RegistryError, Stored};
 use crate::simulation::TraceError;
+use crate::telemetry::log::Log;
 
 const DEFAULT_CONFIG: &str = "/etc/dronekeeper/dronekeeper.yaml";
 
@@ -43,7 +45,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the manager. Stopping it leaves the drones running
+    /// Run the manager. SIGHUP reloads the configuration; stopping it leaves the drones running
     Run,
     /// Validate the configuration, offline
     Check {
@@ -56,11 +58,26 @@ enum Command {
     /// Show every node of the batch system, ours or not
     Nodes(Format),
     /// Show the drones and alarms, whether or not the manager runs
-    Status(Format),
+    Status(status::Options),
     /// Show what would happen now and why, changing nothing
     Plan(Format),
-    /// Confirm that frozen drones really are lost, so that they are ended
-    Unpause(Format),
+    /// Say why a job has no drone yet
+    Explain {
+        /// The job's id
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show core-hours and cost, one drone's story, or the orders that were given
+    History(history::Options),
+    /// Let drones finish their jobs, and then end them
+    Drain(orders::Drain),
+    /// Launch nothing until `unpause`
+    Pause(orders::Place),
+    /// Let launches go on, and confirm that frozen drones really are lost
+    Unpause(orders::Place),
+    /// Pause all launches, drain all drones, and wait until none is left
+    WindDown(orders::WindDown),
     /// Replay a job history against the configuration, contacting nothing
     Simulate(simulate::Options),
     /// Write a first configuration: to the file that -c names, or else to standard output
@@ -68,6 +85,9 @@ enum Command {
     /// Serve Slurm's power saving, or print the lines that slurm.conf needs
     #[command(subcommand)]
     Slurm(slurm::Command),
+    /// Print the JSON Schema, shell completions or man pages
+    #[command(subcommand)]
+    Generate(generate::Command),
 }
 
 #[derive(Debug, Clone, Copy, Args)]
@@ -98,8 +118,15 @@ enum Failure {
     #[cfg(feature = "ec2")]
     #[error("cannot read EC2's instance types: {0}")]
     InstanceTypes(ReadError),
-    #[error("no manager is running; the order is kept in {} until one starts", .0.display())]
-    NoManager(PathBuf),
+    #[error("no manager is running; the order is kept in {0} until one starts")]
+    NoManager(String),
+    #[error("someone has called the wind-down off")]
+    CalledOff,
+    #[error(transparent)]
+    Desk(#[from] DeskError),
+    /// It is in the log already.
+    #[error(transparent)]
+    Logged(Box<Self>),
     #[error("{0} of the checks failed")]
     Checks(usize),
     #[error("cannot {0}: {1}")]
@@ -112,6 +139,8 @@ impl Failure {
         match self {
             Self::Config(_) | Self::Trace(_) | Self::SlurmConf(_) | Self::Usage(_) => 2,
             Self::Mismatch(_) | Self::Run(RunError::Mismatch(_)) => 2,
+            Self::Desk(DeskError::Unknown { .. } | DeskError::Invalid(_)) => 2,
+            Self::Logged(failure) => failure.exit_code(),
             _ => 1,
         }
     }
@@ -123,6 +152,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match execute(cli, matches.value_source("config")) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(failure @ Failure::Logged(_)) => ExitCode::from(failure.exit_code()),
         Err(failure) => {
             output::complain(&format!("error: {failure}"));
             ExitCode::from(failure.exit_code())
@@ -138,32 +168,40 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
                 (source == Some(ValueSource::CommandLine)).then_some(&cli.config),
             );
         }
+        (Command::Generate(command), _) => return generate::run(command),
         (Command::Slurm(_), Some(ValueSource::DefaultValue)) => {
             cli.config = slurm::config_beside_slurm_conf().unwrap_or(cli.config);
         }
         _ => {}
     }
     let config = Config::load(&cli.config, &cli.overrides)?;
-    // Only our own logs: the cloud SDKs' would show credentials.
-    let filter = Targets::new().with_target("dronekeeper", config.settings.log_level());
-    let log = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal());
-    tracing_subscriber::registry()
-        .with(log.with_writer(std::io::stderr).log_internal_errors(false))
-        .with(filter)
-        .init();
-
+    let log = Log::start(config.settings.log_level(), config.settings.logs_json());
     match cli.command {
-        Command::Run => block_on(async { Ok(manager::run(&config, systems(&config)?).await?) }),
+        Command::Run => run(config, log),
         Command::Check { connect, format } => block_on(check::run(&config, connect, format)),
         Command::Nodes(format) => block_on(nodes::run(&config, format)),
-        Command::Status(format) => block_on(status::run(&config, format)),
+        Command::Status(options) => block_on(status::run(&config, &options)),
         Command::Plan(format) => block_on(plan::run(&config, format)),
-        Command::Unpause(format) => block_on(unpause::run(&config, format)),
+        Command::Explain { job, format } => block_on(explain::run(&config, &job, format)),
+        Command::History(options) => block_on(history::run(&config, &options)),
+        Command::Drain(options) => block_on(orders::drain(&config, options)),
+        Command::Pause(place) => block_on(orders::pause(&config, place)),
+        Command::Unpause(place) => block_on(orders::unpause(&config, place)),
+        Command::WindDown(options) => block_on(orders::wind_down(&config, options)),
         Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
         Command::Slurm(command) => slurm::run(&config, command),
-        Command::Init(_) => Ok(()),
+        Command::Init(_) | Command::Generate(_) => Ok(()),
+    }
+}
+
+fn run(config: Config, log: Log) -> Result<(), Failure> {
+    let logs_json = config.settings.logs_json();
+    match block_on(async { Ok(manager::run(Setup::of(config)?, log).await?) }) {
+        Err(failure) if logs_json => {
+            tracing::error!("{failure}");
+            Err(Failure::Logged(failure.into()))
+        }
+        result => result,
     }
 }
 
@@ -172,10 +210,6 @@ fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failu
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     runtime.map_err(|error| Failure::Io("start threads".to_owned(), error))?.block_on(work)
-}
-
-fn systems(config: &Config) -> Result<Systems, ConfigError> {
-    Ok(Systems { batch: config.build_batch_system()?, sites: config.build_sites()? })
 }
 
 /// What the registry holds, if there is one, and the manager that acts on it.

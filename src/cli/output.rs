@@ -12,12 +12,35 @@ use crate::planner::SiteHealth;
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub(super) fn print(text: &str) -> Result<(), Failure> {
+    write_line(text).map(drop)
+}
+
+/// Whether anyone still reads.
+pub(super) fn write_line(text: &str) -> Result<bool, Failure> {
     match writeln!(std::io::stdout().lock(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::Io("print".to_owned(), error))
-        }
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Failure::Io("print".to_owned(), error)),
     }
+}
+
+pub(super) fn print_csv<const N: usize>(
+    header: [&str; N],
+    rows: Vec<[String; N]>,
+) -> Result<(), Failure> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let mut rows = [header.map(str::to_owned)].into_iter().chain(rows);
+    let written = rows.try_for_each(|row| writer.write_record(row.map(|cell| inert(&cell))));
+    written
+        .and_then(|()| Ok(writer.flush()?))
+        .map_err(|error| Failure::Io("write CSV".to_owned(), error.into()))?;
+    print(String::from_utf8_lossy(writer.get_ref()).trim_end_matches('\n'))
+}
+
+/// A cell that no spreadsheet takes for a formula, not even one that splits at semicolons.
+fn inert(cell: &str) -> String {
+    let cell = printable(cell).replace(';', ",");
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
 }
 
 pub(super) fn complain(text: &str) {

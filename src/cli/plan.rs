@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, Scope, Time, hostlist};
+use dronekeeper_api::{Name, Scope, Time, hostlist, printable};
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
 use super::output::{or_dash, print, print_json, sites_table, table};
-use super::{Failure, Format, stored, systems};
+use super::{Failure, Format};
 use crate::config::Config;
-use crate::manager::{mark_for, resume};
-use crate::planner::{Action, Changes, Drone, Event, Plan, Reason, Report, State, rounded};
+use crate::manager::{Systems, mark_for, resume};
+use crate::planner::{
+    Action, Changes, Drone, Event, Plan, Planner, Reason, Report, State, rounded,
+};
+use crate::registry::{Registry, Stored};
 
 #[derive(Serialize)]
 struct Launching<'a> {
@@ -36,9 +39,22 @@ struct Benching<'a> {
     reason: &'a str,
 }
 
-pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
-    let systems = systems(config)?;
-    let (mut planner, known) = resume(config, stored(config).await?.0, &systems)?;
+pub(super) struct Rehearsal {
+    pub(super) planner: Planner,
+    plan: Plan,
+    now: Time,
+    pub(super) has_manager: bool,
+}
+
+pub(super) async fn rehearse(config: &Config) -> Result<Rehearsal, Failure> {
+    let systems = Systems::of(config)?;
+    let (mut orders, mut found, mut has_manager) = (Vec::new(), Stored::default(), false);
+    if let Some(mut registry) = Registry::visit(&config.settings.registry).await? {
+        // These first: an order that is taken in between may be repeated, but not missed.
+        orders = registry.orders().await?;
+        (found, has_manager) = (registry.load().await?, registry.leader().await?.is_some());
+    }
+    let (mut planner, known) = resume(config, found, &systems)?;
     let mark = mark_for(&config.name, systems.batch.cluster().await?, known.as_ref())?;
     let listings = join_all(systems.sites.iter().map(|site| site.list(&mark))).await;
     let snapshot = systems.batch.read(Scope::Everything).await?;
@@ -48,14 +64,22 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         planner.observe(Event::Listing(site, listing), now);
     }
     planner.observe(Event::Snapshot(Ok(snapshot)), now);
-    let Plan { changes, actions, .. } = planner.plan(now);
+    for given in orders.into_iter().filter(|given| given.taken.is_none()) {
+        planner.observe(Event::Order(given.order, given.giver.into()), now);
+    }
+    Ok(Rehearsal { plan: planner.plan(now), planner, now, has_manager })
+}
+
+pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
+    let Rehearsal { planner, plan: Plan { changes, actions, .. }, now, .. } =
+        rehearse(config).await?;
     let set_down = benchings(&actions);
     let launch = launches(&changes);
     let (drain, undrain) = (
         moves(&changes, |to, _| to == State::Draining),
         moves(&changes, |_, why| *why == Reason::NeededAgain),
     );
-    let (waiting, Report { alarms, sites }) = (planner.waiting(), planner.report(now));
+    let (waiting, Report { alarms, sites, pauses }) = (planner.waiting(), planner.report(now));
     let hourly = |counts: fn(&Drone) -> bool| {
         rounded(
             planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),
@@ -75,6 +99,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
             "cost_per_hour": {"added": added, "total": total, "after_drains": after_drains},
             "spent_this_month": spent,
             "sites": sites,
+            "pauses": pauses,
             "alarms": alarms,
         }));
     }
@@ -110,6 +135,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         alarms.into_iter().map(|alarm| vec![alarm.kind.into(), alarm.message]).collect(),
     );
     parts.extend((!sites.is_empty()).then(|| sites_table(&sites)));
+    parts.extend(pauses.iter().map(|pause| printable(&format!("Note: {pause}."))));
     if launch.is_empty() && drain.is_empty() && undrain.is_empty() {
         parts.insert(0, "Nothing would be launched or drained.".to_owned());
     }

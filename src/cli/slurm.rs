@@ -96,7 +96,7 @@ fn hook(config: &Config, kind: HookCall, nodes: String) -> Result<(), Failure> {
             .map_err(|error| Failure::Io(format!("record the order in {folder}"), error))?;
         is_heard = spool.ring();
     }
-    let absence = (!is_heard).then(|| Failure::NoManager(spool.0.clone()));
+    let absence = (!is_heard).then(|| Failure::NoManager(spool.0.display().to_string()));
     if unclaimed.is_empty() {
         return absence.map_or(Ok(()), Err);
     }

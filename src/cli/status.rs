@@ -1,48 +1,107 @@
 //! `status`.
 
 use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::Duration;
 
-use dronekeeper_api::Time;
+use dronekeeper_api::{Time, printable};
 use serde_json::json;
 
-use super::output::{age, or_dash, print, print_json, sites_table, table};
+use super::output::{age, or_dash, print, print_json, sites_table, table, write_line};
 use super::{Failure, Format, stored};
 use crate::config::Config;
-use crate::planner::{Drone, Freeze};
+use crate::desk::drones::{DroneView, Filter, Group, summary};
+use crate::planner::{Drone, Freeze, State};
+use crate::registry::Stored;
 
-pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
-    let (stored, holder) = stored(config).await?;
-    if format.json {
-        return print_json(&json!({
-            "manager": {"name": config.name, "running": holder.is_some(), "process": holder},
-            "drones": stored.drones.iter().map(as_json).collect::<Vec<_>>(),
-            "sites": stored.report.sites,
-            "alarms": stored.report.alarms,
-        }));
-    }
+const WATCH_EVERY: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-    let running =
-        holder.map_or("is not running".to_owned(), |holder| format!("is running ({holder})"));
-    let mut parts = vec![format!("Manager {} {running}. {}", config.name, summary(&stored.drones))];
-    if !stored.drones.is_empty() {
-        let header = ["DRONE", "SITE", "TYPE", "STATE", "FOR", "AGE", "ADDRESS", "REASON"];
-        parts.push(table(&header, stored.drones.iter().map(|drone| row(drone, Time::now()))));
-    }
-    if !stored.report.sites.is_empty() {
-        parts.push(sites_table(&stored.report.sites));
-    }
-    if !stored.report.alarms.is_empty() {
-        let alarms = stored
-            .report
-            .alarms
-            .iter()
-            .map(|alarm| [alarm.kind.to_string(), alarm.message.clone()]);
-        parts.push(table(&["ALARM", "DETAIL"], alarms));
-    }
-    print(&parts.join("\n\n"))
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only the drones in these states
+    #[arg(long, value_enum, value_delimiter = ',', hide_possible_values = true)]
+    state: Vec<State>,
+    /// Count the drones by site, type and state instead of listing them
+    #[arg(long)]
+    summary: bool,
+    /// Show it again every two seconds; with --json, one line each time
+    #[arg(long)]
+    watch: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
-fn summary(drones: &[Drone]) -> String {
+pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failure> {
+    loop {
+        let (mut stored, holder) = stored(config).await?;
+        options.filter.check(&config.policy, &stored.drones)?;
+        stored.drones.retain(|drone| {
+            options.filter.admits(drone)
+                && (options.state.is_empty() || options.state.contains(&drone.state))
+        });
+        let text = || as_text(config, &stored, holder.as_deref(), options.summary);
+        let json = || as_json(config, &stored, holder.as_deref(), options.summary);
+        let frame = match (options.watch, options.format.json) {
+            (false, true) => return print_json(&json()),
+            (false, false) => return print(&text()),
+            (true, true) => json().to_string(),
+            (true, false) if std::io::stdout().is_terminal() => format!("{CLEAR_SCREEN}{}", text()),
+            (true, false) => text() + "\n",
+        };
+        if !write_line(&frame)? {
+            return Ok(());
+        }
+        tokio::time::sleep(WATCH_EVERY).await;
+    }
+}
+
+fn as_json(
+    config: &Config,
+    stored: &Stored,
+    holder: Option<&str>,
+    only_summary: bool,
+) -> serde_json::Value {
+    let mut status = json!({
+        "manager": {"name": config.name, "running": holder.is_some(), "process": holder},
+        "summary": summary(&stored.drones),
+        "sites": stored.report.sites,
+        "pauses": stored.report.pauses,
+        "alarms": stored.report.alarms,
+    });
+    if !only_summary {
+        status["drones"] = json!(stored.drones.iter().map(DroneView::from).collect::<Vec<_>>());
+    }
+    status
+}
+
+fn as_text(config: &Config, stored: &Stored, holder: Option<&str>, only_summary: bool) -> String {
+    let Stored { drones, report, .. } = stored;
+    let running =
+        holder.map_or("is not running".to_owned(), |holder| format!("is running ({holder})"));
+    let mut parts = vec![format!("Manager {} {running}. {}", config.name, tally(drones))];
+    parts.extend(report.pauses.iter().map(|pause| printable(&format!("Note: {pause}."))));
+    if only_summary && !drones.is_empty() {
+        let header = ["SITE", "TYPE", "STATE", "DRONES", "CORES", "COST/H"];
+        parts.push(table(&header, summary(drones).iter().map(group_row)));
+    } else if !drones.is_empty() {
+        let header = ["DRONE", "SITE", "TYPE", "STATE", "FOR", "AGE", "ADDRESS", "REASON"];
+        parts.push(table(&header, drones.iter().map(|drone| row(drone, Time::now()))));
+    }
+    if !report.sites.is_empty() {
+        parts.push(sites_table(&report.sites));
+    }
+    if !report.alarms.is_empty() {
+        let alarms =
+            report.alarms.iter().map(|alarm| [alarm.kind.to_string(), alarm.message.clone()]);
+        parts.push(table(&["ALARM", "DETAIL"], alarms));
+    }
+    parts.join("\n\n")
+}
+
+pub(super) fn tally(drones: &[Drone]) -> String {
     let mut by_state = BTreeMap::new();
     drones.iter().for_each(|drone| *by_state.entry(drone.state).or_insert(0) += 1);
     let counts: Vec<String> =
@@ -53,6 +112,17 @@ fn summary(drones: &[Drone]) -> String {
     } else {
         format!("Drones: {}; {cores} cores.", counts.join(", "))
     }
+}
+
+fn group_row(group: &Group) -> [String; 6] {
+    [
+        group.site.to_string(),
+        or_dash(group.machine_type.as_ref()),
+        group.state.to_string(),
+        group.count.to_string(),
+        group.cores.to_string(),
+        format!("{:.2}", group.cost_per_hour),
+    ]
 }
 
 fn row(drone: &Drone, now: Time) -> [String; 8] {
@@ -67,25 +137,4 @@ fn row(drone: &Drone, now: Time) -> [String; 8] {
         or_dash(drone.address.as_ref()),
         drone.reason.to_string(),
     ]
-}
-
-/// These fields are a contract, and the registry's own form is not.
-fn as_json(drone: &Drone) -> serde_json::Value {
-    json!({
-        "id": drone.id,
-        "site": drone.site,
-        "machine_type": drone.machine_type,
-        "state": drone.state,
-        "reason": drone.reason.to_string(),
-        "since": drone.since,
-        "created": drone.created,
-        "node": drone.node_name(),
-        "remote_id": drone.remote_id,
-        "address": drone.address,
-        "place": drone.batch.as_ref().and_then(|batch| batch.place.as_ref()),
-        "expires": drone.expires,
-        "cores": drone.hardware.cores,
-        "price_per_hour": drone.price_per_hour,
-        "frozen": drone.freeze == Some(Freeze::Frozen),
-    })
 }

@@ -1,10 +1,12 @@
 //! The configuration file: read whole, and checked before anything is started.
 
+mod api;
 mod batch_system;
 mod demand;
 mod power_save;
 mod reader;
 mod requirements;
+mod schema;
 mod settings;
 mod sites;
 mod tree;
@@ -21,18 +23,21 @@ use dronekeeper_api::{
 };
 use serde_json::json;
 
+pub(crate) use self::api::{ApiConfig, TlsConfig};
 pub(crate) use self::batch_system::BatchConfig;
 use self::power_save::PowerSaveKeys;
+pub(crate) use self::schema::schema;
 pub(crate) use self::settings::Overrides;
 use self::settings::{BadSetting, Settings};
 use self::sites::ConfiguredSite;
 use self::tree::Value;
 use crate::hooks::Spool;
 use crate::planner::{Budget, Demand, Policy, Timeouts};
+use crate::web::Access;
 
 const MAX_BYTES: usize = 1 << 20;
 const KEYS: &[&str] =
-    &["name", "timeouts", "batch_system", "demand", "budget", "sites", "keep_history"];
+    &["name", "timeouts", "batch_system", "demand", "budget", "sites", "keep_history", "api"];
 
 /// One short message: the file, the line, the key, and what is wrong.
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +62,9 @@ pub(crate) struct Config {
     pub(crate) batch_system: BatchConfig,
     /// Where Slurm's power-save programs leave their calls, if it saves power.
     pub(crate) spool: Option<Spool>,
+    pub(crate) api: Option<ApiConfig>,
     sites: Vec<ConfiguredSite>,
+    overrides: Overrides,
     document: Document,
 }
 
@@ -134,7 +141,25 @@ impl Config {
         let spool = matches!(policy.demand, Demand::PowerSave).then(|| {
             keys.spool(&document.folder, registry.as_deref().unwrap_or(settings::DEFAULT_REGISTRY))
         });
-        Ok(Self { name, settings, policy, keep_history, batch_system, spool, sites, document })
+        let api = api::read(&document.tree, &document.folder, &batch_system)
+            .map_err(|invalid| document.locate(invalid))?;
+        let overrides = overrides.clone();
+        Ok(Self {
+            name,
+            settings,
+            policy,
+            keep_history,
+            batch_system,
+            spool,
+            api,
+            sites,
+            overrides,
+            document,
+        })
+    }
+
+    pub(crate) fn load_again(&self) -> Result<Self, ConfigError> {
+        Self::load(&self.document.file, &self.overrides)
     }
 
     /// The configuration with every default filled in, and no secret.
@@ -147,6 +172,7 @@ impl Config {
             "batch_system": self.batch_system,
             "demand": demand::resolved(self.policy.demand, self.policy.pool, self.spool.as_ref()),
             "keep_history": duration::display(self.keep_history),
+            "api": self.api,
             "budget": self.policy.budget,
             "sites": sites.collect::<serde_json::Map<_, _>>(),
         });
@@ -162,6 +188,12 @@ impl Config {
     pub(crate) fn build_batch_system(&self) -> Result<Arc<dyn BatchSystem>, ConfigError> {
         let built = self.batch_system.build(&self.context(&self.name));
         built.map_err(|invalid| self.document.locate(invalid.within(&["batch_system"])))
+    }
+
+    /// Reads the tokens and the certificate.
+    pub(crate) fn build_access(&self) -> Result<Option<Access>, ConfigError> {
+        let built = self.api.as_ref().map(Access::of).transpose();
+        built.map_err(|invalid| self.document.locate(invalid.within(&["api"])))
     }
 
     /// Makes the adapters, in the policy's order, without contacting anything.

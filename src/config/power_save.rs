@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use dronekeeper_api::{Invalid, Name, Names, excerpt, hostlist, is_plain_name};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::hooks::Spool;
@@ -14,7 +15,7 @@ const MAX_SLOTS: usize = 1 << 20;
 /// For a registry that is no file.
 const DEFAULT_SPOOL: &str = "/var/lib/dronekeeper/hooks";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct PowerSaveKeys {
     spool: Option<PathBuf>,
 }

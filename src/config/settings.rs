@@ -11,9 +11,9 @@ use tracing::level_filters::LevelFilter;
 use super::tree::Value;
 use crate::registry::Location;
 
-pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level"];
+pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level", "log_format"];
 pub(super) const DEFAULT_REGISTRY: &str = "drones.db";
-const DEFAULTS: [&str; 3] = [DEFAULT_REGISTRY, "10s", "info"];
+const DEFAULTS: [&str; 4] = [DEFAULT_REGISTRY, "10s", "info", "text"];
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The flags that outrank the file.
@@ -29,6 +29,9 @@ pub(crate) struct Overrides {
     /// error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL")]
     log_level: Option<String>,
+    /// text or json
+    #[arg(long, global = true, value_name = "FORMAT")]
+    log_format: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -37,6 +40,7 @@ pub(crate) struct Settings {
     #[serde(with = "duration")]
     pub(crate) interval: Duration,
     log_level: String,
+    log_format: String,
 }
 
 /// A bad setting, and whether the file is to blame.
@@ -56,7 +60,7 @@ impl Settings {
         };
         let environment = Environment::with_prefix("DRONEKEEPER").ignore_empty(true);
         let from_environment = environment.collect().map_err(internal)?;
-        let flags = [&flags.registry, &flags.interval, &flags.log_level];
+        let flags = [&flags.registry, &flags.interval, &flags.log_level, &flags.log_format];
 
         let (mut layers, mut from_file) = (Config::builder(), Config::builder());
         for ((&key, default), flag) in KEYS.iter().zip(DEFAULTS).zip(flags) {
@@ -73,11 +77,11 @@ impl Settings {
             from_environment.contains_key(key)
                 || KEYS.iter().zip(flags).any(|(k, flag)| *k == key && flag.is_some())
         };
-        let [registry, interval, log_level] =
-            [0, 1, 2].map(|key| layers.get_string(KEYS[key]).unwrap_or_default());
+        let [registry, interval, log_level, log_format] =
+            [0, 1, 2, 3].map(|key| layers.get_string(KEYS[key]).unwrap_or_default());
         // A path that someone typed starts from where they stand.
         let base = if is_outside("registry") { Path::new("") } else { folder };
-        Self::check(&registry, base, &interval, log_level).map_err(|invalid| {
+        Self::check(&registry, base, &interval, log_level, log_format).map_err(|invalid| {
             match invalid.path.iter().any(|key| is_outside(key)) {
                 true => BadSetting::Outside(invalid),
                 false => BadSetting::InFile(invalid),
@@ -90,6 +94,7 @@ impl Settings {
         base: &Path,
         interval: &str,
         log_level: String,
+        log_format: String,
     ) -> Result<Self, Invalid> {
         Invalid::unless(!registry.is_empty(), "registry", "must name a file")?;
         let registry = match registry.contains("://") {
@@ -104,7 +109,16 @@ impl Settings {
         Invalid::unless(interval >= SHORTEST_INTERVAL, "interval", "must be at least 10ms")?;
         let is_level = log_level.parse::<tracing::Level>().is_ok();
         Invalid::unless(is_level, "log_level", "must be error, warn, info, debug or trace")?;
-        Ok(Self { registry, interval, log_level })
+        Invalid::unless(
+            matches!(&*log_format, "text" | "json"),
+            "log_format",
+            "must be text or json",
+        )?;
+        Ok(Self { registry, interval, log_level, log_format })
+    }
+
+    pub(crate) fn logs_json(&self) -> bool {
+        self.log_format == "json"
     }
 
     pub(crate) fn log_level(&self) -> LevelFilter {

@@ -1,43 +1,54 @@
 //! The `sites` section: the keys that all sites share, and the wiring to each adapter's own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Context, Hardware, Invalid, Memory, Name, Names, Site, SiteConfig, Terms, duration,
+    Context, Hardware, Invalid, Memory, Name, Names, Site, SiteConfig, Terms, digest, duration,
     is_plain_name,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::reader::keys_of;
 use super::tree::Value;
-use super::{merged, power_save};
+use super::{merged, power_save, schema};
 use crate::planner::{MachineType, Quota, SitePolicy};
 
 type Reader = fn(&Value, usize, &Context<'_>) -> Result<ConfiguredSite, Invalid>;
 type Factory = Box<dyn Fn(&Context<'_>) -> Result<Arc<dyn Site>, Invalid> + Send + Sync>;
 
+pub(super) struct SiteType {
+    pub(super) name: &'static str,
+    read: Reader,
+    pub(super) schema: Option<fn() -> serde_json::Value>,
+}
+
 /// A new kind of site needs one line here.
-const TYPES: &[(&str, Reader)] = &[
-    ("command", read_as::<dronekeeper_command::CommandConfig>),
+pub(super) const TYPES: &[SiteType] = &[
+    site::<dronekeeper_command::CommandConfig>("command"),
     #[cfg(feature = "ec2")]
-    ("ec2", read_as::<dronekeeper_ec2::Ec2Config>),
+    site::<dronekeeper_ec2::Ec2Config>("ec2"),
     #[cfg(not(feature = "ec2"))]
-    ("ec2", |_, _, _| left_out("ec2")),
+    SiteType { name: "ec2", read: |_, _, _| left_out("ec2"), schema: None },
     #[cfg(feature = "kubernetes")]
-    ("kubernetes", read_as::<dronekeeper_kubernetes::PodsConfig>),
+    site::<dronekeeper_kubernetes::PodsConfig>("kubernetes"),
     #[cfg(feature = "kubernetes")]
-    ("slinky", read_as::<dronekeeper_kubernetes::SlinkyConfig>),
+    site::<dronekeeper_kubernetes::SlinkyConfig>("slinky"),
     #[cfg(not(feature = "kubernetes"))]
-    ("kubernetes", |_, _, _| left_out("kubernetes")),
+    SiteType { name: "kubernetes", read: |_, _, _| left_out("kubernetes"), schema: None },
     #[cfg(not(feature = "kubernetes"))]
-    ("slinky", |_, _, _| left_out("kubernetes")),
-    ("simulated", read_as::<dronekeeper_simulated::SimulatedSite>),
-    ("slurm", read_as::<dronekeeper_slurm::PilotConfig>),
-    ("static", read_as::<dronekeeper_static::StaticConfig>),
+    SiteType { name: "slinky", read: |_, _, _| left_out("kubernetes"), schema: None },
+    site::<dronekeeper_simulated::SimulatedSite>("simulated"),
+    site::<dronekeeper_slurm::PilotConfig>("slurm"),
+    site::<dronekeeper_static::StaticConfig>("static"),
 ];
+
+const fn site<C: SiteConfig>(name: &'static str) -> SiteType {
+    SiteType { name, read: read_as::<C>, schema: Some(schema::of_site::<C>) }
+}
 
 #[cfg(not(all(feature = "ec2", feature = "kubernetes")))]
 fn left_out(feature: &str) -> Result<ConfiguredSite, Invalid> {
@@ -54,40 +65,51 @@ pub(super) struct ConfiguredSite {
     pub(super) build: Factory,
 }
 
-#[derive(Serialize, Deserialize)]
-struct SiteKeys {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(super) struct SiteKeys {
     #[serde(rename = "type")]
     kind: Name,
+    /// Higher is tried first; among equals, the cheaper.
     #[serde(default)]
     priority: i32,
+    /// The most drones that may be requested or queued at once.
     max_waiting: Option<u64>,
     #[serde(default)]
     quota: Quota,
 }
 
-#[derive(Serialize, Deserialize)]
-struct MachineKeys {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(super) struct MachineKeys {
     cores: u32,
+    /// What its node offers, which is less than the machine has.
     memory: Memory,
     #[serde(default)]
     gpus: u32,
     gpu_type: Option<Name>,
     #[serde(default)]
     features: Vec<Name>,
-    /// Host lists.
+    /// The nodes that it claims for power saving, as host lists.
     #[serde(default)]
     nodes: Vec<String>,
     #[serde(skip)]
     slots: Names,
+    #[serde(skip)]
+    make: Name,
+    /// Whose jobs it is started for. By default, all.
     #[serde(default)]
     partitions: Vec<Name>,
     #[serde(default)]
     price_per_hour: f64,
+    /// How long it is expected to take to join.
     #[serde(default = "default_boot_time", with = "duration")]
+    #[schemars(with = "duration::Text")]
     boot_time: Duration,
+    /// After this long in service it is drained.
     #[serde(default, with = "duration::optional")]
+    #[schemars(with = "Option<duration::Text>")]
     lifetime: Option<Duration>,
     weight: Option<u32>,
+    /// How many nodes stand in for it in Slurm: as many as its widest job needs.
     #[serde(default = "default_placeholders")]
     placeholders: u16,
     #[serde(default)]
@@ -121,8 +143,8 @@ pub(super) fn read(
             "a site's name becomes part of host names: use up to 52 letters, digits, - and _";
         return Err(Invalid { path: Vec::new(), message: message.to_owned() });
     }
-    let kind = section.kind(&TYPES.iter().map(|(kind, _)| *kind).collect::<Vec<_>>())?;
-    let reader = TYPES.iter().find(|(known, _)| *known == kind).map(|(_, reader)| reader);
+    let kind = section.kind(&TYPES.iter().map(|kind| kind.name).collect::<Vec<_>>())?;
+    let reader = TYPES.iter().find(|known| known.name == kind).map(|known| known.read);
     reader.ok_or_else(|| Invalid::new("type", "is unknown"))?(section, index, context)
 }
 
@@ -159,8 +181,12 @@ fn read_as<C: SiteConfig>(
             common.priority,
             keys.price_per_hour / f64::from(keys.cores),
         ));
+        let given = entry.value.over(&defaults);
+        let machine: C::Machine = given.read().map_err(within)?;
+        let own =
+            given.filtered(|key| machine_keys.contains(&key) && !C::ORDERING_KEYS.contains(&key));
+        keys.make = keys.make_with(&own);
         shared.push((&entry.key, keys));
-        let machine: C::Machine = entry.value.over(&defaults).read().map_err(within)?;
         machines.insert(entry.key.clone(), machine);
     }
     own.resolve(&mut machines, context)?;
@@ -217,6 +243,21 @@ impl MachineKeys {
         Invalid::unless(self.lifetime != Some(Duration::ZERO), "lifetime", "must be above 0")
     }
 
+    /// The adapter's keys count as they were written. With their defaults, a release that adds
+    /// a key would replace every drone.
+    fn make_with(&self, own: &Value) -> Name {
+        let features: BTreeSet<&Name> = self.features.iter().collect();
+        let all = json!([
+            self.cores,
+            self.memory.mib(),
+            self.gpus,
+            self.gpu_type,
+            features,
+            own.canonical()
+        ]);
+        format!("{:016x}", digest(&all.to_string())).into()
+    }
+
     fn into_type(self, name: &Name, site: usize, terms: Terms) -> MachineType {
         let Self { cores, memory, gpus, gpu_type, .. } = self;
         let weight = self.weight.unwrap_or_default();
@@ -231,6 +272,7 @@ impl MachineKeys {
                 features: self.features.into(),
                 weight,
             },
+            make: self.make,
             nodes: self.slots,
             partitions: self.partitions.into(),
             price_per_hour: self.price_per_hour,

@@ -95,6 +95,23 @@ impl Value {
         Self::Map(merged.chain(rest.cloned()).collect())
     }
 
+    /// The same however the keys are ordered, and whether or not a lone value is in a list.
+    pub(super) fn canonical(&self) -> String {
+        match self {
+            Self::Null => String::new(),
+            Self::Scalar(text) => serde_json::Value::from(text.as_str()).to_string(),
+            Self::List(items) => items.iter().map(Self::canonical).collect::<Vec<_>>().join(","),
+            Self::Map(entries) => {
+                let given = entries.iter().filter(|entry| entry.value != Self::Null);
+                let mut all: Vec<_> = given
+                    .map(|entry| format!("{}={};", entry.key, entry.value.canonical()))
+                    .collect();
+                all.sort();
+                format!("{{{}}}", all.concat())
+            }
+        }
+    }
+
     /// This mapping with only the keys for which `keep` holds.
     pub(super) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
         Self::Map(self.entries().iter().filter(|entry| keep(&entry.key)).cloned().collect())

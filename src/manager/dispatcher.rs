@@ -3,8 +3,9 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Instant;
 
-use dronekeeper_api::{Mark, Outcome};
+use dronekeeper_api::{Mark, Name, Outcome};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -12,9 +13,12 @@ use tokio::task::JoinSet;
 use super::{Message, Systems};
 use crate::planner::{Action, Event, Policy};
 use crate::registry::Fence;
+use crate::telemetry::ActionMetrics;
 
 pub(super) struct Dispatcher {
     systems: Systems,
+    site_names: Vec<Name>,
+    metrics: ActionMetrics,
     fence: Fence,
     /// Dropping these ends the actions under way.
     tasks: JoinSet<()>,
@@ -31,6 +35,7 @@ impl Dispatcher {
     pub(super) fn new(
         systems: Systems,
         policy: &Policy,
+        metrics: ActionMetrics,
         fence: Fence,
         sender: mpsc::Sender<Message>,
     ) -> Self {
@@ -44,6 +49,8 @@ impl Dispatcher {
         let batch_lane = Arc::new(Semaphore::new(1));
         Self {
             systems,
+            site_names: policy.sites.iter().map(|site| site.name.clone()).collect(),
+            metrics,
             fence,
             tasks: JoinSet::new(),
             sender: Some(sender),
@@ -62,15 +69,28 @@ impl Dispatcher {
             _ => &self.batch_lane,
         };
         let (lane, systems, fence) = (lane.clone(), self.systems.clone(), self.fence.clone());
-        while self.tasks.try_join_next().is_some() {}
+        let ((site, verb), metrics) = (action.kind(), self.metrics.clone());
+        let site = site.map(|site| self.site_names[site].clone()).unwrap_or_default();
+        self.reap();
         self.tasks.spawn(async move {
             let Ok(turn) = lane.acquire().await else { return };
             tracing::debug!("{action:?}");
+            let began = Instant::now();
             let event = fence.guard(carry_out(action, &systems, &mark)).await;
             drop(turn);
+            event.iter().for_each(|event| metrics.record(&site, verb, event, began.elapsed()));
             // It fails only when the manager has stopped, and the next one looks things up.
             let _ = sender.send(event.map_or(Message::Fenced, Message::Event)).await;
         });
+    }
+
+    pub(super) fn is_idle(&mut self) -> bool {
+        self.reap();
+        self.tasks.is_empty()
+    }
+
+    fn reap(&mut self) {
+        while self.tasks.try_join_next().is_some() {}
     }
 
     /// Drops the actions that have not begun.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::Name;
+use dronekeeper_api::{Name, Time, printable};
 
-use crate::planner::{Alarm, Report, Transition, examples};
+use crate::planner::{Alarm, Order, Report, Transition, examples};
+use crate::telemetry::Decision;
 
 pub(crate) enum Line {
     Info(String),
@@ -13,13 +14,26 @@ pub(crate) enum Line {
 }
 
 impl Line {
-    pub(super) fn log(self) {
+    pub(super) fn log(&self) {
         match self {
             Self::Info(line) => tracing::info!("{line}"),
             Self::Warning(line) => tracing::warn!("{line}"),
             Self::Error(line) => tracing::error!("{line}"),
         }
     }
+
+    pub(super) fn decided(self, at: Time) -> Decision {
+        let (level, message) = match self {
+            Self::Info(line) => ("info", line),
+            Self::Warning(line) => ("warning", line),
+            Self::Error(line) => ("error", line),
+        };
+        Decision { at, level, message }
+    }
+}
+
+pub(super) fn order(order: &Order, giver: &str) -> Line {
+    Line::Info(printable(&format!("order of {giver}: {order}")))
 }
 
 pub(crate) fn drones(count: usize) -> String {

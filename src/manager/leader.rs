@@ -12,10 +12,12 @@ use super::dispatcher::Dispatcher;
 use super::journal::{self, Line};
 use super::observer::Watch;
 use super::porter::Porter;
-use super::{Message, POLL, RunError, Stop, Systems, resume};
-use crate::config::Config;
+use super::service::{Service, Signals, Summons};
+use super::setup::{Setup, has_room_for};
+use super::{Message, POLL, RunError, resume};
 use crate::planner::{Event, Planner, Report};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
+use crate::telemetry::{Bulletin, Cycle};
 
 /// How long a stopping manager waits for actions under way; less than a lease lasts. What is cut
 /// off is looked up later.
@@ -24,9 +26,13 @@ const PRUNE_EVERY: Duration = Duration::from_hours(1);
 /// Senders wait once this many messages are queued.
 const INBOX: usize = 1024;
 
-struct Leader {
+/// From the taking of the lead, or a reload, until the next reload or the end.
+struct Leader<'a> {
     planner: Planner,
-    registry: Registry,
+    registry: &'a mut Registry,
+    service: &'a mut Service,
+    observers: JoinSet<()>,
+    inbox: mpsc::Receiver<Message>,
     dispatcher: Dispatcher,
     mark: watch::Sender<Option<Mark>>,
     scope: watch::Sender<Scope>,
@@ -35,6 +41,8 @@ struct Leader {
     logged_report: Report,
     pending: Commit,
     receipts: Vec<oneshot::Sender<()>>,
+    /// To be logged once `pending` is committed.
+    lines: Vec<Line>,
     keep_history: Duration,
     next_poll: Time,
     next_pruning: Time,
@@ -42,79 +50,133 @@ struct Leader {
 
 /// Acts until a stop is requested. On any error all observers and actions end with it.
 pub(super) async fn lead(
-    config: &Config,
-    systems: &Systems,
+    setup: &mut Setup,
     mut registry: Registry,
-    fence: Fence,
-    stop: &mut Stop,
+    fence: &Fence,
+    service: &mut Service,
+    signals: &mut Signals,
 ) -> Result<(), RunError> {
-    let stored = registry.load().await?;
-    let (stored_report, drones) = (stored.report.clone(), journal::drones(stored.drones.len()));
-    let (planner, mark) = resume(config, stored, systems)?;
-    tracing::info!("manager {} starts with {drones}", config.name);
-
-    let (sender, mut inbox) = mpsc::channel(INBOX);
-    let (mark, scope) = (watch::Sender::new(mark), watch::Sender::new(planner.scope()));
-    let watch =
-        Watch { interval: config.policy.interval, mark: mark.subscribe(), sender: sender.clone() };
-    let mut observers = JoinSet::new();
-    for (index, site) in systems.sites.iter().enumerate() {
-        observers.spawn(watch.clone().site(index, site.clone()));
-    }
-    let news = Arc::new(Notify::new());
-    if let Some(spool) = config.spool.clone() {
-        let (batch, news, sender) = (systems.batch.clone(), news.clone(), sender.clone());
-        observers
-            .spawn(Porter { spool, interval: config.policy.interval, batch, news, sender }.run());
-    }
-    observers.spawn(watch.batch_system(
-        config.name.clone(),
-        systems.batch.clone(),
-        scope.subscribe(),
-        news,
-    ));
-    let mut leader = Leader {
-        planner,
-        registry,
-        dispatcher: Dispatcher::new(systems.clone(), &config.policy, fence, sender),
-        mark,
-        scope,
-        stored_report,
-        logged_report: Report::default(),
-        pending: Commit::default(),
-        receipts: Vec::new(),
-        keep_history: config.keep_history,
-        next_poll: Time::now(),
-        next_pruning: Time::now(),
-    };
-
-    let mut deadline = None;
     loop {
-        let wake = deadline.map_or(leader.next_poll, |at: Time| at.min(leader.next_poll));
-        let mut messages = Vec::new();
-        tokio::select! {
-            biased;
-            () = stop.requested() => break,
-            _ = inbox.recv_many(&mut messages, INBOX) => {}
-            () = sleep(wake.since(Time::now())) => {}
-        }
-        let has_news = !messages.is_empty();
-        messages.into_iter().try_for_each(|message| leader.take(message))?;
-        if leader.take_orders().await? || has_news || leader.is_due(deadline) {
-            deadline = leader.cycle().await?;
+        let mut leader = Leader::begin(setup, &mut registry, fence, service).await?;
+        let Some(next) = leader.serve(setup, signals).await? else {
+            // Whatever fails now, the manager was asked to stop and must not stand by again.
+            let finished = leader.finish().await;
+            let left = journal::drones(leader.planner.drones().count());
+            drop(leader);
+            if let Err(error) = finished.and(registry.resign().await.map_err(RunError::from)) {
+                tracing::warn!(
+                    "{error}; the next start will look up what became of the last actions"
+                );
+            }
+            tracing::info!("stopped, leaving {left} running");
+            return Ok(());
+        };
+        // A reload carries on from the registry, just as a restart does.
+        leader.finish().await?;
+        let has_room = has_room_for(&next.config, leader.planner.drones());
+        drop(leader);
+        match has_room {
+            Ok(()) => service.switch_to(setup, next),
+            Err(error) => service.refuse_reload(&error.into()),
         }
     }
-
-    observers.abort_all();
-    // Whatever fails now, the manager was asked to stop and must not stand by again.
-    if let Err(error) = leader.finish(inbox).await {
-        tracing::warn!("{error}; the next start will look up what became of the last actions");
-    }
-    tracing::info!("stopped, leaving {} running", journal::drones(leader.planner.drones().count()));
-    Ok(())
 }
 
-impl Leader {
+impl<'a> Leader<'a> {
+    async fn begin(
+        Setup { config, systems, .. }: &Setup,
+        registry: &'a mut Registry,
+        fence: &Fence,
+        service: &'a mut Service,
+    ) -> Result<Self, RunError> {
+        let stored = registry.load().await?;
+        let (stored_report, drones) = (stored.report.clone(), journal::drones(stored.drones.len()));
+        let (planner, mark) = resume(config, stored, systems)?;
+        tracing::info!("manager {} starts with {drones}", config.name);
+        service.tell(|| Bulletin::Leading(planner.drones().cloned().collect()));
+
+        let (sender, inbox) = mpsc::channel(INBOX);
+        let (mark, scope) = (watch::Sender::new(mark), watch::Sender::new(planner.scope()));
+        let (interval, news) = (config.policy.interval, Arc::new(Notify::new()));
+        let watch = Watch { interval, mark: mark.subscribe(), sender: sender.clone() };
+        let mut observers = JoinSet::new();
+        for (index, site) in systems.sites.iter().enumerate() {
+            observers.spawn(watch.clone().site(index, site.clone()));
+        }
+        if let Some(spool) = config.spool.clone() {
+            let (batch, news, sender) = (systems.batch.clone(), news.clone(), sender.clone());
+            observers.spawn(Porter { spool, interval, batch, news, sender }.run());
+        }
+        let batch = systems.batch.clone();
+        observers.spawn(watch.batch_system(config.name.clone(), batch, scope.subscribe(), news));
+        let metrics = service.actions.clone();
+        Ok(Self {
+            dispatcher: Dispatcher::new(
+                systems.clone(),
+                &config.policy,
+                metrics,
+                fence.clone(),
+                sender,
+            ),
+            planner,
+            registry,
+            service,
+            observers,
+            inbox,
+            mark,
+            scope,
+            stored_report,
+            logged_report: Report::default(),
+            pending: Commit::default(),
+            receipts: Vec::new(),
+            lines: Vec::new(),
+            keep_history: config.keep_history,
+            next_poll: Time::now(),
+            next_pruning: Time::now(),
+        })
+    }
+
+    /// Returns the setup to go on with, or `None` to stop.
+    async fn serve(
+        &mut self,
+        setup: &Setup,
+        signals: &mut Signals,
+    ) -> Result<Option<Setup>, RunError> {
+        let (mut deadline, mut reload) = (Some(Time::now()), None);
+        loop {
+            self.service.pulse.beat();
+            let wake = deadline.map_or(self.next_poll, |at: Time| at.min(self.next_poll));
+            let mut messages = Vec::new();
+            tokio::select! {
+                biased;
+                summons = signals.next() => match summons {
+                    Summons::Stop => return Ok(None),
+                    Summons::Reload => (deadline, reload) = (Some(Time::now()), self.prepare_reload(setup)),
+                },
+                _ = self.inbox.recv_many(&mut messages, INBOX) => {}
+                () = sleep(wake.since(Time::now())) => {}
+            }
+            let has_news = !messages.is_empty();
+            messages.into_iter().try_for_each(|message| self.take(message))?;
+            let is_time = |(_, latest): &mut (Setup, Time)| {
+                self.dispatcher.is_idle() || *latest <= Time::now()
+            };
+            if let Some((next, _)) = reload.take_if(is_time) {
+                return Ok(Some(next));
+            }
+            if self.take_orders().await? || has_news || self.is_due(deadline) {
+                deadline = self.cycle().await?;
+            }
+        }
+    }
+
+    /// The new setup, and until when it waits for a moment at which no action would be cut off.
+    fn prepare_reload(&mut self, setup: &Setup) -> Option<(Setup, Time)> {
+        let next = setup.reload(self.planner.drones());
+        let next = next.inspect_err(|error| self.service.refuse_reload(error)).ok()?;
+        Some((next, Time::now() + setup.config.policy.timeouts.command))
+    }
+
     fn take(&mut self, message: Message) -> Result<(), RunError> {
         match message {
             Message::Event(event) => self.planner.observe(event, Time::now()),
@@ -137,9 +199,10 @@ impl Leader {
         let now = Time::now();
         if now >= self.next_poll {
             self.next_poll = now + POLL;
-            for (number, order) in self.registry.poll_orders().await? {
-                self.planner.observe(Event::Order(order), now);
-                self.pending.orders_taken.push(number);
+            for given in self.registry.poll_orders().await? {
+                self.lines.push(journal::order(&given.order, &given.giver));
+                self.planner.observe(Event::Order(given.order, given.giver.into()), now);
+                self.pending.orders_taken.push(given.number);
             }
         }
         Ok(!self.pending.orders_taken.is_empty())
@@ -156,17 +219,19 @@ impl Leader {
     async fn cycle(&mut self) -> Result<Option<Time>, RegistryError> {
         let now = Time::now();
         let plan = self.planner.plan(now);
-        let report = self.planner.report(now);
+        let mut report = self.planner.report(now);
+        let alarms: Vec<Line> = journal::alarms(&self.logged_report, &report).collect();
+        self.logged_report = report.clone();
+        report.alarms.extend(self.service.reload_alarm.clone());
         self.pending.changes = plan.changes;
         self.pending.report = (report != self.stored_report).then(|| report.clone());
         if now >= self.next_pruning {
             self.next_pruning = now + PRUNE_EVERY;
             self.pending.forget_before = Some(now - self.keep_history);
         }
-        self.commit(now).await?;
+        self.stored_report = report;
+        self.commit(alarms, now).await?;
 
-        journal::alarms(&self.logged_report, &report).for_each(Line::log);
-        (self.logged_report, self.stored_report) = (report.clone(), report);
         self.scope.send_replace(self.planner.scope());
         let mark = self.mark.borrow().clone();
         plan.actions.into_iter().for_each(|action| self.dispatcher.send(action, mark.as_ref()));
@@ -174,21 +239,34 @@ impl Leader {
     }
 
     /// If this fails the lead ends, so that nothing is done that the registry does not know.
-    async fn commit(&mut self, now: Time) -> Result<(), RegistryError> {
+    async fn commit(&mut self, alarms: Vec<Line>, now: Time) -> Result<(), RegistryError> {
         let commit = std::mem::take(&mut self.pending);
         self.registry.commit(&commit, now).await?;
         for receipt in self.receipts.drain(..) {
             let _porter_has_stopped = receipt.send(());
         }
-        journal::transitions(&commit.changes.transitions).for_each(Line::log);
+        let mut lines = std::mem::take(&mut self.lines);
+        lines.extend(journal::transitions(&commit.changes.transitions).chain(alarms));
+        lines.iter().for_each(Line::log);
+        self.service.tell(|| {
+            Bulletin::Cycle(Box::new(Cycle {
+                at: now,
+                changes: commit.changes,
+                decisions: lines.into_iter().map(|line| line.decided(now)).collect(),
+                report: self.stored_report.clone(),
+                overview: self.planner.overview(now),
+                queue: self.planner.queue(),
+            }))
+        });
         Ok(())
     }
 
     /// Records the outcomes of the actions under way, and starts no others.
-    async fn finish(&mut self, mut inbox: mpsc::Receiver<Message>) -> Result<(), RunError> {
+    async fn finish(&mut self) -> Result<(), RunError> {
+        self.observers.shutdown().await;
         self.dispatcher.close();
         let last_outcomes = async {
-            while let Some(message) = inbox.recv().await {
+            while let Some(message) = self.inbox.recv().await {
                 self.take(message)?;
             }
             Ok::<_, RunError>(())
@@ -201,7 +279,6 @@ impl Leader {
         }
         self.dispatcher.abandon().await;
         self.pending.changes = self.planner.take_changes();
-        self.commit(Time::now()).await?;
-        Ok(self.registry.resign().await?)
+        Ok(self.commit(Vec::new(), Time::now()).await?)
     }
 }

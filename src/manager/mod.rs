@@ -5,39 +5,28 @@ pub(crate) mod journal;
 mod leader;
 mod observer;
 mod porter;
+mod service;
+mod setup;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
+use dronekeeper_api::Mark;
 use futures_util::FutureExt;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 pub(crate) use self::observer::mark_for;
-use crate::config::Config;
-use crate::planner::{Drone, Event, Hook, Planner, UnknownSite};
-use crate::registry::{Fence, Registry, RegistryError, Stored};
+use self::service::{Service, Signals, Summons};
+use self::setup::ReloadError;
+pub(crate) use self::setup::{Mismatch, Setup, Systems, resume};
+use crate::planner::{Event, Hook};
+use crate::registry::{Fence, Registry, RegistryError};
+use crate::telemetry::log::Log;
+use crate::telemetry::{Bulletin, Pulse};
+use crate::web::ListenError;
 
 /// How often the registry is asked for new orders, or for the lead.
 const POLL: Duration = Duration::from_secs(1);
-
-/// The systems that a manager talks to; the sites in the policy's order.
-#[derive(Clone)]
-pub(crate) struct Systems {
-    pub(crate) batch: Arc<dyn BatchSystem>,
-    pub(crate) sites: Vec<Arc<dyn Site>>,
-}
-
-/// The registry and the configuration do not belong together.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Mismatch {
-    #[error(transparent)]
-    Site(#[from] UnknownSite),
-    #[error("the registry has drones of the manager `{0}`; keep that `name` until they have ended")]
-    Name(Name),
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RunError {
@@ -45,6 +34,8 @@ pub(crate) enum RunError {
     Mismatch(#[from] Mismatch),
     #[error(transparent)]
     Registry(#[from] RegistryError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     #[error("an action was abandoned, as the lease could not be confirmed")]
     Fenced,
     #[error("cannot listen for signals: {0}")]
@@ -60,44 +51,13 @@ enum Message {
     Fenced,
 }
 
-/// SIGTERM or SIGINT.
-struct Stop(Signal, Signal);
-
-impl Stop {
-    async fn requested(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
-        }
-    }
-}
-
-/// Makes the planner that carries on from `stored`, and says which mark its drones bear.
-pub(crate) fn resume(
-    config: &Config,
-    stored: Stored,
-    systems: &Systems,
-) -> Result<(Planner, Option<Mark>), Mismatch> {
-    let mark = stored.mark.clone().filter(|_| !stored.drones.is_empty());
-    if let Some(other) = mark.as_ref().filter(|mark| mark.manager != config.name) {
-        return Err(Mismatch::Name(other.manager.clone()));
-    }
-    if let Some(mark) = &stored.mark {
-        for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
-            let known = stored.drones.iter().filter(|drone| drone.site == site.name);
-            adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());
-        }
-    }
-    let planner = Planner::empty(config.policy.clone(), fastrand::u64(..), Time::now());
-    Ok((planner.recover(stored.drones, stored.memory)?, mark))
-}
-
 /// Manages drones until SIGTERM or SIGINT, and leaves them running.
-pub(crate) async fn run(config: &Config, systems: Systems) -> Result<(), RunError> {
-    let mut stop = Stop(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let location = &config.settings.registry;
+pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
+    let mut signals = Signals::listen()?;
+    let location = &setup.config.settings.registry.clone();
     // A registry that cannot be opened at the start is more likely misconfigured than away.
     let mut opened = Some(Registry::create(location).await?);
+    let mut service = Service::start(&setup, log)?;
     let mut last_trouble = String::new();
     loop {
         let turn = async {
@@ -105,20 +65,30 @@ pub(crate) async fn run(config: &Config, systems: Systems) -> Result<(), RunErro
                 Some(registry) => registry,
                 None => sleep(POLL).then(|()| Registry::create(location)).await?,
             };
-            let fence = wait_for_the_lead(&mut registry).await?;
+            let fence = wait_for_the_lead(&mut registry, &service.pulse).await?;
             Ok::<_, RunError>((registry, fence))
         };
-        let result = tokio::select! {
-            () = stop.requested() => return Ok(()),
-            turn = turn => turn,
+        let turn = tokio::select! {
+            biased;
+            turn = turn => Ok(turn),
+            summons = signals.next() => Err(summons),
         };
-        let result = match result {
-            Ok((registry, fence)) => {
+        let result = match turn {
+            Ok(Ok((registry, fence))) => {
                 last_trouble.clear();
-                leader::lead(config, &systems, registry, fence, &mut stop).await
+                leader::lead(&mut setup, registry, &fence, &mut service, &mut signals).await
             }
-            Err(error) => Err(error),
+            Ok(Err(error)) => Err(error),
+            Err(Summons::Stop) => return Ok(()),
+            Err(Summons::Reload) => {
+                match reload_while_standing_by(&setup).await {
+                    Ok(next) => service.switch_to(&mut setup, next),
+                    Err(error) => service.refuse_reload(&error),
+                }
+                continue;
+            }
         };
+        service.tell(|| Bulletin::NotLeading);
         let trouble = match result {
             Err(RunError::Registry(error)) if location.is_shared() && error.is_passing() => {
                 error.to_string()
@@ -126,6 +96,7 @@ pub(crate) async fn run(config: &Config, systems: Systems) -> Result<(), RunErro
             Err(error @ RunError::Fenced) => error.to_string(),
             ended => return ended,
         };
+        service.pulse.beat();
         if trouble != last_trouble {
             tracing::error!("not acting: {trouble}");
             last_trouble = trouble;
@@ -133,7 +104,15 @@ pub(crate) async fn run(config: &Config, systems: Systems) -> Result<(), RunErro
     }
 }
 
-async fn wait_for_the_lead(registry: &mut Registry) -> Result<Fence, RegistryError> {
+async fn reload_while_standing_by(setup: &Setup) -> Result<Setup, ReloadError> {
+    let drones = match Registry::visit(&setup.config.settings.registry).await? {
+        Some(mut registry) => registry.load().await?.drones,
+        None => Vec::new(),
+    };
+    setup.reload(drones.iter())
+}
+
+async fn wait_for_the_lead(registry: &mut Registry, pulse: &Pulse) -> Result<Fence, RegistryError> {
     let mut last_leader = None;
     loop {
         if let Some(fence) = registry.try_to_lead().await? {
@@ -145,6 +124,7 @@ async fn wait_for_the_lead(registry: &mut Registry) -> Result<Fence, RegistryErr
             tracing::info!("standing by while another manager acts ({leader})");
             last_leader = Some(leader);
         }
+        pulse.beat();
         sleep(POLL).await;
     }
 }

@@ -103,14 +103,16 @@ impl Planner {
     fn launch(&mut self, batch: Batch, due: &[DroneId], clock: &Clock) -> Option<Action> {
         let first = self.drones.get(due.first()?)?;
         let (site, kind, hardware) = (first.site, first.machine_type, first.drone.hardware.clone());
-        let paused = self.memory.breaker_of(first).map(|breaker| breaker.retry_at);
+        let retry_at = self.memory.breaker_of(first).map(|breaker| breaker.retry_at);
         let is_repeat = first.launch == LaunchState::Uncertain;
-        let not_before =
-            self.sites[site].throttled_until.max(paused.filter(|_| is_repeat).unwrap_or_default());
+        let is_paused = self.memory.pauses.of(&first.drone.site).is_some();
+        let not_before = self.sites[site]
+            .throttled_until
+            .max(retry_at.filter(|_| is_repeat).unwrap_or_default());
 
         // If some of it was found, the launch took place, and the rest were not part of it.
         let kind = kind.filter(|_| due.len() == batch.count as usize);
-        if kind.is_some() && !clock.reached(not_before) {
+        if kind.is_some() && (is_paused || !clock.reached(not_before)) {
             return None;
         }
         for id in due {
@@ -148,7 +150,7 @@ impl Planner {
 
 impl Tracked {
     pub(super) fn removal(&self, snapshot: &Snapshot) -> Removal {
-        let was_taken = matches!(self.drone.reason, Reason::MachineGone(_));
+        let was_taken = matches!(self.drone.reason, Reason::MachineGone(_) | Reason::Forced(_));
         Removal {
             name: self.drone.node_name().clone(),
             requeue: self.node(snapshot).is_some_and(|node| node.busy) && self.is_certainly_gone(),

@@ -158,7 +158,10 @@ impl Planner {
     /// Tells the breakers which new drones have served, and which were duds.
     pub(super) fn judge_machine_types(&mut self, clock: &Clock) {
         let (policy, is_fresh) = (&self.policy, self.batch.is_fresh(clock.now, &self.policy));
-        for tracked in self.drones.values_mut().filter(|t| !t.blamed && t.drone.batch.is_some()) {
+        let is_on_trial = |tracked: &Tracked| {
+            !tracked.blamed && tracked.drone.batch.is_some() && tracked.drone.ordered.is_none()
+        };
+        for tracked in self.drones.values_mut().filter(|tracked| is_on_trial(tracked)) {
             let (drone, is_queued) =
                 (&tracked.drone, tracked.machine == Some(MachineState::Queued));
             if !tracked.proven && tracked.machine == Some(MachineState::Running) {

@@ -2,13 +2,28 @@
 
 use std::fmt;
 
+use clap::ValueEnum;
 use dronekeeper_api::{DroneId, Hardware, MachineRef, Name, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::orders::Ordered;
 use super::{MachineType, Policy, Reason};
 
 /// The life cycle, in order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum State {
     /// The intent is recorded. The site may or may not have a machine.
@@ -67,6 +82,11 @@ pub(crate) struct Drone {
     /// Why its slot no longer needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) dismissed: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ordered: Option<Ordered>,
+    /// What its machine type was when it was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) make: Option<Name>,
     /// Its site has listed it.
     pub(crate) listed: bool,
     /// The batch system has shown its node, in whatever state.
@@ -125,6 +145,8 @@ impl Drone {
             node: None,
             is_slot: false,
             dismissed: None,
+            ordered: None,
+            make: None,
             listed: false,
             seen_as_node: false,
             joined: None,
@@ -137,6 +159,7 @@ impl Drone {
 
     pub(super) fn become_a(&mut self, kind: &MachineType) {
         self.machine_type = Some(kind.name.clone());
+        self.make = Some(kind.make.clone());
         self.hardware = kind.hardware.clone();
         self.price_per_hour = kind.price_per_hour;
     }
@@ -172,12 +195,20 @@ impl Drone {
         self.batch.is_none() && !self.seen_as_node
     }
 
+    pub(crate) fn is_forced(&self) -> bool {
+        self.ordered.as_ref().is_some_and(|order| order.is_forced)
+    }
+
     pub(super) fn is_dismissed_by_slurm(&self) -> bool {
         matches!(self.dismissed, Some(Reason::Suspended | Reason::ResumeTimedOut))
     }
 
-    /// What it has cost between `from` and `to`.
+    /// How much of its life lies between `from` and `to`.
+    pub(crate) fn hours(&self, from: Time, to: Time) -> f64 {
+        to.since(self.created.max(from)).as_secs_f64() / 3600.0
+    }
+
     pub(crate) fn cost(&self, from: Time, to: Time) -> f64 {
-        to.since(self.created.max(from)).as_secs_f64() / 3600.0 * self.price_per_hour
+        self.hours(from, to) * self.price_per_hour
     }
 }

@@ -128,6 +128,10 @@ impl<'a> Facts<'a> {
         if drone.is_dismissed_by_slurm() || drone.dismissed.is_some() && is_unwanted() {
             return drone.dismissed.clone();
         }
+        let may_be_drained = !drone.is_slot || drone.joined.is_some() || is_unwanted();
+        if let Some(order) = drone.ordered.as_ref().filter(|_| may_be_drained) {
+            return Some(order.reason());
+        }
         // A job waits on the slot, and no other drone may have it.
         if drone.is_slot
             && drone.state == State::Requested
@@ -161,6 +165,35 @@ impl<'a> Facts<'a> {
         }
         let end_of_life = tracked.end_of_life(self.policy)?;
         self.clock.reached(end_of_life).then_some(Reason::Lifetime)
+    }
+
+    pub(super) fn newly_forced(&self) -> Option<Reason> {
+        let drone = &self.tracked.drone;
+        let order = drone.ordered.as_ref().filter(|order| order.is_forced)?;
+        (drone.state < State::Terminating).then(|| order.reason())
+    }
+
+    /// It was draining already, and could have been taken back.
+    pub(super) fn newly_ordered(&self) -> Option<Reason> {
+        let drone = &self.tracked.drone;
+        let could_return =
+            drone.reason.is_lack_of_demand() || matches!(drone.reason, Reason::DrainedByOther(_));
+        Some(drone.ordered.as_ref().filter(|_| could_return)?.reason())
+    }
+
+    pub(super) fn was_ordered_out_before_joining(&self) -> bool {
+        let drone = &self.tracked.drone;
+        drone.ordered.is_some() && !drone.is_slot && !drone.seen_as_node && !self.is_written_off()
+    }
+
+    /// A forced end gets one try at keeping new jobs away.
+    pub(super) fn cannot_wait_for_a_drain(&self) -> bool {
+        let was_tried = self
+            .tracked
+            .attempt
+            .as_ref()
+            .is_some_and(|last| matches!(last.step, Step::Drain | Step::Terminate));
+        self.tracked.drone.is_forced() && was_tried
     }
 
     /// The site gives an address, and the batch system does not have it yet.
@@ -252,7 +285,7 @@ impl<'a> Facts<'a> {
             _ if self.is_written_off() || self.is_shut_out() => true,
             Some(node) if node.dead => false,
             Some(node) if node.drainer == Some(Drainer::Other) || self.is_set_down_by_other() => {
-                tracked.held.covers(self.policy.timeouts.held)
+                tracked.drone.ordered.is_some() || tracked.held.covers(self.policy.timeouts.held)
             }
             _ => true,
         };
@@ -302,11 +335,12 @@ impl<'a> Facts<'a> {
         let tracked = self.tracked;
         let is_due = match tracked.terminated {
             true => self.site_has_caught_up && tracked.machine.is_some(),
+            false if tracked.drone.is_forced() => true,
             // One that was taken for gone, and is listed again, has yet to earn its end.
             false => !self.was_taken_for_gone() || self.machine().is_some() && self.may_end(),
         };
         let has_a_successor = tracked.sighting == Sighting::Ambiguous && !self.was_taken_for_gone();
-        is_due && (self.is_empty() || has_a_successor)
+        is_due && (self.is_empty() || has_a_successor || tracked.drone.is_forced())
     }
 
     /// Removal is asked for even if no read shows a record: one that no daemon has claimed is

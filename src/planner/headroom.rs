@@ -16,6 +16,7 @@ const ROUNDING: f64 = 1e-9;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Limit {
+    Paused(Name),
     MaxCores,
     HourlyBudget,
     MonthlyBudget,
@@ -30,6 +31,7 @@ pub(crate) enum Limit {
 impl fmt::Display for Limit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Paused(site) => write!(out, "launches at site {site} are paused"),
             Self::MaxCores => write!(out, "the pool would exceed max_cores"),
             Self::HourlyBudget => write!(out, "the hourly budget would be exceeded"),
             Self::MonthlyBudget => write!(out, "the monthly budget is spent"),
@@ -108,10 +110,13 @@ impl<'a> Headroom<'a> {
                 (&planner.policy.machine_types[kind], planner.best_place(kind, clock));
             let site = machine_type.site;
             headroom.prices[kind] = machine_type.price_in(place);
-            *gate = if month_is_spent && headroom.prices[kind] > 0.0 {
+            let site_name = || planner.policy.sites[site].name.clone();
+            *gate = if planner.memory.pauses.of(&site_name()).is_some() {
+                Gate::Shut(Limit::Paused(site_name()))
+            } else if month_is_spent && headroom.prices[kind] > 0.0 {
                 Gate::Shut(Limit::MonthlyBudget)
             } else if !planner.sites[site].source.is_fresh(clock.now, &planner.policy) {
-                Gate::Shut(Limit::SiteUnreadable(planner.policy.sites[site].name.clone()))
+                Gate::Shut(Limit::SiteUnreadable(site_name()))
             } else {
                 health
             };
@@ -143,6 +148,7 @@ impl<'a> Headroom<'a> {
         let (hardware, site) = (&machine_type.hardware, machine_type.site);
         let price = self.prices[kind] * count as f64;
         Err(match &self.types[kind] {
+            (_, Gate::Shut(paused @ Limit::Paused(_))) => paused.clone(),
             _ if self.pool.fits(hardware) < count => Limit::MaxCores,
             _ if self.sites[site].fits(hardware) < count => {
                 Limit::SiteQuota(self.policy.sites[site].name.clone())
@@ -157,6 +163,11 @@ impl<'a> Headroom<'a> {
             }
             (_, Gate::Open | Gate::Ajar) => return Ok(()),
         })
+    }
+
+    /// Nothing but a quota could stop a launch of the type.
+    pub(super) fn is_open(&self, kind: usize) -> bool {
+        matches!(self.types[kind].1, Gate::Open)
     }
 
     /// [`MachineType::cost`](super::MachineType::cost), in the place where it would be launched now.

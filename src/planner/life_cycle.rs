@@ -29,10 +29,12 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         // Only the site can tell, at the last moment, that it has not started after all.
         _ if facts.must_be_withdrawn() => Do(Step::Withdraw),
 
+        _ if let Some(reason) = facts.newly_forced() => Enter(Terminating, reason),
+
         // A termination can be held up for hours, so the node is looked at before every try.
         Terminating if !facts.is_gone() => match () {
-            () if drone.is_unproven() => Forget,
-            () if facts.needs_drain() => Do(Step::Drain),
+            () if drone.is_unproven() && !drone.is_forced() => Forget,
+            () if facts.needs_drain() && !facts.cannot_wait_for_a_drain() => Do(Step::Drain),
             () => facts.when(facts.may_terminate(), Step::Terminate),
         },
         Terminating if drone.is_slot && facts.may_vacate() => Forget,
@@ -79,7 +81,14 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         }
         Available => Wait,
 
+        Draining | Drained if let Some(reason) = facts.newly_ordered() => {
+            Enter(drone.state, reason)
+        }
         Draining | Drained if facts.was_resumed() => Enter(Integrating, Reason::Resumed),
+        // Without a record it could show only by a whole time-out that it has no job.
+        Draining if facts.was_ordered_out_before_joining() && facts.needs_record() => {
+            Do(Step::Integrate)
+        }
         Draining if facts.needs_drain() => Do(Step::Drain),
         Draining if facts.is_empty() => Enter(Drained, same_reason()),
         Draining => Wait,

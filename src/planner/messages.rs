@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::breaker::Breaker;
 use super::demand::ShapeBackOff;
+use super::orders::Pauses;
 use super::power::Slots;
 use super::spending::Spent;
-use super::{Drone, Hook, Reason, State};
+use super::{Drone, Hook, Order, Reason, State};
 
 /// Something that happened outside. Sites go by their index in the policy.
 #[derive(Debug, Clone)]
@@ -27,15 +28,8 @@ pub(crate) enum Event {
     /// For each node that was to be benched or restored.
     SlotsChanged(Vec<(Name, Outcome)>),
     Hook(Hook),
-    Order(Order),
-}
-
-/// An operator's word.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Order {
-    /// These frozen drones really are lost. Naming them keeps the order from thawing a later freeze.
-    ConfirmLost(Vec<DroneId>),
+    /// With who gave it.
+    Order(Order, Name),
 }
 
 /// Something to be done. It leaves its dispatcher no choices.
@@ -51,6 +45,24 @@ pub(crate) enum Action {
     Offer(Vec<Offer>),
     Bench(Vec<Removal>, String),
     Restore(Vec<Name>),
+}
+
+impl Action {
+    /// Its site's index, unless it is for the batch system; and a word for it.
+    pub(crate) fn kind(&self) -> (Option<usize>, &'static str) {
+        match self {
+            Self::Launch(site, _) => (Some(*site), "launch"),
+            Self::Withdraw(site, _) => (Some(*site), "withdraw"),
+            Self::Terminate(site, _) => (Some(*site), "terminate"),
+            Self::Integrate(_) => (None, "integrate"),
+            Self::Drain(..) => (None, "drain"),
+            Self::Undrain(_) => (None, "undrain"),
+            Self::Remove(_) => (None, "remove"),
+            Self::Offer(_) => (None, "offer"),
+            Self::Bench(..) => (None, "bench"),
+            Self::Restore(_) => (None, "restore"),
+        }
+    }
 }
 
 /// One entry of a drone's history.
@@ -84,6 +96,7 @@ pub(crate) struct Memory {
     /// By the shape's description.
     pub(super) backed_off: BTreeMap<String, ShapeBackOff>,
     pub(super) slots: Slots,
+    pub(super) pauses: Pauses,
 }
 
 /// What must be in the registry before any action leaves.

@@ -8,6 +8,7 @@ mod breaker;
 mod clock;
 mod demand;
 mod drone;
+mod explain;
 mod facts;
 mod freeze;
 mod headroom;
@@ -16,7 +17,9 @@ mod life_cycle;
 mod listings;
 mod messages;
 mod offering;
+mod orders;
 mod outcomes;
+mod overview;
 mod packing;
 mod policy;
 mod power;
@@ -29,6 +32,7 @@ mod tracked;
 mod tunables;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{DroneId, Name, Scope, Snapshot, Time};
@@ -36,14 +40,17 @@ use dronekeeper_api::{DroneId, Name, Scope, Snapshot, Time};
 use self::clock::Clock;
 use self::demand::Outlook;
 pub(crate) use self::drone::{Batch, Drone, Freeze, State};
+pub(crate) use self::explain::{Explanation, Queue};
 use self::facts::Facts;
 pub(crate) use self::health::SiteHealth;
 use self::life_cycle::Next;
-pub(crate) use self::messages::{Action, Changes, Event, Memory, Order, Plan, Transition};
+pub(crate) use self::messages::{Action, Changes, Event, Memory, Plan, Transition};
 use self::offering::Offering;
+pub(crate) use self::orders::{Order, Pause};
+pub(crate) use self::overview::Overview;
 pub(crate) use self::policy::{
     Budget, Demand, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
-    UtilisationPolicy,
+    UnknownSite, UtilisationPolicy,
 };
 pub(crate) use self::power::{ClaimError, Hook, HookCall};
 pub(crate) use self::reason::Reason;
@@ -52,14 +59,6 @@ use self::source::Source;
 pub(crate) use self::spending::rounded;
 use self::tracked::{Step, Tracked};
 pub(crate) use self::tunables::back_off;
-
-/// The registry holds drones of a site that the configuration lacks.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the registry has drones at site `{0}`, which is not configured; put the site back with \
-     `quota: {{drones: 0}}` until they have ended"
-)]
-pub(crate) struct UnknownSite(Name);
 
 #[derive(Debug, Clone, Default)]
 struct SiteState {
@@ -84,7 +83,7 @@ pub(crate) struct Planner {
     /// When it first answered, from which time the sites can be read.
     first_snapshot: Option<Time>,
     /// The last good one.
-    snapshot: Snapshot,
+    snapshot: Arc<Snapshot>,
     /// Drones were adopted since their nodes were last looked for.
     needs_matching: bool,
     /// The time covered by snapshots that the controller has not acted on.
@@ -110,7 +109,7 @@ impl Planner {
             memory: Memory::default(),
             batch: Source::default(),
             first_snapshot: None,
-            snapshot: Snapshot::default(),
+            snapshot: Arc::default(),
             needs_matching: false,
             unused_time: None,
             sites: vec![SiteState::default(); policy.sites.len()],
@@ -131,8 +130,7 @@ impl Planner {
     ) -> Result<Self, UnknownSite> {
         for mut drone in drones {
             drone.bring_back_to(self.started, &self.policy);
-            let site = self.policy.site_named(&drone.site);
-            let site = site.ok_or_else(|| UnknownSite(drone.site.clone()))?;
+            let site = self.policy.site_of(&drone)?;
             self.next_serial = self.next_serial.max(drone.serial + 1);
             let tracked = Tracked::recovered(drone, site, &self.policy, self.started);
             self.drones.insert(tracked.drone.id.clone(), tracked);
@@ -140,6 +138,7 @@ impl Planner {
         self.committed_memory = memory.clone();
         self.memory = memory;
         self.memory.bring_back_to(self.started, &self.policy);
+        self.memory.pauses.keep_to(&self.policy);
         Ok(self)
     }
 
@@ -154,7 +153,7 @@ impl Planner {
             Event::Offered(outcome) => self.take_offered(outcome.problem(), now),
             Event::SlotsChanged(outcomes) => self.take_slots_changed(outcomes, now),
             Event::Hook(hook) => self.take_hook(hook, now),
-            Event::Order(Order::ConfirmLost(drones)) => self.confirm_lost(&drones),
+            Event::Order(order, by) => self.take_order(order, by, now),
         }
     }
 
@@ -163,6 +162,7 @@ impl Planner {
         if self.needs_matching {
             self.match_nodes();
         }
+        self.wind_down();
         // Demand gets a last chance to take a drained drone back before anything is ended.
         self.advance(&clock, false);
         self.judge_machine_types(&clock);

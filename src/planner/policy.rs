@@ -3,7 +3,18 @@
 use std::time::Duration;
 
 use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Drone;
+
+/// The registry holds drones of a site that the configuration lacks.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the registry has drones at site `{0}`, which is not configured; put the site back with \
+     `quota: {{drones: 0}}` until they have ended"
+)]
+pub(crate) struct UnknownSite(Name);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Policy {
@@ -21,6 +32,10 @@ impl Policy {
         self.sites.iter().position(|site| site.name == name)
     }
 
+    pub(crate) fn site_of(&self, drone: &Drone) -> Result<usize, UnknownSite> {
+        self.site_named(&drone.site).ok_or_else(|| UnknownSite(drone.site.clone()))
+    }
+
     pub(crate) fn machine_type_named(&self, site: usize, name: &str) -> Option<usize> {
         self.machine_types.iter().position(|kind| kind.site == site && kind.name == name)
     }
@@ -36,22 +51,35 @@ impl Policy {
         let name = self.full_name(machine_type);
         place.map_or_else(|| name.as_str().into(), |place| format!("{name} in {place}").into())
     }
+
+    /// The [`Self::origin`] of each place of a machine type.
+    pub(super) fn origins(&self, machine_type: usize) -> impl Iterator<Item = Name> {
+        let places = &self.machine_types[machine_type].terms.places;
+        let names = places.iter().map(|place| Some(&place.name));
+        names
+            .chain(places.is_empty().then_some(None))
+            .map(move |place| self.origin(machine_type, place))
+    }
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Timeouts {
     /// For one command or request.
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(crate) command: Duration,
     /// For a running machine to become a node.
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(crate) join: Duration,
     /// For a dead or absent node to return.
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(crate) lost: Duration,
     /// For someone to give back a node that they took out of service.
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(crate) held: Duration,
 }
 
@@ -73,12 +101,14 @@ pub(crate) enum Demand {
     PowerSave,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct QueuePolicy {
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(crate) idle_timeout: Duration,
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(crate) min_pending_age: Duration,
 }
 
@@ -89,7 +119,7 @@ impl Default for QueuePolicy {
 }
 
 /// The defaults are COBalD's.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct UtilisationPolicy {
     pub(crate) controller: Controller,
@@ -115,14 +145,14 @@ impl Default for UtilisationPolicy {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Controller {
     Linear,
     RelativeSupply,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct PoolSize {
     pub(crate) min_cores: u64,
@@ -130,13 +160,13 @@ pub(crate) struct PoolSize {
 }
 
 /// In the currency of `price_per_hour`.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Budget {
     pub(crate) per_hour: Option<f64>,
     pub(crate) per_month: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Quota {
     pub(crate) cores: Option<u64>,
     pub(crate) drones: Option<u64>,
@@ -159,6 +189,8 @@ pub(crate) struct MachineType {
     pub(crate) site: usize,
     pub(crate) name: Name,
     pub(crate) hardware: Hardware,
+    /// A digest of the keys that decide what its machines are.
+    pub(crate) make: Name,
     /// The slots that it claims by name, sorted. Without any, it claims those of its partitions.
     pub(crate) nodes: Names,
     /// Empty if it serves all.

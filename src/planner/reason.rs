@@ -25,6 +25,9 @@ pub(crate) enum Reason {
     LowUtilisation,
     AboveLimit,
     Lifetime,
+    Outdated,
+    Ordered(Name),
+    Forced(Name),
     Suspended,
     ResumeTimedOut,
     JobIncomplete,
@@ -52,6 +55,7 @@ impl Reason {
         matches!(
             self,
             Self::Adopted
+                | Self::Forced(_)
                 | Self::ResumeTimedOut
                 | Self::DrainedByOther(_)
                 | Self::Unusable(_)
@@ -85,6 +89,9 @@ impl Reason {
             Self::LowUtilisation => "supply is above demand",
             Self::AboveLimit => "the pool is above a quota or max_cores",
             Self::Lifetime => "its lifetime is over",
+            Self::Outdated => "its machine type has changed",
+            Self::Ordered(_) => "drained by order",
+            Self::Forced(_) => "ended by force, by order",
             Self::Suspended => "Slurm has suspended its node",
             Self::ResumeTimedOut => "it did not join within Slurm's ResumeTimeout",
             Self::JobIncomplete => "its job's other nodes cannot be had",
@@ -111,6 +118,9 @@ impl fmt::Display for Reason {
             | Self::MachineFailed(words)
             | Self::MachineGone(words)
             | Self::Refused(words) => write!(out, "{}: {}", self.label(), printable(words)),
+            Self::Ordered(by) | Self::Forced(by) => {
+                write!(out, "{} of {}", self.label(), printable(by))
+            }
             _ => out.write_str(self.label()),
         }
     }

@@ -1,6 +1,7 @@
 //! The planner's view of things, for operators.
 
 use dronekeeper_api::{Name, Time, printable};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::headroom::Limit;
@@ -8,7 +9,7 @@ use super::health::SiteHealth;
 use super::source::Source;
 use super::tracked::{Sighting, Tracked};
 use super::tunables::LISTINGS_TO_BELIEVE_ABSENCE;
-use super::{Freeze, Planner, State};
+use super::{Freeze, Pause, Planner, State};
 
 /// An alarm names this many drones at most.
 const EXAMPLES: usize = 3;
@@ -19,9 +20,10 @@ pub(crate) struct Report {
     /// What an operator should look into.
     pub(crate) alarms: Vec<Alarm>,
     pub(crate) sites: Vec<SiteHealth>,
+    pub(crate) pauses: Vec<Pause>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Alarm {
     /// With `subject`, it stays the same for as long as the cause does.
     pub(crate) kind: Name,
@@ -30,7 +32,7 @@ pub(crate) struct Alarm {
 }
 
 /// Jobs of one shape that wait for the same reason.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub(crate) struct WaitingJobs {
     pub(crate) count: u64,
     pub(crate) first_job: Name,
@@ -107,8 +109,9 @@ impl Planner {
         }
         // A failing type has an alarm of its own, which does not come and go with each try.
         let shortfall = self.outlook.shortfall.as_ref();
-        let shortfall =
-            shortfall.filter(|limit| !matches!(limit, Limit::Failing { .. } | Limit::Probing(_)));
+        let shortfall = shortfall.filter(|limit| {
+            !matches!(limit, Limit::Failing { .. } | Limit::Probing(_) | Limit::Paused(_))
+        });
         if let Some(limit) = shortfall.filter(|_| self.is_below_min_cores()) {
             alarms.push(alarm("min_cores", "", &format!("the pool is below min_cores: {limit}")));
         }
@@ -122,7 +125,8 @@ impl Planner {
         for ((kind, what), drones) in troubled {
             alarms.push(alarm(kind, &what, &format!("{}: {what}", examples(&drones))));
         }
-        Report { alarms, sites: (0..self.sites.len()).map(|site| self.health(site, now)).collect() }
+        let sites = (0..self.sites.len()).map(|site| self.health(site, now)).collect();
+        Report { alarms, sites, pauses: self.memory.pauses.in_force().cloned().collect() }
     }
 
     /// Whether more systems are stale than `last` knows of.

@@ -15,7 +15,7 @@ impl Planner {
     pub(super) fn take_snapshot(&mut self, snapshot: Snapshot) {
         let Some(gap) = self.batch.accept(snapshot.began, &self.policy) else { return };
         self.first_snapshot.get_or_insert(snapshot.began);
-        self.snapshot = snapshot;
+        self.snapshot = snapshot.into();
         self.unused_time = Some(self.unused_time.unwrap_or_default() + gap);
         self.match_nodes();
         for tracked in self.drones.values_mut() {

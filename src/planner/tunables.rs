@@ -21,6 +21,9 @@ pub(super) const FREEZE_AT_LEAST: usize = 3;
 /// More than one in so many vanishing together points at the batch system, not at them.
 pub(super) const FREEZE_ONE_IN: usize = 4;
 
+/// So much of a machine type may be away while its drones are replaced.
+pub(super) const REPLACE_ONE_IN: usize = 10;
+
 /// One or two failures are bad luck.
 pub(super) const FAILURES_TO_OPEN_BREAKER: u32 = 3;
 

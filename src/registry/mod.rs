@@ -4,11 +4,12 @@ mod error;
 mod fence;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod record;
 mod sqlite;
 mod store;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dronekeeper_api::{Mark, Time};
 use serde::{Serialize, Serializer};
@@ -17,6 +18,7 @@ use serde_json::{from_str, to_string};
 use self::error::Fault;
 pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
+pub(crate) use self::record::{GivenOrder, Step};
 use self::store::{DroneRow, Store, TransitionRow, Writes};
 use crate::planner::{Changes, Drone, Memory, Order, Report};
 
@@ -44,7 +46,15 @@ impl Location {
 
     /// Whether several managers may wait on it for their turn.
     pub(crate) fn is_shared(&self) -> bool {
-        !matches!(self, Self::File(_))
+        self.file().is_none()
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::File(file) => Some(file),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => None,
+        }
     }
 }
 
@@ -169,19 +179,6 @@ impl Registry {
         let give =
             async { self.store.give_order(now.as_millis(), giver, &to_string(order)?).await };
         give.await.map_err(|fault| fault.of(&self.name))
-    }
-
-    /// The orders that no manager has acted on, with their numbers. The leader must ask every
-    /// second, as that also renews its lease.
-    pub(crate) async fn poll_orders(&mut self) -> Result<Vec<(i64, Order)>, RegistryError> {
-        let poll = async {
-            let orders = self.store.poll_orders().await?;
-            orders
-                .iter()
-                .map(|(number, body)| Ok((*number, from_str(body)?)))
-                .collect::<Result<_, Fault>>()
-        };
-        poll.await.map_err(|fault| fault.of(&self.name))
     }
 }
 

@@ -19,7 +19,49 @@ pub(super) trait Store: Send {
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault>;
 
     async fn give_order(&mut self, now: i64, giver: &str, body: &str) -> Result<(), Fault>;
-    async fn poll_orders(&mut self) -> Result<Vec<(i64, String)>, Fault>;
+    async fn poll_orders(&mut self) -> Result<Vec<OrderRow>, Fault>;
+    async fn orders(&mut self) -> Result<Vec<OrderRow>, Fault>;
+    async fn look_up(
+        &mut self,
+        what: Lookup,
+        time: i64,
+        drone: &str,
+    ) -> Result<Vec<(i64, String, String)>, Fault>;
+}
+
+/// The columns of `orders`.
+pub(super) type OrderRow = (i64, i64, String, String, Option<i64>);
+
+/// Queries that both databases understand. `$1` is a time, and `$2` a drone's id.
+#[derive(Clone, Copy)]
+pub(super) enum Lookup {
+    /// Its records, the newest last.
+    Drone,
+    Steps,
+    /// One page.
+    EndedAfter,
+}
+
+impl Lookup {
+    /// `schema` goes before each table's name.
+    pub(super) fn sql(self, schema: &str) -> String {
+        match self {
+            // The history has an index by time alone.
+            Self::Drone => format!(
+                "SELECT ended, id, record FROM {schema}history
+                 WHERE ended >= $1 AND id = $2 AND ended IN (SELECT at FROM {schema}transitions WHERE drone = $2)
+                 UNION ALL SELECT {}, id, record FROM {schema}drones WHERE id = $2 ORDER BY 1",
+                i64::MAX
+            ),
+            Self::Steps => format!(
+                "SELECT at, state, reason FROM {schema}transitions WHERE at >= $1 AND drone = $2 ORDER BY number"
+            ),
+            Self::EndedAfter => format!(
+                "SELECT ended, id, record FROM {schema}history
+                 WHERE ended >= $1 AND (ended > $1 OR id > $2) ORDER BY ended, id LIMIT 5000"
+            ),
+        }
+    }
 }
 
 /// Times are milliseconds since the epoch. A drone that is both forgotten and changed was

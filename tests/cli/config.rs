@@ -167,14 +167,42 @@ fn flags_outrank_the_environment_which_outranks_the_file() {
 
 #[test]
 fn every_shipped_configuration_is_valid() {
-    let files =
-        std::fs::read_dir(repository("site-configs")).unwrap().map(|entry| entry.unwrap().path());
-    let configs: Vec<_> =
-        files.filter(|file| file.extension().is_some_and(|ending| ending == "yaml")).collect();
+    let project = shipped();
+    let configs = shipped_configurations();
     assert!(configs.len() >= 3);
-    for config in configs.iter().filter(|file| {
-        cfg!(feature = "ec2") || !std::fs::read_to_string(file).unwrap().contains("type: ec2")
-    }) {
-        Project::new("").stdout(&["check", "-c", config.to_str().unwrap()]);
+    for config in configs {
+        project.stdout(&["check", "-c", &config]);
     }
+}
+
+/// A copy of site-configs, with the secrets that an administrator would add.
+pub(crate) fn shipped() -> Project {
+    let project = Project::new("");
+    let mut copy = std::process::Command::new("cp");
+    assert!(
+        copy.arg("-rT")
+            .args([repository("site-configs"), project.path("")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for secret in ["k8s.token", "k8s-ca.pem", "kubernetes/secrets/token"] {
+        project.write(secret, "secret");
+    }
+    project
+}
+
+/// Those that this build can read.
+pub(crate) fn shipped_configurations() -> Vec<String> {
+    let files = std::fs::read_dir(repository("site-configs")).unwrap();
+    let names = files.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let is_readable = |name: &String| {
+        let text = std::fs::read_to_string(repository("site-configs").join(name)).unwrap();
+        (cfg!(feature = "ec2") || !text.contains("type: ec2"))
+            && (cfg!(feature = "kubernetes") || !text.contains("docs/kubernetes.md"))
+    };
+    let names = names
+        .filter(|name| name.ends_with(".yaml"))
+        .chain(["kubernetes/dronekeeper.yaml".to_owned()]);
+    names.filter(is_readable).collect()
 }

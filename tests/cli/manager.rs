@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::support::{Project, repository, wait_until};
 
-pub(super) const STEADY: &str = "\
+pub(crate) const STEADY: &str = "\
 name: test
 interval: 50ms
 batch_system: {type: simulated, jobs: {per_wave: 0}}
@@ -45,7 +45,10 @@ fn a_stop_leaves_the_drones_and_the_log_has_a_line_for_each_batch() {
             .stdout(&["status"])
             .starts_with("Manager test is not running. Drones: 50 available; 200 cores.")
     );
-    assert_eq!(project.stdout(&["unpause"]), "No drone is frozen.\n");
+    assert_eq!(
+        project.stdout(&["unpause"]),
+        "Launches may go on. No drone is frozen. The manager is not running, and will act on this when it starts.\n"
+    );
     assert_eq!(project.json(&["plan"])["launch"], serde_json::json!([]));
     assert_eq!(project.drones().into_iter().collect::<BTreeSet<_>>(), before);
 }

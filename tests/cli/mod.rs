@@ -1,8 +1,11 @@
 //! The command line, without real servers.
 
-mod config;
-mod manager;
+mod api;
+pub(crate) mod config;
+pub(crate) mod manager;
 mod nodes;
+mod orders;
 mod power_save;
+mod reload;
 mod rest;
 mod simulate;

@@ -85,7 +85,8 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
         let known: Vec<_> = machines.iter().map(known).collect();
         let is_deferred = |outcome: &Outcome| matches!(outcome, Outcome::Refused(no) if no.kind == RefusalKind::Throttled);
         let outcomes = wait_for("the removal is deferred no more", || {
-            Some(runtime.block_on(site.terminate(&ours, &known))).filter(|all| !all.iter().any(is_deferred))
+            Some(runtime.block_on(site.terminate(&ours, &known)))
+                .filter(|all| !all.iter().any(is_deferred))
         });
         assert_eq!(outcomes, vec![Outcome::Done(()); machines.len()]);
     };

@@ -6,6 +6,8 @@ use super::command_site::{assert_nothing_is_left_nor_started_again, config, laun
 use super::postgres::{PASSWORD, Postgres, URL};
 use super::slurm::Slurm;
 use super::{isolated, sh};
+use crate::cli::manager::STEADY;
+use crate::client::{self, Client};
 use crate::support::{Manager, Project, repository, text, wait_until};
 
 const DEMAND: &str = "{type: queue, idle_timeout: 1s}";
@@ -141,5 +143,28 @@ fn tls_verifies_the_server() {
         assert!(text(&status("require", "/dev/null").stderr).contains("invalid peer certificate"));
         assert!(status("verify-full", "/run/lab/pg/server.crt").status.success());
         assert!(status("prefer", "/dev/null").status.success());
+    });
+}
+
+#[test]
+fn a_standby_takes_orders_and_is_not_ready_and_a_reload_keeps_the_lead() {
+    isolated(|| {
+        let _postgres = Postgres::start();
+        let config = format!("{STEADY}registry: {URL}");
+        let [first, second] = [(); 2].map(|()| client::project(&config));
+        let leader = first.start();
+        wait_until("all are available", || first.count("available") == 50);
+        let (standby, client) = (stand_by(&second), Client::of(&second));
+        wait_until("it is alive", || client.open("/healthz").0 == 200);
+        assert_eq!([client.open("/readyz").0, client.call("GET", "drones", "").0], [503, 503]);
+
+        leader.reload();
+        standby.reload();
+        wait_until("both have reloaded", || {
+            [&first, &second].iter().all(|host| host.read("log").contains("reloaded the"))
+        });
+        assert_eq!(client.call("POST", "wind-down", "").0, 202);
+        wait_until("no drone is left", || first.drones().is_empty());
+        assert!(leads(&first, &leader) && !second.read("log").contains("starts with"));
     });
 }

@@ -3,8 +3,10 @@
 //! Each test runs again inside new network, mount and process namespaces. So it has loopback and
 //! nothing else, may use any port, and all that it started dies with it, however it ends.
 
+mod browser;
 mod command_site;
 mod conformance;
+mod dashboard;
 #[cfg(feature = "ec2")]
 mod ec2;
 #[cfg(feature = "ec2")]
@@ -16,6 +18,7 @@ mod host;
 mod kubernetes;
 #[cfg(feature = "ec2")]
 mod moto;
+mod operating;
 mod pilots;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -42,8 +45,15 @@ const ROOT: &str = "/run/lab";
 /// Outside a lab no such file exists, which keeps Slurm's commands from searching DNS.
 pub(crate) const SLURM_CONF: &str = "/run/lab/slurm.conf";
 const INSIDE: &str = "DRONEKEEPER_LAB";
-const PASSED_ON: [&str; 6] =
-    ["PATIENCE", "KUBERNETES", "MOTO_SERVER", "NEWER_SLURM", "ALL_ON_SLURM", "PROPTEST_RNG_SEED"];
+const PASSED_ON: [&str; 7] = [
+    "PATIENCE",
+    "KUBERNETES",
+    "MOTO_SERVER",
+    "NEWER_SLURM",
+    "ALL_ON_SLURM",
+    "PROPTEST_RNG_SEED",
+    "SCREENSHOTS",
+];
 
 /// The shell stays as process 1, to reap the daemons' orphans.
 const ENTER: &str = r#"

@@ -111,12 +111,11 @@ fn a_restart_carries_on_and_history_is_kept_for_its_time(backend: &dyn Backend) 
     let manager = project.start();
     wait_until("only the oldest is left", || project.drones() == before[..1]);
     assert!(manager.stop().success());
-    let story = backend.query(
-        &project,
-        &format!("SELECT state FROM transitions WHERE drone = '{}' ORDER BY number", before[2].0),
-    );
+    let [living, ended] = [0, 2].map(|drone| project.json(&["history", &before[drone].0]));
+    assert!(living["ended"].is_null() && ended["ended"].is_string());
+    assert_eq!(project.json(&["history"])["total"]["drones"], 3);
     assert_eq!(
-        story.join(" "),
+        column(&ended["steps"], "state").join(" "),
         "requested booting integrating available draining drained terminating ended"
     );
     assert_eq!(backend.count(&project, "history"), 2);
@@ -153,13 +152,17 @@ fn the_first_format_opens_whole_and_takes_orders(backend: &dyn Backend) {
     );
     let _manager = project.start();
     wait_until("the order is taken", || {
-        backend.count(&project, "orders WHERE taken IS NOT NULL") == 1
+        backend.count(&project, "orders WHERE taken IS NOT NULL") == 2
     });
     assert_eq!(
         column(&project.json(&["status"])["drones"], "id")[..3],
         column(&expected["drones"], "id")
     );
     assert!(backend.count(&project, "history") >= rows[0]);
+    assert_eq!(
+        project.json(&["history", "--orders"])["orders"][1]["drones"][0],
+        expected["drones"][0]["id"]
+    );
 }
 
 fn a_newer_format_or_a_damaged_record_is_refused(backend: &dyn Backend) {

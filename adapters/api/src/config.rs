@@ -5,15 +5,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Name, Site, SiteLimits};
 
 /// A site type's own keys. The loader rejects unknown keys and finds the line of each error.
-pub trait SiteConfig: Serialize + DeserializeOwned + Send + Sync + 'static {
+pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// A machine type's own keys. Given on the site, they are defaults for all its types.
-    type Machine: Serialize + DeserializeOwned + Send + Sync + 'static;
+    type Machine: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static;
+
+    /// Those of a machine type's keys that say how a machine is come by, not what it is. A change
+    /// of any other has the type's drones replaced.
+    const ORDERING_KEYS: &[&str] = &[];
 
     /// Checks the values and fills in defaults, touching neither files nor the network.
     fn resolve(

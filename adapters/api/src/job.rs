@@ -189,6 +189,8 @@ pub struct JobGroup {
     pub priority: i64,
     /// The id of the first.
     pub first_id: Name,
+    /// The ids of the others, each with the jobs that it stands for: an array has many.
+    pub later_ids: Vec<(Name, u64)>,
     /// Since when they could have run.
     pub eligible_since: Time,
     /// What stops them, other than a lack of machines.
@@ -196,6 +198,23 @@ pub struct JobGroup {
 }
 
 impl JobGroup {
+    /// Each id in order, with the jobs that it stands for.
+    pub fn members(&self) -> impl Iterator<Item = (&Name, u64)> {
+        let later = self.later_ids.iter().map(|(id, count)| (id, *count));
+        let first = self.count - later.clone().map(|(_, count)| count).sum::<u64>();
+        [(&self.first_id, first)].into_iter().chain(later)
+    }
+
+    /// The id of the job that has `place` others before it.
+    pub fn id_at(&self, place: u64) -> &Name {
+        let mut passed = 0;
+        let found = self.members().find(|(_, count)| {
+            passed += count;
+            passed > place
+        });
+        found.map_or(&self.first_id, |(id, _)| id)
+    }
+
     /// Puts jobs in the order in which they are served, and merges neighbours that are alike.
     ///
     /// At equal priority GPU jobs come first, so that CPU jobs cannot starve them of quota.
@@ -208,6 +227,7 @@ impl JobGroup {
                 && next.shape == group.shape;
             if alike {
                 group.count += next.count;
+                group.later_ids.extend(next.members().map(|(id, count)| (id.clone(), count)));
             }
             alike
         });

@@ -30,6 +30,6 @@ pub use node::{Drainer, Node, NodeStatus, Power, Usage};
 pub use outcome::{Outcome, ReadError, Refusal, RefusalKind};
 pub use requirements::{Finding, NodeKind, Requirements, Severity, claims};
 pub use site::{Hardware, Launch, Listing, Machine, MachineRef, MachineState, Site, SiteLimits};
-pub use text::{excerpt, printable};
+pub use text::{digest, excerpt, printable};
 pub use time::Time;
 pub use units::{Memory, duration};

@@ -15,3 +15,10 @@ pub fn excerpt(text: &str) -> String {
         None => printable(text),
     }
 }
+
+/// A hash that is the same from run to run, which the standard library does not promise.
+pub fn digest(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
+}

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// An amount of memory or disk, in whole MiB.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String", description = "A size with its unit, such as 30GiB.", extend("pattern" = "^ *[0-9.]+ *[A-Za-z]+ *$"))]
 pub struct Memory(u64);
 
 impl Memory {
@@ -81,6 +83,11 @@ pub mod duration {
 
     /// Longer than anything waits, and short enough that no clock overflows.
     const LIMIT: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+    /// A duration with its unit, such as 30s, 5m or 1h30m.
+    #[derive(JsonSchema)]
+    #[schemars(with = "String", extend("pattern" = "^ *(0|([0-9.]+ *[A-Za-z]+ *)+)$"))]
+    pub struct Text;
 
     /// Reads a duration with its unit.
     pub fn parse(text: &str) -> Result<Duration, String> {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Command, Context, Invalid, Name, Site, SiteConfig, SiteLimits};
 use dronekeeper_executor::ExecutorConfig;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::CommandSite;
 
 /// The three programs, and where they run.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CommandConfig {
     launch: Program,
     list: Program,
@@ -28,11 +29,11 @@ fn default_concurrency() -> usize {
 }
 
 /// The programs learn all about a machine type from their environment.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NoKeys {}
 
 /// A program, or a list of a program and its arguments.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(crate) struct Program(Vec<String>);
 

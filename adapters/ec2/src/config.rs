@@ -10,6 +10,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_ec2::Client;
 use dronekeeper_api::{Context, Invalid, Memory, Name, Place, Site, SiteConfig, SiteLimits, Terms};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pace::Pace;
@@ -20,7 +21,7 @@ use crate::{Ec2, instances};
 const MAX_OWN_TAGS: usize = 40;
 
 /// Where to launch. Credentials come from the usual places of the AWS SDKs, never from here.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Ec2Config {
     region: String,
     endpoint: Option<String>,
@@ -35,7 +36,7 @@ fn default_launch_rate() -> f64 {
 }
 
 /// What to launch.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MachineConfig {
     pub(crate) instance_type: Option<String>,
     pub(crate) ami: Option<String>,
@@ -61,7 +62,7 @@ pub struct MachineConfig {
     pub(crate) variables: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Market {
     #[default]
@@ -157,6 +158,8 @@ impl Ec2Config {
 
 impl SiteConfig for Ec2Config {
     type Machine = MachineConfig;
+
+    const ORDERING_KEYS: &[&str] = &["subnets", "max_price", "on_demand_price"];
 
     fn resolve(
         &mut self,

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dronekeeper_api::{Context, Executor, Invalid, is_address};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::local::Local;
 use crate::ssh::{Answers, Ssh, TotpConfig};
 
 /// Where commands run.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", from = "ByType")]
+#[schemars(!from)]
 pub enum ExecutorConfig {
     /// On the manager's own host.
     Local(LocalConfig),
@@ -52,14 +54,14 @@ impl Default for ExecutorConfig {
 }
 
 /// The keys of `type: local`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct LocalConfig {
     #[serde(default)]
     env: Environment,
 }
 
 /// The keys of `type: ssh`. What they leave open, ssh_config decides.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SshConfig {
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -155,7 +157,7 @@ impl ExecutorConfig {
 }
 
 /// Variables for every command. Their values may be secrets, so they are never shown.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Environment(pub(crate) BTreeMap<String, String>);
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dronekeeper_api::{Command, Context, ExecError, Executor, Invalid, Output, Time};
 use dronekeeper_kubernetes::{Connection, PodShell, Session, Target};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -14,7 +15,7 @@ use crate::process::{keep_all, keep_start};
 use crate::{Environment, script};
 
 /// The keys of `type: pod`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PodConfig {
     #[serde(default)]
     connection: Connection,

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use dronekeeper_api::{Context, Invalid, excerpt};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// A kubeconfig, or a host with a token; with neither, the credentials of the pod that we run in.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Connection {
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
@@ -21,7 +22,7 @@ pub struct Connection {
 }
 
 /// Never shown.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 struct Token(String);
 

@@ -112,10 +112,3 @@ pub(crate) fn ended(drone: DroneId, uid: Option<Name>) -> Machine {
         ..Machine::new(drone, MachineState::Ended)
     }
 }
-
-/// The same from run to run, which the standard library does not promise of its own hashes.
-pub(crate) fn digest(text: &str) -> u64 {
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    })
-}

@@ -1,7 +1,7 @@
 //! `type: simulated`, as a batch system and as a site: the [`World`] in real time.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,6 +10,7 @@ use dronekeeper_api::{
     MachineState, Mark, Memory, Name, Names, NodeSpec, Outcome, ReadError, RefusalKind, Removal,
     Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{JobStream, World};
@@ -25,7 +26,7 @@ fn world() -> MutexGuard<'static, World> {
 }
 
 /// The keys of `batch_system.type: simulated`, and the adapter itself.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SimulatedCluster {
     #[serde(default)]
     jobs: JobStream,
@@ -35,7 +36,7 @@ pub struct SimulatedCluster {
 }
 
 /// Nodes that the cluster itself declares.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 struct Nodes {
     count: u16,
     cores: u32,
@@ -75,12 +76,15 @@ impl SimulatedCluster {
         }
     }
 
-    /// Starts the world afresh, with this cluster and its jobs.
+    /// Starts the world, with this cluster and its jobs. As with a real one, no reload changes it.
     pub fn build(&self) -> Arc<dyn BatchSystem> {
-        let mut world = world();
-        *world = World::new(Time::now(), self.jobs.jobs(Time::now()));
-        self.furnish(&mut world);
-        self.declare_slots(&mut world);
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| {
+            let mut world = world();
+            *world = World::new(Time::now(), self.jobs.jobs(Time::now()));
+            self.furnish(&mut world);
+            self.declare_slots(&mut world);
+        });
         Arc::new(self.clone())
     }
 }
@@ -141,14 +145,14 @@ impl BatchSystem for SimulatedCluster {
 }
 
 /// The keys of a site of `type: simulated`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SimulatedSite {
     /// The most machines that it has. Beyond it, launches find no capacity.
     capacity: Option<usize>,
 }
 
 /// The simulated site reads only keys that every machine type has.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NoKeys {}
 
 impl SiteConfig for SimulatedSite {

@@ -75,6 +75,7 @@ impl Scheduler {
                 count: 1,
                 priority: -number.cast_signed(),
                 first_id: smol_str::format_smolstr!("{number}"),
+                later_ids: Vec::new(),
                 eligible_since: job.submitted,
                 blocked: None,
             })

@@ -4,23 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{JobShape, Need, Time, duration};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Job;
 
 /// A seeded, endless stream of jobs.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobStream {
     /// The same seed gives the same jobs.
     pub seed: u64,
     /// The jobs of a wave come in the first quarter of this.
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub period: Duration,
     /// How many jobs a wave has.
     pub per_wave: u32,
     /// Jobs run for between half and one and a half times this.
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub runtime: Duration,
     /// Jobs take between one core and this many, and 1 GiB for each.
     pub max_cores: u32,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{BatchSystem, Context, Invalid, duration};
 use dronekeeper_executor::{Cached, ExecutorConfig};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Slurm;
@@ -12,12 +13,13 @@ use crate::client::Client;
 use crate::rest::RestConfig;
 
 /// How to reach Slurm, and how to read it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SlurmConfig {
     #[serde(default)]
     executor: ExecutorConfig,
     rest: Option<RestConfig>,
     #[serde(default, with = "duration::optional")]
+    #[schemars(with = "Option<duration::Text>")]
     max_age: Option<Duration>,
     #[serde(default)]
     options: Vec<String>,
@@ -26,7 +28,7 @@ pub struct SlurmConfig {
 }
 
 /// A resource that counts towards allocation and utilisation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Ratio {
     Cpu,

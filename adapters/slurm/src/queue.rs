@@ -199,6 +199,7 @@ impl Queue {
                 count: job.count,
                 priority: job.priority,
                 first_id: job.id,
+                later_ids: Vec::new(),
                 eligible_since: job.eligible_since,
                 blocked: (job.blocked.or_else(|| request.blocked.clone()))
                     .or_else(|| too_wide.then(|| Blocked::Limit("PartitionNodeLimit".into()))),

@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Context, Invalid, Name, Site, SiteConfig, SiteLimits};
 use dronekeeper_executor::{ExecutorConfig, SshConfig};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Static;
 use crate::server::Server;
 
 /// How the servers are reached.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StaticConfig {
     #[serde(default)]
     ssh: SshConfig,
 }
 
 /// The servers of one size, and how to lend one.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ServerType {
     servers: Vec<Name>,
     start: String,
@@ -38,6 +39,8 @@ impl StaticConfig {
 
 impl SiteConfig for StaticConfig {
     type Machine = ServerType;
+
+    const ORDERING_KEYS: &[&str] = &["servers", "stop"];
 
     fn resolve(
         &mut self,

@@ -157,6 +157,7 @@ batch_system:
 demand:
 {demand}
 
+# api: {{listen: \"127.0.0.1:9615\", token_file: api.token}} # the dashboard and metrics; make a token with `openssl rand -hex 32`
 # budget: {{per_hour: 10, per_month: 1000}} # needs a price_per_hour on the machine types
 
 sites:

@@ -16,6 +16,9 @@ use crate::config::{Config, Overrides};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
+    /// Write the demo's instead: a simulated cluster that runs as it is
+    #[arg(long, conflicts_with_all = ["from", "site", "region"])]
+    demo: bool,
     /// Take the machine types from this slurm.conf: its cloud nodes, or else its partitions
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
@@ -47,6 +50,13 @@ enum SiteKind {
 
 /// Writes to `target`, which must be new, or else prints.
 pub(super) fn run(options: &Options, target: Option<&Path>) -> Result<(), Failure> {
+    if options.demo {
+        return deliver(
+            include_str!("../../../site-configs/demo.yaml"),
+            target,
+            "Start it with `dronekeeper run -c` and that file",
+        );
+    }
     let mut draft = match &options.from {
         Some(file) => Draft::of(Declarations::read(file)?),
         None => Draft::example(),
@@ -68,7 +78,10 @@ pub(super) fn run(options: &Options, target: Option<&Path>) -> Result<(), Failur
     std::mem::take(&mut draft.doubts)
         .iter()
         .for_each(|doubt| complain(&format!("warning: {doubt}")));
+    deliver(&text, target, "Fill in the lines marked EDIT, then run `dronekeeper check --connect`")
+}
 
+fn deliver(text: &str, target: Option<&Path>, next_step: &str) -> Result<(), Failure> {
     let Some(file) = target else { return print(text.trim_end()) };
     let written =
         std::fs::File::create_new(file).and_then(|mut file| file.write_all(text.as_bytes()));
@@ -78,8 +91,5 @@ pub(super) fn run(options: &Options, target: Option<&Path>) -> Result<(), Failur
         }
         _ => Failure::Io(format!("write {}", file.display()), error),
     })?;
-    print(&format!(
-        "Wrote {}. Fill in the lines marked EDIT, then run `dronekeeper check --connect`.",
-        file.display()
-    ))
+    print(&format!("Wrote {}. {next_step}.", file.display()))
 }

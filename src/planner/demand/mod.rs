@@ -1,6 +1,7 @@
 //! Sizes the pool. A source of demand makes a [`Wish`], within the headroom; this grants it.
 
 mod back_off;
+mod drift;
 mod queue;
 mod supply;
 mod utilisation;
@@ -13,9 +14,9 @@ use dronekeeper_api::{DroneId, Name};
 
 pub(super) use self::back_off::ShapeBackOff;
 use self::back_off::Vigil;
-pub(super) use self::supply::Standing;
-use self::supply::Supply;
+pub(super) use self::supply::{Standing, Supply};
 use super::clock::Clock;
+use super::explain::{Queue, Verdicts};
 use super::headroom::{Headroom, Limit};
 use super::packing::Waiting;
 use super::tracked::Tracked;
@@ -31,12 +32,14 @@ struct Wish {
     drain: Vec<(DroneId, Reason)>,
     /// What kept the pool from reaching the size that it should have.
     shortfall: Option<Limit>,
+    verdicts: Verdicts,
 }
 
 /// What the last look at demand found.
 #[derive(Debug, Default)]
 pub(super) struct Outlook {
     pub(super) waiting: Vec<Waiting>,
+    pub(super) queue: Queue,
     pub(super) shortfall: Option<Limit>,
     /// The waking slots that no machine type answers for, and why not.
     pub(super) unserved: Vec<(Name, String)>,
@@ -64,6 +67,8 @@ impl Planner {
             }
         };
         self.shed_excess(&mut wish, clock);
+        self.shed_outdated(&mut wish, clock);
+        self.remember_queue(std::mem::take(&mut wish.verdicts));
         self.outlook.shortfall = wish.shortfall.take();
         self.grant(wish, clock);
     }

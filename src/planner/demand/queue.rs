@@ -53,7 +53,7 @@ impl Planner {
             );
         }
 
-        self.outlook.waiting = packed.waiting;
+        (self.outlook.waiting, wish.verdicts) = (packed.waiting, packed.verdicts);
         self.watch_shapes(&packed.shapes, policy.idle_timeout, clock);
         wish
     }

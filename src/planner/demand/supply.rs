@@ -31,6 +31,7 @@ impl Tracked {
         let (drone, policy) = (&self.drone, &planner.policy);
         let node = self.node(&planner.snapshot);
         match (drone.state, node) {
+            _ if drone.ordered.is_some() => None,
             (State::Available, Some(node)) => {
                 (node.status == NodeStatus::Available).then_some(Standing::Serving)
             }
@@ -60,14 +61,14 @@ impl Tracked {
 }
 
 /// The drones that have a standing: by standing, and then in the order in which they were planned.
-pub(super) struct Supply<'a> {
+pub(in crate::planner) struct Supply<'a> {
     pub(super) policy: &'a Policy,
     pub(super) snapshot: &'a Snapshot,
     pub(super) drones: Vec<(Standing, &'a Tracked)>,
 }
 
 impl<'a> Supply<'a> {
-    pub(super) fn of(planner: &'a Planner, clock: &Clock) -> Self {
+    pub(in crate::planner) fn of(planner: &'a Planner, clock: &Clock) -> Self {
         let standing = |tracked: &'a Tracked| Some((tracked.standing(planner, clock)?, tracked));
         let mut drones: Vec<_> = planner.drones.values().filter_map(standing).collect();
         drones.sort_by_key(|&(standing, tracked)| {
@@ -90,8 +91,20 @@ impl<'a> Supply<'a> {
             .filter_map(|tracked| Some((tracked, tracked.node(self.snapshot)?)))
     }
 
-    pub(super) fn cores(&self, standing: Standing) -> u64 {
+    pub(in crate::planner) fn cores(&self, standing: Standing) -> u64 {
         self.with(standing).map(|tracked| u64::from(tracked.drone.hardware.cores)).sum()
+    }
+
+    /// The mean over the serving drones that have the ratio, weighted by their cores.
+    pub(in crate::planner) fn mean(&self, ratio: fn(&Node) -> Option<f64>) -> Option<f64> {
+        let (mut sum, mut cores) = (0.0, 0.0);
+        for (tracked, node) in self.serving() {
+            // The scheduler keeps a planned node for a job, so it is as good as taken.
+            let ratio = if node.planned { Some(1.0) } else { ratio(node) };
+            let weight = ratio.map_or(0.0, |_| f64::from(tracked.drone.hardware.cores));
+            (sum, cores) = (sum + weight * ratio.unwrap_or(0.0), cores + weight);
+        }
+        (cores > 0.0).then(|| sum / cores)
     }
 
     pub(super) fn is_empty_or_idle(&self) -> bool {

@@ -3,8 +3,6 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::Node;
-
 use super::Wish;
 use super::supply::{Standing, Supply};
 use crate::planner::clock::Clock;
@@ -113,8 +111,7 @@ impl Tracked {
 impl UtilisationPolicy {
     /// The next demand, in cores. While no drone serves, it holds still.
     fn control(&self, demand: f64, supply: &Supply<'_>, elapsed: Duration) -> f64 {
-        let ratios =
-            mean(supply, |node| node.utilisation).zip(mean(supply, |node| node.allocation));
+        let ratios = supply.mean(|node| node.utilisation).zip(supply.mean(|node| node.allocation));
         let Some((utilisation, allocation)) = ratios else { return demand };
         let serving = (supply.cores(Standing::Serving) + supply.cores(Standing::Unseen)) as f64;
         let committed = supply.committed_cores() as f64;
@@ -135,16 +132,4 @@ impl UtilisationPolicy {
             Controller::RelativeSupply => serving,
         }
     }
-}
-
-/// The mean over the serving drones that have the ratio, weighted by their cores.
-fn mean(supply: &Supply<'_>, ratio: fn(&Node) -> Option<f64>) -> Option<f64> {
-    let (mut sum, mut cores) = (0.0, 0.0);
-    for (tracked, node) in supply.serving() {
-        // The scheduler keeps a planned node for a job, so it is as good as taken.
-        let ratio = if node.planned { Some(1.0) } else { ratio(node) };
-        let weight = ratio.map_or(0.0, |_| f64::from(tracked.drone.hardware.cores));
-        (sum, cores) = (sum + weight * ratio.unwrap_or(0.0), cores + weight);
-    }
-    (cores > 0.0).then(|| sum / cores)
 }

@@ -20,6 +20,7 @@ use dronekeeper_api::{Hardware, JobGroup, JobShape, Name, Room};
 use self::packer::Packer;
 pub(crate) use self::verdict::Verdict;
 use super::Policy;
+use super::explain::Verdicts;
 use super::headroom::Headroom;
 
 /// A node, or a machine that will be one.
@@ -101,6 +102,7 @@ pub(super) struct Packing {
     /// The given hosts that jobs count on, by index.
     pub(super) claimed: Vec<usize>,
     pub(super) waiting: Vec<Waiting>,
+    pub(super) verdicts: Verdicts,
     pub(super) shapes: Vec<ShapeOutcome>,
 }
 

@@ -31,6 +31,8 @@ struct Shape {
     /// Its jobs that are expected to need new hosts.
     homeless: u64,
     verdicts: BTreeMap<Verdict, (Name, u64)>,
+    /// The same, in the order of its jobs.
+    runs: Vec<(Verdict, u64)>,
     outcome: Option<ShapeOutcome>,
 }
 
@@ -67,6 +69,7 @@ impl<'a> Packer<'a> {
                     stuck: None,
                     homeless: 0,
                     verdicts: BTreeMap::new(),
+                    runs: Vec::new(),
                     outcome: None,
                 });
                 self.shapes.len() - 1
@@ -78,7 +81,7 @@ impl<'a> Packer<'a> {
     pub(super) fn add(&mut self, group: &JobGroup, count: u64, excuse: Option<Verdict>) -> bool {
         let index = self.index_of(&group.shape);
         if let Some(excuse) = excuse {
-            self.shapes[index].note(excuse, group, count);
+            self.shapes[index].note(excuse, group, 0, count);
             return false;
         }
         let (mut left, mut idle_drones, mut awaits_drones) = (count, 0, false);
@@ -87,7 +90,7 @@ impl<'a> Packer<'a> {
             let shape = &mut self.shapes[index];
             match attempt {
                 Ok(placed) => {
-                    shape.note(Verdict::placed(placed.readiness), group, placed.jobs);
+                    shape.note(Verdict::placed(placed.readiness), group, count - left, placed.jobs);
                     if placed.readiness == Readiness::New {
                         shape.homeless = shape.homeless.saturating_sub(placed.jobs);
                     }
@@ -99,7 +102,7 @@ impl<'a> Packer<'a> {
                     shape.stuck = Some((verdict.clone(), self.floor.hosts.len()));
                     shape.homeless =
                         if self.floor.headroom.is_some() { 0 } else { shape.homeless + left };
-                    shape.note(verdict, group, left);
+                    shape.note(verdict, group, count - left, left);
                     idle_drones += kept;
                     break;
                 }
@@ -184,7 +187,7 @@ impl<'a> Packer<'a> {
         }
         let claimed = (0..claimed.len()).filter(|&host| claimed[host]).collect();
         let mut packing = Packing { launch, claimed, ..Packing::default() };
-        for Shape { shape, verdicts, outcome, .. } in self.shapes {
+        for Shape { shape, verdicts, runs, outcome, .. } in self.shapes {
             let waiting = |(verdict, (first_id, count))| Waiting {
                 shape: shape.clone(),
                 first_id,
@@ -193,13 +196,19 @@ impl<'a> Packer<'a> {
             };
             packing.waiting.extend(verdicts.into_iter().map(waiting));
             packing.shapes.extend(outcome);
+            packing.verdicts.insert(shape, runs);
         }
         packing
     }
 }
 
 impl Shape {
-    fn note(&mut self, verdict: Verdict, group: &JobGroup, count: u64) {
-        self.verdicts.entry(verdict).or_insert_with(|| (group.first_id.clone(), 0)).1 += count;
+    /// Of `count` jobs, from `place` in their group.
+    fn note(&mut self, verdict: Verdict, group: &JobGroup, place: u64, count: u64) {
+        match self.runs.last_mut() {
+            Some((last, length)) if *last == verdict => *length += count,
+            _ => self.runs.push((verdict.clone(), count)),
+        }
+        self.verdicts.entry(verdict).or_insert_with(|| (group.id_at(place).clone(), 0)).1 += count;
     }
 }

@@ -18,7 +18,15 @@ fn policy(yaml: &str) -> Policy {
 
 fn group(shape: JobShape, count: u64) -> JobGroup {
     let (shape, first_id) = (Arc::new(shape), Name::default());
-    JobGroup { shape, count, priority: 1, first_id, eligible_since: Time::default(), blocked: None }
+    JobGroup {
+        shape,
+        count,
+        priority: 1,
+        first_id,
+        later_ids: Vec::new(),
+        eligible_since: Time::default(),
+        blocked: None,
+    }
 }
 
 /// Packs onto drones of these types, all on their way.

@@ -14,7 +14,7 @@ use tokio_postgres::types::ToSql;
 pub(crate) use self::connection::Address;
 use self::connection::in_time;
 use self::lease::Term;
-use super::store::{Store, Writes};
+use super::store::{Lookup, OrderRow, Store, Writes};
 use super::{Fault, Fence};
 
 /// A released step never changes. A new format adds one.
@@ -46,6 +46,21 @@ impl Postgres {
     pub(super) async fn visit(address: &Address) -> Result<Option<Self>, Fault> {
         let client = address.connect().await?;
         Ok((version(&client).await? > 0).then(|| Self { client: Arc::new(client), term: None }))
+    }
+
+    async fn select_orders(&self, condition: &'static str) -> Result<Vec<OrderRow>, Fault> {
+        let select = format!("SELECT * FROM dronekeeper.orders WHERE {condition} ORDER BY number");
+        let rows = in_time(self.client.query(&select, &[])).await?;
+        let columns = |row: &tokio_postgres::Row| {
+            Ok((
+                row.try_get(0)?,
+                row.try_get(1)?,
+                row.try_get(2)?,
+                row.try_get(3)?,
+                row.try_get(4)?,
+            ))
+        };
+        rows.iter().map(columns).collect()
     }
 
     fn term(&self) -> Result<&Term, Fault> {
@@ -138,11 +153,22 @@ impl Store for Postgres {
         in_time(self.client.execute(insert, &[&now, &giver, &body])).await.map(drop)
     }
 
-    async fn poll_orders(&mut self) -> Result<Vec<(i64, String)>, Fault> {
+    async fn poll_orders(&mut self) -> Result<Vec<OrderRow>, Fault> {
         self.term()?.renew().await?;
-        let select =
-            "SELECT number, body FROM dronekeeper.orders WHERE taken IS NULL ORDER BY number";
-        let rows = in_time(self.client.query(select, &[])).await?;
-        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+        self.select_orders("taken IS NULL").await
+    }
+
+    async fn orders(&mut self) -> Result<Vec<OrderRow>, Fault> {
+        self.select_orders("true").await
+    }
+
+    async fn look_up(
+        &mut self,
+        what: Lookup,
+        time: i64,
+        drone: &str,
+    ) -> Result<Vec<(i64, String, String)>, Fault> {
+        let rows = in_time(self.client.query(&what.sql("dronekeeper."), &[&time, &drone])).await?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))).collect()
     }
 }

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::excerpt;
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, TransactionBehavior, params};
 
 use self::lock::Lock;
-use super::store::{Store, Writes};
+use super::store::{Lookup, OrderRow, Store, Writes};
 use super::{Fault, Fence};
 
 /// How long to wait for another process's write, which is one small order.
@@ -42,6 +42,14 @@ impl Sqlite {
         }
         let db = connect(file)?;
         Ok((schema::version(&db)? > 0).then(|| Self { file: file.to_owned(), db, _lock: None }))
+    }
+
+    fn select<T>(&self, sql: &str, values: impl Params) -> Result<Vec<T>, Fault>
+    where
+        T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>,
+    {
+        let mut select = self.db.prepare_cached(sql)?;
+        Ok(select.query_map(values, |row| row.try_into())?.collect::<Result<_, _>>()?)
     }
 }
 
@@ -128,11 +136,21 @@ impl Store for Sqlite {
         Ok(())
     }
 
-    async fn poll_orders(&mut self) -> Result<Vec<(i64, String)>, Fault> {
-        let mut select = self.db.prepare_cached(
-            "SELECT number, body FROM orders WHERE taken IS NULL ORDER BY number",
-        )?;
-        Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+    async fn poll_orders(&mut self) -> Result<Vec<OrderRow>, Fault> {
+        self.select("SELECT * FROM orders WHERE taken IS NULL ORDER BY number", [])
+    }
+
+    async fn orders(&mut self) -> Result<Vec<OrderRow>, Fault> {
+        self.select("SELECT * FROM orders ORDER BY number", [])
+    }
+
+    async fn look_up(
+        &mut self,
+        what: Lookup,
+        time: i64,
+        drone: &str,
+    ) -> Result<Vec<(i64, String, String)>, Fault> {
+        self.select(&what.sql(""), params![time, drone])
     }
 }
 

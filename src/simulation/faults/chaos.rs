@@ -116,7 +116,7 @@ sites:
 
 fn step(random: &mut Rng, sites: &[&str]) -> String {
     let (site, chance) = (pick(random, sites), pick(random, &["20%", "60%", "100%", "100%"]));
-    match random.u32(0..100) {
+    match random.u32(0..114) {
         0..22 => format!(
             "jobs {} of {} cores for {}s",
             random.u32(1..12),
@@ -145,6 +145,11 @@ fn step(random: &mut Rng, sites: &[&str]) -> String {
         93..96 => format!("clock {}{}m", pick(random, &["+", "-"]), random.u32(1..3000)),
         96 => format!("limit {site} {}", random.u32(0..4)),
         97 => format!("stranger at {site}"),
+        98..102 => format!("drain {} at {site}", random.u32(1..5)),
+        102..105 => format!("force {} at {site}", random.u32(1..3)),
+        105..107 => pick(random, &["pause", "pause a", "pause b", "wind-down"]).to_owned(),
+        107..109 => "unpause".to_owned(),
+        109..112 => format!("change {site}"),
         _ => "resume".to_owned(),
     }
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
 use crate::config::{Config, Overrides};
+use crate::planner::Order;
 
 /// What a script's own configuration is laid over.
 const DEFAULTS: &str = "\
@@ -112,7 +113,17 @@ pub(super) enum Step {
     Crash(Crash),
     /// `clock +2h`, `clock -2h`. A clock is only ever set back across a restart.
     Clock(i64),
+    /// `drain 2 at cloud` and `force 2 at cloud`
+    OrderOut {
+        count: usize,
+        site: Name,
+        is_forced: bool,
+    },
+    /// `pause`, `pause cloud` and `wind-down`
+    Order(Order),
     Unpause,
+    /// `change cloud`: the manager starts again, with other images for the site's machine types.
+    Change(Name),
     /// `show`: the truth, for the timeline.
     Show,
     /// `settle`: all faults end, the operator tidies up, and the pool must come to rest.
@@ -158,6 +169,15 @@ fn step(line: &str) -> Step {
         ["mend", target] => Step::Mend(target.into()),
         ["limit", site, machines] => Step::Limit(site.into(), machines.parse().unwrap()),
         ["stranger", "at", site] => Step::Stranger(site.into()),
+        [order @ ("drain" | "force"), count, "at", site] => Step::OrderOut {
+            count: count.parse().unwrap(),
+            site: site.into(),
+            is_forced: order == "force",
+        },
+        ["pause"] => Step::Order(Order::Pause(None)),
+        ["pause", site] => Step::Order(Order::Pause(Some(site.into()))),
+        ["wind-down"] => Step::Order(Order::WindDown),
+        ["change", site] => Step::Change(site.into()),
         [mishap, count, "at", site] => {
             Step::Mishap(word(mishap), count.parse().unwrap(), site.into())
         }

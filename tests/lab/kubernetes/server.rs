@@ -34,8 +34,15 @@ pub(in crate::lab) fn call(method: &str, path: &str, body: &Value) -> Value {
         .method(method)
         .uri(format!("http://127.0.0.1:8001{path}"))
         .header("Content-Type", kind);
-    let mut reply = AGENT.run(request.body(body.to_string()).unwrap()).unwrap();
-    serde_json::from_reader(reply.body_mut().as_reader()).unwrap()
+    if method == "GET" {
+        let mut reply = AGENT.run(request.body(()).unwrap()).unwrap();
+        return serde_json::from_reader(reply.body_mut().as_reader()).unwrap();
+    }
+    // The proxy now and then cuts off its reply to a request with a body, so only the status counts.
+    let mut reply =
+        AGENT.run(request.header("Connection", "close").body(body.to_string()).unwrap()).unwrap();
+    let verdict = if reply.status().is_success() { "Success" } else { "Failure" };
+    json!({"status": verdict, "reply": reply.body_mut().read_to_string().unwrap_or_default()})
 }
 
 pub(in crate::lab) fn get(path: &str) -> Value {

@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use dronekeeper_api::Invalid;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use totp_rs::{Builder, Secret, Totp};
 
@@ -24,7 +25,7 @@ echo "no totp entry matches the prompt: $1" >&2
 exit 1
 "#;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct TotpConfig {
     /// Some of the prompt's text. Without any, every prompt is answered.
     #[serde(default)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{Context, Invalid, Name, Site, SiteConfig, SiteLimits, Terms, duration};
 use k8s_openapi::api::core::v1::PodTemplateSpec;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Pods;
@@ -14,21 +15,23 @@ use crate::cluster::Cluster;
 use crate::connection::Connection;
 
 /// Where the pods run.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct PodsConfig(Connection);
 
 /// What each pod is. The first three keys outrank the template.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PodType {
     pub(super) image: Option<String>,
     pub(super) command: Option<Vec<String>>,
     pub(super) args: Option<Vec<String>>,
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub(super) pod_template: PodTemplateSpec,
     #[serde(default = "default_gpu_resource")]
     pub(super) gpu_resource: String,
     #[serde(default = "default_start_within", with = "duration")]
+    #[schemars(with = "duration::Text")]
     start_within: Duration,
 }
 
@@ -56,6 +59,8 @@ impl PodType {
 
 impl SiteConfig for PodsConfig {
     type Machine = PodType;
+
+    const ORDERING_KEYS: &[&str] = &["start_within"];
 
     fn resolve(
         &mut self,

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{DroneId, Machine, MachineRef, Mark, Name, is_address, is_plain_name};
+use dronekeeper_api::{
+    DroneId, Machine, MachineRef, Mark, Name, digest, is_address, is_plain_name,
+};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::config::PodType;
 use crate::connection::is_object_name;
-use crate::pod_state::{self, annotation, digest};
+use crate::pod_state::{self, annotation};
 
 /// A label takes only short, plain values, so this one holds a digest of the annotation.
 const OWNER: &str = "dronekeeper/owner";

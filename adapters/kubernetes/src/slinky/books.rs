@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Machine, MachineRef, MachineState, Name, Time};
+use dronekeeper_api::{DroneId, Machine, MachineRef, MachineState, Name, Time, digest};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::node_set::NodeSet;
-use crate::pod_state::{self, ENDED_STAY_LISTED, digest, uid};
+use crate::pod_state::{self, ENDED_STAY_LISTED, uid};
 
 /// A count that someone else has set is reported for this long.
 const REPORT_FOR: Duration = Duration::from_hours(1);

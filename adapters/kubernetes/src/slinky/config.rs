@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{Context, Invalid, Name, Site, SiteConfig, SiteLimits, Terms, duration};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Fleet, Slinky};
@@ -13,20 +14,23 @@ use crate::connection::{Connection, NAME_RULE, is_object_name};
 use crate::pods::default_start_within;
 
 /// Where the NodeSets are.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct SlinkyConfig(Connection);
 
 /// A machine type is one NodeSet.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeSetType {
     pub(super) nodeset: String,
     #[serde(default = "default_start_within", with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(super) start_within: Duration,
 }
 
 impl SiteConfig for SlinkyConfig {
     type Machine = NodeSetType;
+
+    const ORDERING_KEYS: &[&str] = &["start_within"];
 
     fn resolve(
         &mut self,

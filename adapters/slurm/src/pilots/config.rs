@@ -8,27 +8,31 @@ use dronekeeper_api::{
     Context, Invalid, Name, Place, Site, SiteConfig, SiteLimits, Terms, duration, is_plain_name,
 };
 use dronekeeper_executor::ExecutorConfig;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Pilots;
 
 /// How the host cluster is reached.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PilotConfig {
     #[serde(default)]
     executor: ExecutorConfig,
 }
 
 /// What to submit.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PilotType {
     pub(super) submit_to: Vec<Name>,
     #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(super) walltime: Duration,
     pub(super) start_command: String,
     #[serde(default = "default_start_within", with = "duration")]
+    #[schemars(with = "duration::Text")]
     pub(super) start_within: Duration,
     #[serde(default, with = "duration::optional")]
+    #[schemars(with = "Option<duration::Text>")]
     drain_ahead: Option<Duration>,
     pub(super) cluster: Option<Name>,
     #[serde(default)]
@@ -103,6 +107,9 @@ impl PilotType {
 
 impl SiteConfig for PilotConfig {
     type Machine = PilotType;
+
+    const ORDERING_KEYS: &[&str] =
+        &["submit_to", "start_within", "drain_ahead", "squeue_options", "scancel_options"];
 
     fn resolve(
         &mut self,

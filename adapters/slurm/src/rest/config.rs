@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Command, Context, Executor, Invalid};
 use reqwest::{Certificate, Url, redirect};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::token::{Source, Tokens};
@@ -14,7 +15,7 @@ use super::{Rest, VERSIONS};
 const REST_CYCLES: u32 = 6;
 
 /// Where slurmrestd is, and how to log in.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct RestConfig {
     url: String,
     token_file: Option<PathBuf>,

@@ -37,6 +37,8 @@ pub(super) struct Checker {
     /// Drones that went with a registry, or that their site hid for a whole time-out. If they end
     /// before they are adopted, nobody can know of their records.
     lost_sight_of: BTreeSet<Name>,
+    paused: BTreeSet<Name>,
+    is_winding_down: bool,
     /// Since the manager's start.
     snapshots: u32,
     snapshot: Snapshot,
@@ -54,6 +56,8 @@ impl Checker {
             slots: BTreeMap::new(),
             strangers: BTreeSet::new(),
             lost_sight_of: BTreeSet::new(),
+            paused: BTreeSet::new(),
+            is_winding_down: false,
             snapshots: 0,
             snapshot: Snapshot::default(),
             batch: View::default(),
@@ -72,6 +76,7 @@ impl Checker {
     }
 
     pub(super) fn registry_lost<'a>(&mut self, drones: impl Iterator<Item = &'a DroneId>) {
+        (self.paused, self.is_winding_down) = (BTreeSet::new(), false);
         self.lost_sight_of.extend(drones.map(|drone| drone.as_name().clone()));
         for file in self.files.values_mut() {
             *file = File { condemned: file.condemned, ..File::default() };
@@ -82,7 +87,9 @@ impl Checker {
     pub(super) fn may_be_ending(&self, node: &str) -> bool {
         let is_due = |held: Duration| held + self.policy.interval * 5 >= self.policy.timeouts.held;
         let mut files = self.files.iter().filter(|(drone, _)| self.node_name(drone) == node);
-        files.any(|(_, file)| file.is_cleared || file.held.is_some_and(is_due))
+        files.any(|(_, file)| {
+            file.is_cleared || file.was_ordered_out || file.held.is_some_and(is_due)
+        })
     }
 
     fn node(&self, drone: &DroneId) -> Option<&Node> {
@@ -104,6 +111,9 @@ impl Checker {
     ) -> Verdict {
         let in_slots = plan.changes.changed.iter().filter(|drone| drone.is_slot);
         self.slots.extend(in_slots.map(|drone| (drone.id.clone(), drone.node_name().clone())));
+        for drone in registry.keys().filter(|_| self.is_winding_down) {
+            self.files.entry(drone.clone()).or_default().was_ordered_out = true;
+        }
         for step in &plan.changes.transitions {
             let drone = &step.drone;
             let was_shown = self.batch.began.is_some() && self.node(drone).is_some();
@@ -121,6 +131,9 @@ impl Checker {
                     );
                     self.limits_hold(registry, site, step.machine_type.as_ref())?;
                     self.files.get_mut(drone).unwrap().was_launched = true;
+                }
+                Some(State::Integrating) if step.reason == Reason::NeededAgain => {
+                    require!(!file.was_ordered_out, "{drone} was taken back against an order");
                 }
                 Some(State::Terminating) => {
                     if !matches!(step.reason, Reason::MachineGone(_) | Reason::NeverStarted) {
@@ -193,6 +206,12 @@ impl Checker {
         self.slots_may_be_changed(action)?;
         if let Action::Drain(_, why) = action {
             require!(!why.contains(&HOSTILE[..7]), "rule 8: outside text went into a command");
+        }
+        if let Action::Launch(site, _) = action {
+            require!(
+                !self.paused.contains(&self.policy.sites[*site].name),
+                "a launch went to a paused site"
+            );
         }
         if let Action::Launch(site, _) = action
             && let Some(&(since, _, rounds)) = self.refused.get(site)
@@ -274,7 +293,9 @@ impl Checker {
                 });
             let is_empty = self.node(drone).is_some_and(|node| match node.drainer {
                 Some(Drainer::Us) => !node.busy,
-                Some(Drainer::Other) => !node.busy && file.held >= Some(timeouts.held),
+                Some(Drainer::Other) => {
+                    !node.busy && (file.was_ordered_out || file.held >= Some(timeouts.held))
+                }
                 None => false,
             });
             let is_empty = is_empty || self.is_slot_vacant(drone);
@@ -310,6 +331,7 @@ impl Checker {
         };
         let is_idle = !self.snapshot.nodes.iter().any(has_room)
             && registry.is_empty()
+            && self.paused.is_empty()
             && self.snapshots > 3
             && is_current(&self.batch);
         if let Some(job) = job.filter(|_| {
@@ -392,6 +414,16 @@ impl Checker {
         require!(
             registry.keys().all(|drone| world.takes_jobs(drone.as_name())),
             "rule 3: a useless machine was kept"
+        );
+
+        let is_current = |drone: &Drone| {
+            let mut makes = systems.policy.machine_types.iter().map(|kind| &kind.make);
+            drone.make.as_ref().is_none_or(|make| makes.any(|current| current == make))
+        };
+        require!(registry.values().all(is_current), "a drone of a changed type was never replaced");
+        require!(
+            registry.keys().all(|drone| !self.files[drone].was_ordered_out),
+            "an order was not carried out"
         );
 
         let cores = || registry.values().map(|drone| u64::from(drone.hardware.cores));

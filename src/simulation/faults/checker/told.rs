@@ -23,6 +23,7 @@ pub(super) struct File {
     pub(super) took_jobs: bool,
     pub(super) frozen: bool,
     pub(super) confirmed: bool,
+    pub(super) was_ordered_out: bool,
     pub(super) listed_as: Option<MachineState>,
     /// Good listings that lacked it, since it was last listed or launched.
     pub(super) lacked: u32,
@@ -90,13 +91,29 @@ impl Checker {
                     _ => {}
                 }
             }
-            Event::Order(Order::ConfirmLost(drones)) => {
-                drones.iter().for_each(|drone| {
-                    self.files.entry(drone.clone()).or_default().confirmed = true
-                });
-            }
+            Event::Order(order, _) => self.told_to(order),
             Event::Finished(_) | Event::Offered(_) | Event::SlotsChanged(_) | Event::Hook(_) => {}
         }
+    }
+
+    fn told_to(&mut self, order: &Order) {
+        for drone in order.drones() {
+            let Some(file) = self.files.get_mut(drone) else { continue };
+            match order {
+                Order::ConfirmLost(_) => file.confirmed = true,
+                Order::Force(_) => (file.is_cleared, file.condemned) = (true, true),
+                _ => file.was_ordered_out = true,
+            }
+        }
+        let all = self.policy.sites.iter().map(|site| site.name.clone());
+        match order {
+            Order::Pause(Some(site)) => drop(self.paused.insert(site.clone())),
+            Order::Pause(None) | Order::WindDown => self.paused.extend(all),
+            Order::Unpause(_) => self.paused.clear(),
+            Order::ConfirmLost(_) | Order::Drain(_) | Order::Force(_) => {}
+        }
+        self.is_winding_down =
+            !self.paused.is_empty() && (self.is_winding_down || *order == Order::WindDown);
     }
 
     fn told_nodes(&mut self, snapshot: &Snapshot, now: Time) {

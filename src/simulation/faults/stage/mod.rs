@@ -14,7 +14,9 @@ use super::script::{Crash, Fault};
 use super::systems::{HOSTILE, Systems, Target, answer, target_of};
 use crate::config::{BatchConfig, Config};
 use crate::manager::journal::{self, Line};
-use crate::planner::{Action, Changes, Drone, Event, Hook, HookCall, Memory, Planner, Report};
+use crate::planner::{
+    Action, Changes, Drone, Event, Hook, HookCall, Memory, Order, Planner, Report,
+};
 
 /// 2026-01-10, so that no jump of the clock reaches another month.
 const START: Time = Time::from_millis(1_768_003_200_000);
@@ -46,6 +48,7 @@ pub(super) struct Stage {
     deadline: Option<Time>,
     registry: (BTreeMap<DroneId, Drone>, Memory),
     spool: VecDeque<Hook>,
+    orders: VecDeque<Order>,
 
     timeline: Option<String>,
     report: Report,
@@ -72,6 +75,7 @@ impl Stage {
             deadline: None,
             registry: Default::default(),
             spool: VecDeque::new(),
+            orders: VecDeque::new(),
             timeline: narrate.then(String::new),
             report: Report::default(),
         };
@@ -120,7 +124,10 @@ impl Stage {
                 Happening::Deliver(event, life) if life == self.life => self.deliver(event)?,
                 Happening::Deadline if self.deadline == Some(now) => self.plan()?,
                 Happening::Deliver(..) | Happening::Deadline => {}
-                Happening::Start => self.start(),
+                Happening::Start => {
+                    self.start();
+                    self.give([])?;
+                }
             }
         }
         self.now = end;
@@ -145,6 +152,16 @@ impl Stage {
         }
         while let Some(hook) = self.spool.pop_front_if(|_| self.planner.is_some()) {
             self.deliver(Event::Hook(hook))?;
+        }
+        Ok(())
+    }
+
+    /// An order stays open until a manager has lived through taking it.
+    fn give<const N: usize>(&mut self, orders: [Order; N]) -> Verdict {
+        self.orders.extend(orders);
+        while let Some(order) = self.orders.front().filter(|_| self.planner.is_some()) {
+            self.deliver(Event::Order(order.clone(), "root".into()))?;
+            self.orders.pop_front_if(|_| self.planner.is_some());
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use dronekeeper_api::{Drainer, DroneId, JobShape, Machine, Name, Need, Power};
 use dronekeeper_simulated::Job;
 
 use super::Stage;
-use crate::planner::{Drone, Event, Freeze, Order, Planner, Reason};
+use crate::planner::{Drone, Freeze, Order, Planner, Reason};
 use crate::simulation::faults::checker::Verdict;
 use crate::simulation::faults::script::{Crash, Fault, Mishap, Step};
 use crate::simulation::faults::systems::Target;
@@ -73,7 +73,32 @@ impl Stage {
                 }
                 self.skew += jump;
             }
+            Step::OrderOut { count, site, is_forced } => {
+                let drones = self
+                    .registry
+                    .0
+                    .values()
+                    .filter(|drone| drone.site == *site && !drone.is_unproven());
+                let mut drones: Vec<DroneId> = drones.map(|drone| drone.id.clone()).collect();
+                self.systems.random.shuffle(&mut drones);
+                drones.truncate(*count);
+                return self.give([if *is_forced {
+                    Order::Force(drones)
+                } else {
+                    Order::Drain(drones)
+                }]);
+            }
+            Step::Order(order) => return self.give([order.clone()]),
             Step::Unpause => return self.unpause(),
+            Step::Change(site) => {
+                let site = self.target(site).unwrap();
+                for kind in
+                    self.systems.policy.machine_types.iter_mut().filter(|kind| kind.site == site)
+                {
+                    kind.make = format!("{}'", kind.make).into();
+                }
+                self.kill();
+            }
             Step::Show => self.narrate(|stage| stage.truth()),
             Step::Settle => return self.settle(),
         }
@@ -145,9 +170,10 @@ impl Stage {
 
     fn unpause(&mut self) -> Verdict {
         let frozen = self.registry.0.values().filter(|drone| drone.freeze == Some(Freeze::Frozen));
-        self.deliver(Event::Order(Order::ConfirmLost(
-            frozen.map(|drone| drone.id.clone()).collect(),
-        )))
+        self.give([
+            Order::Unpause(None),
+            Order::ConfirmLost(frozen.map(|drone| drone.id.clone()).collect()),
+        ])
     }
 
     fn settle(&mut self) -> Verdict {

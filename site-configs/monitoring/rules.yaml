@@ -1,0 +1,56 @@
+# Prometheus alert rules. They take each `job` for one pool, with any number of managers.
+groups:
+  - name: dronekeeper
+    rules:
+      - alert: DronekeeperNotActing
+        expr: max by (job) (dronekeeper_leading) == 0 or (max by (job) (max_over_time(dronekeeper_leading[1d])) unless max by (job) (dronekeeper_leading))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No manager acts. The drones run on, and go on costing.
+      - alert: DronekeeperRemovalFrozen
+        expr: dronekeeper_alarms{kind="frozen"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Many nodes vanished at once. Mend the batch system, or confirm with `dronekeeper unpause`.
+      - alert: DronekeeperSourceStale
+        expr: dronekeeper_source_age_seconds > 600
+        labels: {severity: critical}
+        annotations:
+          summary: "No good read for {{ $value | humanizeDuration }}: {{ $labels.source }} {{ $labels.site }}"
+      - alert: DronekeeperMachineMayLeak
+        expr: dronekeeper_alarms{kind=~"action|ambiguous|slow|twins|unlisted|unproven"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A drone is stuck ({{ $labels.kind }}). `dronekeeper status` names it.
+      - alert: DronekeeperMachineTypeFailing
+        expr: dronekeeper_breaker_open == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.site }}/{{ $labels.machine_type }} keeps failing, so only probes are launched."
+      - alert: DronekeeperJobsUnserved
+        expr: dronekeeper_waiting_jobs{reason=~"backed_off|no_fit"} > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: No drone will come for {{ $value }} jobs. `dronekeeper plan` says why.
+      - alert: DronekeeperBudgetNearlySpent
+        expr: dronekeeper_monthly_cost > 0.9 * dronekeeper_monthly_budget
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of the month's budget is spent.
+      - alert: DronekeeperReloadFailed
+        expr: dronekeeper_alarms{kind="reload"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The configuration was not reloaded, and a restart may fail on it.
+      - alert: DronekeeperStillPaused
+        expr: dronekeeper_paused == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: Launches at {{ $labels.site }} have been paused for a day.

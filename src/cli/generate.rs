@@ -1,0 +1,39 @@
+//! `generate`: what editors, shells and `man` need, made from the code.
+
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::output::{print, print_json};
+use super::{Cli, Failure};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: Shell },
+    /// Print the main man page, or write all of them to a folder
+    Man { folder: Option<PathBuf> },
+}
+
+pub(super) fn run(command: &Command) -> Result<(), Failure> {
+    let (mut cli, mut text) = (Cli::command(), Vec::new());
+    let failure = |error| Failure::Io("write the man pages".to_owned(), error);
+    match command {
+        Command::Schema => return print_json(&crate::config::schema()),
+        Command::Completions { shell } => {
+            clap_complete::generate(*shell, &mut cli, "dronekeeper", &mut text)
+        }
+        Command::Man { folder: None } => {
+            clap_mangen::Man::new(cli).render(&mut text).map_err(failure)?
+        }
+        Command::Man { folder: Some(folder) } => {
+            return std::fs::create_dir_all(folder)
+                .and_then(|()| clap_mangen::generate_to(cli, folder))
+                .map_err(failure);
+        }
+    }
+    print(String::from_utf8_lossy(&text).trim_end())
+}

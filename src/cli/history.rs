@@ -1,0 +1,115 @@
+//! `history`.
+
+use serde_json::json;
+
+use super::output::{or_dash, print, print_csv, print_json, table};
+use super::{Failure, Format};
+use crate::config::Config;
+use crate::desk::story::{self, OrderView, Story};
+use crate::desk::usage::{Account, Question, Sum};
+use crate::registry::Registry;
+
+const OF_USAGE: [&str; 5] = ["since", "until", "by", "site", "machine_type"];
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Tell this drone's story
+    #[arg(conflicts_with_all = OF_USAGE)]
+    drone: Option<String>,
+    /// List the orders, and who gave them
+    #[arg(long, conflicts_with = "drone", conflicts_with_all = OF_USAGE)]
+    orders: bool,
+    #[command(flatten)]
+    question: Question,
+    /// Print CSV that a spreadsheet can open safely
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failure> {
+    let mut registry = Registry::visit(&config.settings.registry).await?;
+    let registry = registry.as_mut();
+    match &options.drone {
+        Some(drone) => show_story(&story::story(registry, drone).await?, options),
+        None if options.orders => show_orders(&story::orders(registry).await?, options),
+        None => show_account(&options.question.answer(registry).await?, options),
+    }
+}
+
+fn show<const N: usize>(
+    header: [&str; N],
+    rows: Vec<[String; N]>,
+    options: &Options,
+) -> Result<(), Failure> {
+    if options.csv {
+        return print_csv(header, rows);
+    }
+    let header = header.map(|title| title.to_uppercase().replace('_', " "));
+    let rows = rows
+        .into_iter()
+        .map(|row| row.map(|cell| or_dash(Some(cell).filter(|cell| !cell.is_empty()))));
+    print(&table(&header.each_ref().map(String::as_str), rows))
+}
+
+fn show_story(story: &Story, options: &Options) -> Result<(), Failure> {
+    if options.format.json {
+        return print_json(story);
+    }
+    let orders =
+        story.orders.iter().map(|it| (it.given, "order", format!("{}: {}", it.by, it.order)));
+    let steps = story.steps.iter().map(|step| (step.at, step.state.as_str(), step.reason.clone()));
+    let mut events: Vec<_> = orders.chain(steps).collect();
+    events.sort_by_key(|(at, ..)| *at);
+    let rows = events.into_iter().map(|(at, what, why)| [at.to_string(), what.to_owned(), why]);
+    show(["time", "state", "reason"], rows.collect(), options)?;
+    let so_far = if story.ended.is_some() { "" } else { " so far" };
+    match options.csv {
+        true => Ok(()),
+        false => print(&format!(
+            "\n{:.2} core-hours{so_far}, at a cost of {:.2}.",
+            story.core_hours, story.cost
+        )),
+    }
+}
+
+fn show_orders(orders: &[OrderView], options: &Options) -> Result<(), Failure> {
+    if options.format.json {
+        return print_json(&json!({ "orders": orders }));
+    }
+    let row = |it: &OrderView| {
+        [
+            it.given.to_string(),
+            it.by.clone(),
+            it.order.clone(),
+            it.taken.map(|at| at.to_string()).unwrap_or_default(),
+        ]
+    };
+    show(["given", "by", "order", "taken"], orders.iter().map(row).collect(), options)
+}
+
+fn show_account(account: &Account, options: &Options) -> Result<(), Failure> {
+    if options.format.json {
+        return print_json(account);
+    }
+    let number = |value: f64| if options.csv { value.to_string() } else { format!("{value:.2}") };
+    let row = |[period, site, kind]: [&str; 3], sum: &Sum| {
+        let Sum { drones, core_hours, gpu_hours, cost } = *sum;
+        [
+            period.into(),
+            site.into(),
+            kind.into(),
+            drones.to_string(),
+            number(core_hours),
+            number(gpu_hours),
+            number(cost),
+        ]
+    };
+    let rows = account.usage.iter().map(|it| {
+        row([&it.period, &it.site, it.machine_type.as_deref().unwrap_or_default()], &it.sum)
+    });
+    let total = (!options.csv).then(|| row(["total", "", ""], &account.total));
+    let header = ["period", "site", "machine_type", "drones", "core_hours", "gpu_hours", "cost"];
+    show(header, rows.chain(total).collect(), options)
+}

@@ -1,0 +1,69 @@
+//! The `api` section.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use dronekeeper_api::Invalid;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::BatchConfig;
+use super::tree::Value;
+
+/// The HTTP API, the dashboard and the metrics.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ApiConfig {
+    /// An address and a port.
+    #[serde(default = "default_listen")]
+    listen: String,
+    /// Holds the bearer token.
+    pub(crate) token_file: Option<PathBuf>,
+    /// Holds a second token, which only reads.
+    pub(crate) read_token_file: Option<PathBuf>,
+    pub(crate) tls: Option<TlsConfig>,
+}
+
+/// PEM files.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TlsConfig {
+    /// The certificate, and then its chain.
+    pub(crate) cert_file: PathBuf,
+    pub(crate) key_file: PathBuf,
+}
+
+fn default_listen() -> String {
+    "127.0.0.1:9615".to_owned()
+}
+
+pub(super) fn read(
+    tree: &Value,
+    folder: &Path,
+    batch: &BatchConfig,
+) -> Result<Option<ApiConfig>, Invalid> {
+    let Some(mut api) = tree.field::<Option<ApiConfig>>("api")? else { return Ok(None) };
+    api.resolve(folder, batch).map_err(|error| error.within(&["api"]))?;
+    Ok(Some(api))
+}
+
+impl ApiConfig {
+    fn resolve(&mut self, folder: &Path, batch: &BatchConfig) -> Result<(), Invalid> {
+        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
+        for file in self.token_file.iter_mut().chain(&mut self.read_token_file).chain(tls) {
+            *file = folder.join(&file).components().collect();
+        }
+        // A demo makes up a token and prints it, which no real one's log may hold.
+        let is_demo =
+            self.address()?.ip().is_loopback() && matches!(batch, BatchConfig::Simulated(_));
+        Invalid::unless(self.token_file.is_some() || is_demo, "token_file", "is required")
+    }
+
+    pub(crate) fn address(&self) -> Result<SocketAddr, Invalid> {
+        let address = self.listen.replacen("localhost:", "127.0.0.1:", 1).parse();
+        address.map_err(|_| {
+            Invalid::new(
+                "listen",
+                "must be an address and a port, such as 127.0.0.1:9615 or [::]:9615",
+            )
+        })
+    }
+}

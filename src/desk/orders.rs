@@ -1,0 +1,132 @@
+//! Turns what an operator asks for into orders, and records them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dronekeeper_api::{DroneId, Name, Time};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::DeskError;
+use super::drones::{Filter, site_named};
+use crate::planner::{Drone, Freeze, Order, Policy};
+use crate::registry::{Registry, Stored};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Request {
+    /// `drones` go by their ids or their nodes' names.
+    Drain {
+        drones: Vec<String>,
+        filter: Filter,
+        force: bool,
+    },
+    Pause {
+        site: Option<String>,
+    },
+    Unpause {
+        site: Option<String>,
+    },
+    WindDown {
+        force: bool,
+    },
+}
+
+/// The order is on disk.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub(crate) struct Receipt {
+    /// The drones that are to go.
+    pub(crate) drones: Vec<DroneId>,
+    /// The frozen drones that are now taken for lost.
+    pub(crate) confirmed: Vec<DroneId>,
+    /// If not, the order is kept until one starts.
+    pub(crate) manager_running: bool,
+}
+
+impl Request {
+    pub(crate) async fn give(
+        &self,
+        registry: &mut Registry,
+        policy: &Policy,
+        giver: &str,
+    ) -> Result<Receipt, DeskError> {
+        let (orders, mut receipt) = self.resolve(&registry.load().await?, policy)?;
+        for order in orders {
+            registry.give_order(&order, giver, Time::now()).await?;
+        }
+        receipt.manager_running = registry.leader().await?.is_some();
+        Ok(receipt)
+    }
+
+    fn resolve(
+        &self,
+        stored: &Stored,
+        policy: &Policy,
+    ) -> Result<(Vec<Order>, Receipt), DeskError> {
+        let known = |site: &Option<String>| {
+            site.as_deref()
+                .map(|name| site_named(policy, name).map(|_| Name::new(name)))
+                .transpose()
+        };
+        let (mut orders, mut receipt) = (Vec::new(), Receipt::default());
+        match self {
+            Self::Drain { drones, filter, force } => {
+                filter.check(policy, &stored.drones)?;
+                receipt.drones = select(&stored.drones, drones, filter, *force)?;
+                let order = if *force { Order::Force } else { Order::Drain };
+                orders.extend(unless_empty(order, &receipt.drones));
+            }
+            Self::Pause { site } => orders.push(Order::Pause(known(site)?)),
+            Self::Unpause { site } => {
+                let site = known(site)?;
+                if site.is_some() && stored.report.pauses.iter().any(|pause| pause.winding_down) {
+                    let why = "the pool is winding down; only an unpause of all sites ends that";
+                    return Err(DeskError::Invalid(why.to_owned()));
+                }
+                receipt.confirmed = ids(&stored.drones, |drone| {
+                    drone.freeze == Some(Freeze::Frozen)
+                        && site.as_ref().is_none_or(|at| *at == drone.site)
+                });
+                orders.push(Order::Unpause(site));
+                orders.extend(unless_empty(Order::ConfirmLost, &receipt.confirmed));
+            }
+            Self::WindDown { force } => {
+                receipt.drones = ids(&stored.drones, |drone| !drone.is_unproven());
+                orders.push(Order::WindDown);
+                orders.extend(unless_empty(Order::Force, &receipt.drones).filter(|_| *force));
+            }
+        }
+        Ok((orders, receipt))
+    }
+}
+
+fn unless_empty(order: fn(Vec<DroneId>) -> Order, drones: &[DroneId]) -> Option<Order> {
+    (!drones.is_empty()).then(|| order(drones.to_vec()))
+}
+
+fn ids(drones: &[Drone], is_wanted: impl Fn(&Drone) -> bool) -> Vec<DroneId> {
+    drones.iter().filter(|drone| is_wanted(drone)).map(|drone| drone.id.clone()).collect()
+}
+
+fn select(
+    all: &[Drone],
+    names: &[String],
+    filter: &Filter,
+    force: bool,
+) -> Result<Vec<DroneId>, DeskError> {
+    let has_filter = filter.site.is_some() || filter.machine_type.is_some();
+    if has_filter != names.is_empty() {
+        let why = "name either drones, or a site or a machine type";
+        return Err(DeskError::Invalid(why.to_owned()));
+    }
+    if has_filter {
+        // One that may be working for another cluster is ended only by name.
+        return Ok(ids(all, |drone| filter.admits(drone) && !(force && drone.is_unproven())));
+    }
+    // Of the drones that have had a node, the newest has it now.
+    let by_node = all.iter().map(|drone| (drone.node_name().as_str(), &drone.id));
+    let by_id = all.iter().map(|drone| (drone.id.as_name().as_str(), &drone.id));
+    let known: BTreeMap<&str, &DroneId> = by_node.chain(by_id).collect();
+    let find = |name: &String| {
+        known.get(name.as_str()).copied().ok_or_else(|| DeskError::unknown("drone", name))
+    };
+    Ok(names.iter().map(find).collect::<Result<BTreeSet<_>, _>>()?.into_iter().cloned().collect())
+}

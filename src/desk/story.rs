@@ -1,0 +1,64 @@
+//! One drone's story, and the record of orders.
+
+use dronekeeper_api::{DroneId, Time};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::DeskError;
+use super::drones::DroneView;
+use crate::planner::rounded;
+use crate::registry::{GivenOrder, Registry, Step};
+
+/// All that has happened to one drone.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Story {
+    /// As it is now, or as it was last.
+    drone: DroneView,
+    pub(crate) ended: Option<Time>,
+    pub(crate) core_hours: f64,
+    pub(crate) cost: f64,
+    pub(crate) steps: Vec<Step>,
+    /// Those that named it.
+    pub(crate) orders: Vec<OrderView>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Order")]
+pub(crate) struct OrderView {
+    pub(crate) given: Time,
+    pub(crate) by: String,
+    pub(crate) order: String,
+    drones: Vec<DroneId>,
+    /// When a manager acted on it.
+    pub(crate) taken: Option<Time>,
+}
+
+impl From<GivenOrder> for OrderView {
+    fn from(GivenOrder { given, giver, order, taken, .. }: GivenOrder) -> Self {
+        Self { given, by: giver, order: order.to_string(), drones: order.drones().to_vec(), taken }
+    }
+}
+
+/// The oldest first.
+pub(crate) async fn orders(registry: Option<&mut Registry>) -> Result<Vec<OrderView>, DeskError> {
+    let Some(registry) = registry else { return Ok(Vec::new()) };
+    Ok(registry.orders().await?.into_iter().map(OrderView::from).collect())
+}
+
+pub(crate) async fn story(registry: Option<&mut Registry>, id: &str) -> Result<Story, DeskError> {
+    let unknown = || DeskError::unknown("drone", id);
+    let (registry, id) = registry.zip(DroneId::parse(id)).ok_or_else(unknown)?;
+    let (drone, ended) = registry.find(&id).await?.ok_or_else(unknown)?;
+    let steps = registry.steps(&id).await?;
+    let mut orders = orders(Some(registry)).await?;
+    orders.retain(|order| order.drones.contains(&id));
+    let end = ended.unwrap_or_else(Time::now);
+    Ok(Story {
+        core_hours: rounded(drone.hours(drone.created, end) * f64::from(drone.hardware.cores)),
+        cost: rounded(drone.cost(drone.created, end)),
+        drone: DroneView::from(&drone),
+        ended,
+        steps,
+        orders,
+    })
+}

@@ -1,0 +1,82 @@
+//! What lasts as long as the process: its signals, and its ways of telling what it does.
+
+use dronekeeper_api::printable;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::RunError;
+use super::setup::{ReloadError, Setup};
+use crate::planner::Alarm;
+use crate::telemetry::log::Log;
+use crate::telemetry::{ActionMetrics, Bulletin, Pulse};
+use crate::web::Server;
+
+pub(super) enum Summons {
+    Stop,
+    Reload,
+}
+
+pub(super) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+impl Signals {
+    pub(super) fn listen() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up: signal(SignalKind::hangup())?,
+        })
+    }
+
+    pub(super) async fn next(&mut self) -> Summons {
+        tokio::select! {
+            biased;
+            _ = self.terminate.recv() => Summons::Stop,
+            _ = self.interrupt.recv() => Summons::Stop,
+            _ = self.hang_up.recv() => Summons::Reload,
+        }
+    }
+}
+
+pub(super) struct Service {
+    pub(super) pulse: Pulse,
+    pub(super) actions: ActionMetrics,
+    /// Stands from a reload that failed until one succeeds.
+    pub(super) reload_alarm: Option<Alarm>,
+    server: Option<Server>,
+    log: Log,
+}
+
+impl Service {
+    pub(super) fn start(setup: &Setup, log: Log) -> Result<Self, RunError> {
+        let (pulse, actions) = (Pulse::default(), ActionMetrics::default());
+        let server =
+            setup.web.clone().map(|terms| Server::start(terms, pulse.clone(), actions.clone()));
+        Ok(Self { server: server.transpose()?, pulse, actions, reload_alarm: None, log })
+    }
+
+    /// Without a server, the bulletin is not even made.
+    pub(super) fn tell(&self, bulletin: impl FnOnce() -> Bulletin) {
+        if let Some(server) = &self.server {
+            server.tell(bulletin());
+        }
+    }
+
+    pub(super) fn switch_to(&mut self, setup: &mut Setup, next: Setup) {
+        *setup = next;
+        self.reload_alarm = None;
+        self.log.set_level(setup.config.settings.log_level());
+        if let Some((server, terms)) = self.server.as_ref().zip(setup.web.clone()) {
+            server.set_terms(terms);
+        }
+        tracing::info!("reloaded the configuration");
+    }
+
+    pub(super) fn refuse_reload(&mut self, error: &ReloadError) {
+        let message = printable(&format!("not reloaded, so the old configuration stays: {error}"));
+        tracing::error!("{message}");
+        self.reload_alarm = Some(Alarm { kind: "reload".into(), subject: "".into(), message });
+    }
+}

@@ -1,0 +1,114 @@
+//! A configuration with the adapters made from it, and the making of the next one.
+
+use std::sync::Arc;
+
+use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
+
+use crate::config::{Config, ConfigError};
+use crate::planner::{Drone, Planner, UnknownSite};
+use crate::registry::{RegistryError, Stored};
+use crate::web::Terms;
+
+/// The systems that a manager talks to; the sites in the policy's order.
+#[derive(Clone)]
+pub(crate) struct Systems {
+    pub(crate) batch: Arc<dyn BatchSystem>,
+    pub(crate) sites: Vec<Arc<dyn Site>>,
+}
+
+pub(crate) struct Setup {
+    pub(super) config: Config,
+    pub(super) systems: Systems,
+    pub(super) web: Option<Arc<Terms>>,
+}
+
+/// The registry and the configuration do not belong together.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Mismatch {
+    #[error(transparent)]
+    Site(#[from] UnknownSite),
+    #[error("the registry has drones of the manager `{0}`; keep that `name` until they have ended")]
+    Name(Name),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReloadError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Site(#[from] UnknownSite),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error("a change of `{0}` takes a restart")]
+    Fixed(&'static str),
+}
+
+impl Systems {
+    /// Contacts nothing.
+    pub(crate) fn of(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self { sites: config.build_sites()?, batch: config.build_batch_system()? })
+    }
+}
+
+impl Setup {
+    pub(crate) fn of(config: Config) -> Result<Self, ConfigError> {
+        let web = config.build_access()?.map(|access| Terms {
+            name: config.name.clone(),
+            policy: config.policy.clone(),
+            registry: config.settings.registry.clone(),
+            access,
+        });
+        Ok(Self { systems: Systems::of(&config)?, web: web.map(Arc::new), config })
+    }
+
+    /// From the file as it is now.
+    pub(super) fn reload<'a>(
+        &self,
+        drones: impl Iterator<Item = &'a Drone>,
+    ) -> Result<Self, ReloadError> {
+        let config = self.config.load_again()?;
+        let fixed = |config: &Config| {
+            let listen = config.api.as_ref().and_then(|api| api.address().ok());
+            [
+                ("name", config.name.to_string()),
+                ("registry", config.settings.registry.to_string()),
+                ("log_format", config.settings.logs_json().to_string()),
+                ("api.listen", format!("{listen:?}")),
+            ]
+        };
+        if let Some(((key, _), _)) =
+            fixed(&config).into_iter().zip(fixed(&self.config)).find(|(new, old)| new != old)
+        {
+            return Err(ReloadError::Fixed(key));
+        }
+        has_room_for(&config, drones)?;
+        Ok(Self::of(config)?)
+    }
+}
+
+pub(super) fn has_room_for<'a>(
+    config: &Config,
+    mut drones: impl Iterator<Item = &'a Drone>,
+) -> Result<(), UnknownSite> {
+    drones.try_for_each(|drone| config.policy.site_of(drone).map(drop))
+}
+
+/// Makes the planner that carries on from `stored`, and says which mark its drones bear.
+pub(crate) fn resume(
+    config: &Config,
+    stored: Stored,
+    systems: &Systems,
+) -> Result<(Planner, Option<Mark>), Mismatch> {
+    let mark = stored.mark.clone().filter(|_| !stored.drones.is_empty());
+    if let Some(other) = mark.as_ref().filter(|mark| mark.manager != config.name) {
+        return Err(Mismatch::Name(other.manager.clone()));
+    }
+    if let Some(mark) = &stored.mark {
+        for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
+            let known = stored.drones.iter().filter(|drone| drone.site == site.name);
+            adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());
+        }
+    }
+    let planner = Planner::empty(config.policy.clone(), fastrand::u64(..), Time::now());
+    Ok((planner.recover(stored.drones, stored.memory)?, mark))
+}

@@ -1,0 +1,72 @@
+//! Replaces the drones of a machine type that has changed, a few at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dronekeeper_api::Name;
+
+use super::Wish;
+use super::supply::Supply;
+use crate::planner::clock::Clock;
+use crate::planner::headroom::Headroom;
+use crate::planner::tracked::Tracked;
+use crate::planner::tunables::REPLACE_ONE_IN;
+use crate::planner::{Planner, Policy, Reason, State};
+
+/// The drones of one machine type.
+#[derive(Default)]
+struct Fleet {
+    staying: usize,
+    /// Old drones on their way out, and new ones on their way in.
+    in_transit: usize,
+}
+
+impl Tracked {
+    /// Its type is no longer what it was made from, or is gone.
+    fn is_outdated(&self, policy: &Policy) -> bool {
+        let current = self.machine_type.map(|kind| &policy.machine_types[kind].make);
+        self.drone.make.as_ref().is_some_and(|make| Some(make) != current)
+    }
+
+    fn fleet(&self) -> (usize, Option<&Name>) {
+        (self.site, self.drone.machine_type.as_ref())
+    }
+}
+
+impl Planner {
+    /// Demand launches the replacements, if it still needs them.
+    pub(super) fn shed_outdated(&self, wish: &mut Wish, clock: &Clock) {
+        let policy = &self.policy;
+        if !self.drones.values().any(|tracked| tracked.is_outdated(policy)) {
+            return;
+        }
+        let mut fleets: BTreeMap<_, Fleet> = BTreeMap::new();
+        for tracked in self.drones.values() {
+            let (fleet, drone) = (fleets.entry(tracked.fleet()).or_default(), &tracked.drone);
+            fleet.staying += usize::from(drone.state <= State::Available);
+            fleet.in_transit +=
+                usize::from(drone.state < State::Available || drone.reason == Reason::Outdated);
+        }
+        for kind in wish.launch.iter().map(|&(kind, _)| &policy.machine_types[kind]) {
+            fleets.entry((kind.site, Some(&kind.name))).or_default().in_transit += 1;
+        }
+
+        let headroom = Headroom::of(self, clock);
+        let leaving: BTreeSet<_> = wish.drain.iter().map(|(id, _)| id.clone()).collect();
+        for (tracked, _) in Supply::of(self, clock).least_needed_first() {
+            let fleet = fleets.entry(tracked.fleet()).or_default();
+            // A change that broke the type must not cost the drones that still work.
+            let can_be_replaced = match tracked.machine_type {
+                Some(kind) => headroom.is_open(kind),
+                None => self.memory.pauses.of(&tracked.drone.site).is_none(),
+            };
+            if tracked.is_outdated(policy)
+                && can_be_replaced
+                && fleet.in_transit < (fleet.staying / REPLACE_ONE_IN).max(1)
+                && !leaving.contains(&tracked.drone.id)
+            {
+                fleet.in_transit += 1;
+                wish.drain.push((tracked.drone.id.clone(), Reason::Outdated));
+            }
+        }
+    }
+}

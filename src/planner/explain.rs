@@ -1,0 +1,118 @@
+//! Why one job waits. It is worked out only when asked, and away from the planner.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dronekeeper_api::{JobGroup, JobShape, Name, Snapshot, printable};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::packing::Verdict;
+use super::{Demand, Planner};
+
+/// By shape: the verdicts on its jobs in their order, each with how many in a row it holds for.
+pub(super) type Verdicts = BTreeMap<Arc<JobShape>, Vec<(Verdict, u64)>>;
+
+/// The queue, as demand last saw it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Queue {
+    snapshot: Arc<Snapshot>,
+    verdicts: Arc<Verdicts>,
+    /// What holds for the jobs that demand does not look at.
+    otherwise: &'static str,
+}
+
+/// Why a job has no drone yet.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Explanation {
+    pub(crate) job: String,
+    /// If not, it runs, has ended or never was.
+    pub(crate) waiting: bool,
+    pub(crate) request: Option<String>,
+    /// How many jobs that could run are served before it.
+    pub(crate) ahead: u64,
+    /// The tasks of an array can wait for different reasons.
+    pub(crate) reasons: Vec<Cause>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Cause {
+    pub(crate) count: u64,
+    pub(crate) code: &'static str,
+    pub(crate) reason: String,
+}
+
+impl Planner {
+    pub(super) fn remember_queue(&mut self, verdicts: Verdicts) {
+        let otherwise = match self.policy.demand {
+            Demand::PowerSave => "Slurm decides which nodes to wake for it",
+            _ => "the pool follows its drones' utilisation, not the queue",
+        };
+        self.outlook.queue =
+            Queue { snapshot: self.snapshot.clone(), verdicts: Arc::new(verdicts), otherwise };
+    }
+
+    pub(crate) fn queue(&self) -> Queue {
+        self.outlook.queue.clone()
+    }
+}
+
+impl Queue {
+    /// An array's task stands for its whole array.
+    pub(crate) fn explain(&self, job: &str) -> Explanation {
+        let id = job.split('_').next().unwrap_or(job);
+        let groups = &self.snapshot.jobs;
+        let (mut first, mut causes) = (None, BTreeMap::<Option<Verdict>, u64>::new());
+        for (index, group) in groups.iter().enumerate() {
+            for (offset, count) in places(group, id) {
+                let before = || groups[..index].iter();
+                let runnable = before().filter(|other| other.blocked.is_none());
+                let own = if group.blocked.is_none() { offset } else { 0 };
+                first.get_or_insert_with(|| {
+                    (group, runnable.map(|other| other.count).sum::<u64>() + own)
+                });
+                let alike = before().filter(|other| other.shape == group.shape);
+                let place = alike.map(|other| other.count).sum::<u64>() + offset;
+                for (verdict, count) in self.verdicts_on(group, place, count) {
+                    *causes.entry(verdict).or_default() += count;
+                }
+            }
+        }
+        let cause = |(verdict, count): (Option<Verdict>, u64)| Cause {
+            count,
+            code: verdict.as_ref().map_or("not_demand", Verdict::code),
+            reason: verdict.map_or(self.otherwise.to_owned(), |it| printable(&it.to_string())),
+        };
+        Explanation {
+            job: printable(job),
+            waiting: first.is_some(),
+            request: first.map(|(group, _)| printable(&group.shape.to_string())),
+            ahead: first.map_or(0, |(_, ahead)| ahead),
+            reasons: causes.into_iter().map(cause).collect(),
+        }
+    }
+
+    /// On `count` jobs of a group, from `place` among those of its shape.
+    fn verdicts_on(&self, group: &JobGroup, place: u64, count: u64) -> Vec<(Option<Verdict>, u64)> {
+        let Some(runs) = self.verdicts.get(&group.shape) else {
+            return vec![(group.blocked.clone().map(Verdict::Blocked), count)];
+        };
+        let mut end = 0;
+        let overlaps = runs.iter().filter_map(|(verdict, length)| {
+            let start = end;
+            end += length;
+            let shared = end.min(place + count).saturating_sub(start.max(place));
+            (shared > 0).then(|| (Some(verdict.clone()), shared))
+        });
+        overlaps.collect()
+    }
+}
+
+/// Where in the group the job is, and with how many tasks.
+fn places<'a>(group: &'a JobGroup, id: &'a str) -> impl Iterator<Item = (u64, u64)> + 'a {
+    let members = group.members().scan(0, |offset, (member, count): (&Name, u64)| {
+        *offset += count;
+        Some((member, *offset - count, count))
+    });
+    members.filter(move |(member, ..)| *member == id).map(|(_, offset, count)| (offset, count))
+}

@@ -1,0 +1,91 @@
+//! Reads of the past: ended drones, their steps, and orders.
+
+use dronekeeper_api::{DroneId, Time};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::from_str;
+
+use super::store::{Lookup, OrderRow};
+use super::{Fault, Registry, RegistryError};
+use crate::planner::{Drone, Order};
+
+/// One change of a drone's state.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Step {
+    pub(crate) at: Time,
+    /// The last is `ended`.
+    pub(crate) state: String,
+    pub(crate) reason: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct GivenOrder {
+    pub(crate) number: i64,
+    pub(crate) given: Time,
+    pub(crate) giver: String,
+    pub(crate) order: Order,
+    pub(crate) taken: Option<Time>,
+}
+
+fn decode(rows: Result<Vec<OrderRow>, Fault>) -> Result<Vec<GivenOrder>, Fault> {
+    let decode = |(number, given, giver, body, taken): OrderRow| {
+        let (given, taken) = (Time::from_millis(given), taken.map(Time::from_millis));
+        Ok(GivenOrder { number, given, giver, order: from_str(&body)?, taken })
+    };
+    rows?.into_iter().map(decode).collect()
+}
+
+impl Registry {
+    /// The orders that no manager has acted on. The leader must ask every second, as that also
+    /// renews its lease.
+    pub(crate) async fn poll_orders(&mut self) -> Result<Vec<GivenOrder>, RegistryError> {
+        decode(self.store.poll_orders().await).map_err(|fault| fault.of(&self.name))
+    }
+
+    /// The oldest first.
+    pub(crate) async fn orders(&mut self) -> Result<Vec<GivenOrder>, RegistryError> {
+        decode(self.store.orders().await).map_err(|fault| fault.of(&self.name))
+    }
+
+    /// A drone, and when it ended if it has.
+    pub(crate) async fn find(
+        &mut self,
+        id: &DroneId,
+    ) -> Result<Option<(Drone, Option<Time>)>, RegistryError> {
+        let find = async {
+            let rows = self.store.look_up(Lookup::Drone, 0, id.as_name()).await?;
+            let Some((ended, _, record)) = rows.last() else { return Ok(None) };
+            let ended = Some(*ended).filter(|ended| *ended < i64::MAX).map(Time::from_millis);
+            Ok::<_, Fault>(Some((from_str(record)?, ended)))
+        };
+        find.await.map_err(|fault| fault.of(&self.name))
+    }
+
+    pub(crate) async fn steps(&mut self, id: &DroneId) -> Result<Vec<Step>, RegistryError> {
+        let rows = self.store.look_up(Lookup::Steps, 0, id.as_name()).await;
+        let step = |(at, state, reason)| Step { at: Time::from_millis(at), state, reason };
+        Ok(rows.map_err(|fault| fault.of(&self.name))?.into_iter().map(step).collect())
+    }
+
+    /// Page by page, as a year's drones may not fit in memory.
+    pub(crate) async fn for_each_ended(
+        &mut self,
+        since: Time,
+        mut visit: impl FnMut(Drone, Time),
+    ) -> Result<(), RegistryError> {
+        let read = async {
+            let (mut time, mut id) = (since.as_millis(), String::new());
+            loop {
+                let page = self.store.look_up(Lookup::EndedAfter, time, &id).await?;
+                if page.is_empty() {
+                    return Ok::<_, Fault>(());
+                }
+                for (ended, drone, record) in page {
+                    visit(from_str(&record)?, Time::from_millis(ended));
+                    (time, id) = (ended, drone);
+                }
+            }
+        };
+        read.await.map_err(|fault| fault.of(&self.name))
+    }
+}

@@ -1,0 +1,13 @@
+//! How the manager tells the world what it does, without ever waiting for the world.
+
+mod actions;
+mod board;
+pub(crate) mod log;
+pub(crate) mod metrics;
+mod pulse;
+mod timeline;
+
+pub(crate) use self::actions::ActionMetrics;
+pub(crate) use self::board::{Board, Bulletin, Cycle, Decision};
+pub(crate) use self::pulse::Pulse;
+pub(crate) use self::timeline::Sample;

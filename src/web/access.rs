@@ -1,0 +1,119 @@
+//! Who may come in, and over what: the tokens and the certificate.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use dronekeeper_api::Invalid;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use subtle::ConstantTimeEq;
+use tokio_rustls::TlsAcceptor;
+
+use crate::config::{ApiConfig, TlsConfig};
+
+const LONGEST_TOKEN: u64 = 4096;
+const LONGEST_PEM: u64 = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Right {
+    Read,
+    Order,
+}
+
+pub(crate) struct Access {
+    pub(crate) address: SocketAddr,
+    token: String,
+    read_token: Option<String>,
+    is_demo: bool,
+    pub(super) tls: Option<TlsAcceptor>,
+}
+
+impl Access {
+    pub(crate) fn of(config: &ApiConfig) -> Result<Self, Invalid> {
+        let read = |key, file: &Option<_>| {
+            file.as_deref().map(|file: &Path| token_in(key, file)).transpose()
+        };
+        let token = read("token_file", &config.token_file)?.map_or_else(demo_token, Ok)?;
+        let read_token = read("read_token_file", &config.read_token_file)?;
+        let is_its_own = read_token.as_ref() != Some(&token);
+        Invalid::unless(is_its_own, "read_token_file", "holds the same token as token_file")?;
+        let tls = config.tls.as_ref().map(acceptor).transpose();
+        let tls = tls.map_err(|error| error.within(&["tls"]))?;
+        Ok(Self {
+            address: config.address()?,
+            token,
+            read_token,
+            is_demo: config.token_file.is_none(),
+            tls,
+        })
+    }
+
+    /// What the value of an `Authorization` header is good for.
+    pub(super) fn right_of(&self, header: &str) -> Option<Right> {
+        let (_, given) =
+            header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
+        let is = |token: &String| bool::from(token.as_bytes().ct_eq(given.trim().as_bytes()));
+        match (is(&self.token), self.read_token.as_ref().is_some_and(is)) {
+            (true, _) => Some(Right::Order),
+            (false, reads) => reads.then_some(Right::Read),
+        }
+    }
+
+    /// The token, if it was made up for a demo and so is no secret of anyone's.
+    pub(super) fn demo_token(&self) -> Option<&str> {
+        self.is_demo.then_some(&self.token)
+    }
+}
+
+fn contents(key: &str, file: &Path, limit: u64) -> Result<Vec<u8>, Invalid> {
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|opened| opened.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| Invalid::new(key, format!("cannot read {}: {error}", file.display())))?;
+    Invalid::unless(
+        bytes.len() as u64 <= limit,
+        key,
+        &format!("{} is over {limit} bytes", file.display()),
+    )?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
+}
+
+fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
+    let bytes = contents(key, file, LONGEST_TOKEN)?;
+    let token = bytes.trim_ascii();
+    let is_one_word = !token.is_empty() && token.iter().all(u8::is_ascii_graphic);
+    let rule =
+        format!("{} must hold one word in ASCII, as from `openssl rand -hex 32`", file.display());
+    Invalid::unless(is_one_word, key, &rule)?;
+    Ok(String::from_utf8_lossy(token).into_owned())
+}
+
+/// The same across reloads.
+fn demo_token() -> Result<String, Invalid> {
+    static TOKEN: OnceLock<String> = OnceLock::new();
+    let mut bytes = [0; 16];
+    let filled = default_provider().secure_random.fill(&mut bytes);
+    filled.map_err(|_| Invalid::new("token_file", "is required where there is no randomness"))?;
+    Ok(TOKEN.get_or_init(|| format!("{:032x}", u128::from_le_bytes(bytes))).clone())
+}
+
+fn acceptor(tls: &TlsConfig) -> Result<TlsAcceptor, Invalid> {
+    let chain = contents("cert_file", &tls.cert_file, LONGEST_PEM)?;
+    let chain =
+        CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+    Invalid::unless(!chain.is_empty(), "cert_file", "holds no certificate in PEM form")?;
+    // The parser's own words could quote the key.
+    let key = PrivateKeyDer::from_pem_slice(&contents("key_file", &tls.key_file, LONGEST_PEM)?)
+        .map_err(|_| Invalid::new("key_file", "holds no unencrypted private key in PEM form"))?;
+    let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| {
+            Invalid::new("key_file", format!("does not go with cert_file: {error}"))
+        })?;
+    Ok(Arc::new(config).into())
+}

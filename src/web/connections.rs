@@ -1,0 +1,69 @@
+//! Accepts connections, and bounds how many there are and how long they last.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::{Shared, routes};
+
+/// Well below the usual limit of 1024 open files, which the manager's own work needs.
+const MOST_CONNECTIONS: usize = 256;
+/// For the handshake, for a request's head, and between two requests.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// After this a connection may finish its request, for as long again.
+const LIFE: Duration = Duration::from_secs(60);
+const LONGEST_HEAD: usize = 32 << 10;
+
+pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let router = routes::router(&shared);
+    let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|connection| !connection.is_finished());
+        // The oldest gives way, or idle clients could keep the probes out.
+        if open.len() >= MOST_CONNECTIONS {
+            open.pop_front().inspect(JoinHandle::abort);
+        }
+        let (router, tls) = (router.clone(), shared.terms().access.tls.clone());
+        open.push_back(tokio::spawn(async move {
+            let Some(tls) = tls else { return serve(stream, peer, router).await };
+            if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+                serve(stream, peer, router).await;
+            }
+        }));
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, router: Router) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    });
+    let mut connection = pin!(
+        hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE)
+            .max_buf_size(LONGEST_HEAD)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    if timeout(LIFE, connection.as_mut()).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _finished_or_not = timeout(LIFE, connection).await;
+    }
+}

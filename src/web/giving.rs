@@ -1,0 +1,107 @@
+//! The bodies of orders.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Shared;
+use super::extract::Problem;
+use crate::desk::DeskError;
+use crate::desk::drones::Filter;
+use crate::desk::orders::{Receipt, Request};
+
+/// After each order, so that a flood of them cannot keep the manager's own writes waiting.
+const BREATHER: Duration = Duration::from_millis(20);
+
+pub(super) trait Wording: DeserializeOwned + JsonSchema + Send + 'static {
+    /// `id` is the one in the route's path.
+    fn into_request(self, id: String) -> Request;
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct DrainOne {
+    /// End it now, whatever runs on it.
+    force: bool,
+}
+
+/// Either `drones`, or one or both of `site` and `machine_type`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Drain {
+    /// Their ids, or their nodes' names.
+    drones: Vec<String>,
+    site: Option<String>,
+    machine_type: Option<String>,
+    /// End them now, whatever runs on them.
+    force: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Pause {
+    /// Without one, all sites.
+    site: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub(super) struct Unpause(Pause);
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct WindDown {
+    /// End the drones now, whatever runs on them.
+    force: bool,
+}
+
+impl Wording for DrainOne {
+    fn into_request(self, id: String) -> Request {
+        Request::Drain { drones: vec![id], filter: Filter::default(), force: self.force }
+    }
+}
+
+impl Wording for Drain {
+    fn into_request(self, _: String) -> Request {
+        let Self { drones, site, machine_type, force } = self;
+        Request::Drain { drones, filter: Filter { site, machine_type }, force }
+    }
+}
+
+impl Wording for Pause {
+    fn into_request(self, _: String) -> Request {
+        Request::Pause { site: self.site }
+    }
+}
+
+impl Wording for Unpause {
+    fn into_request(self, _: String) -> Request {
+        Request::Unpause { site: self.0.site }
+    }
+}
+
+impl Wording for WindDown {
+    fn into_request(self, _: String) -> Request {
+        Request::WindDown { force: self.force }
+    }
+}
+
+pub(super) async fn give(
+    shared: &Shared,
+    request: Request,
+    peer: Option<SocketAddr>,
+) -> Result<Receipt, Problem> {
+    let giver = peer
+        .map_or("the API".to_owned(), |peer| format!("the API from {}", peer.ip().to_canonical()));
+    let given = shared.at_the_registry(&shared.order_lane, async move |registry, policy| {
+        let registry =
+            registry.ok_or_else(|| DeskError::Invalid("the registry has gone".to_owned()))?;
+        let receipt = request.give(registry, policy, &giver).await;
+        tokio::time::sleep(BREATHER).await;
+        receipt
+    });
+    given.await
+}

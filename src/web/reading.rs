@@ -1,0 +1,215 @@
+//! The answers of the routes that read.
+
+use std::sync::{Arc, MutexGuard};
+
+use axum::http::StatusCode;
+use dronekeeper_api::{DroneId, Name, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+use super::extract::{Nothing, Problem};
+use crate::desk::drones::{DroneView, Filter, Group, summary};
+use crate::desk::story::{self, OrderView, Story};
+use crate::desk::usage::{Account, Period, Question, parse_time};
+use crate::planner::{Alarm, Budget, Drone, Explanation, Pause, SiteHealth, State, WaitingJobs};
+use crate::telemetry::{Board, Decision, Sample};
+
+const PAGE: usize = 1000;
+const LONGEST_PAGE: usize = 10_000;
+
+type Answer<T> = Result<T, Problem>;
+
+/// A manager that stands by knows nothing, and must not pass for one without drones.
+fn board(shared: &Shared) -> Answer<MutexGuard<'_, Board>> {
+    let standing_by =
+        || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this manager is not the one that acts");
+    Some(shared.board()).filter(|board| board.is_leading).ok_or_else(standing_by)
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Status {
+    name: Name,
+    version: &'static str,
+    /// On the manager's clock.
+    now: Time,
+    summary: Vec<Group>,
+    pauses: Vec<Pause>,
+    alarms: Vec<Alarm>,
+}
+
+pub(super) async fn status(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Status> {
+    let board = board(&shared)?;
+    Ok(Status {
+        name: shared.terms().name.clone(),
+        version: env!("CARGO_PKG_VERSION"),
+        now: Time::now(),
+        summary: summary(board.drones.values()),
+        pauses: board.report.pauses.clone(),
+        alarms: board.report.alarms.clone(),
+    })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WhichDrones {
+    site: Option<String>,
+    machine_type: Option<String>,
+    state: Option<State>,
+    /// Part of an id, a node's name, a remote id or an address.
+    search: Option<String>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// From 1 to 10,000; by default 1,000.
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Drones {
+    drones: Vec<DroneView>,
+    /// On all pages together.
+    total: usize,
+    /// Null on the last page.
+    next: Option<DroneId>,
+}
+
+pub(super) async fn drones(shared: Arc<Shared>, _: String, which: WhichDrones) -> Answer<Drones> {
+    let WhichDrones { site, machine_type, state, search, after, limit } = which;
+    let (filter, limit) = (Filter { site, machine_type }, limit.unwrap_or(PAGE));
+    if !(1..=LONGEST_PAGE).contains(&limit) {
+        return Err(Problem::bad(format!("limit must be from 1 to {LONGEST_PAGE}")));
+    }
+    let is_wanted = |drone: &&Drone| {
+        let mut names = [&drone.node, &drone.remote_id, &drone.address]
+            .into_iter()
+            .flatten()
+            .chain([drone.id.as_name()]);
+        filter.admits(drone)
+            && state.is_none_or(|state| drone.state == state)
+            && search.as_ref().is_none_or(|part| names.any(|name| name.contains(part)))
+    };
+    let board = board(&shared)?;
+    let all: Vec<&Drone> = board.drones.values().filter(is_wanted).collect();
+    let rest =
+        &all[all.partition_point(|drone| Some(drone.id.as_name().as_str()) <= after.as_deref())..];
+    Ok(Drones {
+        drones: rest.iter().take(limit).copied().map(DroneView::from).collect(),
+        total: all.len(),
+        next: (rest.len() > limit).then(|| rest[limit - 1].id.clone()),
+    })
+}
+
+pub(super) async fn story(shared: Arc<Shared>, id: String, _: Nothing) -> Answer<Story> {
+    shared
+        .at_the_registry(&shared.reading_lane, async move |registry, _| {
+            story::story(registry, &id).await
+        })
+        .await
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Sites {
+    sites: Vec<SiteHealth>,
+}
+
+pub(super) async fn sites(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Sites> {
+    Ok(Sites { sites: board(&shared)?.report.sites.clone() })
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Plan {
+    /// What the pool should have.
+    demand_cores: u64,
+    /// Of the drones that take jobs.
+    supply_cores: u64,
+    coming_cores: u64,
+    allocation: Option<f64>,
+    utilisation: Option<f64>,
+    cost_per_hour: f64,
+    spent_this_month: f64,
+    budget: Budget,
+    /// The drones on their way in.
+    launch: Vec<Group>,
+    /// The drones on their way out.
+    drain: Vec<Group>,
+    waiting: Vec<WaitingJobs>,
+    /// The newest first.
+    decisions: Vec<Decision>,
+}
+
+pub(super) async fn plan(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Plan> {
+    let board = board(&shared)?;
+    let pool = &board.overview;
+    let moving = summary(board.drones.values().filter(|drone| drone.state != State::Available));
+    let (launch, drain) = moving.into_iter().partition(|group| group.state < State::Available);
+    Ok(Plan {
+        demand_cores: pool.demand_cores,
+        supply_cores: pool.supply_cores,
+        coming_cores: pool.coming_cores,
+        allocation: pool.allocation,
+        utilisation: pool.utilisation,
+        cost_per_hour: pool.cost_per_hour,
+        spent_this_month: pool.spent_this_month,
+        budget: pool.budget,
+        launch,
+        drain,
+        waiting: pool.waiting.clone(),
+        decisions: board.decisions.iter().cloned().collect(),
+    })
+}
+
+pub(super) async fn job(shared: Arc<Shared>, id: String, _: Nothing) -> Answer<Explanation> {
+    let board = board(&shared)?;
+    match board.unreadiness() {
+        Some(why) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)),
+        None => Ok(board.queue.explain(&id)),
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Timeline {
+    samples: Vec<Sample>,
+}
+
+pub(super) async fn timeline(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Timeline> {
+    Ok(Timeline { samples: board(&shared)?.timeline().to_vec() })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WhichHistory {
+    /// A date, a time, or a duration ago such as `7d`.
+    since: Option<String>,
+    until: Option<String>,
+    by: Option<Period>,
+    site: Option<String>,
+    machine_type: Option<String>,
+}
+
+pub(super) async fn history(
+    shared: Arc<Shared>,
+    _: String,
+    which: WhichHistory,
+) -> Answer<Account> {
+    let WhichHistory { since, until, by, site, machine_type } = which;
+    let time =
+        |text: Option<String>| text.as_deref().map(parse_time).transpose().map_err(Problem::bad);
+    let (by, filter) = (by.unwrap_or_default(), Filter { site, machine_type });
+    let question = Question { since: time(since)?, until: time(until)?, by, filter };
+    shared
+        .at_the_registry(&shared.reading_lane, async move |registry, _| {
+            question.answer(registry).await
+        })
+        .await
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Orders {
+    orders: Vec<OrderView>,
+}
+
+pub(super) async fn orders(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Orders> {
+    let orders = shared
+        .at_the_registry(&shared.reading_lane, async |registry, _| story::orders(registry).await);
+    Ok(Orders { orders: orders.await? })
+}

@@ -1,0 +1,125 @@
+//! The one table of routes, from which both the router and its description are made.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::access::Right;
+use super::extract::{self, Problem};
+use super::giving::{self, Wording};
+use super::openapi::Description;
+use super::{Shared, pages, reading};
+use crate::desk::orders::Receipt;
+
+const HEADERS: [(HeaderName, &str); 4] = [
+    (header::CACHE_CONTROL, "no-store"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+];
+
+struct Table {
+    shared: Arc<Shared>,
+    router: Router,
+    description: Description,
+}
+
+pub(super) fn router(shared: &Arc<Shared>) -> Router {
+    let Table { router, description, .. } =
+        Table { shared: shared.clone(), router: Router::new(), description: Description::new() }
+            .read(
+                "/status",
+                "The manager, its drones in sum, its pauses and its alarms",
+                reading::status,
+            )
+            .read("/drones", "The drones, in the order of their ids", reading::drones)
+            .read("/drones/{id}", "One drone's story, living or ended", reading::story)
+            .read("/sites", "How each site is doing", reading::sites)
+            .read("/plan", "Demand, supply, cost, waiting jobs and recent decisions", reading::plan)
+            .read("/jobs/{id}", "Why a job has no drone yet", reading::job)
+            .read("/timeline", "Demand and supply over the last day", reading::timeline)
+            .read("/history", "Core-hours and cost", reading::history)
+            .read("/orders", "The orders that were given, and by whom", reading::orders)
+            .order::<giving::DrainOne>("/drones/{id}/drain", "Drains one drone, and then ends it")
+            .order::<giving::Drain>("/drain", "Drains drones, a machine type or a site")
+            .order::<giving::Pause>("/pause", "Pauses launches")
+            .order::<giving::Unpause>(
+                "/unpause",
+                "Lets launches go on, and confirms a removal freeze",
+            )
+            .order::<giving::WindDown>("/wind-down", "Pauses all launches and drains all drones");
+    router
+        .merge(pages::router(shared, description))
+        .fallback(async || {
+            Problem::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
+        })
+        .layer(middleware::from_fn_with_state(shared.clone(), guard))
+}
+
+impl Table {
+    fn read<Query, Reply, Answer>(
+        mut self,
+        path: &str,
+        summary: &str,
+        answer: fn(Arc<Shared>, String, Query) -> Answer,
+    ) -> Self
+    where
+        Query: DeserializeOwned + JsonSchema + Send + 'static,
+        Reply: Serialize + JsonSchema,
+        Answer: Future<Output = Result<Reply, Problem>> + Send + 'static,
+    {
+        let (path, shared) = (format!("/api/v1{path}"), self.shared.clone());
+        self.description.read::<Query, Reply>(&path, summary);
+        let handler = move |request: Request| async move {
+            let (id, request) = extract::id(request).await?;
+            let query = extract::query(&request)?;
+            answer(shared, id, query).await.map(|reply| Json(reply).into_response())
+        };
+        Self { router: self.router.route(&path, get(handler)), ..self }
+    }
+
+    fn order<Body: Wording>(mut self, path: &str, summary: &str) -> Self {
+        let (path, shared) = (format!("/api/v1{path}"), self.shared.clone());
+        self.description.order::<Body, Receipt>(&path, summary);
+        let handler = move |request: Request| async move {
+            let (id, request) = extract::id(request).await?;
+            let peer = request.extensions().get::<SocketAddr>().copied();
+            let wording: Body = extract::body(request).await?;
+            let receipt = giving::give(&shared, wording.into_request(id), peer).await?;
+            Ok::<_, Problem>((StatusCode::ACCEPTED, Json(receipt)))
+        };
+        Self { router: self.router.route(&path, post(handler)), ..self }
+    }
+}
+
+/// It goes by the path and the method alone, so that no route can be left open by mistake.
+async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    let needed = match *request.method() {
+        _ if !request.uri().path().starts_with("/api") => None,
+        Method::GET | Method::HEAD => Some(Right::Read),
+        _ => Some(Right::Order),
+    };
+    let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let mut response = match given.and_then(|value| shared.terms().access.right_of(value)) {
+        right if right >= needed => next.run(request).await,
+        Some(_) => Problem::new(StatusCode::FORBIDDEN, "this token only reads").into_response(),
+        None => Problem::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")
+            .into_response(),
+    };
+    response
+        .headers_mut()
+        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
