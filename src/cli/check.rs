@@ -7,7 +7,7 @@ use serde_json::json;
 use super::output::{complain, print, print_json, table};
 use super::{Failure, Format, stored};
 use crate::config::Config;
-use crate::manager::Systems;
+use crate::manager::{Systems, check_fit};
 
 fn as_json(finding: &Finding) -> serde_json::Value {
     json!({
@@ -30,6 +30,10 @@ fn as_row(finding: &Finding) -> [String; 3] {
 pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
     let systems = Systems::of(config)?;
     config.build_access()?;
+    // A registry that cannot be read is for `--connect` to report.
+    if config.settings.registry.file().is_some() || connect {
+        stored(config).await.iter().try_for_each(|(stored, _)| check_fit(config, stored))?;
+    }
     let checks = if connect { try_systems(config, &systems).await } else { Vec::new() };
     let failed = || checks.iter().filter(|check| check.severity == Severity::Failure);
 

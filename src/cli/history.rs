@@ -34,7 +34,7 @@ pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failur
     match &options.drone {
         Some(drone) => show_story(&story::story(registry, drone).await?, options),
         None if options.orders => show_orders(&story::orders(registry).await?, options),
-        None => show_account(&options.question.answer(registry).await?, options),
+        None => show_account(&options.question.answer(registry, &config.policy).await?, options),
     }
 }
 

@@ -174,7 +174,7 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         }
         _ => {}
     }
-    let config = Config::load(&cli.config, &cli.overrides)?;
+    let config = load(&cli)?;
     let log = Log::start(config.settings.log_level(), config.settings.logs_json());
     match cli.command {
         Command::Run => run(config, log),
@@ -192,6 +192,23 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         Command::Slurm(command) => slurm::run(&config, command),
         Command::Init(_) | Command::Generate(_) => Ok(()),
     }
+}
+
+fn load(cli: &Cli) -> Result<Config, ConfigError> {
+    use Command::{Drain, History, Pause, Status, Unpause, WindDown};
+    let needs_only_the_registry = matches!(
+        cli.command,
+        Status(_) | History(_) | Drain(_) | Pause(_) | Unpause(_) | WindDown(_)
+    );
+    Config::load(&cli.config, &cli.overrides).or_else(|error| {
+        match Config::salvage(&cli.config, &cli.overrides).filter(|_| needs_only_the_registry) {
+            Some(config) => {
+                output::complain(&format!("warning: going by the registry alone: {error}"));
+                Ok(config)
+            }
+            None => Err(error),
+        }
+    })
 }
 
 fn run(config: Config, log: Log) -> Result<(), Failure> {

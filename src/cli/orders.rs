@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::desk::drones::Filter;
 use crate::desk::orders::{Receipt, Request};
 use crate::manager::journal::drones;
-use crate::planner::Drone;
+use crate::planner::{Drone, State};
 use crate::registry::Registry;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -127,13 +127,21 @@ async fn follow_wind_down(config: &Config) -> Result<(), Failure> {
 }
 
 fn progress(left: &[Drone]) -> String {
-    let doubt = match left.iter().filter(|drone| drone.is_unproven()).count() {
+    let note = |holds: fn(&Drone) -> bool, words: &str| match left
+        .iter()
+        .filter(|drone| holds(drone))
+        .count()
+    {
         0 => String::new(),
-        count => format!(
-            " Of these, {count} never became a node: only `drain --force DRONE` ends those."
-        ),
+        count => format!(" {count} {words}."),
     };
-    format!("{}{doubt}", tally(left))
+    let unproven =
+        note(Drone::is_unproven, "never became a node; only `drain --force DRONE` ends those");
+    let unlisted = note(
+        |drone| !drone.listed && drone.state == State::Terminating,
+        "could still turn up at the site until timeouts.join",
+    );
+    format!("{}{unproven}{unlisted}", tally(left))
 }
 
 impl std::fmt::Display for Place {

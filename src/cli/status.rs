@@ -37,7 +37,7 @@ pub(super) struct Options {
 pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failure> {
     loop {
         let (mut stored, holder) = stored(config).await?;
-        options.filter.check(&config.policy, &stored.drones)?;
+        options.filter.check(&config.policy, &stored.report, stored.drones.iter())?;
         stored.drones.retain(|drone| {
             options.filter.admits(drone)
                 && (options.state.is_empty() || options.state.contains(&drone.state))

@@ -84,21 +84,19 @@ impl Document {
 
 impl Config {
     pub(crate) fn load(file: &Path, overrides: &Overrides) -> Result<Self, ConfigError> {
-        let error =
-            |message| ConfigError { origin: file.display().to_string(), line: None, message };
-        let mut bytes = Vec::new();
-        File::open(file)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|cause| error(format!("cannot be read: {cause}")))?;
-        if bytes.len() > MAX_BYTES {
-            return Err(error("is larger than the limit of 1 MiB".to_owned()));
-        }
-        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        Self::parse(
-            &text.ok_or_else(|| error("is not UTF-8 text; save it as UTF-8".to_owned()))?,
-            file,
-            overrides,
-        )
+        Self::parse(&text_of(file)?, file, overrides)
+    }
+
+    /// Just enough of a broken file to find its registry, and so to steer a manager that still
+    /// runs on the last good one.
+    pub(crate) fn salvage(file: &Path, overrides: &Overrides) -> Option<Self> {
+        let text = text_of(file).ok()?;
+        let kept =
+            text.lines().filter(|line| line.starts_with("name:") || line.starts_with("registry:"));
+        let rest = ["batch_system: {type: simulated}", "demand: {type: queue}"];
+        let config =
+            Self::parse(&kept.chain(rest).collect::<Vec<_>>().join("\n"), file, overrides).ok()?;
+        config.settings.registry.file().is_none_or(Path::exists).then_some(config)
     }
 
     pub(crate) fn parse(
@@ -206,6 +204,19 @@ impl Config {
         };
         self.sites.iter().map(build).collect()
     }
+}
+
+fn text_of(file: &Path) -> Result<String, ConfigError> {
+    let error = |message| ConfigError { origin: file.display().to_string(), line: None, message };
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| error(format!("cannot be read: {cause}")))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(error("is larger than the limit of 1 MiB".to_owned()));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| error("is not UTF-8 text; save it as UTF-8".to_owned()))
 }
 
 fn read(

@@ -199,6 +199,7 @@ fn read_as<C: SiteConfig>(
     Ok(ConfiguredSite {
         policy: SitePolicy {
             name: context.name.clone(),
+            whereabouts: format!("{} {}", common.kind, own.whereabouts()).trim_end().into(),
             priority,
             quota,
             max_waiting,

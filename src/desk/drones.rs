@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::DeskError;
-use crate::planner::{Drone, Freeze, Policy, State, rounded};
+use crate::planner::{Drone, Freeze, MachineType, Policy, Report, State, rounded};
 
 /// A machine that the pool has borrowed.
 #[derive(Serialize, JsonSchema)]
@@ -85,13 +85,20 @@ impl Filter {
     }
 
     /// A misspelt name must not pass for one that has no drones.
-    pub(crate) fn check(&self, policy: &Policy, drones: &[Drone]) -> Result<(), DeskError> {
-        if drones.iter().any(|drone| self.admits(drone)) {
+    pub(crate) fn check<'a>(
+        &self,
+        policy: &Policy,
+        report: &Report,
+        mut drones: impl Iterator<Item = &'a Drone>,
+    ) -> Result<(), DeskError> {
+        if drones.any(|drone| self.admits(drone)) {
             return Ok(());
         }
-        let site = self.site.as_deref().map(|name| site_named(policy, name)).transpose()?;
-        let mut kinds =
-            policy.machine_types.iter().filter(|kind| site.is_none_or(|at| kind.site == at));
+        self.site.iter().try_for_each(|name| check_site(policy, report, name))?;
+        let is_at_the_site = |kind: &&MachineType| {
+            self.site.as_ref().is_none_or(|name| policy.sites[kind.site].name == name)
+        };
+        let mut kinds = policy.machine_types.iter().filter(is_at_the_site);
         match &self.machine_type {
             Some(name) if !kinds.any(|kind| kind.name == name) => {
                 Err(DeskError::unknown("machine type", name))
@@ -101,8 +108,11 @@ impl Filter {
     }
 }
 
-pub(super) fn site_named(policy: &Policy, name: &str) -> Result<usize, DeskError> {
-    policy.site_named(name).ok_or_else(|| DeskError::unknown("site", name))
+/// The manager's report has the sites that it runs with, whatever the file says by now.
+pub(super) fn check_site(policy: &Policy, report: &Report, name: &str) -> Result<(), DeskError> {
+    let is_known =
+        policy.site_named(name).is_some() || report.sites.iter().any(|site| site.name == name);
+    if is_known { Ok(()) } else { Err(DeskError::unknown("site", name)) }
 }
 
 /// The drones of one site, machine type and state.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::DeskError;
-use super::drones::{Filter, site_named};
+use super::drones::{Filter, check_site};
 use crate::planner::{Drone, Freeze, Order, Policy};
 use crate::registry::{Registry, Stored};
 
@@ -48,7 +48,17 @@ impl Request {
         policy: &Policy,
         giver: &str,
     ) -> Result<Receipt, DeskError> {
-        let (orders, mut receipt) = self.resolve(&registry.load().await?, policy)?;
+        let (earlier, stored) = (registry.orders().await?, registry.load().await?);
+        let mut is_winding_down = stored.report.pauses.iter().any(|pause| pause.winding_down);
+        for open in earlier.iter().filter(|given| given.taken.is_none()) {
+            is_winding_down = open.order == Order::WindDown
+                || is_winding_down && open.order != Order::Unpause(None);
+        }
+        if is_winding_down && matches!(self, Self::Unpause { site: Some(_) }) {
+            let why = "the pool is winding down; only an unpause of all sites ends that";
+            return Err(DeskError::Invalid(why.to_owned()));
+        }
+        let (orders, mut receipt) = self.resolve(&stored, policy)?;
         for order in orders {
             registry.give_order(&order, giver, Time::now()).await?;
         }
@@ -63,13 +73,13 @@ impl Request {
     ) -> Result<(Vec<Order>, Receipt), DeskError> {
         let known = |site: &Option<String>| {
             site.as_deref()
-                .map(|name| site_named(policy, name).map(|_| Name::new(name)))
+                .map(|name| check_site(policy, &stored.report, name).map(|()| Name::new(name)))
                 .transpose()
         };
         let (mut orders, mut receipt) = (Vec::new(), Receipt::default());
         match self {
             Self::Drain { drones, filter, force } => {
-                filter.check(policy, &stored.drones)?;
+                filter.check(policy, &stored.report, stored.drones.iter())?;
                 receipt.drones = select(&stored.drones, drones, filter, *force)?;
                 let order = if *force { Order::Force } else { Order::Drain };
                 orders.extend(unless_empty(order, &receipt.drones));
@@ -77,10 +87,6 @@ impl Request {
             Self::Pause { site } => orders.push(Order::Pause(known(site)?)),
             Self::Unpause { site } => {
                 let site = known(site)?;
-                if site.is_some() && stored.report.pauses.iter().any(|pause| pause.winding_down) {
-                    let why = "the pool is winding down; only an unpause of all sites ends that";
-                    return Err(DeskError::Invalid(why.to_owned()));
-                }
                 receipt.confirmed = ids(&stored.drones, |drone| {
                     drone.freeze == Some(Freeze::Frozen)
                         && site.as_ref().is_none_or(|at| *at == drone.site)

@@ -47,7 +47,20 @@ pub(crate) async fn orders(registry: Option<&mut Registry>) -> Result<Vec<OrderV
 
 pub(crate) async fn story(registry: Option<&mut Registry>, id: &str) -> Result<Story, DeskError> {
     let unknown = || DeskError::unknown("drone", id);
-    let (registry, id) = registry.zip(DroneId::parse(id)).ok_or_else(unknown)?;
+    let registry = registry.ok_or_else(unknown)?;
+    let id = match DroneId::parse(id) {
+        Some(id) => id,
+        None => {
+            registry
+                .load()
+                .await?
+                .drones
+                .into_iter()
+                .rfind(|drone| drone.node_name() == id)
+                .ok_or_else(unknown)?
+                .id
+        }
+    };
     let (drone, ended) = registry.find(&id).await?.ok_or_else(unknown)?;
     let steps = registry.steps(&id).await?;
     let mut orders = orders(Some(registry)).await?;

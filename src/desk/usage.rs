@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DeskError;
 use super::drones::Filter;
-use crate::planner::{Drone, Reason, rounded};
+use crate::planner::{Drone, Policy, Reason, Report, rounded};
 use crate::registry::Registry;
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -141,6 +141,7 @@ impl Question {
     pub(crate) async fn answer(
         &self,
         registry: Option<&mut Registry>,
+        policy: &Policy,
     ) -> Result<Account, DeskError> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(DeskError::Invalid("`since` must be before `until`".to_owned()));
@@ -157,6 +158,9 @@ impl Question {
             };
             registry.for_each_ended(self.since.unwrap_or_default(), enter).await?;
             living.values().for_each(|drone| ledger.enter(drone, now, self));
+        }
+        if ledger.sums.is_empty() {
+            self.filter.check(policy, &Report::default(), std::iter::empty())?;
         }
         let usage = ledger.sums.into_iter().map(|((period, site, machine_type), sum)| Usage {
             period,

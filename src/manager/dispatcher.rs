@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use dronekeeper_api::{Mark, Name, Outcome};
 use futures_util::FutureExt;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::{Message, Systems};
@@ -29,6 +29,7 @@ pub(super) struct Dispatcher {
     /// By site. A termination never queues behind launches.
     launch_lanes: Vec<Arc<Semaphore>>,
     terminate_lanes: Vec<Arc<Semaphore>>,
+    paused: watch::Sender<Vec<usize>>,
 }
 
 impl Dispatcher {
@@ -57,6 +58,7 @@ impl Dispatcher {
             batch_lane,
             launch_lanes: lanes(),
             terminate_lanes: lanes(),
+            paused: watch::Sender::default(),
         }
     }
 
@@ -71,17 +73,28 @@ impl Dispatcher {
         let (lane, systems, fence) = (lane.clone(), self.systems.clone(), self.fence.clone());
         let ((site, verb), metrics) = (action.kind(), self.metrics.clone());
         let site = site.map(|site| self.site_names[site].clone()).unwrap_or_default();
+        let paused = self.paused.subscribe();
         self.reap();
         self.tasks.spawn(async move {
             let Ok(turn) = lane.acquire().await else { return };
             tracing::debug!("{action:?}");
             let began = Instant::now();
-            let event = fence.guard(carry_out(action, &systems, &mark)).await;
+            let event = match action {
+                Action::Launch(site, launch) if paused.borrow().contains(&site) => {
+                    Some(Event::HeldBack(launch.drones().collect()))
+                }
+                action => fence.guard(carry_out(action, &systems, &mark)).await,
+            };
             drop(turn);
             event.iter().for_each(|event| metrics.record(&site, verb, event, began.elapsed()));
             // It fails only when the manager has stopped, and the next one looks things up.
             let _ = sender.send(event.map_or(Message::Fenced, Message::Event)).await;
         });
+    }
+
+    /// The launches for these sites that still wait for their turn go back to the planner.
+    pub(super) fn hold_back(&self, sites: Vec<usize>) {
+        self.paused.send_replace(sites);
     }
 
     pub(super) fn is_idle(&mut self) -> bool {

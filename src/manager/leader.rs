@@ -13,7 +13,7 @@ use super::journal::{self, Line};
 use super::observer::Watch;
 use super::porter::Porter;
 use super::service::{Service, Signals, Summons};
-use super::setup::{Setup, has_room_for};
+use super::setup::{Mismatch, Setup};
 use super::{Message, POLL, RunError, resume};
 use crate::planner::{Event, Planner, Report};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
@@ -73,9 +73,9 @@ pub(super) async fn lead(
         };
         // A reload carries on from the registry, just as a restart does.
         leader.finish().await?;
-        let has_room = has_room_for(&next.config, leader.planner.drones());
+        let fits = leader.planner.fits(&next.config.policy).map_err(Mismatch::from);
         drop(leader);
-        match has_room {
+        match fits {
             Ok(()) => service.switch_to(setup, next),
             Err(error) => service.refuse_reload(&error.into()),
         }
@@ -172,7 +172,7 @@ impl<'a> Leader<'a> {
 
     /// The new setup, and until when it waits for a moment at which no action would be cut off.
     fn prepare_reload(&mut self, setup: &Setup) -> Option<(Setup, Time)> {
-        let next = setup.reload(self.planner.drones());
+        let next = setup.reload(|config| Ok(self.planner.fits(&config.policy)?));
         let next = next.inspect_err(|error| self.service.refuse_reload(error)).ok()?;
         Some((next, Time::now() + setup.config.policy.timeouts.command))
     }
@@ -233,6 +233,7 @@ impl<'a> Leader<'a> {
         self.commit(alarms, now).await?;
 
         self.scope.send_replace(self.planner.scope());
+        self.dispatcher.hold_back(self.planner.paused_sites());
         let mark = self.mark.borrow().clone();
         plan.actions.into_iter().for_each(|action| self.dispatcher.send(action, mark.as_ref()));
         Ok(plan.deadline)

@@ -18,9 +18,9 @@ use tokio::time::sleep;
 pub(crate) use self::observer::mark_for;
 use self::service::{Service, Signals, Summons};
 use self::setup::ReloadError;
-pub(crate) use self::setup::{Mismatch, Setup, Systems, resume};
+pub(crate) use self::setup::{Mismatch, Setup, Systems, check_fit, resume};
 use crate::planner::{Event, Hook};
-use crate::registry::{Fence, Registry, RegistryError};
+use crate::registry::{Fence, Registry, RegistryError, Stored};
 use crate::telemetry::log::Log;
 use crate::telemetry::{Bulletin, Pulse};
 use crate::web::ListenError;
@@ -105,11 +105,11 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
 }
 
 async fn reload_while_standing_by(setup: &Setup) -> Result<Setup, ReloadError> {
-    let drones = match Registry::visit(&setup.config.settings.registry).await? {
-        Some(mut registry) => registry.load().await?.drones,
-        None => Vec::new(),
+    let stored = match Registry::visit(&setup.config.settings.registry).await? {
+        Some(mut registry) => registry.load().await?,
+        None => Stored::default(),
     };
-    setup.reload(drones.iter())
+    setup.reload(|config| check_fit(config, &stored))
 }
 
 async fn wait_for_the_lead(registry: &mut Registry, pulse: &Pulse) -> Result<Fence, RegistryError> {

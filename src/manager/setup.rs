@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
 
 use crate::config::{Config, ConfigError};
-use crate::planner::{Drone, Planner, UnknownSite};
+use crate::planner::{Drone, LostSite, Planner};
 use crate::registry::{RegistryError, Stored};
 use crate::web::Terms;
 
@@ -26,7 +26,7 @@ pub(crate) struct Setup {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Mismatch {
     #[error(transparent)]
-    Site(#[from] UnknownSite),
+    Site(#[from] LostSite),
     #[error("the registry has drones of the manager `{0}`; keep that `name` until they have ended")]
     Name(Name),
 }
@@ -36,7 +36,7 @@ pub(super) enum ReloadError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
-    Site(#[from] UnknownSite),
+    Mismatch(#[from] Mismatch),
     #[error(transparent)]
     Registry(#[from] RegistryError),
     #[error("a change of `{0}` takes a restart")]
@@ -62,9 +62,9 @@ impl Setup {
     }
 
     /// From the file as it is now.
-    pub(super) fn reload<'a>(
+    pub(super) fn reload(
         &self,
-        drones: impl Iterator<Item = &'a Drone>,
+        fits: impl FnOnce(&Config) -> Result<(), Mismatch>,
     ) -> Result<Self, ReloadError> {
         let config = self.config.load_again()?;
         let fixed = |config: &Config| {
@@ -81,16 +81,24 @@ impl Setup {
         {
             return Err(ReloadError::Fixed(key));
         }
-        has_room_for(&config, drones)?;
+        fits(&config)?;
         Ok(Self::of(config)?)
     }
 }
 
-pub(super) fn has_room_for<'a>(
-    config: &Config,
-    mut drones: impl Iterator<Item = &'a Drone>,
-) -> Result<(), UnknownSite> {
-    drones.try_for_each(|drone| config.policy.site_of(drone).map(drop))
+/// Whether a manager could carry on from `stored`.
+pub(crate) fn check_fit(config: &Config, stored: &Stored) -> Result<(), Mismatch> {
+    match stored
+        .mark
+        .as_ref()
+        .filter(|mark| mark.manager != config.name && !stored.drones.is_empty())
+    {
+        Some(other) => Err(Mismatch::Name(other.manager.clone())),
+        None => Ok(stored
+            .drones
+            .iter()
+            .try_for_each(|drone| config.policy.site_of(drone, &stored.memory).map(drop))?),
+    }
 }
 
 /// Makes the planner that carries on from `stored`, and says which mark its drones bear.
@@ -100,9 +108,7 @@ pub(crate) fn resume(
     systems: &Systems,
 ) -> Result<(Planner, Option<Mark>), Mismatch> {
     let mark = stored.mark.clone().filter(|_| !stored.drones.is_empty());
-    if let Some(other) = mark.as_ref().filter(|mark| mark.manager != config.name) {
-        return Err(Mismatch::Name(other.manager.clone()));
-    }
+    check_fit(config, &stored)?;
     if let Some(mark) = &stored.mark {
         for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
             let known = stored.drones.iter().filter(|drone| drone.site == site.name);

@@ -164,6 +164,10 @@ impl Drone {
         self.price_per_hour = kind.price_per_hour;
     }
 
+    pub(super) fn was_not_launched(&mut self, why: &str) {
+        (self.reason, self.price_per_hour) = (Reason::Refused(why.into()), 0.0);
+    }
+
     /// The clock may have been set back since the drone was stored, and no wait may grow by that.
     pub(super) fn bring_back_to(&mut self, now: Time, policy: &Policy) {
         let latest = now + policy.longest_call();

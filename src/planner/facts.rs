@@ -22,6 +22,7 @@ pub(super) struct Facts<'a> {
     /// When the read of the nodes began.
     read: Time,
     hides_sleepers: bool,
+    site_is_paused: bool,
     site_is_fresh: bool,
     /// A listing has begun since our last word with the site.
     site_has_caught_up: bool,
@@ -47,6 +48,7 @@ impl<'a> Facts<'a> {
             node,
             read,
             hides_sleepers,
+            site_is_paused: planner.memory.pauses.of(&tracked.drone.site).is_some(),
             site_is_fresh,
             site_has_caught_up,
             policy,
@@ -165,6 +167,14 @@ impl<'a> Facts<'a> {
         }
         let end_of_life = tracked.end_of_life(self.policy)?;
         self.clock.reached(end_of_life).then_some(Reason::Lifetime)
+    }
+
+    /// Its launch has certainly had no effect, and is no longer wanted.
+    pub(super) fn is_called_off(&self) -> bool {
+        let (tracked, drone) = (self.tracked, &self.tracked.drone);
+        tracked.launch == LaunchState::Due
+            && !drone.listed
+            && (self.site_is_paused || drone.ordered.is_some())
     }
 
     pub(super) fn newly_forced(&self) -> Option<Reason> {

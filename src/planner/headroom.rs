@@ -66,6 +66,12 @@ impl Left {
         self.drones.min(times(self.cores, hardware.cores)).min(times(self.gpus, hardware.gpus))
     }
 
+    fn give_back(&mut self, hardware: &Hardware) {
+        self.cores = self.cores.saturating_add(hardware.cores.into());
+        self.gpus = self.gpus.saturating_add(hardware.gpus.into());
+        self.drones = self.drones.saturating_add(1);
+    }
+
     fn take(&mut self, hardware: &Hardware, count: u64) {
         self.cores = self.cores.saturating_sub(u64::from(hardware.cores) * count);
         self.gpus = self.gpus.saturating_sub(u64::from(hardware.gpus) * count);
@@ -165,9 +171,19 @@ impl<'a> Headroom<'a> {
         })
     }
 
-    /// Nothing but a quota could stop a launch of the type.
-    pub(super) fn is_open(&self, kind: usize) -> bool {
-        matches!(self.types[kind].1, Gate::Open)
+    /// Whether one of a type could be launched once `old` is gone, and not just as a probe.
+    pub(super) fn could_replace(&self, old: &Tracked, kind: usize) -> bool {
+        let (mut after, hardware) = (self.clone(), &old.drone.hardware);
+        after.pool.give_back(hardware);
+        after.sites[old.site].give_back(hardware);
+        if old
+            .machine_type
+            .map_or(self.policy.machine_types[kind].site == old.site, |own| own == kind)
+        {
+            after.types[kind].0.give_back(hardware);
+        }
+        after.per_hour += old.drone.price_per_hour;
+        matches!(self.types[kind].1, Gate::Open) && after.allows(kind, 1).is_ok()
     }
 
     /// [`MachineType::cost`](super::MachineType::cost), in the place where it would be launched now.

@@ -15,10 +15,12 @@ pub(super) enum Next {
     Enter(State, Reason),
     Do(Step),
     Forget,
+    /// Forget it before its launch.
+    CallOff,
 }
 
 pub(super) fn next(facts: &Facts<'_>) -> Next {
-    use Next::{Do, Enter, Forget, Wait};
+    use Next::{CallOff, Do, Enter, Forget, Wait};
     use State::{Available, Booting, Drained, Draining, Integrating, Requested, Terminating};
 
     let (drone, tracked) = (&facts.tracked.drone, facts.tracked);
@@ -29,6 +31,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         // Only the site can tell, at the last moment, that it has not started after all.
         _ if facts.must_be_withdrawn() => Do(Step::Withdraw),
 
+        Requested if facts.is_called_off() => CallOff,
         _ if let Some(reason) = facts.newly_forced() => Enter(Terminating, reason),
 
         // A termination can be held up for hours, so the node is looked at before every try.

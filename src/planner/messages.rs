@@ -22,6 +22,8 @@ pub(crate) enum Event {
     Listing(usize, Result<Listing, ReadError>),
     /// For each drone of a launch.
     Launched(Vec<(DroneId, Outcome<Machine>)>),
+    /// Their launch was not made, as its site was paused while it waited for its turn.
+    HeldBack(Vec<DroneId>),
     /// For each drone of any other action.
     Finished(Vec<(DroneId, Outcome)>),
     Offered(Outcome),
@@ -97,6 +99,8 @@ pub(crate) struct Memory {
     pub(super) backed_off: BTreeMap<String, ShapeBackOff>,
     pub(super) slots: Slots,
     pub(super) pauses: Pauses,
+    /// By site, as last configured.
+    pub(super) whereabouts: BTreeMap<Name, Name>,
 }
 
 /// What must be in the registry before any action leaves.

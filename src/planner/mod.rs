@@ -49,8 +49,8 @@ use self::offering::Offering;
 pub(crate) use self::orders::{Order, Pause};
 pub(crate) use self::overview::Overview;
 pub(crate) use self::policy::{
-    Budget, Demand, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
-    UnknownSite, UtilisationPolicy,
+    Budget, Demand, LostSite, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy,
+    Timeouts, UtilisationPolicy,
 };
 pub(crate) use self::power::{ClaimError, Hook, HookCall};
 pub(crate) use self::reason::Reason;
@@ -123,14 +123,10 @@ impl Planner {
     }
 
     /// Carries on from what a registry holds.
-    pub(crate) fn recover(
-        mut self,
-        drones: Vec<Drone>,
-        memory: Memory,
-    ) -> Result<Self, UnknownSite> {
+    pub(crate) fn recover(mut self, drones: Vec<Drone>, memory: Memory) -> Result<Self, LostSite> {
         for mut drone in drones {
             drone.bring_back_to(self.started, &self.policy);
-            let site = self.policy.site_of(&drone)?;
+            let site = self.policy.site_of(&drone, &memory)?;
             self.next_serial = self.next_serial.max(drone.serial + 1);
             let tracked = Tracked::recovered(drone, site, &self.policy, self.started);
             self.drones.insert(tracked.drone.id.clone(), tracked);
@@ -139,6 +135,9 @@ impl Planner {
         self.memory = memory;
         self.memory.bring_back_to(self.started, &self.policy);
         self.memory.pauses.keep_to(&self.policy);
+        let sites = self.policy.sites.iter();
+        self.memory.whereabouts =
+            sites.map(|site| (site.name.clone(), site.whereabouts.clone())).collect();
         Ok(self)
     }
 
@@ -149,6 +148,7 @@ impl Planner {
             Event::Listing(site, Ok(listing)) => self.take_listing(site, listing, now),
             Event::Listing(site, Err(error)) => self.sites[site].source.failure = Some(error),
             Event::Launched(outcomes) => self.take_launched(outcomes, now),
+            Event::HeldBack(drones) => self.take_held_back(&drones, now),
             Event::Finished(outcomes) => self.take_finished(outcomes, now),
             Event::Offered(outcome) => self.take_offered(outcome.problem(), now),
             Event::SlotsChanged(outcomes) => self.take_slots_changed(outcomes, now),
@@ -193,6 +193,11 @@ impl Planner {
         self.drones.values().map(|tracked| &tracked.drone)
     }
 
+    /// Whether another policy could carry on with the drones.
+    pub(crate) fn fits(&self, policy: &Policy) -> Result<(), LostSite> {
+        self.drones().try_for_each(|drone| policy.site_of(drone, &self.memory).map(drop))
+    }
+
     /// Moves every drone as far as the facts allow, and returns the steps that they wait for.
     fn advance(&mut self, clock: &Clock, may_end: bool) -> Vec<(DroneId, Step)> {
         let decide = |planner: &Self, tracked: &Tracked| {
@@ -211,6 +216,10 @@ impl Planner {
             match next {
                 Next::Wait => {}
                 Next::Do(step) => steps.push((id, step)),
+                Next::CallOff => {
+                    tracked.drone.was_not_launched("called off by an order");
+                    self.forget(&id, clock.now);
+                }
                 Next::Forget => self.forget(&id, clock.now),
                 Next::Enter(State::Terminating, reason)
                     if !may_end && reason.is_lack_of_demand() => {}

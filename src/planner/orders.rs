@@ -140,6 +140,13 @@ impl Planner {
         }
     }
 
+    pub(crate) fn paused_sites(&self) -> Vec<usize> {
+        let sites = &self.policy.sites;
+        (0..sites.len())
+            .filter(|&site| self.memory.pauses.of(&sites[site].name).is_some())
+            .collect()
+    }
+
     /// A wind-down also covers the drones that are adopted while it lasts.
     pub(super) fn wind_down(&mut self) {
         if let Some(pause) = self.memory.pauses.all.as_ref().filter(|all| all.winding_down) {

@@ -54,8 +54,7 @@ impl Planner {
                         batch.is_some_and(|batch| batch.accept_fewer || batch.count == 1);
                     let is_full = took_any && refusal.kind == RefusalKind::NoCapacity;
                     let fault = if is_full { Fault::NoCapacity } else { Fault::Refusal };
-                    tracked.drone.reason = Reason::Refused(problem.as_str().into());
-                    tracked.drone.price_per_hour = 0.0;
+                    tracked.drone.was_not_launched(&problem);
                     self.memory.failed(tracked, fault, problem, &self.policy, now);
                     self.forget(&id, now);
                 }
@@ -65,6 +64,12 @@ impl Planner {
                     self.memory.failed(tracked, Fault::Refusal, problem, &self.policy, now);
                 }
             }
+        }
+    }
+
+    pub(super) fn take_held_back(&mut self, drones: &[DroneId], now: Time) {
+        for id in drones {
+            self.drones.get_mut(id).and_then(|tracked| tracked.finish(None, now));
         }
     }
 

@@ -6,15 +6,22 @@ use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Drone;
+use super::{Drone, Memory};
 
-/// The registry holds drones of a site that the configuration lacks.
+/// The configuration would cut drones off from their machines.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the registry has drones at site `{0}`, which is not configured; put the site back with \
-     `quota: {{drones: 0}}` until they have ended"
-)]
-pub(crate) struct UnknownSite(Name);
+pub(crate) enum LostSite {
+    #[error(
+        "the registry has drones at site `{0}`, which is not configured; put the site back with \
+         `quota: {{drones: 0}}` until they have ended"
+    )]
+    Dropped(Name),
+    #[error(
+        "the drones of site `{0}` are at `{1}`, and the site now leads elsewhere; keep it as it was \
+         until they have ended, and give the new one another name"
+    )]
+    Moved(Name, Name),
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Policy {
@@ -32,8 +39,16 @@ impl Policy {
         self.sites.iter().position(|site| site.name == name)
     }
 
-    pub(crate) fn site_of(&self, drone: &Drone) -> Result<usize, UnknownSite> {
-        self.site_named(&drone.site).ok_or_else(|| UnknownSite(drone.site.clone()))
+    /// The site that still leads to the drone's machine.
+    pub(crate) fn site_of(&self, drone: &Drone, memory: &Memory) -> Result<usize, LostSite> {
+        let name = || drone.site.clone();
+        let site = self.site_named(&drone.site).ok_or_else(|| LostSite::Dropped(name()))?;
+        match memory.whereabouts.get(&drone.site) {
+            Some(was) if *was != self.sites[site].whereabouts => {
+                Err(LostSite::Moved(name(), was.clone()))
+            }
+            _ => Ok(site),
+        }
     }
 
     pub(crate) fn machine_type_named(&self, site: usize, name: &str) -> Option<usize> {
@@ -176,6 +191,8 @@ pub(crate) struct Quota {
 #[derive(Debug, Clone)]
 pub(crate) struct SitePolicy {
     pub(crate) name: Name,
+    /// Its type, and whatever else decides which machines it can see.
+    pub(crate) whereabouts: Name,
     pub(crate) priority: i32,
     pub(crate) quota: Quota,
     /// The most drones that may wait to start.

@@ -52,7 +52,11 @@ impl ActionMetrics {
             Event::Finished(outcomes) => words(outcomes),
             Event::SlotsChanged(outcomes) => words(outcomes),
             Event::Offered(outcome) => vec![word(outcome)],
-            Event::Snapshot(_) | Event::Listing(..) | Event::Hook(_) | Event::Order(..) => return,
+            Event::Snapshot(_)
+            | Event::Listing(..)
+            | Event::HeldBack(_)
+            | Event::Hook(_)
+            | Event::Order(..) => return,
         };
         let which = [("site", site), ("action", action)];
         self.durations.get_or_create(&labels(&which)).observe(took.as_secs_f64());

@@ -89,6 +89,7 @@ pub(super) async fn drones(shared: Arc<Shared>, _: String, which: WhichDrones) -
             && search.as_ref().is_none_or(|part| names.any(|name| name.contains(part)))
     };
     let board = board(&shared)?;
+    filter.check(&shared.terms().policy, &board.report, board.drones.values())?;
     let all: Vec<&Drone> = board.drones.values().filter(is_wanted).collect();
     let rest =
         &all[all.partition_point(|drone| Some(drone.id.as_name().as_str()) <= after.as_deref())..];
@@ -197,8 +198,8 @@ pub(super) async fn history(
     let (by, filter) = (by.unwrap_or_default(), Filter { site, machine_type });
     let question = Question { since: time(since)?, until: time(until)?, by, filter };
     shared
-        .at_the_registry(&shared.reading_lane, async move |registry, _| {
-            question.answer(registry).await
+        .at_the_registry(&shared.reading_lane, async move |registry, policy| {
+            question.answer(registry, policy).await
         })
         .await
 }

@@ -36,6 +36,7 @@ fn a_drain_is_kept_while_no_manager_runs_and_is_recorded_with_its_giver() {
         (&["drain", "--site", "far", "--type", "a"], "no machine type `a`"),
         (&["drain"], "required"),
         (&["pause", "--site", "fra"], "no site `fra`"),
+        (&["history", "--site", "fra"], "no site `fra`"),
         (&["history", "far-0000000000"], "no drone"),
         (&["history", "--since", "yesterday"], "2026-03-01"),
     ] {
@@ -133,4 +134,22 @@ fn watching_shows_changes_and_ends_with_its_reader() {
     assert!(counts.by_ref().take(90).any(|count| count == 4));
     drop(counts);
     assert!(watch.wait().unwrap().success());
+}
+
+#[test]
+fn a_pause_calls_off_the_launches_that_wait_for_their_turn() {
+    let site = "{type: command, concurrency: 1, launch: ./launch, list: 'true', terminate: 'true', machine_types: {m: {cores: 1, memory: 1GiB}}}";
+    let project =
+        Project::new(&format!("{}  slow: {site}", TWO_SITES.split("  near").next().unwrap()));
+    project.script(
+        "launch",
+        "echo >>launched; until [ -e go ]; do kill -0 $PPID || exit; sleep 0.1; done",
+    );
+    let _manager = project.start();
+    wait_until("the first launch is under way", || project.read("launched").len() == 1);
+    project.stdout(&["pause"]);
+    wait_until("it is taken", || project.json(&["status"])["pauses"] != json!([]));
+    project.write("go", "");
+    wait_until("the others are called off", || project.drones().len() == 1);
+    assert_eq!(project.read("launched").len(), 1);
 }

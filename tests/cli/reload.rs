@@ -15,9 +15,7 @@ fn a_bad_file_is_reported_and_the_old_one_stays() {
     let manager = project.start();
     wait_until("all are available", || project.count("available") == 4);
     let before = project.drones();
-    project.write("good.yaml", TWO_SITES);
-    let alarms =
-        || column(&project.json(&["status", "-c", "good.yaml"])["alarms"], "message").concat();
+    let alarms = || column(&project.json(&["status"])["alarms"], "message").concat();
 
     for (old, new, cause) in [
         (
@@ -26,13 +24,20 @@ fn a_bad_file_is_reported_and_the_old_one_stays() {
             "dronekeeper.yaml:4: demand.min_core: unknown key; did you mean `min_cores`?",
         ),
         ("  far:", "  other:", "has drones at site `far`"),
+        (
+            "far: {type: simulated",
+            "far: {type: command, launch: x, list: x, terminate: x",
+            "are at `simulated`, and the site now leads elsewhere",
+        ),
         ("name: test", "name: other", "`name` takes a restart"),
-        ("name: test", "name: test\nregistry: other.db", "`registry` takes a restart"),
+        ("name: test", "name: test\nlog_format: json", "`log_format` takes a restart"),
         ("name: test", "name: test\napi: {}", "`api.listen` takes a restart"),
     ] {
         project.write("dronekeeper.yaml", TWO_SITES.replace(old, new));
         manager.reload();
         wait_until(cause, || alarms().contains(cause));
+        assert_eq!(project.run(&["check"]).status.success(), new.contains('\n'), "{new}");
+        project.stdout(&["unpause", "--site", "far"]);
     }
 
     // None of this changes what a machine is.
@@ -89,4 +94,32 @@ fn systemd_hears_of_readiness_and_then_of_life_and_every_line_of_the_log_is_json
         log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
     assert_eq!(lines[0]["message"], "manager test starts with 0 drones");
     assert_eq!(column(&lines, "level").last().unwrap(), "ERROR");
+}
+
+#[test]
+fn a_change_whose_drones_cannot_be_had_costs_a_tenth_at_most() {
+    let renamed = STEADY.replace("one:", "two:");
+    for (config, kept) in [
+        (renamed.replace("100ms", "1h"), 45),
+        (renamed.replace("type: simulated, machine", "type: simulated, capacity: 0, machine"), 45),
+        (STEADY.replace("4GiB", "8GiB, price_per_hour: 11") + "budget: {per_hour: 10}", 50),
+    ] {
+        let project = Project::new(STEADY);
+        let manager = project.start();
+        wait_until("all are available", || project.count("available") == 50);
+        project.write("dronekeeper.yaml", &config);
+        manager.reload();
+        wait_until("it has reloaded", || project.read("log").contains("reloaded the"));
+        wait_until("a tenth has left", || {
+            project.query("SELECT id FROM history WHERE machine_type = 'one'").len() >= 50 - kept
+        });
+        // Orders are taken a second apart, which is twenty cycles.
+        for _ in 0..2 {
+            project.stdout(&["unpause"]);
+            wait_until("it is taken", || {
+                project.query("SELECT body FROM orders WHERE taken IS NULL").is_empty()
+            });
+        }
+        assert_eq!(project.count("available"), kept, "{config}");
+    }
 }

@@ -27,6 +27,12 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
         context: &Context<'_>,
     ) -> Result<(), Invalid>;
 
+    /// What decides which machines the site can see, such as a region. It cannot change while the
+    /// site has drones.
+    fn whereabouts(&self) -> String {
+        String::new()
+    }
+
     /// How much the site takes at once.
     fn limits(&self) -> SiteLimits;
 

@@ -188,6 +188,10 @@ impl SiteConfig for Ec2Config {
         }
     }
 
+    fn whereabouts(&self) -> String {
+        self.region.clone()
+    }
+
     fn limits(&self) -> SiteLimits {
         SiteLimits { launch_batch: 100, terminate_batch: 500, concurrency: 4 }
     }

@@ -18,7 +18,7 @@ pub struct Connection {
     token: Option<Token>,
     token_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
-    namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
 }
 
 /// Never shown.

@@ -16,8 +16,9 @@ use crate::planner::{Planner, Policy, Reason, State};
 #[derive(Default)]
 struct Fleet {
     staying: usize,
-    /// Old drones on their way out, and new ones on their way in.
-    in_transit: usize,
+    arriving: usize,
+    /// Because they are outdated.
+    leaving: usize,
 }
 
 impl Tracked {
@@ -43,28 +44,30 @@ impl Planner {
         for tracked in self.drones.values() {
             let (fleet, drone) = (fleets.entry(tracked.fleet()).or_default(), &tracked.drone);
             fleet.staying += usize::from(drone.state <= State::Available);
-            fleet.in_transit +=
-                usize::from(drone.state < State::Available || drone.reason == Reason::Outdated);
+            fleet.arriving += usize::from(drone.state < State::Available);
+            fleet.leaving += usize::from(drone.reason == Reason::Outdated);
         }
         for kind in wish.launch.iter().map(|&(kind, _)| &policy.machine_types[kind]) {
-            fleets.entry((kind.site, Some(&kind.name))).or_default().in_transit += 1;
+            fleets.entry((kind.site, Some(&kind.name))).or_default().arriving += 1;
         }
+        let all_arriving: usize = fleets.values().map(|fleet| fleet.arriving).sum();
 
         let headroom = Headroom::of(self, clock);
         let leaving: BTreeSet<_> = wish.drain.iter().map(|(id, _)| id.clone()).collect();
         for (tracked, _) in Supply::of(self, clock).least_needed_first() {
             let fleet = fleets.entry(tracked.fleet()).or_default();
-            // A change that broke the type must not cost the drones that still work.
-            let can_be_replaced = match tracked.machine_type {
-                Some(kind) => headroom.is_open(kind),
-                None => self.memory.pauses.of(&tracked.drone.site).is_none(),
+            // Any other type may stand in for one that is gone.
+            let (mut successors, arriving) = match tracked.machine_type {
+                Some(kind) => (kind..kind + 1, fleet.arriving),
+                None => (0..policy.machine_types.len(), all_arriving),
             };
             if tracked.is_outdated(policy)
-                && can_be_replaced
-                && fleet.in_transit < (fleet.staying / REPLACE_ONE_IN).max(1)
+                && fleet.leaving + arriving < (fleet.staying / REPLACE_ONE_IN).max(1)
                 && !leaving.contains(&tracked.drone.id)
+                // A change that broke the type must not cost the drones that still work.
+                && successors.any(|kind| headroom.could_replace(tracked, kind))
             {
-                fleet.in_transit += 1;
+                fleet.leaving += 1;
                 wish.drain.push((tracked.drone.id.clone(), Reason::Outdated));
             }
         }

@@ -73,6 +73,10 @@ impl SiteConfig for PodsConfig {
         })
     }
 
+    fn whereabouts(&self) -> String {
+        self.0.namespace.clone().unwrap_or_default()
+    }
+
     fn limits(&self) -> SiteLimits {
         SiteLimits { launch_batch: 1, terminate_batch: 1, concurrency: 16 }
     }

@@ -55,6 +55,10 @@ impl SiteConfig for SlinkyConfig {
         self.0.resolve(context)
     }
 
+    fn whereabouts(&self) -> String {
+        self.0.namespace.clone().unwrap_or_default()
+    }
+
     fn limits(&self) -> SiteLimits {
         SiteLimits { launch_batch: 1000, terminate_batch: 1000, concurrency: 4 }
     }

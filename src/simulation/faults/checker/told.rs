@@ -92,7 +92,11 @@ impl Checker {
                 }
             }
             Event::Order(order, _) => self.told_to(order),
-            Event::Finished(_) | Event::Offered(_) | Event::SlotsChanged(_) | Event::Hook(_) => {}
+            Event::HeldBack(_)
+            | Event::Finished(_)
+            | Event::Offered(_)
+            | Event::SlotsChanged(_)
+            | Event::Hook(_) => {}
         }
     }
 
