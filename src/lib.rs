@@ -10,6 +10,8 @@ mod manager;
 mod planner;
 mod registry;
 mod simulation;
+mod takeover;
+mod tardis_words;
 mod telemetry;
 mod web;
 

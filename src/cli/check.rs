@@ -29,10 +29,13 @@ fn as_row(finding: &Finding) -> [String; 3] {
 
 pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
     let systems = Systems::of(config)?;
-    config.build_access()?;
+    config.build_web()?;
     // A registry that cannot be read is for `--connect` to report.
     if config.settings.registry.file().is_some() || connect {
-        stored(config).await.iter().try_for_each(|(stored, _)| check_fit(config, stored))?;
+        match stored(config).await {
+            Err(Failure::Registry(_)) => {}
+            found => check_fit(config, &found?.0)?,
+        }
     }
     let checks = if connect { try_systems(config, &systems).await } else { Vec::new() };
     let failed = || checks.iter().filter(|check| check.severity == Severity::Failure);

@@ -5,6 +5,7 @@ mod explain;
 mod generate;
 mod history;
 mod init;
+mod migrate;
 mod nodes;
 mod orders;
 mod output;
@@ -26,15 +27,16 @@ use crate::desk::DeskError;
 use crate::manager::{self, Mismatch, RunError, Setup};
 use crate::registry::{Registry, RegistryError, Stored};
 use crate::simulation::TraceError;
+use crate::takeover::{self, TakeoverError};
 use crate::telemetry::log::Log;
 
 const DEFAULT_CONFIG: &str = "/etc/dronekeeper/dronekeeper.yaml";
 
-/// Lends a Slurm pool machines it does not own, without killing a job or leaking a machine.
+/// Lends a Slurm or HTCondor pool machines it does not own, without killing a job or leaking a machine.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The configuration file
+    /// The configuration file, native or COBalD's
     #[arg(short, long, global = true, value_name = "FILE", env = "DRONEKEEPER_CONFIG", default_value = DEFAULT_CONFIG)]
     config: PathBuf,
     #[command(subcommand)]
@@ -82,6 +84,10 @@ enum Command {
     Simulate(simulate::Options),
     /// Write a first configuration: to the file that -c names, or else to standard output
     Init(init::Options),
+    /// Print the files of COBalD and TARDIS as one native configuration
+    Migrate,
+    /// Hash the password on standard input, for a user of TARDIS's REST API
+    HashPassword,
     /// Serve Slurm's power saving, or print the lines that slurm.conf needs
     #[command(subcommand)]
     Slurm(slurm::Command),
@@ -124,6 +130,8 @@ enum Failure {
     CalledOff,
     #[error(transparent)]
     Desk(#[from] DeskError),
+    #[error(transparent)]
+    Takeover(#[from] TakeoverError),
     /// It is in the log already.
     #[error(transparent)]
     Logged(Box<Self>),
@@ -138,7 +146,9 @@ impl Failure {
     fn exit_code(&self) -> u8 {
         match self {
             Self::Config(_) | Self::Trace(_) | Self::SlurmConf(_) | Self::Usage(_) => 2,
-            Self::Mismatch(_) | Self::Run(RunError::Mismatch(_)) => 2,
+            Self::Mismatch(_)
+            | Self::Takeover(_)
+            | Self::Run(RunError::Mismatch(_) | RunError::Takeover(_)) => 2,
             Self::Desk(DeskError::Unknown { .. } | DeskError::Invalid(_)) => 2,
             Self::Logged(failure) => failure.exit_code(),
             _ => 1,
@@ -168,14 +178,31 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
                 (source == Some(ValueSource::CommandLine)).then_some(&cli.config),
             );
         }
+        (Command::HashPassword, _) => return migrate::hash_password(),
         (Command::Generate(command), _) => return generate::run(command),
         (Command::Slurm(_), Some(ValueSource::DefaultValue)) => {
             cli.config = slurm::config_beside_slurm_conf().unwrap_or(cli.config);
         }
         _ => {}
     }
-    let config = load(&cli)?;
-    let log = Log::start(config.settings.log_level(), config.settings.logs_json());
+    let mut config = load(&cli)?;
+    let log_file = config.log_file.clone().filter(|_| matches!(cli.command, Command::Run));
+    if let Some(file) = &log_file {
+        file.open().map_err(|error| {
+            Failure::Io(format!("write the log {}", file.path.display()), error)
+        })?;
+    }
+    let log = Log::start(config.settings.log_level(), config.settings.logs_json(), log_file);
+    if config.translation.is_some() {
+        block_on(keep_name(&mut config))?;
+    }
+    match cli.command {
+        Command::Run => config.warnings().for_each(|warning| tracing::warn!("{warning}")),
+        Command::Check { .. } | Command::Migrate => {
+            config.warnings().for_each(|warning| output::complain(&format!("warning: {warning}")))
+        }
+        _ => {}
+    }
     match cli.command {
         Command::Run => run(config, log),
         Command::Check { connect, format } => block_on(check::run(&config, connect, format)),
@@ -190,7 +217,8 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         Command::WindDown(options) => block_on(orders::wind_down(&config, options)),
         Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
         Command::Slurm(command) => slurm::run(&config, command),
-        Command::Init(_) | Command::Generate(_) => Ok(()),
+        Command::Migrate => migrate::run(&config),
+        Command::Init(_) | Command::Generate(_) | Command::HashPassword => Ok(()),
     }
 }
 
@@ -229,10 +257,19 @@ fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failu
     runtime.map_err(|error| Failure::Io("start threads".to_owned(), error))?.block_on(work)
 }
 
-/// What the registry holds, if there is one, and the manager that acts on it.
-async fn stored(config: &Config) -> Result<(Stored, Option<String>), RegistryError> {
-    match Registry::visit(&config.settings.registry).await? {
-        Some(mut registry) => Ok((registry.load().await?, registry.leader().await?)),
-        None => Ok(Default::default()),
+async fn keep_name(config: &mut Config) -> Result<(), Failure> {
+    if let Some(mut registry) = Registry::visit(&config.settings.registry).await? {
+        registry.load().await?.mark.iter().for_each(|mark| config.keep_name(&mark.manager));
     }
+    Ok(())
+}
+
+/// What the registry holds or is about to take over, and the manager that acts on it.
+async fn stored(config: &Config) -> Result<(Stored, Option<String>), Failure> {
+    let (mut stored, leader) = match Registry::visit(&config.settings.registry).await? {
+        Some(mut registry) => (registry.load().await?, registry.leader().await?),
+        None => Default::default(),
+    };
+    stored.drones.extend(takeover::pending(config, &stored)?);
+    Ok((stored, leader))
 }

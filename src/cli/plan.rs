@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::{or_dash, print, print_json, sites_table, table};
-use super::{Failure, Format};
+use super::{Failure, Format, stored};
 use crate::config::Config;
-use crate::manager::{Systems, mark_for, resume};
+use crate::manager::{Systems, check_fit, mark_for, resume};
 use crate::planner::{
     Action, Changes, Drone, Event, Plan, Planner, Reason, Report, State, rounded,
 };
@@ -48,14 +48,16 @@ pub(super) struct Rehearsal {
 
 pub(super) async fn rehearse(config: &Config) -> Result<Rehearsal, Failure> {
     let systems = Systems::of(config)?;
-    let (mut orders, mut found, mut has_manager) = (Vec::new(), Stored::default(), false);
-    if let Some(mut registry) = Registry::visit(&config.settings.registry).await? {
-        // These first: an order that is taken in between may be repeated, but not missed.
-        orders = registry.orders().await?;
-        (found, has_manager) = (registry.load().await?, registry.leader().await?.is_some());
-    }
-    let (mut planner, known) = resume(config, found, &systems)?;
+    // These first: an order that is taken in between may be repeated, but not missed.
+    let orders = match Registry::visit(&config.settings.registry).await? {
+        Some(mut registry) => registry.orders().await?,
+        None => Vec::new(),
+    };
+    let (mut found, leader) = stored(config).await?;
+    check_fit(config, &found)?;
+    let known = found.mark.take().filter(|_| !found.drones.is_empty());
     let mark = mark_for(&config.name, systems.batch.cluster().await?, known.as_ref())?;
+    let (mut planner, _) = resume(config, Stored { mark: Some(mark.clone()), ..found }, &systems)?;
     let listings = join_all(systems.sites.iter().map(|site| site.list(&mark))).await;
     let snapshot = systems.batch.read(Scope::Everything).await?;
 
@@ -67,7 +69,7 @@ pub(super) async fn rehearse(config: &Config) -> Result<Rehearsal, Failure> {
     for given in orders.into_iter().filter(|given| given.taken.is_none()) {
         planner.observe(Event::Order(given.order, given.giver.into()), now);
     }
-    Ok(Rehearsal { plan: planner.plan(now), planner, now, has_manager })
+    Ok(Rehearsal { plan: planner.plan(now), planner, now, has_manager: leader.is_some() })
 }
 
 pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {

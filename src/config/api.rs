@@ -47,8 +47,8 @@ pub(super) fn read(
 
 impl ApiConfig {
     fn resolve(&mut self, folder: &Path, batch: &BatchConfig) -> Result<(), Invalid> {
-        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
-        for file in self.token_file.iter_mut().chain(&mut self.read_token_file).chain(tls) {
+        self.tls.iter_mut().for_each(|tls| tls.resolve(folder));
+        for file in self.token_file.iter_mut().chain(&mut self.read_token_file) {
             *file = folder.join(&file).components().collect();
         }
         // A demo makes up a token and prints it, which no real one's log may hold.
@@ -58,12 +58,21 @@ impl ApiConfig {
     }
 
     pub(crate) fn address(&self) -> Result<SocketAddr, Invalid> {
-        let address = self.listen.replacen("localhost:", "127.0.0.1:", 1).parse();
-        address.map_err(|_| {
-            Invalid::new(
-                "listen",
-                "must be an address and a port, such as 127.0.0.1:9615 or [::]:9615",
-            )
-        })
+        socket_address("listen", &self.listen)
     }
+}
+
+impl TlsConfig {
+    pub(super) fn resolve(&mut self, folder: &Path) {
+        for file in [&mut self.cert_file, &mut self.key_file] {
+            *file = folder.join(&file).components().collect();
+        }
+    }
+}
+
+pub(super) fn socket_address(key: &str, text: &str) -> Result<SocketAddr, Invalid> {
+    let address = text.replacen("localhost:", "127.0.0.1:", 1).parse();
+    address.map_err(|_| {
+        Invalid::new(key, "must be an address and a port, such as 127.0.0.1:9615 or [::]:9615")
+    })
 }

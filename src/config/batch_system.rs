@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use dronekeeper_api::{BatchSystem, Context, Invalid};
+use dronekeeper_fake::FakeBatchConfig;
+use dronekeeper_htcondor::PoolConfig;
 use dronekeeper_simulated::SimulatedCluster;
 use dronekeeper_slurm::SlurmConfig;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::reader::keys_of;
 use super::tree::Value;
@@ -14,20 +17,29 @@ use super::tree::Value;
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum BatchConfig {
     Slurm(Box<SlurmConfig>),
+    Htcondor(Box<PoolConfig>),
+    Fake(FakeBatchConfig),
     Simulated(SimulatedCluster),
+}
+
+fn keys<T: DeserializeOwned>(section: &Value) -> Result<T, Invalid> {
+    section.allow_only(&[&["type"], keys_of::<T>()]).and_then(|()| section.read())
 }
 
 impl BatchConfig {
     pub(super) fn read(section: &Value, context: &Context<'_>) -> Result<Self, Invalid> {
-        match section.kind(&["slurm", "simulated"])? {
+        match section.kind(&["slurm", "htcondor", "fake", "simulated"])? {
             "slurm" => {
-                section.allow_only(&[&["type"], keys_of::<SlurmConfig>()])?;
-                let mut slurm: SlurmConfig = section.read()?;
+                let mut slurm: SlurmConfig = keys(section)?;
                 slurm.resolve(context).map(|()| Self::Slurm(Box::new(slurm)))
             }
+            "htcondor" => {
+                let mut pool: PoolConfig = keys(section)?;
+                pool.resolve(context).map(|()| Self::Htcondor(Box::new(pool)))
+            }
+            "fake" => keys(section).map(Self::Fake),
             _ => {
-                section.allow_only(&[&["type"], keys_of::<SimulatedCluster>()])?;
-                let cluster: SimulatedCluster = section.read()?;
+                let cluster: SimulatedCluster = keys(section)?;
                 cluster.resolve().map(|()| Self::Simulated(cluster))
             }
         }
@@ -36,6 +48,8 @@ impl BatchConfig {
     pub(super) fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
         match self {
             Self::Slurm(slurm) => slurm.build(context),
+            Self::Htcondor(pool) => pool.build(context),
+            Self::Fake(fake) => Ok(fake.build()),
             Self::Simulated(cluster) => Ok(cluster.build()),
         }
     }

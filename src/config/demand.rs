@@ -46,6 +46,7 @@ fn check(policy: UtilisationPolicy) -> Result<UtilisationPolicy, Invalid> {
     Invalid::unless(high_allocation <= 2.0, "high_allocation", ratio)?;
     let order = format!("must not be above high_allocation, which is {high_allocation}");
     Invalid::unless(low_utilisation <= high_allocation, "low_utilisation", &order)?;
+    Invalid::unless(policy.granularity > 0, "granularity", "must be at least 1")?;
     Invalid::unless(policy.rate > 0.0, "rate", "must be above 0")?;
     Invalid::unless(policy.low_scale < 1.0, "low_scale", "must be below 1")?;
     Invalid::unless(policy.high_scale > 1.0, "high_scale", "must be above 1")?;

@@ -3,41 +3,54 @@
 mod api;
 mod batch_system;
 mod demand;
+mod from_tardis;
 mod power_save;
 mod reader;
 mod requirements;
 mod schema;
 mod settings;
 mod sites;
+mod tardis;
 mod tree;
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    BatchSystem, Context, Invalid, Name, Site, duration, is_plain_name, printable,
+    BatchSystem, Context, Invalid, Name, Site, duration, is_plain_name, printable, read_text,
 };
 use serde_json::json;
 
 pub(crate) use self::api::{ApiConfig, TlsConfig};
 pub(crate) use self::batch_system::BatchConfig;
+pub(crate) use self::from_tardis::{FromTardis, RestConfig, User};
 use self::power_save::PowerSaveKeys;
 pub(crate) use self::schema::schema;
 pub(crate) use self::settings::Overrides;
 use self::settings::{BadSetting, Settings};
 use self::sites::ConfiguredSite;
+use self::tardis::Translation;
 use self::tree::Value;
 use crate::hooks::Spool;
 use crate::planner::{Budget, Demand, Policy, Timeouts};
-use crate::web::Access;
+use crate::telemetry::LogFile;
+use crate::web::{Access, RestAccess, Terms};
 
-const MAX_BYTES: usize = 1 << 20;
-const KEYS: &[&str] =
-    &["name", "timeouts", "batch_system", "demand", "budget", "sites", "keep_history", "api"];
+const MAX_BYTES: u64 = 1 << 20;
+const KEYS: &[&str] = &[
+    "name",
+    "timeouts",
+    "batch_system",
+    "demand",
+    "budget",
+    "sites",
+    "keep_history",
+    "api",
+    "log_file",
+    "from_tardis",
+];
 
 /// One short message: the file, the line, the key, and what is wrong.
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +76,10 @@ pub(crate) struct Config {
     /// Where Slurm's power-save programs leave their calls, if it saves power.
     pub(crate) spool: Option<Spool>,
     pub(crate) api: Option<ApiConfig>,
+    pub(crate) log_file: Option<LogFile>,
+    pub(crate) from_tardis: FromTardis,
+    /// If the file is COBalD's.
+    pub(crate) translation: Option<Translation>,
     sites: Vec<ConfiguredSite>,
     overrides: Overrides,
     document: Document,
@@ -72,13 +89,20 @@ struct Document {
     file: PathBuf,
     folder: PathBuf,
     tree: Value,
+    /// Its keys and lines are not those of the file.
+    is_translated: bool,
 }
 
 impl Document {
     fn locate(&self, invalid: Invalid) -> ConfigError {
         let (origin, line) = (self.file.display().to_string(), self.tree.line_of(&invalid.path));
         let message = if invalid.path.is_empty() { invalid.message } else { invalid.to_string() };
-        ConfigError { origin, line, message }
+        match self.is_translated {
+            true => {
+                ConfigError { origin, line: None, message: format!("in native keys, {message}") }
+            }
+            false => ConfigError { origin, line, message },
+        }
     }
 }
 
@@ -104,15 +128,14 @@ impl Config {
         file: &Path,
         overrides: &Overrides,
     ) -> Result<Self, ConfigError> {
-        let origin = file.display().to_string();
-        let tree = Value::parse(text).map_err(|error| ConfigError {
-            origin,
-            line: error.line,
-            message: error.message,
-        })?;
+        let translation = tardis::translate(text, file)?;
+        let translated = translation.as_ref().map(|translation| translation.native.to_string());
+        let tree =
+            Value::parse(translated.as_deref().unwrap_or(text)).map_err(|error| error.of(file))?;
         let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let folder = absolute.parent().unwrap_or(&absolute).to_owned();
-        let document = Document { file: file.to_owned(), folder, tree };
+        let document =
+            Document { file: file.to_owned(), folder, tree, is_translated: translation.is_some() };
 
         // As in Compose files, `x-` keys are a place to keep anchors.
         let own_keys = document.tree.filtered(|key| !key.starts_with("x-"));
@@ -141,6 +164,8 @@ impl Config {
         });
         let api = api::read(&document.tree, &document.folder, &batch_system)
             .map_err(|invalid| document.locate(invalid))?;
+        let (log_file, from_tardis) =
+            paths(&document).map_err(|invalid| document.locate(invalid))?;
         let overrides = overrides.clone();
         Ok(Self {
             name,
@@ -150,6 +175,9 @@ impl Config {
             batch_system,
             spool,
             api,
+            log_file,
+            from_tardis,
+            translation,
             sites,
             overrides,
             document,
@@ -157,7 +185,20 @@ impl Config {
     }
 
     pub(crate) fn load_again(&self) -> Result<Self, ConfigError> {
-        Self::load(&self.document.file, &self.overrides)
+        let mut config = Self::load(&self.document.file, &self.overrides)?;
+        config.keep_name(&self.name);
+        Ok(config)
+    }
+
+    /// The files of TARDIS name no manager, so the name that it has had goes on.
+    pub(crate) fn keep_name(&mut self, name: &Name) {
+        if self.translation.is_some() {
+            self.name = name.clone();
+        }
+    }
+
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.translation.iter().flat_map(|translation| &translation.warnings)
     }
 
     /// The configuration with every default filled in, and no secret.
@@ -171,6 +212,8 @@ impl Config {
             "demand": demand::resolved(self.policy.demand, self.policy.pool, self.spool.as_ref()),
             "keep_history": duration::display(self.keep_history),
             "api": self.api,
+            "log_file": self.log_file,
+            "from_tardis": self.from_tardis,
             "budget": self.policy.budget,
             "sites": sites.collect::<serde_json::Map<_, _>>(),
         });
@@ -188,10 +231,24 @@ impl Config {
         built.map_err(|invalid| self.document.locate(invalid.within(&["batch_system"])))
     }
 
-    /// Reads the tokens and the certificate.
-    pub(crate) fn build_access(&self) -> Result<Option<Access>, ConfigError> {
-        let built = self.api.as_ref().map(Access::of).transpose();
-        built.map_err(|invalid| self.document.locate(invalid.within(&["api"])))
+    /// Reads the tokens and the certificates. `None` if nothing is to be served.
+    pub(crate) fn build_web(&self) -> Result<Option<Terms>, ConfigError> {
+        let at = |keys: &'static [&str]| {
+            move |invalid: Invalid| self.document.locate(invalid.within(keys))
+        };
+        let access = self.api.as_ref().map(Access::of).transpose().map_err(at(&["api"]))?;
+        let legacy = &self.from_tardis;
+        let (rest, gauges) = (
+            legacy.rest_address().unwrap_or_default(),
+            legacy.gauges_address().unwrap_or_default(),
+        );
+        let rest =
+            legacy.rest.as_ref().zip(rest).map(|(config, address)| RestAccess::of(config, address));
+        let rest = rest.transpose().map_err(at(&["from_tardis", "rest"]))?;
+        let (name, policy, registry) =
+            (self.name.clone(), self.policy.clone(), self.settings.registry.clone());
+        let is_wanted = access.is_some() || rest.is_some() || gauges.is_some();
+        Ok(is_wanted.then_some(Terms { name, policy, registry, access, rest, gauges }))
     }
 
     /// Makes the adapters, in the policy's order, without contacting anything.
@@ -207,16 +264,11 @@ impl Config {
 }
 
 fn text_of(file: &Path) -> Result<String, ConfigError> {
-    let error = |message| ConfigError { origin: file.display().to_string(), line: None, message };
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|cause| error(format!("cannot be read: {cause}")))?;
-    if bytes.len() > MAX_BYTES {
-        return Err(error("is larger than the limit of 1 MiB".to_owned()));
-    }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| error("is not UTF-8 text; save it as UTF-8".to_owned()))
+    read_text(file, MAX_BYTES).map_err(|message| ConfigError {
+        origin: file.display().to_string(),
+        line: None,
+        message,
+    })
 }
 
 fn read(
@@ -280,8 +332,22 @@ fn read(
         sites: site_policies,
         machine_types,
     };
+    let can_save_power = matches!(batch_system, BatchConfig::Slurm(_) | BatchConfig::Simulated(_));
+    Invalid::unless(
+        can_save_power || !matches!(demand, Demand::PowerSave),
+        "demand",
+        "power_save needs Slurm",
+    )?;
     power_save::check_claims(&policy)?;
     Ok((name, policy, batch_system, sites))
+}
+
+fn paths(document: &Document) -> Result<(Option<LogFile>, FromTardis), Invalid> {
+    let mut log_file: Option<LogFile> = document.tree.field("log_file")?;
+    log_file.iter_mut().for_each(|log| log.path = document.folder.join(&log.path));
+    let mut from_tardis: FromTardis = document.tree.field("from_tardis")?;
+    from_tardis.resolve(&document.folder).map_err(|error| error.within(&["from_tardis"]))?;
+    Ok((log_file, from_tardis))
 }
 
 fn keep_history(tree: &Value) -> Result<Duration, Invalid> {

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 
 use dronekeeper_api::{SiteConfig, duration};
+use dronekeeper_fake::FakeBatchConfig;
+use dronekeeper_htcondor::PoolConfig;
 use dronekeeper_simulated::SimulatedCluster;
 use dronekeeper_slurm::SlurmConfig;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::ApiConfig;
 use super::power_save::PowerSaveKeys;
 use super::sites::{MachineKeys, SiteKeys, TYPES};
+use super::{ApiConfig, FromTardis};
 use crate::planner::{Budget, PoolSize, QueuePolicy, Timeouts, UtilisationPolicy};
+use crate::telemetry::LogFile;
 
 /// The configuration of dronekeeper.
 #[derive(JsonSchema)]
@@ -33,6 +36,8 @@ struct TopLevel {
     timeouts: Option<Timeouts>,
     budget: Option<Budget>,
     api: Option<ApiConfig>,
+    log_file: Option<LogFile>,
+    from_tardis: Option<FromTardis>,
     /// The pool that the drones join.
     batch_system: Value,
     /// What sizes the pool.
@@ -43,7 +48,12 @@ struct TopLevel {
 
 pub(crate) fn schema() -> Value {
     let mut root = of::<TopLevel>();
-    let batch_systems = [("slurm", of::<SlurmConfig>()), ("simulated", of::<SimulatedCluster>())];
+    let batch_systems = [
+        ("slurm", of::<SlurmConfig>()),
+        ("htcondor", of::<PoolConfig>()),
+        ("fake", of::<FakeBatchConfig>()),
+        ("simulated", of::<SimulatedCluster>()),
+    ];
     let demands = [
         ("queue", of::<QueuePolicy>()),
         ("utilisation", of::<UtilisationPolicy>()),

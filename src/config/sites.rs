@@ -29,10 +29,16 @@ pub(super) struct SiteType {
 /// A new kind of site needs one line here.
 pub(super) const TYPES: &[SiteType] = &[
     site::<dronekeeper_command::CommandConfig>("command"),
+    site::<dronekeeper_fake::FakeSiteConfig>("fake"),
+    site::<dronekeeper_htcondor::PilotConfig>("htcondor"),
     #[cfg(feature = "ec2")]
     site::<dronekeeper_ec2::Ec2Config>("ec2"),
     #[cfg(not(feature = "ec2"))]
     SiteType { name: "ec2", read: |_, _, _| left_out("ec2"), schema: None },
+    #[cfg(feature = "kubernetes")]
+    site::<dronekeeper_kubernetes::DeploymentsConfig>("deployment"),
+    #[cfg(not(feature = "kubernetes"))]
+    SiteType { name: "deployment", read: |_, _, _| left_out("kubernetes"), schema: None },
     #[cfg(feature = "kubernetes")]
     site::<dronekeeper_kubernetes::PodsConfig>("kubernetes"),
     #[cfg(feature = "kubernetes")]

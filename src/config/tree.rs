@@ -1,10 +1,16 @@
 //! A YAML file as a tree that remembers its lines, with anchors and merge keys resolved.
 
 use std::fmt;
+use std::path::Path;
 
 use dronekeeper_api::Name;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, Tagged, UserMessageFormatter};
+
+use super::ConfigError;
+
+/// Where a `!Tag` is kept, as COBalD takes either.
+pub(super) const TYPE_KEY: &str = "__type__";
 
 /// Aliases may expand to this much. A YAML bomb is refused long before it costs time or memory.
 const MAX_NODES: usize = 200_000;
@@ -28,16 +34,31 @@ pub(super) struct Entry {
 }
 
 pub(super) struct SyntaxError {
-    pub(super) line: Option<u64>,
-    pub(super) message: String,
+    line: Option<u64>,
+    message: String,
+}
+
+impl SyntaxError {
+    pub(super) fn of(self, file: &Path) -> ConfigError {
+        ConfigError { origin: file.display().to_string(), line: self.line, message: self.message }
+    }
 }
 
 impl Value {
     pub(super) fn parse(text: &str) -> Result<Self, SyntaxError> {
+        Self::parse_as(text, false)
+    }
+
+    pub(super) fn parse_with_tags(text: &str) -> Result<Self, SyntaxError> {
+        Self::parse_as(text, true)
+    }
+
+    fn parse_as(text: &str, allows_tags: bool) -> Result<Self, SyntaxError> {
         let options = serde_saphyr::options! {
             strict_booleans: true,
             leading_zero_numbers_as_strings: true,
-            reject_unsupported_tags: true,
+            reject_unsupported_tags: !allows_tags,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             with_snippet: false,
             budget: serde_saphyr::budget! {
                 max_nodes: MAX_NODES,
@@ -120,7 +141,27 @@ impl Value {
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyValue)
+        let Spanned { value: Tagged(Untagged(value), tag), defined, .. } =
+            Spanned::deserialize(deserializer)?;
+        let Some(tag) = tag.filter(|tag| tag.starts_with('!') && !tag.starts_with("!!")) else {
+            return Ok(value);
+        };
+        let entry = |key: &str, value| Entry { key: key.into(), line: defined.line(), value };
+        let rest = match value {
+            Self::Map(entries) => entries,
+            Self::Scalar(text) if text.is_empty() => Vec::new(),
+            Self::Null => Vec::new(),
+            arguments => vec![entry("__args__", arguments)],
+        };
+        Ok(Self::Map([entry(TYPE_KEY, Self::Scalar(tag))].into_iter().chain(rest).collect()))
+    }
+}
+
+struct Untagged(Value);
+
+impl<'de> Deserialize<'de> for Untagged {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue).map(Self)
     }
 }
 

@@ -101,7 +101,8 @@ impl<'a> Leader<'a> {
         let watch = Watch { interval, mark: mark.subscribe(), sender: sender.clone() };
         let mut observers = JoinSet::new();
         for (index, site) in systems.sites.iter().enumerate() {
-            observers.spawn(watch.clone().site(index, site.clone()));
+            let name = config.policy.sites[index].name.clone();
+            observers.spawn(watch.clone().site(index, name, site.clone(), systems.batch.clone()));
         }
         if let Some(spool) = config.spool.clone() {
             let (batch, news, sender) = (systems.batch.clone(), news.clone(), sender.clone());

@@ -7,6 +7,7 @@ mod observer;
 mod porter;
 mod service;
 mod setup;
+mod succession;
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use self::setup::ReloadError;
 pub(crate) use self::setup::{Mismatch, Setup, Systems, check_fit, resume};
 use crate::planner::{Event, Hook};
 use crate::registry::{Fence, Registry, RegistryError, Stored};
+use crate::takeover::TakeoverError;
 use crate::telemetry::log::Log;
 use crate::telemetry::{Bulletin, Pulse};
 use crate::web::ListenError;
@@ -36,6 +38,8 @@ pub(crate) enum RunError {
     Registry(#[from] RegistryError),
     #[error(transparent)]
     Listen(#[from] ListenError),
+    #[error(transparent)]
+    Takeover(#[from] TakeoverError),
     #[error("an action was abandoned, as the lease could not be confirmed")]
     Fenced,
     #[error("cannot listen for signals: {0}")]
@@ -65,7 +69,9 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
                 Some(registry) => registry,
                 None => sleep(POLL).then(|()| Registry::create(location)).await?,
             };
+            let estate = succession::prepare(&setup, &mut registry, &service.pulse).await?;
             let fence = wait_for_the_lead(&mut registry, &service.pulse).await?;
+            succession::enter(estate, &mut registry).await?;
             Ok::<_, RunError>((registry, fence))
         };
         let turn = tokio::select! {

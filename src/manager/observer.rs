@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{BatchSystem, Mark, Name, ReadError, Scope, Site};
+use dronekeeper_api::{BatchSystem, Listing, MachineState, Mark, Name, ReadError, Scope, Site};
 use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -59,10 +59,23 @@ impl Watch {
         self.repeat(read, Event::Snapshot, &news).await;
     }
 
-    pub(super) async fn site(mut self, index: usize, site: Arc<dyn Site>) {
+    pub(super) async fn site(
+        mut self,
+        index: usize,
+        name: Name,
+        site: Arc<dyn Site>,
+        batch: Arc<dyn BatchSystem>,
+    ) {
         let known = self.mark.wait_for(Option::is_some).await.ok().and_then(|mark| mark.clone());
         if let Some(mark) = known {
-            let as_event = |listing| Event::Listing(index, listing);
+            let as_event = |listing: Result<Listing, ReadError>| {
+                if let Ok(Listing { machines, .. }) = &listing {
+                    let running =
+                        machines.iter().filter(|machine| machine.state == MachineState::Running);
+                    batch.notice(&name, &mut running.map(|machine| &machine.drone));
+                }
+                Event::Listing(index, listing)
+            };
             self.repeat(|| site.list(&mark), as_event, &Notify::new()).await;
         }
     }

@@ -71,6 +71,7 @@ impl Service {
         if let Some((server, terms)) = self.server.as_ref().zip(setup.web.clone()) {
             server.set_terms(terms);
         }
+        setup.config.warnings().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("reloaded the configuration");
     }
 

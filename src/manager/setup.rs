@@ -52,12 +52,7 @@ impl Systems {
 
 impl Setup {
     pub(crate) fn of(config: Config) -> Result<Self, ConfigError> {
-        let web = config.build_access()?.map(|access| Terms {
-            name: config.name.clone(),
-            policy: config.policy.clone(),
-            registry: config.settings.registry.clone(),
-            access,
-        });
+        let web = config.build_web()?;
         Ok(Self { systems: Systems::of(&config)?, web: web.map(Arc::new), config })
     }
 
@@ -73,7 +68,10 @@ impl Setup {
                 ("name", config.name.to_string()),
                 ("registry", config.settings.registry.to_string()),
                 ("log_format", config.settings.logs_json().to_string()),
+                ("log_file", format!("{:?}", config.log_file)),
                 ("api.listen", format!("{listen:?}")),
+                ("from_tardis.rest.listen", format!("{:?}", config.from_tardis.rest_address())),
+                ("from_tardis.gauges", format!("{:?}", config.from_tardis.gauges_address())),
             ]
         };
         if let Some(((key, _), _)) =
@@ -112,6 +110,7 @@ pub(crate) fn resume(
     if let Some(mark) = &stored.mark {
         for (site, adapter) in config.policy.sites.iter().zip(&systems.sites) {
             let known = stored.drones.iter().filter(|drone| drone.site == site.name);
+            systems.batch.notice(&site.name, &mut known.clone().map(|drone| &drone.id));
             adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());
         }
     }

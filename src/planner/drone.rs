@@ -79,6 +79,9 @@ pub(crate) struct Drone {
     /// Its node is a slot: Slurm declares it, and says when it needs a machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_slot: bool,
+    /// TARDIS started it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_inherited: bool,
     /// Why its slot no longer needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) dismissed: Option<Reason>,
@@ -144,6 +147,7 @@ impl Drone {
             address: None,
             node: None,
             is_slot: false,
+            is_inherited: false,
             dismissed: None,
             ordered: None,
             make: None,
@@ -188,6 +192,7 @@ impl Drone {
             remote_id: self.remote_id.clone(),
             node: self.node_name().clone(),
             is_slot: self.is_slot,
+            is_inherited: self.is_inherited,
             machine_type: self.machine_type.clone(),
             hardware: self.hardware.clone(),
         }

@@ -61,10 +61,12 @@ impl Queue {
     /// An array's task stands for its whole array.
     pub(crate) fn explain(&self, job: &str) -> Explanation {
         let id = job.split('_').next().unwrap_or(job);
+        // HTCondor's users name the first job of a cluster by the cluster alone.
+        let first_of_cluster = format!("{id}.0");
         let groups = &self.snapshot.jobs;
         let (mut first, mut causes) = (None, BTreeMap::<Option<Verdict>, u64>::new());
         for (index, group) in groups.iter().enumerate() {
-            for (offset, count) in places(group, id) {
+            for (offset, count) in places(group, id).chain(places(group, &first_of_cluster)) {
                 let before = || groups[..index].iter();
                 let runnable = before().filter(|other| other.blocked.is_none());
                 let own = if group.blocked.is_none() { offset } else { 0 };

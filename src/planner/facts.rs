@@ -22,6 +22,7 @@ pub(super) struct Facts<'a> {
     /// When the read of the nodes began.
     read: Time,
     hides_sleepers: bool,
+    pub(super) keeps_no_records: bool,
     site_is_paused: bool,
     site_is_fresh: bool,
     /// A listing has begun since our last word with the site.
@@ -48,6 +49,7 @@ impl<'a> Facts<'a> {
             node,
             read,
             hides_sleepers,
+            keeps_no_records: planner.snapshot.keeps_no_records,
             site_is_paused: planner.memory.pauses.of(&tracked.drone.site).is_some(),
             site_is_fresh,
             site_has_caught_up,
@@ -210,6 +212,7 @@ impl<'a> Facts<'a> {
     pub(super) fn needs_record(&self) -> bool {
         let drone = &self.tracked.drone;
         drone.address.is_some()
+            && !self.keeps_no_records
             && match self.node {
                 // And once more after it has joined, as registering wipes the instance's id.
                 Seen::Present(_) if drone.is_slot => {
@@ -234,10 +237,16 @@ impl<'a> Facts<'a> {
     pub(super) fn needs_drain(&self) -> bool {
         match self.node {
             _ if self.is_shut_out() || self.is_set_down_by_other() => false,
-            Seen::Present(node) => node.drainer.is_none(),
+            Seen::Present(node) => node.drainer.is_none() && !node.drain_would_evict,
             Seen::Absent => self.is_written_off() && !self.tracked.was_drained,
             Seen::Unknown => false,
         }
+    }
+
+    /// Our drain is about to cost a job. It is made again once that job has ended.
+    pub(super) fn must_spare_a_job(&self) -> bool {
+        self.present()
+            .is_some_and(|node| node.drain_would_evict && node.drainer == Some(Drainer::Us))
     }
 
     /// The read shows that the node has no job and can get none.

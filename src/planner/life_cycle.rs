@@ -40,6 +40,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
             () if facts.needs_drain() && !facts.cannot_wait_for_a_drain() => Do(Step::Drain),
             () => facts.when(facts.may_terminate(), Step::Terminate),
         },
+        Terminating if facts.keeps_no_records => Forget,
         Terminating if drone.is_slot && facts.may_vacate() => Forget,
         Terminating if drone.is_slot => Wait,
         Terminating if facts.is_record_gone() => Forget,
@@ -92,6 +93,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         Draining if facts.was_ordered_out_before_joining() && facts.needs_record() => {
             Do(Step::Integrate)
         }
+        Draining if facts.must_spare_a_job() => Do(Step::Undrain),
         Draining if facts.needs_drain() => Do(Step::Drain),
         Draining if facts.is_empty() => Enter(Drained, same_reason()),
         Draining => Wait,

@@ -79,6 +79,17 @@ pub(crate) struct Transition {
 }
 
 impl Transition {
+    pub(crate) fn of(drone: &Drone, to: Option<State>) -> Self {
+        let Drone { id, site, machine_type, reason, .. } = drone;
+        Self {
+            drone: id.clone(),
+            site: site.clone(),
+            machine_type: machine_type.clone(),
+            to,
+            reason: reason.clone(),
+        }
+    }
+
     pub(crate) fn state_name(&self) -> String {
         self.to.map_or_else(|| "ended".to_owned(), |state| state.to_string())
     }

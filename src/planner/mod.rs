@@ -13,6 +13,7 @@ mod facts;
 mod freeze;
 mod headroom;
 mod health;
+mod heirloom;
 mod life_cycle;
 mod listings;
 mod messages;
@@ -43,6 +44,7 @@ pub(crate) use self::drone::{Batch, Drone, Freeze, State};
 pub(crate) use self::explain::{Explanation, Queue};
 use self::facts::Facts;
 pub(crate) use self::health::SiteHealth;
+pub(crate) use self::heirloom::Heirloom;
 use self::life_cycle::Next;
 pub(crate) use self::messages::{Action, Changes, Event, Memory, Plan, Transition};
 use self::offering::Offering;
@@ -134,6 +136,14 @@ impl Planner {
         self.committed_memory = memory.clone();
         self.memory = memory;
         self.memory.bring_back_to(self.started, &self.policy);
+        if self.memory.whereabouts.is_empty() {
+            // No manager has run yet, so these were taken over, and someone had demand for them.
+            let kept = self.drones().filter(|drone| drone.state <= State::Available);
+            self.memory.demand = kept
+                .map(|drone| f64::from(drone.hardware.cores))
+                .sum::<f64>()
+                .max(self.memory.demand);
+        }
         self.memory.pauses.keep_to(&self.policy);
         let sites = self.policy.sites.iter();
         self.memory.whereabouts =

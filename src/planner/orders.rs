@@ -29,7 +29,7 @@ pub(crate) enum Order {
 /// What a drone keeps of the order to end it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ordered {
-    by: Name,
+    pub(super) by: Name,
     pub(super) is_forced: bool,
 }
 

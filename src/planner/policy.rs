@@ -145,6 +145,17 @@ pub(crate) struct UtilisationPolicy {
     /// Factors for each cycle, for the relative-supply controller.
     pub(crate) low_scale: f64,
     pub(crate) high_scale: f64,
+    /// Demand counts in multiples of so many cores.
+    pub(crate) granularity: u64,
+    /// The most cores by which demand may be above supply, and below it.
+    pub(crate) surplus: Option<u64>,
+    pub(crate) backlog: Option<u64>,
+    /// How long a demand is kept to before the next counts.
+    #[serde(with = "duration")]
+    #[schemars(with = "duration::Text")]
+    pub(crate) window: Duration,
+    /// Share the drones out over all sites and machine types, by how well theirs are used.
+    pub(crate) spread: bool,
 }
 
 impl Default for UtilisationPolicy {
@@ -156,6 +167,11 @@ impl Default for UtilisationPolicy {
             rate: 1.0,
             low_scale: 0.9,
             high_scale: 1.1,
+            granularity: 1,
+            surplus: None,
+            backlog: None,
+            window: Duration::ZERO,
+            spread: false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The planner's view of things, for operators.
 
-use dronekeeper_api::{Name, Time, printable};
+use dronekeeper_api::{MachineState, Name, Time, printable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -165,16 +165,29 @@ impl Planner {
                 "vanished from the batch system while still running, so their removal is frozen; \
                  if they really are lost, confirm with `dronekeeper unpause`",
             ),
+            _ if drone.state == State::Draining
+                && tracked.node(&self.snapshot).is_some_and(|node| node.drain_would_evict) =>
+            {
+                (
+                    "undrainable",
+                    "takes jobs until it has none that a drain would evict; raise MAXJOBRETIREMENTTIME",
+                )
+            }
             Some((step, problem)) => {
                 return Some(("action", format!("could not {}: {problem}", step.verb())));
             }
             _ if tracked.sighting == Sighting::Ambiguous && !is_ending => {
                 ("ambiguous", "matches several nodes, or shares its node, so it is left as it is")
             }
-            _ if drone.is_unproven() && !is_ending => (
-                "unproven",
-                "marked as ours but never seen as a node, so never ended by the manager",
-            ),
+            _ if drone.is_unproven()
+                && !is_ending
+                && tracked.machine != Some(MachineState::Queued) =>
+            {
+                (
+                    "unproven",
+                    "marked as ours but never seen as a node, so never ended by the manager",
+                )
+            }
             _ if !tracked.twins.is_empty() => {
                 ("twins", "has several machines, which will end together")
             }

@@ -240,13 +240,6 @@ impl Tracked {
     }
 
     pub(super) fn transition(&self, to: Option<State>) -> Transition {
-        let Drone { id, site, machine_type, reason, .. } = &self.drone;
-        Transition {
-            drone: id.clone(),
-            site: site.clone(),
-            machine_type: machine_type.clone(),
-            to,
-            reason: reason.clone(),
-        }
+        Transition::of(&self.drone, to)
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Decision {
 pub(crate) struct Board {
     pub(crate) is_leading: bool,
     pub(crate) drones: BTreeMap<DroneId, Drone>,
+    /// How many have ended under this manager.
+    pub(crate) ended: u64,
     pub(crate) report: Report,
     pub(crate) overview: Overview,
     pub(crate) queue: Queue,
@@ -62,6 +64,7 @@ impl Board {
     }
 
     fn take_cycle(&mut self, Cycle { at, changes, decisions, report, overview, queue }: Cycle) {
+        self.ended += changes.forgotten.len() as u64;
         for drone in changes.forgotten {
             self.drones.remove(&drone.id);
         }

@@ -1,12 +1,10 @@
 //! Who may come in, and over what: the tokens and the certificate.
 
-use std::fs::File;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use dronekeeper_api::Invalid;
+use dronekeeper_api::{Invalid, read_text};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -70,16 +68,9 @@ impl Access {
 }
 
 fn contents(key: &str, file: &Path, limit: u64) -> Result<Vec<u8>, Invalid> {
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|opened| opened.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| Invalid::new(key, format!("cannot read {}: {error}", file.display())))?;
-    Invalid::unless(
-        bytes.len() as u64 <= limit,
-        key,
-        &format!("{} is over {limit} bytes", file.display()),
-    )?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
+    let text = read_text(file, limit)
+        .map_err(|why| Invalid::new(key, format!("{} {why}", file.display())));
+    text.map(String::into_bytes)
 }
 
 fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
@@ -92,16 +83,20 @@ fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
     Ok(String::from_utf8_lossy(token).into_owned())
 }
 
+pub(super) fn random_bytes<const N: usize>() -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    default_provider().secure_random.fill(&mut bytes).ok().map(|()| bytes)
+}
+
 /// The same across reloads.
 fn demo_token() -> Result<String, Invalid> {
     static TOKEN: OnceLock<String> = OnceLock::new();
-    let mut bytes = [0; 16];
-    let filled = default_provider().secure_random.fill(&mut bytes);
-    filled.map_err(|_| Invalid::new("token_file", "is required where there is no randomness"))?;
+    let bytes = random_bytes()
+        .ok_or_else(|| Invalid::new("token_file", "is required where there is no randomness"))?;
     Ok(TOKEN.get_or_init(|| format!("{:032x}", u128::from_le_bytes(bytes))).clone())
 }
 
-fn acceptor(tls: &TlsConfig) -> Result<TlsAcceptor, Invalid> {
+pub(super) fn acceptor(tls: &TlsConfig) -> Result<TlsAcceptor, Invalid> {
     let chain = contents("cert_file", &tls.cert_file, LONGEST_PEM)?;
     let chain =
         CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>().unwrap_or_default();

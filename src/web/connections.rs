@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -14,8 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-
-use super::{Shared, routes};
+use tokio_rustls::TlsAcceptor;
 
 /// Well below the usual limit of 1024 open files, which the manager's own work needs.
 const MOST_CONNECTIONS: usize = 256;
@@ -25,8 +23,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LIFE: Duration = Duration::from_secs(60);
 const LONGEST_HEAD: usize = 32 << 10;
 
-pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let router = routes::router(&shared);
+pub(super) async fn accept(
+    listener: TcpListener,
+    router: Router,
+    tls: impl Fn() -> Option<TlsAcceptor>,
+) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -38,7 +39,7 @@ pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
         if open.len() >= MOST_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
-        let (router, tls) = (router.clone(), shared.terms().access.tls.clone());
+        let (router, tls) = (router.clone(), tls());
         open.push_back(tokio::spawn(async move {
             let Some(tls) = tls else { return serve(stream, peer, router).await };
             if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {

@@ -23,8 +23,8 @@ const BODY_WITHIN: Duration = Duration::from_secs(10);
 #[derive(Debug, Serialize, JsonSchema)]
 pub(super) struct Problem {
     #[serde(skip)]
-    status: StatusCode,
-    error: String,
+    pub(super) status: StatusCode,
+    pub(super) error: String,
 }
 
 impl Problem {
@@ -77,18 +77,22 @@ pub(super) fn query<T: DeserializeOwned>(request: &Request) -> Result<T, Problem
     Query::try_from_uri(request.uri()).map(|Query(query)| query).map_err(Problem::bad)
 }
 
+pub(super) async fn bytes(request: Request) -> Result<axum::body::Bytes, Problem> {
+    timeout(BODY_WITHIN, axum::body::to_bytes(request.into_body(), LONGEST_BODY))
+        .await
+        .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?
+        .map_err(|_| {
+            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 1 MiB, or was cut off")
+        })
+}
+
 /// JSON, whatever its label. No body is as good as `{}`.
 pub(super) async fn body<T: DeserializeOwned>(request: Request) -> Result<T, Problem> {
     // A `?site=a` that was ignored would pause every site.
     if request.uri().query().is_some_and(|query| !query.is_empty()) {
         return Err(Problem::bad("an order takes its parameters as a JSON body"));
     }
-    let bytes = timeout(BODY_WITHIN, axum::body::to_bytes(request.into_body(), LONGEST_BODY))
-        .await
-        .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?
-        .map_err(|_| {
-            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 1 MiB, or was cut off")
-        })?;
+    let bytes = bytes(request).await?;
     let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
     // Serde would read a list as the fields in their order.
     let object: serde_json::Map<_, _> = serde_json::from_slice(json).map_err(Problem::bad)?;

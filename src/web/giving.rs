@@ -1,6 +1,5 @@
 //! The bodies of orders.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -92,10 +91,8 @@ impl Wording for WindDown {
 pub(super) async fn give(
     shared: &Shared,
     request: Request,
-    peer: Option<SocketAddr>,
+    giver: String,
 ) -> Result<Receipt, Problem> {
-    let giver = peer
-        .map_or("the API".to_owned(), |peer| format!("the API from {}", peer.ip().to_canonical()));
     let given = shared.at_the_registry(&shared.order_lane, async move |registry, policy| {
         let registry =
             registry.ok_or_else(|| DeskError::Invalid("the registry has gone".to_owned()))?;

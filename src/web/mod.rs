@@ -9,31 +9,41 @@ mod openapi;
 mod pages;
 mod reading;
 mod routes;
+mod tardis;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use axum::http::StatusCode;
 use dronekeeper_api::Name;
 use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::access::Access;
 use self::extract::Problem;
+pub(crate) use self::tardis::RestAccess;
 use crate::desk::DeskError;
 use crate::planner::Policy;
 use crate::registry::{Location, Registry};
 use crate::telemetry::{ActionMetrics, Board, Bulletin, Pulse};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {0}: {1}")]
-pub(crate) struct ListenError(SocketAddr, std::io::Error);
+pub(crate) enum ListenError {
+    #[error("cannot listen on {0}: {1}")]
+    Bind(SocketAddr, std::io::Error),
+    #[error("cannot start the HTTP server: {0}")]
+    Start(#[from] std::io::Error),
+}
 
 /// What the server takes from the configuration.
 pub(crate) struct Terms {
     pub(crate) name: Name,
     pub(crate) policy: Policy,
     pub(crate) registry: Location,
-    pub(crate) access: Access,
+    pub(crate) access: Option<Access>,
+    pub(crate) rest: Option<RestAccess>,
+    pub(crate) gauges: Option<SocketAddr>,
 }
 
 /// The manager's end.
@@ -59,28 +69,39 @@ impl Server {
         pulse: Pulse,
         actions: ActionMetrics,
     ) -> Result<Self, ListenError> {
-        let address = terms.access.address;
-        Self::try_start(terms, pulse, actions).map_err(|error| ListenError(address, error))
-    }
-
-    fn try_start(terms: Arc<Terms>, pulse: Pulse, actions: ActionMetrics) -> std::io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let listener = listen(&terms.access)?;
-        let listener = {
-            let _inside = runtime.enter();
-            tokio::net::TcpListener::from_std(listener)?
-        };
-        let (terms, (bulletins, mut inbox)) =
-            (watch::Sender::new(terms), mpsc::unbounded_channel());
+        let (sender, (bulletins, mut inbox)) =
+            (watch::Sender::new(terms.clone()), mpsc::unbounded_channel());
         let shared = Arc::new(Shared {
-            terms: terms.subscribe(),
+            terms: sender.subscribe(),
             board: Mutex::default(),
             pulse,
             actions,
             reading_lane: Arc::new(Semaphore::new(1)),
             order_lane: Arc::new(Semaphore::new(1)),
         });
-        runtime.spawn(connections::accept(listener, shared.clone()));
+        let serve = |listener, router, tls: fn(&Terms) -> Option<TlsAcceptor>| {
+            let (_inside, shared) = (runtime.enter(), shared.clone());
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            runtime.spawn(connections::accept(listener, router, move || tls(&shared.terms())));
+            Ok::<_, ListenError>(())
+        };
+        if let Some(access) = &terms.access {
+            serve(listen_for_the_api(access)?, routes::router(&shared), |terms| {
+                terms.access.as_ref()?.tls.clone()
+            })?;
+        }
+        if let Some(rest) = &terms.rest {
+            let (listener, _) = listen(rest.address, "TARDIS's API ", rest.tls.is_some())?;
+            serve(listener, tardis::router(&shared), |terms| terms.rest.as_ref()?.tls.clone())?;
+        }
+        if let Some(address) = terms.gauges {
+            serve(
+                listen(address, "TARDIS's gauges ", false)?.0,
+                tardis::gauges_router(&shared),
+                |_| None,
+            )?;
+        }
         std::thread::Builder::new().name("web".to_owned()).spawn(move || {
             runtime.block_on(async {
                 while let Some(bulletin) = inbox.recv().await {
@@ -88,7 +109,7 @@ impl Server {
                 }
             });
         })?;
-        Ok(Self { terms, bulletins })
+        Ok(Self { terms: sender, bulletins })
     }
 
     pub(crate) fn tell(&self, bulletin: Bulletin) {
@@ -100,19 +121,29 @@ impl Server {
     }
 }
 
-fn listen(access: &Access) -> std::io::Result<TcpListener> {
-    let listener = match TcpListener::bind(access.address) {
+/// Also gives its URL.
+fn listen(
+    address: SocketAddr,
+    what: &str,
+    has_tls: bool,
+) -> Result<(TcpListener, String), ListenError> {
+    let listener = TcpListener::bind(address).map_err(|error| ListenError::Bind(address, error))?;
+    listener.set_nonblocking(true)?;
+    let url = format!("{}://{}/", if has_tls { "https" } else { "http" }, listener.local_addr()?);
+    tracing::info!("serving {what}on {url}");
+    Ok((listener, url))
+}
+
+fn listen_for_the_api(access: &Access) -> Result<TcpListener, ListenError> {
+    let (address, has_tls) = (access.address, access.tls.is_some());
+    let (listener, url) = match listen(address, "", has_tls) {
         // Nobody but the reader of its link looks for a demo.
-        Err(error) if error.kind() == ErrorKind::AddrInUse && access.demo_token().is_some() => {
-            TcpListener::bind((access.address.ip(), 0))
+        Err(ListenError::Bind(..)) if access.demo_token().is_some() => {
+            listen((address.ip(), 0).into(), "", has_tls)
         }
         bound => bound,
     }?;
-    listener.set_nonblocking(true)?;
-    let scheme = if access.tls.is_some() { "https" } else { "http" };
-    let url = format!("{scheme}://{}/", listener.local_addr()?);
-    tracing::info!("serving on {url}");
-    if access.tls.is_none() && !access.address.ip().is_loopback() {
+    if !has_tls && !address.ip().is_loopback() {
         tracing::warn!("without api.tls, tokens cross the network in the clear");
     }
     if let Some(token) = access.demo_token() {
@@ -128,6 +159,14 @@ impl Shared {
 
     fn board(&self) -> MutexGuard<'_, Board> {
         self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A manager that stands by knows nothing, and must not pass for one without drones.
+    fn leaders_board(&self) -> Result<MutexGuard<'_, Board>, Problem> {
+        let standing_by = || {
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this manager is not the one that acts")
+        };
+        Some(self.board()).filter(|board| board.is_leading).ok_or_else(standing_by)
     }
 
     /// Works on a connection of its own, and on another thread, as SQLite blocks.

@@ -1,6 +1,6 @@
 //! The answers of the routes that read.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use dronekeeper_api::{DroneId, Name, Time};
@@ -13,19 +13,12 @@ use crate::desk::drones::{DroneView, Filter, Group, summary};
 use crate::desk::story::{self, OrderView, Story};
 use crate::desk::usage::{Account, Period, Question, parse_time};
 use crate::planner::{Alarm, Budget, Drone, Explanation, Pause, SiteHealth, State, WaitingJobs};
-use crate::telemetry::{Board, Decision, Sample};
+use crate::telemetry::{Decision, Sample};
 
 const PAGE: usize = 1000;
 const LONGEST_PAGE: usize = 10_000;
 
 type Answer<T> = Result<T, Problem>;
-
-/// A manager that stands by knows nothing, and must not pass for one without drones.
-fn board(shared: &Shared) -> Answer<MutexGuard<'_, Board>> {
-    let standing_by =
-        || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this manager is not the one that acts");
-    Some(shared.board()).filter(|board| board.is_leading).ok_or_else(standing_by)
-}
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Status {
@@ -39,7 +32,7 @@ pub(super) struct Status {
 }
 
 pub(super) async fn status(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Status> {
-    let board = board(&shared)?;
+    let board = shared.leaders_board()?;
     Ok(Status {
         name: shared.terms().name.clone(),
         version: env!("CARGO_PKG_VERSION"),
@@ -88,7 +81,7 @@ pub(super) async fn drones(shared: Arc<Shared>, _: String, which: WhichDrones) -
             && state.is_none_or(|state| drone.state == state)
             && search.as_ref().is_none_or(|part| names.any(|name| name.contains(part)))
     };
-    let board = board(&shared)?;
+    let board = shared.leaders_board()?;
     filter.check(&shared.terms().policy, &board.report, board.drones.values())?;
     let all: Vec<&Drone> = board.drones.values().filter(is_wanted).collect();
     let rest =
@@ -114,7 +107,7 @@ pub(super) struct Sites {
 }
 
 pub(super) async fn sites(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Sites> {
-    Ok(Sites { sites: board(&shared)?.report.sites.clone() })
+    Ok(Sites { sites: shared.leaders_board()?.report.sites.clone() })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -139,7 +132,7 @@ pub(super) struct Plan {
 }
 
 pub(super) async fn plan(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Plan> {
-    let board = board(&shared)?;
+    let board = shared.leaders_board()?;
     let pool = &board.overview;
     let moving = summary(board.drones.values().filter(|drone| drone.state != State::Available));
     let (launch, drain) = moving.into_iter().partition(|group| group.state < State::Available);
@@ -160,7 +153,7 @@ pub(super) async fn plan(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<P
 }
 
 pub(super) async fn job(shared: Arc<Shared>, id: String, _: Nothing) -> Answer<Explanation> {
-    let board = board(&shared)?;
+    let board = shared.leaders_board()?;
     match board.unreadiness() {
         Some(why) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)),
         None => Ok(board.queue.explain(&id)),
@@ -173,7 +166,7 @@ pub(super) struct Timeline {
 }
 
 pub(super) async fn timeline(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Timeline> {
-    Ok(Timeline { samples: board(&shared)?.timeline().to_vec() })
+    Ok(Timeline { samples: shared.leaders_board()?.timeline().to_vec() })
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -95,9 +95,13 @@ impl Table {
         self.description.order::<Body, Receipt>(&path, summary);
         let handler = move |request: Request| async move {
             let (id, request) = extract::id(request).await?;
-            let peer = request.extensions().get::<SocketAddr>().copied();
+            let peer = request
+                .extensions()
+                .get::<SocketAddr>()
+                .map(|peer| format!(" from {}", peer.ip().to_canonical()));
+            let giver = format!("the API{}", peer.unwrap_or_default());
             let wording: Body = extract::body(request).await?;
-            let receipt = giving::give(&shared, wording.into_request(id), peer).await?;
+            let receipt = giving::give(&shared, wording.into_request(id), giver).await?;
             Ok::<_, Problem>((StatusCode::ACCEPTED, Json(receipt)))
         };
         Self { router: self.router.route(&path, post(handler)), ..self }
@@ -112,7 +116,8 @@ async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) 
         _ => Some(Right::Order),
     };
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let mut response = match given.and_then(|value| shared.terms().access.right_of(value)) {
+    let mut response = match given.and_then(|value| shared.terms().access.as_ref()?.right_of(value))
+    {
         right if right >= needed => next.run(request).await,
         Some(_) => Problem::new(StatusCode::FORBIDDEN, "this token only reads").into_response(),
         None => Problem::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")

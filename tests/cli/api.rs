@@ -180,14 +180,16 @@ fn no_server_starts_without_a_sound_token() {
     assert!(Project::new(real).failure(&["run"], 2).contains("api.token_file: is required"));
     let exposed = format!("{STEADY}api: {{listen: '0.0.0.0:0'}}");
     assert!(Project::new(&exposed).failure(&["check"], 2).contains("api.token_file: is required"));
-    assert!(Project::new(&format!("{API}{STEADY}")).failure(&["run"], 2).contains("cannot read"));
+    assert!(
+        Project::new(&format!("{API}{STEADY}")).failure(&["run"], 2).contains("cannot be read")
+    );
     let long = "x".repeat(5000);
     for (token, cause) in [
         ("\n", "one word"),
         ("a\nb", "one word"),
-        ("a\0b\0", "one word"),
+        ("a\0b\0", "not UTF-8"),
         (READ_TOKEN, "same token"),
-        (&long, "over 4096"),
+        (&long, "limit of 4 KiB"),
     ] {
         let project = project(STEADY);
         project.write("api.token", token);

@@ -9,3 +9,4 @@ mod power_save;
 mod reload;
 mod rest;
 mod simulate;
+pub(crate) mod tardis;

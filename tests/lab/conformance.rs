@@ -79,6 +79,7 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
             remote_id: machine.remote_id.clone(),
             node: machine.node.clone().unwrap_or_else(|| machine.drone.as_name().clone()),
             is_slot: machine.node.is_some(),
+            is_inherited: false,
             machine_type: machine.machine_type.clone(),
             hardware: Hardware::default(),
         };
@@ -224,5 +225,34 @@ fn the_static_site_behind_sshd() {
         let _servers: Vec<Sshd> = (2223..2228).map(|port| Sshd::start(port, "")).collect();
         let kind = json!({"servers": servers, "start": "true", "stop": "true"});
         conform(&*site::<dronekeeper_static::StaticConfig>(json!({"ssh": ssh_keys(&host)}), kind));
+    });
+}
+
+#[test]
+fn the_htcondor_site() {
+    isolated(|| {
+        super::htcondor::start();
+        std::fs::write(
+            format!("{ROOT}/sleep.jdl"),
+            "executable = /bin/sleep\narguments = 999\ninitialdir = /\nrequest_disk = 10",
+        )
+        .unwrap();
+        let env: Value = serde_saphyr::from_str(super::htcondor::HOST_ENV).unwrap();
+        conform(&*site::<dronekeeper_htcondor::PilotConfig>(
+            json!({"executor": {"local": {"env": env}}}),
+            json!({"jdl": "sleep.jdl"}),
+        ));
+    });
+}
+
+#[cfg(feature = "kubernetes")]
+#[test]
+fn the_deployment_site_on_kubernetes() {
+    isolated(|| {
+        super::kubernetes::start();
+        conform(&*site::<dronekeeper_kubernetes::DeploymentsConfig>(
+            json!({"kubeconfig": "admin.conf"}),
+            json!({"image": "any"}),
+        ));
     });
 }

@@ -14,6 +14,7 @@ mod ec2_faults;
 #[cfg(feature = "postgres")]
 mod failover;
 mod host;
+mod htcondor;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 #[cfg(feature = "ec2")]
@@ -33,6 +34,7 @@ mod slurm_conf;
 mod slurmrestd;
 mod ssh;
 mod sshd;
+mod tardis;
 
 use std::fs::File;
 use std::net::TcpStream;
@@ -45,7 +47,7 @@ const ROOT: &str = "/run/lab";
 /// Outside a lab no such file exists, which keeps Slurm's commands from searching DNS.
 pub(crate) const SLURM_CONF: &str = "/run/lab/slurm.conf";
 const INSIDE: &str = "DRONEKEEPER_LAB";
-const PASSED_ON: [&str; 7] = [
+const PASSED_ON: [&str; 9] = [
     "PATIENCE",
     "KUBERNETES",
     "MOTO_SERVER",
@@ -53,6 +55,8 @@ const PASSED_ON: [&str; 7] = [
     "ALL_ON_SLURM",
     "PROPTEST_RNG_SEED",
     "SCREENSHOTS",
+    "HTCONDOR",
+    "TARDIS",
 ];
 
 /// The shell stays as process 1, to reap the daemons' orphans.

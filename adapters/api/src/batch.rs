@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 
 use crate::{
-    Finding, Hardware, JobGroup, Name, Node, Outcome, ReadError, RefusalKind, Requirements, Time,
+    DroneId, Finding, Hardware, JobGroup, Name, Node, Outcome, ReadError, RefusalKind,
+    Requirements, Time,
 };
 
 const NO_POWER_SAVING: &str = "this batch system has no power saving";
@@ -49,6 +50,9 @@ pub trait BatchSystem: Send + Sync {
         vec![Outcome::refused(RefusalKind::Invalid, NO_POWER_SAVING); nodes.len()]
     }
 
+    /// Tells it which drones run at a site, which only one that pretends has to know.
+    fn notice(&self, _site: &Name, _running: &mut dyn Iterator<Item = &DroneId>) {}
+
     /// Something has changed, so the next read must come from no cache.
     fn expect_news(&self) {}
 
@@ -87,6 +91,8 @@ pub struct Snapshot {
     pub unfiltered: bool,
     /// Nodes that are [`Power::Off`](crate::Power::Off) are left out, whatever the filters.
     pub hides_sleepers: bool,
+    /// Nodes come and go by themselves, so there is no record to make or to remove.
+    pub keeps_no_records: bool,
     /// Each node once.
     pub nodes: Vec<Node>,
     /// Nodes that are not in `nodes` although jobs run on them.

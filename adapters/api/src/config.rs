@@ -1,13 +1,15 @@
 //! How a site adapter takes part in the configuration file.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{Name, Site, SiteLimits};
 
@@ -49,6 +51,26 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
     ) -> Result<Arc<dyn Site>, Invalid>;
 }
 
+/// For a site that reads only the keys that every machine type has.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NoKeys {}
+
+/// A file that the configuration names, of at most `limit` bytes. An error says what is wrong with it.
+pub fn read_text(file: &Path, limit: u64) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|cause| format!("cannot be read: {cause}"))?;
+    if bytes.len() as u64 > limit {
+        let (amount, unit) =
+            if limit >= 1 << 20 { (limit >> 20, "MiB") } else { (limit >> 10, "KiB") };
+        return Err(format!("is larger than the limit of {amount} {unit}"));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or("is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
 /// The terms on which a site lends one machine type.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Terms {
@@ -86,6 +108,18 @@ pub struct Context<'a> {
     pub interval: Duration,
     /// How long one command or request may take.
     pub timeout: Duration,
+}
+
+impl Context<'_> {
+    /// Checks how long a batch system's reads may be reused, or fills in the default.
+    pub fn settle_max_age(&self, max_age: &mut Option<Duration>) -> Result<(), Invalid> {
+        let is_short = *max_age.get_or_insert(self.interval / 2) <= self.interval * 2;
+        Invalid::unless(
+            is_short,
+            "max_age",
+            "must be at most twice `interval`, or every read would count as stale",
+        )
+    }
 }
 
 /// A value that cannot be used.

@@ -32,6 +32,8 @@ pub struct Command {
     pub args: Vec<String>,
     /// Variables to set, or with `None` to remove.
     pub env: Vec<(String, Option<String>)>,
+    /// Its standard input.
+    pub input: String,
     /// Whether it changes anything.
     pub effect: Effect,
 }
@@ -39,7 +41,13 @@ pub struct Command {
 impl Command {
     /// A command that only reads.
     pub fn read(program: impl Into<String>) -> Self {
-        Self { program: program.into(), args: Vec::new(), env: Vec::new(), effect: Effect::Read }
+        Self {
+            program: program.into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            input: String::new(),
+            effect: Effect::Read,
+        }
     }
 
     /// A command that changes something.
@@ -54,6 +62,12 @@ impl Command {
         self
     }
 
+    /// Gives it lines to read.
+    #[must_use]
+    pub fn input(self, input: String) -> Self {
+        Self { input, ..self }
+    }
+
     /// Sets a variable.
     #[must_use]
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -63,8 +77,8 @@ impl Command {
 
     /// Sets several variables.
     #[must_use]
-    pub fn envs(self, variables: impl IntoIterator<Item = (&'static str, String)>) -> Self {
-        variables.into_iter().fold(self, |command, (name, value)| command.env(name, value))
+    pub fn envs(self, variables: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Self {
+        variables.into_iter().fold(self, |command, (name, value)| command.env(name.as_ref(), value))
     }
 
     /// Removes variables that the command would inherit.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Name, Names};
 
 /// What a node is good for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeStatus {
     /// It takes jobs.
@@ -121,6 +122,9 @@ pub struct Node {
     /// it down for want of a working machine.
     #[serde(skip)]
     pub downer: Option<Drainer>,
+    /// The batch system lets a job outlast a drain only for so long, and that is all but over.
+    #[serde(skip)]
+    pub drain_would_evict: bool,
     /// It exists only while it is powered up.
     #[serde(skip)]
     pub is_cloud: bool,

@@ -122,10 +122,7 @@ impl Launch {
         self.drones().enumerate().map(|(place, drone)| MachineRef {
             node: self.slots.get(place).unwrap_or(drone.as_name()).clone(),
             is_slot: place < self.slots.len(),
-            drone,
-            remote_id: None,
-            machine_type: Some(self.machine_type.clone()),
-            hardware: self.hardware.clone(),
+            ..MachineRef::new(drone, Some(self.machine_type.clone()), self.hardware.clone())
         })
     }
 }
@@ -217,6 +214,8 @@ pub struct MachineRef {
     pub node: Name,
     /// The batch system declares that node, and the machine only fills it.
     pub is_slot: bool,
+    /// Another program started it, so it has no mark and goes by its remote id alone.
+    pub is_inherited: bool,
     /// Its machine type's name, unless it was adopted and fits none.
     pub machine_type: Option<Name>,
     /// What it offers.
@@ -224,6 +223,20 @@ pub struct MachineRef {
 }
 
 impl MachineRef {
+    /// A machine that is yet to be made, for a node that bears its drone's id.
+    pub fn new(drone: DroneId, machine_type: Option<Name>, hardware: Hardware) -> Self {
+        let node = drone.as_name().clone();
+        Self {
+            drone,
+            remote_id: None,
+            node,
+            is_slot: false,
+            is_inherited: false,
+            machine_type,
+            hardware,
+        }
+    }
+
     /// `DRONE`, or `DRONE@NODE` for a slot: what a site that keeps one word of a machine must keep.
     pub fn label(&self) -> String {
         match self.is_slot {

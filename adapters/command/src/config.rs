@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dronekeeper_api::{Command, Context, Invalid, Name, Site, SiteConfig, SiteLimits};
+use dronekeeper_api::{Command, Context, Invalid, Name, NoKeys, Site, SiteConfig, SiteLimits};
 use dronekeeper_executor::ExecutorConfig;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
@@ -27,10 +27,6 @@ pub struct CommandConfig {
 fn default_concurrency() -> usize {
     8
 }
-
-/// The programs learn all about a machine type from their environment.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct NoKeys {}
 
 /// A program, or a list of a program and its arguments.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

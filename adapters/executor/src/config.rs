@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dronekeeper_api::{Context, Executor, Invalid, is_address};
+use dronekeeper_api::{Context, Executor, Invalid, is_address, is_variable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -56,6 +56,9 @@ impl Default for ExecutorConfig {
 /// The keys of `type: local`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct LocalConfig {
+    /// Where commands run, if not in the configuration file's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    folder: Option<PathBuf>,
     #[serde(default)]
     env: Environment,
 }
@@ -117,9 +120,7 @@ impl SshConfig {
         for file in files.into_iter().flatten().filter(|file| !file.starts_with("~")) {
             *file = context.folder.join(&file);
         }
-        for entry in &mut self.totp {
-            entry.secret_file = context.folder.join(&entry.secret_file);
-        }
+        self.totp.iter_mut().try_for_each(|entry| entry.resolve(context.folder))?;
         self.env.check()
     }
 }
@@ -144,7 +145,10 @@ impl ExecutorConfig {
     /// Makes the executor. It connects when first used.
     pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn Executor>, Invalid> {
         Ok(match self {
-            Self::Local(local) => Arc::new(Local::new(local.env.clone(), context)),
+            Self::Local(local) => {
+                let folder = &context.folder.join(local.folder.clone().unwrap_or_default());
+                Arc::new(Local::new(local.env.clone(), &Context { folder, ..*context }))
+            }
             Self::Ssh(ssh) => {
                 let answers =
                     Answers::load(&ssh.totp).map_err(|invalid| invalid.within(&["executor"]))?;
@@ -163,10 +167,6 @@ pub struct Environment(pub(crate) BTreeMap<String, String>);
 
 impl Environment {
     pub(crate) fn check(&self) -> Result<(), Invalid> {
-        let is_variable = |name: &str| {
-            name.starts_with(|first: char| !first.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
         match self.0.iter().find(|(name, value)| !is_variable(name) || value.contains('\0')) {
             Some((name, _)) => {
                 Err(Invalid::new(name, "is not an environment variable").within(&["env"]))

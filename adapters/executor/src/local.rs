@@ -38,12 +38,17 @@ impl Executor for Local {
         }
 
         let began = Time::now();
-        let process = Process::spawn(&mut child).map_err(|error| ExecError::NotStarted {
+        let mut process = Process::spawn(&mut child).map_err(|error| ExecError::NotStarted {
             program: program(),
             cause: error.to_string(),
         })?;
         let cut_off = |cause| ExecError::CutOff { program: program(), cause };
-        let exit = tokio::time::timeout(self.timeout, process.finish())
+        let conversation = async {
+            // If it has stopped reading, its exit will say why.
+            let _unheard = process.send(&command.input).await;
+            process.finish().await
+        };
+        let exit = tokio::time::timeout(self.timeout, conversation)
             .await
             .map_err(|_| ExecError::TimedOut { program: program(), after: self.timeout })?
             .map_err(|error| cut_off(error.to_string()))?;

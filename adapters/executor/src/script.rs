@@ -36,18 +36,22 @@ pub(crate) fn for_command(
     }
     // Hanging up does not end a remote command, and one that lands late could do harm.
     let seconds = timeout.as_secs() + 1;
+    let run = match command.input.as_str() {
+        "" => "\"$@\" </dev/null".to_owned(),
+        input => format!("printf %s {} | \"$@\"", shlex::try_quote(input)?),
+    };
     Ok(script
         + &format!(
             "set -- {}\n\
              if command -v timeout >/dev/null; then set -- timeout -s KILL {seconds} \"$@\"; fi\n\
-             \"$@\" </dev/null\n\
+             {run}\n\
              printf '{EXIT}%d' $?\n\
              exit\n}}\n",
             shlex::try_join(words(command))?
         ))
 }
 
-/// One plain line, which is all that a wrapper that vets commands will take.
+/// One plain line, which is all that a wrapper that vets commands will take. Any input follows it.
 pub(crate) fn for_wrapper(
     command: &Command,
     env: &Environment,
@@ -60,7 +64,7 @@ pub(crate) fn for_wrapper(
     for (name, value) in env.0.iter().chain(own) {
         line += &format!("{name}={} ", shlex::try_quote(value)?);
     }
-    Ok(line + &shlex::try_join(words(command))? + "\n")
+    Ok(line + &shlex::try_join(words(command))? + "\n" + &command.input)
 }
 
 fn words(command: &Command) -> impl Iterator<Item = &str> {

@@ -1,12 +1,15 @@
 //! One namespace of one cluster, and calls to it that end in time.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use dronekeeper_api::{Context, Invalid, RefusalKind, duration};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, PostParams};
-use kube::{Api, Client};
+use kube::core::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
 use crate::connection::Connection;
@@ -40,7 +43,15 @@ impl Cluster {
     }
 
     pub(crate) async fn pods(&self) -> Result<Api<Pod>, Failure> {
-        Ok(Api::default_namespaced(self.client().await?))
+        self.api(None).await
+    }
+
+    pub(crate) async fn api<K>(&self, namespace: Option<&str>) -> Result<Api<K>, Failure>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        let client = self.client().await?;
+        Ok(Api::namespaced(client.clone(), namespace.unwrap_or(client.default_namespace())))
     }
 
     pub(crate) async fn call<T>(
@@ -56,18 +67,26 @@ impl Cluster {
         Ok(tokio::time::timeout(self.timeout, call).await.map_err(late)??)
     }
 
-    /// All pods with these labels. The server gives every page as of one moment.
     pub(crate) async fn list_pods(&self, selector: &str) -> Result<Vec<Pod>, Failure> {
-        let api = self.pods().await?;
+        self.list(self.pods().await?, selector, without_bulk).await
+    }
+
+    /// All objects with these labels. The server gives every page as of one moment.
+    pub(crate) async fn list<K: Clone + Debug + DeserializeOwned>(
+        &self,
+        api: Api<K>,
+        selector: &str,
+        trim: fn(K) -> K,
+    ) -> Result<Vec<K>, Failure> {
         let all_pages = async {
-            let (mut pods, mut request) =
+            let (mut objects, mut request) =
                 (Vec::new(), ListParams::default().labels(selector).limit(PAGE));
             loop {
                 let page = api.list(&request).await?;
-                pods.extend(page.items.into_iter().map(without_bulk));
+                objects.extend(page.items.into_iter().map(trim));
                 match page.metadata.continue_.filter(|token| !token.is_empty()) {
                     Some(token) => request = request.continue_token(&token),
-                    None => return Ok(pods),
+                    None => return Ok(objects),
                 }
             }
         };

@@ -1,13 +1,12 @@
 //! The keys that say which cluster, as whom, and in which namespace.
 
-use std::fmt;
 use std::path::PathBuf;
 
-use dronekeeper_api::{Context, Invalid, excerpt};
+use dronekeeper_api::{Context, Invalid, Secret, excerpt};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// A kubeconfig, or a host with a token; with neither, the credentials of the pod that we run in.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -15,27 +14,10 @@ pub struct Connection {
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
     host: Option<String>,
-    token: Option<Token>,
+    token: Option<Secret>,
     token_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
     pub(crate) namespace: Option<String>,
-}
-
-/// Never shown.
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(transparent)]
-struct Token(String);
-
-impl Serialize for Token {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str("<hidden>")
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("<hidden>")
-    }
 }
 
 /// Whether `text` can name an object, and so stand in a URL's path.
@@ -117,7 +99,8 @@ impl Connection {
                 }
                 (None, Some(host)) => {
                     let mut config = of_host(host).map_err(|error| error.to_string())?;
-                    config.auth_info.token = self.token.as_ref().map(|token| token.0.trim().into());
+                    config.auth_info.token =
+                        self.token.as_ref().map(|token| token.expose().trim().into());
                     config.auth_info.token_file =
                         self.token_file.as_ref().map(|file| file.display().to_string());
                     config.root_cert_file = self.ca_file.clone();

@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Context, Drainer, Hardware, Invalid, Launch, Listing, Machine, MachineRef,
-    MachineState, Mark, Memory, Name, Names, NodeSpec, Outcome, ReadError, RefusalKind, Removal,
-    Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
+    MachineState, Mark, Memory, Name, Names, NoKeys, NodeSpec, Outcome, ReadError, RefusalKind,
+    Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -150,10 +150,6 @@ pub struct SimulatedSite {
     /// The most machines that it has. Beyond it, launches find no capacity.
     capacity: Option<usize>,
 }
-
-/// The simulated site reads only keys that every machine type has.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct NoKeys {}
 
 impl SiteConfig for SimulatedSite {
     type Machine = NoKeys;

@@ -194,6 +194,7 @@ impl World {
     /// The cluster as a perfect read would show it.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {
+            keeps_no_records: false,
             began: self.now,
             unfiltered: true,
             hides_sleepers: false,

@@ -101,12 +101,7 @@ impl Options {
 impl SlurmConfig {
     /// Checks the values and fills in defaults.
     pub fn resolve(&mut self, context: &Context<'_>) -> Result<(), Invalid> {
-        let max_age = *self.max_age.get_or_insert(context.interval / 2);
-        Invalid::unless(
-            max_age <= context.interval * 2,
-            "max_age",
-            "must be at most twice `interval`, or every read would count as stale",
-        )?;
+        context.settle_max_age(&mut self.max_age)?;
         Invalid::unless(!self.ratios.is_empty(), "ratios", "needs one of cpu, memory and gpu")?;
         let options = self.sorted_options()?;
         if let Some(rest) = &mut self.rest {

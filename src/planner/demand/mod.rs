@@ -3,6 +3,7 @@
 mod back_off;
 mod drift;
 mod queue;
+mod shares;
 mod supply;
 mod utilisation;
 
@@ -10,10 +11,11 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Name};
+use dronekeeper_api::{DroneId, Name, Time};
 
 pub(super) use self::back_off::ShapeBackOff;
 use self::back_off::Vigil;
+use self::shares::Shares;
 pub(super) use self::supply::{Standing, Supply};
 use super::clock::Clock;
 use super::explain::{Queue, Verdicts};
@@ -43,6 +45,8 @@ pub(super) struct Outlook {
     pub(super) shortfall: Option<Limit>,
     /// The waking slots that no machine type answers for, and why not.
     pub(super) unserved: Vec<(Name, String)>,
+    /// The cores that the controller is held to, and until when.
+    target: Option<(f64, Time)>,
     vigil: Vigil,
 }
 
@@ -203,6 +207,9 @@ impl Wish {
                 cores += u64::from(spare.drone.hardware.cores);
             }
         }
+        let is_spread =
+            matches!(supply.policy.demand, Demand::Utilisation(policy) if policy.spread);
+        let mut shares = (is_spread && (cores as f64) < target).then(|| Shares::of(supply, self));
         while (cores as f64) < target {
             // The cheapest cores, not counting those that nobody asked for.
             let lacking = (target - cores as f64).ceil();
@@ -211,6 +218,7 @@ impl Wish {
                 let useful = f64::from(machine_type.hardware.cores).min(lacking);
                 (
                     -i64::from(supply.policy.sites[machine_type.site].priority),
+                    shares.as_ref().map(|shares| shares.fullness(kind)),
                     headroom.cost(kind) / useful,
                 )
             };
@@ -223,6 +231,7 @@ impl Wish {
                 break;
             };
             headroom.take(kind, 1);
+            shares.iter_mut().for_each(|shares| shares.add(kind));
             self.launch.push((kind, reason.clone()));
             cores += u64::from(types[kind].hardware.cores);
         }

@@ -18,11 +18,11 @@ impl Planner {
         let (supply, mut headroom) = (Supply::of(self, clock), Headroom::of(self, clock));
         let (pool, mut wish) = (self.policy.pool, Wish::default());
         let mut demand = self.memory.demand;
-        let mut packed = None;
+        let (mut packed, mut seeded) = (None, 0.0);
 
         if let Some(elapsed) = elapsed.filter(|_| supply.committed_cores() > 0) {
             clock.wake_in(self.policy.interval);
-            let next = policy.control(demand, &supply, elapsed);
+            let next = policy.near_supply(policy.control(demand, &supply, elapsed), &supply);
             // Drones that a waiting job cannot use yet only look idle.
             demand = if self.is_still_gathering(&supply, clock) { next.max(demand) } else { next };
         }
@@ -30,7 +30,8 @@ impl Planner {
             // The ratios cannot show what waits, so the first job that does decides.
             let seed = self.pack_first_job(&supply, &mut headroom, &mut wish, clock);
             if seed.waiting.iter().any(|waiting| waiting.verdict.wants_drones()) {
-                demand = demand.max(supply.cores_after(&wish) as f64);
+                seeded = supply.cores_after(&wish) as f64;
+                demand = demand.max(seeded);
             } else if supply.committed_cores() == 0 {
                 demand = 0.0;
             }
@@ -43,20 +44,28 @@ impl Planner {
         demand = demand.min(pool.max_cores.unwrap_or(u64::MAX) as f64).max(pool.min_cores as f64);
 
         wish.grow_to(pool.min_cores as f64, &Reason::MinCores, &supply, &mut headroom);
-        let reached = wish.grow_to(demand, &Reason::HighAllocation, &supply, &mut headroom);
+        let kept = self.outlook.target.filter(|&(_, until)| !clock.reached(until));
+        let step = policy.granularity as f64;
+        let (target, until) = kept.unwrap_or((
+            if step > 1.0 { (demand / step).floor() * step } else { demand },
+            clock.now + policy.window,
+        ));
+        let target = target.max(pool.min_cores as f64).max(seeded.min(demand));
+        let reached = wish.grow_to(target, &Reason::HighAllocation, &supply, &mut headroom);
         if wish.shortfall.is_some() && supply.cores(Standing::Serving) > 0 {
             // Demand that cannot be met must not pile up, or it would take as long to unwind.
             demand = demand.min(reached as f64 + 1.0).max(pool.min_cores as f64);
         }
         let candidates = supply.least_needed_first().into_iter();
         supply.shrink_to(
-            demand,
+            target,
             &Reason::LowUtilisation,
             candidates.map(|(tracked, _)| tracked),
             &mut wish,
         );
 
         self.memory.demand = demand;
+        self.outlook.target = Some((target, until));
         self.outlook.waiting = packed.map(|packed| packed.waiting).unwrap_or_default();
         self.watch_seed(clock);
         wish
@@ -109,6 +118,12 @@ impl Tracked {
 }
 
 impl UtilisationPolicy {
+    fn near_supply(&self, demand: f64, supply: &Supply<'_>) -> f64 {
+        let serving = (supply.cores(Standing::Serving) + supply.cores(Standing::Unseen)) as f64;
+        let slack = |limit: Option<u64>| limit.map_or(f64::INFINITY, |cores| cores as f64);
+        demand.clamp(serving - slack(self.backlog), serving + slack(self.surplus))
+    }
+
     /// The next demand, in cores. While no drone serves, it holds still.
     fn control(&self, demand: f64, supply: &Supply<'_>, elapsed: Duration) -> f64 {
         let ratios = supply.mean(|node| node.utilisation).zip(supply.mean(|node| node.allocation));

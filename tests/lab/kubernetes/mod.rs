@@ -1,5 +1,6 @@
 //! The Kubernetes adapters, on a real control plane and real Slurm.
 
+mod deployments;
 mod kubelet;
 mod operator;
 mod pods;

@@ -114,7 +114,9 @@ pub(super) fn start_control_plane() {
     start("kube-scheduler", alone);
     start(
         "kube-controller-manager",
-        &format!("{alone} --controllers=serviceaccount,resourcequota"),
+        &format!(
+            "{alone} --controllers=serviceaccount,resourcequota,deployment,replicaset,garbagecollector"
+        ),
     );
     start("kubectl", "--kubeconfig admin.conf --cache-dir cache proxy");
     wait_for_port(8001);

@@ -30,34 +30,60 @@ pub(crate) struct TotpConfig {
     /// Some of the prompt's text. Without any, every prompt is answered.
     #[serde(default)]
     prompt: String,
-    pub(crate) secret_file: PathBuf,
+    secret_file: Option<PathBuf>,
+    secret: Option<dronekeeper_api::Secret>,
+}
+
+impl TotpConfig {
+    pub(crate) fn resolve(&mut self, folder: &Path) -> Result<(), Invalid> {
+        self.secret_file = self.secret_file.take().map(|file| folder.join(file));
+        Invalid::unless(
+            self.secret.is_some() != self.secret_file.is_some(),
+            "totp",
+            "needs either `secret_file` or `secret`",
+        )
+    }
+
+    fn digits(&self) -> Result<String, String> {
+        let text = match &self.secret_file {
+            Some(file) => dronekeeper_api::read_text(file, 4096)?,
+            None => self.secret.iter().map(dronekeeper_api::Secret::expose).collect(),
+        };
+        // Enrolment pages show it in groups, and in either case.
+        Ok(text
+            .to_uppercase()
+            .chars()
+            .filter(|c| !c.is_whitespace() && !"-=".contains(*c))
+            .collect())
+    }
 }
 
 pub(crate) struct Answers {
     entries: Vec<(String, Totp)>,
-    secret_files: Vec<PathBuf>,
+    /// Tells one set of secrets from another.
+    digest: u64,
 }
 
 impl Answers {
     pub(crate) fn load(entries: &[TotpConfig]) -> Result<Self, Invalid> {
         let load = |entry: &TotpConfig| {
-            let bad = |cause: &str| {
-                Invalid::new("totp", format!("{}: {cause}", entry.secret_file.display()))
-            };
-            let text = std::fs::read_to_string(&entry.secret_file)
-                .map_err(|error| bad(&error.to_string()))?;
-            // Enrolment pages show it in groups, and in either case.
-            let digits: String =
-                text.chars().filter(|c| !c.is_whitespace() && !"-=\u{feff}".contains(*c)).collect();
+            let origin = entry
+                .secret_file
+                .as_ref()
+                .map_or("secret".to_owned(), |file| file.display().to_string());
+            let bad = |cause: &str| Invalid::new("totp", format!("{origin}: {cause}"));
+            let digits = entry.digits().map_err(|why| bad(&why))?;
             let secret =
-                Secret::try_from_base32(digits.to_uppercase()).ok().filter(|_| !digits.is_empty());
+                Secret::try_from_base32(digits.clone()).ok().filter(|_| !digits.is_empty());
             let secret = secret.ok_or_else(|| bad("holds no secret in base32"))?;
             // Many centres still hand out secrets shorter than the RFC asks for.
             Ok((entry.prompt.clone(), Builder::new().with_secret(secret).build_noncompliant()))
         };
         Ok(Self {
             entries: entries.iter().map(load).collect::<Result<_, _>>()?,
-            secret_files: entries.iter().map(|entry| entry.secret_file.clone()).collect(),
+            digest: dronekeeper_api::digest(
+                &entries.iter().flat_map(TotpConfig::digits).collect::<String>(),
+            ),
         })
     }
 
@@ -67,10 +93,10 @@ impl Answers {
 
     /// Claims the codes of the moment, unless some login with these secrets, to any host, has.
     fn claim_step(&self) -> Option<u64> {
-        static USED: Mutex<BTreeMap<Vec<PathBuf>, u64>> = Mutex::new(BTreeMap::new());
+        static USED: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
         let step = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / STEP;
         let mut used = USED.lock().unwrap_or_else(PoisonError::into_inner);
-        (used.insert(self.secret_files.clone(), step) != Some(step)).then_some(step)
+        (used.insert(self.digest, step) != Some(step)).then_some(step)
     }
 
     /// The variables that make ssh answer by itself. A server takes each code only once, so a

@@ -1,23 +1,16 @@
-//! A drone's pod, and how it says whose it is.
+//! A drone's pod.
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{
-    DroneId, Machine, MachineRef, Mark, Name, digest, is_address, is_plain_name,
-};
+use dronekeeper_api::{Machine, MachineRef, MachineState, Mark, Name, is_address};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::config::PodType;
 use crate::connection::is_object_name;
-use crate::pod_state::{self, annotation};
+use crate::{marks, pod_state};
 
-/// A label takes only short, plain values, so this one holds a digest of the annotation.
-const OWNER: &str = "dronekeeper/owner";
-const DRONE: &str = "dronekeeper/drone";
-const MACHINE_TYPE: &str = "dronekeeper/machine-type";
-const NODE: &str = "dronekeeper/node";
 const CONTAINER: &str = "slurmd";
 
 /// They keep autoscalers from moving a pod under its jobs.
@@ -26,36 +19,13 @@ const DO_NOT_DISTURB: [(&str, &str); 2] = [
     ("karpenter.sh/do-not-disrupt", "true"),
 ];
 
-fn owner(mark: &Mark, site: &str) -> String {
-    format!("{}/{}/{site}", mark.manager, mark.cluster)
-}
-
-fn owner_label(mark: &Mark, site: &str) -> String {
-    format!("{:016x}", digest(&owner(mark, site)))
-}
-
-pub(super) fn selector(mark: &Mark, site: &str) -> String {
-    format!("{OWNER}={}", owner_label(mark, site))
-}
-
-pub(super) fn pod_name(drone: &DroneId) -> String {
-    drone.as_name().replace('_', "-")
-}
-
 /// The machine that `pod` is, if it is ours.
 pub(super) fn machine(pod: &Pod, mark: &Mark, site: &str) -> Option<Machine> {
-    let drone = DroneId::parse(annotation(pod, DRONE)?)?;
-    // A copy, such as `kubectl debug` makes, has all the same annotations.
-    if annotation(pod, OWNER)? != owner(mark, site) || pod_state::name(pod) != pod_name(&drone) {
-        return None;
-    }
+    let Machine { drone, node, machine_type, .. } =
+        marks::read(&pod.metadata, mark, site, MachineState::Booting)?;
     let address = pod.status.as_ref().and_then(|status| status.pod_ip.as_deref());
-    Some(Machine {
-        address: address.filter(|address| is_address(address)).map(Name::new),
-        node: annotation(pod, NODE).filter(|name| is_plain_name(name)).map(Name::new),
-        machine_type: annotation(pod, MACHINE_TYPE).map(Name::new),
-        ..pod_state::machine(drone, pod)
-    })
+    let address = address.filter(|address| is_address(address)).map(Name::new);
+    Some(Machine { address, node, machine_type, ..pod_state::machine(drone, pod) })
 }
 
 /// The container named `slurmd`, or else the first.
@@ -69,25 +39,11 @@ pub(super) fn main_container(spec: &mut PodSpec) -> &mut Container {
 
 pub(super) fn pod(kind: &PodType, mark: &Mark, site: &str, machine: &MachineRef) -> Pod {
     let mut metadata = kind.pod_template.metadata.clone().unwrap_or_default();
-    metadata.name = Some(pod_name(&machine.drone));
-    let is_label =
-        |name: &str| name.len() <= 63 && name.ends_with(|last: char| last.is_ascii_alphanumeric());
-    let slot = machine.is_slot.then(|| (NODE, machine.node.to_string()));
-    let identity = [
-        (DRONE, machine.drone.to_string()),
-        (MACHINE_TYPE, machine.machine_type.as_deref().unwrap_or_default().to_owned()),
-    ];
-    let identity = identity.into_iter().chain(slot).map(|(key, value)| (key.to_owned(), value));
-
-    let labels = metadata.labels.get_or_insert_default();
-    labels.entry("app.kubernetes.io/managed-by".to_owned()).or_insert("dronekeeper".to_owned());
-    labels.extend(identity.clone().filter(|(_, value)| is_label(value)));
-    labels.insert(OWNER.to_owned(), owner_label(mark, site));
+    marks::apply(&mut metadata, mark, site, machine);
     let annotations = metadata.annotations.get_or_insert_default();
     for (key, value) in DO_NOT_DISTURB {
         annotations.entry(key.to_owned()).or_insert(value.to_owned());
     }
-    annotations.extend(identity.chain([(OWNER.to_owned(), owner(mark, site))]));
 
     let mut spec = kind.pod_template.spec.clone().unwrap_or_default();
     spec.restart_policy.get_or_insert("Never".to_owned());
@@ -96,7 +52,7 @@ pub(super) fn pod(kind: &PodType, mark: &Mark, site: &str, machine: &MachineRef)
     spec.enable_service_links.get_or_insert(false);
     if machine.is_slot
         && is_object_name(&machine.node)
-        && is_label(&machine.node)
+        && marks::is_label(&machine.node)
         && !machine.node.contains('.')
     {
         spec.hostname = Some(machine.node.to_string());

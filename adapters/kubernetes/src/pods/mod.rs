@@ -19,6 +19,7 @@ pub use self::config::PodsConfig;
 pub(crate) use self::config::default_start_within;
 use crate::cluster::Cluster;
 use crate::errors::Failure;
+use crate::marks;
 use crate::pod_state::{self, ENDED_STAY_LISTED};
 
 struct Pods {
@@ -43,19 +44,19 @@ impl Pods {
     }
 
     fn remember(&self, mark: &Mark, drone: &DroneId, uid: Option<&Name>, is_gone: bool) {
-        let key = (manifest::selector(mark, &self.name), drone.clone());
+        let key = (marks::selector(mark, &self.name), drone.clone());
         self.known()
             .extend(uid.map(|uid| (key, Known { uid: uid.clone(), since: Time::now(), is_gone })));
     }
 
     async fn get(&self, drone: &DroneId) -> Result<Option<Pod>, Failure> {
-        self.cluster.call(self.cluster.pods().await?.get_opt(&manifest::pod_name(drone))).await
+        self.cluster.call(self.cluster.pods().await?.get_opt(&marks::object_name(drone))).await
     }
 
     /// The pods that were ours before `began`, and that a look at their name shows gone. A pod
     /// that has only lost its label is not.
     async fn ended(&self, mark: &Mark, began: Time) -> Result<Vec<Machine>, Failure> {
-        let selector = manifest::selector(mark, &self.name);
+        let selector = marks::selector(mark, &self.name);
         self.known()
             .retain(|_, known| !known.is_gone || began.since(known.since) < ENDED_STAY_LISTED);
         let mut missing = self.known().clone();
@@ -143,7 +144,7 @@ impl Pods {
 impl Site for Pods {
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
         let mut listing = Listing { began: Time::now(), ..Listing::default() };
-        for pod in self.cluster.list_pods(&manifest::selector(mark, &self.name)).await? {
+        for pod in self.cluster.list_pods(&marks::selector(mark, &self.name)).await? {
             match manifest::machine(&pod, mark, &self.name) {
                 Some(machine) => {
                     self.remember(mark, &machine.drone, machine.remote_id.as_ref(), false);
@@ -181,14 +182,8 @@ impl Site for Pods {
     async fn check(&self, mark: &Mark) -> Result<(), ReadError> {
         let drone = DroneId::new(&self.name, 0);
         for name in self.types.keys() {
-            let machine = MachineRef {
-                drone: drone.clone(),
-                remote_id: None,
-                node: drone.as_name().clone(),
-                is_slot: false,
-                machine_type: Some(name.clone()),
-                hardware: Hardware { memory: Memory::from_mib(1), ..Hardware::default() },
-            };
+            let hardware = Hardware { memory: Memory::from_mib(1), ..Hardware::default() };
+            let machine = MachineRef::new(drone.clone(), Some(name.clone()), hardware);
             let refused = |failure: Failure| {
                 ReadError::Unavailable(format!("could not launch {name}: {}", failure.message))
             };

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Context, Invalid, Name, Place, Site, SiteConfig, SiteLimits, Terms, duration, is_plain_name,
+    Context, Invalid, Name, Place, Site, SiteConfig, SiteLimits, Terms, Variables, duration,
+    is_plain_name,
 };
 use dronekeeper_executor::ExecutorConfig;
+use dronekeeper_pilot::Pilots;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Pilots;
+use super::HostCluster;
 
 /// How the host cluster is reached.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -27,7 +29,13 @@ pub struct PilotType {
     #[serde(with = "duration")]
     #[schemars(with = "duration::Text")]
     pub(super) walltime: Duration,
-    pub(super) start_command: String,
+    /// A shell command.
+    pub(super) start_command: Option<String>,
+    /// Or a batch script and its arguments.
+    #[serde(default)]
+    pub(super) script: Vec<String>,
+    #[serde(default)]
+    pub(super) variables: Variables,
     #[serde(default = "default_start_within", with = "duration")]
     #[schemars(with = "duration::Text")]
     pub(super) start_within: Duration,
@@ -55,8 +63,8 @@ impl PilotType {
     }
 
     fn resolve(&mut self) -> Result<(), Invalid> {
-        let are_partitions =
-            !self.submit_to.is_empty() && self.submit_to.iter().all(|name| is_plain_name(name));
+        let are_partitions = !self.submit_to.is_empty()
+            && self.submit_to.iter().flat_map(|list| list.split(',')).all(is_plain_name);
         Invalid::unless(
             are_partitions,
             "submit_to",
@@ -73,9 +81,19 @@ impl PilotType {
             "drain_ahead",
             "must be shorter than walltime",
         )?;
-        let is_command =
-            !self.start_command.trim().is_empty() && !self.start_command.contains('\0');
-        Invalid::unless(is_command, "start_command", "must be a command")?;
+        let is_command = |text: &String| !text.trim().is_empty() && !text.contains('\0');
+        let has_one = self.start_command.is_some() == self.script.is_empty();
+        Invalid::unless(
+            has_one && self.start_command.iter().all(is_command),
+            "start_command",
+            "must be a command, unless there is a `script`",
+        )?;
+        Invalid::unless(
+            self.script.first().is_none_or(|path| !path.starts_with('-')),
+            "script",
+            "must begin with a file",
+        )?;
+        self.variables.check("variables")?;
         Invalid::unless(
             self.cluster.iter().all(|name| is_plain_name(name)),
             "cluster",
@@ -88,17 +106,18 @@ impl PilotType {
         ];
         for (key, options) in lists {
             // A bare word would be a script to sbatch, and a job to scancel.
-            let are_long =
-                options.iter().all(|option| option.starts_with("--") && option.len() > 2);
+            let are_options = options.iter().all(|option| {
+                option.starts_with('-') && !option.trim_start_matches('-').is_empty()
+            });
             Invalid::unless(
-                are_long,
+                are_options,
                 key,
-                "takes long options with their values, such as --account=physics",
+                "takes options with their values attached, such as --account=physics",
             )?;
             // Holding a pilot takes scontrol, which must reach the same cluster.
-            let names_cluster = options
-                .iter()
-                .any(|option| option.starts_with("--cluster=") || option.starts_with("--clusters"));
+            let names_cluster = options.iter().any(|option| {
+                ["--cluster=", "--clusters", "-M"].iter().any(|start| option.starts_with(start))
+            });
             Invalid::unless(!names_cluster, key, "cannot pick the cluster; use the key `cluster`")?;
         }
         Ok(())
@@ -143,12 +162,15 @@ impl SiteConfig for PilotConfig {
         machines: &BTreeMap<Name, PilotType>,
         context: &Context<'_>,
     ) -> Result<Arc<dyn Site>, Invalid> {
-        Ok(Arc::new(Pilots {
-            name: context.name.clone(),
-            executor: self.executor.build(context)?,
-            types: machines.clone(),
-            probes: Default::default(),
-            probe_every: context.interval * 12,
-        }))
+        Ok(Arc::new(Pilots::new(
+            context.name,
+            HostCluster {
+                name: context.name.clone(),
+                executor: self.executor.build(context)?,
+                types: machines.clone(),
+                probes: Default::default(),
+                probe_every: context.interval * 12,
+            },
+        )))
     }
 }

@@ -4,29 +4,29 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Command, Machine, MachineRef, MachineState, Mark, Name, Outcome, Output, RefusalKind, Time,
-    duration,
+    Command, MachineRef, Mark, Name, Outcome, Output, RefusalKind, Time, duration,
 };
+use dronekeeper_pilot::tag;
 use tokio::sync::Mutex;
 
+use super::HostCluster;
 use super::config::PilotType;
-use super::{Pilots, jobs};
 
 /// Predictions assume that every job runs to its limit, so only one that is far off is believed.
 const FAR_BEYOND: u32 = 4;
 
 /// By machine type and partition: when it was probed, and the refusal if there was one. Each
 /// probe uses up a job id and some of the controller's time.
-pub(super) type Probes = Mutex<BTreeMap<(Option<Name>, Name), (Time, Option<Outcome<Machine>>)>>;
+pub(super) type Probes = Mutex<BTreeMap<(Option<Name>, Name), (Time, Option<Outcome<Name>>)>>;
 
-impl Pilots {
-    pub(super) async fn submit(
+impl HostCluster {
+    pub(super) async fn submit_one(
         &self,
         mark: &Mark,
         kind: &PilotType,
         place: Option<&Name>,
         machine: &MachineRef,
-    ) -> Outcome<Machine> {
+    ) -> Outcome<Name> {
         let partition = place.or(kind.submit_to.first()).cloned().unwrap_or_default();
         let command = match self.sbatch(mark, kind, &partition, machine) {
             Ok(command) => command,
@@ -49,10 +49,7 @@ impl Pilots {
             .filter_map(|line| line.trim().split(';').next())
             .find(|id| id.parse::<u32>().is_ok());
         match id.filter(|_| output.code == 0) {
-            Some(id) => Outcome::Done(Machine {
-                remote_id: Some(id.into()),
-                ..Machine::new(machine.drone.clone(), MachineState::Queued)
-            }),
+            Some(id) => Outcome::Done(id.into()),
             None => {
                 refusal(&output).unwrap_or_else(|| Outcome::Unknown(output.complaint("sbatch")))
             }
@@ -66,39 +63,43 @@ impl Pilots {
         partition: &str,
         machine: &MachineRef,
     ) -> Result<Command, shlex::QuoteError> {
-        let mut script = String::new();
-        for (name, value) in mark.variables(&self.name).into_iter().chain(machine.variables()) {
-            script += &format!("export {name}={}; ", shlex::try_quote(&value)?);
-        }
-        let hardware = &machine.hardware;
+        let (hardware, variables) =
+            (&machine.hardware, kind.variables.environment(mark, &self.name, machine));
         let gpu_type =
             hardware.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
-        let name = format!(
-            "{}{}/{}",
-            jobs::prefix(mark, &self.name),
-            machine.machine_type.as_deref().unwrap_or_default(),
-            machine.label()
-        );
         // Of two options the later wins: the operator's outrank the first ones, and not the last.
-        Ok(Command::change("sbatch")
-            .args(["--nodes=1", "--ntasks=1", "--output=/dev/null"])
-            .args([
-                format!("--cpus-per-task={}", hardware.cores),
-                format!("--mem={}M", hardware.memory.mib()),
-            ])
+        let sbatch = Command::change("sbatch")
+            .args(["--nodes=1", &format!("--mem={}M", hardware.memory.mib())]);
+        let sbatch = match kind.script.is_empty() {
+            true => sbatch.args([
+                "--ntasks=1",
+                "--output=/dev/null",
+                &format!("--cpus-per-task={}", hardware.cores),
+            ]),
+            false => sbatch.args([format!("--ntasks={}", hardware.cores)]),
+        };
+        let sbatch = sbatch
             .args((hardware.gpus > 0).then(|| format!("--gres=gpu:{gpu_type}{}", hardware.gpus)))
             .args(kind.options(&kind.sbatch_options))
+            .args(["--parsable", "--no-requeue", &format!("--partition={partition}")])
             .args([
-                "--parsable",
-                "--no-requeue",
-                &format!("--partition={partition}"),
-                &format!("--job-name={name}"),
-            ])
-            .args([
+                format!("--job-name={}", tag(mark, &self.name, machine)),
                 format!("--time={}", kind.walltime.as_secs().div_ceil(60)),
-                format!("--wrap={script}{}", kind.start_command),
             ])
-            .env("SLURM_TIME_FORMAT", "%s"))
+            .env("SLURM_TIME_FORMAT", "%s");
+        let Some(command) = &kind.start_command else {
+            // By name, as a value may hold a comma.
+            let names: Vec<&str> = variables.iter().map(|(name, _)| name.as_str()).collect();
+            return Ok(sbatch
+                .args([format!("--export={}", names.join(","))])
+                .args(&kind.script)
+                .envs(variables));
+        };
+        let mut script = String::new();
+        for (name, value) in variables {
+            script += &format!("export {name}={}; ", shlex::try_quote(&value)?);
+        }
+        Ok(sbatch.args([format!("--wrap={script}{command}")]))
     }
 
     /// The lock makes a burst of launches wait for one probe. If that fails, submitting will tell.
@@ -107,27 +108,28 @@ impl Pilots {
         sbatch: &Command,
         kind: &PilotType,
         key: (Option<Name>, Name),
-    ) -> Option<Outcome<Machine>> {
+    ) -> Option<Outcome<Name>> {
         let mut probes = self.probes.lock().await;
         if let Some((_, verdict)) =
             probes.get(&key).filter(|(at, _)| Time::now().since(*at) < self.probe_every)
         {
             return verdict.clone();
         }
-        let verdict = self.executor.run(&sbatch.clone().args(["--test-only"])).await.ok().and_then(
-            |output| {
-                let wait = predicted_start(&output.stderr)
-                    .map(|start| Duration::from_secs(start.since(output.began).as_secs()));
-                let too_long = wait
-                    .filter(|&wait| wait > kind.start_within * FAR_BEYOND + Duration::from_secs(5));
-                let words = too_long.map(|wait| {
-                    format!("sbatch --test-only expects a wait of {}", duration::display(wait))
-                });
-                words
-                    .map(|words| Outcome::refused(RefusalKind::NoCapacity, &words))
-                    .or_else(|| refusal(&output))
-            },
-        );
+        let mut trial = sbatch.clone();
+        // What follows a script is the script's.
+        trial.args.insert(0, "--test-only".to_owned());
+        let verdict = self.executor.run(&trial).await.ok().and_then(|output| {
+            let wait = predicted_start(&output.stderr)
+                .map(|start| Duration::from_secs(start.since(output.began).as_secs()));
+            let too_long =
+                wait.filter(|&wait| wait > kind.start_within * FAR_BEYOND + Duration::from_secs(5));
+            let words = too_long.map(|wait| {
+                format!("sbatch --test-only expects a wait of {}", duration::display(wait))
+            });
+            words
+                .map(|words| Outcome::refused(RefusalKind::NoCapacity, &words))
+                .or_else(|| refusal(&output))
+        });
         probes.insert(key, (Time::now(), verdict.clone()));
         verdict
     }
@@ -139,7 +141,7 @@ fn predicted_start(stderr: &str) -> Option<Time> {
 }
 
 /// What a failure of `sbatch` means, if it certainly submitted nothing.
-fn refusal(output: &Output) -> Option<Outcome<Machine>> {
+fn refusal(output: &Output) -> Option<Outcome<Name>> {
     let said = output.stderr.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
     let kind = match () {

@@ -1,0 +1,73 @@
+//! Values of the configuration that are handed to drones, or kept from view.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Invalid, MachineRef, Mark};
+
+/// Named values for a drone. In each, `$DRONE_ID` stands for its id.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    /// Each must have a variable's name, and a value on one line.
+    pub fn check(&self, key: &str) -> Result<(), Invalid> {
+        for (name, value) in &self.0 {
+            Invalid::unless(is_variable(name), name, "is not a variable's name")
+                .and(Invalid::unless(!value.contains(char::is_control), name, "must be one line"))
+                .map_err(|error| error.within(&[key]))?;
+        }
+        Ok(())
+    }
+
+    /// The values for the drone with this id.
+    pub fn of(&self, drone: &str) -> impl Iterator<Item = (String, String)> {
+        self.0.iter().map(move |(name, value)| (name.clone(), value.replace("$DRONE_ID", drone)))
+    }
+
+    /// The `DRONE_*` variables, and then these.
+    pub fn environment(
+        &self,
+        mark: &Mark,
+        site: &str,
+        machine: &MachineRef,
+    ) -> Vec<(String, String)> {
+        let standard = mark.variables(site).into_iter().chain(machine.variables());
+        let standard = standard.map(|(name, value)| (name.to_owned(), value));
+        standard.chain(self.of(machine.drone.as_name())).collect()
+    }
+}
+
+/// Whether a shell would take `name` for that of a variable.
+pub fn is_variable(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// A value that is never shown.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    /// The value, for the one place that needs it.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str("<hidden>")
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("<hidden>")
+    }
+}

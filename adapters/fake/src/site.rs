@@ -1,0 +1,98 @@
+//! A site of `type: fake`: its machines are entries in a table.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use dronekeeper_api::{
+    Context, DroneId, Invalid, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name,
+    NoKeys, Outcome, ReadError, Site, SiteConfig, SiteLimits, Time,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::signal::{Signal, Source};
+
+/// How slow it is, in seconds.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FakeSiteConfig {
+    response_seconds: Signal,
+    boot_seconds: Signal,
+}
+
+impl SiteConfig for FakeSiteConfig {
+    type Machine = NoKeys;
+
+    fn resolve(&mut self, _: &mut BTreeMap<Name, NoKeys>, _: &Context<'_>) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn limits(&self) -> SiteLimits {
+        SiteLimits { launch_batch: 1000, terminate_batch: 1000, concurrency: 4 }
+    }
+
+    fn build(&self, _: &BTreeMap<Name, NoKeys>, _: &Context<'_>) -> Result<Arc<dyn Site>, Invalid> {
+        let (delay, boot) = (self.response_seconds.start(), self.boot_seconds.start());
+        Ok(Arc::new(FakeSite { delay, boot, machines: Mutex::default() }))
+    }
+}
+
+struct FakeSite {
+    delay: Source,
+    boot: Source,
+    /// With when each is up.
+    machines: Mutex<BTreeMap<DroneId, Time>>,
+}
+
+impl FakeSite {
+    fn machines(&self) -> MutexGuard<'_, BTreeMap<DroneId, Time>> {
+        self.machines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[async_trait]
+impl Site for FakeSite {
+    async fn list(&self, _: &Mark) -> Result<Listing, ReadError> {
+        let began = Time::now();
+        sleep(self.delay.seconds()).await;
+        let machine = |(drone, up): (&DroneId, &Time)| {
+            Machine::new(
+                drone.clone(),
+                if *up <= began { MachineState::Running } else { MachineState::Booting },
+            )
+        };
+        Ok(Listing {
+            began,
+            machines: self.machines().iter().map(machine).collect(),
+            ..Listing::default()
+        })
+    }
+
+    async fn launch(&self, _: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
+        sleep(self.delay.seconds()).await;
+        let (mut machines, now) = (self.machines(), Time::now());
+        let start = |drone: DroneId| {
+            machines.entry(drone.clone()).or_insert_with(|| now + self.boot.seconds());
+            let remote_id = Some(drone.as_name().clone());
+            Outcome::Done(Machine { remote_id, ..Machine::new(drone, MachineState::Booting) })
+        };
+        launch.drones().map(start).collect()
+    }
+
+    async fn terminate(&self, _: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        sleep(self.delay.seconds()).await;
+        let mut known = self.machines();
+        machines
+            .iter()
+            .map(|machine| Outcome::Done(known.remove(&machine.drone)).map(drop))
+            .collect()
+    }
+
+    /// Real machines outlive the manager, so these are brought back.
+    fn recall(&self, _: &Mark, machines: &[MachineRef]) {
+        self.machines()
+            .extend(machines.iter().map(|machine| (machine.drone.clone(), Time::default())));
+    }
+}

@@ -1,0 +1,124 @@
+//! The keys of a site of `type: htcondor`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Context, Invalid, Memory, Name, Site, SiteConfig, SiteLimits, Terms, Variables, duration,
+    read_text,
+};
+use dronekeeper_executor::ExecutorConfig;
+use dronekeeper_pilot::Pilots;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Schedds};
+
+const LONGEST_TEMPLATE: u64 = 1 << 20;
+
+/// How the host pool is reached.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PilotConfig {
+    #[serde(default)]
+    executor: ExecutorConfig,
+    /// The most pilots in one call.
+    #[serde(default = "default_bulk_size")]
+    bulk_size: u16,
+}
+
+/// What to submit.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PilotType {
+    /// The submit description's template.
+    jdl: PathBuf,
+    /// For `${Disk}`.
+    pub(super) disk: Option<Memory>,
+    /// Further values for the template, or other ones.
+    #[serde(default)]
+    pub(super) substitutions: Variables,
+    /// For condor_submit. `-pool`, `-name` and `-remote` lead the other commands too.
+    #[serde(default)]
+    pub(super) submit_options: Vec<String>,
+    #[serde(default = "default_start_within", with = "duration")]
+    #[schemars(with = "duration::Text")]
+    start_within: Duration,
+}
+
+fn default_bulk_size() -> u16 {
+    100
+}
+
+/// A negotiator may take minutes to come round.
+fn default_start_within() -> Duration {
+    Duration::from_mins(15)
+}
+
+impl PilotType {
+    /// The options that lead the other commands to the schedd that it submits to.
+    pub(super) fn schedd(&self) -> Vec<String> {
+        let pairs = self.submit_options.windows(2).filter_map(|pair| match pair[0].as_str() {
+            "-pool" => Some(["-pool", &pair[1]]),
+            "-name" | "-n" | "-remote" | "-r" => Some(["-name", &pair[1]]),
+            _ => None,
+        });
+        pairs.flatten().map(str::to_owned).collect()
+    }
+}
+
+impl SiteConfig for PilotConfig {
+    type Machine = PilotType;
+
+    const ORDERING_KEYS: &[&str] = &["start_within"];
+
+    fn resolve(
+        &mut self,
+        machines: &mut BTreeMap<Name, PilotType>,
+        context: &Context<'_>,
+    ) -> Result<(), Invalid> {
+        for (name, kind) in machines {
+            kind.jdl = context.folder.join(&kind.jdl).components().collect();
+            kind.substitutions
+                .check("substitutions")
+                .map_err(|error| error.within(&["machine_types", name]))?;
+        }
+        Invalid::unless(self.bulk_size > 0, "bulk_size", "must be at least 1")?;
+        self.executor.resolve(context)
+    }
+
+    fn limits(&self) -> SiteLimits {
+        SiteLimits {
+            launch_batch: self.bulk_size.into(),
+            terminate_batch: self.bulk_size.into(),
+            concurrency: 2,
+        }
+    }
+
+    fn terms(machine: &PilotType) -> Terms {
+        Terms { start_within: Some(machine.start_within), ..Terms::default() }
+    }
+
+    fn build(
+        &self,
+        machines: &BTreeMap<Name, PilotType>,
+        context: &Context<'_>,
+    ) -> Result<Arc<dyn Site>, Invalid> {
+        let load = |(name, keys): (&Name, &PilotType)| {
+            let kind = read_text(&keys.jdl, LONGEST_TEMPLATE)
+                .map(|template| Kind { keys: keys.clone(), template });
+            let checked = kind.and_then(|kind| kind.check().map(|()| kind));
+            let blame = |why| {
+                Invalid::new("jdl", format!("{}: {why}", keys.jdl.display()))
+                    .within(&["machine_types", name])
+            };
+            Ok((name.clone(), checked.map_err(blame)?))
+        };
+        let host = Schedds {
+            name: context.name.clone(),
+            executor: self.executor.build(context)?,
+            types: machines.iter().map(load).collect::<Result<_, Invalid>>()?,
+        };
+        Ok(Arc::new(Pilots::new(context.name, host)))
+    }
+}

@@ -1,0 +1,61 @@
+//! The submit description for a batch of pilots.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{DroneId, Hardware, MachineRef, Mark};
+use dronekeeper_pilot::tag;
+
+use super::{Kind, TAG, template};
+
+/// Macros for what differs between the pilots of one batch.
+const ID: &str = "$(DronekeeperId)";
+const NODE: &str = "$(DronekeeperNode)";
+
+/// A pilot that has exited stays in the queue for a while, which tells it from one that a
+/// listing has missed.
+const DEFAULTS: &str = "leave_in_queue = JobStatus == 4 && time() - EnteredCurrentStatus < 1200\n";
+
+impl Kind {
+    pub(super) fn check(&self) -> Result<(), String> {
+        let drone = DroneId::new("any", 0);
+        let mark = Mark { manager: "any".into(), cluster: "any".into() };
+        self.describe(&mark, "any", &[MachineRef::new(drone, None, Hardware::default())]).map(drop)
+    }
+
+    /// One `queue` statement, as HTCondor 24 allows no more.
+    pub(super) fn describe(
+        &self,
+        mark: &Mark,
+        site: &str,
+        machines: &[MachineRef],
+    ) -> Result<String, String> {
+        let first = machines.first().ok_or("there is no machine")?;
+        let variables = mark.variables(site).into_iter().chain(first.variables()).map(
+            |(name, value)| match name {
+                "DRONE_ID" => format!("{name}={ID}"),
+                "DRONE_NODE_NAME" => format!("{name}={NODE}"),
+                _ => format!("{name}={value}"),
+            },
+        );
+        let hardware = &first.hardware;
+        let standard = [
+            ("Arguments", Some(ID.to_owned())),
+            ("Cores", Some(hardware.cores.to_string())),
+            ("Disk", self.keys.disk.map(|disk| (disk.mib() * 1024).to_string())),
+            ("Environment", Some(variables.collect::<Vec<_>>().join(";"))),
+            ("Gpus", Some(hardware.gpus.to_string())),
+            ("Memory", Some(hardware.memory.mib().to_string())),
+        ];
+        let standard =
+            standard.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        let values: BTreeMap<_, _> = standard.chain(self.keys.substitutions.of(ID)).collect();
+        let row = |machine: &MachineRef| {
+            format!("{} {} {}\n", machine.drone, machine.node, tag(mark, site, machine))
+        };
+        Ok(format!(
+            "{DEFAULTS}{}\n+{TAG} = \"$(DronekeeperMark)\"\nqueue DronekeeperId, DronekeeperNode, DronekeeperMark from (\n{})\n",
+            template::fill(&self.template, &values)?,
+            machines.iter().map(row).collect::<String>()
+        ))
+    }
+}

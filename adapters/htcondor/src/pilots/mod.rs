@@ -1,0 +1,188 @@
+//! The `htcondor` site: each drone is a pilot job in another pool.
+
+mod config;
+mod description;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use dronekeeper_api::{
+    Command, Executor, Launch, MachineRef, MachineState, Mark, Name, Outcome, Output, ReadError,
+    RefusalKind,
+};
+use dronekeeper_pilot::{Host, Job};
+
+pub use self::config::PilotConfig;
+use self::config::PilotType;
+use crate::table::{self, Cell, tamed};
+
+/// The job attribute that holds a pilot's tag.
+pub(crate) const TAG: &str = "DronekeeperTag";
+const OUR_HOLD: &str = "withdrawn by dronekeeper";
+const SPOOLING: u32 = 16;
+
+struct Schedds {
+    name: Name,
+    executor: Arc<dyn Executor>,
+    types: BTreeMap<Name, Kind>,
+}
+
+struct Kind {
+    keys: PilotType,
+    template: String,
+}
+
+impl Schedds {
+    async fn change(&self, command: Command, route: &Name, constraint: &str) -> Outcome {
+        let schedd = self.types.get(route).map(|kind| kind.keys.schedd()).unwrap_or_default();
+        let command = command.args(schedd).args(["-constraint", constraint]);
+        match self.executor.run(&command).await {
+            Ok(output) if output.code == 0 => Outcome::Done(()),
+            Ok(output) => Outcome::Unknown(output.complaint(&command.program)),
+            Err(error) => error.into(),
+        }
+    }
+}
+
+/// The ids come from our own parsing of numbers.
+fn any_of(ids: &[&str]) -> String {
+    format!(r#"stringListMember(strcat(ClusterId, ".", ProcId), "{}")"#, ids.join(","))
+}
+
+fn job(cells: &[Cell<'_>], route: &Name) -> Option<Job> {
+    let &[cluster, process, status, hold_code, hold_reason, tag] = cells else { return None };
+    let (id, why) = (
+        format!("{}.{}", cluster.number::<u64>()?, process.number::<u64>()?),
+        hold_reason.text().unwrap_or_default(),
+    );
+    let (state, word) = match status.number::<u8>()? {
+        1 => (MachineState::Queued, "idle"),
+        2 | 6 => (MachineState::Running, "running"),
+        3 => (MachineState::Ended, "removed"),
+        4 => (MachineState::Ended, "completed"),
+        5 if why.starts_with(OUR_HOLD) => (MachineState::Queued, "held"),
+        5 if hold_code.number() == Some(SPOOLING) => (MachineState::Booting, "spooling"),
+        5 => (MachineState::Stopped, "held"),
+        // Its jobs may yet go on.
+        _ => (MachineState::Error, "suspended"),
+    };
+    let note = if word == "held" {
+        format!("job {id} is held: {why}")
+    } else {
+        format!("job {id} is {word}")
+    };
+    Some(Job {
+        id: id.into(),
+        route: route.clone(),
+        tag: tag.text().unwrap_or_default().into(),
+        state,
+        is_held: state == MachineState::Queued && word == "held",
+        expires: None,
+        note: note.into(),
+    })
+}
+
+/// From lines such as `7.0 - 7.2`.
+fn submitted_ids(stdout: &str) -> impl Iterator<Item = Name> {
+    let ranges = stdout.lines().filter_map(|line| {
+        let (first, last) = line.trim().split_once(" - ")?;
+        let (cluster, first) = first.split_once('.')?;
+        Some((
+            cluster.parse::<u64>().ok()?,
+            first.parse::<u16>().ok()?..=last.split_once('.')?.1.parse().ok()?,
+        ))
+    });
+    ranges.flat_map(|(cluster, processes)| {
+        processes.map(move |process| format!("{cluster}.{process}").into())
+    })
+}
+
+/// A batch is one transaction, so an error before its commit means that nothing was submitted.
+fn failure<T>(output: &Output) -> Outcome<T> {
+    let (said, complaint) = (output.stderr.to_lowercase(), output.complaint("condor_submit"));
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    let kind = match () {
+        () if says(&["max_jobs"]) => RefusalKind::OverQuota,
+        () if output.code == 0 || !says(&["error"]) || says(&["commit", "spool"]) => {
+            return Outcome::Unknown(complaint);
+        }
+        () if says(&["authenticat", "permission denied"]) => RefusalKind::NotAuthorised,
+        () => RefusalKind::Invalid,
+    };
+    Outcome::refused(kind, &complaint)
+}
+
+#[async_trait]
+impl Host for Schedds {
+    /// One `condor_q` for each schedd; usually that is one.
+    async fn jobs(&self) -> Result<Vec<Job>, ReadError> {
+        let schedds: BTreeMap<_, _> =
+            self.types.iter().map(|(name, kind)| (kind.keys.schedd(), name)).collect();
+        let numbers = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode"].map(str::to_owned);
+        let columns = [&numbers[..], &["HoldReason", TAG].map(tamed)].concat();
+        let mut found = Vec::new();
+        for (options, route) in schedds {
+            let query = Command::read("condor_q").args(options);
+            found.extend(
+                table::read(&*self.executor, query, &columns, |cells| job(cells, route)).await?.1,
+            );
+        }
+        Ok(found)
+    }
+
+    async fn submit(
+        &self,
+        mark: &Mark,
+        launch: &Launch,
+        machines: &[MachineRef],
+    ) -> Vec<Outcome<Name>> {
+        let for_all = |outcome| vec![outcome; machines.len()];
+        let kind = self
+            .types
+            .get(&launch.machine_type)
+            .ok_or_else(|| "there is no such machine type".to_owned());
+        let (kind, description) =
+            match kind.and_then(|kind| Ok((kind, kind.describe(mark, &self.name, machines)?))) {
+                Ok(described) => described,
+                Err(why) => return for_all(Outcome::refused(RefusalKind::Invalid, &why)),
+            };
+        let command = Command::change("condor_submit")
+            .args(["-terse"])
+            .args(&kind.keys.submit_options)
+            .input(description);
+        let output = match self.executor.run(&command).await {
+            Ok(output) => output,
+            Err(error) => return for_all(error.into()),
+        };
+        let ids: Vec<Name> = submitted_ids(&String::from_utf8_lossy(&output.stdout))
+            .take(machines.len() + 1)
+            .collect();
+        match output.code == 0 && ids.len() == machines.len() {
+            true => ids.into_iter().map(Outcome::Done).collect(),
+            false => for_all(failure(&output)),
+        }
+    }
+
+    async fn hold(&self, route: &Name, ids: &[&str]) -> Outcome {
+        let hold = Command::change("condor_hold").args(["-reason", OUR_HOLD]);
+        self.change(hold, route, &format!("JobStatus == 1 && {}", any_of(ids))).await
+    }
+
+    async fn cancel(&self, route: &Name, ids: &[&str]) -> Outcome {
+        self.change(Command::change("condor_rm"), route, &any_of(ids)).await
+    }
+
+    /// Old releases of TARDIS kept only the cluster's number.
+    fn full_id(id: &Name) -> Name {
+        if id.contains('.') { id.clone() } else { format!("{id}.0").into() }
+    }
+
+    fn shares_a_queue(&self, one: &Name, other: &Name) -> bool {
+        self.types
+            .get(one)
+            .zip(self.types.get(other))
+            .is_some_and(|(one, other)| one.keys.schedd() == other.keys.schedd())
+    }
+}

@@ -1,0 +1,76 @@
+//! The keys of `batch_system.type: htcondor`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{BatchSystem, Context, Invalid, Name, duration, is_plain_name};
+use dronekeeper_executor::{Cached, ExecutorConfig};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Pool;
+
+/// How to reach the pool, and how to read it.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PoolConfig {
+    #[serde(default)]
+    executor: ExecutorConfig,
+    /// The collector, if it is not that of the local configuration.
+    pub(super) pool: Option<String>,
+    /// The pool's name in the mark. By default its first collector's host.
+    pub(super) cluster: Option<Name>,
+    #[serde(default, with = "duration::optional")]
+    #[schemars(with = "Option<duration::Text>")]
+    max_age: Option<Duration>,
+    /// ClassAd expressions, of which allocation is the largest and utilisation the smallest.
+    #[serde(default)]
+    pub(super) ratios: BTreeMap<String, String>,
+    /// A ClassAd expression that picks the jobs that count as demand.
+    #[serde(default = "default_jobs")]
+    pub(super) jobs: String,
+    /// For this long after its start, a collector is not believed that a node is absent.
+    #[serde(default = "default_warm_up", with = "duration")]
+    #[schemars(with = "duration::Text")]
+    pub(super) collector_warm_up: Duration,
+}
+
+fn default_jobs() -> String {
+    "true".to_owned()
+}
+
+fn default_warm_up() -> Duration {
+    Duration::from_hours(1)
+}
+
+impl PoolConfig {
+    /// Checks the values and fills in defaults.
+    pub fn resolve(&mut self, context: &Context<'_>) -> Result<(), Invalid> {
+        context.settle_max_age(&mut self.max_age)?;
+        let is_collector = |pool: &String| !pool.is_empty() && !pool.starts_with('-');
+        Invalid::unless(
+            self.pool.iter().all(is_collector),
+            "pool",
+            "must be a host, with its port if need be",
+        )?;
+        Invalid::unless(
+            self.cluster.iter().all(|name| is_plain_name(name)),
+            "cluster",
+            "may hold only letters, digits, dots, - and _",
+        )?;
+        self.executor.resolve(context)
+    }
+
+    /// Makes the adapter for the manager called `context.name`.
+    pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
+        Ok(Arc::new(Pool {
+            executor: Cached::new(self.executor.build(context)?, self.max_age.unwrap_or_default()),
+            config: self.clone(),
+            signature: format!("dronekeeper {}:", context.name),
+            // Time to see it coming, and to take the drain back.
+            margin: Duration::from_mins(5) + context.interval * 3,
+            cancelled: Default::default(),
+            cluster: Default::default(),
+        }))
+    }
+}

@@ -1,0 +1,58 @@
+//! The output of `-autoformat`, asked for in a way that no value can pass for two.
+
+use std::str::FromStr;
+
+use dronekeeper_api::{Command, Executor, Name, ReadError, Time, excerpt};
+
+/// A ClassAd expression's value, as it was printed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cell<'a>(&'a str);
+
+impl Cell<'_> {
+    pub(crate) fn text(self) -> Option<Name> {
+        let quoted = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        Some(quoted.replace("\\\"", "\"").into())
+    }
+
+    pub(crate) fn number<T: FromStr>(self) -> Option<T> {
+        self.0.parse().ok()
+    }
+
+    pub(crate) fn is_true(self) -> bool {
+        self.0 == "true"
+    }
+}
+
+/// Free text, without the tabs and line ends that `-autoformat` would print as they are.
+pub(crate) fn tamed(expression: &str) -> String {
+    format!(
+        r#"ifThenElse(isString({expression}), replaceAll("[[:cntrl:]]", {expression}, " "), undefined)"#
+    )
+}
+
+/// Runs a query, and makes what it can of each ad. Also says when the query began.
+pub(crate) async fn read<T>(
+    executor: &dyn Executor,
+    query: Command,
+    columns: &[String],
+    mut convert: impl FnMut(&[Cell<'_>]) -> Option<T>,
+) -> Result<(Time, Vec<T>), ReadError> {
+    // In brackets, no expression can be taken for an option.
+    let query = query.args(["-af:tV"]).args(columns.iter().map(|column| format!("({column})")));
+    let output = executor.run(&query).await?.successful(&query.program)?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let malformed =
+        |line: &str| ReadError::Unreadable(format!("{}: {}", query.program, excerpt(line)));
+    if !text.is_empty() && !text.ends_with('\n') {
+        return Err(malformed("it ends in mid-row"));
+    }
+    let lines = text.lines().filter(|line| !line.is_empty() && *line != "All queues are empty");
+    let rows = lines.map(|line| {
+        let cells: Vec<Cell<'_>> = line.split('\t').map(Cell).collect();
+        (cells.len() == columns.len())
+            .then(|| convert(&cells))
+            .flatten()
+            .ok_or_else(|| malformed(line))
+    });
+    Ok((output.began, rows.collect::<Result<_, _>>()?))
+}

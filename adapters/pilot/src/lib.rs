@@ -1,0 +1,241 @@
+//! What the sites whose drones are jobs on another batch system have in common.
+//!
+//! A [`Host`] speaks to that system. [`Pilots`] makes a site of it: one that never submits a drone
+//! twice, and never touches a job that it has not just seen to be a drone's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use async_trait::async_trait;
+use dronekeeper_api::{
+    Inheritance, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name, Outcome,
+    ReadError, RefusalKind, Site, Time,
+};
+
+/// A batch system that takes pilot jobs.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// The account's jobs, each once: all of them, or an error.
+    async fn jobs(&self) -> Result<Vec<Job>, ReadError>;
+
+    /// Submits a job for each machine, with [`tag`] of it. What is done is the job's id.
+    async fn submit(
+        &self,
+        mark: &Mark,
+        launch: &Launch,
+        machines: &[MachineRef],
+    ) -> Vec<Outcome<Name>>;
+
+    /// Keeps those of the jobs that have not started from starting, and leaves the others alone.
+    async fn hold(&self, route: &Name, ids: &[&str]) -> Outcome;
+
+    /// Ends jobs. One that has ended counts as done.
+    async fn cancel(&self, route: &Name, ids: &[&str]) -> Outcome;
+
+    /// The id as [`Host::jobs`] gives it.
+    fn full_id(id: &Name) -> Name {
+        id.clone()
+    }
+
+    /// Whether two machine types are configured, and submit to the same queue.
+    fn shares_a_queue(&self, one: &Name, other: &Name) -> bool;
+}
+
+/// A job on the host.
+#[derive(Debug, Clone)]
+pub struct Job {
+    /// Its id, which means another job in another queue, or once the ids have wrapped.
+    pub id: Name,
+    /// The machine type with whose options it was found.
+    pub route: Name,
+    /// Where a pilot has its [`tag`].
+    pub tag: String,
+    /// Its state as a machine.
+    pub state: MachineState,
+    /// It is queued, and cannot start.
+    pub is_held: bool,
+    /// When its time is up.
+    pub expires: Option<Time>,
+    /// Its state in the host's words.
+    pub note: Name,
+}
+
+/// What a pilot carries to say whose it is, and which drone.
+pub fn tag(mark: &Mark, site: &str, machine: &MachineRef) -> String {
+    let kind = machine.machine_type.as_deref().unwrap_or_default();
+    format!("{}{kind}/{}", prefix(mark, site), machine.label())
+}
+
+fn prefix(mark: &Mark, site: &str) -> String {
+    format!("dronekeeper/{}/{}/{site}/", mark.manager, mark.cluster)
+}
+
+/// A site of pilots.
+pub struct Pilots<H> {
+    name: Name,
+    host: H,
+    inheritance: Inheritance,
+}
+
+/// A job that is a drone's.
+struct Pilot {
+    machine: Machine,
+    job: Job,
+}
+
+impl Pilot {
+    fn is(&self, known: &MachineRef) -> bool {
+        self.machine.drone == known.drone
+            && known.remote_id.as_ref().is_none_or(|id| *id == self.job.id)
+    }
+}
+
+impl<H: Host> Pilots<H> {
+    /// The site called `name`.
+    pub fn new(name: &Name, host: H) -> Self {
+        Self { name: name.clone(), host, inheritance: Inheritance::default() }
+    }
+
+    async fn read(&self, mark: &Mark) -> Result<Vec<Pilot>, ReadError> {
+        let prefix = prefix(mark, &self.name);
+        Ok(self
+            .host
+            .jobs()
+            .await?
+            .into_iter()
+            .filter_map(|job| self.recognise(job, &prefix))
+            .collect())
+    }
+
+    fn recognise(&self, mut job: Job, prefix: &str) -> Option<Pilot> {
+        let is_here = |kind: &Name| self.host.shares_a_queue(kind, &job.route);
+        let machine = match job.tag.strip_prefix(prefix).and_then(|rest| rest.split_once('/')) {
+            Some((kind, label)) => {
+                Machine { machine_type: Some(kind.into()), ..Machine::labelled(label, job.state)? }
+            }
+            None => self.inheritance.machine(&job.id, job.state).filter(|machine| {
+                let is_configured = |kind: &&Name| self.host.shares_a_queue(kind, kind);
+                machine.machine_type.as_ref().filter(is_configured).is_none_or(is_here)
+            })?,
+        };
+        job.route = machine.machine_type.clone().filter(is_here).unwrap_or(job.route);
+        let (remote_id, note) = (Some(job.id.clone()), Some(job.note.clone()));
+        Some(Pilot { machine: Machine { remote_id, note, expires: job.expires, ..machine }, job })
+    }
+
+    /// Those of the machines that have not ended.
+    async fn find(&self, mark: &Mark, machines: &[MachineRef]) -> Result<Vec<Pilot>, ReadError> {
+        let wanted: BTreeSet<_> =
+            machines.iter().map(|it| (&it.drone, it.remote_id.as_ref())).collect();
+        let mut pilots = self.read(mark).await?;
+        pilots.retain(|Pilot { machine, job }| {
+            let is_wanted =
+                [Some(&job.id), None].iter().any(|id| wanted.contains(&(&machine.drone, *id)));
+            is_wanted && job.state != MachineState::Ended
+        });
+        Ok(pilots)
+    }
+
+    async fn cancel(&self, pilots: &[Pilot]) -> Outcome {
+        let mut outcome = Outcome::Done(());
+        for (route, ids) in by_route(pilots) {
+            // Another route's jobs may be gone by now, so no refusal holds for all.
+            if let Some(problem) = self.host.cancel(route, &ids).await.problem() {
+                outcome = Outcome::Unknown(problem);
+            }
+        }
+        outcome
+    }
+
+    /// To cancel "if still queued" races with the job's start. One that is held, and then seen
+    /// queued, cannot start.
+    async fn hold_and_cancel(
+        &self,
+        mark: &Mark,
+        machines: &[MachineRef],
+    ) -> Result<Vec<Outcome>, ReadError> {
+        let mut queued = self.find(mark, machines).await?;
+        queued.retain(|pilot| pilot.job.state == MachineState::Queued);
+        // It may fail for a job that has just started or ended. The next read says whom it reached.
+        let mut trouble = None;
+        for (route, ids) in by_route(&queued) {
+            trouble = self.host.hold(route, &ids).await.problem().or(trouble);
+        }
+        let (held, others): (Vec<_>, Vec<_>) =
+            self.find(mark, machines).await?.into_iter().partition(|pilot| pilot.job.is_held);
+        let cancelling = self.cancel(&held).await;
+        let outcome = |known: &MachineRef| match others.iter().find(|pilot| pilot.is(known)) {
+            Some(pilot) if pilot.job.state != MachineState::Queued => {
+                Outcome::refused(RefusalKind::Invalid, "it has started")
+            }
+            None if held.iter().any(|pilot| pilot.is(known)) => cancelling.clone(),
+            _ => Outcome::Unknown(
+                trouble.clone().unwrap_or_else(|| "it was not seen held".to_owned()),
+            ),
+        };
+        Ok(machines.iter().map(outcome).collect())
+    }
+}
+
+fn by_route(pilots: &[Pilot]) -> BTreeMap<&Name, Vec<&str>> {
+    let mut routes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    pilots
+        .iter()
+        .for_each(|Pilot { job, .. }| routes.entry(&job.route).or_default().push(job.id.as_str()));
+    routes
+}
+
+#[async_trait]
+impl<H: Host> Site for Pilots<H> {
+    async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
+        let began = Time::now();
+        let machines = self.read(mark).await?.into_iter().map(|pilot| pilot.machine).collect();
+        Ok(Listing { began, machines, ..Listing::default() })
+    }
+
+    async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
+        // A batch system has no client tokens, so a repeat looks for the tag first.
+        let found = if launch.is_repeat { self.read(mark).await } else { Ok(Vec::new()) };
+        let found = match found {
+            Ok(pilots) => pilots,
+            Err(error) => return vec![Outcome::Unknown(error.to_string()); launch.count as usize],
+        };
+        let earlier = |machine: &MachineRef| found.iter().find(|pilot| pilot.is(machine));
+        let missing: Vec<_> =
+            launch.machines().filter(|machine| earlier(machine).is_none()).collect();
+        let submitted = if missing.is_empty() {
+            Vec::new()
+        } else {
+            self.host.submit(mark, launch, &missing).await
+        };
+        let mut submitted = submitted.into_iter();
+        let outcome = |machine: MachineRef| match earlier(&machine) {
+            Some(pilot) => Some(Outcome::Done(pilot.machine.clone())),
+            None => Some(submitted.next()?.map(|id| Machine {
+                remote_id: Some(id),
+                ..Machine::new(machine.drone, MachineState::Queued)
+            })),
+        };
+        launch.machines().map_while(outcome).collect()
+    }
+
+    async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        let outcome = match self.find(mark, machines).await {
+            Ok(pilots) => self.cancel(&pilots).await,
+            Err(error) => Outcome::Unknown(error.to_string()),
+        };
+        vec![outcome; machines.len()]
+    }
+
+    async fn withdraw(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
+        let outcomes = self.hold_and_cancel(mark, machines).await;
+        outcomes.unwrap_or_else(|error| vec![Outcome::Unknown(error.to_string()); machines.len()])
+    }
+
+    fn recall(&self, _: &Mark, machines: &[MachineRef]) {
+        let in_full = |known: &MachineRef| MachineRef {
+            remote_id: known.remote_id.as_ref().map(H::full_id),
+            ..known.clone()
+        };
+        self.inheritance.recall(&machines.iter().map(in_full).collect::<Vec<_>>());
+    }
+}

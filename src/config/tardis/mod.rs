@@ -1,0 +1,140 @@
+//! Translates the files of COBalD and TARDIS into a native configuration. See docs/tardis.md.
+//!
+//! Nothing is dropped silently: a key is translated, warned of, or refused.
+
+mod batch_system;
+mod executor;
+mod logging;
+mod machine;
+mod pilots;
+mod pipeline;
+mod plugins;
+mod section;
+mod sites;
+
+use std::path::Path;
+
+use dronekeeper_api::digest;
+use serde_json::{Value as Json, json};
+
+use self::section::{Result, Section, Warnings};
+use super::tree::Value;
+use super::{ConfigError, Document, text_of};
+
+pub(crate) struct Translation {
+    /// With the secrets that the files hold.
+    pub(crate) native: Json,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// `None` if the text is neither COBalD's nor TARDIS's.
+pub(super) fn translate(text: &str, file: &Path) -> Result<Option<Translation>> {
+    let whole_file = |message: &str| ConfigError {
+        origin: file.display().to_string(),
+        line: None,
+        message: message.to_owned(),
+    };
+    if file.extension().is_some_and(|ending| ending == "py") {
+        return Err(whole_file(
+            "a configuration in Python cannot be honoured; write its pipeline in YAML",
+        ));
+    }
+    let has = |key: &str| {
+        text.lines().any(|line| {
+            line.trim_start_matches([' ', '{', '"'])
+                .strip_prefix(key)
+                .is_some_and(|rest| rest.trim_start_matches([' ', '"']).starts_with(':'))
+        })
+    };
+    if !has("pipeline") && !has("BatchSystem") {
+        return Ok(None);
+    }
+    let (document, warnings) = (read(text, file)?, Warnings::default());
+    if !document
+        .tree
+        .entries()
+        .iter()
+        .any(|entry| ["pipeline", "tardis", "BatchSystem"].contains(&&*entry.key))
+    {
+        return Ok(None);
+    }
+    if *document.tree.get("pipeline") == Value::Null {
+        return Err(whole_file(
+            "has no `pipeline`; give the COBalD file whose pipeline names this one",
+        ));
+    }
+    let mut native = translate_cobald(&Section::root(&document, &warnings), &warnings, file)?;
+    drop_nulls(&mut native);
+    Ok(Some(Translation { native, warnings: warnings.take() }))
+}
+
+fn read(text: &str, file: &Path) -> Result<Document> {
+    let folder = std::env::current_dir().unwrap_or_default();
+    Ok(Document {
+        tree: Value::parse_with_tags(text).map_err(|error| error.of(file))?,
+        file: file.to_owned(),
+        folder,
+        is_translated: false,
+    })
+}
+
+fn translate_cobald(cobald: &Section<'_>, warnings: &Warnings, file: &Path) -> Result<Json> {
+    let (demand, own_file) = pipeline::translate(&cobald.at("pipeline"))?;
+    // Pilots and pools of TARDIS sites can take long, and TARDIS waits for ever.
+    let mut native = json!({"demand": demand, "timeouts": {"join": "1h"}});
+    logging::translate(&cobald.at("logging"), &mut native)?;
+    match (cobald.at("tardis").given(), own_file) {
+        (Some(unified), None) => translate_tardis(&unified, &mut native)?,
+        (None, Some(path)) => translate_tardis(
+            &Section::root(&read(&text_of(&path)?, &path)?, warnings),
+            &mut native,
+        )?,
+        (Some(unified), Some(_)) => {
+            return Err(unified.error("cannot go with a `configuration` in the pipeline; keep one"));
+        }
+        (None, None) => {
+            return Err(cobald
+                .at("tardis")
+                .error("is required, or a `configuration` in the pipeline"));
+        }
+    }
+    if let Some(unknown) = cobald.rest().first() {
+        return Err(unknown.error("unknown section; expected pipeline, logging or tardis"));
+    }
+
+    let theirs = native["from_tardis"]["registry"].as_str().map(Path::new);
+    let beside = theirs
+        .map_or_else(|| cobald.folder().join(file.file_name().unwrap_or_default()), Path::to_owned);
+    let registry = beside.with_extension("dronekeeper.db");
+    native["name"] = made_up_name(&registry).into();
+    native["registry"] = json!(registry.to_string_lossy());
+    Ok(native)
+}
+
+fn translate_tardis(tardis: &Section<'_>, native: &mut Json) -> Result<()> {
+    let batch = tardis.at("BatchSystem").required()?;
+    let interval = sites::translate(tardis, batch_system::units(&batch)?, native)?;
+    native["interval"] = section::seconds(interval).into();
+    let needs_jobs = native["demand"]["min_cores"].as_u64().unwrap_or(0) == 0;
+    native["batch_system"] = batch_system::translate(&batch, interval, needs_jobs)?;
+    plugins::translate(tardis, native)
+}
+
+/// It serves until the registry has a name of its own. A lost registry gets the same one again,
+/// and so finds its drones.
+fn made_up_name(registry: &Path) -> String {
+    let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    format!("tardis-{:012x}", digest(&format!("{machine} {host} {}", registry.display())) >> 16)
+}
+
+fn drop_nulls(value: &mut Json) {
+    match value {
+        Json::Object(entries) => {
+            entries.retain(|_, value| !value.is_null());
+            entries.values_mut().for_each(drop_nulls);
+        }
+        Json::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads the drones from TARDIS's registry, which is left as it is.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use dronekeeper_api::{DroneId, Name, Time, excerpt};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use rusqlite::{Connection, Row};
+
+use crate::config::Config;
+use crate::planner::{Drone, Heirloom, State};
+use crate::registry::Stored;
+
+const SELECT: &str = "
+    SELECT drone_uuid, CAST(remote_resource_uuid AS TEXT), state, site_name, machine_type, created, updated
+    FROM Resources LEFT JOIN ResourceStates USING (state_id) LEFT JOIN Sites ON Sites.site_id = Resources.site_id
+        LEFT JOIN MachineTypes USING (machine_type_id)
+    WHERE state IS NOT 'DownState' ORDER BY created, id";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot take over from TARDIS's registry {}: {cause}", file.display())]
+pub(crate) struct TakeoverError {
+    file: PathBuf,
+    cause: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Database(#[from] rusqlite::Error),
+    #[error("`{0}` is not {1}")]
+    Value(String, &'static str),
+}
+
+/// The drones to take over. A registry that has been used, and so has a mark, takes none.
+pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, TakeoverError> {
+    let Some(file) = config.from_tardis.registry.as_ref().filter(|_| stored.mark.is_none()) else {
+        return Ok(Vec::new());
+    };
+    let heirlooms = read(file).map_err(|cause| TakeoverError { file: file.clone(), cause })?;
+    Ok(heirlooms
+        .into_iter()
+        .zip(0..)
+        .map(|(heirloom, serial)| heirloom.into_drone(serial, &config.policy))
+        .collect())
+}
+
+/// From a copy, as even a reader of a database in WAL mode writes beside it.
+fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
+    let folder = tempfile::tempdir()?;
+    for ending in ["", "-wal"] {
+        let source: OsString = [file.as_os_str(), ending.as_ref()].into_iter().collect();
+        match std::fs::File::open(source) {
+            Err(error) if error.kind() == ErrorKind::NotFound && ending.is_empty() => {
+                return Ok(Vec::new());
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            opened => drop(std::io::copy(
+                &mut opened?,
+                &mut std::fs::File::create(folder.path().join(format!("db{ending}")))?,
+            )?),
+        }
+    }
+    let db = Connection::open(folder.path().join("db"))?;
+    let mut select = db.prepare(SELECT)?;
+    select.query_and_then([], heirloom)?.filter_map(Result::transpose).collect()
+}
+
+fn heirloom(row: &Row<'_>) -> Result<Option<Heirloom>, Fault> {
+    let (id, remote_id, state, site, machine_type, created, updated): (
+        String,
+        Option<String>,
+        String,
+        String,
+        String,
+        String,
+        String,
+    ) = row.try_into()?;
+    let bad = |value: &str, kind| Fault::Value(excerpt(value), kind);
+    let id = DroneId::parse(&id).ok_or_else(|| bad(&id, "a drone's id"))?;
+    let Some(remote_id) = remote_id else {
+        tracing::warn!(
+            "TARDIS had only requested {id}; if site {} has a machine for it, end that by hand",
+            excerpt(&site)
+        );
+        return Ok(None);
+    };
+    let state = match state.as_str() {
+        "RequestState" | "BootingState" => State::Booting,
+        "IntegrateState" | "IntegratingState" => State::Integrating,
+        "AvailableState" => State::Available,
+        "DrainState" | "DrainingState" => State::Draining,
+        "DisintegrateState" | "ShutDownState" | "ShuttingDownState" | "CleanupState" => {
+            State::Drained
+        }
+        other => return Err(bad(other, "a state of TARDIS")),
+    };
+    let time = |text: &str| {
+        let stamp =
+            text.parse::<DateTime>().and_then(|local| TimeZone::system().to_timestamp(local));
+        stamp
+            .map(|stamp| Time::from_millis(stamp.as_millisecond()))
+            .map_err(|_| bad(text, "a time"))
+    };
+    let [remote_id, site, machine_type] = [remote_id, site, machine_type].map(Name::from);
+    Ok(Some(Heirloom {
+        id,
+        remote_id,
+        state,
+        site,
+        machine_type,
+        created: time(&created)?,
+        since: time(&updated)?,
+    }))
+}

@@ -1,0 +1,58 @@
+//! The `deployment` site, after the real TARDIS.
+
+use serde_json::Value;
+
+use super::server::{items, kubectl};
+use super::{pod_names, start};
+use crate::cli::tardis::FAKE;
+use crate::lab::isolated;
+use crate::lab::tardis::Tardis;
+use crate::support::{Project, wait_until};
+
+#[test]
+fn those_of_tardis_are_taken_over_and_ours_are_their_like() {
+    isolated(|| {
+        start();
+        let (head, _) = FAKE.split_once("  Sites").unwrap();
+        let project = Project::new(&format!(
+            "{}  Plugins: {{SqliteRegistry: {{db_file: theirs.db}}}}
+  Sites: [{{name: Kube, adapter: Kubernetes, quota: 9, drone_heartbeat_interval: 1}}]
+  Kube:
+    host: http://127.0.0.1:8001 # the proxy, as TARDIS 0.9 gives today's client its token in vain
+    token: unused
+    MachineTypes: [half]
+    MachineTypeConfiguration:
+      half: {{namespace: slurm, image: any, args: [sleep, '999'], hpa: True, min_replicas: 1, max_replicas: 2, cpu_utilization: 50}}
+    MachineMetaData: {{half: {{Cores: 1, Memory: 0.5, Disk: 10}}}}",
+            head.replace('3', "1")
+        ));
+        // Its id and its pod, and the autoscalers, without that id.
+        let look = || {
+            let deployment = items("/apis/apps/v1/namespaces/slurm/deployments").remove(0);
+            let name = deployment["metadata"]["name"].as_str().unwrap().to_owned();
+            let mut container = deployment["spec"]["template"]["spec"]["containers"][0].clone();
+            let env = container["env"].as_array_mut().unwrap();
+            env.retain(|variable| variable["name"].as_str().unwrap().starts_with("Tardis"));
+            env.sort_by_key(Value::to_string);
+            let scaling = kubectl("get hpa -o jsonpath={.items[*].spec}");
+            (format!("{container} {scaling}").replace(&name, "ID"), name)
+        };
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has a drone", || Tardis::states(&project) == ["AvailableState"]);
+        drop(tardis);
+        let (theirs, their_id) = look();
+
+        let _manager = project.start();
+        wait_until("it has taken over", || project.read("log").contains("taken over from TARDIS"));
+        project.stdout(&["drain", &their_id]);
+        wait_until(
+            "ours has replaced it",
+            || matches!(&project.drones()[..], [(id, state)] if *id != their_id && state == "available"),
+        );
+        assert_eq!(look().0, theirs);
+        project.stdout(&["wind-down"]);
+        wait_until("nothing is left", || {
+            pod_names().is_empty() && kubectl("get deployments,hpa -o name").is_empty()
+        });
+    });
+}

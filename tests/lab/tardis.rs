@@ -1,0 +1,290 @@
+//! Beside the real TARDIS, on the same files.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::host::Host;
+use super::slurm::Slurm;
+use super::{ROOT, isolated, log, serve, sh, wait_for_port};
+use crate::support::{Project, column, repository, text, wait_until};
+
+pub(super) struct Tardis(u32);
+
+impl Tardis {
+    pub(super) fn start(project: &Project) -> Self {
+        let python =
+            format!("{}/bin/python", std::env::var("TARDIS").expect("tests/run sets TARDIS"));
+        let mut command = Command::new(python);
+        Self(serve(
+            "tardis",
+            command.args(["-m", "cobald.daemon", "dronekeeper.yaml"]).current_dir(project.path("")),
+        ))
+    }
+
+    /// The states in its registry.
+    pub(super) fn states(project: &Project) -> Vec<String> {
+        let select = || {
+            let db = rusqlite::Connection::open_with_flags(
+                project.path("theirs.db"),
+                rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY,
+            )?;
+            let mut select =
+                db.prepare("SELECT state FROM Resources JOIN ResourceStates USING (state_id)")?;
+            select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()
+        };
+        select().unwrap_or_default()
+    }
+}
+
+impl Drop for Tardis {
+    fn drop(&mut self) {
+        sh(&format!("kill -9 {}", self.0));
+        wait_until("TARDIS has gone", || {
+            std::fs::read_to_string(format!("/proc/{}/stat", self.0))
+                .is_ok_and(|stat| stat.contains(") Z"))
+        });
+        if std::thread::panicking() {
+            eprintln!("--- TARDIS ---\n{}", log("tardis"));
+        }
+    }
+}
+
+#[test]
+fn its_pilots_are_taken_over_while_their_jobs_run_and_are_ended_after_them() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        // For such jobs slurmd logs in as their owner, and this machine's profile is no part of the test.
+        sh(
+            "for file in /etc/profile ~root/.{profile,bash_profile,bashrc}; do [ ! -e $file ] || mount --bind /dev/null $file; done",
+        );
+        host.script("wrapper", "SLURM_CONF=/run/lab/host.conf PATH=/run/lab/bin:$PATH exec bash");
+        host.script(
+            "tardis-pilot",
+            &format!(
+                "#SBATCH --output={ROOT}/pilot-%j.log
+                 echo $TardisDroneUuid $TardisDroneCores $TardisDroneMemory $TardisDroneDisk $SLURM_Walltime $SLURM_MEM_PER_NODE $SLURM_NTASKS $1 >>{ROOT}/pilots
+                 number=$(wc -l <{ROOT}/pilots); until mkdir {ROOT}/taken-$number; do number=$((number + 1)); done; unset ${{!SLURM_@}}
+                 exec {} 127.0.4.$number /usr/sbin/slurmd -D -Z -N node$number --conf-server 127.0.0.1 \
+                     --conf \"CPUs=$TardisDroneCores RealMemory=$TardisDroneMemory Features=$TardisDroneUuid\"",
+                repository("tests/lab/become").display()
+            ),
+        );
+        let config = format!(
+            "pipeline:
+  - !LinearController {{low_utilisation: 0.5, high_allocation: 0.9}}
+  - !Limiter {{minimum: 4, maximum: 4}}
+  - __type__: tardis.resources.poolfactory.create_composite_pool
+tardis:
+  Plugins: {{SqliteRegistry: {{db_file: theirs.db}}}}
+  BatchSystem: {{adapter: Slurm, max_age: 0.01}}
+  Sites: [{{name: Hpc, adapter: Slurm, quota: 100, drone_heartbeat_interval: 1}}]
+  Hpc:
+    executor: !TardisDupingSSHExecutor
+      {{host: 127.0.0.1, port: 2222, username: root, client_keys: [{ROOT}/id], known_hosts: {ROOT}/known_hosts, wrapper: {ROOT}/bin/wrapper}}
+    MachineTypes: [two]
+    MachineTypeConfiguration:
+      two: {{Walltime: 60, Partition: 'first,second', StartupCommand: tardis-pilot first, SubmitOptions: {{long: {{comment: ours}}}}}}
+    MachineMetaData: {{two: {{Cores: 2, Memory: 2.5, Disk: 10}}}}"
+        );
+        let project = Project::new(&config);
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has two drones", || Tardis::states(&project) == ["AvailableState"; 2]);
+        slurm.submit(4, "");
+        slurm.wait_until_all_run();
+        drop(tardis);
+        let their_files =
+            || sh(&format!("cd {}; sha256sum theirs.db*", project.path("").display()));
+        let (untouched, pilots) = (their_files(), sh("sort pilots"));
+
+        assert_eq!(project.json(&["plan"])["launch"], json!([]));
+        let manager = project.start();
+        wait_until("it has taken over", || {
+            project.read("log").contains("2 drones of Hpc/two available: taken over from TARDIS")
+        });
+        slurm.wait_for_cycles(8);
+        let status = project.json(&["status"]);
+        let mut ids = column(&status["drones"], "id");
+        ids.sort();
+        assert_eq!(
+            pilots,
+            ids.iter()
+                .map(|id| format!("{id} 2 2500 10000 60 2560 2 first"))
+                .collect::<Vec<_>>()
+                .join("\n")
+        );
+        assert_eq!(
+            (column(&status["drones"], "state"), &status["alarms"]),
+            (vec!["available".to_owned(); 2], &json!([]))
+        );
+        assert_eq!(host.sh("squeue -h -t all -o %T"), "RUNNING\nRUNNING");
+
+        project.stdout(&["drain", "--site", "Hpc"]);
+        wait_until("both drain", || project.count("draining") == 2);
+        slurm.wait_for_cycles(5);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("our own have replaced them", || {
+            project
+                .drones()
+                .iter()
+                .filter(|(id, state)| !ids.contains(id) && state == "available")
+                .count()
+                == 2
+        });
+        assert_eq!(
+            sh("cut -d ' ' -f 2- pilots | uniq -c | xargs"),
+            "4 2 2500 10000 60 2560 2 first"
+        );
+
+        drop(manager);
+        let _manager = project.start();
+        project.stdout(&["wind-down"]);
+        assert_eq!(host.sh("squeue -h -t pending,running"), "");
+        assert_eq!((slurm.drone_records(), their_files()), (vec![], untouched));
+    });
+}
+
+/// A reply's form: its keys, and the kind of each value that can differ from run to run.
+fn shape(value: &Value) -> Value {
+    match value {
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, value)| match key.as_str() {
+                "remote_resource_uuid" | "drone_uuid" => (key.clone(), json!(value.is_string())),
+                "created" | "updated" => {
+                    (key.clone(), json!(value.as_str().unwrap().replace(char::is_numeric, "0")))
+                }
+                "detail" if value.is_array() => (
+                    key.clone(),
+                    json!([value[0]["loc"][0], value[0].as_object().unwrap().contains_key("msg")]),
+                ),
+                _ => (key.clone(), shape(value)),
+            })
+            .collect(),
+        Value::Array(items) => items.iter().map(shape).collect(),
+        other => other.clone(),
+    }
+}
+
+/// What a site's script might do, and what it gets.
+fn converse() -> Vec<String> {
+    let mut replies = Vec::new();
+    let mut call = |who: &str, method: &str, path: &str, more: &str| {
+        let reply = sh(&format!(
+            "curl -s --noproxy '*' -b {who} -c {who} -X {method} -H 'Content-Type: application/json' {more} -w '\\n%{{http_code}}' '127.0.0.1:1234{path}'"
+        ));
+        let (body, status) = reply.rsplit_once('\n').unwrap_or(("null", &reply));
+        let mut body: Value = serde_json::from_str(body).unwrap();
+        body.as_array_mut().into_iter().for_each(|items| items.sort_by_key(Value::to_string));
+        let cookies = sh(&format!("grep -o '[a-z]*_token_cookie' {who} | sort | xargs"));
+        let route: Vec<_> = path.split('/').filter(|part| !part.starts_with("fake-")).collect();
+        replies.push(format!(
+            "{who} {method} {} {status} {} [{cookies}]",
+            route.join("/"),
+            shape(&body)
+        ));
+        body
+    };
+    let login = |user: &str, password: &str, more: &str| {
+        format!(r#"-d '{{"user_name": "{user}", "password": "{password}"{more}}}'"#)
+    };
+    sh("rm -f admin reader nobody late");
+    let reads = [
+        "/resources/",
+        "/resources",
+        "/types/states",
+        "/types/sites",
+        "/types/machine_types",
+        "/user/me",
+        "/user/token_scopes",
+        "/nowhere",
+        "/user/login",
+    ];
+    for bad in [
+        login("admin", "wrong", ""),
+        login("stranger", "secret", ""),
+        login("reader", "secret", r#", "scopes": ["resources:patch"]"#),
+        "-d '{}'".to_owned(),
+    ] {
+        call("nobody", "POST", "/user/login", &bad);
+    }
+    call("nobody", "GET", "/resources/", "-H 'Cookie: access_token_cookie=junk'");
+    call("admin", "POST", "/user/login", &login("admin", "secret", ""));
+    call("reader", "POST", "/user/login", &login("reader", "secret", ""));
+    call(
+        "late",
+        "POST",
+        "/user/login?expires_delta=-5",
+        &login("admin", "secret", r#", "scopes": ["user:get"]"#),
+    );
+    let id = call("admin", "GET", "/resources/", "")[0]["drone_uuid"].as_str().unwrap().to_owned();
+    for who in ["nobody", "late", "reader", "admin"] {
+        reads.iter().for_each(|path| drop(call(who, "GET", path, "")));
+        for drone in ["fake-0123456789", "no-id", &id] {
+            call(who, "GET", &format!("/resources/{drone}/state"), "");
+            call(who, "PATCH", &format!("/resources/{drone}/drain"), "");
+        }
+        for (method, path) in
+            [("POST", "refresh"), ("GET", "token_scopes"), ("POST", "logout"), ("GET", "me")]
+        {
+            call(who, method, &format!("/user/{path}"), "");
+        }
+    }
+    replies
+}
+
+fn gauges() -> String {
+    sh("curl -s --noproxy '*' 127.0.0.1:8080/metrics | grep -v -e '^#' -e '^$' | sort | xargs")
+}
+
+#[test]
+fn one_script_gets_the_same_from_both_rest_apis_and_both_sets_of_gauges() {
+    isolated(|| {
+        let project = Project::new("");
+        project.write("password", "secret\r\n");
+        let hashed = project
+            .command(&["hash-password"])
+            .stdin(std::fs::File::open(project.path("password")).unwrap())
+            .output()
+            .unwrap();
+        let hash = text(&hashed.stdout);
+        let rest = format!(
+            "  Plugins: {{SqliteRegistry: {{db_file: theirs.db}}, PrometheusMonitoring: {{addr: 127.0.0.1, port: 8080}}}}
+  Services:
+    restapi: !TardisRestApi
+      host: 127.0.0.1
+      port: 1234
+      users:
+        - {{user_name: admin, hashed_password: {0}, scopes: ['resources:get', 'resources:patch', 'user:get']}}
+        - {{user_name: reader, hashed_password: {0}, scopes: ['resources:get']}}",
+            hash.trim()
+        );
+        project.write("dronekeeper.yaml", format!("{}{rest}", crate::cli::tardis::FAKE));
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has three drones", || Tardis::states(&project) == ["AvailableState"; 3]);
+        wait_for_port(1234);
+        let (their_gauges, theirs) = (gauges(), converse());
+        drop(tardis);
+
+        let _manager = project.start();
+        wait_until("the drained one is replaced", || {
+            project.read("log").contains("starts with")
+                && project.drones().len() == 3
+                && project.count("available") == 3
+        });
+        wait_until("the gauges agree", || {
+            gauges().replace("deleted 1", "deleted 0") == their_gauges
+        });
+        for (ours, theirs) in converse().iter().zip(&theirs) {
+            assert_eq!(ours, theirs);
+        }
+        assert_eq!(
+            project.json(&["history", "--orders"])["orders"][0]["by"],
+            "admin, over TARDIS's API"
+        );
+
+        let guess = r#"curl -s --noproxy '*' -o /dev/null -w '%{http_code}' -d '{"user_name": "admin", "password": "guess"}' 127.0.0.1:1234/user/login"#;
+        assert!((0..6).any(|_| sh(guess) == "429") || (0..6).any(|_| sh(guess) == "429"));
+    });
+}
