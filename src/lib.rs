@@ -10,6 +10,7 @@ mod manager;
 mod planner;
 mod registry;
 mod simulation;
+mod sinks;
 mod takeover;
 mod tardis_words;
 mod telemetry;

@@ -108,7 +108,9 @@ impl Project {
     }
 
     pub(crate) fn run(&self, args: &[&str]) -> Output {
-        self.command(args).output().unwrap()
+        let (mut command, (sender, receiver)) = (self.command(args), std::sync::mpsc::channel());
+        std::thread::spawn(move || sender.send(command.output().unwrap()));
+        receiver.recv_timeout(*PATIENCE).unwrap_or_else(|_| panic!("gave up waiting for {args:?}"))
     }
 
     /// What a command prints, if it succeeds.

@@ -30,6 +30,7 @@ fn as_row(finding: &Finding) -> [String; 3] {
 pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
     let systems = Systems::of(config)?;
     config.build_web()?;
+    config.build_sinks()?;
     // A registry that cannot be read is for `--connect` to report.
     if config.settings.registry.file().is_some() || connect {
         match stored(config).await {

@@ -13,6 +13,7 @@ mod sites;
 mod tardis;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use self::tardis::Translation;
 use self::tree::Value;
 use crate::hooks::Spool;
 use crate::planner::{Budget, Demand, Policy, Timeouts};
+use crate::sinks::{SinkConfig, Sinks};
 use crate::telemetry::LogFile;
 use crate::web::{Access, RestAccess, Terms};
 
@@ -48,6 +50,7 @@ const KEYS: &[&str] = &[
     "sites",
     "keep_history",
     "api",
+    "sinks",
     "log_file",
     "from_tardis",
 ];
@@ -81,6 +84,7 @@ pub(crate) struct Config {
     /// If the file is COBalD's.
     pub(crate) translation: Option<Translation>,
     sites: Vec<ConfiguredSite>,
+    sinks: BTreeMap<Name, SinkConfig>,
     overrides: Overrides,
     document: Document,
 }
@@ -166,6 +170,7 @@ impl Config {
             .map_err(|invalid| document.locate(invalid))?;
         let (log_file, from_tardis) =
             paths(&document).map_err(|invalid| document.locate(invalid))?;
+        let sinks = document.tree.field("sinks").map_err(|invalid| document.locate(invalid))?;
         let overrides = overrides.clone();
         Ok(Self {
             name,
@@ -179,6 +184,7 @@ impl Config {
             from_tardis,
             translation,
             sites,
+            sinks,
             overrides,
             document,
         })
@@ -212,6 +218,7 @@ impl Config {
             "demand": demand::resolved(self.policy.demand, self.policy.pool, self.spool.as_ref()),
             "keep_history": duration::display(self.keep_history),
             "api": self.api,
+            "sinks": self.sinks,
             "log_file": self.log_file,
             "from_tardis": self.from_tardis,
             "budget": self.policy.budget,
@@ -249,6 +256,15 @@ impl Config {
             (self.name.clone(), self.policy.clone(), self.settings.registry.clone());
         let is_wanted = access.is_some() || rest.is_some() || gauges.is_some();
         Ok(is_wanted.then_some(Terms { name, policy, registry, access, rest, gauges }))
+    }
+
+    pub(crate) fn build_sinks(&self) -> Result<Sinks, ConfigError> {
+        let build = |(name, keys): (&Name, &SinkConfig)| match keys.build(&self.context(&self.name))
+        {
+            Ok(sink) => Ok((name.clone(), sink)),
+            Err(invalid) => Err(self.document.locate(invalid.within(&["sinks", name]))),
+        };
+        self.sinks.iter().map(build).collect()
     }
 
     /// Makes the adapters, in the policy's order, without contacting anything.

@@ -170,7 +170,20 @@ impl<'de> Deserializer<'de> for &Value {
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self {
+            Value::Null => visitor.visit_unit(),
+            Value::Scalar(_) => self.deserialize_string(visitor),
+            Value::List(_) => self.deserialize_seq(visitor),
+            Value::Map(_) => self.deserialize_map(visitor),
+        }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_string(self.scalar("a single value", |_| true)?)
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_string(visitor)
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -235,7 +248,7 @@ impl<'de> Deserializer<'de> for &Value {
     }
 
     forward_to_deserialize_any! {
-        i8 i16 u8 f32 char str string bytes byte_buf unit unit_struct tuple tuple_struct
+        i8 i16 u8 f32 char bytes byte_buf unit unit_struct tuple tuple_struct
         identifier ignored_any
     }
 }

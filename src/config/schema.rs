@@ -15,6 +15,7 @@ use super::power_save::PowerSaveKeys;
 use super::sites::{MachineKeys, SiteKeys, TYPES};
 use super::{ApiConfig, FromTardis};
 use crate::planner::{Budget, PoolSize, QueuePolicy, Timeouts, UtilisationPolicy};
+use crate::sinks::SinkConfig;
 use crate::telemetry::LogFile;
 
 /// The configuration of dronekeeper.
@@ -38,6 +39,7 @@ struct TopLevel {
     api: Option<ApiConfig>,
     log_file: Option<LogFile>,
     from_tardis: Option<FromTardis>,
+    sinks: Option<BTreeMap<String, SinkConfig>>,
     /// The pool that the drones join.
     batch_system: Value,
     /// What sizes the pool.

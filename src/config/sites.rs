@@ -28,6 +28,7 @@ pub(super) struct SiteType {
 
 /// A new kind of site needs one line here.
 pub(super) const TYPES: &[SiteType] = &[
+    site::<dronekeeper_cloudstack::CloudStackConfig>("cloudstack"),
     site::<dronekeeper_command::CommandConfig>("command"),
     site::<dronekeeper_fake::FakeSiteConfig>("fake"),
     site::<dronekeeper_htcondor::PilotConfig>("htcondor"),
@@ -47,6 +48,8 @@ pub(super) const TYPES: &[SiteType] = &[
     SiteType { name: "kubernetes", read: |_, _, _| left_out("kubernetes"), schema: None },
     #[cfg(not(feature = "kubernetes"))]
     SiteType { name: "slinky", read: |_, _, _| left_out("kubernetes"), schema: None },
+    site::<dronekeeper_moab::MoabConfig>("moab"),
+    site::<dronekeeper_openstack::OpenStackConfig>("openstack"),
     site::<dronekeeper_simulated::SimulatedSite>("simulated"),
     site::<dronekeeper_slurm::PilotConfig>("slurm"),
     site::<dronekeeper_static::StaticConfig>("static"),

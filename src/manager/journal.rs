@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dronekeeper_api::{Name, Time, printable};
 
-use crate::planner::{Alarm, Order, Report, Transition, examples};
+use crate::planner::{Order, Report, Transition, examples};
 use crate::telemetry::Decision;
 
 pub(crate) enum Line {
@@ -60,17 +60,11 @@ pub(crate) fn transitions(transitions: &[Transition]) -> impl Iterator<Item = Li
 
 /// An alarm is logged when it is raised and when it clears.
 pub(crate) fn alarms(before: &Report, now: &Report) -> impl Iterator<Item = Line> {
-    let lacks = |report: &Report, alarm: &Alarm| {
-        report
-            .alarms
-            .iter()
-            .all(|other| (&other.kind, &other.subject) != (&alarm.kind, &alarm.subject))
-    };
-    let raised = now.alarms.iter().filter(move |alarm| lacks(before, alarm));
+    let raised = now.alarms.iter().filter(move |alarm| !alarm.is_among(&before.alarms));
     let raised = raised.map(|alarm| match alarm.kind.as_str() {
         "frozen" => Line::Error(alarm.message.clone()),
         _ => Line::Warning(alarm.message.clone()),
     });
-    let cleared = before.alarms.iter().filter(move |alarm| lacks(now, alarm));
+    let cleared = before.alarms.iter().filter(move |alarm| !alarm.is_among(&now.alarms));
     raised.chain(cleared.map(|alarm| Line::Info(format!("no longer so: {}", alarm.message))))
 }

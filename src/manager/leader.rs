@@ -12,6 +12,7 @@ use super::dispatcher::Dispatcher;
 use super::journal::{self, Line};
 use super::observer::Watch;
 use super::porter::Porter;
+use super::post::Post;
 use super::service::{Service, Signals, Summons};
 use super::setup::{Mismatch, Setup};
 use super::{Message, POLL, RunError, resume};
@@ -34,6 +35,7 @@ struct Leader<'a> {
     observers: JoinSet<()>,
     inbox: mpsc::Receiver<Message>,
     dispatcher: Dispatcher,
+    post: Post,
     mark: watch::Sender<Option<Mark>>,
     scope: watch::Sender<Scope>,
     /// The report that is in the registry, and the one that this process has logged.
@@ -84,13 +86,21 @@ pub(super) async fn lead(
 
 impl<'a> Leader<'a> {
     async fn begin(
-        Setup { config, systems, .. }: &Setup,
+        Setup { config, systems, sinks, .. }: &Setup,
         registry: &'a mut Registry,
         fence: &Fence,
         service: &'a mut Service,
     ) -> Result<Self, RunError> {
         let stored = registry.load().await?;
         let (stored_report, drones) = (stored.report.clone(), journal::drones(stored.drones.len()));
+        let mut observers = JoinSet::new();
+        let post = Post::open(
+            sinks,
+            &stored,
+            registry.last_step().await?,
+            &config.settings.registry,
+            &mut observers,
+        );
         let (planner, mark) = resume(config, stored, systems)?;
         tracing::info!("manager {} starts with {drones}", config.name);
         service.tell(|| Bulletin::Leading(planner.drones().cloned().collect()));
@@ -99,7 +109,6 @@ impl<'a> Leader<'a> {
         let (mark, scope) = (watch::Sender::new(mark), watch::Sender::new(planner.scope()));
         let (interval, news) = (config.policy.interval, Arc::new(Notify::new()));
         let watch = Watch { interval, mark: mark.subscribe(), sender: sender.clone() };
-        let mut observers = JoinSet::new();
         for (index, site) in systems.sites.iter().enumerate() {
             let name = config.policy.sites[index].name.clone();
             observers.spawn(watch.clone().site(index, name, site.clone(), systems.batch.clone()));
@@ -119,6 +128,7 @@ impl<'a> Leader<'a> {
                 fence.clone(),
                 sender,
             ),
+            post,
             planner,
             registry,
             service,
@@ -221,6 +231,7 @@ impl<'a> Leader<'a> {
         let now = Time::now();
         let plan = self.planner.plan(now);
         let mut report = self.planner.report(now);
+        report.alarms.extend(self.post.alarms());
         let alarms: Vec<Line> = journal::alarms(&self.logged_report, &report).collect();
         self.logged_report = report.clone();
         report.alarms.extend(self.service.reload_alarm.clone());
@@ -228,7 +239,12 @@ impl<'a> Leader<'a> {
         self.pending.report = (report != self.stored_report).then(|| report.clone());
         if now >= self.next_pruning {
             self.next_pruning = now + PRUNE_EVERY;
-            self.pending.forget_before = Some(now - self.keep_history);
+            let oldest_owed = match self.post.delivered() {
+                Some(step) => self.registry.events_after(step).await?.first().map(|event| event.at),
+                None => None,
+            };
+            self.pending.forget_before =
+                oldest_owed.into_iter().chain([now - self.keep_history]).min();
         }
         self.stored_report = report;
         self.commit(alarms, now).await?;
@@ -242,8 +258,10 @@ impl<'a> Leader<'a> {
 
     /// If this fails the lead ends, so that nothing is done that the registry does not know.
     async fn commit(&mut self, alarms: Vec<Line>, now: Time) -> Result<(), RegistryError> {
-        let commit = std::mem::take(&mut self.pending);
+        let commit =
+            Commit { sinks: self.post.take_progress(), ..std::mem::take(&mut self.pending) };
         self.registry.commit(&commit, now).await?;
+        self.post.announce(&self.stored_report.alarms, !commit.changes.transitions.is_empty());
         for receipt in self.receipts.drain(..) {
             let _porter_has_stopped = receipt.send(());
         }

@@ -5,6 +5,7 @@ pub(crate) mod journal;
 mod leader;
 mod observer;
 mod porter;
+mod post;
 mod service;
 mod setup;
 mod succession;

@@ -7,6 +7,7 @@ use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
 use crate::config::{Config, ConfigError};
 use crate::planner::{Drone, LostSite, Planner};
 use crate::registry::{RegistryError, Stored};
+use crate::sinks::Sinks;
 use crate::web::Terms;
 
 /// The systems that a manager talks to; the sites in the policy's order.
@@ -17,6 +18,7 @@ pub(crate) struct Systems {
 }
 
 pub(crate) struct Setup {
+    pub(super) sinks: Sinks,
     pub(super) config: Config,
     pub(super) systems: Systems,
     pub(super) web: Option<Arc<Terms>>,
@@ -53,7 +55,12 @@ impl Systems {
 impl Setup {
     pub(crate) fn of(config: Config) -> Result<Self, ConfigError> {
         let web = config.build_web()?;
-        Ok(Self { systems: Systems::of(&config)?, web: web.map(Arc::new), config })
+        Ok(Self {
+            systems: Systems::of(&config)?,
+            sinks: config.build_sinks()?,
+            web: web.map(Arc::new),
+            config,
+        })
     }
 
     /// From the file as it is now.

@@ -31,6 +31,13 @@ pub(crate) struct Alarm {
     pub(crate) message: String,
 }
 
+impl Alarm {
+    /// Whatever its words are there.
+    pub(crate) fn is_among(&self, alarms: &[Self]) -> bool {
+        alarms.iter().any(|other| (&other.kind, &other.subject) == (&self.kind, &self.subject))
+    }
+}
+
 /// Jobs of one shape that wait for the same reason.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub(crate) struct WaitingJobs {

@@ -8,19 +8,21 @@ mod record;
 mod sqlite;
 mod store;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use dronekeeper_api::{Mark, Time};
+use dronekeeper_api::{Mark, Name, Time};
 use serde::{Serialize, Serializer};
 use serde_json::{from_str, to_string};
 
 use self::error::Fault;
 pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
-pub(crate) use self::record::{GivenOrder, Step};
+pub(crate) use self::record::{DroneEvent, GivenOrder, Step};
 use self::store::{DroneRow, Store, TransitionRow, Writes};
 use crate::planner::{Changes, Drone, Memory, Order, Report};
+use crate::sinks::Progress;
 
 /// Where a registry is. It shows no password.
 #[derive(Clone)]
@@ -86,6 +88,7 @@ pub(crate) struct Stored {
     pub(crate) drones: Vec<Drone>,
     pub(crate) memory: Memory,
     pub(crate) report: Report,
+    pub(crate) sinks: BTreeMap<Name, Progress>,
 }
 
 /// What one transaction writes.
@@ -94,6 +97,7 @@ pub(crate) struct Commit {
     pub(crate) changes: Changes,
     pub(crate) mark: Option<Mark>,
     pub(crate) report: Option<Report>,
+    pub(crate) sinks: Option<BTreeMap<Name, Progress>>,
     /// The numbers of the orders that `changes` has acted on.
     pub(crate) orders_taken: Vec<i64>,
     /// Deletes the history of drones that ended before this.
@@ -156,6 +160,7 @@ impl Registry {
                 mark: from_str(fact("mark"))?,
                 memory: from_str::<Option<_>>(fact("memory"))?.unwrap_or_default(),
                 report: from_str::<Option<_>>(fact("report"))?.unwrap_or_default(),
+                sinks: from_str::<Option<_>>(fact("sinks"))?.unwrap_or_default(),
             })
         };
         load.await.map_err(|fault| fault.of(&self.name))
@@ -187,6 +192,7 @@ fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
     let facts = [
         ("mark", commit.mark.as_ref().map(to_string)),
         ("memory", memory.as_ref().map(to_string)),
+        ("sinks", commit.sinks.as_ref().map(to_string)),
         ("report", commit.report.as_ref().map(to_string)),
     ];
     let facts =

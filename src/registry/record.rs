@@ -3,11 +3,11 @@
 use dronekeeper_api::{DroneId, Time};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::from_str;
+use serde_json::{from_str, from_value};
 
-use super::store::{Lookup, OrderRow};
+use super::store::{EventRow, Lookup, OrderRow};
 use super::{Fault, Registry, RegistryError};
-use crate::planner::{Drone, Order};
+use crate::planner::{Drone, Order, State};
 
 /// One change of a drone's state.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -16,6 +16,20 @@ pub(crate) struct Step {
     /// The last is `ended`.
     pub(crate) state: String,
     pub(crate) reason: String,
+}
+
+/// A step, for a sink.
+#[derive(Debug)]
+pub(crate) struct DroneEvent {
+    /// Counts up over all drones, and is never used again.
+    pub(crate) number: i64,
+    pub(crate) at: Time,
+    /// `None` for its end.
+    pub(crate) state: Option<State>,
+    /// How many steps the drone had made before.
+    pub(crate) earlier: i64,
+    /// As it is now, or was at its end.
+    pub(crate) drone: Drone,
 }
 
 #[derive(Debug)]
@@ -65,6 +79,35 @@ impl Registry {
         let rows = self.store.look_up(Lookup::Steps, 0, id.as_name()).await;
         let step = |(at, state, reason)| Step { at: Time::from_millis(at), state, reason };
         Ok(rows.map_err(|fault| fault.of(&self.name))?.into_iter().map(step).collect())
+    }
+
+    /// The number of the newest step.
+    pub(crate) async fn last_step(&mut self) -> Result<i64, RegistryError> {
+        let rows = self.store.look_up(Lookup::LastStep, 0, "").await;
+        Ok(rows.map_err(|fault| fault.of(&self.name))?.first().map_or(0, |row| row.0))
+    }
+
+    /// One page.
+    pub(crate) async fn events_after(
+        &mut self,
+        number: i64,
+    ) -> Result<Vec<DroneEvent>, RegistryError> {
+        let decode = |(number, at, state, earlier, record): EventRow| {
+            let state = from_value(Some(state).filter(|state| state != "ended").into())?;
+            Ok(DroneEvent {
+                number,
+                at: Time::from_millis(at),
+                state,
+                earlier,
+                drone: from_str(&record)?,
+            })
+        };
+        let events = self
+            .store
+            .events_after(number)
+            .await
+            .and_then(|rows| rows.into_iter().map(decode).collect());
+        events.map_err(|fault| fault.of(&self.name))
     }
 
     /// Page by page, as a year's drones may not fit in memory.

@@ -27,10 +27,32 @@ pub(super) trait Store: Send {
         time: i64,
         drone: &str,
     ) -> Result<Vec<(i64, String, String)>, Fault>;
+    /// Runs [`events_sql`].
+    async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault>;
 }
 
 /// The columns of `orders`.
 pub(super) type OrderRow = (i64, i64, String, String, Option<i64>);
+
+/// A step's number, time and state, how many its drone had made before, and that drone's record.
+pub(super) type EventRow = (i64, i64, String, i64, String);
+
+/// One page of the steps after number `$1`. A drone that was adopted again has a record for each
+/// of its lives.
+pub(super) fn events_sql(schema: &str) -> String {
+    format!(
+        "SELECT * FROM (
+             SELECT number, at, state,
+                 (SELECT count(*) FROM {schema}transitions WHERE drone = step.drone AND number < step.number),
+                 coalesce(
+                     (SELECT min(record) FROM {schema}history WHERE id = step.drone AND ended =
+                         (SELECT min(at) FROM {schema}transitions
+                          WHERE drone = step.drone AND number >= step.number AND state = 'ended')),
+                     (SELECT record FROM {schema}drones WHERE id = step.drone)) AS record
+             FROM {schema}transitions AS step WHERE number > $1) AS events
+         WHERE record IS NOT NULL ORDER BY number LIMIT 200"
+    )
+}
 
 /// Queries that both databases understand. `$1` is a time, and `$2` a drone's id.
 #[derive(Clone, Copy)]
@@ -40,6 +62,8 @@ pub(super) enum Lookup {
     Steps,
     /// One page.
     EndedAfter,
+    /// Its number, in the place of a time.
+    LastStep,
 }
 
 impl Lookup {
@@ -59,6 +83,10 @@ impl Lookup {
             Self::EndedAfter => format!(
                 "SELECT ended, id, record FROM {schema}history
                  WHERE ended >= $1 AND (ended > $1 OR id > $2) ORDER BY ended, id LIMIT 5000"
+            ),
+            Self::LastStep => format!(
+                "SELECT number, drone, state FROM {schema}transitions
+                 WHERE number >= $1 AND drone <> $2 ORDER BY number DESC LIMIT 1"
             ),
         }
     }

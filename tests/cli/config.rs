@@ -186,9 +186,11 @@ pub(crate) fn shipped() -> Project {
             .unwrap()
             .success()
     );
-    for secret in ["k8s.token", "k8s-ca.pem", "kubernetes/secrets/token"] {
+    for secret in ["k8s.token", "k8s-ca.pem", "kubernetes/secrets/token", "cloudstack.secret"] {
         project.write(secret, "secret");
     }
+    let auth = "auth_url: 'http://127.0.0.1:1', application_credential_id: a, application_credential_secret: b";
+    project.write("clouds.yaml", format!("clouds: {{research: {{auth: {{{auth}}}}}}}"));
     project
 }
 

@@ -21,6 +21,17 @@ tardis:
     MachineMetaData: {one: {Cores: 1, Memory: 2, Disk: 10}}
 ";
 
+/// The same with one drone, at a site of another kind, and with TARDIS's registry.
+pub(crate) fn one_drone_at(adapter: &str, site_keys: &str, machine_keys: &str) -> String {
+    format!(
+        "{}  Plugins: {{SqliteRegistry: {{db_file: theirs.db}}}}
+  Sites: [{{name: Lab, adapter: {adapter}, quota: 9, drone_heartbeat_interval: 1}}]
+  Lab: {{{site_keys}, MachineTypes: [one], MachineTypeConfiguration: {{one: {{{machine_keys}}}}},
+    MachineMetaData: {{one: {{Cores: 1, Memory: 2, Disk: 10}}}}}}",
+        FAKE.split_once("  Sites").unwrap().0.replace('3', "1")
+    )
+}
+
 const COBALD: &str = "\
 pipeline:
   - __type__: cobald.controller.relative_supply.RelativeSupplyController

@@ -11,6 +11,7 @@ use dronekeeper_api::{
 };
 use serde_json::{Value, json};
 
+use super::clouds::{cloudstack, openstack};
 use super::host::Host;
 use super::slurm::Slurm;
 use super::sshd::Sshd;
@@ -18,7 +19,7 @@ use super::{ROOT, isolated};
 use crate::support::{repository, wait_for};
 
 /// The adapter with these keys, and one machine type `m1.large` with those.
-fn site<C: SiteConfig>(keys: Value, machine_keys: Value) -> Arc<dyn Site> {
+pub(super) fn site<C: SiteConfig>(keys: Value, machine_keys: Value) -> Arc<dyn Site> {
     let timeout = Duration::from_secs(60);
     let context =
         Context { name: &"Lab".into(), folder: Path::new(ROOT), interval: timeout, timeout };
@@ -43,7 +44,7 @@ fn launch(first: u64, count: u32) -> Launch {
     }
 }
 
-fn conform(site: &dyn Site) {
+pub(super) fn conform(site: &dyn Site) {
     conform_beside(site, [site, site]);
 }
 
@@ -185,6 +186,12 @@ fn the_kubernetes_site() {
 fn the_slinky_site_on_kubernetes() {
     isolated(|| {
         super::kubernetes::start();
+        // A pod that finds no room would rightly keep the others from being removed.
+        super::kubernetes::must(
+            "PATCH",
+            "/api/v1/nodes/k1/status",
+            json!({"status": {"capacity": {"cpu": "16"}, "allocatable": {"cpu": "16"}}}),
+        );
         let operator = super::kubernetes::Operator::start("v1beta1");
         let [ours, one, other] =
             [("hpc", super::kubernetes::KUBECONFIG), ("a", "admin.conf"), ("b", "admin.conf")].map(
@@ -253,6 +260,41 @@ fn the_deployment_site_on_kubernetes() {
         conform(&*site::<dronekeeper_kubernetes::DeploymentsConfig>(
             json!({"kubeconfig": "admin.conf"}),
             json!({"image": "any"}),
+        ));
+    });
+}
+
+#[test]
+fn the_openstack_site() {
+    isolated(|| {
+        let _cloud = openstack::start();
+        let keys = serde_saphyr::from_str(&format!("auth: {{{}}}", openstack::AUTH)).unwrap();
+        conform(&*site::<dronekeeper_openstack::OpenStackConfig>(
+            keys,
+            json!({"options": {"flavorRef": "one"}}),
+        ));
+    });
+}
+
+#[test]
+fn the_cloudstack_site() {
+    isolated(|| {
+        let _cloud = cloudstack::start();
+        let keys = serde_saphyr::from_str(&format!("{{{}}}", cloudstack::KEYS)).unwrap();
+        conform(&*site::<dronekeeper_cloudstack::CloudStackConfig>(
+            keys,
+            json!({"options": {"serviceofferingid": "one", "zoneid": "z"}}),
+        ));
+    });
+}
+
+#[test]
+fn the_moab_site() {
+    isolated(|| {
+        super::moab_site::start();
+        conform(&*site::<dronekeeper_moab::MoabConfig>(
+            json!({}),
+            json!({"walltime": "2h", "start_command": "sleep 999"}),
         ));
     });
 }

@@ -251,7 +251,9 @@ tardis:
             (node["utilisation"].as_f64(), node["allocation"].as_f64()),
             (Some(0.0), Some(1.0 / 3.0))
         );
-        project.stdout(&["wind-down"]);
-        assert_eq!(at_host("condor_q -constraint 'JobStatus != 3' -af ClusterId"), "");
+        project.stdout(&["wind-down", "--no-wait"]);
+        wait_until("its pilot is removed", || {
+            at_host("condor_q -constraint 'JobStatus != 3' -af ClusterId").is_empty()
+        });
     });
 }

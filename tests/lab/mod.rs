@@ -4,6 +4,7 @@
 //! nothing else, may use any port, and all that it started dies with it, however it ends.
 
 mod browser;
+mod clouds;
 mod command_site;
 mod conformance;
 mod dashboard;
@@ -17,6 +18,7 @@ mod host;
 mod htcondor;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+mod moab_site;
 #[cfg(feature = "ec2")]
 mod moto;
 mod operating;
@@ -28,6 +30,7 @@ mod power_save;
 mod proxy;
 mod queue;
 mod registry;
+mod sinks;
 mod slurm;
 mod slurm_adapter;
 mod slurm_conf;

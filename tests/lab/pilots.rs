@@ -91,7 +91,7 @@ fn jobs_run_on_the_first_partition_then_the_second_then_a_spare_server() {
 fn a_link_cut_between_sbatch_and_its_reply_yields_one_pilot() {
     isolated(|| {
         let (slurm, host) = (Slurm::start(""), Host::start());
-        host.script("sbatch", "/usr/bin/sbatch \"$@\" && if [[ $* != *--test-only ]]; then touch /run/lab/submitted; sleep 20; fi");
+        host.script("sbatch", "/usr/bin/sbatch \"$@\" && if [[ $* != *--test-only* ]]; then touch /run/lab/submitted; sleep 20; fi");
         let project = project(&host, "", false);
         let _manager = project.start();
         wait_for_placeholder(&slurm);
@@ -112,7 +112,7 @@ fn a_pilot_that_waits_is_withdrawn_but_one_that_starts_just_then_keeps_its_job()
     isolated(|| {
         let (slurm, host) = (Slurm::start(""), Host::start());
         host.fill("first");
-        host.script("sbatch", "[[ $* == *--test-only ]] || exec /usr/bin/sbatch \"$@\"");
+        host.script("sbatch", "[[ $* == *--test-only* ]] || exec /usr/bin/sbatch \"$@\"");
         // The second pilot gets its node, and a job, between the manager's decision and its hold.
         let race = format!(
             "[ -e /run/lab/held-once ] && scancel -n theirs && until [ -e {JOBS}/started ]; do sleep 0.1; done"

@@ -82,7 +82,7 @@ impl Backend for super::postgres::Postgres {
 macro_rules! for_both {
     ($($test:ident,)*) => {
         mod sqlite {
-            $(#[test] fn $test() { super::$test(&super::Sqlite); })*
+            $(#[test] fn $test() { crate::lab::isolated(|| super::$test(&super::Sqlite)); })*
         }
         #[cfg(feature = "postgres")]
         mod postgres {
@@ -94,6 +94,7 @@ macro_rules! for_both {
 for_both! {
     a_restart_carries_on_and_history_is_kept_for_its_time,
     the_first_format_opens_whole_and_takes_orders,
+    a_new_sink_gets_only_what_happens_from_then_on,
     a_newer_format_or_a_damaged_record_is_refused,
 }
 
@@ -127,6 +128,26 @@ fn a_restart_carries_on_and_history_is_kept_for_its_time(backend: &dyn Backend) 
         backend.query(&project, "SELECT DISTINCT drone FROM transitions"),
         [before[0].0.clone()]
     );
+}
+
+fn a_new_sink_gets_only_what_happens_from_then_on(backend: &dyn Backend) {
+    let (project, listener) = (backend.project(CONFIG), super::sinks::Listener::start());
+    let manager = project.start();
+    wait_until("all are available", || project.count("available") == 3);
+    assert!(manager.stop().success());
+    let sinks = "sinks: {books: {type: auditor, url: 'http://127.0.0.1:8000'}}";
+    project.write("dronekeeper.yaml", project.read("dronekeeper.yaml") + sinks);
+
+    let _manager = project.start();
+    wait_until("it runs again", || project.read("log").matches("starts with").count() == 2);
+    let drones = project.drones();
+    let (id, _) = drones.iter().find(|(_, state)| state == "available").unwrap();
+    project.stdout(&["pause"]);
+    project.stdout(&["drain", id]);
+    wait_until("its record is whole", || {
+        listener.heard().records.get(id).is_some_and(|record| record["stop_time"].is_string())
+    });
+    assert_eq!(listener.heard().records.len(), 1);
 }
 
 fn the_first_format_opens_whole_and_takes_orders(backend: &dyn Backend) {

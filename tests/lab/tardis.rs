@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::host::Host;
 use super::slurm::Slurm;
 use super::{ROOT, isolated, log, serve, sh, wait_for_port};
-use crate::support::{Project, column, repository, text, wait_until};
+use crate::support::{Manager, Project, column, repository, text, wait_until};
 
 pub(super) struct Tardis(u32);
 
@@ -20,6 +20,22 @@ impl Tardis {
             "tardis",
             command.args(["-m", "cobald.daemon", "dronekeeper.yaml"]).current_dir(project.path("")),
         ))
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        self.0
+    }
+
+    /// Starts the manager on its files, and has its only drone replaced.
+    pub(super) fn replace_its_drone(project: &Project, their_id: &str) -> Manager {
+        let manager = project.start();
+        wait_until("it has taken over", || project.read("log").contains("taken over from TARDIS"));
+        project.stdout(&["drain", their_id]);
+        wait_until(
+            "ours has replaced it",
+            || matches!(&project.drones()[..], [(id, state)] if id != their_id && state == "available"),
+        );
+        manager
     }
 
     /// The states in its registry.

@@ -39,6 +39,11 @@ pub struct Mark {
 }
 
 impl Mark {
+    /// The mark and the site as one word, for a machine that can bear no more.
+    pub fn prefix(&self, site: &str) -> String {
+        format!("dronekeeper/{}/{}/{site}/", self.manager, self.cluster)
+    }
+
     /// The `DRONE_*` variables that tell a program whose machines it is about.
     pub fn variables(&self, site: &str) -> [(&'static str, String); 3] {
         let values = [

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Invalid, MachineRef, Mark};
+use crate::{Invalid, MachineRef, Mark, read_text};
 
 /// Named values for a drone. In each, `$DRONE_ID` stands for its id.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +55,15 @@ pub fn is_variable(name: &str) -> bool {
 pub struct Secret(String);
 
 impl Secret {
+    /// The one line that a file holds. `key` is the one that names the file.
+    pub fn read(key: &str, file: &Path) -> Result<Self, Invalid> {
+        let blame = |why: &str| Invalid::new(key, format!("{}: {why}", file.display()));
+        let text = read_text(file, 64 << 10).map_err(|why| blame(&why))?;
+        let line =
+            Some(text.trim()).filter(|line| !line.is_empty() && !line.contains(char::is_control));
+        Ok(Self(line.ok_or_else(|| blame("must hold one line"))?.to_owned()))
+    }
+
     /// The value, for the one place that needs it.
     pub fn expose(&self) -> &str {
         &self.0

@@ -10,15 +10,16 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_ec2::Client;
 use dronekeeper_api::{Context, Invalid, Memory, Name, Place, Site, SiteConfig, SiteLimits, Terms};
+use dronekeeper_cloud::Template;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pace::Pace;
-use crate::user_data::{self, Template};
 use crate::{Ec2, instances};
 
 /// EC2 allows 50 tags on a resource, and we set six, and more for the names of slots.
 const MAX_OWN_TAGS: usize = 40;
+const MAX_USER_DATA: usize = 16 << 10;
 
 /// Where to launch. Credentials come from the usual places of the AWS SDKs, never from here.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -130,10 +131,7 @@ impl MachineConfig {
         if let Some(key) = self.tags.keys().find(is_reserved) {
             return Err(Invalid::new(key, "this prefix is reserved").within(&["tags"]));
         }
-        match self.variables.keys().find(|key| user_data::BUILT_IN.contains(&key.as_str())) {
-            Some(key) => Err(Invalid::new(key, "is set by dronekeeper").within(&["variables"])),
-            None => Ok(()),
-        }
+        Template::check_names(&self.variables)
     }
 }
 
@@ -202,8 +200,10 @@ impl SiteConfig for Ec2Config {
         context: &Context<'_>,
     ) -> Result<Arc<dyn Site>, Invalid> {
         let with_template = |(name, machine): (&Name, &MachineConfig)| {
-            let template =
-                machine.user_data.as_ref().map(|file| Template::load(file, &machine.variables));
+            let template = machine
+                .user_data
+                .as_ref()
+                .map(|file| Template::load(file, machine.variables.clone(), MAX_USER_DATA));
             let template = template.transpose().map_err(|error| {
                 Invalid::new("user_data", error.to_string()).within(&["machine_types", name])
             })?;

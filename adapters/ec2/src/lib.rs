@@ -7,7 +7,6 @@ mod instances;
 mod naming;
 mod pace;
 mod request;
-mod user_data;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +19,7 @@ use dronekeeper_api::{
     DroneId, Hardware, Launch, Listing, Machine, MachineRef, Mark, Name, Outcome, ReadError,
     RefusalKind, Site, Time,
 };
+use dronekeeper_cloud::Template;
 use tokio::sync::{Mutex, OnceCell};
 
 pub use crate::catalogue::{Catalogue, InstanceType};
@@ -27,7 +27,6 @@ pub use crate::config::Ec2Config;
 use crate::config::MachineConfig;
 use crate::errors::Failure;
 use crate::pace::Pace;
-use crate::user_data::Template;
 
 /// The most that DescribeInstances gives at once.
 const PAGE: i32 = 1000;
@@ -78,7 +77,10 @@ impl Ec2 {
             machine,
             root_device: self.root_device(machine).await.map_err(Failure::before_launch)?,
         };
-        let user_data = template.as_ref().map(|template| template.render(&details)).transpose();
+        let user_data = template
+            .as_ref()
+            .map(|template| template.render(mark, &self.name, launch, &[]))
+            .transpose();
         let user_data = user_data.map_err(|error| Failure::invalid(error.to_string()))?;
         Ok(details.fill(self.client().await.run_instances().set_user_data(user_data)))
     }

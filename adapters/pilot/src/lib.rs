@@ -3,6 +3,8 @@
 //! A [`Host`] speaks to that system. [`Pilots`] makes a site of it: one that never submits a drone
 //! twice, and never touches a job that it has not just seen to be a drone's.
 
+mod payload;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
@@ -10,6 +12,8 @@ use dronekeeper_api::{
     Inheritance, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name, Outcome,
     ReadError, RefusalKind, Site, Time,
 };
+
+pub use self::payload::{check_payload, check_walltime, exports};
 
 /// A batch system that takes pilot jobs.
 #[async_trait]
@@ -62,11 +66,7 @@ pub struct Job {
 /// What a pilot carries to say whose it is, and which drone.
 pub fn tag(mark: &Mark, site: &str, machine: &MachineRef) -> String {
     let kind = machine.machine_type.as_deref().unwrap_or_default();
-    format!("{}{kind}/{}", prefix(mark, site), machine.label())
-}
-
-fn prefix(mark: &Mark, site: &str) -> String {
-    format!("dronekeeper/{}/{}/{site}/", mark.manager, mark.cluster)
+    format!("{}{kind}/{}", mark.prefix(site), machine.label())
 }
 
 /// A site of pilots.
@@ -96,7 +96,7 @@ impl<H: Host> Pilots<H> {
     }
 
     async fn read(&self, mark: &Mark) -> Result<Vec<Pilot>, ReadError> {
-        let prefix = prefix(mark, &self.name);
+        let prefix = mark.prefix(&self.name);
         Ok(self
             .host
             .jobs()

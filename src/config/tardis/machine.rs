@@ -38,7 +38,9 @@ impl<'a> Machine<'a> {
         if memory / cores >= 500.0 {
             size.at("Memory").warn("is in GB, and looks like MB");
         }
-        Ok(Self { keys, cores, memory, disk: size.at("Disk").optional_number()?, units })
+        let disk = size.at("Disk").optional_number()?;
+        size.rest().iter().for_each(|other| other.warn("counts only in AUDITOR's records"));
+        Ok(Self { keys, cores, memory, disk, units })
     }
 
     /// The keys that every machine type has.

@@ -3,6 +3,7 @@
 //! Nothing is dropped silently: a key is translated, warned of, or refused.
 
 mod batch_system;
+mod clouds;
 mod executor;
 mod logging;
 mod machine;
@@ -10,6 +11,7 @@ mod pilots;
 mod pipeline;
 mod plugins;
 mod section;
+mod sinks;
 mod sites;
 
 use std::path::Path;

@@ -29,19 +29,15 @@ pub(super) fn htcondor_machine(machine: &Machine<'_>, _: &Section<'_>) -> Result
         join(|(name, value)| format!("TardisDrone{name}={value}"), ";").into();
     substitutions["Arguments"] =
         join(|(name, value)| format!("--{}={value}", name.to_lowercase()), " ").into();
-    let mut options = Vec::new();
-    for option in machine.keys.at("SubmitOptions").entries()? {
-        options.push(format!("-{}", option.key()));
-        options.extend(option.given().map(|value| words(&value)).transpose()?.unwrap_or_default());
-    }
+    let options = detached(&machine.keys.at("SubmitOptions"))?;
     Ok(
         json!({"jdl": machine.keys.at("jdl").file()?, "substitutions": substitutions, "submit_options": options, "start_within": PATIENCE}),
     )
 }
 
-pub(super) fn slurm_site(site: &Section<'_>) -> Result<Json> {
+pub(super) fn site(kind: &str, site: &Section<'_>) -> Result<Json> {
     site.needless(&["bulk_size", "bulk_delay"], IN_BULK);
-    Ok(json!({"type": "slurm", "executor": executor::translate(site)?}))
+    Ok(json!({"type": kind, "executor": executor::translate(site)?}))
 }
 
 pub(super) fn slurm_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result<Json> {
@@ -80,6 +76,27 @@ pub(super) fn slurm_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result
     Ok(native)
 }
 
+pub(super) fn moab_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result<Json> {
+    let (keys, walltime) = (&machine.keys, machine.keys.at("Walltime"));
+    let given = keys.at("SubmitOptions");
+    let options = [detached(&given.at("short"))?, attached(&given.at("long"), "--", "=")?].concat();
+    Ok(json!({
+        "walltime": seconds(moab_time(&walltime.text()?).ok_or_else(|| walltime.error("must be seconds, or a time such as 02:00:00:00"))?),
+        "node_request": keys.at("NodeType").text()?,
+        "script": startup_command(keys, site)?,
+        "variables": machine.variables(f64::trunc),
+        "msub_options": options,
+        "start_within": PATIENCE,
+        "drain_ahead": "0s",
+    }))
+}
+
+/// The seconds in `[[[DD:]HH:]MM:]SS`.
+fn moab_time(text: &str) -> Option<f64> {
+    let mut units = [1.0, 60.0, 3600.0, 86_400.0].into_iter();
+    text.rsplit(':').map(|part| Some(f64::from(part.parse::<u32>().ok()?) * units.next()?)).sum()
+}
+
 fn startup_command(keys: &Section<'_>, site: &Section<'_>) -> Result<Vec<String>> {
     let of = |section: &Section<'_>| {
         section
@@ -103,15 +120,25 @@ fn words(value: &Section<'_>) -> Result<Vec<String>> {
 
 /// `{short: {p: a}, long: {qos: b}}` as `-pa` and `--qos=b`.
 pub(super) fn attached_options(options: &Section<'_>) -> Result<Vec<String>> {
+    Ok([attached(&options.at("short"), "-", "")?, attached(&options.at("long"), "--", "=")?]
+        .concat())
+}
+
+fn attached(group: &Section<'_>, dashes: &str, between: &str) -> Result<Vec<String>> {
+    let word = |option: Section<'_>| {
+        let name = format!("{dashes}{}", option.key());
+        let value = option.given().map(|value| words(&value)).transpose()?;
+        Ok(value.map_or(name.clone(), |value| format!("{name}{between}{}", value.join(" "))))
+    };
+    group.entries()?.into_iter().map(word).collect()
+}
+
+/// `{pool: a, spool: null}` as `-pool`, `a` and `-spool`.
+fn detached(group: &Section<'_>) -> Result<Vec<String>> {
     let mut all = Vec::new();
-    for (group, dashes, between) in [("short", "-", ""), ("long", "--", "=")] {
-        for option in options.at(group).entries()? {
-            let name = format!("{dashes}{}", option.key());
-            let value = option.given().map(|value| words(&value)).transpose()?;
-            all.push(
-                value.map_or(name.clone(), |value| format!("{name}{between}{}", value.join(" "))),
-            );
-        }
+    for option in group.entries()? {
+        all.push(format!("-{}", option.key()));
+        all.extend(option.given().map(|value| words(&value)).transpose()?.unwrap_or_default());
     }
     Ok(all)
 }

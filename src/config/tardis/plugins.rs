@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::section::{Result, Section, address};
+use super::sinks;
 
 pub(super) fn translate(tardis: &Section<'_>, native: &mut Json) -> Result<()> {
     for plugin in tardis.at("Plugins").entries()? {
@@ -13,6 +14,13 @@ pub(super) fn translate(tardis: &Section<'_>, native: &mut Json) -> Result<()> {
             "PrometheusMonitoring" => {
                 native["from_tardis"]["gauges"] =
                     address(&plugin.at("addr"), &plugin.at("port"))?.into()
+            }
+            "TelegrafMonitoring" => native["sinks"]["telegraf"] = sinks::telegraf(&plugin)?,
+            "ElasticsearchMonitoring" => {
+                native["sinks"]["elasticsearch"] = sinks::elasticsearch(&plugin, tardis)?
+            }
+            "Auditor" => {
+                native["sinks"]["auditor"] = sinks::auditor(&plugin, tardis, &native["sites"])?
             }
             other => {
                 return Err(plugin.unsupported(

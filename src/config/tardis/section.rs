@@ -144,6 +144,12 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// All of it, with each value as text.
+    pub(super) fn json(&self) -> serde_json::Value {
+        self.pass_over();
+        serde::Deserialize::deserialize(self.value).unwrap_or_default()
+    }
+
     /// From the working directory, as TARDIS has it.
     pub(super) fn file(&self) -> Result<PathBuf> {
         Ok(self.folder().join(self.text()?).components().collect())

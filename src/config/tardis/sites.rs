@@ -6,8 +6,8 @@ use serde_json::{Value as Json, json};
 
 use super::batch_system::signal;
 use super::machine::{Machine, Units};
-use super::pilots;
 use super::section::{Result, Section, seconds};
+use super::{clouds, pilots};
 use crate::config::merged;
 
 /// The native keys of an adapter's site, and of each of its machine types.
@@ -18,10 +18,25 @@ struct Adapter {
 }
 
 const ADAPTERS: &[Adapter] = &[
+    Adapter {
+        name: "CloudStack",
+        site: clouds::cloudstack_site,
+        machine: clouds::cloudstack_machine,
+    },
     Adapter { name: "FakeSite", site: fake_site, machine: |_, _| Ok(json!({})) },
     Adapter { name: "HTCondor", site: pilots::htcondor_site, machine: pilots::htcondor_machine },
     Adapter { name: "Kubernetes", site: kubernetes_site, machine: kubernetes_machine },
-    Adapter { name: "Slurm", site: pilots::slurm_site, machine: pilots::slurm_machine },
+    Adapter {
+        name: "Moab",
+        site: |site| pilots::site("moab", site),
+        machine: pilots::moab_machine,
+    },
+    Adapter { name: "OpenStack", site: clouds::openstack_site, machine: clouds::openstack_machine },
+    Adapter {
+        name: "Slurm",
+        site: |site| pilots::site("slurm", site),
+        machine: pilots::slurm_machine,
+    },
 ];
 
 /// Returns the shortest heartbeat, in seconds.

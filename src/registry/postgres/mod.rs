@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio_postgres::Client;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSqlOwned, ToSql};
+use tokio_postgres::{Client, Row};
 
 pub(crate) use self::connection::Address;
 use self::connection::in_time;
 use self::lease::Term;
-use super::store::{Lookup, OrderRow, Store, Writes};
+use super::store::{EventRow, Lookup, OrderRow, Store, Writes, events_sql};
 use super::{Fault, Fence};
 
 /// A released step never changes. A new format adds one.
@@ -51,16 +51,7 @@ impl Postgres {
     async fn select_orders(&self, condition: &'static str) -> Result<Vec<OrderRow>, Fault> {
         let select = format!("SELECT * FROM dronekeeper.orders WHERE {condition} ORDER BY number");
         let rows = in_time(self.client.query(&select, &[])).await?;
-        let columns = |row: &tokio_postgres::Row| {
-            Ok((
-                row.try_get(0)?,
-                row.try_get(1)?,
-                row.try_get(2)?,
-                row.try_get(3)?,
-                row.try_get(4)?,
-            ))
-        };
-        rows.iter().map(columns).collect()
+        rows.iter().map(five_columns).collect()
     }
 
     fn term(&self) -> Result<&Term, Fault> {
@@ -83,8 +74,19 @@ async fn version(client: &Client) -> Result<usize, Fault> {
     }
 }
 
+fn five_columns<A, B, C, D, E>(row: &Row) -> Result<(A, B, C, D, E), Fault>
+where
+    A: FromSqlOwned,
+    B: FromSqlOwned,
+    C: FromSqlOwned,
+    D: FromSqlOwned,
+    E: FromSqlOwned,
+{
+    Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?))
+}
+
 /// One field of each row, as an array for `unnest`.
-fn column<'a, Row, T>(rows: &'a [Row], field: impl Fn(&'a Row) -> T) -> Vec<T> {
+fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(field).collect()
 }
 
@@ -170,5 +172,13 @@ impl Store for Postgres {
     ) -> Result<Vec<(i64, String, String)>, Fault> {
         let rows = in_time(self.client.query(&what.sql("dronekeeper."), &[&time, &drone])).await?;
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))).collect()
+    }
+
+    async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault> {
+        in_time(self.client.query(&events_sql("dronekeeper."), &[&number]))
+            .await?
+            .iter()
+            .map(five_columns)
+            .collect()
     }
 }

@@ -12,7 +12,7 @@ use dronekeeper_api::excerpt;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, TransactionBehavior, params};
 
 use self::lock::Lock;
-use super::store::{Lookup, OrderRow, Store, Writes};
+use super::store::{EventRow, Lookup, OrderRow, Store, Writes, events_sql};
 use super::{Fault, Fence};
 
 /// How long to wait for another process's write, which is one small order.
@@ -151,6 +151,10 @@ impl Store for Sqlite {
         drone: &str,
     ) -> Result<Vec<(i64, String, String)>, Fault> {
         self.select(&what.sql(""), params![time, drone])
+    }
+
+    async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault> {
+        self.select(&events_sql(""), [number])
     }
 }
 

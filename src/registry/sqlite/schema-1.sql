@@ -16,11 +16,12 @@ CREATE TABLE history (
     ended        INTEGER NOT NULL,
     record       TEXT NOT NULL
 ) STRICT;
-CREATE INDEX history_by_end ON history (ended);
+CREATE INDEX history_by_end ON history (ended, id);
 
--- Every change of state, in order. The last state of a drone is `ended`.
+-- Every change of state, in order. The last state of a drone is `ended`. Sinks keep their
+-- places by `number`, so none is used twice.
 CREATE TABLE transitions (
-    number INTEGER PRIMARY KEY,
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
     drone  TEXT NOT NULL,
     at     INTEGER NOT NULL,
     state  TEXT NOT NULL,
@@ -38,7 +39,7 @@ CREATE TABLE orders (
 ) STRICT;
 CREATE INDEX open_orders ON orders (number) WHERE taken IS NULL;
 
--- Single JSON values: `mark`, `memory` and `report`.
+-- Single JSON values: `mark`, `memory`, `report` and `sinks`.
 CREATE TABLE facts (
     name  TEXT PRIMARY KEY,
     value TEXT NOT NULL

@@ -19,7 +19,7 @@ fn those_of_tardis_are_taken_over_and_ours_are_their_like() {
   Sites: [{{name: Kube, adapter: Kubernetes, quota: 9, drone_heartbeat_interval: 1}}]
   Kube:
     host: http://127.0.0.1:8001 # the proxy, as TARDIS 0.9 gives today's client its token in vain
-    token: unused
+    token: admin-token
     MachineTypes: [half]
     MachineTypeConfiguration:
       half: {{namespace: slurm, image: any, args: [sleep, '999'], hpa: True, min_replicas: 1, max_replicas: 2, cpu_utilization: 50}}
@@ -42,13 +42,7 @@ fn those_of_tardis_are_taken_over_and_ours_are_their_like() {
         drop(tardis);
         let (theirs, their_id) = look();
 
-        let _manager = project.start();
-        wait_until("it has taken over", || project.read("log").contains("taken over from TARDIS"));
-        project.stdout(&["drain", &their_id]);
-        wait_until(
-            "ours has replaced it",
-            || matches!(&project.drones()[..], [(id, state)] if *id != their_id && state == "available"),
-        );
+        let _manager = Tardis::replace_its_drone(&project, &their_id);
         assert_eq!(look().0, theirs);
         project.stdout(&["wind-down"]);
         wait_until("nothing is left", || {

@@ -8,7 +8,8 @@ mod server;
 mod slinky;
 
 pub(super) use self::operator::Operator;
-use self::server::{PODS, items, kubectl, must};
+pub(super) use self::server::must;
+use self::server::{PODS, items, kubectl};
 use super::isolated;
 use crate::support::{Project, repository, wait_until};
 

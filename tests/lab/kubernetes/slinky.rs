@@ -152,7 +152,11 @@ fn on_the_old_api_a_replacement_is_adopted_and_a_second_writer_is_named() {
         let _manager = project.start();
         wait_until("the first is adopted", || project.count("available") == 1);
         let first = uid("hpc-0");
-        must("DELETE", &format!("{PODS}/slurm-worker-hpc-0"), json!({}));
+        // At once, as an idle pod that is seen to be leaving would be drained, and not replaced.
+        sh("touch operator-off");
+        must("DELETE", &format!("{PODS}/slurm-worker-hpc-0"), json!({"gracePeriodSeconds": 0}));
+        wait_until("it is known to be gone", || project.read("log").contains("the pod is gone"));
+        sh("rm operator-off");
         wait_until("its replacement serves", || {
             let drones = project.json(&["status"])["drones"].take();
             uid("hpc-0") != first

@@ -9,7 +9,7 @@ use dronekeeper_api::{
     is_plain_name,
 };
 use dronekeeper_executor::ExecutorConfig;
-use dronekeeper_pilot::Pilots;
+use dronekeeper_pilot::{Pilots, check_payload, check_walltime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -70,29 +70,8 @@ impl PilotType {
             "submit_to",
             "is a list of partitions, such as [short, long]",
         )?;
-        Invalid::unless(
-            self.walltime >= Duration::from_mins(1),
-            "walltime",
-            "must be at least 1m",
-        )?;
-        let drain_ahead = *self.drain_ahead.get_or_insert(self.walltime / 4);
-        Invalid::unless(
-            drain_ahead < self.walltime,
-            "drain_ahead",
-            "must be shorter than walltime",
-        )?;
-        let is_command = |text: &String| !text.trim().is_empty() && !text.contains('\0');
-        let has_one = self.start_command.is_some() == self.script.is_empty();
-        Invalid::unless(
-            has_one && self.start_command.iter().all(is_command),
-            "start_command",
-            "must be a command, unless there is a `script`",
-        )?;
-        Invalid::unless(
-            self.script.first().is_none_or(|path| !path.starts_with('-')),
-            "script",
-            "must begin with a file",
-        )?;
+        check_walltime(self.walltime, &mut self.drain_ahead)?;
+        check_payload(self.start_command.as_deref(), &self.script)?;
         self.variables.check("variables")?;
         Invalid::unless(
             self.cluster.iter().all(|name| is_plain_name(name)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::{
     Command, MachineRef, Mark, Name, Outcome, Output, RefusalKind, Time, duration,
 };
-use dronekeeper_pilot::tag;
+use dronekeeper_pilot::{exports, tag};
 use tokio::sync::Mutex;
 
 use super::HostCluster;
@@ -30,7 +30,7 @@ impl HostCluster {
         let partition = place.or(kind.submit_to.first()).cloned().unwrap_or_default();
         let command = match self.sbatch(mark, kind, &partition, machine) {
             Ok(command) => command,
-            Err(error) => return Outcome::refused(RefusalKind::Invalid, &error.to_string()),
+            Err(refusal) => return refusal,
         };
         if let Some(refusal) =
             self.probe(&command, kind, (machine.machine_type.clone(), partition)).await
@@ -62,7 +62,7 @@ impl HostCluster {
         kind: &PilotType,
         partition: &str,
         machine: &MachineRef,
-    ) -> Result<Command, shlex::QuoteError> {
+    ) -> Result<Command, Outcome<Name>> {
         let (hardware, variables) =
             (&machine.hardware, kind.variables.environment(mark, &self.name, machine));
         let gpu_type =
@@ -95,11 +95,7 @@ impl HostCluster {
                 .args(&kind.script)
                 .envs(variables));
         };
-        let mut script = String::new();
-        for (name, value) in variables {
-            script += &format!("export {name}={}; ", shlex::try_quote(&value)?);
-        }
-        Ok(sbatch.args([format!("--wrap={script}{command}")]))
+        Ok(sbatch.args([format!("--wrap={}{command}", exports(&variables)?)]))
     }
 
     /// The lock makes a burst of launches wait for one probe. If that fails, submitting will tell.

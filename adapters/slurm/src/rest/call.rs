@@ -1,7 +1,5 @@
 //! One request to slurmrestd, and what its reply means.
 
-use std::error::Error;
-
 use dronekeeper_api::{ReadError, Time, excerpt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, StatusCode};
@@ -11,8 +9,6 @@ use serde::de::DeserializeOwned;
 use super::Rest;
 use super::token::Token;
 
-/// As for the output of a command.
-const MAX_BYTES: usize = 512 << 20;
 /// Slurm's own status for a token that the controller has rejected, from 24.11 on.
 const TOKEN_REJECTED: StatusCode = StatusCode::NETWORK_AUTHENTICATION_REQUIRED;
 
@@ -93,19 +89,11 @@ impl Rest {
             request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
         }
 
-        let broke = |error: reqwest::Error| match error.is_connect() || error.is_builder() {
-            true => Failure::NotDelivered(causes(&error)),
-            false => Failure::Lost(causes(&error)),
-        };
-        let mut reply = request.send().await.map_err(broke)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(broke)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_BYTES {
-                return Err(Failure::Lost(format!("the reply to {path} is larger than 512 MiB")));
-            }
-        }
-        judge(reply.status(), &body, &path, &token).map(|()| body)
+        let reply = dronekeeper_http::send(request).await.map_err(|failure| match failure {
+            dronekeeper_http::Failure::NotDelivered(why) => Failure::NotDelivered(why),
+            dronekeeper_http::Failure::Lost(why) => Failure::Lost(why),
+        })?;
+        judge(reply.status, &reply.body, &path, &token).map(|()| reply.body)
     }
 }
 
@@ -135,9 +123,4 @@ fn judge(status: StatusCode, body: &[u8], path: &str, token: &Token) -> Result<(
         }
         _ => Failure::Lost(words),
     })
-}
-
-pub(super) fn causes(error: &reqwest::Error) -> String {
-    let chain = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-    excerpt(&chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dronekeeper_api::{Command, Context, Executor, Invalid};
-use reqwest::{Certificate, Url, redirect};
+use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -41,30 +41,16 @@ impl RestConfig {
         executor: Arc<dyn Executor>,
         context: &Context<'_>,
     ) -> Result<Rest, Invalid> {
-        // Neither a proxy nor a redirection may take the token anywhere else.
-        let mut http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .timeout(context.timeout);
         let mut url = self.url()?;
-        if url.scheme() != "https" {
-            // A host that has no certificates at all can still speak plain HTTP.
-            http = http.tls_certs_only([]);
-        }
+        // No proxy may take the token anywhere else.
+        let mut http =
+            dronekeeper_http::client(&url, self.ca_file.as_deref(), context.timeout)?.no_proxy();
         if url.scheme() == "unix" {
             http = http.unix_socket(PathBuf::from(url.path()));
             url = parse_url("http://localhost")?;
         }
-        if let Some(file) = &self.ca_file {
-            let bad =
-                |cause: String| Invalid::new("ca_file", format!("{}: {cause}", file.display()));
-            let pem = std::fs::read(file).map_err(|error| bad(error.to_string()))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            http =
-                http.tls_certs_only(roots.ok_or_else(|| bad("holds no PEM certificate".into()))?);
-        }
         Ok(Rest {
-            http: http.build().map_err(|error| Invalid::new("url", super::call::causes(&error)))?,
+            http: dronekeeper_http::finish(http, "url")?,
             base: url.as_str().trim_end_matches('/').to_owned(),
             tokens: Tokens::new(self.source()?, self.user.clone(), executor),
             versions: self.versions()?,

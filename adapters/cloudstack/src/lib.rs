@@ -1,0 +1,197 @@
+//! The `cloudstack` site: each drone is an instance. See docs/clouds.md.
+
+mod api;
+mod config;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use dronekeeper_api::{MachineState, Name, Outcome, ReadError, excerpt};
+use dronekeeper_cloud::{Order, Placement, Provider, Receipt, Vm};
+use serde::Deserialize;
+use tokio::time::{sleep, timeout};
+
+use self::api::{Api, Trouble};
+pub use self::config::CloudStackConfig;
+
+/// Pages go by position, so a change between two of them can hide an instance.
+const LISTING_TRIES: usize = 3;
+const JOB_POLL: Duration = Duration::from_millis(500);
+
+struct CloudStack {
+    api: Api,
+    page_size: u16,
+    /// It is turned off once the cloud has refused it.
+    expunges: AtomicBool,
+    timeout: Duration,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    /// Of all pages.
+    #[serde(default)]
+    count: usize,
+    #[serde(default)]
+    virtualmachine: Vec<Instance>,
+}
+
+#[derive(Deserialize)]
+struct Instance {
+    id: Name,
+    state: String,
+    #[serde(default)]
+    name: String,
+    displayname: Option<String>,
+    #[serde(default)]
+    group: String,
+    /// 0 while a job works on it.
+    jobstatus: Option<u8>,
+    #[serde(default)]
+    nic: Vec<Nic>,
+}
+
+#[derive(Deserialize)]
+struct Nic {
+    #[serde(default)]
+    networkname: String,
+    ipaddress: Option<Name>,
+    ip6address: Option<Name>,
+}
+
+#[derive(Deserialize)]
+struct Accepted {
+    #[serde(default)]
+    id: Name,
+    jobid: Name,
+}
+
+impl From<Instance> for Vm {
+    fn from(instance: Instance) -> Self {
+        let state = match instance.state.as_str() {
+            "Starting" | "Present" => MachineState::Booting,
+            // So it is between its creation and its start.
+            "Stopped" if instance.jobstatus == Some(0) => MachineState::Booting,
+            "Running" | "Migrating" => MachineState::Running,
+            // Only a deployment that failed leads to Error.
+            "Stopped" | "Shutdown" | "Shutdowned" | "Error" => MachineState::Stopped,
+            "Destroyed" | "Expunging" | "Expunged" => MachineState::Ended,
+            _ => MachineState::Error,
+        };
+        let address = |nic: Nic| Some((nic.networkname, nic.ipaddress.or(nic.ip6address)?));
+        Self {
+            id: instance.id,
+            owner: instance.group,
+            label: instance
+                .displayname
+                .filter(|label| label.starts_with(&format!("{}@", instance.name)))
+                .unwrap_or(instance.name),
+            state,
+            addresses: instance.nic.into_iter().filter_map(address).collect(),
+            note: excerpt(&format!("the instance is {}", instance.state)).into(),
+        }
+    }
+}
+
+impl CloudStack {
+    /// `None` if the instances changed between two pages.
+    async fn all_pages(&self) -> Result<Option<Vec<Vm>>, Trouble> {
+        let (mut all, mut total, size) = (BTreeMap::new(), None, self.page_size.to_string());
+        for number in 1_u32.. {
+            let parameters =
+                [("details", "group,nics"), ("page", &number.to_string()), ("pagesize", &size)];
+            let page: Page = self.api.call("listVirtualMachines", parameters).await?;
+            let before = all.len();
+            all.extend(
+                page.virtualmachine
+                    .into_iter()
+                    .map(|instance| (instance.id.clone(), instance.into())),
+            );
+            if *total.get_or_insert(page.count) != page.count
+                || all.len() >= page.count
+                || all.len() == before
+            {
+                return Ok((Some(all.len()) == total && total == Some(page.count))
+                    .then(|| all.into_values().collect()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn destroy(&self, id: &str, expunge: bool) -> Result<(), Trouble> {
+        let parameters = [("id", id)].into_iter().chain(expunge.then_some(("expunge", "true")));
+        let Accepted { jobid, .. } = self.api.call("destroyVirtualMachine", parameters).await?;
+        loop {
+            match self.api.job(&jobid).await {
+                Ok(Some(result)) => return result,
+                Ok(None) => sleep(JOB_POLL).await,
+                Err(trouble) => return Err(trouble.lost()),
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for CloudStack {
+    /// The default of `vm.userdata.max.length` is 32 KiB of base64.
+    const MAX_USER_DATA: usize = 24 << 10;
+
+    async fn machines(&self) -> Result<Vec<Vm>, ReadError> {
+        for _ in 0..LISTING_TRIES {
+            if let Some(all) = self.all_pages().await? {
+                return Ok(all);
+            }
+        }
+        Err(ReadError::Unavailable("the instances kept changing between pages".to_owned()))
+    }
+
+    /// Tags take a call of their own, so the mark is the instance's group.
+    async fn create(&self, order: &Order<'_>) -> Outcome<Receipt> {
+        let options =
+            order.options.0.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
+        let ours = [("name", order.name), ("displayname", &order.label), ("group", &order.owner)];
+        let user_data = order.user_data.as_deref().map(|data| ("userdata", data));
+        match self
+            .api
+            .call("deployVirtualMachine", options.chain(ours).chain(user_data).collect::<Vec<_>>())
+            .await
+        {
+            Ok(Accepted { id, jobid }) => Outcome::Done(Receipt { id, job: Some(jobid) }),
+            Err(trouble) => trouble.outcome(),
+        }
+    }
+
+    async fn placement(&self, receipt: &Receipt) -> Result<Placement, ReadError> {
+        Ok(
+            match self
+                .api
+                .job(receipt.job.as_deref().unwrap_or_default())
+                .await?
+                .map(|result| result.map_err(Trouble::outcome))
+            {
+                None => Placement::Pending,
+                Some(Err(refusal @ Outcome::Refused(_))) => Placement::Failed(refusal),
+                // The listing will show what has become of it.
+                Some(_) => Placement::Placed,
+            },
+        )
+    }
+
+    async fn delete(&self, id: &str) -> Outcome {
+        let destroy = async {
+            match self.destroy(id, self.expunges.load(Ordering::Relaxed)).await {
+                Err(trouble) if trouble.forbids_expunging() => {
+                    self.expunges.store(false, Ordering::Relaxed);
+                    self.destroy(id, false).await
+                }
+                result => result,
+            }
+        };
+        match timeout(self.timeout, destroy).await {
+            Ok(Err(trouble)) if !trouble.is_no_such_instance() => trouble.outcome(),
+            Ok(_) => Outcome::Done(()),
+            Err(_) => Outcome::Unknown("the job that destroys it has not ended".to_owned()),
+        }
+    }
+}

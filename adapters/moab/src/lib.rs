@@ -1,0 +1,156 @@
+//! The `moab` site: each drone is a pilot job on a cluster that Moab schedules. See docs/opportunistic.md.
+
+mod config;
+mod showq;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use dronekeeper_api::{
+    Command, Executor, Launch, MachineRef, Mark, Name, Outcome, Output, ReadError, RefusalKind,
+    is_plain_name,
+};
+use dronekeeper_pilot::{Host, Job, exports, tag};
+use tokio::sync::OnceCell;
+
+pub use self::config::MoabConfig;
+use self::config::PilotType;
+
+/// Stands for the slashes of a tag, as a job's name is also that of its output file.
+const SLASH: &str = "+";
+
+struct Moab {
+    name: Name,
+    executor: Arc<dyn Executor>,
+    types: BTreeMap<Name, PilotType>,
+    user: OnceCell<String>,
+}
+
+impl Moab {
+    async fn read(&self, command: Command) -> Result<String, ReadError> {
+        let output = self.executor.run(&command).await?.successful(&command.program)?;
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    async fn change(&self, command: Command) -> Outcome {
+        match self.executor.run(&command).await {
+            Ok(output) if output.code == 0 => Outcome::Done(()),
+            Ok(output) => Outcome::Unknown(output.complaint(&command.program)),
+            Err(error) => error.into(),
+        }
+    }
+
+    fn msub(&self, mark: &Mark, machine: &MachineRef) -> Result<Command, Outcome<Name>> {
+        let kind = machine.machine_type.as_ref().and_then(|name| self.types.get(name));
+        let kind = kind.ok_or_else(|| {
+            Outcome::refused(RefusalKind::Invalid, "there is no such machine type")
+        })?;
+        let (hardware, variables) =
+            (&machine.hardware, kind.variables.environment(mark, &self.name, machine));
+        let gpus = Some(hardware.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":gpus={gpus}"));
+        let nodes = kind
+            .node_request
+            .clone()
+            .unwrap_or_else(|| format!("1:ppn={}{}", hardware.cores, gpus.unwrap_or_default()));
+        let resources = format!(
+            "walltime={},mem={}mb,nodes={nodes}",
+            kind.walltime.as_secs(),
+            hardware.memory.mib()
+        );
+        let msub = Command::change("msub")
+            .args(["-j", "oe", "-m", "p", "-l", &resources])
+            .args(&kind.msub_options)
+            .args(["-N", &tag(mark, &self.name, machine).replace('/', SLASH)]);
+        if let Some(command) = &kind.start_command {
+            return Ok(msub.input(format!("#!/bin/sh\n{}{command}\n", exports(&variables)?)));
+        }
+        let listed = variables.iter().filter(|(_, value)| config::fits_a_list(value));
+        let listed: Vec<_> = listed.map(|(name, value)| format!("{name}={value}")).collect();
+        Ok(msub.args(["-v", &listed.join(",")]).args(&kind.script))
+    }
+
+    async fn submit_one(&self, mark: &Mark, machine: &MachineRef) -> Outcome<Name> {
+        match self.msub(mark, machine) {
+            Ok(command) => self
+                .executor
+                .run(&command)
+                .await
+                .map_or_else(Outcome::from, |output| submitted(&output)),
+            Err(refusal) => refusal,
+        }
+    }
+}
+
+/// An id is a number, after or before a server's name.
+fn submitted(output: &Output) -> Outcome<Name> {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let is_id = |line: &&str| {
+        is_plain_name(line) && line.split('.').any(|part| part.parse::<u64>().is_ok())
+    };
+    let (said, complaint) = (output.stderr.to_lowercase(), output.complaint("msub"));
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    match stdout.lines().map(str::trim).rfind(is_id) {
+        Some(id) if output.code == 0 => Outcome::Done(id.into()),
+        _ if output.code == 0 || says(&["timed out", "timeout", "communication", "connection"]) => {
+            Outcome::Unknown(complaint)
+        }
+        _ if says(&["maxjob", "maxijob", "maxsubmitjobs", "maximum number of jobs"]) => {
+            Outcome::refused(RefusalKind::OverQuota, &complaint)
+        }
+        _ if says(&["cannot submit", "cannot open", "invalid", "violates"]) => {
+            Outcome::refused(RefusalKind::Invalid, &complaint)
+        }
+        _ => Outcome::Unknown(complaint),
+    }
+}
+
+#[async_trait]
+impl Host for Moab {
+    /// The completed ones last, so that a job that ends in between is in one list or both.
+    async fn jobs(&self) -> Result<Vec<Job>, ReadError> {
+        let user =
+            self.user.get_or_try_init(|| self.read(Command::read("id").args(["-un"]))).await?;
+        let mut jobs = BTreeMap::new();
+        for which in [None, Some("-c")] {
+            let xml = self
+                .read(Command::read("showq").args(which).args([
+                    "--xml",
+                    "-w",
+                    &format!("user={user}"),
+                ]))
+                .await?;
+            jobs.extend(
+                showq::parse(&xml, which.is_none())?.into_iter().map(|job| (job.id.clone(), job)),
+            );
+        }
+        Ok(jobs.into_values().collect())
+    }
+
+    async fn submit(&self, mark: &Mark, _: &Launch, machines: &[MachineRef]) -> Vec<Outcome<Name>> {
+        let mut outcomes = Vec::new();
+        for machine in machines {
+            outcomes.push(self.submit_one(mark, machine).await);
+        }
+        outcomes
+    }
+
+    async fn hold(&self, _: &Name, ids: &[&str]) -> Outcome {
+        for id in ids {
+            let outcome = self.change(Command::change("mjobctl").args(["-h", "user", id])).await;
+            if outcome.problem().is_some() {
+                return outcome;
+            }
+        }
+        Outcome::Done(())
+    }
+
+    async fn cancel(&self, _: &Name, ids: &[&str]) -> Outcome {
+        self.change(Command::change("canceljob").args(ids.iter().copied())).await
+    }
+
+    /// There is one queue.
+    fn shares_a_queue(&self, _: &Name, _: &Name) -> bool {
+        true
+    }
+}

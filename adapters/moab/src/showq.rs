@@ -1,0 +1,96 @@
+//! Reads `showq --xml`.
+
+use std::time::Duration;
+
+use dronekeeper_api::{MachineState, Name, ReadError, Time, excerpt, is_plain_name};
+use dronekeeper_pilot::Job;
+use roxmltree::{Document, Node};
+
+use crate::SLASH;
+
+/// A list of the living has its queue of active jobs even if that is empty.
+pub(crate) fn parse(xml: &str, lists_the_living: bool) -> Result<Vec<Job>, ReadError> {
+    let unreadable = |why: &str| ReadError::Unreadable(format!("showq: {}", excerpt(why)));
+    // A login may print a banner first.
+    let document = Document::parse(&xml[xml.find("<Data").unwrap_or(0)..])
+        .map_err(|error| unreadable(&error.to_string()))?;
+    let elements = |name: &'static str| {
+        document.root_element().children().filter(move |node| node.has_tag_name(name))
+    };
+    let is_whole = !lists_the_living
+        || elements("queue").any(|queue| queue.attribute("option") == Some("active"));
+    if !document.root_element().has_tag_name("Data") || !is_whole {
+        return Err(unreadable("it shows no queue"));
+    }
+    let now = elements("cluster").find_map(|cluster| number(cluster, "time"));
+    let jobs = elements("queue")
+        .flat_map(|queue| queue.children())
+        .filter(|node| node.has_tag_name("job"));
+    jobs.map(|node| job(node, now).ok_or_else(|| unreadable("a job has no id or no state")))
+        .collect()
+}
+
+fn number(node: Node<'_, '_>, attribute: &str) -> Option<u64> {
+    node.attribute(attribute)?.parse().ok()
+}
+
+/// The queue that a job is in says more than its word, of which each resource manager has its own.
+fn job(node: Node<'_, '_>, now: Option<u64>) -> Option<Job> {
+    let (id, word) = (node.attribute("JobID")?, node.attribute("State")?);
+    let state = match (node.parent()?.attribute("option")?, word) {
+        ("completed", _) => MachineState::Ended,
+        (_, "Suspended") => MachineState::Error,
+        ("active", "Starting" | "Staging") => MachineState::Booting,
+        ("eligible" | "blocked", _) if word != "Running" => MachineState::Queued,
+        _ => MachineState::Running,
+    };
+    let end = number(node, "StartTime")
+        .zip(number(node, "ReqAWDuration"))
+        .map(|(start, limit)| start.saturating_add(limit));
+    // By the host's own clock.
+    let left = end
+        .zip(now)
+        .filter(|_| state == MachineState::Running)
+        .map(|(end, now)| end.saturating_sub(now));
+    Some(Job {
+        id: id.into(),
+        route: Name::default(),
+        // An array's task, say, is no pilot.
+        tag: node
+            .attribute("JobName")
+            .filter(|_| is_plain_name(id))
+            .unwrap_or_default()
+            .replace(SLASH, "/"),
+        state,
+        is_held: state == MachineState::Queued && word.ends_with("Hold"),
+        expires: left.map(|seconds| Time::now() + Duration::from_secs(seconds)),
+        note: excerpt(&format!("job {id} is {word}")).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_queue_decides_and_half_an_answer_is_none() {
+        let xml = r#"Welcome!
+            <Data><Object>queue</Object><cluster time="1000"/>
+            <queue option="active"><job JobID="1" State="Running" StartTime="900" ReqAWDuration="700" JobName="a+b&amp;"/>
+              <job JobID="2" State="Suspended"/><job JobID="3" State="Unheard"/></queue>
+            <queue option="eligible"><job JobID="4" State="Idle"/></queue>
+            <queue option="blocked"><job JobID="Moab.5" State="UserHold"/><job JobID="6" State="Deferred"/></queue></Data>"#;
+        let jobs = parse(xml, true).unwrap();
+        let states: Vec<_> = jobs
+            .iter()
+            .map(|job| format!("{:?}{}", job.state, if job.is_held { "!" } else { "" }))
+            .collect();
+        assert_eq!(states, ["Running", "Error", "Running", "Queued", "Queued!", "Queued"]);
+        assert_eq!(jobs[0].tag, "a/b&");
+        assert!((540..=600).contains(&jobs[0].expires.unwrap().since(Time::now()).as_secs()));
+        for bad in ["", "<Data/>", "<html/>", &xml[..xml.len() - 7]] {
+            assert!(parse(bad, true).is_err(), "{bad}");
+        }
+        assert!(parse("<Data/>", false).unwrap().is_empty());
+    }
+}

@@ -1,0 +1,204 @@
+//! The `openstack` site: each drone is a Nova server. See docs/clouds.md.
+
+mod account;
+mod config;
+mod keystone;
+mod server;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use dronekeeper_api::{Name, Outcome, ReadError, RefusalKind, is_plain_name};
+use dronekeeper_cloud::{Order, Placement, Provider, Receipt, Vm};
+use dronekeeper_http::{Failure, Reply, send, with_json};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+pub use self::config::OpenStackConfig;
+use self::keystone::Keystone;
+use self::server::{LABEL, OWNER, Server};
+
+/// Outside the `server` object in a request, unlike the other options.
+const HINTS: &str = "os:scheduler_hints";
+
+struct Nova {
+    keystone: Keystone,
+    microversion: Option<String>,
+}
+
+/// Why a call did not succeed.
+#[derive(Clone)]
+enum Trouble {
+    Transport(Failure),
+    /// There is no token, so Nova was not asked.
+    Login(RefusalKind, String),
+    Answered(StatusCode, String),
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Self {
+        Self::Transport(failure)
+    }
+}
+
+impl From<Trouble> for ReadError {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Transport(failure) => failure.into(),
+            Trouble::Login(_, why) | Trouble::Answered(_, why) => Self::Unavailable(why),
+        }
+    }
+}
+
+impl Trouble {
+    fn outcome<T>(self) -> Outcome<T> {
+        let (status, why) = match self {
+            Self::Transport(failure) => return failure.into(),
+            Self::Login(kind, why) => return Outcome::refused(kind, &why),
+            Self::Answered(status, why) => (status.as_u16(), why),
+        };
+        let kind = match status {
+            403 | 413 if is_about_quota(&why) => RefusalKind::OverQuota,
+            401 | 403 => RefusalKind::NotAuthorised,
+            413 | 429 => RefusalKind::Throttled,
+            400..500 if status != 408 => RefusalKind::Invalid,
+            _ => return Outcome::Unknown(why),
+        };
+        Outcome::refused(kind, &why)
+    }
+}
+
+fn is_about_quota(words: &str) -> bool {
+    let words = words.to_lowercase();
+    words.contains("quota") || words.contains("exceed")
+}
+
+/// Both services wrap a `message` in an object that is named for the error.
+fn complaint(service: &str, reply: &Reply, secret: &str) -> String {
+    let body: Value = reply.json().unwrap_or_default();
+    let message =
+        body.as_object().and_then(|body| body.values().find_map(|error| error["message"].as_str()));
+    format!("{service}: {}", reply.complaint(message, secret))
+}
+
+#[derive(Deserialize)]
+struct One<T> {
+    server: T,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    servers: Vec<Server>,
+    /// Only `next` is ever there.
+    #[serde(default)]
+    servers_links: Vec<IgnoredAny>,
+}
+
+impl Nova {
+    /// A call that is refused for its token has had no effect, and is made again with a new one.
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply, Trouble> {
+        let mut rejected = None;
+        loop {
+            let session = self.keystone.session(rejected.as_deref()).await?;
+            let request =
+                self.keystone.http.request(method.clone(), format!("{}/{path}", session.compute));
+            let mut request =
+                request.header("X-Auth-Token", &session.token).header("Accept", "application/json");
+            if let Some(body) = body {
+                request = with_json(request, body);
+                // Reads keep to 2.1, whose replies later versions change.
+                if let Some(version) = &self.microversion {
+                    request = request.header("X-OpenStack-Nova-API-Version", version);
+                }
+            }
+            match send(request).await? {
+                reply if reply.status.is_success() => return Ok(reply),
+                reply if reply.status == StatusCode::UNAUTHORIZED && rejected.is_none() => {
+                    rejected = Some(session)
+                }
+                reply => {
+                    return Err(Trouble::Answered(
+                        reply.status,
+                        complaint("Nova", &reply, &session.token),
+                    ));
+                }
+            }
+        }
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Trouble> {
+        Ok(self.call(Method::GET, path, None).await?.json()?)
+    }
+}
+
+#[async_trait]
+impl Provider for Nova {
+    /// 65,535 characters of base64.
+    const MAX_USER_DATA: usize = 49_149;
+
+    /// Nova cannot filter by metadata, and anyone in the project may rename a server.
+    async fn machines(&self) -> Result<Vec<Vm>, ReadError> {
+        let (mut all, mut seen, mut query) = (Vec::new(), BTreeSet::new(), String::new());
+        loop {
+            let page: Page = self.get(&format!("servers/detail{query}")).await?;
+            let (before, last) = (all.len(), page.servers.last().map(|server| server.id.clone()));
+            all.extend(
+                page.servers
+                    .into_iter()
+                    .filter(|server| seen.insert(server.id.clone()))
+                    .map(Vm::from),
+            );
+            // The link itself may name a host behind a proxy, which must not get the token.
+            match last.filter(|_| !page.servers_links.is_empty()) {
+                None => return Ok(all),
+                Some(id) if all.len() > before && is_plain_name(&id) => {
+                    query = format!("?marker={id}")
+                }
+                Some(_) => return Err(ReadError::Unreadable("the pages do not end".to_owned())),
+            }
+        }
+    }
+
+    async fn create(&self, order: &Order<'_>) -> Outcome<Receipt> {
+        #[derive(Deserialize)]
+        struct Created {
+            id: Name,
+        }
+
+        let mut options = order.options.0.clone();
+        let hints = options.remove(HINTS).map(|hints| (HINTS, hints));
+        options
+            .extend(order.user_data.as_deref().map(|data| ("user_data".to_owned(), data.into())));
+        let mut server = json!(options);
+        server["name"] = order.name.into();
+        server["metadata"][OWNER] = order.owner.as_str().into();
+        server["metadata"][LABEL] = order.label.as_str().into();
+        let body = [("server", server)].into_iter().chain(hints).collect();
+        match self
+            .call(Method::POST, "servers", Some(&body))
+            .await
+            .and_then(|reply| Ok(reply.json()?))
+        {
+            Ok(One { server: Created { id } }) => Outcome::Done(Receipt { id, job: None }),
+            Err(trouble) => trouble.outcome(),
+        }
+    }
+
+    async fn placement(&self, receipt: &Receipt) -> Result<Placement, ReadError> {
+        Ok(self.get::<One<Server>>(&format!("servers/{}", receipt.id)).await?.server.placement())
+    }
+
+    async fn delete(&self, id: &str) -> Outcome {
+        match self.call(Method::DELETE, &format!("servers/{id}"), None).await {
+            Ok(_) | Err(Trouble::Answered(StatusCode::NOT_FOUND, _)) => Outcome::Done(()),
+            Err(trouble) => trouble.outcome(),
+        }
+    }
+}

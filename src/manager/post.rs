@@ -1,0 +1,97 @@
+//! The leader's side of the sinks: it wakes their couriers, and keeps their places.
+
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{Name, printable};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::planner::Alarm;
+use crate::registry::{Location, Stored};
+use crate::sinks::{Courier, Progress, Sinks, Topic};
+
+pub(super) struct Post {
+    /// By sink: its progress, and what stands in its way.
+    status: watch::Receiver<BTreeMap<Name, (Progress, Option<String>)>>,
+    stored: BTreeMap<Name, Progress>,
+    /// Those that follow the drones.
+    readers: Vec<Name>,
+    news: watch::Sender<Vec<Alarm>>,
+    has_spoken: bool,
+}
+
+impl Post {
+    /// A new sink begins after `last_step`.
+    pub(super) fn open(
+        sinks: &Sinks,
+        stored: &Stored,
+        last_step: i64,
+        location: &Location,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
+        let (status, news) = (watch::Sender::new(BTreeMap::new()), watch::Sender::new(Vec::new()));
+        for (name, sink) in sinks {
+            let progress = stored
+                .sinks
+                .get(name)
+                .cloned()
+                .unwrap_or(Progress { step: last_step, alarms: Vec::new() });
+            let (name, status) = (name.clone(), status.clone());
+            let report = move |progress, trouble| {
+                status.send_modify(|all| _ = all.insert(name.clone(), (progress, trouble)))
+            };
+            report(progress.clone(), None);
+            let (sink, location, news) = (sink.clone(), location.clone(), news.subscribe());
+            tasks.spawn(Courier { sink, progress, location, news, registry: None }.run(report));
+        }
+        let readers = sinks
+            .iter()
+            .filter(|(_, sink)| sink.topic() == Topic::Drones)
+            .map(|(name, _)| name.clone());
+        Self {
+            status: status.subscribe(),
+            stored: stored.sinks.clone(),
+            readers: readers.collect(),
+            news,
+            has_spoken: false,
+        }
+    }
+
+    /// The places of all, if any has moved since this was last asked.
+    pub(super) fn take_progress(&mut self) -> Option<BTreeMap<Name, Progress>> {
+        let status = self.status.borrow();
+        let now: BTreeMap<_, _> =
+            status.iter().map(|(name, (progress, _))| (name.clone(), progress.clone())).collect();
+        (now != std::mem::replace(&mut self.stored, now.clone())).then_some(now)
+    }
+
+    /// The last step that every sink has had, if any sink wants steps.
+    pub(super) fn delivered(&self) -> Option<i64> {
+        self.readers
+            .iter()
+            .filter_map(|name| self.stored.get(name))
+            .map(|progress| progress.step)
+            .min()
+    }
+
+    pub(super) fn alarms(&self) -> Vec<Alarm> {
+        let alarm = |(name, (_, trouble)): (&Name, &(Progress, Option<String>))| {
+            let message = printable(&format!(
+                "sink {name} takes nothing, so its events wait: {}",
+                trouble.as_ref()?
+            ));
+            Some(Alarm { kind: "sink".into(), subject: name.clone(), message })
+        };
+        self.status.borrow().iter().filter_map(alarm).collect()
+    }
+
+    /// After a commit.
+    pub(super) fn announce(&mut self, alarms: &[Alarm], has_steps: bool) {
+        if !std::mem::replace(&mut self.has_spoken, true)
+            || has_steps
+            || *self.news.borrow() != alarms
+        {
+            self.news.send_replace(alarms.to_vec());
+        }
+    }
+}

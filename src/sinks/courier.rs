@@ -1,0 +1,94 @@
+//! Feeds one sink from the registry, in order and at the sink's own pace. The manager never waits
+//! for it, and only keeps its place.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::Time;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::{Sink, SinkError, Topic};
+use crate::planner::Alarm;
+use crate::registry::{Location, Registry};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
+
+/// What a sink has been told.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The number of the last step.
+    pub(crate) step: i64,
+    /// Those that it knows to stand.
+    pub(crate) alarms: Vec<Alarm>,
+}
+
+pub(crate) struct Courier {
+    pub(crate) sink: Arc<dyn Sink>,
+    pub(crate) progress: Progress,
+    pub(crate) location: Location,
+    /// The standing alarms, sent after each commit that changes them or moves a drone.
+    pub(crate) news: watch::Receiver<Vec<Alarm>>,
+    pub(crate) registry: Option<Registry>,
+}
+
+impl Courier {
+    /// Reports its progress and its trouble whenever either changes.
+    pub(crate) async fn run(mut self, report: impl Fn(Progress, Option<String>)) {
+        let (mut pause, mut has_more, mut reported) =
+            (FIRST_RETRY, false, (self.progress.clone(), None));
+        while has_more || self.news.changed().await.is_ok() {
+            let result = match self.sink.topic() {
+                Topic::Drones => self.deliver_steps().await,
+                Topic::Alarms => self.deliver_alarms().await.map(|()| false),
+            };
+            let status = (self.progress.clone(), result.as_ref().err().map(SinkError::to_string));
+            if status != reported {
+                reported = status.clone();
+                report(status.0, status.1);
+            }
+            if result.is_err() {
+                self.registry = None;
+                sleep(pause).await;
+            }
+            pause = if result.is_ok() { FIRST_RETRY } else { LONGEST_RETRY.min(pause * 2) };
+            has_more = result.unwrap_or(true);
+        }
+    }
+
+    /// One page. Returns whether there was any.
+    async fn deliver_steps(&mut self) -> Result<bool, SinkError> {
+        if self.registry.is_none() {
+            self.registry = Registry::visit(&self.location).await?;
+        }
+        let Some(registry) = &mut self.registry else { return Ok(false) };
+        let (events, began) = (registry.events_after(self.progress.step).await?, Time::now());
+        for event in &events {
+            self.sink.drone_moved(event).await?;
+            self.progress.step = event.number;
+            // Even a slow sink's place is kept now and then.
+            if Time::now().since(began) > LONGEST_RETRY {
+                break;
+            }
+        }
+        Ok(!events.is_empty())
+    }
+
+    async fn deliver_alarms(&mut self) -> Result<(), SinkError> {
+        let standing = self.news.borrow_and_update().clone();
+        let told = &mut self.progress.alarms;
+        while let Some(place) = told.iter().position(|alarm| !alarm.is_among(&standing)) {
+            self.sink.alarm_changed(&told[place], false).await?;
+            told.remove(place);
+        }
+        for alarm in standing {
+            if !alarm.is_among(told) {
+                self.sink.alarm_changed(&alarm, true).await?;
+                told.push(alarm);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! A stand-in for CloudStack, after its API reference and source. OpenSSL checks the signatures.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tiny_http::Request;
+
+use super::{Account, PAGE, StandIn, Vm};
+use crate::lab::{ROOT, isolated, sh};
+
+pub(in crate::lab) const KEYS: &str =
+    "endpoint: 'http://127.0.0.1:8080/client/api', api_key: Key, secret_key: hunter2, page_size: 2";
+
+pub(in crate::lab) fn start() -> StandIn {
+    StandIn::start(8080, answer)
+}
+
+fn is_signed(parameters: &BTreeMap<String, String>) -> bool {
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b".-*_".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    let signed = parameters.iter().filter(|(name, _)| *name != "signature");
+    let pairs: Vec<_> = signed
+        .map(|(name, value)| format!("{name}={}", value.bytes().map(encode).collect::<String>()))
+        .collect();
+    std::fs::write(format!("{ROOT}/unsigned"), pairs.join("&").to_lowercase()).unwrap();
+    let expiry = |text: &String| jiff::Timestamp::strptime("%Y-%m-%dT%H:%M:%S%z", text).unwrap();
+    let is_in_time = !parameters.contains_key("signatureVersion")
+        || expiry(&parameters["expires"]) > jiff::Timestamp::now();
+    is_in_time
+        && parameters["signature"]
+            == sh("openssl dgst -sha1 -hmac hunter2 -binary unsigned | base64")
+}
+
+fn shown(id: &str, machine: &Vm) -> Value {
+    let mut shown = json!({"id": id, "name": machine.order["name"], "nic": [{"networkname": "private", "ipaddress": machine.address}]});
+    shown["state"] = match (machine.has_room, machine.looks) {
+        (_, ..2) => {
+            shown["jobstatus"] = 0.into();
+            "Stopped".into()
+        }
+        (true, _) => "Running".into(),
+        (false, _) => "Error".into(),
+    };
+    for key in ["displayname", "group"].into_iter().filter(|key| machine.order[key].is_string()) {
+        shown[key] = machine.order[key].clone();
+    }
+    shown
+}
+
+fn error(code: u16, text: &str) -> Value {
+    json!({"errorcode": code, "errortext": text})
+}
+
+fn job(account: &mut Account, about: Value) -> usize {
+    account.issued.push(about);
+    account.issued.len() - 1
+}
+
+fn carry_out(account: &mut Account, parameters: &BTreeMap<String, String>) -> Value {
+    let get = |name: &str| parameters.get(name).map_or("", String::as_str);
+    match get("command") {
+        "listVirtualMachines" => {
+            let (page, size): (usize, usize) =
+                (get("page").parse().unwrap(), get("pagesize").parse().unwrap());
+            account.later_pages += usize::from(page > 1 && size == PAGE);
+            account.machines.values_mut().for_each(|machine| machine.looks += 1);
+            let all: Vec<_> =
+                account.machines.iter().filter(|(id, _)| ["", id].contains(&get("id"))).collect();
+            let shown: Vec<_> = all
+                .iter()
+                .skip((page - 1) * size)
+                .take(size)
+                .map(|(id, machine)| shown(id, machine))
+                .collect();
+            if shown.is_empty() {
+                json!({})
+            } else {
+                json!({"count": all.len(), "virtualmachine": shown})
+            }
+        }
+        "deployVirtualMachine" => match get("serviceofferingid") {
+            "over" => error(
+                535,
+                "Maximum amount of resources of Type = 'cpu' for Account Name = lab is exceeded",
+            ),
+            offering => {
+                let of_any_call = ["apikey", "signature", "signatureversion", "expires"];
+                let order = parameters
+                    .iter()
+                    .filter(|(name, _)| !of_any_call.contains(&name.to_lowercase().as_str()));
+                let order = order.map(|(name, value)| (name.as_str(), value.as_str())).collect();
+                let id = account.make(
+                    order,
+                    parameters.get("userdata").map(String::as_str),
+                    offering != "full",
+                );
+                json!({"id": id, "jobid": job(account, json!({"deploys": id})).to_string()})
+            }
+        },
+        "destroyVirtualMachine" if !account.machines.contains_key(get("id")) => error(
+            431,
+            "Invalid parameter id due to incorrect long value format, or entity does not exist",
+        ),
+        "destroyVirtualMachine" if get("expunge") == "true" => {
+            let result = error(
+                531,
+                "Parameter expunge can be passed by Admin only. Or when the allow.user.expunge.recover.vm key is set.",
+            );
+            json!({"jobid": job(account, json!({"jobstatus": 2, "jobresultcode": 530, "jobresult": result})).to_string()})
+        }
+        "destroyVirtualMachine" => {
+            account.end(get("id"));
+            json!({"jobid": job(account, json!({"jobstatus": 1, "jobresultcode": 0, "jobresult": {}})).to_string()})
+        }
+        "queryAsyncJobResult" => {
+            let about = account.issued[get("jobid").parse::<usize>().unwrap()].clone();
+            let id = about["deploys"].as_str().unwrap_or_default();
+            let Some(machine) = account.machines.get_mut(id) else { return about };
+            machine.looks += 1;
+            match (machine.has_room, machine.looks) {
+                (_, ..2) => json!({"jobid": get("jobid"), "jobstatus": 0}),
+                (true, _) => {
+                    json!({"jobstatus": 1, "jobresultcode": 0, "jobresult": {"virtualmachine": shown(id, machine)}})
+                }
+                (false, _) => {
+                    json!({"jobstatus": 2, "jobresultcode": 530, "jobresult": error(533, "Unable to create a deployment for VM")})
+                }
+            }
+        }
+        _ => error(432, "The given command does not exist or it is not available for user"),
+    }
+}
+
+fn answer(account: &mut Account, request: &Request, body: &str) -> (u16, Value) {
+    let query = request.url().strip_prefix("/client/api").unwrap().trim_start_matches('?');
+    let parameters: BTreeMap<_, _> =
+        form_urlencoded::parse(format!("{query}&{body}").as_bytes()).into_owned().collect();
+    let reply = match is_signed(&parameters) && parameters["response"] == "json" {
+        true => carry_out(account, &parameters),
+        false => error(401, "unable to verify user credentials and/or request signature"),
+    };
+    (
+        reply["errorcode"].as_u64().unwrap_or(200) as u16,
+        json!({format!("{}response", parameters["command"].to_lowercase()): reply}),
+    )
+}
+
+#[test]
+fn it_scales_slurm_through_a_lost_reply_failed_jobs_and_pages() {
+    isolated(|| {
+        let keys = format!(
+            "type: cloudstack, {KEYS}, options: {{zoneid: z, 'details[0].Note': 'a b+c~*/é'}}"
+        );
+        start().scales_real_slurm(&keys, "serviceofferingid", || ());
+    });
+}
+
+#[test]
+fn an_instance_of_tardis_is_taken_over_and_ours_is_asked_for_alike() {
+    isolated(|| {
+        let keys =
+            "end_point: 'http://127.0.0.1:8080/client/api', api_key: Key, api_secret: hunter2";
+        let options = "serviceofferingid: one, templateid: debian, zoneid: z, userdata: IyBoaQo=, rootdisksize: 70";
+        start().follows_tardis("CloudStack", keys, options, &["displayname", "group"]);
+    });
+}

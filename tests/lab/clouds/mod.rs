@@ -1,0 +1,213 @@
+//! OpenStack and CloudStack. Their stand-ins run each machine's user data, which starts a real slurmd.
+
+pub(super) mod cloudstack;
+pub(super) mod openstack;
+mod real_openstack;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+use tiny_http::{Header, Request, Response, Server};
+
+use super::slurm::Slurm;
+use super::{ROOT, serve, sh};
+use crate::support::{Project, repository, wait_until};
+
+const PAGE: usize = 2;
+
+#[derive(Default)]
+pub(super) struct Account {
+    /// The living machines, by id.
+    machines: BTreeMap<String, Vm>,
+    made: usize,
+    /// The replies to so many of the next creations are lost.
+    replies_to_lose: usize,
+    later_pages: usize,
+    /// Of tokens or of jobs.
+    issued: Vec<Value>,
+}
+
+struct Vm {
+    /// The parameters that it was made with.
+    order: Value,
+    address: String,
+    pid: Option<u32>,
+    has_room: bool,
+    /// How often it has been asked after. The first time it is still being placed.
+    looks: usize,
+}
+
+impl Account {
+    /// The machine's id.
+    fn make(&mut self, order: Value, user_data: Option<&str>, has_room: bool) -> String {
+        self.made += 1;
+        let (id, address) = (
+            format!("00000000-0000-0000-0000-{:012}", self.made),
+            format!("127.0.5.{}", self.made),
+        );
+        let pid = user_data.filter(|_| has_room).map(|data| {
+            let script = format!("{ROOT}/user-data-{id}");
+            std::fs::write(&script, STANDARD.decode(data).unwrap()).unwrap();
+            let boot = [
+                &address,
+                "unshare",
+                "--pid",
+                "--mount-proc",
+                "--kill-child",
+                "sh",
+                "-c",
+                &format!("sh {script}; sleep infinity"),
+            ];
+            serve(
+                "site",
+                Command::new(repository("tests/lab/become")).args(boot).env_remove("SLURM_CONF"),
+            )
+        });
+        self.machines.insert(id.clone(), Vm { order, address, pid, has_room, looks: 0 });
+        id
+    }
+
+    fn end(&mut self, id: &str) -> bool {
+        let machine = self.machines.remove(id);
+        machine
+            .iter()
+            .filter_map(|machine| machine.pid)
+            .for_each(|pid| _ = sh(&format!("kill -9 {pid}")));
+        machine.is_some()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct StandIn(Arc<Mutex<Account>>);
+
+impl StandIn {
+    fn start(port: u16, answer: fn(&mut Account, &Request, &str) -> (u16, Value)) -> Self {
+        let (server, cloud) = (Server::http(("127.0.0.1", port)).unwrap(), Self::default());
+        let shared = cloud.clone();
+        std::thread::spawn(move || {
+            for mut request in server.incoming_requests() {
+                let body = std::io::read_to_string(request.as_reader()).unwrap();
+                let mut account = shared.account();
+                let before = account.made;
+                let (status, reply) = answer(&mut account, &request, &body);
+                if account.made > before && account.replies_to_lose > 0 {
+                    account.replies_to_lose -= 1;
+                    let mut link = request.into_writer();
+                    let _gone = link.write_all(b"cut\r\n\r\n").and_then(|()| link.flush());
+                    continue;
+                }
+                let headers = [
+                    ("Content-Type", "application/json".to_owned()),
+                    ("X-Subject-Token", format!("token-{}", account.issued.len())),
+                ];
+                let response = Response::from_string(reply.to_string()).with_status_code(status);
+                let response = headers.iter().fold(response, |response, (name, value)| {
+                    response.with_header(Header::from_bytes(*name, &**value).unwrap())
+                });
+                let _gone = request.respond(response);
+            }
+        });
+        cloud
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.0.lock().unwrap()
+    }
+
+    /// The machine type `one` has room, `full` has none, and `over` is beyond the quota. Those two are cheaper.
+    fn scales_real_slurm(&self, site_keys: &str, size_key: &str, midway: impl FnOnce()) {
+        let slurm = Slurm::start("");
+        let kind = |name: &str, price| {
+            format!(
+                "{name}: {{cores: 1, memory: 1000MiB, price_per_hour: {price}, options: {{{size_key}: {name}}}}}"
+            )
+        };
+        let project = Project::new(&format!(
+            "name: test
+interval: 300ms
+batch_system: {{type: slurm}}
+demand: {{type: queue, idle_timeout: 2s}}
+sites:
+  Lab: {{{site_keys}, user_data: {}, variables: {{controller: controller}}, machine_types: {{{}, {}, {}}}}}",
+            repository("site-configs/cloud-boot.sh").display(),
+            kind("full", 1),
+            kind("over", 2),
+            kind("one", 3)
+        ));
+        project.stdout(&["check", "--connect"]);
+        let _manager = project.start();
+        wait_until("there are placeholders", || !slurm.records().is_empty());
+        slurm.submit(2, "");
+        slurm.wait_until_all_run();
+        let log = project.read("log");
+        assert!(
+            log.contains("Lab/full ended: not launched: no capacity")
+                && log.contains("Lab/over ended: not launched: over quota"),
+            "{log}"
+        );
+
+        midway();
+        self.account().replies_to_lose = usize::MAX;
+        slurm.submit(1, "");
+        slurm.wait_until_all_run();
+        self.account().replies_to_lose = 0;
+        assert!(project.read("log").contains("outcome unknown"));
+        assert_eq!(self.account().machines.values().filter(|machine| machine.has_room).count(), 3);
+
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("no drone is left", || project.drones().is_empty());
+        let account = self.account();
+        assert_eq!(
+            (account.machines.len(), account.later_pages > 0, slurm.drone_records()),
+            (0, true, vec![])
+        );
+        assert!(
+            !project.read("log").contains("adopted") && !project.read("log").contains("hunter2")
+        );
+    }
+
+    /// The real TARDIS makes a machine. Ours, from the same file, must be asked for in the same words.
+    fn follows_tardis(
+        &self,
+        adapter: &str,
+        site_keys: &str,
+        machine_keys: &str,
+        our_marks: &[&str],
+    ) {
+        use super::tardis::Tardis;
+
+        let project =
+            Project::new(&crate::cli::tardis::one_drone_at(adapter, site_keys, machine_keys));
+        project.write("boot", "#cloud-config\n# {{ hostname }}\n");
+        let only_order = || {
+            let account = self.account();
+            let mut order = account.machines.values().next().unwrap().order.clone();
+            let object = order.as_object_mut().unwrap();
+            object.retain(|key, _| !our_marks.contains(&key.as_str()));
+            (object.remove("name").unwrap().as_str().unwrap().to_owned(), order)
+        };
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has a drone", || Tardis::states(&project) == ["AvailableState"]);
+        drop(tardis);
+        let (their_id, theirs) = only_order();
+
+        let _manager = Tardis::replace_its_drone(&project, &their_id);
+        assert_eq!((only_order().1, self.account().machines.len()), (theirs, 1));
+        project.stdout(&["wind-down"]);
+        assert_eq!(self.account().machines.len(), 0);
+    }
+}
+
+fn header<'a>(request: &'a Request, name: &'static str) -> &'a str {
+    request
+        .headers()
+        .iter()
+        .find(|header| header.field.equiv(name))
+        .map_or("", |header| header.value.as_str())
+}

@@ -1,0 +1,219 @@
+//! A stand-in for Keystone and Nova, after their API references and the real ones' replies.
+
+use serde_json::{Value, json};
+use tiny_http::Request;
+
+use super::{Account, PAGE, StandIn, Vm, header};
+use crate::lab::isolated;
+use crate::support::Project;
+
+pub(in crate::lab) const AUTH: &str = "auth_url: 'http://127.0.0.1:5000/v3', username: lab, password: hunter2, project_name: lab, user_domain_name: Default, project_domain_name: Default";
+const SERVER_KEYS: [&str; 8] = [
+    "name",
+    "flavorRef",
+    "imageRef",
+    "networks",
+    "key_name",
+    "metadata",
+    "user_data",
+    "config_drive",
+];
+
+pub(in crate::lab) fn start() -> StandIn {
+    StandIn::start(5000, answer)
+}
+
+fn refusal(status: u16, message: &str) -> (u16, Value) {
+    (status, json!({"error": {"code": status, "message": message}}))
+}
+
+fn log_in(account: &mut Account, auth: &Value) -> (u16, Value) {
+    let (identity, domain) = (&auth["identity"], json!({"name": "Default"}));
+    let is_right = match identity["methods"][0].as_str() {
+        Some("password") => {
+            identity["password"]["user"]
+                == json!({"name": "lab", "password": "hunter2", "domain": domain})
+                && auth["scope"] == json!({"project": {"name": "lab", "domain": domain}})
+        }
+        Some("application_credential") => {
+            identity["application_credential"] == json!({"id": "123", "secret": "hunter2"})
+                && auth["scope"].is_null()
+        }
+        _ => false,
+    };
+    if !is_right {
+        return refusal(401, "The request you have made requires authentication.");
+    }
+    account.issued.push("valid".into());
+    let endpoint = |interface, region, path| json!({"interface": interface, "region": region, "region_id": region, "url": format!("http://127.0.0.1:5000/{path}")});
+    let endpoints = [
+        endpoint("public", "One", "nova"),
+        endpoint("internal", "One", "nowhere"),
+        endpoint("internal", "Two", "nowhere"),
+    ];
+    let catalog = json!([{"type": "compute", "name": "nova", "endpoints": endpoints}]);
+    (
+        201,
+        json!({"token": {"issued_at": "2100-01-01T00:00:00.000000Z", "expires_at": "2100-01-01T01:00:00.000000Z", "catalog": catalog}}),
+    )
+}
+
+fn shown(id: &str, machine: &Vm) -> Value {
+    let (status, host, launched) = match (machine.has_room, machine.looks) {
+        (_, ..2) => ("BUILD", "", None),
+        (true, _) => ("ACTIVE", "c47c", Some("2100-01-01T00:00:00.000000")),
+        (false, _) => ("ERROR", "", None),
+    };
+    let addresses = json!({"private": [
+        {"addr": "127.0.0.9", "OS-EXT-IPS:type": "floating"},
+        {"addr": "::1", "OS-EXT-IPS:type": "fixed"},
+        {"addr": machine.address, "OS-EXT-IPS:type": "fixed"},
+    ]});
+    let metadata = machine.order["metadata"].as_object().cloned().unwrap_or_default();
+    json!({"id": id, "name": machine.order["name"], "status": status, "hostId": host, "metadata": metadata, "addresses": addresses, "OS-SRV-USG:launched_at": launched})
+}
+
+fn page(account: &mut Account, marker: Option<&str>) -> Value {
+    account.later_pages += usize::from(marker.is_some());
+    let older = account
+        .machines
+        .iter_mut()
+        .rev()
+        .filter(|(id, _)| marker.is_none_or(|marker| id.as_str() < marker));
+    let look = |(id, machine): (&String, &mut Vm)| {
+        machine.looks += 1;
+        shown(id, machine)
+    };
+    let servers: Vec<_> = older.take(PAGE).map(look).collect();
+    let links = (servers.len() == PAGE).then(|| {
+        ("servers_links", json!([{"rel": "next", "href": "http://127.0.0.1:1/behind-the-proxy"}]))
+    });
+    [("servers", json!(servers))].into_iter().chain(links).collect()
+}
+
+fn answer(account: &mut Account, request: &Request, body: &str) -> (u16, Value) {
+    let body: Value = serde_json::from_str(body).unwrap_or_default();
+    let number = header(request, "X-Auth-Token")
+        .strip_prefix("token-")
+        .and_then(|number| number.parse::<usize>().ok());
+    let (method, url) = (request.method().as_str(), request.url());
+    let rest = url.strip_prefix("/nova/servers").unwrap_or_default().trim_start_matches('/');
+    let id = rest.trim_end_matches("/action");
+    match (method, rest) {
+        ("POST", _) if !header(request, "Content-Type").starts_with("application/json") => {
+            refusal(415, "Unsupported Content-Type")
+        }
+        ("POST", _) if url == "/v3/auth/tokens" => log_in(account, &body["auth"]),
+        _ if number.is_none_or(|number| account.issued[number - 1] != "valid") => {
+            refusal(401, "The request you have made requires authentication.")
+        }
+        _ if !url.starts_with("/nova/servers") => refusal(404, "The resource could not be found."),
+        ("GET", _) if rest.starts_with("detail") => {
+            (200, page(account, rest.strip_prefix("detail?marker=")))
+        }
+        ("POST", "") => {
+            let server = &body["server"];
+            let is_valid =
+                server.as_object().unwrap().keys().all(|key| SERVER_KEYS.contains(&key.as_str()))
+                    && server["metadata"]
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .all(|(_, value)| value.as_str().is_some_and(|text| text.len() <= 255));
+            match server["flavorRef"].as_str().filter(|_| is_valid && server["name"].is_string()) {
+                None => refusal(400, "Invalid input for field/attribute server."),
+                Some("over") => refusal(
+                    403,
+                    "Quota exceeded for cores: Requested 1, but already used 0 of 0 cores",
+                ),
+                Some(flavor) => (
+                    202,
+                    json!({"server": {"id": account.make(server.clone(), server["user_data"].as_str(), flavor != "full")}}),
+                ),
+            }
+        }
+        ("GET", _) if let Some(machine) = account.machines.get_mut(id) => {
+            machine.looks += 1;
+            let mut server = shown(id, machine);
+            if server["status"] == "ERROR" {
+                server["fault"] = json!({"code": 500, "message": "No valid host was found. "});
+            }
+            (200, json!({"server": server}))
+        }
+        ("DELETE", _) if account.end(id) => (204, Value::Null),
+        _ => refusal(404, &format!("Instance {id} could not be found.")),
+    }
+}
+
+#[test]
+fn it_scales_slurm_through_a_lost_reply_an_expired_token_and_pages() {
+    isolated(|| {
+        let cloud = start();
+        let keys = format!("type: openstack, auth: {{{AUTH}}}, address_from: private");
+        cloud.scales_real_slurm(&keys, "flavorRef", || {
+            cloud.account().issued.fill("expired".into())
+        });
+        assert_eq!(
+            cloud.account().issued,
+            ["expired", "expired", "valid"],
+            "one for the check, and two for the manager"
+        );
+    });
+}
+
+#[test]
+fn a_server_of_tardis_is_taken_over_and_ours_is_asked_for_alike() {
+    isolated(|| {
+        let options = "flavorRef: one, imageRef: debian, networks: [{uuid: net}], key_name: ops, user_data: boot";
+        start().follows_tardis("OpenStack", AUTH, options, &["metadata"]);
+    });
+}
+
+#[test]
+fn clouds_yaml_is_read_and_what_is_wrong_with_it_is_named() {
+    isolated(|| {
+        let _cloud = start();
+        let project = Project::new(
+            "name: test\nbatch_system: {type: simulated}\ndemand: {type: queue}\n\
+             sites: {Lab: {type: openstack, cloud: lab, machine_types: {one: {cores: 1, memory: 1GiB, options: {flavorRef: 1, adminPass: hunter2}}}}}",
+        );
+        let clouds = "\u{feff}clouds:\r\n  lab:\r\n    auth_type: v3applicationcredential\r\n    identity_api_version: 3\r\n    \
+                      auth: {auth_url: 'http://127.0.0.1:5000/', application_credential_id: 123}\r\n";
+        project.write("clouds.yaml", clouds);
+        assert!(
+            project
+                .failure(&["check"], 2)
+                .contains("in clouds.yaml, application_credential_secret: is required")
+        );
+        project.write(
+            "secure.yaml",
+            "clouds: {lab: {auth: {application_credential_secret: hunter2}}}",
+        );
+        assert!(!project.stdout(&["check", "--connect", "--json"]).contains("hunter2"));
+        for (old, new, cause) in [
+            ("  lab:", "  other:", "has only other"),
+            ("identity_api_version: 3", "verify: false", "TLS is always verified"),
+            (
+                "v3applicationcredential",
+                "v3oidcpassword",
+                "auth_type v3oidcpassword is not supported",
+            ),
+            ("identity_api_version: 3", "verify: hunter2", "line 4 is not as a clouds.yaml has it"),
+            (
+                "123",
+                "124",
+                "Keystone: The request you have made requires authentication. (HTTP 401)",
+            ),
+            ("identity_api_version: 3", "region_name: Three", "set `region` to one of One"),
+            ("identity_api_version: 3", "interface: internal", "set `region` to one of One, Two"),
+        ] {
+            project.write("clouds.yaml", clouds.replace(old, new));
+            let output = project.run(&["check", "--connect"]);
+            let said = crate::support::text(&[output.stdout, output.stderr].concat());
+            assert!(
+                !output.status.success() && said.contains(cause) && !said.contains("hunter2"),
+                "{new}: {said}"
+            );
+        }
+    });
+}

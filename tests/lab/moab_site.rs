@@ -1,0 +1,83 @@
+//! The `moab` site, with stand-ins for Moab's commands whose jobs start real slurmds.
+
+use super::slurm::Slurm;
+use super::tardis::Tardis;
+use super::{isolated, sh};
+use crate::support::{Project, repository, wait_until};
+
+pub(super) fn start() {
+    sh(&format!(
+        "mkdir moab; mount -t tmpfs tmpfs /usr/local/bin
+         for name in msub showq mjobctl canceljob; do ln -s {} /usr/local/bin/$name; done",
+        repository("tests/lab/moab").display()
+    ));
+}
+
+#[test]
+fn it_scales_slurm_through_a_lost_reply_and_withdraws_what_does_not_start() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        start();
+        let project = Project::new(&format!(
+            "name: test
+interval: 300ms
+batch_system: {{type: slurm}}
+demand: {{type: queue, idle_timeout: 2s}}
+sites:
+  Hpc:
+    type: moab
+    machine_types:
+      one: {{cores: 1, memory: 1000MiB, features: [a, b], walltime: 2h, start_within: 5s, start_command: {} controller}}",
+            repository("site-configs/pilot.sh").display()
+        ));
+        sh("touch moab/lose-reply");
+        let _manager = project.start();
+        wait_until("there is a placeholder", || !slurm.records().is_empty());
+        slurm.submit(3, "-C b");
+        slurm.wait_until_all_run();
+        assert!(project.read("log").contains("client timed out"));
+        assert_eq!(sh("cat moab/*/state | xargs"), "Running Running Running");
+
+        slurm.submit(1, "");
+        wait_until("the fourth is withdrawn", || sh("cat moab/4/state || true") == "Removed");
+        assert_eq!(sh("cat moab/4/start"), "0");
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("no drone is left", || project.drones().is_empty());
+        assert_eq!(
+            (sh("sort -u moab/*/state"), slurm.drone_records()),
+            ("Removed".to_owned(), vec![])
+        );
+    });
+}
+
+#[test]
+fn a_pilot_of_tardis_is_taken_over_and_ours_gets_the_same_variables() {
+    isolated(|| {
+        start();
+        let keys = "Walltime: '00:02:00:00', NodeType: '1:ppn=20', StartupCommand: sleep 999, SubmitOptions: {short: {q: long}}";
+        let project =
+            Project::new(&crate::cli::tardis::one_drone_at("Moab", "bulk_delay: 0.1", keys));
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has a drone", || Tardis::states(&project) == ["AvailableState"]);
+        drop(tardis);
+        let _manager =
+            Tardis::replace_its_drone(&project, &sh("grep -o 'lab-[0-9a-f]*' moab/1/variables"));
+
+        let variables = |job: u8| {
+            sh(&format!(
+                "tr , '\\n' <moab/{job}/variables | grep ^Tardis | sed 's/lab-.*//' | sort"
+            ))
+        };
+        assert_eq!(
+            (variables(2), sh("cat moab/*/state | xargs")),
+            (variables(1), "Removed Running".to_owned())
+        );
+        let ours = sh("cat moab/2/arguments");
+        assert!(
+            ours.starts_with("-j oe -m p -l walltime=7200,mem=2048mb,nodes=1:ppn=20 -q long -N")
+                && ours.ends_with(" sleep 999"),
+            "{ours}"
+        );
+    });
+}
