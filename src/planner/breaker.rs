@@ -148,7 +148,7 @@ impl Planner {
             })
         } else if !breaker.is_open() {
             Gate::Open
-        } else if self.drones.values().any(is_pending_probe) {
+        } else if self.tracked().any(is_pending_probe) {
             Gate::Shut(Limit::Probing(origin))
         } else {
             Gate::Ajar

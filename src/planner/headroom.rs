@@ -96,7 +96,7 @@ impl<'a> Headroom<'a> {
     /// Every drone counts, from its request until its machine is gone.
     pub(super) fn of(planner: &'a Planner, clock: &Clock) -> Self {
         let mut headroom = Self::unused(&planner.policy);
-        for tracked in planner.drones.values().filter(|tracked| holds_quota(tracked, planner)) {
+        for tracked in planner.tracked().filter(|tracked| holds_quota(tracked, planner)) {
             let (drone, queue) = (&tracked.drone, &mut headroom.queues[tracked.site]);
             *queue = queue.saturating_sub(tracked.is_waiting_to_start().into());
             headroom.count(

@@ -1,7 +1,5 @@
 //! Learns from a site's listing which machines exist, and adopts those that the registry lacks.
 
-use std::collections::BTreeMap;
-
 use dronekeeper_api::{DroneId, Hardware, Listing, Machine, MachineState, Time};
 
 use super::clock::Evidence;
@@ -14,12 +12,14 @@ impl Planner {
         let Some(gap) = self.sites[site].source.accept(listing.began, &self.policy) else { return };
         let mut strangers = listing.strangers;
 
-        let mut listed: BTreeMap<DroneId, Vec<Machine>> = BTreeMap::new();
-        for machine in listing.machines {
-            listed.entry(machine.drone.clone()).or_default().push(machine);
-        }
-        for tracked in self.drones.values_mut().filter(|tracked| tracked.site == site) {
-            match listed.remove(&tracked.drone.id) {
+        // In the order of the drones, so that one pass matches them.
+        let mut machines = listing.machines;
+        machines.sort_by(|a, b| a.drone.cmp(&b.drone));
+        let (mut listed, mut unknown) =
+            (machines.chunk_by(|a, b| a.drone == b.drone).peekable(), Vec::new());
+        for (id, tracked) in self.drones.iter_mut().filter(|(_, tracked)| tracked.site == site) {
+            unknown.extend(std::iter::from_fn(|| listed.next_if(|twins| twins[0].drone < *id)));
+            match listed.next_if(|twins| twins[0].drone == *id) {
                 Some(machines) => tracked.take_machines(machines, listing.began),
                 None if listing.began > tracked.site_changed && !tracked.is_in_flight_at_site() => {
                     tracked.machine = None;
@@ -30,14 +30,15 @@ impl Planner {
             }
         }
 
-        for (id, mut machines) in listed {
+        for twins in unknown.into_iter().chain(listed) {
+            let (id, mut machines) = (twins[0].drone.clone(), twins.to_vec());
             machines.retain(|machine| machine.state != MachineState::Ended);
             // Sites may share one `list` program.
             let is_of = |other: usize| id.is_of(&self.policy.sites[other].name);
             if machines.is_empty() || self.drones.contains_key(&id) {
                 continue;
             } else if is_of(site) {
-                self.adopt(site, id, machines, now);
+                self.adopt(site, id, &machines, now);
             } else if !(0..self.sites.len()).any(is_of) {
                 strangers.push(id.as_name().clone());
             }
@@ -45,7 +46,7 @@ impl Planner {
         (self.sites[site].strangers, self.sites[site].warnings) = (strangers, listing.warnings);
     }
 
-    fn adopt(&mut self, site: usize, id: DroneId, machines: Vec<Machine>, now: Time) {
+    fn adopt(&mut self, site: usize, id: DroneId, machines: &[Machine], now: Time) {
         let named = machines.iter().find_map(|machine| machine.machine_type.as_ref());
         let site_name = self.policy.sites[site].name.clone();
         let mut drone = Drone::requested(id, site_name, self.take_serial(), Reason::Adopted, now);
@@ -59,7 +60,7 @@ impl Planner {
         tracked.drone.is_slot =
             tracked.drone.node.is_some() && matches!(self.policy.demand, Demand::PowerSave);
         self.transitions.push(tracked.transition(Some(State::Booting)));
-        self.drones.insert(tracked.drone.id.clone(), tracked);
+        self.drones.insert(tracked.drone.id.clone(), tracked.into());
         self.needs_matching = true;
     }
 
@@ -77,12 +78,13 @@ impl Planner {
 impl Tracked {
     /// A launch that was repeated can yield twins. They share a node, so the one most alive
     /// speaks for the drone, and all are ended together.
-    fn take_machines(&mut self, mut machines: Vec<Machine>, now: Time) {
-        machines.sort_by_key(|machine| (machine.state, machine.remote_id != self.drone.remote_id));
-        let mut machines = machines.into_iter();
-        let Some(machine) = machines.next() else { return };
-        let is_alive = |twin: &Machine| twin.state != MachineState::Ended;
-        self.twins = machines.filter(is_alive).filter_map(|twin| twin.remote_id).collect();
+    fn take_machines(&mut self, machines: &[Machine], now: Time) {
+        let rank = |machine: &&Machine| (machine.state, machine.remote_id != self.drone.remote_id);
+        let Some(machine) = machines.iter().min_by_key(rank) else { return };
+        let is_twin =
+            |other: &&Machine| !std::ptr::eq(*other, machine) && other.state != MachineState::Ended;
+        self.twins =
+            machines.iter().filter(is_twin).filter_map(|twin| twin.remote_id.clone()).collect();
 
         if !self.drone.listed {
             // The time to join counts from when the site says running.
@@ -96,7 +98,7 @@ impl Tracked {
             MachineState::Running => self.last_running = now,
             _ => {}
         }
-        self.learn(machine);
+        self.learn(machine.clone());
     }
 
     /// Takes over what the site knows. What it no longer says, as of an ended machine, is kept.

@@ -77,7 +77,8 @@ pub(crate) struct Planner {
     random: fastrand::Rng,
     started: Time,
 
-    drones: BTreeMap<DroneId, Tracked>,
+    /// Boxed, as the tree's nodes are often half empty.
+    drones: BTreeMap<DroneId, Box<Tracked>>,
     next_serial: u64,
     memory: Memory,
 
@@ -131,7 +132,7 @@ impl Planner {
             let site = self.policy.site_of(&drone, &memory)?;
             self.next_serial = self.next_serial.max(drone.serial + 1);
             let tracked = Tracked::recovered(drone, site, &self.policy, self.started);
-            self.drones.insert(tracked.drone.id.clone(), tracked);
+            self.drones.insert(tracked.drone.id.clone(), tracked.into());
         }
         self.committed_memory = memory.clone();
         self.memory = memory;
@@ -180,7 +181,7 @@ impl Planner {
         let steps = self.advance(&clock, true);
         let mut actions = self.batch_up(steps, &clock);
         actions.extend(self.tend_benches(&clock));
-        if self.drones.values().any(Tracked::awaits_reads) {
+        if self.tracked().any(Tracked::awaits_reads) {
             clock.wake_in(self.policy.interval);
         }
         Plan { changes: self.take_changes(), actions, deadline: clock.deadline() }
@@ -192,15 +193,19 @@ impl Planner {
             |tracked: &Tracked| tracked.node(&self.snapshot).is_some_and(|node| !node.filtered_out);
         // A filter must not hide a node that wakes.
         let is_power_saving = matches!(self.policy.demand, Demand::PowerSave);
-        if !is_power_saving && self.drones.values().all(is_plain_to_see) {
+        if !is_power_saving && self.tracked().all(is_plain_to_see) {
             Scope::Configured
         } else {
             Scope::Everything
         }
     }
 
+    fn tracked(&self) -> impl Iterator<Item = &Tracked> {
+        self.drones.values().map(Box::as_ref)
+    }
+
     pub(crate) fn drones(&self) -> impl Iterator<Item = &Drone> {
-        self.drones.values().map(|tracked| &tracked.drone)
+        self.tracked().map(|tracked| &tracked.drone)
     }
 
     /// Whether another policy could carry on with the drones.
@@ -213,7 +218,7 @@ impl Planner {
         let decide = |planner: &Self, tracked: &Tracked| {
             life_cycle::next(&Facts::of(tracked, planner, clock))
         };
-        let decisions = self.drones.values().map(|tracked| (tracked, decide(self, tracked)));
+        let decisions = self.tracked().map(|tracked| (tracked, decide(self, tracked)));
         let mut pending: Vec<(DroneId, Next)> = decisions
             .filter(|(_, next)| *next != Next::Wait)
             .map(|(tracked, next)| (tracked.drone.id.clone(), next))

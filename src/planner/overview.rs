@@ -70,7 +70,7 @@ impl Planner {
                 wanted.map(|drone| u64::from(drone.hardware.cores)).sum()
             }
             Demand::Queue(_) => {
-                let nodes = self.drones.values().filter_map(|tracked| tracked.node(&self.snapshot));
+                let nodes = self.tracked().filter_map(|tracked| tracked.node(&self.snapshot));
                 let in_use =
                     nodes.filter_map(|node| node.cores).map(|cores| cores.total - cores.free());
                 let asked = self.outlook.waiting.iter().filter(|jobs| {

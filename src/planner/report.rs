@@ -124,7 +124,7 @@ impl Planner {
         }
 
         let mut troubled = self.slot_troubles();
-        for tracked in self.drones.values() {
+        for tracked in self.tracked() {
             if let Some(trouble) = self.trouble(tracked, now) {
                 troubled.entry(trouble).or_default().push(tracked.drone.id.as_name().clone());
             }

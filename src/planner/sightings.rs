@@ -6,6 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::{
     Drainer, MachineState, Memory, Name, Node, NodeStatus, Power, Snapshot, Time, Usage,
 };
+use foldhash::fast::RandomState;
 
 use super::clock::Evidence;
 use super::tracked::{Sighting, Tracked};
@@ -32,20 +33,31 @@ impl Planner {
             return;
         }
         let nodes = &self.snapshot.nodes;
-        let by_name: HashMap<&str, usize> =
+        let by_name: HashMap<&str, usize, RandomState> =
             nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
-        let mut by_feature: HashMap<&str, BTreeSet<usize>> = HashMap::new();
+        let mut by_feature: HashMap<&str, Vec<usize>, RandomState> = HashMap::default();
         for (index, node) in nodes.iter().enumerate() {
-            for feature in node.features.iter().filter(|id| self.drones.contains_key(id.as_str())) {
-                by_feature.entry(feature).or_default().insert(index);
+            for feature in node
+                .features
+                .iter()
+                .filter(|id| id.contains('-') && self.drones.contains_key(id.as_str()))
+            {
+                by_feature.entry(feature).or_default().push(index);
             }
         }
 
-        let mut claims = vec![0_u32; nodes.len()];
+        let (mut claims, mut found) = (vec![0_u32; nodes.len()], Vec::<usize>::new());
         for tracked in self.drones.values_mut() {
             let (id, name) = (tracked.drone.id.as_name(), tracked.drone.node_name());
-            let mut found = by_feature.remove(id.as_str()).unwrap_or_default();
-            found.extend([id, name].into_iter().filter_map(|name| by_name.get(name.as_str())));
+            let names = [id].into_iter().chain((name != id).then_some(name));
+            found.clear();
+            found.extend(
+                names
+                    .filter_map(|name| by_name.get(name.as_str()))
+                    .chain(by_feature.get(id.as_str()).into_iter().flatten()),
+            );
+            found.sort_unstable();
+            found.dedup();
             tracked.sighting = match (found.first(), found.len()) {
                 (Some(&index), 1) => Sighting::Present(index),
                 (Some(_), _) => Sighting::Ambiguous,
@@ -72,7 +84,7 @@ impl Planner {
     /// The names that more than one drone goes by.
     pub(super) fn shared_names(&self) -> BTreeSet<Name> {
         let mut seen = BTreeSet::new();
-        let names = self.drones.values().filter_map(|tracked| tracked.drone.node.as_ref());
+        let names = self.tracked().filter_map(|tracked| tracked.drone.node.as_ref());
         let taken =
             names.filter(|&name| !seen.insert(name) || self.drones.contains_key(name.as_str()));
         taken.cloned().collect()

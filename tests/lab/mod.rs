@@ -3,6 +3,7 @@
 //! Each test runs again inside new network, mount and process namespaces. So it has loopback and
 //! nothing else, may use any port, and all that it started dies with it, however it ends.
 
+mod benchmarks;
 mod browser;
 mod clouds;
 mod command_site;

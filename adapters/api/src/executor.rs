@@ -12,7 +12,20 @@ use crate::{ReadError, Time, duration, excerpt};
 pub trait Executor: Send + Sync {
     /// Any exit code is an [`Output`]. A command that changes something is run at most once.
     async fn run(&self, command: &Command) -> Result<Output, ExecError>;
+
+    /// The same, for output that may be too large to keep. `reader` gets it in pieces, even if
+    /// the command then fails, and [`Output::stdout`] need not hold it.
+    async fn stream(
+        &self,
+        command: &Command,
+        reader: &mut Reader<'_>,
+    ) -> Result<Output, ExecError> {
+        self.run(command).await.inspect(|output| reader(&output.stdout))
+    }
 }
+
+/// Takes a command's output piece by piece.
+pub type Reader<'a> = dyn FnMut(&[u8]) + Send + 'a;
 
 /// Whether a command can be repeated and its output shared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

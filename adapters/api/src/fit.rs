@@ -14,6 +14,11 @@ impl Need {
             .min(times(self.gpus, room.gpus))
     }
 
+    /// Whether `room` has at least as much of everything.
+    pub fn is_within(self, room: Self) -> bool {
+        self.cores <= room.cores && self.memory_mib <= room.memory_mib && self.gpus <= room.gpus
+    }
+
     /// `self`, `factor` times over.
     pub fn times(self, factor: u64) -> Self {
         self.zip(self, |amount, _| amount.saturating_mul(factor))
@@ -47,7 +52,7 @@ impl Room {
 
     /// Whether `need` is free.
     pub fn holds(&self, need: Need) -> bool {
-        need.times_in(self.free) > 0
+        need.is_within(self.free)
     }
 
     /// Gives `need` to a job.
@@ -89,6 +94,16 @@ impl JobShape {
         room.free.cores > 0
             && self.may_enter(room)
             && room.holds(self.need_in(room, 1, self.gpus.per_job.min(1)))
+    }
+
+    /// The least that the job takes from any node that it runs on.
+    pub fn least_need(&self) -> Need {
+        let (tasks, gpus) = if self.is_single_node() {
+            (self.tasks, self.gpus.per_job)
+        } else {
+            (1, self.gpus.per_job.min(1))
+        };
+        self.need_in(&Room::empty(&Hardware::default()), tasks.into(), gpus)
     }
 
     fn may_enter(&self, room: &Room) -> bool {

@@ -220,7 +220,7 @@ impl JobGroup {
     /// At equal priority GPU jobs come first, so that CPU jobs cannot starve them of quota.
     /// Otherwise the order given is kept.
     pub fn in_order(mut jobs: Vec<Self>) -> Vec<Self> {
-        jobs.sort_by_key(|job| (std::cmp::Reverse(job.priority), !job.shape.needs_gpus()));
+        jobs.sort_by_cached_key(|job| (std::cmp::Reverse(job.priority), !job.shape.needs_gpus()));
         jobs.dedup_by(|next, group| {
             let alike = (next.eligible_since, &next.blocked)
                 == (group.eligible_since, &group.blocked)

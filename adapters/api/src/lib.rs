@@ -23,7 +23,7 @@ mod variables;
 
 pub use batch::{BatchSystem, Declared, NodeSpec, Offer, Removal, Scope, Snapshot};
 pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, read_text};
-pub use executor::{Command, Effect, ExecError, Executor, Output};
+pub use executor::{Command, Effect, ExecError, Executor, Output, Reader};
 pub use features::Constraint;
 pub use fit::{Room, Spread};
 pub use identity::{DroneId, Mark, Name, Names, is_address, is_plain_name};

@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dronekeeper_api::{Command, Effect, ExecError, Executor, Output};
+use dronekeeper_api::{Command, Effect, ExecError, Executor, Output, Reader};
 use moka::future::Cache;
+
+/// Some 25,000 jobs.
+const LARGEST_STREAM_TO_KEEP: usize = 4 << 20;
 
 /// Reuses successful reads for a while, and forgets them all whenever a command changes something.
 pub struct Cached {
@@ -29,10 +32,14 @@ impl Cached {
         drop(Invalidation(&self.generation));
     }
 
-    async fn read(&self, command: &Command) -> Result<Output, ExecError> {
+    async fn key(&self, command: &Command) -> (u64, Command) {
         // The cache evicts only as it is used, and outputs can be large.
         self.outputs.run_pending_tasks().await;
-        let key = (self.generation.load(Ordering::SeqCst), command.clone());
+        (self.generation.load(Ordering::SeqCst), command.clone())
+    }
+
+    async fn read(&self, command: &Command) -> Result<Output, ExecError> {
+        let key = self.key(command).await;
         // An `Err` reaches those who wait for this very call, and is not stored.
         let fresh = async {
             match self.inner.run(command).await {
@@ -64,6 +71,32 @@ impl Executor for Cached {
                 self.inner.run(command).await
             }
         }
+    }
+
+    async fn stream(
+        &self,
+        command: &Command,
+        reader: &mut Reader<'_>,
+    ) -> Result<Output, ExecError> {
+        if command.effect == Effect::Change {
+            return self.run(command).await.inspect(|output| reader(&output.stdout));
+        }
+        let key = self.key(command).await;
+        if let Some(output) = self.outputs.get(&key).await {
+            reader(&output.stdout);
+            return Ok(output);
+        }
+        let mut copy = Some(Vec::new());
+        let mut both = |piece: &[u8]| {
+            reader(piece);
+            copy.take_if(|copy| copy.len() + piece.len() > LARGEST_STREAM_TO_KEEP);
+            copy.iter_mut().for_each(|copy| copy.extend_from_slice(piece));
+        };
+        let output = self.inner.stream(command, &mut both).await?;
+        if let Some(copy) = copy.filter(|_| output.code == 0) {
+            self.outputs.insert(key, Output { stdout: Arc::new(copy), ..output.clone() }).await;
+        }
+        Ok(output)
     }
 }
 
@@ -134,6 +167,20 @@ mod tests {
         assert_eq!(*after.stdout, b"new\n");
         assert_eq!(*bench.read(slow).await.stdout, b"new\n");
         assert_eq!(*bench.read("cat state").await.stdout, b"new\n");
+    }
+
+    #[tokio::test]
+    async fn a_stream_is_reused_unless_it_is_huge_or_has_failed() {
+        for (script, bytes, calls) in
+            [("echo a", 2, 1), ("head -c 5000000 /dev/zero", 5_000_000, 2), ("echo a; false", 2, 2)]
+        {
+            let (bench, mut read) = (Bench::new(LONG), 0);
+            let command = Command::read("sh").args(["-c", &format!("echo >>calls; {script}")]);
+            for _ in 0..2 {
+                bench.cached.stream(&command, &mut |piece| read += piece.len()).await.unwrap();
+            }
+            assert_eq!((read, bench.calls()), (bytes * 2, calls), "{script}");
+        }
     }
 
     #[tokio::test]

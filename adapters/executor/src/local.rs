@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dronekeeper_api::{Command, Context, ExecError, Executor, Output, Time};
+use dronekeeper_api::{Command, Context, ExecError, Executor, Output, Reader, Time};
 
 use crate::Environment;
 use crate::process::Process;
@@ -27,6 +27,16 @@ impl Local {
 #[async_trait]
 impl Executor for Local {
     async fn run(&self, command: &Command) -> Result<Output, ExecError> {
+        let mut stdout = Vec::new();
+        let output = self.stream(command, &mut |piece| stdout.extend_from_slice(piece)).await?;
+        Ok(Output { stdout: Arc::new(stdout), ..output })
+    }
+
+    async fn stream(
+        &self,
+        command: &Command,
+        reader: &mut Reader<'_>,
+    ) -> Result<Output, ExecError> {
         let program = || command.program.clone();
         let mut child = tokio::process::Command::new(&command.program);
         child.args(&command.args).envs(&self.env.0).current_dir(&self.folder);
@@ -46,14 +56,14 @@ impl Executor for Local {
         let conversation = async {
             // If it has stopped reading, its exit will say why.
             let _unheard = process.send(&command.input).await;
-            process.finish().await
+            process.finish_into(reader).await
         };
         let exit = tokio::time::timeout(self.timeout, conversation)
             .await
             .map_err(|_| ExecError::TimedOut { program: program(), after: self.timeout })?
             .map_err(|error| cut_off(error.to_string()))?;
         let code = exit.code.map_err(|signal| cut_off(format!("signal {signal}")))?;
-        Ok(Output { began, code, stdout: Arc::new(exit.stdout), stderr: exit.stderr })
+        Ok(Output { began, code, stdout: Arc::default(), stderr: exit.stderr })
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::process::{keep_all, keep_start};
+use crate::process::{keep_start, read_all};
 use crate::{Environment, script};
 
 /// The keys of `type: pod`.
@@ -66,7 +66,7 @@ impl Executor for InPod {
         let conversation = async {
             tokio::try_join!(
                 input.write_all(script.as_bytes()),
-                keep_all(out, &mut stdout),
+                async { read_all(out, &mut |piece| stdout.extend_from_slice(piece)).await },
                 keep_start(err, &mut stderr)
             )
         };

@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
+use dronekeeper_api::Reader;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
@@ -12,6 +13,8 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 /// A million queued jobs take about half of this.
 const MAX_STDOUT: usize = 512 << 20;
 /// Standard error only ever ends up in a message.
+/// What a pipe holds.
+const PIECE: usize = 64 << 10;
 const MAX_STDERR: usize = 16 << 10;
 /// How long to wait for the pipes to close after the exit. What the process wrote is in them by
 /// then; only a daemon that it left behind keeps them open.
@@ -78,12 +81,19 @@ impl Process {
 
     /// Closes standard input and collects the output until the process exits.
     pub(crate) async fn finish(self) -> io::Result<Exit> {
+        let mut stdout = Vec::new();
+        let exit = self.finish_into(&mut |piece| stdout.extend_from_slice(piece)).await?;
+        Ok(Exit { stdout, ..exit })
+    }
+
+    /// The same, with standard output going to `reader`.
+    pub(crate) async fn finish_into(self, reader: &mut Reader<'_>) -> io::Result<Exit> {
         let Self { mut child, stdin, mut stdout, mut stderr, mut group } = self;
         drop(stdin);
-        let (mut out, mut err) = (Vec::new(), Vec::new());
+        let mut err = Vec::new();
         let status = {
             let mut reading = std::pin::pin!(async {
-                tokio::try_join!(keep_all(&mut stdout, &mut out), keep_start(&mut stderr, &mut err))
+                tokio::try_join!(read_all(&mut stdout, reader), keep_start(&mut stderr, &mut err))
             });
             let exit_and_linger = async {
                 let status = child.wait().await;
@@ -105,14 +115,22 @@ impl Process {
         tokio::spawn(discard(stdout));
         tokio::spawn(discard(stderr));
         let code = status.code().ok_or_else(|| status.signal().unwrap_or_default());
-        Ok(Exit { code, stdout: out, stderr: String::from_utf8_lossy(&err).into_owned() })
+        Ok(Exit { code, stdout: Vec::new(), stderr: String::from_utf8_lossy(&err).into_owned() })
     }
 }
 
-pub(crate) async fn keep_all(pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<()> {
-    pipe.take(MAX_STDOUT as u64 + 1).read_to_end(kept).await?;
-    if kept.len() > MAX_STDOUT {
-        return Err(io::Error::other(format!("it printed more than {} MiB", MAX_STDOUT >> 20)));
+pub(crate) async fn read_all(
+    mut pipe: impl AsyncRead + Unpin,
+    reader: &mut Reader<'_>,
+) -> io::Result<()> {
+    let (mut piece, mut total) = (Vec::with_capacity(PIECE), 0);
+    while pipe.read_buf(&mut piece).await? > 0 {
+        total += piece.len();
+        if total > MAX_STDOUT {
+            return Err(io::Error::other(format!("it printed more than {} MiB", MAX_STDOUT >> 20)));
+        }
+        reader(&piece);
+        piece.clear();
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Reaches one cluster: through slurmrestd if there is one, and through Slurm's commands.
 
-use dronekeeper_api::{Command, ExecError, Executor, Output, ReadError};
+use dronekeeper_api::{Command, ExecError, Executor, Output, ReadError, Reader, Time};
 use dronekeeper_executor::Cached;
 
 use crate::rest::Rest;
@@ -25,6 +25,16 @@ impl Client {
     pub(crate) async fn read(&self, command: Command) -> Result<Output, ReadError> {
         let program = command.program.clone();
         self.run(command).await?.successful(&program)
+    }
+
+    /// The same, for a large output. Returns when the read began.
+    pub(crate) async fn stream(
+        &self,
+        mut command: Command,
+        reader: &mut Reader<'_>,
+    ) -> Result<Time, ReadError> {
+        command.args.splice(..0, self.cluster_option.clone());
+        Ok(self.executor.stream(&command, reader).await?.successful(&command.program)?.began)
     }
 
     /// Reads `by_rest`, or else `by_command`: if slurmrestd fails, or has `None` for an answer.

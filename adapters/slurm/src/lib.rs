@@ -21,6 +21,7 @@ mod records;
 mod rejections;
 mod request;
 mod rest;
+mod rows;
 mod settings;
 pub mod setup;
 mod state;
@@ -38,6 +39,7 @@ pub use crate::config::SlurmConfig;
 pub use crate::pilots::PilotConfig;
 use crate::queue::Queue;
 use crate::rejections::Rejections;
+use crate::rows::Rows;
 use crate::settings::{Settings, SettingsCache};
 
 /// A Slurm cluster.
@@ -70,8 +72,12 @@ impl Slurm {
     /// The jobs, and when their read began.
     async fn read_queue(&self, settings: &Settings) -> Result<(Time, Queue), ReadError> {
         let by_squeue = async {
-            let output = self.client.read(queue::command(settings)).await?;
-            Ok((output.began, Queue::parse(&output.stdout, output.began, settings)?))
+            let (mut queue, now) = (Queue::default(), Time::now());
+            let mut rows = Rows::new(|row| queue.add(row, now, settings));
+            let began =
+                self.client.stream(queue::command(settings), &mut |piece| rows.feed(piece)).await?;
+            rows.finish()?;
+            Ok((began, queue))
         };
         self.client
             .either(self.client.rest.as_ref().map(|rest| rest.queue(settings)), by_squeue)
@@ -115,12 +121,10 @@ impl BatchSystem for Slurm {
         snapshot.began = snapshot.began.min(began);
         snapshot.hides_sleepers = settings.hides_sleepers;
 
-        for name in std::mem::take(&mut queue.occupied) {
-            match nodes::position(&snapshot.nodes, &name) {
-                Some(index) => nodes::mark_busy(&mut snapshot.nodes[index]),
-                None => drop(snapshot.unlisted_busy.insert(name)),
-            }
+        for node in snapshot.nodes.iter_mut().filter(|node| queue.occupied.remove(&node.name)) {
+            nodes::mark_busy(node);
         }
+        snapshot.unlisted_busy.extend(queue.occupied.drain());
         if queue.has_runnable_jobs() {
             queue.keep_to(&partitions::read(&self.client).await?);
         }

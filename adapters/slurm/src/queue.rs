@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Command, JobGroup, JobShape, Name, Need, ReadError, Time, hostlist,
+    Blocked, Command, JobGroup, JobShape, Name, Need, ReadError, Time, hostlist, is_plain_name,
 };
 
 use crate::partitions::Partitions;
 use crate::request;
+use crate::rows::split_off;
 use crate::settings::Settings;
 use crate::table::{self, given};
 
@@ -64,11 +65,13 @@ pub(crate) fn command(settings: &Settings) -> Command {
 #[derive(Default)]
 pub(crate) struct Queue {
     /// The nodes that hold a job in any state.
-    pub(crate) occupied: HashSet<Name>,
+    pub(crate) occupied: HashSet<Name, foldhash::fast::RandomState>,
+    /// These two go in step.
+    groups: Vec<JobGroup>,
     pending: Vec<Pending>,
     /// Each distinct request once.
     requests: Vec<Request>,
-    known_requests: HashMap<String, usize>,
+    known_requests: HashMap<String, u32, foldhash::fast::RandomState>,
     /// By array: its throttle, and how many of its tasks have started.
     throttles: HashMap<Name, u64>,
     started: HashMap<Name, u64>,
@@ -81,54 +84,49 @@ struct Request {
     node_limit: u32,
 }
 
+/// What is known of a group of jobs until the whole queue has been read.
+#[derive(PartialEq)]
 struct Pending {
-    id: Name,
-    array: Option<Name>,
-    request: usize,
-    count: u64,
-    priority: i64,
-    eligible_since: Time,
-    blocked: Option<Blocked>,
+    request: u32,
+    is_array: bool,
     /// Slurm says this of a partition that lacks nodes, and of one that sets a limit.
     over_node_limit: bool,
 }
 
 impl Queue {
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn parse(output: &[u8], now: Time, settings: &Settings) -> Result<Self, ReadError> {
         let mut queue = Self::default();
-        table::for_each_row(output, |row| queue.add(row, now, settings))?;
-        Ok(queue)
+        let mut rows = crate::rows::Rows::new(|row| queue.add(row, now, settings));
+        rows.feed(output);
+        rows.finish().map(|()| queue)
     }
 
-    /// Takes in one row of [`command`].
+    /// Takes one row, with its fields joined as `squeue` prints them.
     pub(crate) fn add(
         &mut self,
-        row: [&str; COLUMNS],
+        row: &str,
         now: Time,
         settings: &Settings,
     ) -> Result<(), ReadError> {
-        let [
-            id,
-            array,
-            tasks,
-            state,
-            nodes,
-            reason,
-            eligible,
-            priority,
-            named,
-            reserved,
-            after,
-            request @ ..,
-        ] = row;
+        let (
+            [id, array, tasks, state, nodes, reason, eligible, priority, named, reserved, after],
+            request,
+        ) = split_off(row)?;
         let array = given(tasks).map(|_| Name::new(array));
         if state != "PENDING" {
             return self.add_started(nodes, array);
         }
-        let request = *self.known_requests.entry(request.join("\n")).or_insert_with(|| {
-            self.requests.push(Request::parse(&request, settings));
-            self.requests.len() - 1
-        });
+        let request = match self.known_requests.get(request) {
+            Some(&known) => known,
+            None => {
+                self.requests.push(Request::parse(&split_off(request)?.0, settings));
+                *self
+                    .known_requests
+                    .entry(request.to_owned())
+                    .or_insert(self.requests.len() as u32 - 1)
+            }
+        };
         // A new array has no such time until the scheduler has looked at it.
         let eligible =
             eligible.parse::<u32>().map_or(now, |s| Time::from_millis(i64::from(s) * 1000));
@@ -147,22 +145,51 @@ impl Queue {
             () => blocked_by(reason, throttle.flatten().is_some())
                 .or_else(|| (eligible > now + CLOCK_SLACK).then_some(Blocked::NotDue)),
         };
-        self.pending.push(Pending {
-            id: array.clone().unwrap_or_else(|| id.into()),
-            array,
+        let pending = Pending {
             request,
-            count: count.unwrap_or(1),
-            priority,
-            eligible_since: if blocked.is_none() { eligible } else { Time::default() },
-            blocked,
+            is_array: array.is_some(),
             over_node_limit: reason == "PartitionNodeLimit",
-        });
+        };
+        let (id, count) = (array.unwrap_or_else(|| id.into()), count.unwrap_or(1));
+        let eligible_since = if blocked.is_none() { eligible } else { Time::default() };
+        let is_alike = |group: &JobGroup| {
+            (group.priority, group.eligible_since, &group.blocked)
+                == (priority, eligible_since, &blocked)
+        };
+        match self.groups.last_mut() {
+            Some(group)
+                if !pending.is_array
+                    && self.pending.last() == Some(&pending)
+                    && is_alike(group) =>
+            {
+                group.count += count;
+                group.later_ids.push((id, count));
+            }
+            last => {
+                last.into_iter().for_each(|group| group.later_ids.shrink_to_fit());
+                let shape = self.requests[request as usize].shape.clone();
+                self.groups.push(JobGroup {
+                    shape,
+                    count,
+                    priority,
+                    first_id: id,
+                    later_ids: Vec::new(),
+                    eligible_since,
+                    blocked,
+                });
+                self.pending.push(pending);
+            }
+        }
         Ok(())
     }
 
     fn add_started(&mut self, nodes: &str, array: Option<Name>) -> Result<(), ReadError> {
-        let nodes = hostlist::expand(given(nodes).unwrap_or_default());
-        self.occupied.extend(nodes.map_err(|error| ReadError::Unreadable(error.to_string()))?);
+        if is_plain_name(nodes) {
+            self.occupied.insert(nodes.into());
+        } else {
+            let nodes = hostlist::expand(given(nodes).unwrap_or_default());
+            self.occupied.extend(nodes.map_err(|error| ReadError::Unreadable(error.to_string()))?);
+        }
         if let Some(array) = array {
             *self.started.entry(array).or_default() += 1;
         }
@@ -170,7 +197,7 @@ impl Queue {
     }
 
     pub(crate) fn has_runnable_jobs(&self) -> bool {
-        self.pending.iter().any(|job| job.blocked.is_none())
+        self.groups.iter().any(|job| job.blocked.is_none())
     }
 
     /// Narrows each request to those of its partitions that start jobs.
@@ -190,35 +217,28 @@ impl Queue {
     }
 
     pub(crate) fn into_groups(mut self) -> Vec<JobGroup> {
-        let mut groups = Vec::with_capacity(self.pending.len());
-        for job in self.pending {
-            let request = &self.requests[job.request];
+        let mut beyond_throttles = Vec::new();
+        for (group, job) in self.groups.iter_mut().zip(&self.pending) {
+            let request = &self.requests[job.request as usize];
             let too_wide = job.over_node_limit && request.shape.min_nodes > request.node_limit;
-            let mut group = JobGroup {
-                shape: request.shape.clone(),
-                count: job.count,
-                priority: job.priority,
-                first_id: job.id,
-                later_ids: Vec::new(),
-                eligible_since: job.eligible_since,
-                blocked: (job.blocked.or_else(|| request.blocked.clone()))
-                    .or_else(|| too_wide.then(|| Blocked::Limit("PartitionNodeLimit".into()))),
-            };
-            let throttled = job.array.and_then(|array| Some((*self.throttles.get(&array)?, array)));
-            let mut beyond_throttle = None;
-            if let (Some((throttle, array)), None) = (throttled, &group.blocked) {
-                let taken = self.started.entry(array).or_default();
+            group.shape = request.shape.clone();
+            group.blocked = (group.blocked.take().or_else(|| request.blocked.clone()))
+                .or_else(|| too_wide.then(|| Blocked::Limit("PartitionNodeLimit".into())));
+            if job.is_array
+                && group.blocked.is_none()
+                && let Some(throttle) = self.throttles.get(&group.first_id)
+            {
+                let taken = self.started.entry(group.first_id.clone()).or_default();
                 let allowed = group.count.min(throttle.saturating_sub(*taken));
                 *taken += allowed;
                 let (count, blocked) = (group.count - allowed, Some(Blocked::ArrayThrottle));
-                beyond_throttle = Some(JobGroup { count, blocked, ..group.clone() });
+                beyond_throttles.push(JobGroup { count, blocked, ..group.clone() });
                 group.count = allowed;
             }
-            groups.extend(
-                [Some(group), beyond_throttle].into_iter().flatten().filter(|g| g.count > 0),
-            );
         }
-        JobGroup::in_order(groups)
+        self.groups.append(&mut beyond_throttles);
+        self.groups.retain(|group| group.count > 0);
+        JobGroup::in_order(self.groups)
     }
 }
 

@@ -7,8 +7,8 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 use dronekeeper_api::{Name, Names, ReadError, excerpt};
 
 // Slurm escapes nothing, and its free text may hold `|` and newlines.
-const FIELD_END: u8 = 0x1f;
-const ROW_END: u8 = 0x1e;
+pub(crate) const FIELD_END: u8 = 0x1f;
+pub(crate) const ROW_END: u8 = 0x1e;
 
 /// The `--Format` option for these fields. Only the last may be free text.
 pub(crate) fn format_option(fields: &[&str]) -> String {
@@ -21,9 +21,6 @@ pub(crate) fn for_each_row<const N: usize>(
     output: &[u8],
     mut visit: impl FnMut([&str; N]) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
-    let malformed = |what: &str, text: &[u8]| {
-        ReadError::Unreadable(format!("{what}: {}", excerpt(&String::from_utf8_lossy(text))))
-    };
     let rows = without_heading(output).trim_ascii();
     if rows.last().is_some_and(|&last| last != ROW_END) {
         return Err(malformed("it ends in mid-row", &rows[rows.len().saturating_sub(100)..]));
@@ -45,15 +42,25 @@ pub(crate) fn for_each_row<const N: usize>(
         if record.len() < N {
             return Err(malformed("a row lacks fields", record.as_slice()));
         }
-        let fields: [Cow<'_, str>; N] =
-            std::array::from_fn(|i| String::from_utf8_lossy(&record[i]));
-        visit(fields.each_ref().map(|field| field.trim()))?;
+        let all = str::from_utf8(record.as_slice()).unwrap_or_default();
+        let field = |i| {
+            record
+                .range(i)
+                .and_then(|range| all.get(range))
+                .map_or_else(|| String::from_utf8_lossy(&record[i]), Cow::from)
+        };
+        let fields: [Cow<'_, str>; N] = std::array::from_fn(field);
+        visit(fields.each_ref().map(|field| field.trim_ascii()))?;
     }
     Ok(())
 }
 
+pub(crate) fn malformed(what: &str, text: &[u8]) -> ReadError {
+    ReadError::Unreadable(format!("{what}: {}", excerpt(&String::from_utf8_lossy(text))))
+}
+
 /// With `--clusters`, a line that names the cluster comes first.
-fn without_heading(output: &[u8]) -> &[u8] {
+pub(crate) fn without_heading(output: &[u8]) -> &[u8] {
     match output.iter().position(|&byte| byte == b'\n') {
         Some(end) if output.starts_with(b"CLUSTER: ") => &output[end..],
         _ => output,
@@ -67,7 +74,7 @@ pub(crate) fn given(field: &str) -> Option<&str> {
 
 /// Comma-separated lists, each distinct one stored once.
 #[derive(Default)]
-pub(crate) struct Lists(HashMap<String, Names>);
+pub(crate) struct Lists(HashMap<String, Names, foldhash::fast::RandomState>);
 
 impl Lists {
     pub(crate) fn get(&mut self, field: &str) -> Names {

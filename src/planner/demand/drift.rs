@@ -37,11 +37,11 @@ impl Planner {
     /// Demand launches the replacements, if it still needs them.
     pub(super) fn shed_outdated(&self, wish: &mut Wish, clock: &Clock) {
         let policy = &self.policy;
-        if !self.drones.values().any(|tracked| tracked.is_outdated(policy)) {
+        if !self.tracked().any(|tracked| tracked.is_outdated(policy)) {
             return;
         }
         let mut fleets: BTreeMap<_, Fleet> = BTreeMap::new();
-        for tracked in self.drones.values() {
+        for tracked in self.tracked() {
             let (fleet, drone) = (fleets.entry(tracked.fleet()).or_default(), &tracked.drone);
             fleet.staying += usize::from(drone.state <= State::Available);
             fleet.arriving += usize::from(drone.state < State::Available);

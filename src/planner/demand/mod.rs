@@ -106,7 +106,7 @@ impl Planner {
     /// A limit can have been lowered, or an adopted fleet be larger than it.
     fn shed_excess(&self, wish: &mut Wish, clock: &Clock) {
         let mut all = Headroom::unused(&self.policy);
-        if self.drones.values().all(|tracked| all.admits(tracked)) {
+        if self.tracked().all(|tracked| all.admits(tracked)) {
             return;
         }
         let (supply, mut kept) = (Supply::of(self, clock), Headroom::unused(&self.policy));
@@ -182,7 +182,7 @@ impl Planner {
                 (drone.node, drone.is_slot) = (slot.clone(), slot.is_some());
                 let tracked = Tracked::new(drone, machine_type.site, &self.policy, clock.now);
                 self.transitions.push(tracked.transition(Some(State::Requested)));
-                self.drones.insert(id, tracked);
+                self.drones.insert(id, tracked.into());
             }
         }
     }

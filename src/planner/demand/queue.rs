@@ -80,7 +80,7 @@ impl Planner {
     /// The cluster's available nodes that are not drones.
     fn own_nodes(&self) -> impl Iterator<Item = &Node> {
         let mut is_drone = vec![false; self.snapshot.nodes.len()];
-        for tracked in self.drones.values() {
+        for tracked in self.tracked() {
             if let Sighting::Present(index) = tracked.sighting {
                 is_drone[index] = true;
             }

@@ -3,6 +3,7 @@
 use dronekeeper_api::{JobShape, Need, Spread};
 
 use super::choice::Fits;
+use super::scraps::Scraps;
 use super::{Host, Readiness, Verdict};
 use crate::planner::Policy;
 use crate::planner::headroom::{Headroom, Limit};
@@ -12,6 +13,7 @@ use crate::planner::headroom::{Headroom, Limit};
 pub(super) struct Floor<'a> {
     pub(super) policy: &'a Policy,
     pub(super) hosts: Vec<Host<'a>>,
+    pub(super) scraps: Scraps,
     /// For each of the hosts that were given.
     pub(super) claimed: Vec<bool>,
     pub(super) launch: Vec<usize>,
@@ -47,6 +49,7 @@ impl Floor<'_> {
             let host = &mut self.hosts[index];
             debug_assert!(host.room.holds(need), "{need:?} overfills {host:?}");
             host.room.take(need);
+            self.scraps.note_change(index);
             placed.readiness = placed.readiness.max(host.readiness);
             placed.idle_drones += u64::from(host.readiness == Readiness::IdleDrone);
             if let Some(claimed) = self.claimed.get_mut(index) {

@@ -9,6 +9,7 @@ mod packer;
 mod parts;
 #[cfg(test)]
 mod properties;
+mod scraps;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -114,10 +115,9 @@ pub(super) fn pack<'a>(
     headroom: &mut Headroom<'a>,
     excuse: impl Fn(&JobGroup) -> Option<Verdict>,
 ) -> Packing {
-    let excuses: Vec<Option<Verdict>> = jobs.iter().map(excuse).collect();
     let run = |mut packer: Packer<'a>| {
-        for (group, excuse) in jobs.iter().zip(&excuses) {
-            packer.add(group, group.count, excuse.clone());
+        for group in jobs {
+            packer.add(group, group.count, excuse(group));
         }
         packer
     };
@@ -127,6 +127,7 @@ pub(super) fn pack<'a>(
     if homeless.is_empty() {
         return trial.finish(headroom);
     }
+    drop(trial);
     run(Packer::new(policy, hosts, Some(headroom.clone()), homeless)).finish(headroom)
 }
 

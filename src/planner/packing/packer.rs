@@ -18,7 +18,7 @@ pub(super) struct Packer<'a> {
     shapes: Vec<Shape>,
     by_value: BTreeMap<Arc<JobShape>, usize>,
     /// Most groups share their shape's allocation, which spares comparing it.
-    by_address: HashMap<*const JobShape, usize>,
+    by_address: HashMap<*const JobShape, usize, foldhash::fast::RandomState>,
 }
 
 struct Shape {
@@ -44,12 +44,19 @@ impl<'a> Packer<'a> {
         homeless: BTreeMap<usize, (Arc<JobShape>, u64)>,
     ) -> Self {
         let claimed = vec![false; hosts.len()];
-        let floor = Floor { policy, hosts, claimed, launch: Vec::new(), headroom };
+        let floor = Floor {
+            policy,
+            hosts,
+            scraps: Default::default(),
+            claimed,
+            launch: Vec::new(),
+            headroom,
+        };
         let mut packer = Self {
             floor,
             shapes: Vec::new(),
             by_value: BTreeMap::new(),
-            by_address: HashMap::new(),
+            by_address: HashMap::default(),
         };
         for (shape, count) in homeless.into_values() {
             let index = packer.index_of(&shape);
@@ -136,7 +143,7 @@ impl<'a> Packer<'a> {
         let holds = |host: &Host<'_>| {
             host.suits(&shape) && (!shape.is_single_node() || shape.jobs_in(&host.room).0 > 0)
         };
-        *cursor += self.floor.hosts[*cursor..].iter().take_while(|host| !holds(host)).count();
+        *cursor = self.floor.scraps.search(&self.floor.hosts, *cursor, shape.least_need(), holds);
         let cursor = *cursor;
         if !shape.is_single_node() {
             return self.floor.spread(&shape, cursor, &mut self.shapes[index].fits);

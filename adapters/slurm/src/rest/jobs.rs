@@ -69,9 +69,10 @@ struct RestJob {
 impl JobsReply {
     pub(super) fn into_queue(mut self, now: Time, settings: &Settings) -> Result<Queue, ReadError> {
         self.jobs.sort_by_key(|job| job.job_id.0);
-        let mut queue = Queue::default();
+        let (mut queue, separator) = (Queue::default(), char::from(crate::table::FIELD_END));
         for job in self.jobs.iter().filter(|job| !job.has_ended()) {
-            queue.add(job.row(settings).each_ref().map(String::as_str), now, settings)?;
+            let fields = job.row(settings).map(|field| field.replace(separator, " "));
+            queue.add(&fields.join(&separator.to_string()), now, settings)?;
         }
         Ok(queue)
     }

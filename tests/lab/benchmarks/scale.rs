@@ -1,0 +1,148 @@
+//! A large pool at its limit, with ten waiting jobs for each drone. Slurm's commands and the site's
+//! listing are scripts that print files.
+
+use std::fmt::Write;
+
+use super::{OnDisk, calls, compare, cpu, memory, show, wait_for_calls};
+use crate::lab::isolated;
+use crate::support::Project;
+
+const SHAPES: u64 = 1000;
+const CYCLES: usize = 6;
+
+fn id(drone: usize) -> String {
+    format!("lab-{drone:010x}")
+}
+
+fn table(rows: impl Iterator<Item = String>) -> String {
+    rows.map(|row| row.replace('|', "\x1f") + "\x1e\n").collect()
+}
+
+/// One in a hundred is idle, which `turn` picks. The others have scraps of cores or of memory left.
+fn nodes(drones: usize, turn: usize) -> String {
+    table((0..drones).map(|drone| {
+        let (state, cores, memory) = match drone % 100 {
+            place if place == turn => ("idle", 0, 0),
+            place if place % 2 == 0 => ("mixed", 15, 63_500),
+            place if place % 3 == 0 => ("mixed", 9, 64_000),
+            _ => ("allocated", 16, 20_000),
+        };
+        format!("{0}|{0}|main*|{state}|{state}+dynamic_norm|{cores}/{1}/0/16|{memory}|64000|drone|(null)|gpu:0|none", id(drone), 16 - cores)
+    }))
+}
+
+/// Each `burst` of jobs has one shape, priority and time. The busy drones have a job each.
+fn jobs(drones: usize, burst: usize, turn: usize) -> String {
+    let row = |job: usize, state: &str, seed: u64| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (shape, priority, time) =
+            (random.u64(..SHAPES), random.u32(1..1_000_000), 1_700_000_000 + seed);
+        let (cores, memory, minutes) =
+            (shape % 8 + 1, (shape / 8 % 25 + 2) * 500, shape / 200 + 10);
+        format!(
+            "{job}|{job}|N/A|{state}|{time}|{priority}||(null)|(null)|main|{cores}|1|0|1|{cores}|{cores}|0|{memory}M|\
+             cpu={cores},mem={memory}M,node=1,billing={cores}|N/A|N/A|N/A|N/A|N/A|OK|{minutes}:00||(null)"
+        )
+    };
+    let running = (0..drones)
+        .filter(|drone| drone % 100 != turn)
+        .map(|drone| row(drone, &format!("RUNNING|{}|None", id(drone)), 0));
+    table(running.chain(
+        (drones..drones * 11).map(|job| row(job, "PENDING||Priority", (job / burst) as u64)),
+    ))
+}
+
+struct Cost {
+    cpu_per_cycle: f64,
+    peak_memory: f64,
+    settled_writes: f64,
+    settled_commands: f64,
+}
+
+fn measure(drones: usize, burst: usize) -> Cost {
+    let project = Project::new(&format!(
+        "name: test
+interval: 4s
+batch_system: {{type: slurm}}
+demand: {{type: queue, max_cores: {}, idle_timeout: 1h}}
+sites:
+  lab: {{type: command, launch: 'false', terminate: 'false', list: list, machine_types: {{m: {{cores: 16, memory: 64000MiB, features: [drone]}}}}}}",
+        drones * 16
+    ));
+    project.write(
+        "machines",
+        (0..drones).fold(String::new(), |mut all, drone| {
+            writeln!(all, "{} running machine_type=m", id(drone)).unwrap();
+            all
+        }),
+    );
+    for turn in 0..2 {
+        project.write(&format!("nodes-{turn}"), nodes(drones, turn));
+        project.write(&format!("jobs-{turn}"), jobs(drones, burst, turn));
+    }
+    project.script("bin/list", "echo list >>calls; exec cat machines");
+    project.script("bin/scontrol", "echo scontrol >>calls; echo 'ClusterName = lab'");
+    project.script("bin/sinfo", "echo sinfo >>calls; [[ -e settled ]] || echo $(($(grep -c sinfo calls) % 2)) >turn; exec cat nodes-$(<turn)");
+    project.script("bin/squeue", "[[ $1 != --version ]] || exec echo slurm 22.05.8; echo squeue >>calls; exec cat jobs-$(<turn)");
+
+    // The first manager adopts them. The second starts as any does, from its registry.
+    let registry = OnDisk::new();
+    let first = registry.start(&project);
+    registry.wait_until_available(drones);
+    first.stop();
+    let manager = registry.start(&project);
+    wait_for_calls(&project, "sinfo", 3);
+    let before = cpu(manager.pid());
+    wait_for_calls(&project, "sinfo", CYCLES);
+    let (cpu_per_cycle, peak_memory) =
+        ((cpu(manager.pid()) - before) / CYCLES as f64, memory(manager.pid(), "VmHWM"));
+
+    project.write("settled", "");
+    wait_for_calls(&project, "sinfo", 2);
+    let db = rusqlite::Connection::open(registry.file()).unwrap();
+    let version =
+        || db.pragma_query_value(None, "data_version", |row| row.get::<_, i64>(0)).unwrap();
+    let (version_before, commands_before) = (version(), calls(&project, ""));
+    wait_for_calls(&project, "sinfo", CYCLES);
+    let settled_commands = ((calls(&project, "") - commands_before) as f64 / CYCLES as f64).round();
+    assert!(!project.read("log").contains("requested"), "the pool was not at its limit");
+    Cost {
+        cpu_per_cycle,
+        peak_memory,
+        settled_writes: (version() - version_before) as f64,
+        settled_commands,
+    }
+}
+
+fn tenfold(what: &str, burst: usize) -> [Cost; 2] {
+    let [tenth, whole] = [10_000, 100_000].map(|drones| measure(drones, burst));
+    show(&format!("{what}, 10,000 drones: CPU for a cycle, s"), tenth.cpu_per_cycle);
+    compare(&format!("{what}, 100,000 drones: CPU for a cycle, s"), whole.cpu_per_cycle, 1.0);
+    compare(
+        &format!("{what}, 100,000 drones: times the tenth"),
+        whole.cpu_per_cycle / tenth.cpu_per_cycle,
+        12.0,
+    );
+    compare(&format!("{what}, 100,000 drones: peak memory, MiB"), whole.peak_memory, 400.0);
+    [tenth, whole]
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn jobs_in_bursts() {
+    isolated(|| {
+        let [tenth, whole] = tenfold("Jobs in bursts of 100", 100);
+        compare("Settled: registry writes", tenth.settled_writes + whole.settled_writes, 0.0);
+        compare(
+            "Settled: commands in a cycle at 100,000 drones, against 10,000",
+            whole.settled_commands,
+            tenth.settled_commands,
+        );
+    });
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn jobs_one_by_one() {
+    isolated(|| drop(tenfold("Each job unlike the last", 1)));
+}

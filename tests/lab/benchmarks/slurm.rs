@@ -1,0 +1,86 @@
+//! On real Slurm.
+
+use std::time::Instant;
+
+use super::{calls, compare, cpu, show, wait_for_calls};
+use crate::lab::slurm::Slurm;
+use crate::lab::{isolated, sh};
+use crate::support::{Project, wait_until};
+
+const INTERVAL: f64 = 2.0;
+
+/// Its machines never join, and each has room for 1,111 jobs.
+fn project() -> Project {
+    let project = Project::new(&format!(
+        "name: test
+interval: {INTERVAL}s
+batch_system: {{type: slurm}}
+demand: {{type: queue}}
+sites:
+  lab: {{type: command, launch: launch, terminate: 'true', list: cat-machines, machine_types: {{m: {{cores: 1111, memory: 1111000MiB}}}}}}"
+    ));
+    project.write("machines", "");
+    project.script("bin/launch", "echo $DRONE_ID booting >>machines");
+    project.script("bin/cat-machines", "cat machines");
+    project
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn from_a_job_to_its_launch() {
+    isolated(|| {
+        let (slurm, project) = (Slurm::start("MaxJobCount=20000"), project());
+        let _manager = project.start();
+        wait_until("there is a placeholder", || !slurm.records().is_empty());
+        let launches = || project.read("machines").lines().count();
+        let time_to_launch = |options: &str| {
+            let (before, began) = (launches(), Instant::now());
+            slurm.submit_idle(1, options);
+            wait_until("it has its drone", || launches() > before);
+            began.elapsed().as_secs_f64()
+        };
+        // Each is submitted just after a read, which is the worst moment.
+        let longest = (0..5).map(|_| time_to_launch("-c 1111")).fold(0.0, f64::max);
+        compare("From sbatch to the launch, the longest of five, s", longest, INTERVAL + 1.0);
+
+        sh("seq 9999 | xargs -P 2 -I @ sbatch -Q -D / -o /dev/null --wrap true");
+        wait_until("those have their drones", || launches() == 5 + 9);
+        compare(
+            "From the last sbatch of 10,000 to its launch, s",
+            time_to_launch(""),
+            INTERVAL + 1.0,
+        );
+    });
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn ten_thousand_node_records() {
+    isolated(|| {
+        let _slurm = Slurm::start(
+            "MaxNodeCount=20000\nSlurmdTimeout=0\nNodeName=n[1-10000] NodeAddr=127.9.[0-39].[1-250] CPUs=8 RealMemory=8000",
+        );
+        let project = project();
+        project.script("bin/sinfo", "echo sinfo >>calls; [[ ! -e slow ]] || sleep 4; TIMEFORMAT='%U %S'; { time /usr/bin/sinfo \"$@\"; } 2>>times");
+        assert_eq!(project.json(&["nodes"])["nodes"].as_array().unwrap().len(), 10_000);
+        let manager = project.start();
+        wait_for_calls(&project, "sinfo", 3);
+        project.write("times", "");
+        let before = cpu(manager.pid());
+        wait_for_calls(&project, "sinfo", 10);
+        let (ours, times) = ((cpu(manager.pid()) - before) / 10.0, project.read("times"));
+        let theirs = times.split_whitespace().map(|time| time.parse::<f64>().unwrap()).sum::<f64>()
+            / times.lines().count() as f64;
+        show("10,000 node records: sinfo's CPU, s", theirs);
+        compare("10,000 node records: our CPU for a cycle, s", ours, theirs / 10.0);
+
+        project.write("slow", "");
+        wait_for_calls(&project, "sinfo", 1);
+        let (began, reads) = (Instant::now(), calls(&project, "sinfo"));
+        wait_for_calls(&project, "sinfo", 3);
+        show(
+            "With 4 s added to sinfo: from one read to the next, s",
+            began.elapsed().as_secs_f64() / (calls(&project, "sinfo") - reads) as f64,
+        );
+    });
+}
