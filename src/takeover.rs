@@ -56,6 +56,10 @@ fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
         let source: OsString = [file.as_os_str(), ending.as_ref()].into_iter().collect();
         match std::fs::File::open(source) {
             Err(error) if error.kind() == ErrorKind::NotFound && ending.is_empty() => {
+                tracing::warn!(
+                    "there is no {}, so no drones of TARDIS are taken over",
+                    file.display()
+                );
                 return Ok(Vec::new());
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -2,7 +2,9 @@
 
 mod api;
 mod batch_system;
+mod build;
 mod demand;
+mod document;
 mod from_tardis;
 mod power_save;
 mod reader;
@@ -14,18 +16,16 @@ mod tardis;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
-use dronekeeper_api::{
-    BatchSystem, Context, Invalid, Name, Site, duration, is_plain_name, printable, read_text,
-};
+use dronekeeper_api::{Context, Invalid, Name, duration, is_plain_name};
 use serde_json::json;
 
 pub(crate) use self::api::{ApiConfig, TlsConfig};
 pub(crate) use self::batch_system::BatchConfig;
+pub(crate) use self::document::ConfigError;
+use self::document::{Document, text_of};
 pub(crate) use self::from_tardis::{FromTardis, RestConfig, User};
 use self::power_save::PowerSaveKeys;
 pub(crate) use self::schema::schema;
@@ -36,11 +36,9 @@ use self::tardis::Translation;
 use self::tree::Value;
 use crate::hooks::Spool;
 use crate::planner::{Budget, Demand, Policy, Timeouts};
-use crate::sinks::{SinkConfig, Sinks};
+use crate::sinks::SinkConfig;
 use crate::telemetry::LogFile;
-use crate::web::{Access, RestAccess, Terms};
 
-const MAX_BYTES: u64 = 1 << 20;
 const KEYS: &[&str] = &[
     "name",
     "timeouts",
@@ -54,21 +52,6 @@ const KEYS: &[&str] = &[
     "log_file",
     "from_tardis",
 ];
-
-/// One short message: the file, the line, the key, and what is wrong.
-#[derive(Debug, thiserror::Error)]
-pub(crate) struct ConfigError {
-    origin: String,
-    line: Option<u64>,
-    message: String,
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        write!(out, "{}{line}: {}", self.origin, printable(&self.message))
-    }
-}
 
 pub(crate) struct Config {
     pub(crate) name: Name,
@@ -87,27 +70,6 @@ pub(crate) struct Config {
     sinks: BTreeMap<Name, SinkConfig>,
     overrides: Overrides,
     document: Document,
-}
-
-struct Document {
-    file: PathBuf,
-    folder: PathBuf,
-    tree: Value,
-    /// Its keys and lines are not those of the file.
-    is_translated: bool,
-}
-
-impl Document {
-    fn locate(&self, invalid: Invalid) -> ConfigError {
-        let (origin, line) = (self.file.display().to_string(), self.tree.line_of(&invalid.path));
-        let message = if invalid.path.is_empty() { invalid.message } else { invalid.to_string() };
-        match self.is_translated {
-            true => {
-                ConfigError { origin, line: None, message: format!("in native keys, {message}") }
-            }
-            false => ConfigError { origin, line, message },
-        }
-    }
 }
 
 impl Config {
@@ -226,65 +188,6 @@ impl Config {
         });
         merged([sections, json!(self.settings)])
     }
-
-    fn context<'a>(&'a self, name: &'a Name) -> Context<'a> {
-        let (interval, timeout) = (self.policy.interval, self.policy.timeouts.command);
-        Context { name, folder: &self.document.folder, interval, timeout }
-    }
-
-    /// Makes the adapter, without contacting anything.
-    pub(crate) fn build_batch_system(&self) -> Result<Arc<dyn BatchSystem>, ConfigError> {
-        let built = self.batch_system.build(&self.context(&self.name));
-        built.map_err(|invalid| self.document.locate(invalid.within(&["batch_system"])))
-    }
-
-    /// Reads the tokens and the certificates. `None` if nothing is to be served.
-    pub(crate) fn build_web(&self) -> Result<Option<Terms>, ConfigError> {
-        let at = |keys: &'static [&str]| {
-            move |invalid: Invalid| self.document.locate(invalid.within(keys))
-        };
-        let access = self.api.as_ref().map(Access::of).transpose().map_err(at(&["api"]))?;
-        let legacy = &self.from_tardis;
-        let (rest, gauges) = (
-            legacy.rest_address().unwrap_or_default(),
-            legacy.gauges_address().unwrap_or_default(),
-        );
-        let rest =
-            legacy.rest.as_ref().zip(rest).map(|(config, address)| RestAccess::of(config, address));
-        let rest = rest.transpose().map_err(at(&["from_tardis", "rest"]))?;
-        let (name, policy, registry) =
-            (self.name.clone(), self.policy.clone(), self.settings.registry.clone());
-        let is_wanted = access.is_some() || rest.is_some() || gauges.is_some();
-        Ok(is_wanted.then_some(Terms { name, policy, registry, access, rest, gauges }))
-    }
-
-    pub(crate) fn build_sinks(&self) -> Result<Sinks, ConfigError> {
-        let build = |(name, keys): (&Name, &SinkConfig)| match keys.build(&self.context(&self.name))
-        {
-            Ok(sink) => Ok((name.clone(), sink)),
-            Err(invalid) => Err(self.document.locate(invalid.within(&["sinks", name]))),
-        };
-        self.sinks.iter().map(build).collect()
-    }
-
-    /// Makes the adapters, in the policy's order, without contacting anything.
-    pub(crate) fn build_sites(&self) -> Result<Vec<Arc<dyn Site>>, ConfigError> {
-        let build = |site: &ConfiguredSite| {
-            let built = (site.build)(&self.context(&site.policy.name));
-            built.map_err(|invalid| {
-                self.document.locate(invalid.within(&["sites", &site.policy.name]))
-            })
-        };
-        self.sites.iter().map(build).collect()
-    }
-}
-
-fn text_of(file: &Path) -> Result<String, ConfigError> {
-    read_text(file, MAX_BYTES).map_err(|message| ConfigError {
-        origin: file.display().to_string(),
-        line: None,
-        message,
-    })
 }
 
 fn read(

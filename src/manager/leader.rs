@@ -94,13 +94,7 @@ impl<'a> Leader<'a> {
         let stored = registry.load().await?;
         let (stored_report, drones) = (stored.report.clone(), journal::drones(stored.drones.len()));
         let mut observers = JoinSet::new();
-        let post = Post::open(
-            sinks,
-            &stored,
-            registry.last_step().await?,
-            &config.settings.registry,
-            &mut observers,
-        );
+        let post = Post::open(sinks, &stored, registry.last_step().await?, config, &mut observers);
         let (planner, mark) = resume(config, stored, systems)?;
         tracing::info!("manager {} starts with {drones}", config.name);
         service.tell(|| Bulletin::Leading(planner.drones().cloned().collect()));

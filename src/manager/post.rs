@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, printable};
+use dronekeeper_api::{Name, Time, printable};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::config::Config;
 use crate::planner::Alarm;
-use crate::registry::{Location, Stored};
+use crate::registry::Stored;
 use crate::sinks::{Courier, Progress, Sinks, Topic};
+
+/// An alarm that rests on several reads is not raised again at once.
+const INTERVALS_TO_CONFIRM: u32 = 5;
 
 pub(super) struct Post {
     /// By sink: its progress, and what stands in its way.
@@ -18,6 +22,8 @@ pub(super) struct Post {
     readers: Vec<Name>,
     news: watch::Sender<Vec<Alarm>>,
     has_spoken: bool,
+    /// Those that stood before this lead, and until when new reads may still confirm them.
+    inherited: (Vec<Alarm>, Time),
 }
 
 impl Post {
@@ -26,7 +32,7 @@ impl Post {
         sinks: &Sinks,
         stored: &Stored,
         last_step: i64,
-        location: &Location,
+        config: &Config,
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let (status, news) = (watch::Sender::new(BTreeMap::new()), watch::Sender::new(Vec::new()));
@@ -41,7 +47,8 @@ impl Post {
                 status.send_modify(|all| _ = all.insert(name.clone(), (progress, trouble)))
             };
             report(progress.clone(), None);
-            let (sink, location, news) = (sink.clone(), location.clone(), news.subscribe());
+            let (sink, location, news) =
+                (sink.clone(), config.settings.registry.clone(), news.subscribe());
             tasks.spawn(Courier { sink, progress, location, news, registry: None }.run(report));
         }
         let readers = sinks
@@ -54,6 +61,10 @@ impl Post {
             readers: readers.collect(),
             news,
             has_spoken: false,
+            inherited: (
+                stored.report.alarms.clone(),
+                Time::now() + config.policy.interval * INTERVALS_TO_CONFIRM,
+            ),
         }
     }
 
@@ -87,11 +98,15 @@ impl Post {
 
     /// After a commit.
     pub(super) fn announce(&mut self, alarms: &[Alarm], has_steps: bool) {
+        let (earlier, until) = &self.inherited;
+        let unconfirmed =
+            earlier.iter().filter(|alarm| Time::now() < *until && !alarm.is_among(alarms));
+        let alarms: Vec<Alarm> = alarms.iter().chain(unconfirmed).cloned().collect();
         if !std::mem::replace(&mut self.has_spoken, true)
             || has_steps
             || *self.news.borrow() != alarms
         {
-            self.news.send_replace(alarms.to_vec());
+            self.news.send_replace(alarms);
         }
     }
 }

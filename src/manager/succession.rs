@@ -43,7 +43,11 @@ pub(super) async fn prepare(
         .iter()
         .map(|drone: &Drone| Transition::of(drone, Some(drone.state)))
         .collect();
-    let changes = Changes { changed: stored.drones, transitions, ..Changes::default() };
+    let changes = Changes {
+        changed: stored.drones.into_iter().map(Into::into).collect(),
+        transitions,
+        ..Changes::default()
+    };
     Ok(Some(Commit {
         changes,
         mark: Some(Mark { manager: config.name.clone(), cluster }),

@@ -57,7 +57,7 @@ impl Planner {
         }
         let mut tracked = Tracked::new(drone, site, &self.policy, now);
         tracked.take_machines(machines, now);
-        tracked.drone.is_slot =
+        tracked.edit().is_slot =
             tracked.drone.node.is_some() && matches!(self.policy.demand, Demand::PowerSave);
         self.transitions.push(tracked.transition(Some(State::Booting)));
         self.drones.insert(tracked.drone.id.clone(), tracked.into());

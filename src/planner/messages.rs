@@ -1,6 +1,7 @@
 //! What goes into the planner, and what comes out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use dronekeeper_api::{
     DroneId, Launch, Listing, Machine, MachineRef, Name, NodeSpec, Offer, Outcome, ReadError,
@@ -117,8 +118,8 @@ pub(crate) struct Memory {
 /// What must be in the registry before any action leaves.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Changes {
-    pub(crate) changed: Vec<Drone>,
-    pub(crate) forgotten: Vec<Drone>,
+    pub(crate) changed: Vec<Arc<Drone>>,
+    pub(crate) forgotten: Vec<Arc<Drone>>,
     pub(crate) transitions: Vec<Transition>,
     pub(crate) memory: Option<Memory>,
 }

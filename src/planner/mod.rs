@@ -97,7 +97,7 @@ pub(crate) struct Planner {
 
     // Waiting for the next plan.
     transitions: Vec<Transition>,
-    forgotten: Vec<Drone>,
+    forgotten: Vec<Arc<Drone>>,
     committed_memory: Memory,
 }
 
@@ -205,7 +205,7 @@ impl Planner {
     }
 
     pub(crate) fn drones(&self) -> impl Iterator<Item = &Drone> {
-        self.tracked().map(|tracked| &tracked.drone)
+        self.tracked().map(|tracked| &*tracked.drone)
     }
 
     /// Whether another policy could carry on with the drones.
@@ -232,7 +232,7 @@ impl Planner {
                 Next::Wait => {}
                 Next::Do(step) => steps.push((id, step)),
                 Next::CallOff => {
-                    tracked.drone.was_not_launched("called off by an order");
+                    tracked.edit().was_not_launched("called off by an order");
                     self.forget(&id, clock.now);
                 }
                 Next::Forget => self.forget(&id, clock.now),

@@ -54,7 +54,7 @@ impl Planner {
                         batch.is_some_and(|batch| batch.accept_fewer || batch.count == 1);
                     let is_full = took_any && refusal.kind == RefusalKind::NoCapacity;
                     let fault = if is_full { Fault::NoCapacity } else { Fault::Refusal };
-                    tracked.drone.was_not_launched(&problem);
+                    tracked.edit().was_not_launched(&problem);
                     self.memory.failed(tracked, fault, problem, &self.policy, now);
                     self.forget(&id, now);
                 }

@@ -34,6 +34,10 @@ pub(crate) struct Policy {
     pub(crate) machine_types: Vec<MachineType>,
 }
 
+fn still_holds(was: &str, is: &str) -> bool {
+    was.strip_suffix('*').map_or(was == is, |settled| is.starts_with(settled))
+}
+
 impl Policy {
     pub(crate) fn site_named(&self, name: &str) -> Option<usize> {
         self.sites.iter().position(|site| site.name == name)
@@ -44,7 +48,7 @@ impl Policy {
         let name = || drone.site.clone();
         let site = self.site_named(&drone.site).ok_or_else(|| LostSite::Dropped(name()))?;
         match memory.whereabouts.get(&drone.site) {
-            Some(was) if *was != self.sites[site].whereabouts => {
+            Some(was) if !still_holds(was, &self.sites[site].whereabouts) => {
                 Err(LostSite::Moved(name(), was.clone()))
             }
             _ => Ok(site),

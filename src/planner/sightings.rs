@@ -143,10 +143,10 @@ impl Tracked {
         match kinds.min_by_key(|(_, kind)| kind.hardware.memory.mib().abs_diff(memory)) {
             Some((index, kind)) => {
                 self.machine_type = Some(index);
-                self.drone.become_a(kind);
+                self.edit().become_a(kind);
             }
             None if cores > 0 => {
-                let hardware = &mut self.drone.hardware;
+                let hardware = &mut self.edit().hardware;
                 hardware.cores = cores.try_into().unwrap_or(u32::MAX);
                 hardware.gpus = gpus.try_into().unwrap_or(u32::MAX);
                 hardware.memory = Memory::from_mib(memory);

@@ -3,6 +3,8 @@
 //! None of this is stored. After a restart all evidence is gathered afresh, which can only make
 //! a drone live longer.
 
+use std::sync::Arc;
+
 use dronekeeper_api::{MachineState, Name, Time};
 
 use super::clock::{Clock, Evidence};
@@ -75,7 +77,8 @@ pub(super) enum LaunchState {
 
 #[derive(Debug, Clone)]
 pub(super) struct Tracked {
-    pub(super) drone: Drone,
+    /// Shared with the commit that stores it, which spares a copy.
+    pub(super) drone: Arc<Drone>,
     /// The drone differs from the registry's copy.
     pub(super) dirty: bool,
     /// Indices into the policy.
@@ -155,7 +158,7 @@ impl Tracked {
             was_named: false,
             proven: false,
             blamed: false,
-            drone,
+            drone: Arc::new(drone),
         }
     }
 
@@ -227,15 +230,20 @@ impl Tracked {
 
     /// Sets a stored field, and notes if that changes it.
     pub(super) fn set<T: PartialEq>(&mut self, field: fn(&mut Drone) -> &mut T, value: T) {
-        let field = field(&mut self.drone);
+        let field = field(Arc::make_mut(&mut self.drone));
         self.dirty |= *field != value;
         *field = value;
     }
 
-    pub(super) fn enter(&mut self, state: State, reason: Reason, now: Time) -> Transition {
-        (self.drone.state, self.drone.reason, self.drone.since) = (state, reason, now);
-        self.was_drained &= state >= State::Draining;
+    pub(super) fn edit(&mut self) -> &mut Drone {
         self.dirty = true;
+        Arc::make_mut(&mut self.drone)
+    }
+
+    pub(super) fn enter(&mut self, state: State, reason: Reason, now: Time) -> Transition {
+        let drone = self.edit();
+        (drone.state, drone.reason, drone.since) = (state, reason, now);
+        self.was_drained &= state >= State::Draining;
         self.transition(Some(state))
     }
 

@@ -20,7 +20,7 @@ use self::error::Fault;
 pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::record::{DroneEvent, GivenOrder, Step};
-use self::store::{DroneRow, Store, TransitionRow, Writes};
+use self::store::{Store, Writes};
 use crate::planner::{Changes, Drone, Memory, Order, Report};
 use crate::sinks::Progress;
 
@@ -153,8 +153,8 @@ impl Registry {
             let (records, facts) = self.store.load().await?;
             let fact = |name: &str| facts.get(name).map_or("null", String::as_str);
             let mut drones: Vec<Drone> =
-                records.iter().map(|record| from_str(record)).collect::<Result<_, _>>()?;
-            drones.sort_by_key(|drone| drone.serial);
+                records.into_iter().map(|record| from_str(&record)).collect::<Result<_, _>>()?;
+            drones.sort_unstable_by_key(|drone| drone.serial);
             Ok::<_, Fault>(Stored {
                 drones,
                 mark: from_str(fact("mark"))?,
@@ -188,10 +188,9 @@ impl Registry {
 }
 
 fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
-    let Changes { changed, forgotten, transitions, memory } = &commit.changes;
     let facts = [
         ("mark", commit.mark.as_ref().map(to_string)),
-        ("memory", memory.as_ref().map(to_string)),
+        ("memory", commit.changes.memory.as_ref().map(to_string)),
         ("sinks", commit.sinks.as_ref().map(to_string)),
         ("report", commit.report.as_ref().map(to_string)),
     ];
@@ -199,9 +198,7 @@ fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
         facts.into_iter().filter_map(|(name, value)| Some(value?.map(|value| (name, value))));
     Ok(Writes {
         now: now.as_millis(),
-        changed: changed.iter().map(DroneRow::of).collect::<Result<_, _>>()?,
-        forgotten: forgotten.iter().map(DroneRow::of).collect::<Result<_, _>>()?,
-        transitions: transitions.iter().map(TransitionRow::of).collect(),
+        changes: &commit.changes,
         facts: facts.collect::<Result<_, _>>()?,
         orders_taken: &commit.orders_taken,
         forget_before: commit.forget_before.map(Time::as_millis),

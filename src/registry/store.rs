@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::{Fault, Fence};
-use crate::planner::{Drone, Transition};
+use crate::planner::{Changes, Drone, Transition};
 
 #[async_trait]
 pub(super) trait Store: Send {
@@ -96,12 +96,25 @@ impl Lookup {
 /// adopted again, and stays.
 pub(super) struct Writes<'a> {
     pub(super) now: i64,
-    pub(super) changed: Vec<DroneRow<'a>>,
-    pub(super) forgotten: Vec<DroneRow<'a>>,
-    pub(super) transitions: Vec<TransitionRow<'a>>,
+    pub(super) changes: &'a Changes,
     pub(super) facts: Vec<(&'static str, String)>,
     pub(super) orders_taken: &'a [i64],
     pub(super) forget_before: Option<i64>,
+}
+
+impl Writes<'_> {
+    /// Made one by one, as all at once they would take more memory than the drones.
+    pub(super) fn changed(&self) -> impl Iterator<Item = serde_json::Result<DroneRow<'_>>> {
+        self.changes.changed.iter().map(|drone| DroneRow::of(drone))
+    }
+
+    pub(super) fn forgotten(&self) -> impl Iterator<Item = serde_json::Result<DroneRow<'_>>> {
+        self.changes.forgotten.iter().map(|drone| DroneRow::of(drone))
+    }
+
+    pub(super) fn transitions(&self) -> impl Iterator<Item = TransitionRow<'_>> {
+        self.changes.transitions.iter().map(TransitionRow::of)
+    }
 }
 
 pub(super) struct DroneRow<'a> {
@@ -114,7 +127,7 @@ pub(super) struct DroneRow<'a> {
 }
 
 impl<'a> DroneRow<'a> {
-    pub(super) fn of(drone: &'a Drone) -> Result<Self, serde_json::Error> {
+    fn of(drone: &'a Drone) -> Result<Self, serde_json::Error> {
         Ok(Self {
             id: drone.id.as_name(),
             site: &drone.site,
@@ -133,7 +146,7 @@ pub(super) struct TransitionRow<'a> {
 }
 
 impl<'a> TransitionRow<'a> {
-    pub(super) fn of(step: &'a Transition) -> Self {
+    fn of(step: &'a Transition) -> Self {
         Self {
             drone: step.drone.as_name(),
             state: step.state_name(),

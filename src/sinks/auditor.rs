@@ -138,8 +138,11 @@ impl Sink for Auditor {
             .call(if state.is_none() { Method::PUT } else { Method::POST }, &record)
             .await?
         {
-            // It began before this sink was there.
+            // It began before this sink was there; unless it is TARDIS's, and so never joined.
             reply if state.is_none() && reply.status == StatusCode::NOT_FOUND => {
+                if drone.is_inherited {
+                    return Ok(());
+                }
                 self.call(Method::POST, &record).await?
             }
             reply => reply,

@@ -99,10 +99,20 @@ impl Sink for Elasticsearch {
             keys.user.iter().fold(request, |request, user| request.basic_auth(user, password)),
         )
         .await?;
-        // A conflict says that this very step is there already.
-        match reply.status.is_success() || reply.status == StatusCode::CONFLICT {
-            true => Ok(()),
-            false => Err(SinkError::Refused(reply.complaint(None, password.unwrap_or_default()))),
+        let complaint = || reply.complaint(None, password.unwrap_or_default());
+        match reply.status {
+            // A conflict says that this very step is there already.
+            status if status.is_success() || status == StatusCode::CONFLICT => Ok(()),
+            // It would never be taken, and must not hold up the rest.
+            StatusCode::BAD_REQUEST if complaint().contains("parsing_exception") => {
+                tracing::warn!(
+                    "a step of {} does not fit the index, and is left out: {}",
+                    drone.id,
+                    complaint()
+                );
+                Ok(())
+            }
+            _ => Err(SinkError::Refused(complaint())),
         }
     }
 }

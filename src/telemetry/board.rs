@@ -1,6 +1,7 @@
 //! A copy of the manager's state, kept up by bulletins, for whoever asks over HTTP.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use dronekeeper_api::{DroneId, Time};
 use schemars::JsonSchema;
@@ -68,7 +69,12 @@ impl Board {
         for drone in changes.forgotten {
             self.drones.remove(&drone.id);
         }
-        self.drones.extend(changes.changed.into_iter().map(|drone| (drone.id.clone(), drone)));
+        self.drones.extend(
+            changes
+                .changed
+                .into_iter()
+                .map(|drone| (drone.id.clone(), Arc::unwrap_or_clone(drone))),
+        );
         decisions.into_iter().for_each(|decision| self.decisions.push_front(decision));
         self.decisions.truncate(MOST_DECISIONS);
         if at <= overview.fresh_until {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, repository, text};
+use crate::support::{Project, text};
 
 const GOOD: &str = "\
 name: campus
@@ -163,48 +163,4 @@ fn flags_outrank_the_environment_which_outranks_the_file() {
         ["3s", "4s", "5s"]
     );
     assert!(interval("soon", &[]).starts_with("error: flags or environment: interval: `soon`"));
-}
-
-#[test]
-fn every_shipped_configuration_is_valid() {
-    let project = shipped();
-    let configs = shipped_configurations();
-    assert!(configs.len() >= 3);
-    for config in configs {
-        project.stdout(&["check", "-c", &config]);
-    }
-}
-
-/// A copy of site-configs, with the secrets that an administrator would add.
-pub(crate) fn shipped() -> Project {
-    let project = Project::new("");
-    let mut copy = std::process::Command::new("cp");
-    assert!(
-        copy.arg("-rT")
-            .args([repository("site-configs"), project.path("")])
-            .status()
-            .unwrap()
-            .success()
-    );
-    for secret in ["k8s.token", "k8s-ca.pem", "kubernetes/secrets/token", "cloudstack.secret"] {
-        project.write(secret, "secret");
-    }
-    let auth = "auth_url: 'http://127.0.0.1:1', application_credential_id: a, application_credential_secret: b";
-    project.write("clouds.yaml", format!("clouds: {{research: {{auth: {{{auth}}}}}}}"));
-    project
-}
-
-/// Those that this build can read.
-pub(crate) fn shipped_configurations() -> Vec<String> {
-    let files = std::fs::read_dir(repository("site-configs")).unwrap();
-    let names = files.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let is_readable = |name: &String| {
-        let text = std::fs::read_to_string(repository("site-configs").join(name)).unwrap();
-        (cfg!(feature = "ec2") || !text.contains("type: ec2"))
-            && (cfg!(feature = "kubernetes") || !text.contains("docs/kubernetes.md"))
-    };
-    let names = names
-        .filter(|name| name.ends_with(".yaml"))
-        .chain(["kubernetes/dronekeeper.yaml".to_owned()]);
-    names.filter(is_readable).collect()
 }

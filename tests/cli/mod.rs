@@ -1,8 +1,9 @@
 //! The command line, without real servers.
 
 mod api;
-pub(crate) mod config;
+mod config;
 pub(crate) mod manager;
+pub(crate) mod manual;
 mod nodes;
 mod orders;
 mod power_save;

@@ -252,6 +252,8 @@ fn drones_are_taken_over_once_with_their_ages_and_the_name_is_kept() {
         config.replace("name: Fake", "name: Other").replace("  Fake:", "  Other:"),
     );
     assert!(moved.failure(&["run"], 2).contains("has drones at site `Fake`"));
+    moved.remove("theirs.db");
+    assert!(text(&moved.run(&["plan"]).stderr).contains("so no drones of TARDIS are taken over"));
     moved.write("theirs.db", "x".repeat(5000));
     assert!(moved.failure(&["run"], 2).contains("cannot take over from TARDIS's registry"));
 }

@@ -158,12 +158,16 @@ fn the_command_site() {
 #[test]
 fn the_ec2_site() {
     isolated(|| {
-        let (moto, _proxy) = (super::moto::Moto::start(), super::proxy::Proxy::start());
+        let (moto, proxy) = (super::moto::Moto::start(), super::proxy::Proxy::start());
         let keys = json!({"region": "eu-central-1", "endpoint": super::proxy::ENDPOINT});
         conform(&*site::<dronekeeper_ec2::Ec2Config>(
             keys,
             json!({"ami": moto.ami, "subnets": [moto.subnet]}),
         ));
+        let policy = std::fs::read_to_string(repository("site-configs/ec2-policy.json")).unwrap();
+        for call in &proxy.state().calls {
+            assert!(policy.contains(&format!("\"ec2:{call}\"")), "the shipped policy lacks {call}");
+        }
     });
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::slurm::Slurm;
 use super::{ROOT, command_site, isolated, serve, sh};
-use crate::cli::config::{shipped, shipped_configurations};
+use crate::cli::manual::{shipped, shipped_configurations};
 use crate::client::{self, Client, TOKEN};
 use crate::support::{column, repository, wait_for, wait_until};
 

@@ -89,7 +89,9 @@ impl Heard {
     fn forms(&self, id: &str) -> Vec<String> {
         let is_wanted = |text: &String| {
             text.contains(id)
-                && ["AvailableState", "\"DownState", "/record"].iter().any(|word| text.contains(word))
+                && ["AvailableState", "\"DownState", "/record"]
+                    .iter()
+                    .any(|word| text.contains(word))
         };
         let calls = self.calls.iter().map(|(call, body)| {
             let mut body = body.clone();

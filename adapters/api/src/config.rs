@@ -30,7 +30,7 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
     ) -> Result<(), Invalid>;
 
     /// What decides which machines the site can see, such as a region. It cannot change while the
-    /// site has drones.
+    /// site has drones. A `*` at the end stands for a part that may still be filled in.
     fn whereabouts(&self) -> String {
         String::new()
     }

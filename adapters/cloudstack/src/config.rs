@@ -94,7 +94,7 @@ impl SiteConfig for CloudStackConfig {
     }
 
     fn whereabouts(&self) -> String {
-        self.project.clone().unwrap_or_default()
+        format!("{} {}", self.endpoint, self.project.as_deref().unwrap_or_default())
     }
 
     fn limits(&self) -> SiteLimits {

@@ -33,6 +33,9 @@ pub(crate) struct Auth {
     project_id: Option<String>,
     project_domain_name: Option<String>,
     project_domain_id: Option<String>,
+    /// For both the user and the project.
+    domain_name: Option<String>,
+    domain_id: Option<String>,
     application_credential_id: Option<String>,
     application_credential_secret: Option<Secret>,
 }
@@ -84,6 +87,26 @@ impl Account {
 }
 
 impl Auth {
+    pub(crate) fn whereabouts(&self) -> String {
+        let parts = [&self.auth_url, &self.project_id, &self.project_name];
+        parts.into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
+    }
+
+    /// A user or a project: by its id, or by its name in its domain.
+    fn named(&self, [id, name, domain_id, domain_name]: [&Option<String>; 4]) -> Option<Value> {
+        let domains = [
+            ("id", domain_id),
+            ("name", domain_name),
+            ("id", &self.domain_id),
+            ("name", &self.domain_name),
+        ];
+        let domain =
+            domains.into_iter().find_map(|(key, value)| Some(json!({key: value.as_ref()?})));
+        let by_name =
+            |name| json!({"name": name, "domain": domain.unwrap_or(json!({"id": "default"}))});
+        id.as_ref().map(|id| json!({"id": id})).or(name.as_ref().map(by_name))
+    }
+
     pub(crate) fn secret(&self) -> &str {
         self.application_credential_secret
             .as_ref()
@@ -107,8 +130,12 @@ impl Auth {
                 json!({"auth": {"identity": {"methods": [method], method: {"id": id, "secret": secret}}}}),
             );
         }
-        let user =
-            named(&self.user_id, &self.username, &self.user_domain_id, &self.user_domain_name);
+        let user = self.named([
+            &self.user_id,
+            &self.username,
+            &self.user_domain_id,
+            &self.user_domain_name,
+        ]);
         let mut user = user.ok_or_else(|| {
             Invalid::new("username", "is required, or else application_credential_id")
         })?;
@@ -118,32 +145,16 @@ impl Auth {
             .ok_or_else(|| Invalid::new("password", "is required"))?
             .expose()
             .into();
-        let project = named(
+        let project = self.named([
             &self.project_id,
             &self.project_name,
             &self.project_domain_id,
             &self.project_domain_name,
-        );
+        ]);
         let project = project
             .ok_or_else(|| Invalid::new("project_name", "is required, or else project_id"))?;
         Ok(
             json!({"auth": {"identity": {"methods": ["password"], "password": {"user": user}}, "scope": {"project": project}}}),
         )
     }
-}
-
-/// A user or a project: by its id, or by its name in a domain.
-fn named(
-    id: &Option<String>,
-    name: &Option<String>,
-    domain_id: &Option<String>,
-    domain_name: &Option<String>,
-) -> Option<Value> {
-    let domain = match (domain_id.as_deref(), domain_name) {
-        (None, Some(name)) => json!({"name": name}),
-        (id, _) => json!({"id": id.unwrap_or("default")}),
-    };
-    id.as_ref()
-        .map(|id| json!({"id": id}))
-        .or(name.as_ref().map(|name| json!({"name": name, "domain": domain})))
 }

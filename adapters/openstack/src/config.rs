@@ -101,7 +101,9 @@ impl SiteConfig for OpenStackConfig {
     }
 
     fn whereabouts(&self) -> String {
-        self.region.clone().unwrap_or_default()
+        let account = self.cloud.clone().or(self.auth.as_ref().map(Auth::whereabouts));
+        // A cloud that gains a second region makes its users name the first.
+        format!("{} {}", account.unwrap_or_default(), self.region.as_deref().unwrap_or("*"))
     }
 
     fn limits(&self) -> SiteLimits {

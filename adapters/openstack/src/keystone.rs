@@ -6,7 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::{Context, Invalid, RefusalKind, Time};
 use dronekeeper_http::{base_url, client, finish, send, with_json};
 use jiff::Timestamp;
-use reqwest::Client;
+use reqwest::{Client, Url};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -65,8 +65,14 @@ impl Keystone {
     pub(crate) fn new(account: Account, context: &Context<'_>) -> Result<Self, Invalid> {
         let url = base_url("auth_url", account.auth.auth_url.as_deref().unwrap_or_default())?;
         let root = url.as_str().trim_end_matches('/').trim_end_matches("/v3");
+        let client_for = |url: &Url| {
+            finish(client(url, account.cacert.as_deref(), context.timeout)?, "auth_url")
+        };
+        // Nova may speak TLS even if Keystone does not.
+        let mut secure = url.clone();
+        let with_roots = secure.set_scheme("https").ok().and_then(|()| client_for(&secure).ok());
         Ok(Self {
-            http: finish(client(&url, account.cacert.as_deref(), context.timeout)?, "auth_url")?,
+            http: with_roots.map_or_else(|| client_for(&url), Ok)?,
             url: format!("{root}/v3/auth/tokens"),
             request: account.auth.request()?,
             account,

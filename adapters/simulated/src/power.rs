@@ -67,7 +67,7 @@ impl Record {
 
 impl World {
     /// Declares a node that has no machine until a job needs it.
-    pub fn declare_slot(&mut self, name: Name, hardware: Hardware) {
+    pub(crate) fn declare_slot(&mut self, name: Name, hardware: Hardware) {
         self.add_node(name.clone(), hardware, Names::default());
         self.nodes.entry(name).and_modify(|record| record.switch(Power::Off, self.now));
         self.plan_power_scan();

@@ -210,7 +210,7 @@ impl World {
     }
 
     /// Adds a node, as when its daemon registers.
-    pub fn add_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
+    pub(crate) fn add_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
         self.registered += 1;
         let drainer = self.unclaimed.remove(&name).flatten();
         let (serial, room) = (self.registered, Room::empty(&hardware));

@@ -49,7 +49,7 @@ pub(super) fn translate(tardis: &Section<'_>, units: Units, native: &mut Json) -
         }
         heartbeats
             .push(entry.at("drone_heartbeat_interval").optional_number()?.unwrap_or(60.0).max(1.0));
-        native["sites"][&name] = site(&entry, &tardis.at(&name), units)?;
+        native["sites"][&name] = site(&entry, tardis.at(&name), units)?;
     }
     let shortest = heartbeats.iter().copied().reduce(f64::min).unwrap_or(60.0);
     if heartbeats.iter().any(|heartbeat| *heartbeat > shortest) {
@@ -61,7 +61,7 @@ pub(super) fn translate(tardis: &Section<'_>, units: Units, native: &mut Json) -
     Ok(shortest)
 }
 
-fn site(entry: &Section<'_>, own: &Section<'_>, units: Units) -> Result<Json> {
+fn site(entry: &Section<'_>, own: Section<'_>, units: Units) -> Result<Json> {
     let (named, quota) = (entry.at("adapter"), entry.at("quota").optional_number()?);
     let name = named.text()?;
     let adapter = ADAPTERS.iter().find(|adapter| adapter.name == name);
@@ -79,6 +79,7 @@ fn site(entry: &Section<'_>, own: &Section<'_>, units: Units) -> Result<Json> {
         return Err(unknown.error("unknown key; expected name, adapter, quota, drone_heartbeat_interval or drone_minimum_lifetime"));
     }
 
+    let own = &own.required()?;
     let (listed, all_keys) = (own.at("MachineTypes").texts()?, own.at("MachineTypeConfiguration"));
     let Some(sizes) = own.at_or("MachineMetaData", "MachineTypeMetaData").given() else {
         return Err(own

@@ -126,7 +126,7 @@ impl Planner {
         for (id, state, reason) in take_back.chain(drain) {
             if let Some(tracked) = self.drones.get_mut(&id) {
                 // Its time to be useful starts afresh.
-                tracked.drone.idle_since = None;
+                tracked.edit().idle_since = None;
                 self.transitions.push(tracked.enter(state, reason, now));
             }
         }

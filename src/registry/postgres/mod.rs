@@ -124,7 +124,9 @@ impl Store for Postgres {
     }
 
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault> {
-        let Writes { changed, forgotten, transitions, facts, .. } = writes;
+        let changed = &writes.changed().collect::<Result<Vec<_>, _>>()?;
+        let forgotten = &writes.forgotten().collect::<Result<Vec<_>, _>>()?;
+        let (transitions, facts) = (&writes.transitions().collect::<Vec<_>>(), &writes.facts);
         let values: [&(dyn ToSql + Sync); 19] = [
             &self.term()?.epoch,
             &writes.now,

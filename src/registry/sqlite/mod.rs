@@ -61,6 +61,8 @@ fn connect(file: &Path) -> Result<Connection, Fault> {
     db.busy_timeout(BUSY_TIMEOUT)?;
     // An intent must survive a power cut, or its machine would be launched twice.
     db.pragma_update(None, "synchronous", "FULL")?;
+    // In KiB. The drones are read once, and the system has its own cache.
+    db.pragma_update(None, "cache_size", -512)?;
     Ok(db)
 }
 
@@ -94,18 +96,20 @@ impl Store for Sqlite {
             (self.db.transaction_with_behavior(TransactionBehavior::Immediate)?, writes.now);
         let execute =
             |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values);
-        for drone in &writes.forgotten {
+        for drone in writes.forgotten() {
+            let drone = drone?;
             execute("DELETE FROM drones WHERE id = ?", params![drone.id])?;
             let values =
                 params![drone.id, drone.site, drone.machine_type, drone.created, now, drone.record];
             execute("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", values)?;
         }
-        for drone in &writes.changed {
+        for drone in writes.changed() {
+            let drone = drone?;
             let values =
                 params![drone.id, drone.site, drone.machine_type, drone.state, drone.record];
             execute("INSERT OR REPLACE INTO drones VALUES (?, ?, ?, ?, ?)", values)?;
         }
-        for step in &writes.transitions {
+        for step in writes.transitions() {
             execute(
                 "INSERT INTO transitions (drone, at, state, reason) VALUES (?, ?, ?, ?)",
                 params![step.drone, now, step.state, step.reason],

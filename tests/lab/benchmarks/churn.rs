@@ -12,7 +12,7 @@ fn a_week() {
     isolated(|| {
         let project = Project::new(
             "name: test
-interval: 5ms
+interval: 10ms
 batch_system: {type: simulated, jobs: {period: 1800ms, per_wave: 400, runtime: 400ms}}
 demand: {type: queue, idle_timeout: 150ms}
 api: {listen: '127.0.0.1:9615', token_file: token}

@@ -190,6 +190,9 @@ fn clouds_yaml_is_read_and_what_is_wrong_with_it_is_named() {
             "clouds: {lab: {auth: {application_credential_secret: hunter2}}}",
         );
         assert!(!project.stdout(&["check", "--connect", "--json"]).contains("hunter2"));
+        let by_password = "auth_url: 'http://127.0.0.1:5000', username: lab, password: hunter2, project_name: lab, domain_name: Default";
+        project.write("clouds.yaml", format!("clouds: {{lab: {{auth: {{{by_password}}}}}}}"));
+        project.stdout(&["check", "--connect"]);
         for (old, new, cause) in [
             ("  lab:", "  other:", "has only other"),
             ("identity_api_version: 3", "verify: false", "TLS is always verified"),
@@ -215,5 +218,24 @@ fn clouds_yaml_is_read_and_what_is_wrong_with_it_is_named() {
                 "{new}: {said}"
             );
         }
+    });
+}
+
+#[test]
+fn a_site_with_drones_may_name_its_region_but_not_move() {
+    isolated(|| {
+        let _cloud = start();
+        let config = format!(
+            "name: test\nbatch_system: {{type: simulated}}\ndemand: {{type: queue, min_cores: 1, max_cores: 1}}\n\
+             sites: {{Lab: {{type: openstack, auth: {{{AUTH}}}, machine_types: {{one: {{cores: 1, memory: 1GiB, options: {{flavorRef: 1}}}}}}}}}}"
+        );
+        let project = Project::new(&config);
+        let _manager = project.start();
+        crate::support::wait_until("it has a drone", || project.drones().len() == 1);
+        project.write("dronekeeper.yaml", config.replace("auth:", "region: One, auth:"));
+        project.stdout(&["check"]);
+        project
+            .write("dronekeeper.yaml", config.replace("project_name: lab", "project_name: other"));
+        assert!(project.failure(&["check"], 2).contains("leads elsewhere"));
     });
 }

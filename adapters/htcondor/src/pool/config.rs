@@ -29,6 +29,9 @@ pub struct PoolConfig {
     /// A ClassAd expression that picks the jobs that count as demand.
     #[serde(default = "default_jobs")]
     pub(super) jobs: String,
+    /// Whose jobs to read, if not those of all.
+    #[serde(default)]
+    pub(super) schedds: Vec<String>,
     /// For this long after its start, a collector is not believed that a node is absent.
     #[serde(default = "default_warm_up", with = "duration")]
     #[schemars(with = "duration::Text")]

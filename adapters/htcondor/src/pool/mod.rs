@@ -78,12 +78,12 @@ impl Pool {
             return Ok(Vec::new());
         }
         let constraint = queue::constraint(&self.config.jobs);
-        let query = self.command(Command::read("condor_q")).args([
-            "-global",
-            "-allusers",
-            "-constraint",
-            &constraint,
-        ]);
+        let named = self.config.schedds.iter().flat_map(|name| ["-name", name]);
+        let query = self
+            .command(Command::read("condor_q"))
+            .args(named)
+            .args(self.config.schedds.is_empty().then_some("-global"));
+        let query = query.args(["-allusers", "-constraint", &constraint]);
         let mut shapes = BTreeSet::new();
         let (_, jobs) = table::read(&self.executor, query, &queue::columns(), |cells| {
             queue::parse(cells, &mut shapes)

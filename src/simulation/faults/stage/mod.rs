@@ -285,7 +285,7 @@ impl Stage {
     fn commit(&mut self, changes: &Changes, report: Report) {
         let (drones, memory) = &mut self.registry;
         changes.forgotten.iter().for_each(|drone| drop(drones.remove(&drone.id)));
-        drones.extend(changes.changed.iter().map(|drone| (drone.id.clone(), drone.clone())));
+        drones.extend(changes.changed.iter().map(|drone| (drone.id.clone(), Drone::clone(drone))));
         if let Some(changed) = &changes.memory {
             *memory = changed.clone();
         }
