@@ -27,7 +27,14 @@ pub(super) fn start() {
     let master = |name: &str, settings: &[&str]| {
         serve(name, Command::new(format!("{HOME}/start")).arg(name).args(settings))
     };
-    master("pool", &["SHARED_PORT_PORT=9618", "DAEMON_LIST=MASTER COLLECTOR NEGOTIATOR SCHEDD"]);
+    master(
+        "pool",
+        &[
+            "SHARED_PORT_PORT=9618",
+            "DAEMON_LIST=MASTER COLLECTOR NEGOTIATOR SCHEDD",
+            "SCHEDD_NAME=pool@lab",
+        ],
+    );
     master(
         "host",
         &[
@@ -60,12 +67,12 @@ exec {HOME}/start $id USE_SHARED_PORT=false 'DAEMON_LIST=MASTER STARTD' MASTER_N
     }
 }
 
-fn project(warm_up: &str, site_keys: &str) -> Project {
+fn project(batch_keys: &str, site_keys: &str) -> Project {
     Project::new(&format!(
         "name: test
 interval: 500ms
 timeouts: {{lost: 3s}}
-batch_system: {{type: htcondor, collector_warm_up: {warm_up}}}
+batch_system: {{type: htcondor, {batch_keys}}}
 demand: {{type: queue, idle_timeout: 3s}}
 sites:
   Grid:
@@ -109,7 +116,7 @@ fn count_reads(project: &Project) -> impl Fn() -> usize {
 fn idle_jobs_bring_drones_from_zero_and_a_collectors_restart_ends_nothing() {
     isolated(|| {
         start();
-        let project = project("1h", "");
+        let project = project("collector_warm_up: 1h", "");
         let reads = count_reads(&project);
         project.stdout(&["check", "--connect"]);
         // The reply to the first submission is lost.
@@ -153,7 +160,7 @@ fn idle_jobs_bring_drones_from_zero_and_a_collectors_restart_ends_nothing() {
 fn a_drain_that_would_evict_a_job_is_put_off_or_taken_back() {
     isolated(|| {
         start();
-        let project = project("0s", "");
+        let project = project("collector_warm_up: 0s, schedds: [pool@lab]", "");
         // With less than MachineMaxVacateTime, a graceful drain evicts at once.
         sh(&format!("echo 600 >{HOME}/retirement"));
         let reads = count_reads(&project);
@@ -192,7 +199,7 @@ fn a_drain_that_would_evict_a_job_is_put_off_or_taken_back() {
 fn a_busy_node_drains_gracefully_and_held_or_waiting_pilots_are_removed() {
     isolated(|| {
         start();
-        let project = project("0s", "start_within: 20s");
+        let project = project("collector_warm_up: 0s", "start_within: 20s");
         submit(6, "");
         let _manager = project.start();
         wait_until("the host is full", || {

@@ -98,8 +98,7 @@ impl Rest {
             .find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='));
         let token = token
             .ok_or_else(|| refused(StatusCode::UNAUTHORIZED, &format!("Missing cookie {name}")))?;
-        let mut validation = Validation::default();
-        validation.leeway = 0;
+        let validation = Validation { leeway: 0, ..Validation::default() };
         let decoded = DecodingKey::from_secret(key()?)
             .and_then(|key| jsonwebtoken::decode::<Claims>(token, &key, &validation));
         let mut claims = decoded.map(|token| token.claims).map_err(|error| match error.kind() {

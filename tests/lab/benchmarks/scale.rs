@@ -144,5 +144,5 @@ fn jobs_in_bursts() {
 #[test]
 #[ignore = "a benchmark"]
 fn jobs_one_by_one() {
-    isolated(|| drop(tenfold("Each job unlike the last", 1)));
+    isolated(|| _ = tenfold("Each job unlike the last", 1));
 }
