@@ -3,7 +3,7 @@
 //! Some causes cannot be seen from outside: a licence, a topology, a partition that does not take
 //! the drone. Without this, such a job would keep the pool, and the bill, up for ever.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,11 +37,16 @@ struct Watch {
 }
 
 impl Memory {
-    pub(super) fn backed_off_until(&self, shape: &JobShape) -> Option<Time> {
-        if self.backed_off.is_empty() {
-            None
-        } else {
-            Some(self.backed_off.get(&shape.to_string())?.until)
+    /// Tells until when a shape of the current queue is backed off.
+    pub(super) fn back_offs(&self) -> impl FnMut(&Arc<JobShape>) -> Option<Time> {
+        // Spelling out a shape is slow, and a million groups may share a few.
+        let mut by_address = HashMap::<_, _, foldhash::fast::RandomState>::default();
+        move |shape| {
+            if self.backed_off.is_empty() {
+                return None;
+            }
+            let look_up = || Some(self.backed_off.get(&shape.to_string())?.until);
+            *by_address.entry(Arc::as_ptr(shape)).or_insert_with(look_up)
         }
     }
 

@@ -28,7 +28,7 @@ impl Planner {
                 owners.push(Some((standing, &tracked.drone.id)));
             }
         }
-        let excuse = |group: &_| self.excuse(group, policy.min_pending_age, clock);
+        let excuse = self.excuses(policy.min_pending_age, clock);
         let packed = packing::pack(&self.policy, &self.snapshot.jobs, hosts, &mut headroom, excuse);
 
         let claimed = || packed.claimed.iter().filter_map(|&host| owners[host]);
@@ -58,23 +58,24 @@ impl Planner {
         wish
     }
 
-    /// Why a group of jobs is no demand just now, if it is none.
-    pub(super) fn excuse(
+    /// Tells why a group of jobs is no demand just now, if it is none.
+    pub(super) fn excuses(
         &self,
-        group: &JobGroup,
         min_age: Duration,
         clock: &Clock,
-    ) -> Option<Verdict> {
-        if let Some(blocked) = &group.blocked {
-            return Some(Verdict::Blocked(blocked.clone()));
+    ) -> impl FnMut(&JobGroup) -> Option<Verdict> {
+        let mut backed_off_until = self.memory.back_offs();
+        move |group| {
+            if let Some(blocked) = &group.blocked {
+                return Some(Verdict::Blocked(blocked.clone()));
+            }
+            if !min_age.is_zero() && !clock.reached(group.eligible_since + min_age) {
+                return Some(Verdict::TooYoung);
+            }
+            backed_off_until(&group.shape)
+                .filter(|&until| !clock.reached(until))
+                .map(Verdict::BackedOff)
         }
-        if !min_age.is_zero() && !clock.reached(group.eligible_since + min_age) {
-            return Some(Verdict::TooYoung);
-        }
-        self.memory
-            .backed_off_until(&group.shape)
-            .filter(|&until| !clock.reached(until))
-            .map(Verdict::BackedOff)
     }
 
     /// The cluster's available nodes that are not drones.

@@ -86,7 +86,7 @@ impl Planner {
             host
         };
         let hosts = supply.drones.iter().map(host).collect();
-        let excuse = |group: &_| self.excuse(group, Duration::ZERO, clock);
+        let excuse = self.excuses(Duration::ZERO, clock);
         let packed =
             packing::pack_first(&self.policy, &self.snapshot.jobs, hosts, headroom, excuse);
         let claimed = packed.claimed.iter().map(|&host| supply.drones[host]);

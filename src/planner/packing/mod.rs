@@ -113,9 +113,9 @@ pub(super) fn pack<'a>(
     jobs: &[JobGroup],
     hosts: Vec<Host<'a>>,
     headroom: &mut Headroom<'a>,
-    excuse: impl Fn(&JobGroup) -> Option<Verdict>,
+    mut excuse: impl FnMut(&JobGroup) -> Option<Verdict>,
 ) -> Packing {
-    let run = |mut packer: Packer<'a>| {
+    let mut run = |mut packer: Packer<'a>| {
         for group in jobs {
             packer.add(group, group.count, excuse(group));
         }
@@ -137,7 +137,7 @@ pub(super) fn pack_first<'a>(
     jobs: &[JobGroup],
     hosts: Vec<Host<'a>>,
     headroom: &mut Headroom<'a>,
-    excuse: impl Fn(&JobGroup) -> Option<Verdict>,
+    mut excuse: impl FnMut(&JobGroup) -> Option<Verdict>,
 ) -> Packing {
     let mut packer = Packer::new(policy, hosts, Some(headroom.clone()), BTreeMap::new());
     for group in jobs {
