@@ -90,6 +90,9 @@ fn every_other_shipped_file_is_sound_in_its_own_language() {
 fn every_configuration_in_the_manual_is_valid() {
     let (project, mut checked) = (shipped(), 0);
     project.write("api.token", "0123456789abcdef0123456789abcdef");
+    for script in ["start-node", "list-nodes", "stop-node"] {
+        project.script(script, "");
+    }
     for (file, page) in pages() {
         for example in page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap())
         {

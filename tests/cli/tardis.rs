@@ -129,10 +129,11 @@ fn split_files_keep_their_units_and_paths_and_migrate_to_the_same() {
         "tardis.yml:7: Hpc.StatusUpdate: has no effect",
         "tardis.yml:18: Hpc.MachineTypeConfiguration.day.StartUpCommand: is taken for",
         "all are read every 20s",
+        "var/registry.db, so no drones of TARDIS are taken over",
     ] {
         assert!(warnings.contains(warning), "{warning}\n{warnings}");
     }
-    assert_eq!(warnings.lines().count(), 4, "{warnings}");
+    assert_eq!(warnings.lines().count(), 5, "{warnings}");
 
     project.write("elsewhere/native.yaml", project.stdout(&["migrate", "-c", "etc/cobald.yml"]));
     assert_eq!(project.json(&["check", "-c", "elsewhere/native.yaml"]), resolved);

@@ -64,6 +64,10 @@ exec {HOME}/start $id USE_SHARED_PORT=false 'DAEMON_LIST=MASTER STARTD' MASTER_N
         wait_until("the schedd is known", || {
             !sh(&format!("{place} condor_status -schedd -af Name 2>/dev/null || true")).is_empty()
         });
+        wait_until("the schedd answers", || {
+            sh(&format!("{place} condor_q -global -allusers >/dev/null 2>&1 && echo yes || true"))
+                .contains("yes")
+        });
     }
 }
 

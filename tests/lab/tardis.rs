@@ -11,14 +11,34 @@ use crate::support::{Manager, Project, column, repository, text, wait_until};
 
 pub(super) struct Tardis(u32);
 
+/// TARDIS crashes if two drones start its Prometheus server at once. This has them take turns.
+const PROMETHEUS_STARTS_IN_TURN: &str = "
+import asyncio
+from cobald.daemon.core.main import cli_run
+from tardis.plugins.prometheusmonitoring import PrometheusMonitoring
+
+start, turn = PrometheusMonitoring.start, asyncio.Lock()
+
+async def start_once(self):
+    async with turn:
+        if not self._svr_started:
+            await start(self)
+
+PrometheusMonitoring.start = start_once
+cli_run()";
+
 impl Tardis {
     pub(super) fn start(project: &Project) -> Self {
+        Self::start_as(["-m", "cobald.daemon"], project)
+    }
+
+    fn start_as(program: [&str; 2], project: &Project) -> Self {
         let python =
             format!("{}/bin/python", std::env::var("TARDIS").expect("tests/run sets TARDIS"));
         let mut command = Command::new(python);
         Self(serve(
             "tardis",
-            command.args(["-m", "cobald.daemon", "dronekeeper.yaml"]).current_dir(project.path("")),
+            command.args(program).arg("dronekeeper.yaml").current_dir(project.path("")),
         ))
     }
 
@@ -277,7 +297,7 @@ fn one_script_gets_the_same_from_both_rest_apis_and_both_sets_of_gauges() {
             hash.trim()
         );
         project.write("dronekeeper.yaml", format!("{}{rest}", crate::cli::tardis::FAKE));
-        let tardis = Tardis::start(&project);
+        let tardis = Tardis::start_as(["-c", PROMETHEUS_STARTS_IN_TURN], &project);
         wait_until("TARDIS has three drones", || Tardis::states(&project) == ["AvailableState"; 3]);
         wait_for_port(1234);
         let (their_gauges, theirs) = (gauges(), converse());
