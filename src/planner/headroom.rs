@@ -186,6 +186,11 @@ impl<'a> Headroom<'a> {
         matches!(self.types[kind].1, Gate::Open) && after.allows(kind, 1).is_ok()
     }
 
+    /// Whether only a probe can show that a type works, and one may be launched now.
+    pub(super) fn awaits_probe(&self, kind: usize) -> bool {
+        matches!(self.types[kind].1, Gate::Ajar) && self.allows(kind, 1).is_ok()
+    }
+
     /// [`MachineType::cost`](super::MachineType::cost), in the place where it would be launched now.
     pub(super) fn cost(&self, kind: usize) -> f64 {
         self.policy.machine_types[kind].cost(self.prices[kind])

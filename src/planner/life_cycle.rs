@@ -67,7 +67,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Next {
         Booting => Wait,
 
         Integrating => match facts.node {
-            // An adopted drone goes on draining, unless demand takes it back.
+            // An adopted drone is never taken back: its termination may be under way.
             Seen::Present(node)
                 if node.drainer == Some(Drainer::Us) && facts.is_newly_adopted() =>
             {

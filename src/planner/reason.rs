@@ -12,6 +12,7 @@ pub(crate) enum Reason {
     HighAllocation,
     MinCores,
     Woken,
+    Probe,
     Adopted,
     Inherited,
     Launched,
@@ -48,7 +49,7 @@ pub(crate) enum Reason {
 impl Reason {
     /// Nothing is wrong with such a drone, so it may be taken back into service.
     pub(crate) fn is_lack_of_demand(&self) -> bool {
-        matches!(self, Self::Idle | Self::LowUtilisation | Self::StillDrained)
+        matches!(self, Self::Idle | Self::LowUtilisation)
     }
 
     /// Something went wrong, as opposed to the pool doing its work.
@@ -78,6 +79,7 @@ impl Reason {
             Self::HighAllocation => "demand is above supply",
             Self::MinCores => "the pool is below min_cores",
             Self::Woken => "Slurm resumes its node",
+            Self::Probe => "to see whether its changed machine type works",
             Self::Adopted => "adopted: it bears our mark but was not in the registry",
             Self::Inherited => "taken over from TARDIS",
             Self::Launched => "the site accepted the launch",

@@ -61,14 +61,20 @@ impl Planner {
                 Some(kind) => (kind..kind + 1, fleet.arriving),
                 None => (0..policy.machine_types.len(), all_arriving),
             };
-            if tracked.is_outdated(policy)
-                && fleet.leaving + arriving < (fleet.staying / REPLACE_ONE_IN).max(1)
-                && !leaving.contains(&tracked.drone.id)
-                // A change that broke the type must not cost the drones that still work.
-                && successors.any(|kind| headroom.could_replace(tracked, kind))
+            if !tracked.is_outdated(policy)
+                || fleet.leaving + arriving >= (fleet.staying / REPLACE_ONE_IN).max(1)
+                || leaving.contains(&tracked.drone.id)
             {
+                continue;
+            }
+            // A change that broke the type must not cost the drones that still work.
+            if successors.clone().any(|kind| headroom.could_replace(tracked, kind)) {
                 fleet.leaving += 1;
                 wish.drain.push((tracked.drone.id.clone(), Reason::Outdated));
+            } else if wish.launch.is_empty() && !tracked.drone.is_slot {
+                // While they meet all demand, nothing else would find out that it works again.
+                let untried = successors.find(|&kind| headroom.awaits_probe(kind));
+                wish.launch.extend(untried.map(|kind| (kind, Reason::Probe)));
             }
         }
     }

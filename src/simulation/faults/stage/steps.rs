@@ -65,6 +65,8 @@ impl Stage {
                 self.kill();
                 self.checker.registry_lost(self.registry.0.keys());
                 self.registry = Default::default();
+                // Orders wait in the registry.
+                self.orders.clear();
             }
             Step::Crash(later) => self.crash = Some(*later),
             Step::Clock(jump) => {
