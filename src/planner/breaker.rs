@@ -31,6 +31,8 @@ pub(super) struct Breaker {
     failed_at: Time,
     pub(super) retry_at: Time,
     pub(super) cause: String,
+    /// What the drone that failed last was made from.
+    make: Option<Name>,
 }
 
 impl Breaker {
@@ -86,6 +88,7 @@ impl Memory {
         breaker.failures += u32::from(is_new_round || fault == Fault::Dud);
         breaker.has_duds |= fault == Fault::Dud;
         breaker.cause = cause;
+        breaker.make.clone_from(&tracked.drone.make);
     }
 
     pub(super) fn breaker_of(&self, tracked: &Tracked) -> Option<&Breaker> {
@@ -128,6 +131,14 @@ impl Planner {
         gates
             .find(|(_, gate)| !matches!(gate, Gate::Shut(_)))
             .unwrap_or_else(|| (places.first(), gate(places.first())))
+    }
+
+    /// Whether a type has changed since it last failed.
+    pub(super) fn is_untried(&self, kind: usize) -> bool {
+        let make = Some(&self.policy.machine_types[kind].make);
+        let mut breakers =
+            self.policy.origins(kind).filter_map(|origin| self.memory.breakers.get(&origin));
+        breakers.all(|breaker| breaker.make.as_ref() != make)
     }
 
     fn gate(&self, origin: Name, clock: &Clock) -> Gate {

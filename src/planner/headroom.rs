@@ -171,7 +171,7 @@ impl<'a> Headroom<'a> {
         })
     }
 
-    /// Whether one of a type could be launched once `old` is gone, and not just as a probe.
+    /// Whether one of a type could be launched once `old` is gone.
     pub(super) fn could_replace(&self, old: &Tracked, kind: usize) -> bool {
         let (mut after, hardware) = (self.clone(), &old.drone.hardware);
         after.pool.give_back(hardware);
@@ -183,12 +183,11 @@ impl<'a> Headroom<'a> {
             after.types[kind].0.give_back(hardware);
         }
         after.per_hour += old.drone.price_per_hour;
-        matches!(self.types[kind].1, Gate::Open) && after.allows(kind, 1).is_ok()
+        after.allows(kind, 1).is_ok()
     }
 
-    /// Whether only a probe can show that a type works, and one may be launched now.
     pub(super) fn awaits_probe(&self, kind: usize) -> bool {
-        matches!(self.types[kind].1, Gate::Ajar) && self.allows(kind, 1).is_ok()
+        matches!(self.types[kind].1, Gate::Ajar)
     }
 
     /// [`MachineType::cost`](super::MachineType::cost), in the place where it would be launched now.
