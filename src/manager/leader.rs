@@ -1,7 +1,7 @@
 //! The one task that owns the planner and the registry. It awaits no system but the registry.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dronekeeper_api::{Mark, Scope, Time};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -26,6 +26,9 @@ const STOP_GRACE: Duration = Duration::from_secs(7);
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 /// Senders wait once this many messages are queued.
 const INBOX: usize = 1024;
+/// Listings wait for other news for so many times what the last plan took, or one interval.
+/// Otherwise a large pool would be planned anew for each of its sites.
+const LISTINGS_WAIT: u32 = 10;
 
 /// From the taking of the lead, or a reload, until the next reload or the end.
 struct Leader<'a> {
@@ -48,6 +51,7 @@ struct Leader<'a> {
     keep_history: Duration,
     next_poll: Time,
     next_pruning: Time,
+    last_plan_took: Duration,
 }
 
 /// Acts until a stop is requested. On any error all observers and actions end with it.
@@ -138,6 +142,7 @@ impl<'a> Leader<'a> {
             keep_history: config.keep_history,
             next_poll: Time::now(),
             next_pruning: Time::now(),
+            last_plan_took: Duration::ZERO,
         })
     }
 
@@ -161,7 +166,12 @@ impl<'a> Leader<'a> {
                 _ = self.inbox.recv_many(&mut messages, INBOX) => {}
                 () = sleep(wake.since(Time::now())) => {}
             }
-            let has_news = !messages.is_empty();
+            let is_listing = |message: &_| matches!(message, Message::Event(Event::Listing(..)));
+            let has_news = !messages.iter().all(is_listing);
+            if messages.iter().any(is_listing) {
+                let wait = setup.config.policy.interval.min(self.last_plan_took * LISTINGS_WAIT);
+                deadline = deadline.into_iter().chain([Time::now() + wait]).min();
+            }
             messages.into_iter().try_for_each(|message| self.take(message))?;
             let is_time = |(_, latest): &mut (Setup, Time)| {
                 self.dispatcher.is_idle() || *latest <= Time::now()
@@ -222,9 +232,10 @@ impl<'a> Leader<'a> {
 
     /// Plans, commits, and only then acts.
     async fn cycle(&mut self) -> Result<Option<Time>, RegistryError> {
-        let now = Time::now();
+        let (now, began) = (Time::now(), Instant::now());
         let plan = self.planner.plan(now);
         let mut report = self.planner.report(now);
+        self.last_plan_took = began.elapsed();
         report.alarms.extend(self.post.alarms());
         let alarms: Vec<Line> = journal::alarms(&self.logged_report, &report).collect();
         self.logged_report = report.clone();

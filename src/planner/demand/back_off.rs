@@ -3,7 +3,7 @@
 //! Some causes cannot be seen from outside: a licence, a topology, a partition that does not take
 //! the drone. Without this, such a job would keep the pool, and the bill, up for ever.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -111,9 +111,15 @@ impl Planner {
     }
 
     fn pardon_shapes(&mut self) {
-        let jobs = &self.snapshot.jobs;
-        self.memory
-            .backed_off
-            .retain(|_, entry| jobs.iter().any(|group| group.first_id == entry.job));
+        let backed_off = &mut self.memory.backed_off;
+        let mut gone: HashSet<Name, foldhash::fast::RandomState> =
+            backed_off.values().map(|entry| entry.job.clone()).collect();
+        for group in &self.snapshot.jobs {
+            if gone.is_empty() {
+                return;
+            }
+            gone.remove(&group.first_id);
+        }
+        backed_off.retain(|_, entry| !gone.contains(&entry.job));
     }
 }

@@ -121,13 +121,15 @@ pub(super) fn pack<'a>(
         }
         packer
     };
-    // A first round without launches tells what work the new hosts will have to share.
-    let trial = run(Packer::new(policy, hosts.clone(), None, BTreeMap::new()));
-    let homeless = trial.homeless();
-    if homeless.is_empty() {
-        return trial.finish(headroom);
+    let mut homeless = BTreeMap::new();
+    if (0..policy.machine_types.len()).any(|kind| headroom.allows(kind, 1).is_ok()) {
+        // A first round without launches tells what work the new hosts will have to share.
+        let trial = run(Packer::new(policy, hosts.clone(), None, BTreeMap::new()));
+        homeless = trial.homeless();
+        if homeless.is_empty() {
+            return trial.finish(headroom);
+        }
     }
-    drop(trial);
     run(Packer::new(policy, hosts, Some(headroom.clone()), homeless)).finish(headroom)
 }
 

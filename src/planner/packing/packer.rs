@@ -30,9 +30,10 @@ struct Shape {
     stuck: Option<(Verdict, usize)>,
     /// Its jobs that are expected to need new hosts.
     homeless: u64,
-    verdicts: BTreeMap<Verdict, (Name, u64)>,
-    /// The same, in the order of its jobs.
+    /// The verdicts on its jobs in their order, each with how many in a row it holds for.
     runs: Vec<(Verdict, u64)>,
+    /// The first job that got each verdict.
+    first_ids: BTreeMap<Verdict, Name>,
     outcome: Option<ShapeOutcome>,
 }
 
@@ -75,8 +76,8 @@ impl<'a> Packer<'a> {
                     cursor: 0,
                     stuck: None,
                     homeless: 0,
-                    verdicts: BTreeMap::new(),
                     runs: Vec::new(),
+                    first_ids: BTreeMap::new(),
                     outcome: None,
                 });
                 self.shapes.len() - 1
@@ -194,14 +195,18 @@ impl<'a> Packer<'a> {
         }
         let claimed = (0..claimed.len()).filter(|&host| claimed[host]).collect();
         let mut packing = Packing { launch, claimed, ..Packing::default() };
-        for Shape { shape, verdicts, runs, outcome, .. } in self.shapes {
-            let waiting = |(verdict, (first_id, count))| Waiting {
+        for Shape { shape, runs, first_ids, outcome, .. } in self.shapes {
+            let mut counts = BTreeMap::<&Verdict, u64>::new();
+            for (verdict, length) in &runs {
+                *counts.entry(verdict).or_default() += length;
+            }
+            let waiting = |((verdict, first_id), count)| Waiting {
                 shape: shape.clone(),
                 first_id,
                 count,
                 verdict,
             };
-            packing.waiting.extend(verdicts.into_iter().map(waiting));
+            packing.waiting.extend(first_ids.into_iter().zip(counts.into_values()).map(waiting));
             packing.shapes.extend(outcome);
             packing.verdicts.insert(shape, runs);
         }
@@ -214,8 +219,10 @@ impl Shape {
     fn note(&mut self, verdict: Verdict, group: &JobGroup, place: u64, count: u64) {
         match self.runs.last_mut() {
             Some((last, length)) if *last == verdict => *length += count,
-            _ => self.runs.push((verdict.clone(), count)),
+            _ => {
+                self.first_ids.entry(verdict.clone()).or_insert_with(|| group.id_at(place).clone());
+                self.runs.push((verdict, count));
+            }
         }
-        self.verdicts.entry(verdict).or_insert_with(|| (group.id_at(place).clone(), 0)).1 += count;
     }
 }
