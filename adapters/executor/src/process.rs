@@ -12,9 +12,9 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
 /// A million queued jobs take about half of this.
 const MAX_STDOUT: usize = 512 << 20;
-/// Standard error only ever ends up in a message.
 /// What a pipe holds.
 const PIECE: usize = 64 << 10;
+/// Standard error only ever ends up in a message.
 const MAX_STDERR: usize = 16 << 10;
 /// How long to wait for the pipes to close after the exit. What the process wrote is in them by
 /// then; only a daemon that it left behind keeps them open.

@@ -71,6 +71,18 @@ proptest! {
     }
 
     #[test]
+    fn each_job_keeps_its_id_count_and_obstacle_among_its_like(kinds in vec(0..4_usize, 0..12)) {
+        let changes = [(5, "Priority"), (10, "afterok:1"), (2, "1-3"), (3, "RUNNING")];
+        let row = |(id, &kind): (usize, &usize)| job(&[(0, &id.to_string()), (1, &id.to_string()), changes[kind]]);
+        let rows: Vec<_> = kinds.iter().enumerate().map(row).collect();
+        let groups = Queue::parse(&output(&rows), Time::from_millis(10_000), &Settings::default()).unwrap().into_groups();
+        let read = groups.iter().flat_map(|group| group.members().map(|(id, count)| (id.to_string(), count, group.blocked.is_some())));
+        let waiting = kinds.iter().enumerate().filter(|(_, kind)| **kind != 3);
+        let expected = waiting.map(|(id, &kind)| (id.to_string(), if kind == 2 { 3 } else { 1 }, kind == 1));
+        prop_assert_eq!(read.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    }
+
+    #[test]
     fn no_reason_disturbs_the_next_node(reason in "[ -~\n\x1f]{0,40}") {
         let row = |name: &str, reason: &str| format!("{name}|a|p|mixed|mixed|1/0/0/1|1|1|f|(null)|gpu:0|").replace('|', "\x1f") + reason + "\x1e\n";
         let nodes = nodes::parse((row("a", &reason) + &row("b", "none")).as_bytes(), "x", &[]).unwrap();

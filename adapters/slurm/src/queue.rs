@@ -69,6 +69,8 @@ pub(crate) struct Queue {
     /// These two go in step.
     groups: Vec<JobGroup>,
     pending: Vec<Pending>,
+    /// The last group's row without its ids, or nothing if it is an array.
+    last_job: String,
     /// Each distinct request once.
     requests: Vec<Request>,
     known_requests: HashMap<String, u32, foldhash::fast::RandomState>,
@@ -85,7 +87,6 @@ struct Request {
 }
 
 /// What is known of a group of jobs until the whole queue has been read.
-#[derive(PartialEq)]
 struct Pending {
     request: u32,
     is_array: bool,
@@ -109,10 +110,18 @@ impl Queue {
         now: Time,
         settings: &Settings,
     ) -> Result<(), ReadError> {
-        let (
-            [id, array, tasks, state, nodes, reason, eligible, priority, named, reserved, after],
-            request,
-        ) = split_off(row)?;
+        let ([id, array], job) = split_off(row)?;
+        // The jobs of a burst differ only in their ids.
+        if let Some(group) = self.groups.last_mut()
+            && !job.is_empty()
+            && job == self.last_job
+        {
+            group.count += 1;
+            group.later_ids.push((id.into(), 1));
+            return Ok(());
+        }
+        let ([tasks, state, nodes, reason, eligible, priority, named, reserved, after], request) =
+            split_off(job)?;
         let array = given(tasks).map(|_| Name::new(array));
         if state != "PENDING" {
             return self.add_started(nodes, array);
@@ -145,41 +154,25 @@ impl Queue {
             () => blocked_by(reason, throttle.flatten().is_some())
                 .or_else(|| (eligible > now + CLOCK_SLACK).then_some(Blocked::NotDue)),
         };
-        let pending = Pending {
+        self.pending.push(Pending {
             request,
             is_array: array.is_some(),
             over_node_limit: reason == "PartitionNodeLimit",
-        };
-        let (id, count) = (array.unwrap_or_else(|| id.into()), count.unwrap_or(1));
-        let eligible_since = if blocked.is_none() { eligible } else { Time::default() };
-        let is_alike = |group: &JobGroup| {
-            (group.priority, group.eligible_since, &group.blocked)
-                == (priority, eligible_since, &blocked)
-        };
-        match self.groups.last_mut() {
-            Some(group)
-                if !pending.is_array
-                    && self.pending.last() == Some(&pending)
-                    && is_alike(group) =>
-            {
-                group.count += count;
-                group.later_ids.push((id, count));
-            }
-            last => {
-                last.into_iter().for_each(|group| group.later_ids.shrink_to_fit());
-                let shape = self.requests[request as usize].shape.clone();
-                self.groups.push(JobGroup {
-                    shape,
-                    count,
-                    priority,
-                    first_id: id,
-                    later_ids: Vec::new(),
-                    eligible_since,
-                    blocked,
-                });
-                self.pending.push(pending);
-            }
+        });
+        self.last_job.clear();
+        if array.is_none() {
+            self.last_job.push_str(job);
         }
+        self.groups.last_mut().into_iter().for_each(|group| group.later_ids.shrink_to_fit());
+        self.groups.push(JobGroup {
+            shape: self.requests[request as usize].shape.clone(),
+            count: count.unwrap_or(1),
+            priority,
+            first_id: array.unwrap_or_else(|| id.into()),
+            later_ids: Vec::new(),
+            eligible_since: if blocked.is_none() { eligible } else { Time::default() },
+            blocked,
+        });
         Ok(())
     }
 

@@ -81,7 +81,8 @@ sites:
         project.write(&format!("jobs-{turn}"), jobs(drones, burst, turn));
     }
     project.script("bin/list", "echo list >>calls; exec cat machines");
-    project.script("bin/scontrol", "echo scontrol >>calls; echo 'ClusterName = lab'");
+    project.write("records", "");
+    project.script("bin/scontrol", "echo scontrol >>calls; case $* in create*) echo \"${*:2}\" >>records;; *node) cat records;; *) echo 'ClusterName = lab';; esac");
     project.script("bin/sinfo", "echo sinfo >>calls; [[ -e settled ]] || echo $(($(grep -c sinfo calls) % 2)) >turn; exec cat nodes-$(<turn)");
     project.script("bin/squeue", "[[ $1 != --version ]] || exec echo slurm 22.05.8; echo squeue >>calls; exec cat jobs-$(<turn)");
 
