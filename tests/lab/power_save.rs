@@ -78,18 +78,20 @@ mod on_ec2 {
     use super::super::{ec2, on_newer_slurm, proxy};
     use super::*;
 
-    fn project(moto: &Moto, endpoint: &str) -> Project {
+    /// Behind the proxy, as nodes that are seen before their job is known share a launch that
+    /// accepts fewer, and moto by itself then starts only one.
+    fn project(moto: &Moto) -> Project {
         let project =
             ec2::project(moto, "{type: power_save}", "nodes: 'small[1-2]', boot_time: 10s");
         let big = "      big: {instance_type: m5.xlarge, partitions: big, cores: 4, memory: 4000MiB, boot_time: 10s}\n";
-        let config = project.read("dronekeeper.yaml").replace(moto::ENDPOINT, endpoint);
+        let config = project.read("dronekeeper.yaml").replace(moto::ENDPOINT, proxy::ENDPOINT);
         project.write("dronekeeper.yaml", config + big);
         project
     }
 
     fn two_rounds(names_instances: bool) {
-        let moto = Moto::start();
-        let project = project(&moto, moto::ENDPOINT);
+        let (moto, _proxy) = (Moto::start(), proxy::Proxy::start());
+        let project = project(&moto);
         let slurm = cluster(&project, &[PROGRAMS, SHOW_SLEEPERS]);
         moto.boot_instances();
         assert!(project.stdout(&["check", "--connect"]).contains("no mismatch found"));
@@ -147,7 +149,7 @@ mod on_ec2 {
     fn a_job_gets_all_its_nodes_or_none_and_another_takes_what_there_is() {
         isolated(|| {
             let (moto, proxy) = (Moto::start(), proxy::Proxy::start());
-            let project = project(&moto, proxy::ENDPOINT);
+            let project = project(&moto);
             let slurm = cluster(&project, &[PROGRAMS, SHOW_SLEEPERS]);
             proxy.state().capacity = Some(1);
             // Only Slurm's call makes it read, so it cannot see the nodes wake before it knows the job.
@@ -322,7 +324,12 @@ fn a_node_with_no_type_or_two_gets_no_machine_and_is_named() {
 fn a_job_that_gets_one_of_its_two_machines_gives_it_back() {
     isolated(|| {
         let project = command_project(SMALL);
-        let refuse = "[ \"$1 $DRONE_NODE_NAME\" != 'launch small2' ] || exit 75";
+        // A read can be ahead of the call that names the job.
+        let call_ends =
+            "while grep -qs 'dronekeeper-resum[e]' /proc/[0-9]*/cmdline; do sleep 0.1; done";
+        let refuse = format!(
+            "[ \"$1 $DRONE_NODE_NAME\" != 'launch small2' ] || {{ {call_ends}; exit 75; }}"
+        );
         project.script("site", &format!("{refuse}\n{}", project.read("site")));
         project.write("dronekeeper.yaml", project.read("dronekeeper.yaml").replace("300ms", "2s"));
         let slurm = cluster(
