@@ -171,6 +171,10 @@ impl<'a> Headroom<'a> {
         })
     }
 
+    pub(super) fn allows_one(&self, kind: usize) -> bool {
+        self.allows(kind, 1).is_ok()
+    }
+
     /// Whether one of a type could be launched once `old` is gone.
     pub(super) fn could_replace(&self, old: &Tracked, kind: usize) -> bool {
         let (mut after, hardware) = (self.clone(), &old.drone.hardware);
@@ -183,7 +187,7 @@ impl<'a> Headroom<'a> {
             after.types[kind].0.give_back(hardware);
         }
         after.per_hour += old.drone.price_per_hour;
-        after.allows(kind, 1).is_ok()
+        after.allows_one(kind)
     }
 
     pub(super) fn awaits_probe(&self, kind: usize) -> bool {

@@ -53,7 +53,6 @@ impl Planner {
         let all_arriving: usize = fleets.values().map(|fleet| fleet.arriving).sum();
 
         let headroom = Headroom::of(self, clock);
-        let has_room = |kind| headroom.allows(kind, 1).is_ok();
         let leaving: BTreeSet<_> = wish.drain.iter().map(|(id, _)| id.clone()).collect();
         for (tracked, _) in Supply::of(self, clock).least_needed_first() {
             let fleet = fleets.entry(tracked.fleet()).or_default();
@@ -71,14 +70,16 @@ impl Planner {
             // A change that broke the type must not cost the drones that still work.
             let may_succeed = |kind| {
                 headroom.could_replace(tracked, kind)
-                    && (!headroom.awaits_probe(kind) || !has_room(kind) && self.is_untried(kind))
+                    && (!headroom.awaits_probe(kind)
+                        || !headroom.allows_one(kind) && self.is_untried(kind))
             };
             if successors.clone().any(may_succeed) {
                 fleet.leaving += 1;
                 wish.drain.push((tracked.drone.id.clone(), Reason::Outdated));
             } else if wish.launch.is_empty() && !tracked.drone.is_slot {
                 // While they meet all demand, nothing else would find out that it works again.
-                let probe = successors.find(|&kind| headroom.awaits_probe(kind) && has_room(kind));
+                let probe = successors
+                    .find(|&kind| headroom.awaits_probe(kind) && headroom.allows_one(kind));
                 wish.launch.extend(probe.map(|kind| (kind, Reason::Probe)));
             }
         }

@@ -224,7 +224,7 @@ impl Wish {
             };
             let by_rank =
                 |a: &usize, b: &usize| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal);
-            let allowed = (0..types.len()).filter(|&kind| headroom.allows(kind, 1).is_ok());
+            let allowed = (0..types.len()).filter(|&kind| headroom.allows_one(kind));
             let Some(kind) = allowed.min_by(by_rank) else {
                 let favourite = (0..types.len()).min_by(by_rank);
                 self.shortfall = favourite.and_then(|kind| headroom.allows(kind, 1).err());

@@ -64,8 +64,7 @@ impl Fits {
     ) -> Result<usize, Verdict> {
         let offer = |kind: usize, jobs: u64| {
             let is_peer = |other: usize| {
-                priority(policy, other) == priority(policy, kind)
-                    && headroom.allows(other, 1).is_ok()
+                priority(policy, other) == priority(policy, kind) && headroom.allows_one(other)
             };
             let rest = self.cost_of(homeless.saturating_sub(jobs), policy, is_peer);
             let mut host = Host::of_type(policy, kind);

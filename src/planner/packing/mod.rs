@@ -122,7 +122,7 @@ pub(super) fn pack<'a>(
         packer
     };
     let mut homeless = BTreeMap::new();
-    if (0..policy.machine_types.len()).any(|kind| headroom.allows(kind, 1).is_ok()) {
+    if (0..policy.machine_types.len()).any(|kind| headroom.allows_one(kind)) {
         // A first round without launches tells what work the new hosts will have to share.
         let trial = run(Packer::new(policy, hosts.clone(), None, BTreeMap::new()));
         homeless = trial.homeless();
