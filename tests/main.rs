@@ -12,4 +12,5 @@
 mod cli;
 mod client;
 mod lab;
+mod stand_in;
 mod support;

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 /// Far beyond what anything takes, so that a busy machine fails no test.
 /// `PATIENCE=20` gives up sooner.
-static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+pub(crate) static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(std::env::var("PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
 });
 

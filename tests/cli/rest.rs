@@ -3,46 +3,39 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use tiny_http::{Response, Server};
 
+use crate::stand_in::{Reply, listen};
 use crate::support::{Project, column};
 
 /// Serves one version. Returns a project without Slurm's commands, and the requests that change something.
 fn serve(version: u32, release: &'static str, nodes: Value) -> (Project, Arc<Mutex<Vec<String>>>) {
-    let (server, changes) =
-        (Server::http("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let changes = Arc::new(Mutex::new(Vec::new()));
+    let seen = changes.clone();
+    let address = listen(0, move |request| {
+        let route = request.url.strip_prefix(&format!("/slurm/v0.0.{version}/"));
+        let (status, reply) = match (request.method.as_str(), route) {
+            (_, None) => (404, json!("Unable to find requested URL")),
+            ("GET", Some("ping")) => {
+                (200, json!({"meta": {"slurm": {"release": release, "cluster": "lab"}}}))
+            }
+            ("GET", Some("nodes")) => (200, nodes.clone()),
+            ("GET", Some(list)) => (200, json!({list: [], "errors": []})),
+            (method, Some(route)) => {
+                seen.lock().unwrap().push(format!("{method} {route} {}", request.body));
+                (
+                    500,
+                    json!({"errors": [{"description": "Failure to update node", "error": "Invalid node name specified"}]}),
+                )
+            }
+        };
+        Reply::new(status, &[], reply)
+    });
     let project = Project::new(&format!(
-        "name: test\ndemand: {{type: queue}}\nbatch_system: {{type: slurm, rest: {{url: 'http://{}', token_command: [echo, a.b.c]}}}}",
-        server.server_addr()
+        "name: test\ndemand: {{type: queue}}\nbatch_system: {{type: slurm, rest: {{url: 'http://{address}', token_command: [echo, a.b.c]}}}}"
     ));
     ["sinfo", "squeue", "scontrol"]
         .iter()
         .for_each(|program| project.script(&format!("bin/{program}"), "exit 1"));
-    let seen = changes.clone();
-    std::thread::spawn(move || {
-        for mut request in server.incoming_requests() {
-            let body = std::io::read_to_string(request.as_reader()).unwrap();
-            let route = request.url().strip_prefix(&format!("/slurm/v0.0.{version}/"));
-            let (status, reply) = match (request.method().as_str(), route) {
-                (_, None) => (404, json!("Unable to find requested URL")),
-                ("GET", Some("ping")) => {
-                    (200, json!({"meta": {"slurm": {"release": release, "cluster": "lab"}}}))
-                }
-                ("GET", Some("nodes")) => (200, nodes.clone()),
-                ("GET", Some(list)) => (200, json!({list: [], "errors": []})),
-                (method, Some(route)) => {
-                    seen.lock().unwrap().push(format!("{method} {route} {body}"));
-                    (
-                        500,
-                        json!({"errors": [{"description": "Failure to update node", "error": "Invalid node name specified"}]}),
-                    )
-                }
-            };
-            request
-                .respond(Response::from_string(reply.to_string()).with_status_code(status))
-                .unwrap();
-        }
-    });
     (project, changes)
 }
 

@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::slurm::JOBS;
 use super::{ROOT, serve, sh, wait_for_port};
+use crate::stand_in::{Reply, Request, listen};
 use crate::support::repository;
 
 pub(super) const ENDPOINT: &str = "http://127.0.0.1:5000";
@@ -134,7 +135,7 @@ impl Moto {
             printf '#!/bin/sh\\necho \"$*\" >/var/log/aws; base64 -w0 /run/secret\\n' >image/aws
             printf '#!/bin/sh\\nenv >/var/log/hook\\n' >image/hook
             chmod +x image/*");
-        std::thread::spawn(serve_metadata);
+        listen(METADATA_PORT, metadata);
         std::thread::spawn(|| {
             let mut booted: BTreeMap<String, u32> = BTreeMap::new();
             loop {
@@ -215,20 +216,14 @@ fn boot(id: &str) -> Option<u32> {
 }
 
 /// IMDSv2, with the launch index as the first part of the path.
-fn serve_metadata() {
-    for request in
-        tiny_http::Server::http(("127.0.0.1", METADATA_PORT)).unwrap().incoming_requests()
-    {
-        let url = request.url().to_owned();
-        let (index, path) = url[1..].split_once('/').unwrap();
-        let has_token = request.headers().iter().any(|header| header.value == "a-token");
-        let (status, body) = match (request.method().as_str(), path) {
-            ("PUT", "latest/api/token") => (200, "a-token"),
-            ("GET", "latest/meta-data/ami-launch-index") if has_token => (200, index),
-            ("GET", "latest/meta-data/placement/region") if has_token => (200, "eu-central-1"),
-            _ => (401, ""),
-        };
-        let _hung_up =
-            request.respond(tiny_http::Response::from_string(body).with_status_code(status));
-    }
+fn metadata(request: Request) -> Reply {
+    let (index, path) = request.url[1..].split_once('/').unwrap();
+    let has_token = request.header("X-aws-ec2-metadata-token") == "a-token";
+    let (status, body) = match (request.method.as_str(), path) {
+        ("PUT", "latest/api/token") => (200, "a-token"),
+        ("GET", "latest/meta-data/ami-launch-index") if has_token => (200, index),
+        ("GET", "latest/meta-data/placement/region") if has_token => (200, "eu-central-1"),
+        _ => (401, ""),
+    };
+    Reply::new(status, &[], body)
 }

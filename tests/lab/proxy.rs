@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use tiny_http::{Request, Response, Server};
-
 use super::moto;
+use crate::stand_in::{Reply, listen};
 
 pub(super) const ENDPOINT: &str = "http://127.0.0.1:5001";
 
@@ -42,12 +41,9 @@ pub(super) struct Proxy(Arc<Mutex<State>>);
 
 impl Proxy {
     pub(super) fn start() -> Self {
-        let (server, state) =
-            (Server::http("127.0.0.1:5001").unwrap(), Arc::new(Mutex::new(State::default())));
+        let state = Arc::new(Mutex::new(State::default()));
         let shared = state.clone();
-        std::thread::spawn(move || {
-            server.incoming_requests().for_each(|request| handle(request, &shared))
-        });
+        listen(5001, move |request| shared.lock().unwrap().answer(&request.body));
         Self(state)
     }
 
@@ -60,30 +56,23 @@ impl Proxy {
     }
 }
 
-fn handle(mut request: Request, state: &Mutex<State>) {
-    let mut form = String::new();
-    // The manager may be killed in the middle of a request.
-    if request.as_reader().read_to_string(&mut form).is_err()
-        || Some(form.len()) != request.body_length()
-    {
-        return;
-    }
-    let (mut state, action) = (state.lock().unwrap(), value(&form, "Action").to_owned());
-    state.calls.push(action.clone());
-    let trouble = state.trouble(&action);
-    let (status, reply) = match (trouble, action.as_str()) {
-        (Some(Trouble::Error(status, code)), _) => error(status, code),
-        (_, "RunInstances") => state.run_instances(&form),
-        (_, "DescribeInstances") => state.describe_instances(&form),
-        _ => moto::post(&form),
-    };
-    match trouble {
-        Some(Trouble::LostReply) => drop(request.into_writer()),
-        _ => drop(request.respond(Response::from_string(reply).with_status_code(status))),
-    }
-}
-
 impl State {
+    fn answer(&mut self, form: &str) -> Reply {
+        let action = value(form, "Action");
+        self.calls.push(action.to_owned());
+        let trouble = self.trouble(action);
+        let (status, reply) = match (trouble, action) {
+            (Some(Trouble::Error(status, code)), _) => error(status, code),
+            (_, "RunInstances") => self.run_instances(form),
+            (_, "DescribeInstances") => self.describe_instances(form),
+            _ => moto::post(form),
+        };
+        match trouble {
+            Some(Trouble::LostReply) => Reply::Withheld,
+            _ => Reply::new(status, &[], reply),
+        }
+    }
+
     fn trouble(&mut self, action: &str) -> Option<Trouble> {
         let planned = self.launches.pop_front_if(|_| action == "RunInstances");
         let (odds, random) = match &mut self.chaos {

@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
-use tiny_http::{Header, Response, Server};
 
 use super::tardis::Tardis;
 use super::{isolated, serve, sh, wait_for_port};
+use crate::stand_in::{Reply, listen};
 use crate::support::{Project, column, wait_until};
 
 #[derive(Default)]
@@ -29,11 +29,7 @@ pub(super) struct Listener(Arc<Mutex<Heard>>);
 
 impl Listener {
     pub(super) fn start() -> Self {
-        let (listener, socket, server) = (
-            Self::default(),
-            UdpSocket::bind("127.0.0.1:8094").unwrap(),
-            Server::http("127.0.0.1:8000").unwrap(),
-        );
+        let (listener, socket) = (Self::default(), UdpSocket::bind("127.0.0.1:8094").unwrap());
         let (udp, http) = (listener.clone(), listener.clone());
         std::thread::spawn(move || {
             let mut buffer = [0; 2000];
@@ -41,19 +37,13 @@ impl Listener {
                 udp.heard().lines.push(crate::support::text(&buffer[..length]));
             }
         });
-        std::thread::spawn(move || {
-            for mut request in server.incoming_requests() {
-                let body = serde_json::from_reader(request.as_reader()).unwrap_or_default();
-                let (status, reply) =
-                    http.heard().answer(format!("{} {}", request.method(), request.url()), body);
-                let headers =
-                    [("Content-Type", "application/json"), ("X-Elastic-Product", "Elasticsearch")];
-                let headers = headers.map(|(name, value)| Header::from_bytes(name, value).unwrap());
-                let _gone = request.respond(headers.into_iter().fold(
-                    Response::from_string(reply).with_status_code(status),
-                    Response::with_header,
-                ));
-            }
+        listen(8000, move |request| {
+            let body = serde_json::from_str(&request.body).unwrap_or_default();
+            let (status, reply) =
+                http.heard().answer(format!("{} {}", request.method, request.url), body);
+            let headers =
+                [("Content-Type", "application/json"), ("X-Elastic-Product", "Elasticsearch")];
+            Reply::new(status, &headers, reply)
         });
         listener
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tiny_http::Request;
 
 use super::{Account, PAGE, StandIn, Vm};
 use crate::lab::{ROOT, isolated, sh};
+use crate::stand_in::Request;
 
 pub(in crate::lab) const KEYS: &str =
     "endpoint: 'http://127.0.0.1:8080/client/api', api_key: Key, secret_key: hunter2, page_size: 2";
@@ -133,10 +133,12 @@ fn carry_out(account: &mut Account, parameters: &BTreeMap<String, String>) -> Va
     }
 }
 
-fn answer(account: &mut Account, request: &Request, body: &str) -> (u16, Value) {
-    let query = request.url().strip_prefix("/client/api").unwrap().trim_start_matches('?');
+fn answer(account: &mut Account, request: &Request) -> (u16, Value) {
+    let query = request.url.strip_prefix("/client/api").unwrap().trim_start_matches('?');
     let parameters: BTreeMap<_, _> =
-        form_urlencoded::parse(format!("{query}&{body}").as_bytes()).into_owned().collect();
+        form_urlencoded::parse(format!("{query}&{}", request.body).as_bytes())
+            .into_owned()
+            .collect();
     let reply = match is_signed(&parameters) && parameters["response"] == "json" {
         true => carry_out(account, &parameters),
         false => error(401, "unable to verify user credentials and/or request signature"),

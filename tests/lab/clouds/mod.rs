@@ -5,17 +5,16 @@ pub(super) mod openstack;
 mod real_openstack;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
-use tiny_http::{Header, Request, Response, Server};
 
 use super::slurm::Slurm;
 use super::{ROOT, serve, sh};
+use crate::stand_in::{Reply, Request, listen};
 use crate::support::{Project, repository, wait_until};
 
 const PAGE: usize = 2;
@@ -86,31 +85,23 @@ impl Account {
 pub(super) struct StandIn(Arc<Mutex<Account>>);
 
 impl StandIn {
-    fn start(port: u16, answer: fn(&mut Account, &Request, &str) -> (u16, Value)) -> Self {
-        let (server, cloud) = (Server::http(("127.0.0.1", port)).unwrap(), Self::default());
+    fn start(port: u16, answer: fn(&mut Account, &Request) -> (u16, Value)) -> Self {
+        let cloud = Self::default();
         let shared = cloud.clone();
-        std::thread::spawn(move || {
-            for mut request in server.incoming_requests() {
-                let body = std::io::read_to_string(request.as_reader()).unwrap();
-                let mut account = shared.account();
-                let before = account.made;
-                let (status, reply) = answer(&mut account, &request, &body);
-                if account.made > before && account.replies_to_lose > 0 {
-                    account.replies_to_lose -= 1;
-                    let mut link = request.into_writer();
-                    let _gone = link.write_all(b"cut\r\n\r\n").and_then(|()| link.flush());
-                    continue;
-                }
-                let headers = [
-                    ("Content-Type", "application/json".to_owned()),
-                    ("X-Subject-Token", format!("token-{}", account.issued.len())),
-                ];
-                let response = Response::from_string(reply.to_string()).with_status_code(status);
-                let response = headers.iter().fold(response, |response, (name, value)| {
-                    response.with_header(Header::from_bytes(*name, &**value).unwrap())
-                });
-                let _gone = request.respond(response);
+        listen(port, move |request| {
+            let mut account = shared.account();
+            let before = account.made;
+            let (status, reply) = answer(&mut account, &request);
+            if account.made > before && account.replies_to_lose > 0 {
+                account.replies_to_lose -= 1;
+                return Reply::Cut;
             }
+            let token = format!("token-{}", account.issued.len());
+            Reply::new(
+                status,
+                &[("Content-Type", "application/json"), ("X-Subject-Token", &token)],
+                reply,
+            )
         });
         cloud
     }
@@ -202,12 +193,4 @@ sites:
         project.stdout(&["wind-down"]);
         assert_eq!(self.account().machines.len(), 0);
     }
-}
-
-fn header<'a>(request: &'a Request, name: &'static str) -> &'a str {
-    request
-        .headers()
-        .iter()
-        .find(|header| header.field.equiv(name))
-        .map_or("", |header| header.value.as_str())
 }

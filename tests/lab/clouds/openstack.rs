@@ -1,10 +1,10 @@
 //! A stand-in for Keystone and Nova, after their API references and the real ones' replies.
 
 use serde_json::{Value, json};
-use tiny_http::Request;
 
-use super::{Account, PAGE, StandIn, Vm, header};
+use super::{Account, PAGE, StandIn, Vm};
 use crate::lab::isolated;
+use crate::stand_in::Request;
 use crate::support::Project;
 
 pub(in crate::lab) const AUTH: &str = "auth_url: 'http://127.0.0.1:5000/v3', username: lab, password: hunter2, project_name: lab, user_domain_name: Default, project_domain_name: Default";
@@ -91,16 +91,17 @@ fn page(account: &mut Account, marker: Option<&str>) -> Value {
     [("servers", json!(servers))].into_iter().chain(links).collect()
 }
 
-fn answer(account: &mut Account, request: &Request, body: &str) -> (u16, Value) {
-    let body: Value = serde_json::from_str(body).unwrap_or_default();
-    let number = header(request, "X-Auth-Token")
+fn answer(account: &mut Account, request: &Request) -> (u16, Value) {
+    let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
+    let number = request
+        .header("X-Auth-Token")
         .strip_prefix("token-")
         .and_then(|number| number.parse::<usize>().ok());
-    let (method, url) = (request.method().as_str(), request.url());
+    let (method, url) = (request.method.as_str(), request.url.as_str());
     let rest = url.strip_prefix("/nova/servers").unwrap_or_default().trim_start_matches('/');
     let id = rest.trim_end_matches("/action");
     match (method, rest) {
-        ("POST", _) if !header(request, "Content-Type").starts_with("application/json") => {
+        ("POST", _) if !request.header("Content-Type").starts_with("application/json") => {
             refusal(415, "Unsupported Content-Type")
         }
         ("POST", _) if url == "/v3/auth/tokens" => log_in(account, &body["auth"]),
