@@ -129,3 +129,29 @@ fn the_clusters_own_free_nodes_are_filled_first() {
         assert_eq!(column(&waiting, "count"), ["2", "1"]);
     });
 }
+
+/// Plans with a node that `sinfo` saw full and whose job `squeue` then lacks. Returns why jobs wait.
+fn plan_as_a_job_ends(slurm_conf: &str) -> Vec<String> {
+    let slurm = Slurm::start(slurm_conf);
+    let project = project("", QUEUE, SMALL);
+    let manager = project.start();
+    slurm.submit(1, "-c 2 --array 1-3%1");
+    slurm.wait_until_all_run();
+    assert!(manager.stop().success());
+
+    project.script("bin/squeue", "/usr/bin/squeue \"$@\" | sed /RUNNING/d");
+    assert_eq!(column(&project.json(&["nodes"])["nodes"], "busy"), ["true"]);
+    let mut codes = column(&project.json(&["plan"])["waiting"], "code");
+    codes.sort();
+    codes
+}
+
+#[test]
+fn a_task_that_ends_between_the_two_reads_leaves_its_room_to_the_next() {
+    isolated(|| assert_eq!(plan_as_a_job_ends(""), ["blocked", "free_capacity"]));
+}
+
+#[test]
+fn where_jobs_are_private_a_full_node_without_one_stays_full() {
+    isolated(|| assert_eq!(plan_as_a_job_ends("PrivateData=jobs"), ["blocked", "launching"]));
+}

@@ -118,14 +118,19 @@ impl BatchSystem for Slurm {
         // and one that starts in between is missed as demand, rather than counted twice.
         let mut snapshot = self.read_nodes_in(scope).await?;
         let (began, mut queue) = self.read_queue(&settings).await?;
+        let (has_demand, is_later) = (queue.has_runnable_jobs(), began >= snapshot.began);
         snapshot.began = snapshot.began.min(began);
         snapshot.hides_sleepers = settings.hides_sleepers;
 
-        for node in snapshot.nodes.iter_mut().filter(|node| queue.occupied.remove(&node.name)) {
-            nodes::mark_busy(node);
+        for node in &mut snapshot.nodes {
+            if queue.occupied.remove(&node.name) {
+                nodes::mark_busy(node);
+            } else if has_demand && is_later && !settings.hides_jobs {
+                nodes::free_room(node);
+            }
         }
         snapshot.unlisted_busy.extend(queue.occupied.drain());
-        if queue.has_runnable_jobs() {
+        if has_demand {
             queue.keep_to(&partitions::read(&self.client).await?);
         }
         snapshot.jobs = queue.into_groups();

@@ -170,6 +170,14 @@ pub(crate) fn position(nodes: &[Node], name: &Name) -> Option<usize> {
     nodes.binary_search_by(|node| node.name.cmp(name)).ok()
 }
 
+/// Corrects a node whose jobs have ended since `sinfo` showed them. The jobs that their end set free
+/// would otherwise seem to need a new node. It stays busy, so nothing is ended on the queue's word.
+pub(crate) fn free_room(node: &mut Node) {
+    for usage in [&mut node.cores, &mut node.memory_mib, &mut node.gpus].into_iter().flatten() {
+        usage.allocated = 0;
+    }
+}
+
 /// Corrects a node that holds a job although `sinfo` shows none, as with a suspended one.
 pub(crate) fn mark_busy(node: &mut Node) {
     if !std::mem::replace(&mut node.busy, true) {

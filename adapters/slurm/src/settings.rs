@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     pub(crate) allocates_memory: bool,
     /// Cloud nodes that are powered down are shown to nobody.
     pub(crate) hides_sleepers: bool,
+    /// The queue may lack other users' jobs.
+    pub(crate) hides_jobs: bool,
     pub(crate) slurm_user: Option<u32>,
 }
 
@@ -93,6 +95,7 @@ impl Settings {
                 .into(),
             allocates_memory: config.get("SelectTypeParameters").is_none()
                 || config.mentions("SelectTypeParameters", "memory"),
+            hides_jobs: config.mentions("PrivateData", "jobs"),
             slurm_user: user.and_then(|id| id.parse().ok()),
             ..Self::default()
         };
