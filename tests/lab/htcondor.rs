@@ -3,13 +3,16 @@
 use std::process::Command;
 
 use super::{ROOT, isolated, serve, sh};
-use crate::support::{Project, column, repository, wait_for, wait_until};
+use crate::support::{Manager, Project, column, repository, wait_for, wait_until};
 
 const HOME: &str = "/run/lab/condor";
 pub(super) const HOST_ENV: &str =
     "{_condor_COLLECTOR_HOST: '127.0.0.1:9619', _condor_LOCAL_DIR: /run/lab/condor/host}";
 const AT_HOST: &str =
     "_condor_COLLECTOR_HOST=127.0.0.1:9619 _condor_LOCAL_DIR=/run/lab/condor/host";
+
+/// The collector can show a node idle for some seconds after its job has started.
+const PATIENT: &str = "idle_timeout: 1h";
 
 /// A pool without nodes, and a host pool of four cores. `pilot.jdl` starts a node of the first.
 pub(super) fn start() {
@@ -50,7 +53,7 @@ pub(super) fn start() {
         r#"#!/bin/bash
 id=${{DRONE_ID:-$TardisDroneUuid}}
 echo "$id $* $TardisDroneMemory" >>{HOME}/pilots
-exec {HOME}/start $id USE_SHARED_PORT=false 'DAEMON_LIST=MASTER STARTD' MASTER_NAME=m$$ STARTD_NAME=s$$ NUM_CPUS=2 MEMORY=1000 \
+exec {HOME}/start $id USE_SHARED_PORT=false SEC_USE_FAMILY_SESSION=false 'DAEMON_LIST=MASTER STARTD' MASTER_NAME=m$$ STARTD_NAME=s$$ NUM_CPUS=2 MEMORY=1000 \
     TardisDroneUuid=\"$id\" STARTD_ATTRS=TardisDroneUuid MAXJOBRETIREMENTTIME=$(cat {HOME}/retirement)"#
     );
     std::fs::write(format!("{ROOT}/script"), pilot).unwrap();
@@ -77,7 +80,7 @@ fn project(batch_keys: &str, site_keys: &str) -> Project {
 interval: 500ms
 timeouts: {{lost: 3s}}
 batch_system: {{type: htcondor, {batch_keys}}}
-demand: {{type: queue, idle_timeout: 3s}}
+demand: {{type: queue, {PATIENT}}}
 sites:
   Grid:
     type: htcondor
@@ -102,12 +105,17 @@ fn at_host(command: &str) -> String {
     sh(&format!("{AT_HOST} {command}"))
 }
 
-fn finish(project: &Project, jobs: usize) {
+/// Lets the jobs end, and their drones idle out.
+fn finish(project: &Project, manager: Manager, jobs: usize) {
+    let config = project.read("dronekeeper.yaml");
+    project.write("dronekeeper.yaml", config.replace(PATIENT, "idle_timeout: 3s"));
+    manager.reload();
     sh(&format!("touch {HOME}/jobs/release"));
     wait_until("all jobs have finished", || lines("jobs/finished") == jobs);
     wait_until("no drone is left", || project.drones().is_empty());
     assert_eq!(lines("jobs/started"), jobs, "a job was evicted");
     wait_until("no pilot is left", || at_host("condor_q -af ClusterId").is_empty());
+    project.write("dronekeeper.yaml", config);
 }
 
 /// The manager's reads of the nodes so far.
@@ -131,7 +139,7 @@ fn idle_jobs_bring_drones_from_zero_and_a_collectors_restart_ends_nothing() {
         submit(4, "");
         submit(1, "hold=true");
         submit(1, "request_cpus=64");
-        let _manager = project.start();
+        let manager = project.start();
         wait_until("all jobs run", || {
             lines("jobs/started") == 4 && project.count("available") == 2
         });
@@ -156,7 +164,7 @@ fn idle_jobs_bring_drones_from_zero_and_a_collectors_restart_ends_nothing() {
         wait_until("the manager has gone on reading", || reads() > goal);
         assert_eq!((project.drones(), lines("pilots")), (drones, 2));
         project.remove("blind");
-        finish(&project, 4);
+        finish(&project, manager, 4);
     });
 }
 
@@ -178,12 +186,11 @@ fn a_drain_that_would_evict_a_job_is_put_off_or_taken_back() {
         let goal = reads() + 6;
         wait_until("the manager has gone on reading", || reads() > goal);
         assert_eq!(sh("condor_status -af Draining | sort -u"), "undefined");
-        finish(&project, 1);
-        drop(manager);
+        finish(&project, manager, 1);
 
         // This one may drain until its job has run for some seconds.
         sh(&format!("echo 915 >{HOME}/retirement; rm {HOME}/jobs/*ed {HOME}/jobs/release"));
-        let _manager = project.start();
+        let manager = project.start();
         project.stdout(&["unpause"]);
         submit(1, "");
         let id = wait_for("the job runs", || {
@@ -195,7 +202,7 @@ fn a_drain_that_would_evict_a_job_is_put_off_or_taken_back() {
             project.has_alarm("undrainable")
                 && sh("condor_status -af Draining | sort -u") == "undefined"
         });
-        finish(&project, 1);
+        finish(&project, manager, 1);
     });
 }
 
@@ -205,7 +212,7 @@ fn a_busy_node_drains_gracefully_and_held_or_waiting_pilots_are_removed() {
         start();
         let project = project("collector_warm_up: 0s", "start_within: 20s");
         submit(6, "");
-        let _manager = project.start();
+        let manager = project.start();
         wait_until("the host is full", || {
             lines("jobs/started") == 4 && project.count("available") == 2
         });
@@ -224,7 +231,7 @@ fn a_busy_node_drains_gracefully_and_held_or_waiting_pilots_are_removed() {
                 "condor_status -constraint PartitionableSlot -af Activity DrainReason | uniq -c | xargs",
             ) == "2 Retiring dronekeeper test: drained by order"
         });
-        finish(&project, 4);
+        finish(&project, manager, 4);
     });
 }
 
