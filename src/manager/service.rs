@@ -52,8 +52,10 @@ pub(super) struct Service {
 impl Service {
     pub(super) fn start(setup: &Setup, log: Log) -> Result<Self, RunError> {
         let (pulse, actions) = (Pulse::default(), ActionMetrics::default());
-        let server =
-            setup.web.clone().map(|terms| Server::start(terms, pulse.clone(), actions.clone()));
+        // A server that cannot start drops its own runtime, which may be done only where one may block.
+        let server = tokio::task::block_in_place(|| {
+            setup.web.clone().map(|terms| Server::start(terms, pulse.clone(), actions.clone()))
+        });
         Ok(Self { server: server.transpose()?, pulse, actions, reload_alarm: None, log })
     }
 

@@ -1,7 +1,7 @@
 //! The HTTP API, on the simulated cluster.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::{Value, json};
 
@@ -195,4 +195,16 @@ fn no_server_starts_without_a_sound_token() {
         project.write("api.token", token);
         assert!(project.failure(&["run"], 2).contains(cause), "{token}");
     }
+}
+
+#[test]
+fn a_port_that_is_taken_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, project) = (taken.local_addr().unwrap().to_string(), project(STEADY));
+    project.write(
+        "dronekeeper.yaml",
+        project.read("dronekeeper.yaml").replace("127.0.0.1:0", &address),
+    );
+    let message = project.failure(&["run"], 1);
+    assert!(message.contains(&address) && message.contains("in use"), "{message}");
 }
