@@ -38,7 +38,9 @@ fn the_pool_grows_and_shrinks_on_instances_that_boot_their_user_data() {
     isolated(|| {
         let (slurm, moto) = (Slurm::start(""), Moto::start());
         moto.boot_instances();
-        let project = project(&moto, "{type: utilisation, rate: 100, max_cores: 6}", "");
+        // At this rate, one read of two new nodes that have no job yet would drain the whole pool.
+        let demand = "{type: utilisation, rate: 100, low_utilisation: 0.1, max_cores: 6}";
+        let project = project(&moto, demand, "");
         project.stdout(&["check", "--connect"]);
         let manager = project.start();
         slurm.wait_for_cycles(5);

@@ -80,6 +80,9 @@ impl Drop for Tardis {
             std::fs::read_to_string(format!("/proc/{}/stat", self.0))
                 .is_ok_and(|stat| stat.contains(") Z"))
         });
+        wait_until("its other threads have let go of its ports", || {
+            std::fs::read_dir(format!("/proc/{}/task", self.0)).unwrap().count() == 1
+        });
         if std::thread::panicking() {
             eprintln!("--- TARDIS ---\n{}", log("tardis"));
         }

@@ -163,6 +163,11 @@ fn on_the_old_api_a_replacement_is_adopted_and_a_second_writer_is_named() {
                 && column(&drones, "remote_id") == [uid("hpc-0")]
                 && drones[0]["state"] == "available"
         });
+        // Until then Slurm may show the first pod's node, and a job would get a pod of its own.
+        wait_until("its own slurmd has registered", || {
+            crate::lab::log("slurm-worker-hpc-0").matches("slurmd started on").count() == 2
+                && sh("sinfo -h -p hpc -n hpc-0 -o %T") == "idle"
+        });
         slurm.submit(1, "-p hpc");
         slurm.wait_until_all_run();
 
