@@ -178,6 +178,9 @@ tardis:
 
         drop(manager);
         let _manager = project.start();
+        wait_until("it has started again", || {
+            project.read("log").matches("starts with").count() == 2
+        });
         project.stdout(&["wind-down"]);
         assert_eq!(host.sh("squeue -h -t pending,running"), "");
         assert_eq!((slurm.drone_records(), their_files()), (vec![], untouched));
