@@ -4,6 +4,7 @@ mod catalogue;
 mod config;
 mod errors;
 mod instances;
+mod interfaces;
 mod naming;
 mod pace;
 mod request;

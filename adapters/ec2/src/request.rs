@@ -13,9 +13,9 @@ use aws_sdk_ec2::types::{
 use dronekeeper_api::{Launch, Mark, Name};
 
 use crate::config::{MachineConfig, Market};
-use crate::instances;
 use crate::naming::NAME;
 use crate::sources::{Sources, is_template_id};
+use crate::{instances, interfaces};
 
 /// All that goes into one launch.
 pub(crate) struct Details<'a> {
@@ -48,6 +48,7 @@ impl Details<'_> {
             .set_key_name(machine.key_name.clone())
             .set_iam_instance_profile(self.instance_profile())
             .set_block_device_mappings(self.volumes.clone())
+            .set_network_interfaces(interfaces::of(self.sources))
             .set_metadata_options(machine.launch_template.is_none().then(|| tokens_only.build()))
             // So that a machine which gives up and powers off leaves no disk to pay for.
             .instance_initiated_shutdown_behavior(ShutdownBehavior::Terminate)
