@@ -33,9 +33,12 @@ bar 169.254.169.254 80
 bar fe80::a9fe:a9fe 80
 # CloudStack serves it from the network's router, and the machine's password on a second port.
 set -- {{ metadata_server? }}
-for address in $(getent ahosts "${1:-data-server}" | cut -d ' ' -f 1 | sort -u); do
-    bar "$address" 80,8080
-done
+if [ "${1:-none}" != none ]; then
+    addresses=$(getent ahosts "$1") || { echo "cannot find the metadata server $1" >&2 && exit 1; }
+    for address in $(echo "$addresses" | cut -d ' ' -f 1 | sort -u); do
+        bar "$address" 80,8080
+    done
+fi
 
 until munge -n >/dev/null 2>&1; do sleep 1; done
 set -- {{ node_kind }} -N {{ node }} --conf-server {{ controller }}

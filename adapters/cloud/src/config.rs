@@ -92,11 +92,18 @@ impl MachineConfig {
         })
     }
 
-    pub(crate) fn load(&self, limit: usize) -> Result<UserData, Invalid> {
+    pub(crate) fn load(
+        &self,
+        limit: usize,
+        metadata_server: Option<&str>,
+    ) -> Result<UserData, Invalid> {
         match (&self.user_data, &self.raw_user_data) {
             (Some(file), _) => {
                 let own = OWN_NAMES.map(|name| (name.to_owned(), String::new()));
-                Template::load(file, self.variables.clone().into_iter().chain(own).collect(), limit)
+                let default =
+                    metadata_server.map(|host| ("metadata_server".to_owned(), host.to_owned()));
+                let variables = default.into_iter().chain(self.variables.clone()).chain(own);
+                Template::load(file, variables.collect(), limit)
                     .map(UserData::Template)
                     .map_err(|error| Invalid::new("user_data", error.to_string()))
             }

@@ -19,6 +19,8 @@ pub use self::template::{Template, TemplateError};
 pub trait Provider: Send + Sync {
     /// The most user data that it takes, in bytes before base64.
     const MAX_USER_DATA: usize;
+    /// What a boot script's template has for `metadata_server`, unless the operator gives it.
+    const METADATA_SERVER: Option<&str> = None;
 
     /// The account's machines, each once: all of them, or an error.
     async fn machines(&self) -> Result<Vec<Vm>, ReadError>;

@@ -58,7 +58,7 @@ impl<P: Provider + 'static> Cloud<P> {
     ) -> Result<Arc<dyn Site>, Invalid> {
         let load = |(name, kind): (&Name, &MachineConfig)| {
             let user_data = kind
-                .load(P::MAX_USER_DATA)
+                .load(P::MAX_USER_DATA, P::METADATA_SERVER)
                 .map_err(|error| error.within(&["machine_types", name]))?;
             Ok((name.clone(), (kind.clone(), user_data)))
         };

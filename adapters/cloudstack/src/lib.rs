@@ -123,6 +123,8 @@ impl CloudStack {
 impl Provider for CloudStack {
     /// The default of `vm.userdata.max.length` is 32 KiB of base64.
     const MAX_USER_DATA: usize = 24 << 10;
+    /// The name by which a network's router knows itself.
+    const METADATA_SERVER: Option<&str> = Some("data-server");
 
     async fn machines(&self) -> Result<Vec<Vm>, ReadError> {
         for _ in 0..LISTING_TRIES {

@@ -137,6 +137,19 @@ impl Nova {
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Trouble> {
         Ok(self.call(Method::GET, path, None).await?.json()?)
     }
+
+    /// Null if Nova will not show the image. The launch itself then says whether that matters.
+    async fn image_metadata(&self, server: &Value) -> Result<Value, Trouble> {
+        let Some(id) = volumes::image_of(server).filter(|id| is_plain_name(id)) else {
+            return Ok(Value::Null);
+        };
+        match self.get::<Value>(&format!("images/{id}")).await {
+            Err(Trouble::Answered(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND, _)) => {
+                Ok(Value::Null)
+            }
+            reply => Ok(reply?["image"]["metadata"].clone()),
+        }
+    }
 }
 
 #[async_trait]
@@ -179,6 +192,10 @@ impl Provider for Nova {
             .extend(order.user_data.as_deref().map(|data| ("user_data".to_owned(), data.into())));
         let mut server = json!(options);
         volumes::delete_with(&mut server);
+        match self.image_metadata(&server).await {
+            Ok(metadata) => volumes::repeat_those_of_image(&mut server, &metadata),
+            Err(trouble) => return trouble.outcome(),
+        }
         server["name"] = order.name.into();
         server["metadata"][OWNER] = order.owner.as_str().into();
         server["metadata"][LABEL] = order.label.as_str().into();

@@ -58,9 +58,16 @@ fn users_are_barred_on_an_image_with_only_iptables() {
 
 #[test]
 fn a_machine_that_cannot_bar_users_starts_no_slurmd() {
-    isolated(|| {
-        let _lab = boot_without(&["nft", "ip6tables"]);
-        wait_until("the boot is over", || log("site").contains("the script has ended"));
-        assert_eq!(sh("grep -lsx slurmd /proc/[0-9]*/comm || true"), "");
-    });
+    isolated(|| starts_no_slurmd(&["nft", "ip6tables"]));
+}
+
+#[test]
+fn nor_does_one_that_cannot_find_its_router() {
+    isolated(|| starts_no_slurmd(&["getent"]));
+}
+
+fn starts_no_slurmd(missing: &[&str]) {
+    let _lab = boot_without(missing);
+    wait_until("the boot is over", || log("site").contains("the script has ended"));
+    assert_eq!(sh("grep -lsx slurmd /proc/[0-9]*/comm || true"), "");
 }

@@ -93,6 +93,23 @@ fn page(account: &mut Account, marker: Option<&str>) -> Value {
     [("servers", json!(servers))].into_iter().chain(links).collect()
 }
 
+/// Of a server that had booted from a volume, and had three more.
+fn snapshot() -> Value {
+    let volume = |name: &str, boot_index: Option<u8>, goes: bool| {
+        json!({
+            "source_type": "snapshot", "destination_type": "volume", "snapshot_id": format!("of-{name}"), "device_name": format!("/dev/{name}"),
+            "boot_index": boot_index, "delete_on_termination": goes, "volume_size": 9, "disk_bus": null, "volume_id": null, "tag": null,
+        })
+    };
+    let volumes = [
+        volume("vda", Some(0), false),
+        volume("vdb", None, false),
+        volume("vdc", None, true),
+        volume("vdd", None, false),
+    ];
+    json!({"image": {"id": "snapshot", "metadata": {"bdm_v2": "True", "root_device_name": "/dev/vda", "block_device_mapping": volumes}}})
+}
+
 fn answer(account: &mut Account, request: &Request) -> (u16, Value) {
     let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
     let number = request
@@ -110,6 +127,7 @@ fn answer(account: &mut Account, request: &Request) -> (u16, Value) {
         _ if number.is_none_or(|number| account.issued[number - 1] != "valid") => {
             refusal(401, "The request you have made requires authentication.")
         }
+        ("GET", _) if url == "/nova/images/snapshot" => (200, snapshot()),
         _ if !url.starts_with("/nova/servers") => refusal(404, "The resource could not be found."),
         ("GET", _) if rest.starts_with("detail") => {
             (200, page(account, rest.strip_prefix("detail?marker=")))
@@ -259,5 +277,24 @@ fn the_volumes_that_a_launch_makes_go_with_their_server_and_an_existing_one_stay
         let flags = |key: &str| column(&order[key], "delete_on_termination");
         assert_eq!(flags("block_device_mapping_v2"), ["true", "true", "true", "null", "false"]);
         assert_eq!(flags("block_device_mapping"), ["true", "null"]);
+    });
+}
+
+#[test]
+fn the_volumes_that_a_snapshot_brings_go_with_their_server_unless_the_options_map_them() {
+    isolated(|| {
+        let cloud = start();
+        let options = "flavorRef: one, imageRef: snapshot, block_device_mapping_v2: [\
+            {source_type: snapshot, uuid: of-vdd, device_name: vdd, delete_on_termination: false}]";
+        let _manager = cloud.keep_one(&format!("type: openstack, auth: {{{AUTH}}}"), options);
+        let order = cloud.account().machines.values().next().unwrap().order.clone();
+        let devices = &order["block_device_mapping_v2"];
+        assert_eq!(column(devices, "uuid"), ["of-vdd", "of-vda", "of-vdb"]);
+        assert_eq!(column(devices, "delete_on_termination"), ["false", "true", "true"]);
+        let root = json!({
+            "source_type": "snapshot", "destination_type": "volume", "uuid": "of-vda", "device_name": "/dev/vda",
+            "boot_index": 0, "volume_size": 9, "delete_on_termination": true,
+        });
+        assert_eq!(devices[1], root);
     });
 }
