@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: slurm
-resources: [rbac.yaml, deployment.yaml, pod-monitor.yaml]
+resources: [rbac.yaml, slinky-guard.yaml, deployment.yaml, pod-monitor.yaml]
 configMapGenerator:
   - {name: dronekeeper, files: [dronekeeper.yaml]}
 images:

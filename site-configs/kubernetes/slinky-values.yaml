@@ -1,5 +1,5 @@
-# Values for Slinky's `slurm` chart that go with dronekeeper.yaml. An upgrade sets `replicas` back to
-# what it says here, so drain the drones first.
+# Values for Slinky's `slurm` chart that go with dronekeeper.yaml. slinky-guard.yaml refuses an
+# upgrade that would set `replicas` back to what it says here, so wind the pool down first.
 nodesets:
   debug:
     replicas: 0

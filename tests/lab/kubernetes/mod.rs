@@ -50,7 +50,7 @@ fn the_manifests_pass_a_server_side_dry_run_in_a_restricted_namespace() {
             "apply --dry-run=server --validate=strict --warnings-as-errors -k {}",
             folder.display()
         ));
-        assert_eq!(applied.matches("(server dry run)").count(), 7, "{applied}");
+        assert_eq!(applied.matches("(server dry run)").count(), 11, "{applied}");
     });
 }
 

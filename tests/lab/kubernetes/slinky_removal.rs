@@ -6,7 +6,7 @@ use dronekeeper_api::{Hardware, MachineRef, Mark, Outcome, RefusalKind, Site};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::server::{PODS, get, items, kubectl, must};
+use super::server::{PODS, call, get, items, kubectl, must};
 use super::{KUBECONFIG, Operator, pod_names, start};
 use crate::lab::conformance::site;
 use crate::lab::{isolated, sh};
@@ -176,5 +176,62 @@ fn a_removal_is_made_again_if_another_pod_has_gone_in_its_place() {
         fleet.operator.catch_up();
         assert_eq!(fleet.terminate(&[0]), [Outcome::Done(())]);
         wait_until("it is gone", || fleet.left() == [2]);
+    });
+}
+
+/// Applies the shipped policies, and waits until the API server has taken both in.
+fn guard(fleet: &Fleet) {
+    let policies = repository("site-configs/kubernetes/slinky-guard.yaml");
+    kubectl(&format!("apply -f {}", policies.display()));
+    let (set, fewer) = (fleet.operator.path("hpc"), json!({"spec": {"replicas": 2}}));
+    wait_until("the count is guarded", || {
+        call("PATCH", &format!("{set}?dryRun=All"), &fewer).to_string().contains("could end jobs")
+    });
+}
+
+#[test]
+fn with_the_shipped_policies_only_the_manager_can_lower_the_count() {
+    isolated(|| {
+        let fleet = Fleet::start();
+        guard(&fleet);
+        let set = fleet.operator.path("hpc");
+        for route in ["", "/scale"] {
+            let reply = call(
+                "PATCH",
+                &format!("{set}{route}?fieldManager=helm"),
+                &json!({"spec": {"replicas": 0}}),
+            );
+            assert!(reply.to_string().contains("could end jobs"), "{reply}");
+        }
+        must("PATCH", &format!("{set}?fieldManager=helm"), json!({"spec": {"image": "newer"}}));
+        assert_eq!(fleet.terminate(&[0, 1, 2]), vec![Outcome::Done(()); 3]);
+        wait_until("all are gone", || fleet.left().is_empty());
+    });
+}
+
+#[test]
+fn with_the_shipped_policies_a_pod_that_fails_its_probe_does_not_go_in_anothers_place() {
+    isolated(|| {
+        let fleet = Fleet::start();
+        guard(&fleet);
+        // This is the moment after the manager has lowered the count, and before it looks again.
+        sh("touch operator-off");
+        let chosen = json!({"nodeset.slinky.slurm.net/pod-deletion-cost": "-2147483647"});
+        must("PATCH", &path(0), json!({"metadata": {"annotations": chosen}}));
+        let set = fleet.operator.path("hpc");
+        must("PATCH", &format!("{set}?fieldManager=dronekeeper"), json!({"spec": {"replicas": 2}}));
+        let may_delete =
+            || call("DELETE", &path(1), &json!({"dryRun": ["All"]}))["status"] == "Success";
+        wait_until("the policy knows the count", || !may_delete());
+        set_ready(1, "False");
+        sh("rm operator-off");
+        fleet.operator.catch_up();
+        assert!(items(PODS).iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()));
+        assert_eq!(fleet.left(), [0, 1, 2]);
+
+        set_ready(1, "True");
+        wait_until("the chosen one is gone", || fleet.left() == [1, 2]);
+        // An update of the pods, or an administrator, may delete one at any other time.
+        wait_until("the others may be deleted again", may_delete);
     });
 }
