@@ -10,6 +10,7 @@ mod migrate;
 mod nodes;
 mod orders;
 mod output;
+mod password;
 mod plan;
 mod simulate;
 mod slurm;
@@ -195,6 +196,9 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
             cli.config = slurm::config_beside_slurm_conf().unwrap_or(cli.config);
         }
         _ => {}
+    }
+    if let (Command::Run, Some(url)) = (&cli.command, &cli.overrides.registry) {
+        password::hide(url)?;
     }
     let mut config = load(&cli)?;
     let log_file = config.log_file.clone().filter(|_| matches!(cli.command, Command::Run));

@@ -22,7 +22,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) struct Overrides {
     /// The registry: a file or a postgres:// URL
     #[arg(long, global = true, value_name = "FILE|URL")]
-    registry: Option<String>,
+    pub(crate) registry: Option<String>,
     /// How often each system is read
     #[arg(long, global = true, value_name = "DURATION")]
     interval: Option<String>,

@@ -62,6 +62,14 @@ impl Location {
         }
     }
 
+    pub(crate) fn has_password(&self) -> bool {
+        match self {
+            Self::File(_) => false,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(address) => address.has_password(),
+        }
+    }
+
     pub(crate) fn file(&self) -> Option<&Path> {
         match self {
             Self::File(file) => Some(file),

@@ -242,3 +242,18 @@ fn a_standby_takes_orders_and_is_not_ready_and_a_reload_keeps_the_lead() {
         assert!(leads(&first, &leader) && !second.read("log").contains("starts with"));
     });
 }
+
+#[test]
+fn a_password_in_the_managers_arguments_does_not_stay_there() {
+    isolated(|| {
+        let _postgres = Postgres::start();
+        let project = Project::new(STEADY);
+        let manager = project.start_with(|command| command.args(["--registry", URL]));
+        wait_until("it has drones there", || {
+            !project.json(&["status", "--registry", URL])["drones"][0].is_null()
+        });
+        let arguments =
+            std::fs::read_to_string(format!("/proc/{}/cmdline", manager.pid())).unwrap();
+        assert!(arguments.contains("run") && !arguments.contains(PASSWORD), "{arguments}");
+    });
+}

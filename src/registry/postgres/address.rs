@@ -57,6 +57,10 @@ fn names_its_servers(config: &Config) -> bool {
 }
 
 impl Address {
+    pub(crate) fn has_password(&self) -> bool {
+        self.config.get_password().is_some()
+    }
+
     fn servers(&self) -> Vec<Server<'_>> {
         let ports = self.config.get_ports();
         let server = |(index, host)| Server {
