@@ -217,7 +217,9 @@ impl Queue {
             match open.iter().map(limit).max() {
                 Some(limit) => {
                     request.node_limit = limit;
-                    Arc::make_mut(&mut request.shape).partitions = open.into();
+                    if *request.shape.partitions != *open {
+                        Arc::make_mut(&mut request.shape).partitions = open.into();
+                    }
                 }
                 None => request.blocked = Some(Blocked::PartitionDown),
             }
@@ -229,7 +231,9 @@ impl Queue {
         for (group, job) in self.groups.iter_mut().zip(&self.pending) {
             let request = &self.requests[job.request as usize];
             let too_wide = job.over_node_limit && request.shape.min_nodes > request.node_limit;
-            group.shape = request.shape.clone();
+            if !Arc::ptr_eq(&group.shape, &request.shape) {
+                group.shape = request.shape.clone();
+            }
             group.blocked = (group.blocked.take().or_else(|| request.blocked.clone()))
                 .or_else(|| too_wide.then(|| Blocked::Limit("PartitionNodeLimit".into())));
             if job.is_array

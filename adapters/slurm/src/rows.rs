@@ -1,4 +1,4 @@
-//! The rows of a [table](crate::table) that is too large to keep, as they arrive.
+//! The rows of a [table](crate::table), as they arrive, so that a large one need not be kept.
 
 use dronekeeper_api::ReadError;
 

@@ -1,10 +1,10 @@
 //! The output of `--Format`, asked for in a way that no value can be cut or fused.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
-use csv::{ByteRecord, ReaderBuilder, Terminator};
 use dronekeeper_api::{Name, Names, ReadError, excerpt};
+
+use crate::rows::{Rows, split_off};
 
 // Slurm escapes nothing, and its free text may hold `|` and newlines.
 pub(crate) const FIELD_END: u8 = 0x1f;
@@ -21,42 +21,9 @@ pub(crate) fn for_each_row<const N: usize>(
     output: &[u8],
     mut visit: impl FnMut([&str; N]) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
-    let rows = without_preamble(output).trim_ascii();
-    if rows.last().is_some_and(|&last| last != ROW_END) {
-        return Err(malformed("it ends in mid-row", &rows[rows.len().saturating_sub(100)..]));
-    }
-    let mut reader = ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .quoting(false)
-        .delimiter(FIELD_END)
-        .terminator(Terminator::Any(ROW_END))
-        .from_reader(rows);
-    let (mut record, mut is_first) = (ByteRecord::new(), true);
-    let failed = |error: csv::Error| ReadError::Unreadable(error.to_string());
-    while reader.read_byte_record(&mut record).map_err(failed)? {
-        // Each row starts a line. Anything else is the rest of free text that held our separator.
-        let is_skipped = match std::mem::take(&mut is_first) {
-            true => record.get(0).is_some_and(is_header),
-            false => !record.as_slice().starts_with(b"\n"),
-        };
-        if is_skipped {
-            continue;
-        }
-        if record.len() < N {
-            return Err(malformed("a row lacks fields", record.as_slice()));
-        }
-        let all = str::from_utf8(record.as_slice()).unwrap_or_default();
-        let field = |i| {
-            record
-                .range(i)
-                .and_then(|range| all.get(range))
-                .map_or_else(|| String::from_utf8_lossy(&record[i]), Cow::from)
-        };
-        let fields: [Cow<'_, str>; N] = std::array::from_fn(field);
-        visit(fields.each_ref().map(|field| field.trim_ascii()))?;
-    }
-    Ok(())
+    let mut rows = Rows::new(|row| visit(split_off(row)?.0));
+    rows.feed(output);
+    rows.finish()
 }
 
 pub(crate) fn malformed(what: &str, text: &[u8]) -> ReadError {

@@ -163,16 +163,21 @@ fn write(db: &Connection, writes: &Writes<'_>) -> Result<(), Fault> {
             params![drone.id, drone.site, drone.machine_type, drone.created, now, drone.record];
         execute("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", values)?;
     }
+    let mut store = db.prepare_cached("INSERT OR REPLACE INTO drones VALUES (?, ?, ?, ?, ?)")?;
     for drone in writes.changed() {
         let drone = drone?;
-        let values = params![drone.id, drone.site, drone.machine_type, drone.state, drone.record];
-        execute("INSERT OR REPLACE INTO drones VALUES (?, ?, ?, ?, ?)", values)?;
+        store.execute(params![
+            drone.id,
+            drone.site,
+            drone.machine_type,
+            drone.state,
+            drone.record
+        ])?;
     }
+    let mut note = db
+        .prepare_cached("INSERT INTO transitions (drone, at, state, reason) VALUES (?, ?, ?, ?)")?;
     for step in writes.transitions() {
-        execute(
-            "INSERT INTO transitions (drone, at, state, reason) VALUES (?, ?, ?, ?)",
-            params![step.drone, now, step.state, step.reason],
-        )?;
+        note.execute(params![step.drone, now, step.state, step.reason])?;
     }
     for (name, value) in &writes.facts {
         execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", params![name, value])?;

@@ -82,7 +82,7 @@ sites:
     }
     project.script("bin/list", "echo list >>calls; exec cat machines");
     project.write("records", "");
-    project.script("bin/scontrol", "echo scontrol >>calls; case $* in create*) echo \"${*:2}\" >>records;; *node) cat records;; *) echo 'ClusterName = lab';; esac");
+    project.script("bin/scontrol", "{ [[ $* == *partition* ]] && echo scontrol || echo upkeep; } >>calls; case $* in create*) echo \"${*:2}\" >>records;; *node) cat records;; *) echo 'ClusterName = lab';; esac");
     project.script("bin/sinfo", "echo sinfo >>calls; [[ -e settled ]] || echo $(($(grep -c sinfo calls) % 2)) >turn; exec cat nodes-$(<turn)");
     project.script("bin/squeue", "[[ $1 != --version ]] || exec echo slurm 22.05.8; echo squeue >>calls; exec cat jobs-$(<turn)");
 
@@ -104,14 +104,11 @@ sites:
     let version =
         || db.pragma_query_value(None, "data_version", |row| row.get::<_, i64>(0)).unwrap();
     let version_before = version();
-    let mut commands = [(); CYCLES].map(|()| {
-        let before = calls(&project, "");
-        wait_for_calls(&project, "sinfo", 1);
-        calls(&project, "") - before
-    });
-    // The median, as the lease and the upkeep add theirs only to every 6th and 30th cycle.
-    commands.sort();
-    let settled_commands = commands[CYCLES / 2] as f64;
+    let commands = || calls(&project, "") - calls(&project, "upkeep");
+    let before = commands();
+    wait_for_calls(&project, "sinfo", CYCLES);
+    // The listing runs beside sinfo, and so falls on either side of the count's two ends.
+    let settled_commands = ((commands() - before) as f64 / CYCLES as f64).round();
     assert!(!project.read("log").contains("requested"), "the pool was not at its limit");
     Cost {
         cpu_per_cycle,
