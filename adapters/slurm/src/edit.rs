@@ -26,6 +26,10 @@ pub(crate) enum Edit<'a> {
         nodes: Vec<&'a Name>,
         addresses: Vec<&'a Name>,
     },
+    Comment {
+        nodes: Vec<&'a Name>,
+        comment: &'a str,
+    },
     /// The keys of a node line.
     Create(Vec<String>),
     Delete(Vec<&'a Name>),
@@ -48,6 +52,9 @@ impl Edit<'_> {
             }
             Self::Addresses { nodes, addresses } => {
                 ("update", vec![list("NodeName", nodes), list("NodeAddr", addresses)])
+            }
+            Self::Comment { nodes, comment } => {
+                ("update", vec![list("NodeName", nodes), format!("Comment={comment}")])
             }
             Self::Create(keys) => ("create", keys),
             Self::Delete(nodes) => ("delete", vec![list("NodeName", nodes)]),

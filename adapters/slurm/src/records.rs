@@ -20,14 +20,17 @@ pub(crate) struct Record {
     pub(crate) is_asleep: bool,
     pub(crate) is_down: bool,
     pub(crate) is_drained: bool,
+    pub(crate) is_silent: bool,
     pub(crate) reason: Name,
+    /// Its first word.
+    pub(crate) comment: Name,
     /// Why the controller turned its daemon away.
     pub(crate) rejection: Option<String>,
 }
 
 impl Record {
     /// `state` is the base and its flags, joined by `+`.
-    pub(crate) fn new(address: &str, state: &str, reason: &str) -> Self {
+    pub(crate) fn new(address: &str, state: &str, reason: &str, comment: &str) -> Self {
         let has = |words: &[&str]| {
             state.split('+').any(|word| words.iter().any(|one| one.eq_ignore_ascii_case(word)))
         };
@@ -40,7 +43,9 @@ impl Record {
             is_asleep: has(&["POWERING_DOWN", "POWERED_DOWN"]) && !has(&["POWERING_UP"]),
             is_down: has(&["DOWN"]),
             is_drained: has(&["DRAIN"]),
+            is_silent: has(&["NOT_RESPONDING"]),
             reason: reason.into(),
+            comment: comment.split(' ').next().unwrap_or_default().into(),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),
         }
     }
@@ -59,9 +64,10 @@ async fn by_scontrol(client: &Client) -> Result<Records, ReadError> {
         let name = line.strip_prefix("NodeName=")?.split(' ').next()?;
         let reason = line.split_once(" Reason=").and_then(|(_, rest)| rest.split(" [").next());
         let address = value_of(line, "NodeAddr").unwrap_or_default();
+        let comment = value_of(line, "Comment").filter(|it| *it != "(null)").unwrap_or_default();
         Some((
             name.into(),
-            Record::new(address, value_of(line, "State")?, reason.unwrap_or_default()),
+            Record::new(address, value_of(line, "State")?, reason.unwrap_or_default(), comment),
         ))
     };
     Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect())

@@ -71,8 +71,19 @@ impl Slurm {
         };
         trouble.note(reservations.release(reserved.iter().filter(is_needless)).await);
 
+        // Without the registry, only this says whose record it was once its machine has ended.
+        let comment = format!("dronekeeper:{}", self.manager);
+        let is_bare = |name: &&Name| {
+            records.get(*name).is_some_and(|it| it.dynamic && !it.cloud && it.comment.is_empty())
+        };
+        let bare: Vec<&Name> = upkeep.nodes.iter().filter(is_bare).collect();
+        for nodes in bare.chunks(LIST_LENGTH).map(<[_]>::to_vec) {
+            trouble.note(Edit::Comment { nodes, comment: &comment }.apply(&self.client).await);
+        }
+
         let is_left_over = |(name, record): &(&Name, &Record)| {
-            let is_ours = record.reason.starts_with(&self.signature);
+            let is_ours = record.reason.starts_with(&self.signature)
+                || record.comment == comment && record.is_silent;
             is_ours && record.is_down && !record.cloud && !upkeep.nodes.contains(*name)
         };
         let left: Vec<&Name> = records.iter().filter(is_left_over).map(|(name, _)| name).collect();

@@ -46,6 +46,7 @@ impl Rest {
             Edit::Addresses { nodes, addresses } => {
                 update(nodes, &|some| json!({"address": addresses.get(some)}))
             }
+            Edit::Comment { nodes, comment } => update(nodes, &|_| json!({"comment": comment})),
             Edit::Create(_) if server.version < FIRST_TO_CREATE => return None,
             Edit::Create(keys) => {
                 vec![post("new/node/".to_owned(), json!({"node_conf": keys.join(" ")}))]

@@ -46,6 +46,7 @@ pub(super) struct NodesReply {
 struct RestNode {
     name: Text,
     address: Text,
+    comment: Text,
     state: Text,
     state_flags: Text,
     cpus: Number,
@@ -104,7 +105,9 @@ impl NodesReply {
     }
 
     pub(super) fn into_records(self) -> Records {
-        let record = |node: &RestNode| Record::new(&node.address.0, &node.state(), &node.reason.0);
+        let record = |node: &RestNode| {
+            Record::new(&node.address.0, &node.state(), &node.reason.0, &node.comment.0)
+        };
         self.named().map(|node| (Name::new(&node.name.0), record(node))).collect()
     }
 
