@@ -109,11 +109,12 @@ async fn follow_wind_down(config: &Config) -> Result<(), Failure> {
         // Until a site has been listed, it may hold machines that the registry knows nothing of.
         let unread = stored.report.sites.iter().filter(|site| site.health == "unreadable");
         let unread: Vec<Name> = unread.map(|site| site.name.clone()).collect();
+        let is_all_gone = stored.drones.is_empty() && !stored.report.is_removing_placeholders;
         match () {
             () if leader.is_none() && stored.mark.is_none() => {
                 return Err(Failure::NoManager(config.settings.registry.to_string()));
             }
-            () if is_taken && stored.drones.is_empty() && unread.is_empty() => return Ok(()),
+            () if is_taken && is_all_gone && unread.is_empty() => return Ok(()),
             () if leader.is_none() && stored.drones.is_empty() => return Ok(()),
             () if leader.is_none() => {
                 return Err(Failure::NoManager(config.settings.registry.to_string()));
@@ -152,7 +153,13 @@ fn progress(Stored { drones: left, report, .. }: &Stored, unread: &[Name]) -> St
     let unread = (!unread.is_empty()).then(|| format!(" Not listed yet: {}.", examples(unread)));
     let orphans = report.alarms.iter().filter(|alarm| alarm.kind == "orphaned");
     let orphans: String = orphans.map(|alarm| format!(" {}.", alarm.message)).collect();
-    format!("{}{unproven}{unlisted}{}{orphans}", tally(left), unread.unwrap_or_default())
+    let placeholders =
+        if report.is_removing_placeholders { " The placeholders are still there." } else { "" };
+    format!(
+        "{}{unproven}{unlisted}{}{orphans}{placeholders}",
+        tally(left),
+        unread.unwrap_or_default()
+    )
 }
 
 impl std::fmt::Display for Place {

@@ -82,7 +82,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         moves(&changes, |to, _| to == State::Draining),
         moves(&changes, |_, why| *why == Reason::NeededAgain),
     );
-    let (waiting, Report { alarms, sites, pauses }) = (planner.waiting(), planner.report(now));
+    let (waiting, Report { alarms, sites, pauses, .. }) = (planner.waiting(), planner.report(now));
     let hourly = |counts: fn(&Drone) -> bool| {
         rounded(
             planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),

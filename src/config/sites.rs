@@ -117,6 +117,9 @@ pub(super) struct MachineKeys {
     #[serde(default, with = "duration::optional")]
     #[schemars(with = "Option<duration::Text>")]
     lifetime: Option<Duration>,
+    /// Whether its script passes on `DRONE_SLURMD_CONF`, or has the node join drained by itself.
+    #[serde(default = "default_joins_drained")]
+    joins_drained: bool,
     weight: Option<u32>,
     /// How many nodes stand in for it in Slurm: as many as its widest job needs.
     #[serde(default = "default_placeholders")]
@@ -134,6 +137,10 @@ fn default_boot_time() -> Duration {
 fn default_weight(priority: i32, price_per_core: f64) -> u32 {
     (1000 - priority.clamp(-999, 999)).unsigned_abs() * 1000
         + (price_per_core * 1000.0).min(999.0).round() as u32
+}
+
+fn default_joins_drained() -> bool {
+    true
 }
 
 fn default_placeholders() -> u16 {
@@ -288,6 +295,7 @@ impl MachineKeys {
             price_per_hour: self.price_per_hour,
             boot_time: self.boot_time,
             lifetime: self.lifetime,
+            joins_drained: self.joins_drained,
             quota: self.quota,
             placeholders: self.placeholders.into(),
             terms,

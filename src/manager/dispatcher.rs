@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
-use dronekeeper_api::{Mark, Name, Outcome};
+use dronekeeper_api::{DroneId, MachineRef, Mark, Name, Outcome, Site};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
@@ -30,6 +30,8 @@ pub(super) struct Dispatcher {
     launch_lanes: Vec<Arc<Semaphore>>,
     terminate_lanes: Vec<Arc<Semaphore>>,
     paused: watch::Sender<Vec<usize>>,
+    /// The drones whose terminations must go no further.
+    cut_off: watch::Sender<Vec<DroneId>>,
 }
 
 impl Dispatcher {
@@ -59,6 +61,7 @@ impl Dispatcher {
             launch_lanes: lanes(),
             terminate_lanes: lanes(),
             paused: watch::Sender::default(),
+            cut_off: watch::Sender::default(),
         }
     }
 
@@ -73,7 +76,7 @@ impl Dispatcher {
         let (lane, systems, fence) = (lane.clone(), self.systems.clone(), self.fence.clone());
         let ((site, verb), metrics) = (action.kind(), self.metrics.clone());
         let site = site.map(|site| self.site_names[site].clone()).unwrap_or_default();
-        let paused = self.paused.subscribe();
+        let (paused, cut_off) = (self.paused.subscribe(), self.cut_off.subscribe());
         self.reap();
         self.tasks.spawn(async move {
             let Ok(turn) = lane.acquire().await else { return };
@@ -83,7 +86,7 @@ impl Dispatcher {
                 Action::Launch(site, launch) if paused.borrow().contains(&site) => {
                     Some(Event::HeldBack(launch.drones().collect()))
                 }
-                action => fence.guard(carry_out(action, &systems, &mark)).await,
+                action => fence.guard(carry_out(action, &systems, &mark, cut_off)).await,
             };
             drop(turn);
             event.iter().for_each(|event| metrics.record(&site, verb, event, began.elapsed()));
@@ -96,6 +99,11 @@ impl Dispatcher {
     /// The launches for these sites that still wait for their turn go back to the planner.
     pub(super) fn hold_back(&self, sites: Vec<usize>) {
         self.paused.send_replace(sites);
+    }
+
+    /// Abandons the calls under way that would end any of these drones.
+    pub(super) fn cut_off(&self, drones: Vec<DroneId>) {
+        self.cut_off.send_replace(drones);
     }
 
     pub(super) fn is_idle(&mut self) -> bool {
@@ -120,7 +128,12 @@ impl Dispatcher {
     }
 }
 
-async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
+async fn carry_out(
+    action: Action,
+    systems: &Systems,
+    mark: &Mark,
+    cut_off: watch::Receiver<Vec<DroneId>>,
+) -> Event {
     let Systems { batch, sites } = systems;
     match action {
         Action::Launch(site, launch) => Event::Launched(
@@ -132,7 +145,9 @@ async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
         }
         Action::Terminate(site, machines) => {
             let drones = machines.iter().map(|machine| machine.drone.clone()).collect();
-            Event::Finished(answers(drones, sites[site].terminate(mark, &machines)).await)
+            Event::Finished(
+                answers(drones, terminate(&*sites[site], mark, &machines, cut_off)).await,
+            )
         }
         Action::Integrate(nodes) => {
             let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
@@ -163,6 +178,23 @@ async fn carry_out(action: Action, systems: &Systems, mark: &Mark) -> Event {
         }
         Action::Offer(offers) => Event::Offered(answer(batch.offer(&offers)).await),
         Action::Tidy(upkeep) => Event::Tidied(answer(batch.tidy(&upkeep)).await),
+    }
+}
+
+async fn terminate(
+    site: &dyn Site,
+    mark: &Mark,
+    machines: &[MachineRef],
+    mut cut_off: watch::Receiver<Vec<DroneId>>,
+) -> Vec<Outcome> {
+    let names_one = |drones: &Vec<DroneId>| machines.iter().any(|it| drones.contains(&it.drone));
+    tokio::select! {
+        biased;
+        true = async { cut_off.wait_for(names_one).await.is_ok() }, if site.may_be_cut_off() => {
+            let why = "it was cut off, as a node had been resumed meanwhile";
+            vec![Outcome::Unknown(why.to_owned()); machines.len()]
+        }
+        outcomes = site.terminate(mark, machines) => outcomes,
     }
 }
 

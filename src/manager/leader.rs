@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::{Mark, Scope, Time};
+use dronekeeper_api::{Mark, Scope, Time, Upkeep};
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -31,9 +31,9 @@ const RELEASE_GRACE: Duration = Duration::from_secs(2);
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 /// Senders wait once this many messages are queued.
 const INBOX: usize = 1024;
-/// Listings wait for other news for so many times what the last plan took, or one interval.
-/// Otherwise a large pool would be planned anew for each of its sites.
-const LISTINGS_WAIT: u32 = 10;
+/// Listings and the outcomes of launches wait for other news for so many times what the last plan
+/// took, or one interval. Otherwise a large pool would be planned anew for each site and each call.
+const SITE_NEWS_WAITS: u32 = 10;
 
 /// From the taking of the lead, or a reload, until the next reload or the end.
 struct Leader<'a> {
@@ -87,8 +87,17 @@ pub(super) async fn lead(
             // Whatever fails now, the manager was asked to stop and must not stand by again.
             let finished = leader.finish().await;
             let left = journal::drones(leader.planner.drones().count());
+            let is_over = leader.planner.is_wound_down_by_force()
+                && leader.planner.drones().next().is_none()
+                && is_alone.load(Ordering::Relaxed);
             drop(leader);
-            let release = async { lease.lock().await.end(&*setup.systems.batch).await };
+            let release = async {
+                lease.lock().await.end(&*setup.systems.batch).await;
+                // The limits on sleeping nodes have stayed until now, as an `unpause` needs them at once.
+                if is_over {
+                    fence.guard(setup.systems.batch.tidy(&Upkeep::default())).await;
+                }
+            };
             let _runs_out_by_itself = timeout(RELEASE_GRACE, release).await;
             if let Err(error) = finished.and(registry.resign().await.map_err(RunError::from)) {
                 tracing::warn!(
@@ -122,6 +131,10 @@ impl<'a> Leader<'a> {
         let post = Post::open(sinks, &stored, registry.last_step().await?, config, &mut observers);
         let (planner, mark) = resume(config, stored, systems)?;
         tracing::info!("manager {} starts with {drones}", config.name);
+        if mark.is_none() {
+            // Nothing outside a registry can tell a first start from one after its loss.
+            tracing::info!("the registry is new, so it has no history and no spending");
+        }
         service.tell(|| Bulletin::Leading(planner.drones().cloned().collect()));
 
         let (sender, inbox) = mpsc::channel(INBOX);
@@ -188,10 +201,12 @@ impl<'a> Leader<'a> {
                 _ = self.inbox.recv_many(&mut messages, INBOX) => {}
                 () = sleep(wake.since(Time::now())) => {}
             }
-            let is_listing = |message: &_| matches!(message, Message::Event(Event::Listing(..)));
-            let has_news = !messages.iter().all(is_listing);
-            if messages.iter().any(is_listing) {
-                let wait = setup.config.policy.interval.min(self.last_plan_took * LISTINGS_WAIT);
+            let can_wait = |message: &_| {
+                matches!(message, Message::Event(Event::Listing(..) | Event::Launched(_)))
+            };
+            let has_news = !messages.iter().all(can_wait);
+            if messages.iter().any(can_wait) {
+                let wait = setup.config.policy.interval.min(self.last_plan_took * SITE_NEWS_WAITS);
                 deadline = deadline.into_iter().chain([Time::now() + wait]).min();
             }
             messages.into_iter().try_for_each(|message| self.take(message))?;
@@ -290,6 +305,7 @@ impl<'a> Leader<'a> {
 
         self.scope.send_replace(self.planner.scope());
         self.dispatcher.hold_back(self.planner.paused_sites());
+        self.dispatcher.cut_off(plan.cut_off);
         let mark = self.mark.borrow().clone();
         // This plan was made in the belief that it would be stored.
         let has_just_filled = !is_full && !self.backlog.is_empty();

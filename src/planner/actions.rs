@@ -130,7 +130,8 @@ impl Planner {
         let (site, kind, hardware) = (first.site, first.machine_type, first.drone.hardware.clone());
         let retry_at = self.memory.breaker_of(first).map(|breaker| breaker.retry_at);
         let is_repeat = first.launch == LaunchState::Uncertain;
-        let is_paused = self.launches_are_stopped_at(&first.drone.site);
+        let is_paused =
+            self.launches_are_stopped_at(&first.drone.site) || self.would_endanger_a_job(first);
         let not_before = self.sites[site]
             .throttled_until
             .max(retry_at.filter(|_| is_repeat).unwrap_or_default());
@@ -150,15 +151,12 @@ impl Planner {
                 None => tracked.launch = LaunchState::GivenUp,
             }
         }
-        let Batch { first, count, accept_fewer, place } = batch;
+        let Batch { first, count, accept_fewer, place, joins_drained } = batch;
         let drones = (0..count).filter_map(|place| self.drones.get(&first.offset(place)));
         let slots = drones.map(|tracked| &tracked.drone).filter(|drone| drone.is_slot);
         let slots: Vec<Name> = slots.map(|drone| drone.node_name().clone()).collect();
         let kind = &self.policy.machine_types[kind?];
         let (machine_type, boot_time) = (kind.name.clone(), kind.boot_time);
-        let joins_drained = self.policy.longest_job(kind).is_some()
-            && slots.is_empty()
-            && !self.snapshot.keeps_no_records;
         Some(Action::Launch(
             site,
             Launch {

@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::headroom::Limit;
 use super::tracked::{LaunchState, Tracked};
 use super::tunables::{FAILURES_TO_OPEN_BREAKER, LONGEST_SHAPE_BACK_OFF, PROVEN_AFTER};
-use super::{Memory, Planner, Policy, State};
+use super::{Memory, Planner, Policy, Reason, State};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -189,6 +189,8 @@ impl Planner {
                 }),
                 // The batch system takes minutes to notice, so the drone may seem to have served.
                 State::Available if is_dead && is_young => Some("new nodes are dying".to_owned()),
+                // One that was withdrawn for being overdue has been blamed by now.
+                State::Terminating if drone.reason == Reason::NeverStarted => None,
                 State::Draining | State::Drained | State::Terminating
                     if drone.reason.is_trouble() && is_young && !tracked.proven =>
                 {

@@ -74,8 +74,10 @@ pub(crate) struct Drone {
     /// `None` if it was adopted.
     pub(crate) batch: Option<Batch>,
     pub(crate) remote_id: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<Name>,
     /// Its node's name, if that is not its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) node: Option<Name>,
     /// Its node is a slot: Slurm declares it, and says when it needs a machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -93,6 +95,9 @@ pub(crate) struct Drone {
     pub(crate) make: Option<Name>,
     /// Its site has listed it.
     pub(crate) listed: bool,
+    /// Its site was not listing it when it began to be ended, and has not since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_ended_unlisted: bool,
     /// Its site has shown it running.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_run: bool,
@@ -105,12 +110,17 @@ pub(crate) struct Drone {
     /// The batch system has shown its node, in whatever state.
     pub(crate) seen_as_node: bool,
     /// When its node was first fit for jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) joined: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) idle_since: Option<Time>,
     /// When its site will end it, whatever runs on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) freeze: Option<Freeze>,
     /// An undrain or a new record, sent but never confirmed, could still take effect until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) late_change_until: Option<Time>,
 }
 
@@ -121,6 +131,8 @@ pub(crate) struct Batch {
     pub(crate) count: u32,
     pub(crate) accept_fewer: bool,
     pub(crate) place: Option<Name>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) joins_drained: bool,
 }
 
 /// The drone vanished from the batch system together with suspiciously many others.
@@ -162,6 +174,7 @@ impl Drone {
             ordered: None,
             make: None,
             listed: false,
+            is_ended_unlisted: false,
             has_run: false,
             daemons: Names::default(),
             timers: None,

@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Node, NodeEnd, NodeStatus, Time};
+use dronekeeper_api::{NodeEnd, Time};
 
 use super::tracked::Tracked;
 use super::tunables::{END_MARGIN, END_MARGIN_ONE_IN};
@@ -59,15 +59,6 @@ impl Tracked {
 
     pub(super) fn node_end(&self, policy: &Policy) -> Option<NodeEnd> {
         policy.node_end(&self.drone, self.kind(policy))
-    }
-
-    /// Whether its script has ignored that it is to join drained, as this first sight of it shows.
-    pub(super) fn is_joining_open(&self, node: &Node, policy: &Policy) -> bool {
-        let drone = &self.drone;
-        let is_our_newcomer = !drone.seen_as_node && drone.batch.is_some() && !drone.is_slot;
-        is_our_newcomer
-            && node.status == NodeStatus::Available
-            && self.kind(policy).is_some_and(|kind| policy.longest_job(kind).is_some())
     }
 
     /// When it is drained: after its lifetime in service, or ahead of its machine's end.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Drainer, MachineState, Name, Node, Power, Snapshot, Time};
+use dronekeeper_api::{Drainer, MachineState, Name, Node, NodeStatus, Power, Snapshot, Time};
 
 use super::clock::Clock;
 use super::life_cycle::Next;
@@ -34,6 +34,9 @@ pub(super) struct Facts<'a> {
     is_registry_full: bool,
     pub(super) keeps_no_records: bool,
     site_is_paused: bool,
+    /// Its node would join open, while a job waits that could outlast it.
+    would_endanger_a_job: bool,
+    pub(super) site_has_answered: bool,
     site_is_fresh: bool,
     /// A listing has begun since our last word with the site.
     site_has_caught_up: bool,
@@ -67,6 +70,8 @@ impl<'a> Facts<'a> {
             is_registry_full: planner.is_registry_full,
             keeps_no_records: planner.snapshot.keeps_no_records,
             site_is_paused: planner.launches_are_stopped_at(&tracked.drone.site),
+            would_endanger_a_job: planner.would_endanger_a_job(tracked),
+            site_has_answered: site.has_answered(),
             site_is_fresh,
             site_has_caught_up,
             policy,
@@ -170,13 +175,15 @@ impl<'a> Facts<'a> {
         self.tracked.launch == LaunchState::Uncertain && self.is_unlisted()
     }
 
-    /// It waits in the site's queue: for too long, or again after it had started.
+    /// It waits in the site's queue: for too long, again after it had started, or at a job's peril.
     pub(super) fn must_be_withdrawn(&self) -> bool {
         let (tracked, drone) = (self.tracked, &self.tracked.drone);
         tracked.machine == Some(MachineState::Queued)
             && self.site_has_caught_up
             && !drone.may_be_anothers()
-            && (drone.state > State::Booting || tracked.is_overdue(self.policy, self.clock))
+            && (drone.state > State::Booting
+                || self.would_endanger_a_job
+                || tracked.is_overdue(self.policy, self.clock))
     }
 
     /// Why the drone must be given up, if it must.
@@ -274,7 +281,7 @@ impl<'a> Facts<'a> {
         let (tracked, drone) = (self.tracked, &self.tracked.drone);
         tracked.launch == LaunchState::Due
             && !drone.listed
-            && (self.site_is_paused || drone.ordered.is_some())
+            && (self.site_is_paused || self.would_endanger_a_job || drone.ordered.is_some())
     }
 
     pub(super) fn newly_forced(&self) -> Option<Reason> {
@@ -443,6 +450,32 @@ impl<'a> Facts<'a> {
         is_ours_to_end && self.read > tracked.drone.since && self.no_change_is_pending()
     }
 
+    /// A site that had stopped listing it may lead to another account or cluster by now, where a
+    /// termination succeeds and ends nothing. So the node must show that it has worked.
+    fn may_have_survived(&self) -> bool {
+        let may_be_alive = match self.node {
+            Seen::Present(node) => !node.dead && node.power == Power::On,
+            Seen::Unknown => self.tracked.sighting != Sighting::Ambiguous,
+            Seen::Absent | Seen::Ambiguous => false,
+        };
+        self.tracked.drone.is_ended_unlisted && !self.tracked.drone.is_forced() && may_be_alive
+    }
+
+    /// While its termination is on its way, its node has been resumed or has got a job.
+    pub(super) fn has_outlived_its_last_look(&self) -> bool {
+        let facts = self.of_partial_read().unwrap_or(*self);
+        let has_or_takes_jobs = match facts.node {
+            Seen::Present(node) => node.status == NodeStatus::Available || !self.has_no_job(node),
+            Seen::Unknown | Seen::Absent | Seen::Ambiguous => {
+                self.tracked.sighting == Sighting::Working
+            }
+        };
+        self.tracked.is_in_flight_with(Step::Terminate)
+            && has_or_takes_jobs
+            && !facts.is_empty()
+            && !self.tracked.drone.is_forced()
+    }
+
     /// There is no machine any more. A listing alone never proves that: our own termination or
     /// the node must agree.
     pub(super) fn is_gone(&self) -> bool {
@@ -459,7 +492,7 @@ impl<'a> Facts<'a> {
                 && self.clock.reached(drone.created + timeouts.join);
         }
         if tracked.terminated {
-            return tracked.missed > 0;
+            return tracked.missed > 0 && !self.may_have_survived();
         }
         let grace =
             if drone.joined.is_some() { timeouts.lost } else { timeouts.lost.min(LISTING_LAG) };
@@ -527,7 +560,8 @@ impl Tracked {
     }
 
     pub(super) fn is_in_flight_at_site(&self) -> bool {
-        let is_at_site = |step| matches!(step, Step::Launch | Step::Withdraw | Step::Terminate);
-        self.is_in_flight() && self.attempt.as_ref().is_some_and(|last| is_at_site(last.step))
+        [Step::Launch, Step::Withdraw, Step::Terminate]
+            .into_iter()
+            .any(|it| self.is_in_flight_with(it))
     }
 }

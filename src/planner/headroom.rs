@@ -27,6 +27,7 @@ pub(crate) enum Limit {
     SiteQueue(Name),
     Failing { origin: Name, cause: Name, until: Time },
     Probing(Name),
+    JoinsOpen { kind: Name, job: Name },
 }
 
 impl fmt::Display for Limit {
@@ -45,6 +46,11 @@ impl fmt::Display for Limit {
                 write!(out, "{origin} is paused until {until} ({cause})")
             }
             Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
+            Self::JoinsOpen { kind, job } => write!(
+                out,
+                "{kind} is not known to join drained, so none starts while job {job} waits, which \
+                 could outlast it"
+            ),
         }
     }
 }
@@ -132,7 +138,7 @@ impl<'a> Headroom<'a> {
             } else if !planner.sites[site].source.is_fresh(clock.now, &planner.policy) {
                 Gate::Shut(Limit::SiteUnreadable(site_name()))
             } else {
-                health
+                planner.joining_limit(kind).map_or(health, Gate::Shut)
             };
         }
         headroom

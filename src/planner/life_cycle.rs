@@ -17,6 +17,8 @@ pub(super) enum Next {
     Forget,
     /// Forget it before its launch.
     CallOff,
+    /// Stop its termination, which is under way, if that can still be done.
+    CutOff,
 }
 
 pub(super) fn next(facts: &Facts<'_>) -> Next {
@@ -46,12 +48,14 @@ fn to_protect_jobs(facts: &Facts<'_>) -> Next {
 }
 
 fn on_whole_reads(facts: &Facts<'_>) -> Next {
-    use Next::{CallOff, Do, Enter, Forget, Wait};
+    use Next::{CallOff, CutOff, Do, Enter, Forget, Wait};
     use State::{Available, Booting, Drained, Draining, Integrating, Requested, Terminating};
 
     let (drone, tracked) = (&facts.tracked.drone, facts.tracked);
     let same_reason = || drone.reason.clone();
     match drone.state {
+        // A call that has left can still wait within its site, for a login, a session or a listing.
+        Terminating if facts.has_outlived_its_last_look() => CutOff,
         _ if tracked.is_in_flight() => Wait,
 
         // Only the site can tell, at the last moment, that it has not started after all.
@@ -141,7 +145,8 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
 
         Drained if matches!(facts.node, Seen::Unknown) => Wait,
         Drained if !facts.is_empty() => Enter(Draining, same_reason()),
-        Drained if facts.may_end() => Enter(Terminating, same_reason()),
+        // Just after a start, it is not known yet whether its site still lists it.
+        Drained if facts.may_end() && facts.site_has_answered => Enter(Terminating, same_reason()),
         Drained => Wait,
     }
 }

@@ -53,7 +53,13 @@ impl Planner {
         drone.state = State::Booting;
         if self.memory.refused.remove(&drone.id).is_some() {
             let first = drone.id.clone();
-            drone.batch = Some(Batch { first, count: 1, accept_fewer: false, place: None });
+            drone.batch = Some(Batch {
+                first,
+                count: 1,
+                accept_fewer: false,
+                place: None,
+                joins_drained: false,
+            });
             drone.reason = Reason::FoundAfterRefusal;
         }
         match named.and_then(|name| self.policy.machine_type_named(site, name)) {
@@ -96,10 +102,11 @@ impl Tracked {
             // the site says running.
             self.timers.silent = Evidence::default();
         }
-        if starts_to_run {
-            self.edit().has_run = true;
+        if !self.drone.listed || starts_to_run || self.drone.is_ended_unlisted {
+            let drone = self.edit();
+            (drone.listed, drone.is_ended_unlisted) = (true, false);
+            drone.has_run |= starts_to_run;
         }
-        self.set(|drone| &mut drone.listed, true);
         (self.machine, self.missed) = (Some(machine.state), 0);
         self.timers.unlisted = Evidence::default();
         match machine.state {
@@ -108,11 +115,12 @@ impl Tracked {
             _ => {}
         }
         self.learn(machine.clone());
-        if self.drone.has_run && self.drone.expires.is_none() {
+        if self.drone.has_run
+            && self.drone.expires.is_none()
+            && let Some(walltime) = self.kind(policy).and_then(|kind| kind.terms.walltime)
+        {
             // Its site has a walltime and does not say what is left of it. It began no earlier.
-            let began = self.drone.created.max(self.last_queued);
-            let walltime = self.kind(policy).and_then(|kind| kind.terms.walltime);
-            self.set(|drone| &mut drone.expires, walltime.map(|walltime| began + walltime));
+            self.edit().expires = Some(self.drone.created.max(self.last_queued) + walltime);
         }
     }
 
@@ -132,8 +140,8 @@ impl Tracked {
             self.set(|drone| &mut drone.address, address);
             self.has_record = false;
         }
-        if remote_id.is_some() {
-            self.set(|drone| &mut drone.remote_id, remote_id);
+        if remote_id.is_some() && remote_id != self.drone.remote_id {
+            self.edit().remote_id = remote_id;
         }
         // A slot is the manager's own choice, which no listing changes.
         if let Some(node) =

@@ -130,6 +130,10 @@ pub(crate) struct Memory {
     pub(super) refused: BTreeMap<DroneId, Time>,
     /// By the shape's description.
     pub(super) backed_off: BTreeMap<String, ShapeBackOff>,
+    /// The machine types, as `site/type`, whose last node should have joined drained and did not;
+    /// each with what its `joins_drained` was then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) joined_open: BTreeMap<String, bool>,
     pub(super) slots: Slots,
     pub(super) pauses: Pauses,
     /// By site, as last configured.
@@ -149,6 +153,8 @@ pub(crate) struct Changes {
 pub(crate) struct Plan {
     pub(crate) changes: Changes,
     pub(crate) actions: Vec<Action>,
+    /// The drones whose termination is under way, and must be stopped if it still can be.
+    pub(crate) cut_off: Vec<DroneId>,
     /// Until then, planning again changes nothing unless the world does.
     pub(crate) deadline: Option<Time>,
 }

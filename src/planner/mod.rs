@@ -16,6 +16,7 @@ mod freeze;
 mod headroom;
 mod health;
 mod heirloom;
+mod joining;
 mod life_cycle;
 mod listings;
 mod messages;
@@ -48,6 +49,7 @@ pub(crate) use self::explain::{Explanation, Queue};
 use self::facts::Facts;
 pub(crate) use self::health::SiteHealth;
 pub(crate) use self::heirloom::Heirloom;
+use self::joining::Endangered;
 use self::life_cycle::Next;
 pub(crate) use self::messages::{Action, Changes, Event, Memory, Plan, Transition};
 pub(crate) use self::orders::{Order, Pause};
@@ -77,6 +79,14 @@ struct SiteState {
     throttled_until: Time,
 }
 
+/// Each plan moves the drones twice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pass {
+    /// It ends no drone that demand could take back.
+    BeforeDemand,
+    AfterDemand,
+}
+
 pub(crate) struct Planner {
     policy: Policy,
     random: fastrand::Rng,
@@ -98,10 +108,14 @@ pub(crate) struct Planner {
     snapshot_arrived: Time,
     /// Drones were adopted since their nodes were last looked for.
     needs_matching: bool,
+    /// By machine type, where that has machines that join open.
+    endangered: BTreeMap<usize, Endangered>,
     /// The time covered by snapshots that the controller has not acted on.
     unused_time: Option<Duration>,
     sites: Vec<SiteState>,
     offering: Periodic,
+    /// What `offering` is about: to keep placeholders, or to remove them.
+    offers_any: bool,
     tidying: Periodic,
     outlook: Outlook,
 
@@ -127,9 +141,11 @@ impl Planner {
             snapshot: Arc::default(),
             snapshot_arrived: now,
             needs_matching: false,
+            endangered: BTreeMap::new(),
             unused_time: None,
             sites: vec![SiteState::default(); policy.sites.len()],
             offering: Periodic::new(now),
+            offers_any: false,
             tidying: Periodic::new(now),
             outlook: Outlook::default(),
             transitions: Vec::new(),
@@ -164,6 +180,7 @@ impl Planner {
                 .max(self.memory.demand);
         }
         self.memory.pauses.keep_to(&self.policy);
+        self.forget_outdated_joinings();
         self.remember_whereabouts();
         self
     }
@@ -209,10 +226,10 @@ impl Planner {
         }
         self.wind_down();
         // Demand gets a last chance to take a drained drone back before anything is ended.
-        self.advance(&clock, false);
+        self.advance(&clock, Pass::BeforeDemand);
         self.judge_machine_types(&clock);
         self.meet_demand(&clock);
-        let steps = self.advance(&clock, true);
+        let (steps, cut_off) = self.advance(&clock, Pass::AfterDemand);
         let mut actions = self.batch_up(steps, &clock);
         actions.extend(self.tend_benches(&clock));
         if self.tracked().any(Tracked::awaits_reads) {
@@ -220,7 +237,7 @@ impl Planner {
         }
         let Timeouts { join, lost, .. } = self.policy.timeouts;
         let changes = self.changes_with_timers(join.min(lost) / STEPS_OF_A_TIME_OUT);
-        Plan { changes, actions, deadline: clock.deadline() }
+        Plan { changes, actions, cut_off, deadline: clock.deadline() }
     }
 
     /// What the next read of the batch system must cover.
@@ -249,42 +266,50 @@ impl Planner {
         self.tracked().try_for_each(|it| policy.site_of(&it.drone, &self.memory).map(drop))
     }
 
-    /// Moves every drone as far as the facts allow, and returns the steps that they wait for.
-    fn advance(&mut self, clock: &Clock, may_end: bool) -> Vec<(DroneId, Step)> {
+    /// Moves every drone as far as the facts allow. Returns the steps that they wait for, and the
+    /// drones whose terminations must be cut off.
+    fn advance(&mut self, clock: &Clock, pass: Pass) -> (Vec<(DroneId, Step)>, Vec<DroneId>) {
         let decide = |planner: &Self, tracked: &Tracked| {
             life_cycle::next(&Facts::of(tracked, planner, clock))
         };
-        let decisions = self.tracked().map(|tracked| (tracked, decide(self, tracked)));
+        // One that had nothing to do a moment ago, and that demand has left alone, still has nothing.
+        let may_move = |it: &&Tracked| pass == Pass::BeforeDemand || it.has_moves || it.dirty;
+        let decisions = self.tracked().filter(may_move).map(|it| (it, decide(self, it)));
         let mut pending: Vec<(DroneId, Next)> = decisions
             .filter(|(_, next)| *next != Next::Wait)
             .map(|(tracked, next)| (tracked.drone.id.clone(), next))
             .collect();
         pending.reverse();
 
-        let mut steps = Vec::new();
+        let (mut steps, mut cut_off) = (Vec::new(), Vec::new());
         while let Some((id, next)) = pending.pop() {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
+            tracked.has_moves = pass == Pass::BeforeDemand;
             match next {
                 Next::Wait => {}
+                Next::CutOff => cut_off.push(id),
                 Next::Do(step) => steps.push((id, step)),
                 Next::CallOff => {
-                    let why = match self.is_registry_full {
-                        true => "called off, as the registry's disk is full",
-                        false => "called off by an order",
+                    let is_ordered = tracked.drone.ordered.is_some()
+                        || self.memory.pauses.of(&tracked.drone.site).is_some();
+                    let why = match () {
+                        () if self.is_registry_full => "called off, as the registry's disk is full",
+                        () if is_ordered => "called off by an order",
+                        () => "called off, as a waiting job could outlast it",
                     };
                     tracked.edit().was_not_launched(why);
                     self.forget(&id, clock.now);
                 }
                 Next::Forget => self.forget(&id, clock.now),
                 Next::Enter(State::Terminating, reason)
-                    if !may_end && reason.is_lack_of_demand() => {}
+                    if pass == Pass::BeforeDemand && reason.is_lack_of_demand() => {}
                 Next::Enter(state, reason) => {
                     self.transitions.push(tracked.enter(state, reason, clock.now));
                     pending.extend(self.drones.get(&id).map(|tracked| (id, decide(self, tracked))));
                 }
             }
         }
-        steps
+        (steps, cut_off)
     }
 
     fn take_serial(&mut self) -> u64 {

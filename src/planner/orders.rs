@@ -125,6 +125,9 @@ impl Pauses {
 
 impl Planner {
     pub(super) fn take_order(&mut self, order: Order, by: Name, now: Time) {
+        if let Order::Unpause(site) = &order {
+            self.trust_joinings(site.as_ref());
+        }
         let pause = |site, winding_down| Pause { site, by: by.clone(), since: now, winding_down };
         let pauses = &mut self.memory.pauses;
         match order {
@@ -158,6 +161,10 @@ impl Planner {
 
     pub(super) fn launches_are_stopped_at(&self, site: &Name) -> bool {
         self.is_registry_full || self.memory.pauses.of(site).is_some()
+    }
+
+    pub(crate) fn is_wound_down_by_force(&self) -> bool {
+        self.memory.pauses.is_forced
     }
 
     pub(crate) fn paused_sites(&self) -> Vec<usize> {

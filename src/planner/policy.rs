@@ -237,6 +237,8 @@ pub(crate) struct MachineType {
     pub(crate) price_per_hour: f64,
     pub(crate) boot_time: Duration,
     pub(crate) lifetime: Option<Duration>,
+    /// Its script is said to have the node join drained when it is told to.
+    pub(crate) joins_drained: bool,
     pub(crate) quota: Quota,
     pub(crate) placeholders: u32,
     pub(crate) terms: Terms,

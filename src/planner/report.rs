@@ -1,6 +1,6 @@
 //! The planner's view of things, for operators.
 
-use dronekeeper_api::{MachineState, Name, Time, printable};
+use dronekeeper_api::{MachineState, Name, Power, Time, printable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,9 @@ pub(crate) struct Report {
     pub(crate) alarms: Vec<Alarm>,
     pub(crate) sites: Vec<SiteHealth>,
     pub(crate) pauses: Vec<Pause>,
+    /// A forced wind-down has yet to remove the placeholders.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_removing_placeholders: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -102,6 +105,9 @@ impl Planner {
             );
             alarms.push(alarm("backed_off", shape, &message));
         }
+        alarms.extend(
+            self.joining_troubles().map(|(kind, words)| alarm("joined_open", &kind, &words)),
+        );
         if let Some(problem) = &self.offering.problem {
             alarms.push(alarm(
                 "placeholders",
@@ -148,7 +154,13 @@ impl Planner {
             alarms.push(alarm(kind, &what, &format!("{}: {what}", examples(&drones))));
         }
         let sites = (0..self.sites.len()).map(|site| self.health(site, now)).collect();
-        Report { alarms, sites, pauses: self.memory.pauses.in_force().cloned().collect() }
+        Report {
+            alarms,
+            sites,
+            pauses: self.memory.pauses.in_force().cloned().collect(),
+            is_removing_placeholders: self.is_wound_down_by_force()
+                && self.has_placeholders_to_remove(),
+        }
     }
 
     /// Whether more systems are stale than `last` knows of.
@@ -177,6 +189,8 @@ impl Planner {
     fn trouble(&self, tracked: &Tracked, now: Time) -> Option<(&'static str, String)> {
         let (drone, timeouts) = (&tracked.drone, self.policy.timeouts);
         let (in_state, is_ending) = (now.since(drone.since), drone.state == State::Terminating);
+        let is_alive =
+            tracked.node(&self.snapshot).is_some_and(|node| !node.dead && node.power == Power::On);
         // A drone that has moved on has got over it.
         let recent =
             tracked.attempt.as_ref().filter(|last| last.finished.is_none_or(|at| at > drone.since));
@@ -228,6 +242,11 @@ impl Planner {
             _ if !tracked.twins.is_empty() || tracked.shares_slot && !is_ending => {
                 ("twins", "has several machines, which will end together")
             }
+            _ if drone.is_ended_unlisted && is_alive && in_state > timeouts.lost => (
+                "unlisted",
+                "is a living node that its site neither lists nor ends; if the site's keys have \
+                 changed, put them back; or end it yourself, and `drain --force` it",
+            ),
             _ if tracked.missed >= LISTINGS_TO_BELIEVE_ABSENCE && !is_ending => {
                 ("unlisted", "not listed by the site")
             }
@@ -239,11 +258,6 @@ impl Planner {
             _ if is_ending && in_state > timeouts.lost => {
                 ("slow", "still not gone after timeouts.lost")
             }
-            _ if tracked.joined_open && !is_ending => (
-                "joined_open",
-                "took jobs before its end was reserved, and its walltime may kill one of them; \
-                 let the pilot's script start slurmd with --conf \"$DRONE_SLURMD_CONF\"",
-            ),
             _ => return None,
         };
         Some((kind, what.to_owned()))

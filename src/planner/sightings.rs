@@ -22,6 +22,7 @@ impl Planner {
         self.first_snapshot.get_or_insert(snapshot.began);
         (self.snapshot, self.snapshot_arrived) = (snapshot.into(), now);
         self.match_nodes();
+        self.find_endangered_jobs();
         for tracked in self.drones.values_mut() {
             tracked.weigh(&self.snapshot, gap);
             tracked.thaw_if_seen();
@@ -83,15 +84,14 @@ impl Planner {
             }
         }
 
-        let shared_slots = self.shared_slots();
+        let (shared_slots, mut joinings) = (self.shared_slots(), Vec::new());
         for tracked in self.drones.values_mut() {
             tracked.shares_slot = shared_slots.contains(tracked.drone.node_name());
             let Sighting::Present(index) = tracked.sighting else { continue };
             if claims[index] > u32::from(tracked.lays_claim()) && !tracked.drone.is_slot {
                 (tracked.sighting, tracked.candidates) = (Sighting::Ambiguous, [index].into());
             } else {
-                tracked.joined_open |= !self.snapshot.keeps_no_records
-                    && tracked.is_joining_open(&nodes[index], &self.policy);
+                joinings.extend(tracked.joining(&nodes[index]));
                 tracked.take_node(&nodes[index], self.snapshot.began, &self.policy);
                 // Of a drone with several daemons, the read may show only the idle ones.
                 let has_job = |name| self.snapshot.unlisted_busy.contains(name);
@@ -100,6 +100,7 @@ impl Planner {
                 }
             }
         }
+        self.note_joinings(joinings);
     }
 
     /// Where jobs name a daemon and not its node, a job on one that no read has ever shown could
@@ -169,8 +170,10 @@ impl Tracked {
         if self.drone.machine_type.is_none() && !self.drone.seen_as_node {
             self.take_size(node, policy);
         }
-        let name = Some(node.name.clone()).filter(|name| name != self.drone.id.as_name());
-        self.set(|drone| &mut drone.node, name);
+        let name = Some(&node.name).filter(|name| *name != self.drone.id.as_name());
+        if name != self.drone.node.as_ref() {
+            self.edit().node = name.cloned();
+        }
         if !node.daemons.iter().all(|daemon| self.drone.daemons.contains(daemon)) {
             let all: BTreeSet<&Name> = self.drone.daemons.iter().chain(&*node.daemons).collect();
             self.edit().daemons = all.into_iter().cloned().collect();
@@ -181,15 +184,16 @@ impl Tracked {
         }
         // A slot's record is always there, and has jobs while it waits for its machine.
         let has_machine = !self.drone.is_slot || node.power == Power::On;
-        if has_machine || self.drone.batch.is_none() {
-            self.set(|drone| &mut drone.seen_as_node, true);
+        let drone = &self.drone;
+        let is_seen = drone.seen_as_node || has_machine || drone.batch.is_none();
+        let works = has_machine && (node.status == NodeStatus::Available || node.busy);
+        let joined = drone.joined.or(works.then_some(now));
+        let idle_since =
+            drone.idle_since.or(Some(now)).filter(|_| node.is_idle() && joined.is_some());
+        if (is_seen, joined, idle_since) != (drone.seen_as_node, drone.joined, drone.idle_since) {
+            let drone = self.edit();
+            (drone.seen_as_node, drone.joined, drone.idle_since) = (is_seen, joined, idle_since);
         }
-        if has_machine && (node.status == NodeStatus::Available || node.busy) {
-            self.set(|drone| &mut drone.joined, self.drone.joined.or(Some(now)));
-        }
-        let idle_since = self.drone.idle_since.or(Some(now));
-        let is_idle = node.is_idle() && self.drone.joined.is_some();
-        self.set(|drone| &mut drone.idle_since, idle_since.filter(|_| is_idle));
     }
 
     /// Gives a machine that was adopted without a type the one that its node's size matches.
@@ -263,5 +267,56 @@ impl Tracked {
         }
         self.timers.completing.record(job.is_some(), gap);
         self.completing_job = job;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dronekeeper_api::{Listing, Machine, Outcome};
+
+    use super::*;
+    use crate::config::{Config, Overrides};
+    use crate::planner::{Action, Event};
+
+    /// The first drone's state after half an hour in which it has not joined, and some of the reads
+    /// have shown a job on a daemon that is nobody's.
+    fn state_beside_a_stranger(is_shown: fn(u64) -> bool) -> State {
+        let text = "{name: test, batch_system: {type: simulated}, timeouts: {join: 5m},
+            demand: {type: queue, min_cores: 1, max_cores: 1},
+            sites: {a: {type: simulated, machine_types: {m: {cores: 1, memory: 1GiB}}}}}";
+        let policy = Config::parse(text, "test".as_ref(), &Overrides::default()).unwrap().policy;
+        let (mut planner, mut machines) = (Planner::empty(policy, 0, Time::default()), Vec::new());
+        for cycle in 1..180 {
+            let began = Time::default() + Duration::from_secs(cycle * 10);
+            let unlisted_busy = is_shown(cycle).then(|| "stranger".into()).into_iter().collect();
+            let (unfiltered, keeps_no_records) = (true, true);
+            let snapshot = Snapshot {
+                began,
+                unfiltered,
+                keeps_no_records,
+                unlisted_busy,
+                ..Snapshot::default()
+            };
+            let listing = Listing { began, machines: machines.clone(), ..Listing::default() };
+            planner.observe(Event::Snapshot(Ok(snapshot)), began);
+            planner.observe(Event::Listing(0, Ok(listing)), began);
+            for action in planner.plan(began).actions {
+                if let Action::Launch(_, launch) = action {
+                    let machine = Machine::new(launch.first.clone(), MachineState::Running);
+                    machines.push(machine.clone());
+                    planner.observe(
+                        Event::Launched(vec![(launch.first, Outcome::Done(machine))]),
+                        began,
+                    );
+                }
+            }
+        }
+        planner.drones().next().unwrap().state
+    }
+
+    #[test]
+    fn a_job_that_could_be_a_drones_halts_its_time_out_and_does_not_restart_it() {
+        assert_eq!(state_beside_a_stranger(|_| true), State::Integrating);
+        assert_eq!(state_beside_a_stranger(|cycle| cycle % 2 == 0), State::Draining);
     }
 }

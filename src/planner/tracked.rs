@@ -89,6 +89,8 @@ pub(super) struct Tracked {
     pub(super) drone: Arc<Drone>,
     /// The drone differs from the registry's copy.
     pub(super) dirty: bool,
+    /// It had something to do before demand was met, and is looked at again afterwards.
+    pub(super) has_moves: bool,
     /// Indices into the policy.
     pub(super) site: usize,
     pub(super) machine_type: Option<usize>,
@@ -117,8 +119,6 @@ pub(super) struct Tracked {
     pub(super) completing_job: Option<u64>,
     /// The cut-off that the batch system has confirmed, or is being told.
     pub(super) reserved: Option<Time>,
-    /// Its node should have joined drained, until that is reserved, but took jobs from the start.
-    pub(super) joined_open: bool,
     /// A manager whose disk is full ends drones without storing that. So the last one may have sent
     /// this drone's termination, which could land until then.
     pub(super) may_be_ending_until: Time,
@@ -150,6 +150,7 @@ impl Tracked {
         let launched = machine_type.zip(drone.batch.as_ref());
         Self {
             dirty: true,
+            has_moves: false,
             site,
             machine_type,
             origin: launched.map(|(kind, batch)| policy.origin(kind, batch.place.as_ref())),
@@ -165,7 +166,6 @@ impl Tracked {
             shares_slot: false,
             completing_job: None,
             reserved: None,
-            joined_open: false,
             may_be_ending_until: Time::default(),
             launch: LaunchState::Due,
             asked: drone.created,
@@ -220,6 +220,10 @@ impl Tracked {
 
     pub(super) fn is_in_flight(&self) -> bool {
         self.attempt.as_ref().is_some_and(|attempt| attempt.finished.is_none())
+    }
+
+    pub(super) fn is_in_flight_with(&self, step: Step) -> bool {
+        self.is_in_flight() && self.attempt.as_ref().is_some_and(|last| last.step == step)
     }
 
     /// Whether the last action was `step`, and went well.
@@ -297,7 +301,9 @@ impl Tracked {
             // It may have joined anew, at a controller that has forgotten its reservation.
             self.reserved = None;
         }
+        let is_unlisted = self.machine.is_none();
         let drone = self.edit();
+        drone.is_ended_unlisted = state == State::Terminating && is_unlisted;
         (drone.state, drone.reason, drone.since) = (state, reason, now);
         self.was_drained &= state >= State::Draining;
         self.transition(Some(state))

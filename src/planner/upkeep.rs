@@ -13,17 +13,24 @@ use super::{Action, Demand, Planner, Policy};
 pub(super) struct Periodic {
     /// `None` while it is under way, or when it is not needed any more.
     due: Option<Time>,
+    is_under_way: bool,
     failures: u32,
     pub(super) problem: Option<String>,
 }
 
 impl Periodic {
     pub(super) fn new(now: Time) -> Self {
-        Self { due: Some(now), failures: 0, problem: None }
+        Self { due: Some(now), is_under_way: false, failures: 0, problem: None }
     }
 
     fn begin_if_due(&mut self, now: Time) -> bool {
-        self.due.take_if(|due| *due <= now).is_some()
+        let begins = self.due.take_if(|due| *due <= now).is_some();
+        self.is_under_way |= begins;
+        begins
+    }
+
+    fn is_over(&self) -> bool {
+        self.due.is_none() && !self.is_under_way
     }
 
     pub(super) fn finish(&mut self, problem: Option<String>, policy: &Policy, now: Time) {
@@ -32,7 +39,7 @@ impl Periodic {
             Some(_) => now + policy.retry_after(self.failures),
             None => now + policy.interval * UPKEEP_CYCLES,
         });
-        self.problem = problem;
+        (self.problem, self.is_under_way) = (problem, false);
     }
 
     pub(super) fn bring_forward_to(&mut self, time: Time) {
@@ -41,12 +48,26 @@ impl Periodic {
 }
 
 impl Planner {
-    /// Keeps the placeholders in step with the machine types. Only queue demand wants any.
+    /// Only queue demand wants any, and a forced wind-down leaves none.
+    fn wants_placeholders(&self) -> bool {
+        matches!(self.policy.demand, Demand::Queue(_)) && !self.is_wound_down_by_force()
+    }
+
+    /// Whether there may be placeholders that are not wanted any more.
+    pub(super) fn has_placeholders_to_remove(&self) -> bool {
+        let is_done = !self.offers_any && self.offering.is_over();
+        !self.wants_placeholders() && !is_done
+    }
+
+    /// Keeps the placeholders in step with the machine types.
     pub(super) fn offer(&mut self, clock: &Clock) -> Option<Action> {
+        let wants_any = self.wants_placeholders();
+        if wants_any != self.offers_any && !self.offering.is_under_way {
+            (self.offers_any, self.offering.due) = (wants_any, Some(clock.now));
+        }
         if !self.batch.is_fresh(clock.now, &self.policy) || !self.offering.begin_if_due(clock.now) {
             return None;
         }
-        let wants_any = matches!(self.policy.demand, Demand::Queue(_));
         let offers = self.policy.machine_types.iter().filter(|_| wants_any).map(|kind| Offer {
             machine_type: kind.name.clone(),
             hardware: kind.hardware.clone(),
@@ -56,7 +77,7 @@ impl Planner {
     }
 
     pub(super) fn take_offered(&mut self, problem: Option<String>, now: Time) {
-        let is_over = problem.is_none() && !matches!(self.policy.demand, Demand::Queue(_));
+        let is_over = problem.is_none() && !self.offers_any;
         self.offering.finish(problem, &self.policy, now);
         self.offering.due.take_if(|_| is_over);
     }

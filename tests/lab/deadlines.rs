@@ -244,3 +244,81 @@ fn a_drone_with_two_nodes_ends_once_neither_has_a_job() {
         assert_eq!(sh("sinfo -h -o %T"), "drained");
     });
 }
+
+#[test]
+fn a_forced_wind_down_leaves_no_placeholder_and_unpause_brings_it_back() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = impatient("{type: queue, min_cores: 2, max_cores: 2}", "join: 1m");
+        let manager = project.start();
+        wait_until("it is available", || project.count("available") == 1);
+        slurm.submit_idle(1, "-c 2");
+        slurm.submit_idle(1, "-c 2 -J next");
+        wait_until("one job runs", || slurm.lines("started") == 1);
+        project.stdout(&["wind-down", "--force"]);
+        assert_eq!((sh("ls machines"), slurm.records()), (String::new(), vec![]));
+        sh("scontrol reconfigure");
+        slurm.wait_for_cycles(15);
+        assert_eq!(sh("squeue -h -t all -n next -o %T"), "PENDING");
+
+        project.stdout(&["unpause"]);
+        slurm.release_jobs();
+        wait_until("the job has run", || sh("squeue -h -t all -n next -o %T") == "COMPLETED");
+        assert_eq!(slurm.records().len(), 2);
+        project.stdout(&["wind-down", "--force"]);
+        assert!(manager.stop().success());
+        assert_eq!(slurm.records().len(), 0);
+        assert_eq!(sh("scontrol show reservation"), "No reservations in the system");
+    });
+}
+
+#[test]
+fn a_living_node_is_not_forgotten_while_its_site_leads_to_another_account() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = impatient("{type: queue, min_cores: 2}", "lost: 1s");
+        let mut manager = project.start();
+        wait_until("it is available", || project.count("available") == 1);
+        let ours = project.read("dronekeeper.yaml");
+        project.edit("[./site, list]", "/bin/true");
+        project.edit("[./site, terminate]", "/bin/true");
+        manager.reload();
+        wait_until("it is reported", || project.has_alarm("unlisted"));
+        project.stdout(&["wind-down", "--no-wait"]);
+        wait_until("it is being ended", || project.count("terminating") == 1);
+        slurm.wait_for_cycles(5);
+        manager.kill_and_start(&project);
+        slurm.wait_for_cycles(15);
+        assert!(project.count("terminating") == 1 && project.has_alarm("unlisted"));
+
+        project.write("dronekeeper.yaml", ours);
+        manager.reload();
+        wait_until("no drone is left", || project.drones().is_empty());
+        assert_eq!(sh("ls machines"), "");
+    });
+}
+
+#[test]
+fn the_record_of_a_machine_that_ends_while_the_registry_is_lost_is_deleted() {
+    isolated(|| {
+        let slurm = Slurm::start("SlurmdTimeout=5");
+        let project = impatient(ONE, "join: 1m");
+        let manager = project.start();
+        wait_until("its record is marked", || {
+            sh("scontrol show node").contains("Comment=dronekeeper:test")
+        });
+        let drone = ids(&project).remove(0);
+        assert!(manager.stop().success());
+        sh(&format!(
+            "cd {}; rm drones.db*; DRONE_MANAGER=test DRONE_CLUSTER=lab DRONE_ID={drone} ./site terminate",
+            project.path("").display()
+        ));
+        sh(
+            "scontrol create NodeName=theirs NodeAddr=127.0.0.1 State=FUTURE; scontrol update NodeName=theirs State=DOWN Reason=gone",
+        );
+
+        project.edit(ONE, QUEUE);
+        let _manager = project.start();
+        wait_until("only the other is left", || slurm.drone_records() == ["theirs"]);
+    });
+}

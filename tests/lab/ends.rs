@@ -174,7 +174,7 @@ fn limits_sleeping_nodes() {
     let host = Host::start();
     let project = project(&host, &format!("{TEN_MINUTES}, nodes: cloud1"), false);
     project.edit("type: queue, idle_timeout: 1s", "type: power_save");
-    let _manager = project.start();
+    let manager = project.start();
     // Ten minutes, less the margin, the boot, and the wait for a job's other nodes.
     wait_until("the limit stands", || sh("scontrol show reservation").contains(":limit:478s"));
     slurm.submit_idle(1, "-t 60 -J long");
@@ -189,6 +189,10 @@ fn limits_sleeping_nodes() {
     slurm.assert_no_job_was_killed();
     wait_until("nothing is left", || project.drones().is_empty() && slurm.reserved().is_empty());
     assert_eq!((state_of("long").as_str(), host.pilots().len()), ("PENDING", 1));
+
+    project.stdout(&["wind-down", "--force"]);
+    assert!(manager.stop().success());
+    assert_eq!(sh("scontrol show reservation"), "No reservations in the system");
 }
 
 #[test]
@@ -199,4 +203,61 @@ fn a_job_that_could_outlast_a_pilot_does_not_wake_its_node() {
 #[test]
 fn on_newer_slurm_too_a_job_that_could_outlast_a_pilot_does_not_wake_its_node() {
     on_newer_slurm(limits_sleeping_nodes);
+}
+
+#[test]
+fn a_type_that_has_joined_open_starts_no_more_pilots_while_a_job_could_outlast_them() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        let project = project(&host, "walltime: 10m, start_within: 5m, submit_to: [first]", false);
+        host.script("open", "DRONE_SLURMD_CONF=${DRONE_SLURMD_CONF% State=DRAIN} exec pilot");
+        project.edit("start_command: pilot", "start_command: open");
+        let mut manager = project.start();
+        wait_for_placeholder(&slurm);
+        // The host has room for one pilot, so the second waits in its queue.
+        slurm.submit(2, "-t 5 -c 2");
+        wait_until("it is reported", || project.has_alarm("joined_open"));
+        wait_until("one has a job", || slurm.lines("started") == 1 && slurm.reserved().len() == 1);
+        assert_eq!(host.pilots(), ["RUNNING", "PENDING"]);
+
+        slurm.submit_idle(1, "-t 60 --no-requeue -J long");
+        wait_until("the second is withdrawn", || host.pilots() == ["RUNNING", "CANCELLED"]);
+        manager.kill_and_start(&project);
+        slurm.wait_for_cycles(10);
+        assert_eq!(host.pilots(), ["RUNNING", "CANCELLED"]);
+        assert!(project.stdout(&["explain", "2"]).contains("while job 3 waits"));
+        assert!(!project.has_alarm("failing"));
+
+        host.script("open", "exec pilot");
+        project.stdout(&["unpause"]);
+        wait_until("another is submitted", || host.pilots().len() == 3);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        assert!(state_of("long") == "PENDING" && !project.has_alarm("joined_open"));
+    });
+}
+
+#[test]
+fn a_queued_pilot_that_was_not_told_to_join_drained_is_replaced_when_a_longer_job_waits() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        host.fill("first");
+        host.script("sbatch", "[[ $* == *--test-only* ]] || exec /usr/bin/sbatch \"$@\"");
+        let project = project(&host, "walltime: 10m, start_within: 5m, submit_to: [first]", false);
+        project
+            .edit("type: queue", "type: queue, restartable_jobs: true, min_cores: 2, max_cores: 2");
+        let manager = project.start();
+        wait_until("a pilot is queued", || project.count("booting") == 1);
+        project.edit("restartable_jobs: true, ", "");
+        manager.reload();
+        slurm.wait_for_cycles(10);
+        assert_eq!(host.pilots(), ["PENDING"]);
+
+        slurm.submit_idle(1, "-t 60 --no-requeue -J long");
+        wait_until("it is replaced", || host.pilots() == ["CANCELLED", "PENDING"]);
+        host.sh("scancel -n theirs");
+        wait_until("that one is available", || project.count("available") == 1);
+        slurm.wait_for_cycles(10);
+        assert!(state_of("long") == "PENDING" && !project.has_alarm("joined_open"));
+    });
 }

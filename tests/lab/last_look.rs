@@ -137,3 +137,37 @@ fn commands_that_cannot_see_all_jobs_end_nothing() {
         wait_until("the view counts as stale", || project.has_alarm("stale"));
     });
 }
+
+#[test]
+fn a_termination_that_is_slow_to_get_through_is_cut_off_when_its_node_gets_a_job() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = project("", "{type: queue, min_cores: 2}", RACK);
+        project.edit("[./site, terminate]", "./end");
+        project.edit("command: 20s", "command: 10m");
+        project.script(
+            "end",
+            "echo $$ >ending; while [ -e hold ]; do sleep 0.1; done; exec ./site terminate",
+        );
+        project.write("hold", "");
+        let _manager = project.start();
+        wait_until("it is available", || project.count("available") == 1);
+        let drone = project.drones().remove(0).0;
+        project.stdout(&["wind-down", "--no-wait"]);
+        wait_until("its termination has begun", || !project.read("ending").is_empty());
+
+        slurm.submit(1, "--no-requeue");
+        project.script("bin/scontrol", "[[ $* =~ =DRAIN ]] && until [ -e /run/lab/jobs/started ]; do sleep 0.1; done; exec /usr/bin/scontrol \"$@\"");
+        sh(&format!("scontrol update NodeName={drone} State=RESUME"));
+        slurm.wait_until_all_run();
+        slurm.wait_for_cycles(3);
+        project.remove("hold");
+        slurm.wait_for_cycles(5);
+        assert_eq!(sh("ls machines"), drone);
+
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("no drone is left", || project.drones().is_empty());
+        assert_eq!(sh("ls machines"), "");
+    });
+}

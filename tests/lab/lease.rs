@@ -103,3 +103,30 @@ fn a_manager_that_waits_for_the_lease_forces_no_machine_out() {
         assert_eq!((sh("ls machines"), new.count("available")), (machines, 2));
     });
 }
+
+#[test]
+fn a_rival_is_not_forgotten_when_the_leases_can_no_longer_be_read() {
+    isolated(|| {
+        let _slurm = Slurm::start("");
+        sh("echo 127.0.0.1 far >>hosts");
+        let (far, near) = (project("", FULL, RACK), project("", FULL, RACK));
+        let manager = near.start();
+        wait_until("both are available", || near.count("available") == 2);
+        assert!(manager.stop().success());
+        far.edit("command: 20s", "command: 10m");
+        let (pid, machines) = (start_elsewhere(&far), sh("ls machines"));
+        wait_until("both are adopted", || far.count("available") == 2);
+        sh(&format!("kill -STOP {pid}"));
+
+        near.run(&["wind-down", "--force", "--no-wait"]);
+        near.script(
+            "bin/scontrol",
+            "[ ! -e broken ] && exec /usr/bin/scontrol \"$@\"; echo >>tries; exit 1",
+        );
+        let _manager = near.start();
+        wait_until("it waits", || near.read("log").contains("waiting for the lease"));
+        near.write("broken", "");
+        wait_until("it has gone on trying", || near.read("tries").len() >= 3);
+        assert_eq!((sh("ls machines"), near.count("available")), (machines, 2));
+    });
+}

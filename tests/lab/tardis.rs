@@ -177,11 +177,22 @@ tardis:
         );
         wait_until("their script is reported", || project.has_alarm("joined_open"));
 
+        // Nothing but the key vouches for such a script, so a job that could outlast it stops launches.
+        wait_until("their ends are reserved", || slurm.reserved().len() == 2);
+        slurm.submit_idle(1, "-t 600 --no-requeue -J long");
+        slurm.wait_for_cycles(3);
+        project.stdout(&["drain", "--site", "Hpc"]);
+        wait_until("no drone is left", || project.drones().is_empty());
+        slurm.wait_for_cycles(5);
+        assert_eq!((sh("wc -l <pilots"), project.drones()), ("4".to_owned(), vec![]));
+
         drop(manager);
+        sh("sed -i 's/--conf \"/&State=DRAIN /' bin/tardis-pilot");
+        project.edit("Walltime: 60", "JoinsDrained: true, Walltime: 60");
         let _manager = project.start();
-        wait_until("it has started again", || {
-            project.read("log").matches("starts with").count() == 2
-        });
+        wait_until("two have joined", || project.count("available") == 2);
+        slurm.wait_for_cycles(3);
+        assert_eq!(sh("squeue -h -n long -o %T"), "PENDING");
         project.stdout(&["wind-down"]);
         assert_eq!(host.sh("squeue -h -t pending,running"), "");
         assert_eq!((slurm.drone_records(), their_files()), (vec![], untouched));

@@ -25,6 +25,12 @@ pub trait Site: Send + Sync {
     /// [`RefusalKind::Throttled`].
     async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome>;
 
+    /// Whether a termination may be dropped halfway, as it is when one of its nodes gets a job
+    /// after all. A site says no if it would then have something to put back.
+    fn may_be_cut_off(&self) -> bool {
+        true
+    }
+
     /// Takes back machines that are [`MachineState::Queued`], and only if they still are. One that
     /// has started is refused, and runs on undisturbed.
     async fn withdraw(&self, _mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {

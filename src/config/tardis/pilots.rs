@@ -52,6 +52,7 @@ pub(super) fn slurm_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result
         "start_within": PATIENCE,
         // Such pilots see to their own end.
         "drain_ahead": "0s",
+        "joins_drained": joins_drained(keys)?,
     });
     for (theirs, ours) in [
         ("SubmitOptions", "sbatch_options"),
@@ -88,7 +89,13 @@ pub(super) fn moab_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result<
         "msub_options": options,
         "start_within": PATIENCE,
         "drain_ahead": "0s",
+        "joins_drained": joins_drained(keys)?,
     }))
+}
+
+/// A script that was written for TARDIS does not, unless its owner says so with this key of ours.
+fn joins_drained(keys: &Section<'_>) -> Result<bool> {
+    keys.at("JoinsDrained").flag()
 }
 
 /// The seconds in `[[[DD:]HH:]MM:]SS`.

@@ -162,6 +162,9 @@ impl Planner {
             self.memory.breakers.contains_key(&self.policy.origin(kind, name.as_ref()));
         let machine_type = &self.policy.machine_types[kind];
         let site = &self.policy.sites[machine_type.site];
+        let joins_drained = self.policy.longest_job(machine_type).is_some()
+            && requests.iter().all(|request| request.slot.is_none())
+            && !self.snapshot.keeps_no_records;
 
         for requests in requests.chunks(site.limits.launch_batch) {
             let count = requests.len() as u32;
@@ -172,7 +175,7 @@ impl Planner {
                 }
             };
             let accept_fewer = accept_fewer.unwrap_or(has_said_no);
-            let batch = Batch { first, count, accept_fewer, place: name.clone() };
+            let batch = Batch { first, count, accept_fewer, place: name.clone(), joins_drained };
             for (index, Request { serial, reason, slot }) in (0..).zip(requests) {
                 let id = batch.first.offset(index);
                 let mut drone = Drone::requested(

@@ -72,7 +72,7 @@ impl<'a> Supply<'a> {
     pub(in crate::planner) fn of(planner: &'a Planner, clock: &Clock) -> Self {
         let standing = |tracked: &'a Tracked| Some((tracked.standing(planner, clock)?, tracked));
         let mut drones: Vec<_> = planner.tracked().filter_map(standing).collect();
-        drones.sort_by_key(|&(standing, tracked)| {
+        drones.sort_by_cached_key(|&(standing, tracked)| {
             // The scheduler fills light nodes first, which leaves the dear ones to fall idle.
             let weight = (standing == Standing::Serving).then_some(tracked.drone.hardware.weight);
             (standing, weight, tracked.drone.serial)

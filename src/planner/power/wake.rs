@@ -180,7 +180,10 @@ impl Planner {
             let is_passing = match &limit {
                 Limit::Failing { until, .. } => !wake.was_tried && *until < patience,
                 Limit::SiteUnreadable(_) | Limit::SiteQueue(_) | Limit::Probing(_) => true,
-                Limit::MonthlyBudget | Limit::Paused(_) | Limit::RegistryFull => false,
+                Limit::MonthlyBudget
+                | Limit::Paused(_)
+                | Limit::RegistryFull
+                | Limit::JoinsOpen { .. } => false,
                 Limit::MaxCores
                 | Limit::HourlyBudget
                 | Limit::SiteQuota(_)

@@ -73,7 +73,7 @@ fn no_seed_breaks_a_safety_rule() {
 
 #[test]
 fn seeds_with_rare_coincidences_break_none_either() {
-    for seed in [22_098, 28_416, 38_974, 52_353, 56_461, 79_181, 82_188, 92_655] {
+    for seed in [1_139, 22_098, 28_416, 38_974, 52_353, 56_461, 79_181, 82_188, 92_655] {
         assert_eq!(play(&chaos::script(seed), seed, false).1, Ok(()), "seed {seed}");
     }
 }

@@ -179,6 +179,11 @@ impl Site for Slinky {
         self.remove(machines, false).await
     }
 
+    /// A removal that fails must still put the count back.
+    fn may_be_cut_off(&self) -> bool {
+        false
+    }
+
     async fn withdraw(&self, _: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
         self.remove(machines, true).await
     }
