@@ -22,7 +22,7 @@ impl Planner {
         for (id, step) in steps {
             let Some(tracked) = self.drones.get_mut(&id) else { continue };
             if step == Step::Launch {
-                if let Some(batch) = tracked.drone.batch.clone() {
+                if let Some(batch) = tracked.drone.batch.as_deref().cloned() {
                     launches.entry(batch).or_default().push(id);
                 }
                 continue;

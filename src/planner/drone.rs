@@ -1,6 +1,7 @@
 //! A drone, as the registry keeps it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use dronekeeper_api::{DroneId, Hardware, MachineRef, Name, Names, Time};
@@ -72,7 +73,7 @@ pub(crate) struct Drone {
     pub(crate) hardware: Hardware,
     pub(crate) price_per_hour: f64,
     /// `None` if it was adopted.
-    pub(crate) batch: Option<Batch>,
+    pub(crate) batch: Option<Arc<Batch>>,
     pub(crate) remote_id: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<Name>,
@@ -89,7 +90,7 @@ pub(crate) struct Drone {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) dismissed: Option<Reason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) ordered: Option<Ordered>,
+    pub(crate) ordered: Option<Box<Ordered>>,
     /// What its machine type was when it was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) make: Option<Name>,

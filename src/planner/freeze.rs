@@ -13,6 +13,7 @@ impl Planner {
     pub(super) fn update_freeze(&mut self) {
         let hides_sleepers = self.snapshot.hides_sleepers;
         let (mut joined, mut vanished, mut is_frozen) = (0, 0, false);
+        let mut any_is_frozen = false;
         for tracked in self.drones.values_mut() {
             if tracked.is_switched_off() {
                 tracked.set(|drone| &mut drone.freeze, None);
@@ -23,8 +24,12 @@ impl Planner {
             joined += usize::from(counts);
             vanished += usize::from(counts && tracked.has_vanished(hides_sleepers));
             is_frozen |= counts && tracked.drone.freeze == Some(Freeze::Frozen);
+            any_is_frozen |= tracked.drone.freeze == Some(Freeze::Frozen);
         }
         is_frozen |= vanished >= FREEZE_AT_LEAST && vanished * FREEZE_ONE_IN > joined;
+        if !is_frozen && !any_is_frozen {
+            return;
+        }
 
         for tracked in self.drones.values_mut() {
             // While the view is in doubt, a drone that seems not to join may well have joined.
@@ -56,8 +61,8 @@ impl Planner {
 impl Tracked {
     /// Any read will do. An operator's confirmation goes too, as it was about the last loss.
     pub(super) fn thaw_if_seen(&mut self) {
-        if matches!(self.sighting, Sighting::Present(_)) {
-            self.set(|drone| &mut drone.freeze, None);
+        if matches!(self.sighting, Sighting::Present(_)) && self.drone.freeze.is_some() {
+            self.edit().freeze = None;
         }
     }
 

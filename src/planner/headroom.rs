@@ -80,10 +80,14 @@ impl Left {
         self.drones = self.drones.saturating_add(1);
     }
 
-    fn take(&mut self, hardware: &Hardware, count: u64) {
-        self.cores = self.cores.saturating_sub(u64::from(hardware.cores) * count);
-        self.gpus = self.gpus.saturating_sub(u64::from(hardware.gpus) * count);
+    /// Returns whether there was that much.
+    fn take(&mut self, hardware: &Hardware, count: u64) -> bool {
+        let (cores, gpus) = (u64::from(hardware.cores) * count, u64::from(hardware.gpus) * count);
+        let had_room = cores <= self.cores && gpus <= self.gpus && count <= self.drones;
+        self.cores = self.cores.saturating_sub(cores);
+        self.gpus = self.gpus.saturating_sub(gpus);
         self.drones = self.drones.saturating_sub(count);
+        had_room
     }
 }
 
@@ -98,6 +102,8 @@ pub(super) struct Headroom<'a> {
     types: Vec<(Left, Gate)>,
     /// By type: the price in the place where it would be launched now.
     prices: Vec<f64>,
+    /// What has been counted is more than some quota allows.
+    is_overdrawn: bool,
 }
 
 impl<'a> Headroom<'a> {
@@ -149,6 +155,7 @@ impl<'a> Headroom<'a> {
         let pool = Quota { cores: policy.pool.max_cores, drones: Some(MOST_DRONES), gpus: None };
         Self {
             policy,
+            is_overdrawn: false,
             pool: Left::of(pool),
             per_hour: policy.budget.per_hour.unwrap_or(f64::INFINITY),
             sites: policy.sites.iter().map(|site| Left::of(site.quota)).collect(),
@@ -183,6 +190,10 @@ impl<'a> Headroom<'a> {
             }
             (_, Gate::Open | Gate::Ajar) => return Ok(()),
         })
+    }
+
+    pub(super) fn is_overdrawn(&self) -> bool {
+        self.is_overdrawn
     }
 
     pub(super) fn allows_one(&self, kind: usize) -> bool {
@@ -257,13 +268,13 @@ impl<'a> Headroom<'a> {
         price: f64,
         count: u64,
     ) {
-        self.pool.take(hardware, count);
-        self.sites[site].take(hardware, count);
+        self.is_overdrawn |= !self.pool.take(hardware, count);
+        self.is_overdrawn |= !self.sites[site].take(hardware, count);
         self.per_hour -= price * count as f64;
         for (index, (left, _)) in self.types.iter_mut().enumerate() {
             // A machine of no known type could be any of its site's.
             if kind.map_or(self.policy.machine_types[index].site == site, |kind| kind == index) {
-                left.take(hardware, count);
+                self.is_overdrawn |= !left.take(hardware, count);
             }
         }
     }

@@ -35,7 +35,7 @@ impl Heirloom {
             listed: true,
             seen_as_node: self.state == State::Drained,
             joined: (self.state >= State::Available).then_some(self.since),
-            ordered,
+            ordered: ordered.map(Box::new),
             ..Drone::requested(self.id, self.site, serial, reason, self.created)
         };
         kind.iter().for_each(|&kind| drone.become_a(&policy.machine_types[kind]));

@@ -53,13 +53,10 @@ impl Planner {
         drone.state = State::Booting;
         if self.memory.refused.remove(&drone.id).is_some() {
             let first = drone.id.clone();
-            drone.batch = Some(Batch {
-                first,
-                count: 1,
-                accept_fewer: false,
-                place: None,
-                joins_drained: false,
-            });
+            drone.batch = Some(
+                Batch { first, count: 1, accept_fewer: false, place: None, joins_drained: false }
+                    .into(),
+            );
             drone.reason = Reason::FoundAfterRefusal;
         }
         match named.and_then(|name| self.policy.machine_type_named(site, name)) {

@@ -20,6 +20,7 @@ mod joining;
 mod life_cycle;
 mod listings;
 mod messages;
+mod node_index;
 mod orders;
 mod orphans;
 mod outcomes;

@@ -195,7 +195,7 @@ impl Planner {
             let tracked = self.drones.get_mut(id).filter(|tracked| is_news(&tracked.drone));
             let drone = tracked.map(|it| it.edit()).or_else(|| self.orphans.edit(id));
             if let Some(drone) = drone.filter(|drone| is_news(drone)) {
-                drone.ordered = Some(order.clone());
+                drone.ordered = Some(order.clone().into());
             }
         }
     }

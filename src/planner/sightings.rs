@@ -9,6 +9,7 @@ use dronekeeper_api::{
 use foldhash::fast::RandomState;
 
 use super::evidence::Timers;
+use super::node_index::NodeIndex;
 use super::tracked::{Sighting, Tracked};
 use super::{Planner, Policy, State};
 
@@ -26,10 +27,12 @@ impl Planner {
         for tracked in self.drones.values_mut() {
             tracked.weigh(&self.snapshot, gap);
             tracked.thaw_if_seen();
+            if is_whole && tracked.drone.is_slot {
+                tracked.note_dismissal(&self.snapshot, &self.memory.slots);
+            }
         }
         if is_whole {
             self.unused_time = Some(self.unused_time.unwrap_or_default() + gap);
-            self.note_dismissals();
             self.update_freeze();
         }
     }
@@ -41,8 +44,7 @@ impl Planner {
             return;
         }
         let nodes = &self.snapshot.nodes;
-        let by_name: HashMap<&str, usize, RandomState> =
-            nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
+        let mut by_name = NodeIndex::of(nodes);
         let mut by_feature: HashMap<&str, Vec<usize>, RandomState> = HashMap::default();
         for (index, node) in nodes.iter().enumerate() {
             for feature in node
@@ -56,15 +58,14 @@ impl Planner {
 
         let has_unowned_job = self.has_job_on_unknown_daemon();
         let (mut claims, mut found) = (vec![0_u32; nodes.len()], Vec::<usize>::new());
+        // Several machines fill a slot if one was forgotten and has turned up again.
+        let (mut filled_slots, mut shared_slots) = (BTreeSet::new(), BTreeSet::new());
         for tracked in self.drones.values_mut() {
             let (id, name) = (tracked.drone.id.as_name(), tracked.drone.node_name());
             let names = [id].into_iter().chain((name != id).then_some(name));
             found.clear();
-            found.extend(
-                names
-                    .filter_map(|name| by_name.get(name.as_str()))
-                    .chain(by_feature.get(id.as_str()).into_iter().flatten()),
-            );
+            found.extend(names.filter_map(|name| by_name.position(name)));
+            found.extend(by_feature.get(id.as_str()).into_iter().flatten());
             found.sort_unstable();
             found.dedup();
             let daemons = &tracked.drone.daemons;
@@ -82,9 +83,12 @@ impl Planner {
             if tracked.lays_claim() {
                 found.iter().for_each(|&index| claims[index] += 1);
             }
+            if tracked.drone.is_slot && !tracked.has_left() {
+                shared_slots.extend(filled_slots.replace(tracked.drone.node_name().clone()));
+            }
         }
 
-        let (shared_slots, mut joinings) = (self.shared_slots(), Vec::new());
+        let mut joinings = Vec::new();
         for tracked in self.drones.values_mut() {
             tracked.shares_slot = shared_slots.contains(tracked.drone.node_name());
             let Sighting::Present(index) = tracked.sighting else { continue };
@@ -113,13 +117,6 @@ impl Planner {
         let names = self.drones().flat_map(|it| it.daemons.iter().chain([it.node_name()]));
         let known: BTreeSet<&Name> = names.collect();
         !busy.iter().all(|name| known.contains(name))
-    }
-
-    /// The slots that several machines fill, as after one was forgotten and has turned up again.
-    fn shared_slots(&self) -> BTreeSet<Name> {
-        let mut seen = BTreeSet::new();
-        let fillers = self.tracked().filter(|it| it.drone.is_slot && !it.has_left());
-        fillers.map(|it| it.drone.node_name()).filter(|&name| !seen.insert(name)).cloned().collect()
     }
 
     /// The names that more than one drone goes by.

@@ -119,7 +119,7 @@ impl Queue {
             && job == self.last_job
         {
             group.count += 1;
-            group.later_ids.push((id.into(), 1));
+            group.later_ids.push((job_id(id), 1));
             return Ok(());
         }
         let ([tasks, state, nodes, reason, eligible, priority, named, reserved, after], request) =
@@ -170,7 +170,7 @@ impl Queue {
             shape: self.requests[request as usize].shape.clone(),
             count: count.unwrap_or(1),
             priority,
-            first_id: array.unwrap_or_else(|| id.into()),
+            first_id: array.unwrap_or_else(|| job_id(id)),
             later_ids: Vec::new(),
             eligible_since: if blocked.is_none() { eligible } else { Time::default() },
             blocked,
@@ -262,6 +262,11 @@ impl Request {
         };
         Self { shape: Arc::new(shape), blocked, node_limit: u32::MAX }
     }
+}
+
+/// `Name::new` is a call for each of a million ids, which all fit in place.
+fn job_id(text: &str) -> Name {
+    if text.len() <= Name::INLINE_CAP { Name::new_inline(text) } else { Name::new(text) }
 }
 
 /// What a reason says, beyond a lack of nodes. Unknown ones are limits: most of Slurm's are.

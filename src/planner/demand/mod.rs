@@ -9,6 +9,7 @@ mod utilisation;
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{DroneId, Name, Time};
@@ -35,6 +36,8 @@ struct Wish {
     /// What kept the pool from reaching the size that it should have.
     shortfall: Option<Limit>,
     verdicts: Verdicts,
+    /// The drones have been counted, and no quota is exceeded.
+    is_within_quotas: bool,
 }
 
 /// What the last look at demand found.
@@ -111,8 +114,7 @@ impl Planner {
 
     /// A limit can have been lowered, or an adopted fleet be larger than it.
     fn shed_excess(&self, wish: &mut Wish, clock: &Clock) {
-        let mut all = Headroom::unused(&self.policy);
-        if self.tracked().all(|tracked| all.admits(tracked)) {
+        if wish.is_within_quotas || !Headroom::of(self, clock).is_overdrawn() {
             return;
         }
         let (supply, mut kept) = (Supply::of(self, clock), Headroom::unused(&self.policy));
@@ -175,7 +177,8 @@ impl Planner {
                 }
             };
             let accept_fewer = accept_fewer.unwrap_or(has_said_no);
-            let batch = Batch { first, count, accept_fewer, place: name.clone(), joins_drained };
+            let batch =
+                Arc::new(Batch { first, count, accept_fewer, place: name.clone(), joins_drained });
             for (index, Request { serial, reason, slot }) in (0..).zip(requests) {
                 let id = batch.first.offset(index);
                 let mut drone = Drone::requested(
@@ -198,6 +201,10 @@ impl Planner {
 }
 
 impl Wish {
+    fn within(headroom: &Headroom<'_>) -> Self {
+        Self { is_within_quotas: !headroom.is_overdrawn(), ..Self::default() }
+    }
+
     /// Adds drones of any type until the pool has `target` cores. Returns how many it then has.
     fn grow_to(
         &mut self,

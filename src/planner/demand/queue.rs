@@ -16,7 +16,7 @@ use crate::planner::{Demand, MachineType, Planner, QueuePolicy, Reason};
 impl Planner {
     pub(super) fn follow_queue(&mut self, policy: QueuePolicy, clock: &Clock) -> Wish {
         let (supply, mut headroom) = (Supply::of(self, clock), Headroom::of(self, clock));
-        let mut wish = Wish::default();
+        let mut wish = Wish::within(&headroom);
 
         let (mut hosts, mut owners) = (Vec::new(), Vec::new());
         if self.snapshot.jobs.iter().any(|group| group.blocked.is_none()) {

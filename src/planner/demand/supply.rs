@@ -66,18 +66,29 @@ pub(in crate::planner) struct Supply<'a> {
     pub(super) policy: &'a Policy,
     pub(super) snapshot: &'a Snapshot,
     pub(super) drones: Vec<(Standing, &'a Tracked)>,
+    /// By standing.
+    cores: [u64; 4],
 }
 
 impl<'a> Supply<'a> {
     pub(in crate::planner) fn of(planner: &'a Planner, clock: &Clock) -> Self {
-        let standing = |tracked: &'a Tracked| Some((tracked.standing(planner, clock)?, tracked));
-        let mut drones: Vec<_> = planner.tracked().filter_map(standing).collect();
-        drones.sort_by_cached_key(|&(standing, tracked)| {
+        let (mut ranked, mut cores) = (Vec::new(), [0; 4]);
+        for tracked in planner.tracked() {
+            let Some(standing) = tracked.standing(planner, clock) else { continue };
+            let drone = &tracked.drone;
             // The scheduler fills light nodes first, which leaves the dear ones to fall idle.
-            let weight = (standing == Standing::Serving).then_some(tracked.drone.hardware.weight);
-            (standing, weight, tracked.drone.serial)
-        });
-        Self { policy: &planner.policy, snapshot: &planner.snapshot, drones }
+            let weight = (standing == Standing::Serving).then_some(drone.hardware.weight);
+            ranked.push(((standing, weight, drone.serial), tracked));
+            cores[standing as usize] += u64::from(drone.hardware.cores);
+        }
+        ranked.sort_by_key(|&(rank, _)| rank);
+        let drones = ranked.into_iter().map(|((standing, ..), tracked)| (standing, tracked));
+        Self {
+            policy: &planner.policy,
+            snapshot: &planner.snapshot,
+            drones: drones.collect(),
+            cores,
+        }
     }
 
     pub(super) fn with(&self, wanted: Standing) -> impl Iterator<Item = &'a Tracked> {
@@ -93,7 +104,7 @@ impl<'a> Supply<'a> {
     }
 
     pub(in crate::planner) fn cores(&self, standing: Standing) -> u64 {
-        self.with(standing).map(|tracked| u64::from(tracked.drone.hardware.cores)).sum()
+        self.cores[standing as usize]
     }
 
     /// The mean over the serving drones that have the ratio, weighted by their cores.

@@ -16,7 +16,7 @@ impl Planner {
     pub(super) fn follow_utilisation(&mut self, policy: UtilisationPolicy, clock: &Clock) -> Wish {
         let elapsed = self.unused_time.take();
         let (supply, mut headroom) = (Supply::of(self, clock), Headroom::of(self, clock));
-        let (pool, mut wish) = (self.policy.pool, Wish::default());
+        let (pool, mut wish) = (self.policy.pool, Wish::within(&headroom));
         let mut demand = self.memory.demand;
         let (mut packed, mut seeded) = (None, 0.0);
 
@@ -87,7 +87,8 @@ impl Planner {
             host.room.free = host.room.total;
             host
         };
-        let hosts = supply.drones.iter().map(host).collect();
+        let has_demand = self.snapshot.jobs.iter().any(|group| group.blocked.is_none());
+        let hosts = if has_demand { supply.drones.iter().map(host).collect() } else { Vec::new() };
         let excuse = self.excuses(Duration::ZERO, clock);
         let packed =
             packing::pack_first(&self.policy, &self.snapshot.jobs, hosts, headroom, excuse);

@@ -101,27 +101,6 @@ impl Planner {
         }
     }
 
-    /// Reads from the nodes' states what lost hooks would have said.
-    pub(super) fn note_dismissals(&mut self) {
-        for tracked in self.drones.values_mut().filter(|tracked| tracked.drone.is_slot) {
-            // A node that has a job is not hidden for being asleep.
-            if tracked.sighting == Sighting::Working {
-                tracked.reprieve(self.snapshot.began);
-            }
-            let Some(node) = tracked.node(&self.snapshot) else { continue };
-            let wake = self.memory.slots.wakes.get(&node.name);
-            match node.power {
-                Power::On => tracked.reprieve(self.snapshot.began),
-                // It has slept since its machine joined, and now wants another.
-                _ if tracked.drone.joined.is_some() => tracked.dismiss(Reason::Suspended),
-                Power::Waking => {}
-                _ if wake.is_some_and(Wake::is_ahead_of_slurm) => {}
-                _ if node.downer == Some(Drainer::Us) => tracked.dismiss(Reason::ResumeTimedOut),
-                _ => tracked.dismiss(Reason::Suspended),
-            }
-        }
-    }
-
     /// The slots that have a drone.
     fn held_slots(&self) -> BTreeSet<Name> {
         self.drones().filter_map(|drone| drone.node.clone()).collect()
@@ -143,6 +122,24 @@ impl Planner {
 }
 
 impl Tracked {
+    /// Reads from its slot's state what a lost hook would have said.
+    pub(super) fn note_dismissal(&mut self, snapshot: &Snapshot, slots: &Slots) {
+        // A node that has a job is not hidden for being asleep.
+        if self.sighting == Sighting::Working {
+            self.reprieve(snapshot.began);
+        }
+        let Some(node) = self.node(snapshot) else { return };
+        match node.power {
+            Power::On => self.reprieve(snapshot.began),
+            // It has slept since its machine joined, and now wants another.
+            _ if self.drone.joined.is_some() => self.dismiss(Reason::Suspended),
+            Power::Waking => {}
+            _ if slots.wakes.get(&node.name).is_some_and(Wake::is_ahead_of_slurm) => {}
+            _ if node.downer == Some(Drainer::Us) => self.dismiss(Reason::ResumeTimedOut),
+            _ => self.dismiss(Reason::Suspended),
+        }
+    }
+
     fn dismiss(&mut self, reason: Reason) {
         if !self.drone.is_dismissed_by_slurm() {
             self.set(|drone| &mut drone.dismissed, Some(reason));
