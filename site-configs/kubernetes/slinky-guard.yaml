@@ -36,7 +36,10 @@ kind: ValidatingAdmissionPolicy
 metadata: {name: dronekeeper-pods}
 spec:
   paramKind: {apiVersion: slinky.slurm.net/v1beta1, kind: NodeSet} # v1alpha1 up to Slinky 0.4
+  # Otherwise no pod could be deleted while that kind is not served.
+  failurePolicy: Ignore
   matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: slurm}}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
   matchConditions:
@@ -64,4 +67,3 @@ spec:
   policyName: dronekeeper-pods
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
-  matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: slurm}}}

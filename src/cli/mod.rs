@@ -197,7 +197,7 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         }
         _ => {}
     }
-    if let (Command::Run, Some(url)) = (&cli.command, &cli.overrides.registry) {
+    if let Some(url) = &cli.overrides.registry {
         password::hide(url)?;
     }
     let mut config = load(&cli)?;

@@ -1,4 +1,4 @@
-//! Keeps a registry's password out of the manager's arguments, which every user can read.
+//! Keeps a registry's password out of the program's arguments, which every user can read.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

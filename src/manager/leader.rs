@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::{Mark, Scope, Time, Upkeep};
+use dronekeeper_api::{Mark, Outcome, Scope, Time};
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -28,6 +28,8 @@ use crate::telemetry::{Bulletin, Cycle};
 const STOP_GRACE: Duration = Duration::from_secs(7);
 /// The same for giving up the lease in the batch system, which the next manager otherwise ends.
 const RELEASE_GRACE: Duration = Duration::from_secs(2);
+/// The same for the last upkeep after a forced wind-down, when there are no actions to wait for.
+const TIDY_GRACE: Duration = Duration::from_secs(7);
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 /// Senders wait once this many messages are queued.
 const INBOX: usize = 1024;
@@ -85,19 +87,19 @@ pub(super) async fn lead(
         earlier.take().into_iter().for_each(|earlier| leader.planner.carry_on_from(earlier));
         let Some(next) = leader.serve(setup, signals).await? else {
             // Whatever fails now, the manager was asked to stop and must not stand by again.
+            let last_upkeep =
+                is_alone.load(Ordering::Relaxed).then(|| leader.planner.give_up_limits()).flatten();
             let finished = leader.finish().await;
             let left = journal::drones(leader.planner.drones().count());
-            let is_over = leader.planner.is_wound_down_by_force()
-                && leader.planner.drones().next().is_none()
-                && is_alone.load(Ordering::Relaxed);
             drop(leader);
-            let release = async {
-                lease.lock().await.end(&*setup.systems.batch).await;
-                // The limits on sleeping nodes have stayed until now, as an `unpause` needs them at once.
-                if is_over {
-                    fence.guard(setup.systems.batch.tidy(&Upkeep::default())).await;
+            if let Some(upkeep) = last_upkeep.filter(|_| finished.is_ok()) {
+                let tidied =
+                    timeout(TIDY_GRACE, fence.guard(setup.systems.batch.tidy(&upkeep))).await;
+                if !matches!(tidied, Ok(Some(Outcome::Done(())))) {
+                    tracing::warn!("the reservations of this manager could not all be deleted");
                 }
-            };
+            }
+            let release = async { lease.lock().await.end(&*setup.systems.batch).await };
             let _runs_out_by_itself = timeout(RELEASE_GRACE, release).await;
             if let Err(error) = finished.and(registry.resign().await.map_err(RunError::from)) {
                 tracing::warn!(
@@ -129,9 +131,10 @@ impl<'a> Leader<'a> {
         let (stored_report, drones) = (stored.report.clone(), journal::drones(stored.drones.len()));
         let mut observers = JoinSet::new();
         let post = Post::open(sinks, &stored, registry.last_step().await?, config, &mut observers);
+        let is_new = stored.mark.is_none();
         let (planner, mark) = resume(config, stored, systems)?;
         tracing::info!("manager {} starts with {drones}", config.name);
-        if mark.is_none() {
+        if is_new {
             // Nothing outside a registry can tell a first start from one after its loss.
             tracing::info!("the registry is new, so it has no history and no spending");
         }

@@ -115,6 +115,9 @@ impl Planner {
             for id in drones {
                 let Some(tracked) = self.drones.get_mut(id) else { continue };
                 tracked.begin(step);
+                if tracked.machine.is_some() {
+                    tracked.set(|drone| &mut drone.is_unreached, false);
+                }
                 tracked.attempt.iter_mut().for_each(|it| it.heads_its_call = machines.is_empty());
                 // Twins stay in one call, so that their drone gets one answer.
                 machines.extend(tracked.machines());

@@ -96,9 +96,10 @@ pub(crate) struct Drone {
     pub(crate) make: Option<Name>,
     /// Its site has listed it.
     pub(crate) listed: bool,
-    /// Its site was not listing it when it began to be ended, and has not since.
+    /// It is terminating, and no call is known to have had a chance of ending it: none was made while
+    /// its site listed it, or it has been listed since the last one failed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) is_ended_unlisted: bool,
+    pub(crate) is_unreached: bool,
     /// Its site has shown it running.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_run: bool,
@@ -175,7 +176,7 @@ impl Drone {
             ordered: None,
             make: None,
             listed: false,
-            is_ended_unlisted: false,
+            is_unreached: false,
             has_run: false,
             daemons: Names::default(),
             timers: None,

@@ -36,7 +36,7 @@ pub(super) struct Facts<'a> {
     site_is_paused: bool,
     /// Its node would join open, while a job waits that could outlast it.
     would_endanger_a_job: bool,
-    pub(super) site_has_answered: bool,
+    site_has_answered: bool,
     site_is_fresh: bool,
     /// A listing has begun since our last word with the site.
     site_has_caught_up: bool,
@@ -458,7 +458,7 @@ impl<'a> Facts<'a> {
             Seen::Unknown => self.tracked.sighting != Sighting::Ambiguous,
             Seen::Absent | Seen::Ambiguous => false,
         };
-        self.tracked.drone.is_ended_unlisted && !self.tracked.drone.is_forced() && may_be_alive
+        self.tracked.drone.is_unreached && !self.tracked.drone.is_forced() && may_be_alive
     }
 
     /// While its termination is on its way, its node has been resumed or has got a job.
@@ -473,6 +473,7 @@ impl<'a> Facts<'a> {
         self.tracked.is_in_flight_with(Step::Terminate)
             && has_or_takes_jobs
             && !facts.is_empty()
+            && !matches!(self.tracked.machine, Some(MachineState::Stopped | MachineState::Ended))
             && !self.tracked.drone.is_forced()
     }
 
@@ -489,7 +490,8 @@ impl<'a> Facts<'a> {
             let has_existed = drone.seen_as_node || drone.remote_id.is_some();
             return (tracked.terminated || was_tried && !has_existed)
                 && self.is_unlisted()
-                && self.clock.reached(drone.created + timeouts.join);
+                && self.clock.reached(drone.created + timeouts.join)
+                && !self.may_have_survived();
         }
         if tracked.terminated {
             return tracked.missed > 0 && !self.may_have_survived();
@@ -525,7 +527,8 @@ impl<'a> Facts<'a> {
         };
         let is_safe = self.is_empty() && self.is_last_look && self.no_change_is_pending()
             || self.has_a_successor() && !self.was_taken_for_gone();
-        is_due && (is_safe || tracked.drone.is_forced())
+        // Just after a start, it is not known yet whether its site still lists it.
+        is_due && (is_safe && self.site_has_answered || tracked.drone.is_forced())
     }
 
     /// Removal is asked for even if no read shows a record: one that no daemon has claimed is

@@ -28,6 +28,7 @@ pub(crate) enum Limit {
     Failing { origin: Name, cause: Name, until: Time },
     Probing(Name),
     JoinsOpen { kind: Name, job: Name },
+    Unlimited,
 }
 
 impl fmt::Display for Limit {
@@ -46,6 +47,7 @@ impl fmt::Display for Limit {
                 write!(out, "{origin} is paused until {until} ({cause})")
             }
             Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
+            Self::Unlimited => write!(out, "its node woke while no limit kept long jobs off it"),
             Self::JoinsOpen { kind, job } => write!(
                 out,
                 "{kind} is not known to join drained, so none starts while job {job} waits, which \
@@ -137,6 +139,8 @@ impl<'a> Headroom<'a> {
             let site_name = || planner.policy.sites[site].name.clone();
             *gate = if planner.memory.pauses.of(&site_name()).is_some() {
                 Gate::Shut(Limit::Paused(site_name()))
+            } else if planner.lacks_limit_for(machine_type) {
+                Gate::Shut(Limit::Unlimited)
             } else if planner.is_registry_full {
                 Gate::Shut(Limit::RegistryFull)
             } else if month_is_spent && headroom.prices[kind] > 0.0 {
@@ -175,7 +179,7 @@ impl<'a> Headroom<'a> {
         let (hardware, site) = (&machine_type.hardware, machine_type.site);
         let price = self.prices[kind] * count as f64;
         Err(match &self.types[kind] {
-            (_, Gate::Shut(paused @ Limit::Paused(_))) => paused.clone(),
+            (_, Gate::Shut(first @ (Limit::Paused(_) | Limit::Unlimited))) => first.clone(),
             _ if self.pool.fits(hardware) < count => Limit::MaxCores,
             _ if self.sites[site].fits(hardware) < count => {
                 Limit::SiteQuota(self.policy.sites[site].name.clone())

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeSet;
 
-use dronekeeper_api::{Name, Node, NodeStatus};
+use dronekeeper_api::{Blocked, Drainer, JobGroup, Name, Node, NodeStatus, Room};
 
 use super::headroom::Limit;
 use super::tracked::Tracked;
-use super::{Demand, Drone, Planner, packing};
+use super::{Demand, Drone, Planner, Policy};
 
 /// A waiting job that could outlast the machines of one type.
 pub(super) struct Endangered {
@@ -69,7 +69,9 @@ impl Planner {
             let by_all = !policy.machine_types[kind].joins_drained
                 || self.memory.joined_open.contains_key(&policy.full_name(kind));
             let jobs = (by_all || untold.contains(&kind)).then_some(&snapshot.jobs)?;
-            let job = packing::first_to_outlast(policy, kind, jobs)?.clone();
+            let mut of_type = self.tracked().filter(|it| it.machine_type == Some(kind));
+            let example = of_type.find_map(|it| it.node(snapshot));
+            let job = first_to_outlast(policy, kind, example, jobs)?.clone();
             Some((kind, Endangered { job, by_all }))
         };
         self.endangered = (0..policy.machine_types.len()).filter_map(endangered).collect();
@@ -108,6 +110,29 @@ impl Planner {
     }
 }
 
+/// The first waiting job that a machine of this type might start, and not see to its end.
+///
+/// slurm.conf and the script decide a node's partitions and features, whatever the type says. So only
+/// an `example` of its nodes can rule a job out by those.
+fn first_to_outlast<'a>(
+    policy: &Policy,
+    kind: usize,
+    example: Option<&Node>,
+    jobs: &'a [JobGroup],
+) -> Option<&'a Name> {
+    let kind = &policy.machine_types[kind];
+    let (longest, room) = (policy.longest_job(kind)?, Room::empty(&kind.hardware));
+    let could_outlast = |JobGroup { shape, blocked, .. }: &&JobGroup| {
+        // What else stops a job can pass by itself while the machine boots.
+        !matches!(blocked, Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes))
+            && shape.time_limit.is_none_or(|limit| limit > longest)
+            && shape.can_use(&room)
+            && example
+                .is_none_or(|it| shape.admits(&it.features, &it.partitions, it.gpu_type.as_ref()))
+    };
+    jobs.iter().find(could_outlast).map(|group| &group.first_id)
+}
+
 impl Drone {
     /// No launch that we know of has told it to join drained.
     fn is_untold(&self) -> bool {
@@ -122,6 +147,8 @@ impl Tracked {
         let is_newcomer = !self.drone.seen_as_node && !self.drone.is_untold();
         let is_open = node.status == NodeStatus::Available;
         let kind = self.machine_type.filter(|_| is_newcomer)?;
-        (is_open || node.drainer.is_some()).then_some((kind, is_open))
+        // A drain with a reason is Slurm's or an administrator's, and says nothing of the script.
+        let is_drained = node.drainer == Some(Drainer::Us) && node.reason.is_none();
+        (is_open || is_drained).then_some((kind, is_open))
     }
 }

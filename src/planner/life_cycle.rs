@@ -145,8 +145,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
 
         Drained if matches!(facts.node, Seen::Unknown) => Wait,
         Drained if !facts.is_empty() => Enter(Draining, same_reason()),
-        // Just after a start, it is not known yet whether its site still lists it.
-        Drained if facts.may_end() && facts.site_has_answered => Enter(Terminating, same_reason()),
+        Drained if facts.may_end() => Enter(Terminating, same_reason()),
         Drained => Wait,
     }
 }

@@ -3,7 +3,7 @@
 use dronekeeper_api::{DroneId, Hardware, Listing, Machine, MachineState, Time};
 
 use super::evidence::Evidence;
-use super::tracked::Tracked;
+use super::tracked::{Attempt, Step, Tracked};
 use super::tunables::{EXPIRY_JITTER, EXPIRY_JITTER_EARLIER};
 use super::{Batch, Demand, Drone, Planner, Policy, Reason, State};
 
@@ -99,10 +99,17 @@ impl Tracked {
             // the site says running.
             self.timers.silent = Evidence::default();
         }
-        if !self.drone.listed || starts_to_run || self.drone.is_ended_unlisted {
+        if !self.drone.listed || starts_to_run {
             let drone = self.edit();
-            (drone.listed, drone.is_ended_unlisted) = (true, false);
-            drone.has_run |= starts_to_run;
+            (drone.listed, drone.has_run) = (true, drone.has_run || starts_to_run);
+        }
+        let has_failed = |last: &Attempt| {
+            last.step == Step::Terminate
+                && last.problem.is_some()
+                && last.finished.is_some_and(|at| at < now)
+        };
+        if self.attempt.as_ref().is_some_and(has_failed) {
+            self.set(|drone| &mut drone.is_unreached, true);
         }
         (self.machine, self.missed) = (Some(machine.state), 0);
         self.timers.unlisted = Evidence::default();

@@ -134,6 +134,9 @@ pub(crate) struct Memory {
     /// each with what its `joins_drained` was then.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) joined_open: BTreeMap<String, bool>,
+    /// The limits on sleeping nodes were deleted, so a job of any length may have woken one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) lacks_limits: bool,
     pub(super) slots: Slots,
     pub(super) pauses: Pauses,
     /// By site, as last configured.

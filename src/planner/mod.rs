@@ -118,6 +118,8 @@ pub(crate) struct Planner {
     /// What `offering` is about: to keep placeholders, or to remove them.
     offers_any: bool,
     tidying: Periodic,
+    /// When that first went well.
+    tidied: Option<Time>,
     outlook: Outlook,
 
     // Waiting for the next plan.
@@ -148,6 +150,7 @@ impl Planner {
             offering: Periodic::new(now),
             offers_any: false,
             tidying: Periodic::new(now),
+            tidied: None,
             outlook: Outlook::default(),
             transitions: Vec::new(),
             forgotten: Vec::new(),
@@ -212,7 +215,7 @@ impl Planner {
             Event::HeldBack(drones) => self.take_held_back(&drones, now),
             Event::Finished(outcomes) => self.take_finished(outcomes, now),
             Event::Offered(outcome) => self.take_offered(outcome.problem(), now),
-            Event::Tidied(outcome) => self.tidying.finish(outcome.problem(), &self.policy, now),
+            Event::Tidied(outcome) => self.take_tidied(outcome.problem(), now),
             Event::RegistryFull(is_full) => self.is_registry_full = is_full,
             Event::SlotsChanged(outcomes) => self.take_slots_changed(outcomes, now),
             Event::Hook(hook) => self.take_hook(hook, now),

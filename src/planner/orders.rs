@@ -125,7 +125,10 @@ impl Pauses {
 
 impl Planner {
     pub(super) fn take_order(&mut self, order: Order, by: Name, now: Time) {
-        if let Order::Unpause(site) = &order {
+        // One that lifts a pause was given for that, and says nothing of any script.
+        if let Order::Unpause(site) = &order
+            && self.memory.pauses.in_force().next().is_none()
+        {
             self.trust_joinings(site.as_ref());
         }
         let pause = |site, winding_down| Pause { site, by: by.clone(), since: now, winding_down };
@@ -163,7 +166,7 @@ impl Planner {
         self.is_registry_full || self.memory.pauses.of(site).is_some()
     }
 
-    pub(crate) fn is_wound_down_by_force(&self) -> bool {
+    pub(super) fn is_wound_down_by_force(&self) -> bool {
         self.memory.pauses.is_forced
     }
 

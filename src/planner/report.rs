@@ -242,11 +242,17 @@ impl Planner {
             _ if !tracked.twins.is_empty() || tracked.shares_slot && !is_ending => {
                 ("twins", "has several machines, which will end together")
             }
-            _ if drone.is_ended_unlisted && is_alive && in_state > timeouts.lost => (
-                "unlisted",
-                "is a living node that its site neither lists nor ends; if the site's keys have \
+            _ if drone.is_unreached
+                && tracked.missed > 0
+                && is_alive
+                && in_state > timeouts.lost =>
+            {
+                (
+                    "unlisted",
+                    "is a living node that its site neither lists nor ends; if the site's keys have \
                  changed, put them back; or end it yourself, and `drain --force` it",
-            ),
+                )
+            }
             _ if tracked.missed >= LISTINGS_TO_BELIEVE_ABSENCE && !is_ending => {
                 ("unlisted", "not listed by the site")
             }

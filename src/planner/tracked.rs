@@ -301,9 +301,9 @@ impl Tracked {
             // It may have joined anew, at a controller that has forgotten its reservation.
             self.reserved = None;
         }
-        let is_unlisted = self.machine.is_none();
+        let is_unreached = state == State::Terminating && !self.terminated;
         let drone = self.edit();
-        drone.is_ended_unlisted = state == State::Terminating && is_unlisted;
+        drone.is_unreached = is_unreached;
         (drone.state, drone.reason, drone.since) = (state, reason, now);
         self.was_drained &= state >= State::Draining;
         self.transition(Some(state))

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{JobLimit, Name, Offer, Time, Upkeep, claims};
+use dronekeeper_api::{JobLimit, Name, Node, Offer, Time, Upkeep, claims};
 
 use super::clock::Clock;
 use super::tunables::UPKEEP_CYCLES;
-use super::{Action, Demand, Planner, Policy};
+use super::{Action, Demand, MachineType, Planner, Policy};
 
 /// A call that is made again and again, one at a time.
 #[derive(Debug, Clone)]
@@ -56,7 +56,7 @@ impl Planner {
     /// Whether there may be placeholders that are not wanted any more.
     pub(super) fn has_placeholders_to_remove(&self) -> bool {
         let is_done = !self.offers_any && self.offering.is_over();
-        !self.wants_placeholders() && !is_done
+        !self.wants_placeholders() && !is_done && !self.snapshot.keeps_no_records
     }
 
     /// Keeps the placeholders in step with the machine types.
@@ -100,6 +100,39 @@ impl Planner {
             ends: ends.chain(of_orphans).collect(),
             limits: self.job_limits(),
         }))
+    }
+
+    pub(super) fn take_tidied(&mut self, problem: Option<String>, now: Time) {
+        self.tidied = self.tidied.or(problem.is_none().then_some(now));
+        self.tidying.finish(problem, &self.policy, now);
+    }
+
+    /// For a manager that stops after a forced wind-down: the upkeep that leaves nothing of it. The
+    /// limits have stayed until now, as an `unpause` would need them at once.
+    pub(crate) fn give_up_limits(&mut self) -> Option<Upkeep> {
+        let is_over = self.is_wound_down_by_force() && self.drones().next().is_none();
+        (is_over && !self.job_limits().is_empty()).then(|| {
+            self.memory.lacks_limits = true;
+            Upkeep::default()
+        })
+    }
+
+    /// They are once each slot that got its job without them has been seen waking, and denied. Slurm
+    /// wakes a slot a moment after it has given it a job.
+    pub(super) fn note_if_limits_are_back(&mut self) {
+        if self.memory.lacks_limits && self.tidied.is_some_and(|at| self.snapshot.began > at) {
+            let is_about_to_wake = |node: &Node| node.busy && node.power.is_asleep();
+            let has_hidden_job = !self.snapshot.unlisted_busy.is_empty();
+            self.memory.lacks_limits =
+                has_hidden_job || self.snapshot.nodes.iter().any(is_about_to_wake);
+        }
+    }
+
+    /// Whether a job that could outlast this type's machines may have woken one of its slots.
+    pub(super) fn lacks_limit_for(&self, kind: &MachineType) -> bool {
+        self.memory.lacks_limits
+            && matches!(self.policy.demand, Demand::PowerSave)
+            && self.policy.longest_job(kind).is_some()
     }
 
     /// Under power saving, Slurm gives a node its first job before it has a machine. So the limit

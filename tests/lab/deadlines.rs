@@ -248,53 +248,78 @@ fn a_drone_with_two_nodes_ends_once_neither_has_a_job() {
 #[test]
 fn a_forced_wind_down_leaves_no_placeholder_and_unpause_brings_it_back() {
     isolated(|| {
-        let slurm = Slurm::start("");
-        let project = impatient("{type: queue, min_cores: 2, max_cores: 2}", "join: 1m");
+        let slurm =
+            Slurm::start("NodeName=own1 NodeAddr=127.0.0.1 Port=7831 CPUs=4 RealMemory=4000");
+        serve("own1", std::process::Command::new("slurmd").args(["-D", "-N", "own1"]));
+        wait_until("the cluster's own node is up", || sh("sinfo -h -o %T") == "idle");
+        let project = impatient("{type: queue, max_cores: 2}", "join: 1m");
         let manager = project.start();
-        wait_until("it is available", || project.count("available") == 1);
-        slurm.submit_idle(1, "-c 2");
-        slurm.submit_idle(1, "-c 2 -J next");
+        wait_until("the placeholder is there", || slurm.records().len() == 2);
+        slurm.submit_idle(1, "-c 2 -C drone --no-requeue");
+        slurm.submit_idle(1, "-c 2 -C drone -J next");
         wait_until("one job runs", || slurm.lines("started") == 1);
         project.stdout(&["wind-down", "--force"]);
-        assert_eq!((sh("ls machines"), slurm.records()), (String::new(), vec![]));
+        assert_eq!((sh("ls machines"), slurm.records().concat()), (String::new(), "own1".into()));
+        wait_until("Slurm holds the other job", || {
+            sh("squeue -h -n next -o %r") == "BadConstraints"
+        });
         sh("scontrol reconfigure");
-        slurm.wait_for_cycles(15);
+        slurm.wait_for_cycles(5);
         assert_eq!(sh("squeue -h -t all -n next -o %T"), "PENDING");
 
         project.stdout(&["unpause"]);
         slurm.release_jobs();
         wait_until("the job has run", || sh("squeue -h -t all -n next -o %T") == "COMPLETED");
-        assert_eq!(slurm.records().len(), 2);
+        assert_eq!(slurm.records().len(), 3);
         project.stdout(&["wind-down", "--force"]);
         assert!(manager.stop().success());
-        assert_eq!(slurm.records().len(), 0);
+        assert_eq!(slurm.records(), ["own1"]);
         assert_eq!(sh("scontrol show reservation"), "No reservations in the system");
     });
 }
 
+/// `before` runs while its site still lists it.
+fn outlives_a_change_of_account(before: fn(&Project, &Slurm)) {
+    let slurm = Slurm::start("");
+    let project = impatient("{type: queue, min_cores: 2}", "lost: 1s");
+    project.script("end", "[ ! -e broken ] && exec ./site terminate; echo >>tries; exit 1");
+    project.edit("[./site, terminate]", "./end");
+    let mut manager = project.start();
+    wait_until("it is available", || project.count("available") == 1);
+    before(&project, &slurm);
+    assert!(manager.stop().success());
+    let ours = project.read("dronekeeper.yaml");
+    project.edit("[./site, list]", "/bin/true");
+    project.edit("./end", "/bin/true");
+    manager = project.start();
+    project.stdout(&["wind-down", "--no-wait"]);
+    wait_until("it is being ended", || project.count("terminating") == 1);
+    slurm.wait_for_cycles(5);
+    manager.kill_and_start(&project);
+    slurm.wait_for_cycles(15);
+    assert!(project.count("terminating") == 1 && project.has_alarm("unlisted"));
+
+    project.write("dronekeeper.yaml", ours.replace("./end", "[./site, terminate]"));
+    manager.reload();
+    wait_until("no drone is left", || project.drones().is_empty());
+    assert_eq!(sh("ls machines"), "");
+}
+
 #[test]
 fn a_living_node_is_not_forgotten_while_its_site_leads_to_another_account() {
-    isolated(|| {
-        let slurm = Slurm::start("");
-        let project = impatient("{type: queue, min_cores: 2}", "lost: 1s");
-        let mut manager = project.start();
-        wait_until("it is available", || project.count("available") == 1);
-        let ours = project.read("dronekeeper.yaml");
-        project.edit("[./site, list]", "/bin/true");
-        project.edit("[./site, terminate]", "/bin/true");
-        manager.reload();
-        wait_until("it is reported", || project.has_alarm("unlisted"));
-        project.stdout(&["wind-down", "--no-wait"]);
-        wait_until("it is being ended", || project.count("terminating") == 1);
-        slurm.wait_for_cycles(5);
-        manager.kill_and_start(&project);
-        slurm.wait_for_cycles(15);
-        assert!(project.count("terminating") == 1 && project.has_alarm("unlisted"));
+    isolated(|| outlives_a_change_of_account(|_, _| ()));
+}
 
-        project.write("dronekeeper.yaml", ours);
-        manager.reload();
-        wait_until("no drone is left", || project.drones().is_empty());
-        assert_eq!(sh("ls machines"), "");
+#[test]
+fn nor_is_one_whose_terminations_had_been_failing() {
+    isolated(|| {
+        outlives_a_change_of_account(|project, slurm| {
+            project.write("broken", "");
+            project.stdout(&["wind-down", "--no-wait"]);
+            // By then the pause between two tries is 10 s, and the stop falls into it.
+            wait_until("it has gone on trying", || project.read("tries").len() >= 6);
+            slurm.wait_for_cycles(3);
+        })
     });
 }
 

@@ -190,9 +190,20 @@ fn limits_sleeping_nodes() {
     wait_until("nothing is left", || project.drones().is_empty() && slurm.reserved().is_empty());
     assert_eq!((state_of("long").as_str(), host.pilots().len()), ("PENDING", 1));
 
+    wait_until("the node sleeps", || {
+        let node = sh("scontrol show node cloud1");
+        node.contains("State=IDLE") && node.contains("POWERED_DOWN") && !node.contains("DRAIN")
+    });
     project.stdout(&["wind-down", "--force"]);
     assert!(manager.stop().success());
     assert_eq!(sh("scontrol show reservation"), "No reservations in the system");
+
+    // Now nothing keeps the long job from waking the node. The next manager must not serve it.
+    wait_until("the long job has the node", || state_of("long") == "CONFIGURING");
+    project.run(&["unpause"]);
+    let _manager = project.start();
+    wait_until("it is requeued", || state_of("long") == "PENDING");
+    assert_eq!(host.pilots().len(), 1);
 }
 
 #[test]
@@ -220,8 +231,10 @@ fn a_type_that_has_joined_open_starts_no_more_pilots_while_a_job_could_outlast_t
         wait_until("one has a job", || slurm.lines("started") == 1 && slurm.reserved().len() == 1);
         assert_eq!(host.pilots(), ["RUNNING", "PENDING"]);
 
-        slurm.submit_idle(1, "-t 60 --no-requeue -J long");
+        slurm.submit_idle(1, "-t 60 --no-requeue -J long -d after:1+60");
         wait_until("the second is withdrawn", || host.pilots() == ["RUNNING", "CANCELLED"]);
+        sh("scontrol update JobId=3 Dependency=");
+        ["pause", "unpause"].into_iter().for_each(|order| drop(project.stdout(&[order])));
         manager.kill_and_start(&project);
         slurm.wait_for_cycles(10);
         assert_eq!(host.pilots(), ["RUNNING", "CANCELLED"]);

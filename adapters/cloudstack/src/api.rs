@@ -17,6 +17,7 @@ use sha1::Sha1;
 /// Generous, for clocks that differ.
 const SIGNATURE_LIFE: Duration = Duration::from_mins(10);
 
+#[derive(Clone)]
 pub(crate) struct Api {
     pub(crate) http: Client,
     pub(crate) url: Url,

@@ -19,6 +19,7 @@ pub use self::config::CloudStackConfig;
 /// Pages go by position, so a change between two of them can hide an instance.
 const LISTING_TRIES: usize = 3;
 
+#[derive(Clone)]
 struct CloudStack {
     api: Api,
     page_size: u16,

@@ -57,13 +57,20 @@ impl CloudStack {
             }
             disks => disks?,
         };
-        match self.expunge_or_destroy(id, &disks).await {
+        // The call may be cut off up to here. Once the instance goes, its disks must follow.
+        let (cloud, id) = (self.clone(), id.to_owned());
+        let removal = tokio::spawn(async move { cloud.remove_with(&id, &disks).await });
+        removal.await.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+    }
+
+    async fn remove_with(&self, id: &str, disks: &[Name]) -> Result<(), Trouble> {
+        match self.expunge_or_destroy(id, disks).await {
             Err(trouble) if !disks.is_empty() && trouble.is_about_volumes() => {
                 self.expunge_or_destroy(id, &[]).await?;
             }
             result => result?,
         }
-        for disk in &disks {
+        for disk in disks {
             if let Err(trouble) = self.delete_if_left(disk).await {
                 tracing::warn!("the data disk {disk} of {id} stays behind: {}", trouble.words());
             }

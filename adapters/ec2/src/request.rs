@@ -31,7 +31,14 @@ impl Details<'_> {
     pub(crate) fn fill(&self, request: RunInstancesFluentBuilder) -> RunInstancesFluentBuilder {
         let (launch, machine) = (self.launch, self.machine);
         let count = launch.count.try_into().unwrap_or(i32::MAX);
-        let groups = Some(machine.security_groups.clone()).filter(|groups| !groups.is_empty());
+        let mut groups = Some(machine.security_groups.clone()).filter(|groups| !groups.is_empty());
+        let (mut subnet, mut interfaces) = (self.place().1, interfaces::of(self.sources));
+        // A launch that names interfaces must have its subnet and groups within the first of them.
+        let mut all = interfaces.iter_mut().flatten();
+        if let Some(first) = all.find(|it| it.device_index.unwrap_or(0) == 0) {
+            first.subnet_id = subnet.take().or(first.subnet_id.take());
+            first.groups = groups.take().or(first.groups.take());
+        }
         let tokens_only =
             InstanceMetadataOptionsRequest::builder().http_tokens(HttpTokensState::Required);
         let protection = self.may_be_protected().then_some(false);
@@ -43,12 +50,12 @@ impl Details<'_> {
             .set_image_id(machine.ami.clone())
             .set_launch_template(self.launch_template())
             .set_instance_market_options(self.market())
-            .set_subnet_id(self.place().1)
+            .set_subnet_id(subnet)
             .set_security_group_ids(groups)
             .set_key_name(machine.key_name.clone())
             .set_iam_instance_profile(self.instance_profile())
             .set_block_device_mappings(self.volumes.clone())
-            .set_network_interfaces(interfaces::of(self.sources))
+            .set_network_interfaces(interfaces)
             .set_metadata_options(machine.launch_template.is_none().then(|| tokens_only.build()))
             // So that a machine which gives up and powers off leaves no disk to pay for.
             .instance_initiated_shutdown_behavior(ShutdownBehavior::Terminate)

@@ -192,9 +192,12 @@ impl Provider for Nova {
             .extend(order.user_data.as_deref().map(|data| ("user_data".to_owned(), data.into())));
         let mut server = json!(options);
         volumes::delete_with(&mut server);
-        match self.image_metadata(&server).await {
-            Ok(metadata) => volumes::repeat_those_of_image(&mut server, &metadata),
+        let metadata = match self.image_metadata(&server).await {
+            Ok(metadata) => metadata,
             Err(trouble) => return trouble.outcome(),
+        };
+        if let Err(why) = volumes::repeat_those_of_image(&mut server, &metadata) {
+            return Outcome::refused(RefusalKind::Invalid, why);
         }
         server["name"] = order.name.into();
         server["metadata"][OWNER] = order.owner.as_str().into();

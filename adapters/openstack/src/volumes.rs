@@ -47,10 +47,13 @@ fn is_root(device: &Value) -> bool {
 /// The snapshot of a volume-backed server is an image whose `metadata` maps volumes of its own, each
 /// with the flag that it had then. A mapping of the launch takes the place of one with the same
 /// device name, so those that would stay are repeated in `server`.
-pub(crate) fn repeat_those_of_image(server: &mut Value, metadata: &Value) {
-    // Nova refuses a mix of its two forms, and takes any other image's root for a local disk.
-    if !server["block_device_mapping"].is_null() || metadata["root_device_name"].is_null() {
-        return;
+pub(crate) fn repeat_those_of_image(
+    server: &mut Value,
+    metadata: &Value,
+) -> Result<(), &'static str> {
+    // Nova gives each such snapshot this key, and without it refuses a volume in the root's place.
+    if metadata["root_device_name"].is_null() {
+        return Ok(());
     }
     let mut devices = server[DEVICES].as_array().cloned().unwrap_or_default();
     let given = devices.len();
@@ -68,8 +71,15 @@ pub(crate) fn repeat_those_of_image(server: &mut Value, metadata: &Value) {
         }
     }
     if devices.len() > given {
+        // Nova refuses a mix of its two forms.
+        if !server["block_device_mapping"].is_null() {
+            return Err(
+                "the image's volumes would outlive the server; use block_device_mapping_v2",
+            );
+        }
         server[DEVICES] = devices.into();
     }
+    Ok(())
 }
 
 fn name_of(device: &Value) -> Option<&str> {

@@ -76,6 +76,7 @@ impl Planner {
             Demand::Utilisation(policy) => self.follow_utilisation(policy, clock),
             Demand::PowerSave => {
                 self.follow_power_states(clock);
+                self.note_if_limits_are_back();
                 self.shed_dynamic_drones()
             }
         };

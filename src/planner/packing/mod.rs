@@ -122,23 +122,6 @@ pub(super) struct Packing {
     pub(super) shapes: Vec<ShapeOutcome>,
 }
 
-/// The first waiting job that a machine of this type could start, and might not see to its end.
-pub(super) fn first_to_outlast<'a>(
-    policy: &Policy,
-    kind: usize,
-    jobs: &'a [JobGroup],
-) -> Option<&'a Name> {
-    let host = Host::of_type(policy, kind);
-    let longest = host.longest_job?;
-    let endless = Host { life: None, longest_job: None, ..host };
-    let is_at_risk = |group: &&JobGroup| {
-        group.blocked.is_none()
-            && group.shape.time_limit.is_none_or(|limit| limit > longest)
-            && endless.suits(&group.shape)
-    };
-    jobs.iter().find(is_at_risk).map(|group| &group.first_id)
-}
-
 /// Packs all `jobs` but those that have an `excuse`.
 pub(super) fn pack<'a>(
     policy: &'a Policy,

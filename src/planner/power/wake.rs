@@ -183,7 +183,8 @@ impl Planner {
                 Limit::MonthlyBudget
                 | Limit::Paused(_)
                 | Limit::RegistryFull
-                | Limit::JoinsOpen { .. } => false,
+                | Limit::JoinsOpen { .. }
+                | Limit::Unlimited => false,
                 Limit::MaxCores
                 | Limit::HourlyBudget
                 | Limit::SiteQuota(_)

@@ -286,7 +286,8 @@ fn the_volumes_that_a_snapshot_brings_go_with_their_server_unless_the_options_ma
         let cloud = start();
         let options = "flavorRef: one, imageRef: snapshot, block_device_mapping_v2: [\
             {source_type: snapshot, uuid: of-vdd, device_name: vdd, delete_on_termination: false}]";
-        let _manager = cloud.keep_one(&format!("type: openstack, auth: {{{AUTH}}}"), options);
+        let (project, manager) =
+            cloud.keep_one(&format!("type: openstack, auth: {{{AUTH}}}"), options);
         let order = cloud.account().machines.values().next().unwrap().order.clone();
         let devices = &order["block_device_mapping_v2"];
         assert_eq!(column(devices, "uuid"), ["of-vdd", "of-vda", "of-vdb"]);
@@ -296,5 +297,13 @@ fn the_volumes_that_a_snapshot_brings_go_with_their_server_unless_the_options_ma
             "boot_index": 0, "volume_size": 9, "delete_on_termination": true,
         });
         assert_eq!(devices[1], root);
+
+        project.edit("block_device_mapping_v2", "block_device_mapping");
+        project.edit("min_cores: 1, max_cores: 1", "min_cores: 2");
+        manager.reload();
+        crate::support::wait_until("the older form is refused", || {
+            project.read("log").contains("would outlive the server")
+        });
+        assert_eq!(cloud.account().made, 1);
     });
 }

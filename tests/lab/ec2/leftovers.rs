@@ -194,25 +194,22 @@ fn without_the_right_to_read_the_template_it_launches_and_an_alarm_names_the_rig
 fn the_network_interfaces_that_a_template_makes_go_with_their_instance() {
     isolated(|| {
         let (moto, proxy) = (Moto::start(), Proxy::start());
-        let subnets = moto::call("DescribeSubnets", &[]);
-        let subnet = element(&subnets, "subnetId");
         moto::call(
             "CreateLaunchTemplate",
             &[
                 ("LaunchTemplateName", "nodes"),
                 ("LaunchTemplateData.ImageId", &moto.ami),
                 ("LaunchTemplateData.NetworkInterface.1.DeviceIndex", "0"),
-                ("LaunchTemplateData.NetworkInterface.1.SubnetId", subnet),
                 ("LaunchTemplateData.NetworkInterface.1.DeleteOnTermination", "false"),
             ],
         );
-        let project = behind_proxy(&moto, &format!("{FROM_TEMPLATE}, subnets: []"));
+        let project = behind_proxy(&moto, FROM_TEMPLATE);
         let _manager = project.start();
         wait_for_the_instance(&project);
         let asked = |key| proxy.launched_with(&format!("NetworkInterface.1.{key}"));
         assert_eq!(
             ["DeleteOnTermination", "DeviceIndex", "SubnetId"].map(asked),
-            ["true", "0", subnet]
+            ["true", "0", &moto.subnet]
         );
     });
 }

@@ -40,8 +40,12 @@ fn is_deferred(outcome: &Outcome) -> bool {
 
 impl Fleet {
     fn start() -> Self {
+        Self::of_version("v1beta1")
+    }
+
+    fn of_version(version: &'static str) -> Self {
         start();
-        let (operator, runtime) = (Operator::start("v1beta1"), Runtime::new().unwrap());
+        let (operator, runtime) = (Operator::start(version), Runtime::new().unwrap());
         operator.add("hpc", 3, "exec sleep 999");
         wait_until("three pods run", || {
             items(PODS).iter().filter(|pod| pod["status"]["phase"] == "Running").count() == 3
@@ -233,5 +237,15 @@ fn with_the_shipped_policies_a_pod_that_fails_its_probe_does_not_go_in_anothers_
         wait_until("the chosen one is gone", || fleet.left() == [1, 2]);
         // An update of the pods, or an administrator, may delete one at any other time.
         wait_until("the others may be deleted again", may_delete);
+    });
+}
+
+#[test]
+fn the_shipped_policies_keep_no_pod_where_their_kind_of_nodeset_is_not_served() {
+    isolated(|| {
+        let fleet = Fleet::of_version("v1alpha1");
+        guard(&fleet);
+        assert_eq!(fleet.terminate(&[0]), [Outcome::Done(())]);
+        wait_until("it is gone", || fleet.left() == [1, 2]);
     });
 }
