@@ -3,9 +3,28 @@
 use super::command_site::{RACK, launches, project};
 use super::slurm::Slurm;
 use super::{isolated, sh};
-use crate::support::{column, wait_until};
+use crate::support::{Project, column, wait_until};
 
 const QUEUE: &str = "{type: queue, idle_timeout: 1s}";
+
+/// Each names its drone in the file `ending`, and then waits until the file `hold` is removed.
+fn hold_terminations(project: &Project) {
+    project.edit("[./site, terminate]", "./end");
+    project.script(
+        "end",
+        "echo $DRONE_ID >>ending; while [ -e hold ]; do sleep 0.1; done; exec ./site terminate",
+    );
+    project.write("hold", "");
+}
+
+fn resume_with_a_job(project: &Project, slurm: &Slurm, node: &str) {
+    slurm.submit(1, "--no-requeue");
+    // The job is to start before the manager drains the node again.
+    project.script("bin/scontrol", "[[ $* =~ =DRAIN ]] && until [ -e /run/lab/jobs/started ]; do sleep 0.1; done; exec /usr/bin/scontrol \"$@\"");
+    sh(&format!("scontrol update NodeName={node} State=RESUME"));
+    slurm.wait_until_all_run();
+    slurm.wait_for_cycles(3);
+}
 
 #[test]
 fn a_node_that_is_resumed_while_its_termination_waits_keeps_its_new_job() {
@@ -13,12 +32,7 @@ fn a_node_that_is_resumed_while_its_termination_waits_keeps_its_new_job() {
         let slurm = Slurm::start("");
         let project = project("", "{type: queue, min_cores: 4}", RACK);
         project.edit("type: command", "type: command\n    concurrency: 1");
-        project.edit("[./site, terminate]", "./end");
-        project.script(
-            "end",
-            "echo $DRONE_ID >>ending; while [ -e hold ]; do sleep 0.1; done; exec ./site terminate",
-        );
-        project.write("hold", "");
+        hold_terminations(&project);
         let _manager = project.start();
         wait_until("both are available", || project.count("available") == 2);
         project.stdout(&["wind-down", "--no-wait"]);
@@ -28,12 +42,7 @@ fn a_node_that_is_resumed_while_its_termination_waits_keeps_its_new_job() {
 
         let mut drones = project.drones().into_iter().map(|(id, _)| id);
         let waiting = drones.find(|id| !project.read("ending").contains(id)).unwrap();
-        slurm.submit(1, "--no-requeue");
-        // The job is to start before the manager drains the node again.
-        project.script("bin/scontrol", "[[ $* =~ =DRAIN ]] && until [ -e /run/lab/jobs/started ]; do sleep 0.1; done; exec /usr/bin/scontrol \"$@\"");
-        sh(&format!("scontrol update NodeName={waiting} State=RESUME"));
-        slurm.wait_until_all_run();
-        slurm.wait_for_cycles(3);
+        resume_with_a_job(&project, &slurm, &waiting);
         project.remove("hold");
         wait_until("the first is gone", || project.drones().len() <= 1);
         slurm.wait_for_cycles(5);
@@ -143,24 +152,15 @@ fn a_termination_that_is_slow_to_get_through_is_cut_off_when_its_node_gets_a_job
     isolated(|| {
         let slurm = Slurm::start("");
         let project = project("", "{type: queue, min_cores: 2}", RACK);
-        project.edit("[./site, terminate]", "./end");
         project.edit("command: 20s", "command: 10m");
-        project.script(
-            "end",
-            "echo $$ >ending; while [ -e hold ]; do sleep 0.1; done; exec ./site terminate",
-        );
-        project.write("hold", "");
+        hold_terminations(&project);
         let _manager = project.start();
         wait_until("it is available", || project.count("available") == 1);
         let drone = project.drones().remove(0).0;
         project.stdout(&["wind-down", "--no-wait"]);
         wait_until("its termination has begun", || !project.read("ending").is_empty());
 
-        slurm.submit(1, "--no-requeue");
-        project.script("bin/scontrol", "[[ $* =~ =DRAIN ]] && until [ -e /run/lab/jobs/started ]; do sleep 0.1; done; exec /usr/bin/scontrol \"$@\"");
-        sh(&format!("scontrol update NodeName={drone} State=RESUME"));
-        slurm.wait_until_all_run();
-        slurm.wait_for_cycles(3);
+        resume_with_a_job(&project, &slurm, &drone);
         project.remove("hold");
         slurm.wait_for_cycles(5);
         assert_eq!(sh("ls machines"), drone);
