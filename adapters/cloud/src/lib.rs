@@ -28,6 +28,12 @@ pub trait Provider: Send + Sync {
     /// Asks for a machine that bears the order's `owner` and `label` from its first moment.
     async fn create(&self, order: &Order<'_>) -> Outcome<Receipt>;
 
+    /// Finds out, without changing anything, whether an order with these options would be refused
+    /// for a lack of rights.
+    async fn check(&self, _options: &Options) -> Result<(), ReadError> {
+        Ok(())
+    }
+
     /// How far the cloud has come with finding room for it.
     async fn placement(&self, receipt: &Receipt) -> Result<Placement, ReadError>;
 

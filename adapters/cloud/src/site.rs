@@ -204,6 +204,13 @@ impl<P: Provider + 'static> Site for Cloud<P> {
         join_all(machines.iter().map(|machine| self.end(mark, machine))).await
     }
 
+    async fn check(&self, _: &Mark) -> Result<(), ReadError> {
+        for (keys, _) in self.types.values() {
+            self.provider.check(&keys.options).await?;
+        }
+        Ok(())
+    }
+
     fn recall(&self, _: &Mark, machines: &[MachineRef]) {
         self.inheritance.recall(machines);
     }

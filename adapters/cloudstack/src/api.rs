@@ -78,6 +78,11 @@ impl Trouble {
         matches!(self, Self::Answered(code, _) if *code != 429)
     }
 
+    /// The account's role lacks the command.
+    pub(crate) fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Answered(401 | 432 | 531, _))
+    }
+
     pub(crate) fn is_about_volumes(&self) -> bool {
         self.says("volume")
     }

@@ -124,6 +124,7 @@ impl SiteConfig for CloudStackConfig {
             page_size: self.page_size,
             expunges: self.expunge,
             keeps_volumes: self.keep_volumes,
+            refused_deletion: Arc::default(),
             timeout: context.timeout,
         };
         Cloud::site(provider, machines, context)

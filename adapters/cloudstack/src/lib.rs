@@ -5,11 +5,12 @@ mod config;
 mod removal;
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dronekeeper_api::{MachineState, Name, Outcome, ReadError, excerpt};
-use dronekeeper_cloud::{Order, Placement, Provider, Receipt, Vm};
+use dronekeeper_api::{MachineState, Name, Outcome, ReadError, RefusalKind, excerpt};
+use dronekeeper_cloud::{Options, Order, Placement, Provider, Receipt, Vm};
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -25,6 +26,8 @@ struct CloudStack {
     page_size: u16,
     expunges: bool,
     keeps_volumes: bool,
+    /// How the cloud has refused to delete a data disk, if it has. That stops launches until a reload.
+    refused_deletion: Arc<OnceLock<String>>,
     timeout: Duration,
 }
 
@@ -138,6 +141,9 @@ impl Provider for CloudStack {
 
     /// Tags take a call of their own, so the mark is the instance's group.
     async fn create(&self, order: &Order<'_>) -> Outcome<Receipt> {
+        if let Err(why) = self.check_volume_rights().await {
+            return Outcome::refused(RefusalKind::NotAuthorised, &why);
+        }
         let options =
             order.options.0.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
         let ours = [("name", order.name), ("displayname", &order.label), ("group", &order.owner)];
@@ -150,6 +156,10 @@ impl Provider for CloudStack {
             Ok(Accepted { id, jobid }) => Outcome::Done(Receipt { id, job: Some(jobid) }),
             Err(trouble) => trouble.outcome(),
         }
+    }
+
+    async fn check(&self, _: &Options) -> Result<(), ReadError> {
+        self.check_volume_rights().await.map_err(ReadError::Unavailable)
     }
 
     async fn placement(&self, receipt: &Receipt) -> Result<Placement, ReadError> {

@@ -44,6 +44,24 @@ impl Volume {
 }
 
 impl CloudStack {
+    /// Fails if a new instance's data disks could not be ended with it. Any instance may have
+    /// some, as a template can bring its own.
+    pub(crate) async fn check_volume_rights(&self) -> Result<(), String> {
+        if self.keeps_volumes {
+            return Ok(());
+        }
+        let listed = self.api.call::<IgnoredAny>("listVolumes", [("page", "1"), ("pagesize", "1")]);
+        let refusal = match (self.refused_deletion.get(), listed.await) {
+            (Some(words), _) => format!("deleteVolume: {words}"),
+            (None, Err(trouble)) if trouble.is_forbidden() => {
+                format!("listVolumes: {}", trouble.words())
+            }
+            // The call that follows meets any other trouble too, and reports it.
+            (None, _) => return Ok(()),
+        };
+        Err(format!("data disks would stay behind, and keep_volumes is not set: {refusal}"))
+    }
+
     pub(crate) async fn remove(&self, id: &str) -> Result<(), Trouble> {
         let disks = match self.own_disks(id).await {
             Err(trouble) if trouble.is_not_found() => Vec::new(),
@@ -72,7 +90,11 @@ impl CloudStack {
         }
         for disk in disks {
             if let Err(trouble) = self.delete_if_left(disk).await {
-                tracing::warn!("the data disk {disk} of {id} stays behind: {}", trouble.words());
+                let (is_forbidden, words) = (trouble.is_forbidden(), trouble.words());
+                tracing::warn!("the data disk {disk} of {id} stays behind: {words}");
+                if is_forbidden {
+                    self.refused_deletion.get_or_init(|| words);
+                }
             }
         }
         Ok(())

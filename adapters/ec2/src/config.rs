@@ -221,7 +221,6 @@ impl SiteConfig for Ec2Config {
             pace: Arc::new(Pace::new(self.launch_rate)),
             sources: Default::default(),
             terminator: Default::default(),
-            unread: Default::default(),
         }))
     }
 }

@@ -2,12 +2,10 @@
 //!
 //! One launch tags all its instances alike. The launch index tells them apart.
 
-use aws_sdk_ec2::types::{Filter, Instance, InstanceLifecycleType, InstanceStateName};
+use aws_sdk_ec2::types::{Filter, Instance, InstanceStateName};
 use dronekeeper_api::{
     DroneId, Launch, Listing, Machine, MachineState, Mark, Name, hostlist, is_plain_name,
 };
-
-use crate::config::{MachineConfig, Market};
 
 pub(crate) const PREFIX: &str = "dronekeeper:";
 const MANAGER: &str = "dronekeeper:manager";
@@ -76,29 +74,11 @@ pub(crate) fn machine(instance: &Instance, first: &DroneId) -> Option<Machine> {
         remote_id: Some(instance.instance_id()?.into()),
         address: given(address),
         node: slot(instance, place),
-        machine_type: given(machine_type(instance)),
+        machine_type: given(tag(instance, MACHINE_TYPE)),
         // Such as "Server.SpotInstanceTermination: Spot instance termination".
         note: given(instance.state_reason().and_then(|reason| reason.message())),
         ..Machine::new(first.offset(place), state(instance))
     })
-}
-
-pub(crate) fn machine_type(instance: &Instance) -> Option<&str> {
-    tag(instance, MACHINE_TYPE)
-}
-
-/// What might stay behind once this instance has ended, if its launch could not see to that.
-pub(crate) fn leftover(instance: &Instance, machine: &MachineConfig) -> Option<&'static str> {
-    let mut volumes = instance.block_device_mappings().iter().filter_map(|device| device.ebs());
-    let is_spot = instance.instance_lifecycle == Some(InstanceLifecycleType::Spot);
-    if state(instance) == MachineState::Ended {
-        None
-    } else if is_spot && machine.market != Market::Spot {
-        Some("spot requests")
-    } else {
-        let has_kept = volumes.any(|volume| volume.delete_on_termination == Some(false));
-        (has_kept && !machine.keep_volumes).then_some("volumes")
-    }
 }
 
 fn slot(instance: &Instance, place: u32) -> Option<Name> {

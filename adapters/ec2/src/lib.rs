@@ -13,13 +13,12 @@ mod termination;
 mod volumes;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
-use aws_sdk_ec2::types::Instance;
 use dronekeeper_api::{
     DroneId, Hardware, Launch, Listing, Machine, MachineRef, Mark, Name, Outcome, ReadError,
     RefusalKind, Site, Time,
@@ -45,27 +44,11 @@ struct Ec2 {
     pace: Arc<Pace>,
     sources: sources::Reader,
     terminator: termination::Terminator,
-    /// By machine type: why its last launch could not read its sources.
-    unread: Mutex<BTreeMap<Name, String>>,
 }
 
 impl Ec2 {
     async fn client(&self) -> &Client {
         self.client.get_or_init(|| self.config.connect(self.timeout)).await
-    }
-
-    fn unread(&self) -> MutexGuard<'_, BTreeMap<Name, String>> {
-        self.unread.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Says what an instance may leave behind because its sources could not be read.
-    fn warning(&self, instance: &Instance) -> Option<String> {
-        let kind = instances::machine_type(instance)?;
-        let cause = self.unread().get(kind)?.clone();
-        let what = instances::leftover(instance, &self.machine_types.get(kind)?.0)?;
-        Some(format!(
-            "{what} may outlive the instances of {kind}, whose AMI or launch template could not be read: {cause}"
-        ))
     }
 
     async fn request(
@@ -77,10 +60,6 @@ impl Ec2 {
             .ok_or_else(|| Failure::invalid(format!("no machine type {}", launch.machine_type)))?;
         let sources = self.sources.read(self.client().await, machine).await;
         let sources = sources.map_err(Failure::before_launch)?;
-        match &sources.unread {
-            Some(why) => self.unread().insert(launch.machine_type.clone(), why.message.clone()),
-            None => self.unread().remove(&launch.machine_type),
-        };
         let details = request::Details {
             site: &self.name,
             mark,
@@ -120,11 +99,8 @@ impl Ec2 {
         while let Some(page) = pages.try_next().await? {
             for instance in page.reservations().iter().flat_map(|group| group.instances()) {
                 instances::add_to(&mut listing, instance, &self.name, mark);
-                listing.warnings.extend(self.warning(instance));
             }
         }
-        listing.warnings.sort();
-        listing.warnings.dedup();
         Ok(listing)
     }
 }

@@ -1,4 +1,7 @@
 //! Reads the AMI and the launch template, whose settings a launch takes on unless it overrides them.
+//!
+//! They can hold a volume, a network interface or a spot request that would outlive the drone. So
+//! nothing is launched from one that cannot be read.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +12,14 @@ use tokio::sync::Mutex;
 use crate::config::MachineConfig;
 use crate::errors::Failure;
 
-/// What a machine type is launched from, as far as EC2 lets us see.
+/// What a machine type is launched from.
 #[derive(Default)]
 pub(crate) struct Sources {
+    /// `None` if the launch changes none of its volumes.
     pub(crate) image: Option<Image>,
     pub(crate) template: Option<ResponseLaunchTemplateData>,
     /// The version that was read. The launch names it, as `$Default` and `$Latest` can move.
     pub(crate) template_version: Option<i64>,
-    /// Why one of them is missing. A launch needs no right to read them, and so goes ahead.
-    pub(crate) unread: Option<Failure>,
 }
 
 #[derive(Default)]
@@ -27,7 +29,6 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Fails only where asking again may help.
     pub(crate) async fn read(
         &self,
         client: &Client,
@@ -36,15 +37,14 @@ impl Reader {
         let mut sources = Sources::default();
         if let Some(name) = &machine.launch_template {
             let version = machine.launch_template_version.as_deref().unwrap_or("$Default");
-            let read = template(client, name, version).await;
-            if let Some((data, version)) = sources.unless_denied(read)? {
-                (sources.template, sources.template_version) = (Some(data), version);
-            }
+            let (data, version) = template(client, name, version).await?;
+            (sources.template, sources.template_version) = (Some(data), version);
         }
+        let needs_image =
+            !machine.keep_volumes || machine.disk.is_some() && machine.root_device.is_none();
         let of_template = sources.template.as_ref().and_then(|data| data.image_id.clone());
-        if let Some(ami) = machine.ami.clone().or(of_template) {
-            let read = self.image(client, &ami).await;
-            sources.image = sources.unless_denied(read)?;
+        if let Some(ami) = machine.ami.clone().or(of_template).filter(|_| needs_image) {
+            sources.image = Some(self.image(client, &ami).await?);
         }
         Ok(sources)
     }
@@ -63,18 +63,6 @@ impl Reader {
     }
 }
 
-impl Sources {
-    fn unless_denied<T>(&mut self, read: Result<T, Failure>) -> Result<Option<T>, Failure> {
-        match read {
-            Err(failure) if failure.is_lasting() => {
-                self.unread.get_or_insert(failure);
-                Ok(None)
-            }
-            read => read.map(Some),
-        }
-    }
-}
-
 /// Whether a launch template is given by its id, and not by its name.
 pub(crate) fn is_template_id(template: &str) -> bool {
     template.starts_with("lt-")
@@ -85,7 +73,8 @@ async fn template(
     name: &str,
     version: &str,
 ) -> Result<(ResponseLaunchTemplateData, Option<i64>), Failure> {
-    let request = client.describe_launch_template_versions().versions(version);
+    // A template may name its AMI by a parameter in Systems Manager.
+    let request = client.describe_launch_template_versions().versions(version).resolve_alias(true);
     let request = match is_template_id(name) {
         true => request.launch_template_id(name),
         false => request.launch_template_name(name),

@@ -48,8 +48,7 @@ pub(crate) fn mappings(
 fn root_device<'a>(machine: &'a MachineConfig, sources: &'a Sources) -> Result<&'a str, Failure> {
     let of_image = || sources.image.as_ref()?.root_device_name();
     let unknown = || Failure::invalid("the AMI has no root device".to_owned());
-    (machine.root_device.as_deref().or_else(of_image))
-        .ok_or_else(|| sources.unread.clone().unwrap_or_else(unknown))
+    machine.root_device.as_deref().or_else(of_image).ok_or_else(unknown)
 }
 
 fn mapping(device: &str, gib: Option<i32>) -> BlockDeviceMapping {

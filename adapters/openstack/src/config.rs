@@ -26,6 +26,9 @@ pub struct OpenStackConfig {
     ca_file: Option<PathBuf>,
     /// Nova's, for options that 2.1 does not know.
     microversion: Option<String>,
+    /// Whether `options` and the image alone decide which volumes outlive their server.
+    #[serde(default)]
+    keep_volumes: bool,
 }
 
 impl OpenStackConfig {
@@ -120,6 +123,7 @@ impl SiteConfig for OpenStackConfig {
             Some(_) => Invalid::new("cloud", format!("in clouds.yaml, {error}")),
             None => error,
         })?;
-        Cloud::site(Nova { keystone, microversion: self.microversion.clone() }, machines, context)
+        let (microversion, keeps_volumes) = (self.microversion.clone(), self.keep_volumes);
+        Cloud::site(Nova { keystone, microversion, keeps_volumes }, machines, context)
     }
 }

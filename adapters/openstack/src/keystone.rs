@@ -97,9 +97,9 @@ impl Keystone {
         let (login, span) = match self.log_in().await {
             Ok((session, life)) => (Ok(Arc::new(session)), life / 4 * 3),
             Err((kind @ RefusalKind::NotAuthorised, why)) => {
-                (Err(Trouble::Login(kind, why)), self.interval * INTERVALS_AFTER_REFUSAL)
+                (Err(Trouble::NotSent(kind, why)), self.interval * INTERVALS_AFTER_REFUSAL)
             }
-            Err((kind, why)) => (Err(Trouble::Login(kind, why)), self.interval / 2),
+            Err((kind, why)) => (Err(Trouble::NotSent(kind, why)), self.interval / 2),
         };
         last.insert((login, Time::now() + span)).0.clone()
     }

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use dronekeeper_api::{Name, Outcome, ReadError, RefusalKind, is_plain_name};
-use dronekeeper_cloud::{Order, Placement, Provider, Receipt, Vm};
+use dronekeeper_cloud::{Options, Order, Placement, Provider, Receipt, Vm};
 use dronekeeper_http::{Failure, Reply, send, with_json};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
@@ -27,14 +27,15 @@ const HINTS: &str = "os:scheduler_hints";
 struct Nova {
     keystone: Keystone,
     microversion: Option<String>,
+    keeps_volumes: bool,
 }
 
 /// Why a call did not succeed.
 #[derive(Clone)]
 enum Trouble {
     Transport(Failure),
-    /// There is no token, so Nova was not asked.
-    Login(RefusalKind, String),
+    /// Nova was not asked, as there is no token or the launch would leave something behind.
+    NotSent(RefusalKind, String),
     Answered(StatusCode, String),
 }
 
@@ -48,7 +49,7 @@ impl From<Trouble> for ReadError {
     fn from(trouble: Trouble) -> Self {
         match trouble {
             Trouble::Transport(failure) => failure.into(),
-            Trouble::Login(_, why) | Trouble::Answered(_, why) => Self::Unavailable(why),
+            Trouble::NotSent(_, why) | Trouble::Answered(_, why) => Self::Unavailable(why),
         }
     }
 }
@@ -57,7 +58,7 @@ impl Trouble {
     fn outcome<T>(self) -> Outcome<T> {
         let (status, why) = match self {
             Self::Transport(failure) => return failure.into(),
-            Self::Login(kind, why) => return Outcome::refused(kind, &why),
+            Self::NotSent(kind, why) => return Outcome::refused(kind, &why),
             Self::Answered(status, why) => (status.as_u16(), why),
         };
         let kind = match status {
@@ -138,14 +139,31 @@ impl Nova {
         Ok(self.call(Method::GET, path, None).await?.json()?)
     }
 
-    /// Null if Nova will not show the image. The launch itself then says whether that matters.
-    async fn image_metadata(&self, server: &Value) -> Result<Value, Trouble> {
-        let Some(id) = volumes::image_of(server).filter(|id| is_plain_name(id)) else {
-            return Ok(Value::Null);
+    /// The `server` object for these options, in which each new volume goes with the server.
+    async fn server_for(&self, options: &Options) -> Result<Value, Trouble> {
+        let mut server = json!(options.0);
+        if self.keeps_volumes {
+            return Ok(server);
+        }
+        volumes::delete_with(&mut server);
+        let Some(image) = volumes::image_of(&server).map(str::to_owned) else { return Ok(server) };
+        let metadata = self.image_metadata(&image).await?;
+        volumes::repeat_those_of_image(&mut server, &metadata)
+            .map_err(|why| Trouble::NotSent(RefusalKind::Invalid, why.to_owned()))?;
+        Ok(server)
+    }
+
+    async fn image_metadata(&self, image: &str) -> Result<Value, Trouble> {
+        let unread = |why: &str| {
+            let harm = "the image's volumes could stay behind, and keep_volumes is not set";
+            Trouble::NotSent(RefusalKind::Invalid, format!("{harm}: {why}"))
         };
+        // Nova also takes an image's URL, which ends in its id.
+        let id = image.rsplit('/').next().filter(|id| is_plain_name(id));
+        let id = id.ok_or_else(|| unread("that is no image's id"))?;
         match self.get::<Value>(&format!("images/{id}")).await {
-            Err(Trouble::Answered(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND, _)) => {
-                Ok(Value::Null)
+            Err(Trouble::Answered(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND, why)) => {
+                Err(unread(&why))
             }
             reply => Ok(reply?["image"]["metadata"].clone()),
         }
@@ -186,18 +204,13 @@ impl Provider for Nova {
             id: Name,
         }
 
-        let mut options = order.options.0.clone();
-        let hints = options.remove(HINTS).map(|hints| (HINTS, hints));
-        options
-            .extend(order.user_data.as_deref().map(|data| ("user_data".to_owned(), data.into())));
-        let mut server = json!(options);
-        volumes::delete_with(&mut server);
-        let metadata = match self.image_metadata(&server).await {
-            Ok(metadata) => metadata,
+        let mut server = match self.server_for(order.options).await {
+            Ok(server) => server,
             Err(trouble) => return trouble.outcome(),
         };
-        if let Err(why) = volumes::repeat_those_of_image(&mut server, &metadata) {
-            return Outcome::refused(RefusalKind::Invalid, why);
+        let hints = server.as_object_mut().and_then(|keys| Some((HINTS, keys.remove(HINTS)?)));
+        if let Some(data) = &order.user_data {
+            server["user_data"] = data.as_str().into();
         }
         server["name"] = order.name.into();
         server["metadata"][OWNER] = order.owner.as_str().into();
@@ -211,6 +224,10 @@ impl Provider for Nova {
             Ok(One { server: Created { id } }) => Outcome::Done(Receipt { id, job: None }),
             Err(trouble) => trouble.outcome(),
         }
+    }
+
+    async fn check(&self, options: &Options) -> Result<(), ReadError> {
+        Ok(self.server_for(options).await.map(drop)?)
     }
 
     async fn placement(&self, receipt: &Receipt) -> Result<Placement, ReadError> {

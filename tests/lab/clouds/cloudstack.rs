@@ -19,7 +19,8 @@ pub(super) struct Quirks {
     expunge_refusal: Option<Value>,
     /// Releases before 4.12 do.
     ignores_volume_ids: bool,
-    forbids_listing_volumes: bool,
+    /// A command that the account's role lacks.
+    forbidden: &'static str,
 }
 
 pub(in crate::lab) fn start() -> StandIn {
@@ -79,6 +80,9 @@ fn job(account: &mut Account, about: Value) -> usize {
 fn carry_out(account: &mut Account, parameters: &BTreeMap<String, String>) -> Value {
     let get = |name: &str| parameters.get(name).map_or("", String::as_str);
     match get("command") {
+        command if command == account.quirks.forbidden => {
+            error(432, "The given command does not exist or it is not available for user")
+        }
         "listVirtualMachines" => {
             let (page, size): (usize, usize) =
                 (get("page").parse().unwrap(), get("pagesize").parse().unwrap());
@@ -144,7 +148,7 @@ fn carry_out(account: &mut Account, parameters: &BTreeMap<String, String>) -> Va
             });
             json!({"jobid": job(account, json!({"jobstatus": 1, "jobresultcode": 0, "jobresult": {}})).to_string()})
         }
-        "listVolumes" if !account.quirks.forbids_listing_volumes => {
+        "listVolumes" => {
             let mut found = account.volumes.clone();
             found.retain(|volume| {
                 ["id", "virtualmachineid"]
@@ -180,7 +184,7 @@ fn carry_out(account: &mut Account, parameters: &BTreeMap<String, String>) -> Va
                 }
             }
         }
-        _ => error(432, "The given command does not exist or it is not available for user"),
+        other => panic!("there is no command {other}"),
     }
 }
 
@@ -220,15 +224,15 @@ fn an_instance_of_tardis_is_taken_over_and_ours_is_asked_for_alike() {
     });
 }
 
+const WITH_A_DISK: &str = "serviceofferingid: one, zoneid: z, diskofferingid: big";
+
 /// Ends an instance that was deployed with a data disk, and has had three others attached. Gives
 /// the names of the volumes that are left, and the manager's log.
 fn end_one(quirks: Quirks, site_keys: &str) -> (Vec<String>, String) {
     let cloud = start();
+    let (project, _manager) =
+        cloud.keep_one(&format!("type: cloudstack, {KEYS}{site_keys}"), WITH_A_DISK);
     cloud.account().quirks = quirks;
-    let (project, _manager) = cloud.keep_one(
-        &format!("type: cloudstack, {KEYS}{site_keys}"),
-        "serviceofferingid: one, zoneid: z, diskofferingid: big",
-    );
     let id = cloud.account().machines.keys().next().unwrap().clone();
     cloud.account().volumes.extend([
         volume("results", &id, TODAY),
@@ -275,8 +279,34 @@ fn data_disks_can_be_kept() {
 #[test]
 fn without_the_right_to_list_volumes_the_instance_ends_and_the_log_says_what_stays() {
     isolated(|| {
-        let (left, log) =
-            end_one(Quirks { forbids_listing_volumes: true, ..Quirks::default() }, "");
+        let (left, log) = end_one(Quirks { forbidden: "listVolumes", ..Quirks::default() }, "");
         assert!(left[0] == "DATA-1" && log.contains("stay behind: listVolumes"), "{left:?} {log}");
     });
+}
+
+fn launches_again_only_to_keep_disks(forbidden: &'static str) {
+    let cloud = start();
+    let (project, manager) = cloud.keep_one(&format!("type: cloudstack, {KEYS}"), WITH_A_DISK);
+    cloud.account().quirks = Quirks { forbidden, ignores_volume_ids: true, ..Quirks::default() };
+    let is_checked = project.run(&["check", "--connect"]).status.success();
+    assert_eq!(is_checked, forbidden == "deleteVolume");
+    project.stdout(&["drain", "--force", "--site", "Lab"]);
+    wait_until("its successor is refused", || {
+        project.stdout(&["status"]).contains(&format!("keep_volumes is not set: {forbidden}"))
+    });
+    assert_eq!(cloud.account().made, 1);
+
+    project.edit("type: cloudstack", "type: cloudstack, keep_volumes: true");
+    manager.reload();
+    wait_until("it is launched", || cloud.account().made == 2);
+}
+
+#[test]
+fn nothing_is_launched_while_disks_cannot_be_listed() {
+    isolated(|| launches_again_only_to_keep_disks("listVolumes"));
+}
+
+#[test]
+fn nothing_is_launched_once_a_disk_could_not_be_deleted() {
+    isolated(|| launches_again_only_to_keep_disks("deleteVolume"));
 }

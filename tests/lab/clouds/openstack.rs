@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Account, PAGE, StandIn, Vm};
 use crate::lab::isolated;
 use crate::stand_in::Request;
-use crate::support::{Project, column};
+use crate::support::{Project, column, wait_until};
 
 pub(in crate::lab) const AUTH: &str = "auth_url: 'http://127.0.0.1:5000/v3', username: lab, password: hunter2, project_name: lab, user_domain_name: Default, project_domain_name: Default";
 const SERVER_KEYS: [&str; 10] = [
@@ -128,6 +128,8 @@ fn answer(account: &mut Account, request: &Request) -> (u16, Value) {
             refusal(401, "The request you have made requires authentication.")
         }
         ("GET", _) if url == "/nova/images/snapshot" => (200, snapshot()),
+        ("GET", _) if url == "/nova/images/hidden" => refusal(403, "Policy does not allow this."),
+        ("GET", _) if url.starts_with("/nova/images/") => (200, json!({"image": {"metadata": {}}})),
         _ if !url.starts_with("/nova/servers") => refusal(404, "The resource could not be found."),
         ("GET", _) if rest.starts_with("detail") => {
             (200, page(account, rest.strip_prefix("detail?marker=")))
@@ -252,7 +254,7 @@ fn a_site_with_drones_may_name_its_region_but_not_move() {
         );
         let project = Project::new(&config);
         let _manager = project.start();
-        crate::support::wait_until("it has a drone", || project.drones().len() == 1);
+        wait_until("it has a drone", || project.drones().len() == 1);
         project.write("dronekeeper.yaml", config.replace("auth:", "region: One, auth:"));
         project.stdout(&["check"]);
         project
@@ -301,9 +303,32 @@ fn the_volumes_that_a_snapshot_brings_go_with_their_server_unless_the_options_ma
         project.edit("block_device_mapping_v2", "block_device_mapping");
         project.edit("min_cores: 1, max_cores: 1", "min_cores: 2");
         manager.reload();
-        crate::support::wait_until("the older form is refused", || {
+        wait_until("the older form is refused", || {
             project.read("log").contains("would outlive the server")
         });
         assert_eq!(cloud.account().made, 1);
+    });
+}
+
+#[test]
+fn nothing_is_launched_from_an_image_that_cannot_be_read_unless_volumes_are_to_be_kept() {
+    isolated(|| {
+        let cloud = start();
+        let (project, manager) = cloud.keep_one(
+            &format!("type: openstack, auth: {{{AUTH}}}"),
+            "flavorRef: one, imageRef: debian",
+        );
+        project.edit("imageRef: debian", "imageRef: hidden");
+        project.edit("min_cores: 1, max_cores: 1", "min_cores: 2");
+        assert!(!project.run(&["check", "--connect"]).status.success());
+        manager.reload();
+        wait_until("the launch is refused", || {
+            project.stdout(&["status"]).contains("keep_volumes is not set")
+        });
+        assert_eq!(cloud.account().made, 1);
+
+        project.edit("type: openstack", "type: openstack, keep_volumes: true");
+        manager.reload();
+        wait_until("it is launched", || cloud.account().made > 1);
     });
 }

@@ -10,7 +10,7 @@ use crate::lab::conformance::site;
 use crate::lab::isolated;
 use crate::lab::moto::{self, Moto, element};
 use crate::lab::proxy::{self, Proxy};
-use crate::support::{Project, column, wait_for, wait_until};
+use crate::support::{Project, column, text, wait_for, wait_until};
 
 /// Starts four instances, of which the third loses its tag, and gives a call that ends the living.
 fn four_with_one_untagged(moto: &Moto, proxy: &Proxy) -> impl Fn() -> Vec<Outcome> + use<> {
@@ -172,21 +172,27 @@ fn a_template_gets_neither_a_persistent_spot_request_nor_protection() {
 }
 
 #[test]
-fn without_the_right_to_read_the_template_it_launches_and_an_alarm_names_the_right() {
+fn nothing_is_launched_from_a_template_or_an_ami_that_cannot_be_read() {
     isolated(|| {
         let (moto, proxy) = (Moto::start(), Proxy::start());
         make_template(&moto);
-        proxy.state().denied = vec!["DescribeImages", "DescribeLaunchTemplateVersions"];
-        let project = behind_proxy(&moto, "launch_template: nodes");
-        project.stdout(&["check", "--connect"]);
+        for right in ["DescribeImages", "DescribeLaunchTemplateVersions"] {
+            proxy.state().denied = vec![right];
+            let project = behind_proxy(&moto, FROM_TEMPLATE);
+            let check = project.run(&["check", "--connect"]);
+            let said = text(&check.stdout) + &text(&check.stderr);
+            assert!(!check.status.success() && said.contains(&format!("ec2:{right}")), "{said}");
+            let _manager = project.start();
+            wait_until("an alarm names the right", || {
+                column(&project.json(&["status"])["alarms"], "message").concat().contains(right)
+            });
+            assert_eq!(proxy.count("RunInstances"), 0);
+        }
+
+        proxy.state().denied = vec!["DescribeImages"];
+        let project = behind_proxy(&moto, &format!("{FROM_TEMPLATE}, keep_volumes: true"));
         let _manager = project.start();
         wait_for_the_instance(&project);
-        assert_eq!(proxy.launched_with("DisableApiTermination"), "false");
-        wait_until("the alarm is up", || {
-            let alarms = column(&project.json(&["status"])["alarms"], "message").concat();
-            alarms.contains("volumes may outlive the instances of c5.large")
-                && alarms.contains("ec2:DescribeLaunchTemplateVersions")
-        });
     });
 }
 
