@@ -193,6 +193,22 @@ fn tls_is_used_as_psql_would_use_it() {
 }
 
 #[test]
+fn no_clear_text_goes_to_a_host_of_another_name_unless_it_is_allowed() {
+    isolated(|| {
+        let postgres = Postgres::start();
+        sh("echo 127.0.0.1 db >>hosts");
+        let url = "postgres://keeper@db/postgres";
+        assert!(complaint(url, &[]).unwrap().contains("sslmode=disable"));
+        assert_eq!(complaint(&format!("{url}?sslmode=disable"), &[]), None);
+        assert_eq!(complaint(url, &[("PGSSLMODE", "prefer")]), None);
+        postgres.offer_tls();
+        assert_eq!(complaint(url, &[]), None);
+        postgres.admit_only("hostnossl");
+        assert!(complaint(url, &[]).unwrap().contains("SSL encryption"));
+    });
+}
+
+#[test]
 fn a_host_that_accepts_and_stays_silent_hides_none_behind_it() {
     isolated(|| {
         let postgres = Postgres::start();

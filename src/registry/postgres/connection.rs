@@ -119,6 +119,9 @@ impl From<tokio_postgres::Error> for Fault {
             Some(&SqlState::DISK_FULL) => Self::Full(message),
             Some(&(SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED)) => Self::Damaged(message),
             Some(&SqlState::DUPLICATE_TABLE) => Self::Foreign,
+            None if message.contains("does not support TLS") => {
+                Self::Database(format!("{message}; sslmode=disable allows clear text"))
+            }
             _ => Self::Database(message),
         }
     }

@@ -21,7 +21,8 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    /// As with psql, the URL's `sslmode` outranks `PGSSLMODE`, and the default is `prefer`.
+    /// As with psql, the URL's `sslmode` outranks `PGSSLMODE`. Unlike psql, it sends no clear text
+    /// to another host unless one of them allows that.
     pub(super) fn of(address: &Address) -> Result<Self, Fault> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         // It goes with `PGSSLMODE`, and has no say over a mode in the URL.
@@ -29,6 +30,7 @@ impl Tls {
         let (mode, verifies) = match (address.ssl_mode, variable("PGSSLMODE").as_deref()) {
             (Some(mode), _) => (mode, mode == SslMode::Require),
             (None, Some("disable")) => (SslMode::Disable, false),
+            (None, None) if !address.is_local() => (SslMode::Require, false),
             (None, None | Some("allow" | "prefer")) => (SslMode::Prefer, false),
             (None, Some("require")) => (SslMode::Require, root_file.is_some()),
             (None, Some("verify-ca" | "verify-full")) => (SslMode::Require, true),
