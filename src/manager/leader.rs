@@ -21,6 +21,7 @@ use super::setup::{Mismatch, ReloadError, Setup};
 use super::{Message, POLL, RunError, resume};
 use crate::planner::{Alarm, Event, Plan, Planner, Report};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
+use crate::takeover::TardisWatch;
 use crate::telemetry::{Bulletin, Cycle};
 
 /// How long a stopping manager waits for actions under way; less than a lease lasts. What is cut
@@ -74,12 +75,14 @@ pub(super) async fn lead(
 ) -> Result<(), RunError> {
     let me = Holder::this_process(&setup.config.settings.registry);
     let lease = Arc::new(Mutex::new(LeaseKeeper::new(me)));
+    let tardis = Arc::new(Mutex::new(TardisWatch::of(&setup.config)));
     let (is_alone, mut earlier) = (Arc::new(AtomicBool::new(false)), None);
     loop {
         let terms = LeaseTerms::of(&setup.config.policy);
         let permission = Permission {
             lease: lease.clone(),
             terms,
+            tardis: tardis.clone(),
             is_alone: is_alone.clone(),
             fence: fence.clone(),
         };

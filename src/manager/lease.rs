@@ -3,6 +3,7 @@
 //! Two such managers would adopt each other's drones, double the limits, and end machines by each
 //! other's time-outs. All that they share is the batch system, so the lease is kept there. A
 //! manager plans nothing until it has tried to look at the leases, nor while it knows of a rival.
+//! While it cannot keep a lease, a rival would go unnoticed, so it only protects jobs.
 //!
 //! In Slurm a lease is a reservation, and any change to a reservation ends the backfill scheduler's
 //! pass. So a holder does not prove that it lives by renewing often. It only looks at the leases
@@ -25,7 +26,7 @@ const INTERVALS_TO_LOOK: u32 = 6;
 const SHORTEST_LOOK: Duration = Duration::from_secs(5);
 /// A lease lasts twice this, so that of a dead manager goes even if nobody comes after it.
 const RENEW_EVERY: Duration = Duration::from_hours(1);
-/// A batch system that answers everything but this must not keep the pool from being managed.
+/// A batch system that answers everything but this must not keep jobs from being protected.
 const TRIES_TO_LOOK: u32 = 3;
 
 /// A manager's process, as its lease names it: `PID_MACHINE_REGISTRY_SECONDS_HOST`.
@@ -178,9 +179,12 @@ impl LeaseKeeper {
         }
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
-        let harm = "so a second manager of this name would go unnoticed";
-        Some(format!("cannot keep a lease in the batch system, {harm}: {}", self.problem.as_ref()?))
+    /// Why this manager cannot know that it is the only one, if it cannot.
+    pub(super) fn doubt(&self) -> Option<ReadError> {
+        let problem = self.problem.as_ref()?;
+        Some(ReadError::Unavailable(format!(
+            "no lease can be kept, so a second manager of this name would go unnoticed: {problem}"
+        )))
     }
 
     pub(super) fn has_rival(&self) -> bool {
@@ -189,7 +193,9 @@ impl LeaseKeeper {
 
     /// After a reload with other terms, the lease must say so at once.
     pub(super) fn is_due(&self, terms: LeaseTerms) -> bool {
-        self.look_at <= Instant::now() || terms.answer_seconds != self.me.answer_seconds
+        self.look_at <= Instant::now()
+            || self.problem.is_some()
+            || terms.answer_seconds != self.me.answer_seconds
     }
 
     /// Takes or keeps the lease. The manager may act only after this succeeds.
@@ -224,7 +230,10 @@ impl LeaseKeeper {
     }
 
     async fn look(&mut self, batch: &dyn BatchSystem) -> Result<(), LeaseError> {
-        let (Some(leases), name) = (batch.leases().await?, self.me.name()) else { return Ok(()) };
+        let (Some(leases), name) = (batch.leases().await?, self.me.name()) else {
+            self.problem = None;
+            return Ok(());
+        };
         let stands = |name: &Name| leases.iter().any(|lease| lease.holder == *name);
         let is_established = self.is_held && stands(&name);
         self.questions.retain(|holder, _| stands(holder));

@@ -14,6 +14,7 @@ use super::lease::{LeaseError, LeaseKeeper, LeaseTerms};
 use super::{Message, RunError};
 use crate::planner::{Event, back_off};
 use crate::registry::Fence;
+use crate::takeover::TardisWatch;
 
 /// A system that is down is spared, yet its return is seen within a minute.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -29,6 +30,7 @@ pub(super) struct Watch {
 pub(super) struct Permission {
     pub(super) lease: Arc<Mutex<LeaseKeeper>>,
     pub(super) terms: LeaseTerms,
+    pub(super) tardis: Arc<Mutex<TardisWatch>>,
     /// Whether the leader may plan. Forced ends need no read, and go on while the batch system is
     /// down. So a failed look allows them, unless an earlier one has shown a rival.
     pub(super) is_alone: Arc<AtomicBool>,
@@ -70,31 +72,34 @@ impl Watch {
             let looked = look.await;
             let has_rival = permission.lease.lock().await.has_rival();
             permission.is_alone.store(!has_rival, Ordering::Relaxed);
-            let (mark, warning) = looked?;
+            let (mark, doubt) = looked?;
             if known.is_none() {
                 // It fails only when the manager is stopping.
                 let _ = self.sender.send(Message::Marked(mark)).await;
             }
             let scope = *scope.borrow();
             let mut snapshot = batch.read(scope).await?;
-            snapshot.warnings.extend(warning);
+            // Another manager may be at work on the same machines. A partial read launches and
+            // ends nothing, and still lets the planner protect jobs.
+            let doubt = doubt.or(permission.tardis.lock().await.doubt());
+            snapshot.partial = doubt.or(snapshot.partial);
             Ok(snapshot)
         };
         self.repeat(read, Event::Snapshot, &news).await;
     }
 
-    /// Returns what an operator should know of the lease.
+    /// Returns why a rival would go unnoticed, if one would.
     async fn keep_lease(
         &self,
         batch: &dyn BatchSystem,
         Permission { lease, terms, fence, .. }: &Permission,
-    ) -> Result<Option<String>, ReadError> {
+    ) -> Result<Option<ReadError>, ReadError> {
         let mut lease = lease.lock().await;
         if !lease.is_due(*terms) {
-            return Ok(lease.warning());
+            return Ok(lease.doubt());
         }
         let halt = match fence.guard(lease.keep(batch, *terms)).await {
-            Some(Ok(())) => return Ok(lease.warning()),
+            Some(Ok(())) => return Ok(lease.doubt()),
             Some(Err(LeaseError::Unreadable(error))) => return Err(error),
             Some(Err(error @ LeaseError::MayBeTaken(_))) => {
                 return Err(ReadError::Unavailable(error.to_string()));

@@ -130,3 +130,23 @@ fn a_rival_is_not_forgotten_when_the_leases_can_no_longer_be_read() {
         assert_eq!((sh("ls machines"), near.count("available")), (machines, 2));
     });
 }
+
+#[test]
+fn a_manager_that_cannot_write_its_lease_launches_nothing_until_it_can() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = project("", FULL, RACK);
+        project.write("denied", "");
+        project.script(
+            "bin/scontrol",
+            "[ $1 = create -a -e denied ] && { echo 'Access denied' >&2; exit 1; }; exec /usr/bin/scontrol \"$@\"",
+        );
+        let _manager = project.start();
+        slurm.wait_for_cycles(10);
+        assert!(project.stdout(&["status"]).contains("no lease can be kept"));
+        assert_eq!((project.drones().len(), launches().len()), (0, 0));
+
+        std::fs::remove_file(project.path("denied")).unwrap();
+        wait_until("both are available", || project.count("available") == 2);
+    });
+}

@@ -199,6 +199,33 @@ tardis:
     });
 }
 
+#[test]
+fn a_tardis_that_runs_on_stops_launches_until_it_is_gone_and_the_manager_is_restarted() {
+    isolated(|| {
+        let plugin = "  Plugins: {SqliteRegistry: {db_file: theirs.db}}";
+        let project = Project::new(&format!("{}{plugin}", crate::cli::tardis::FAKE));
+        let manager = project.start();
+        wait_until("it has three drones", || project.count("available") == 3);
+        let tardis = Tardis::start(&project);
+        wait_until("it notices", || {
+            project.stdout(&["status"]).contains("TARDIS is still at work")
+        });
+        drop(tardis);
+        project.stdout(&["drain", "--force", &project.drones()[0].0]);
+        wait_until("that is ended", || project.count("available") == 2);
+        manager.reload();
+        wait_until("it has reloaded, and still holds back", || {
+            project.read("log").matches("TARDIS is still at work").count() > 1
+        });
+        assert_eq!(project.count("available"), 2);
+
+        manager.stop();
+        let _manager = project.start();
+        wait_until("it is replaced", || project.count("available") == 3);
+        assert!(!project.has_alarm("stale"));
+    });
+}
+
 /// A reply's form: its keys, and the kind of each value that can differ from run to run.
 fn shape(value: &Value) -> Value {
     match value {

@@ -55,7 +55,7 @@ pub trait BatchSystem: Send + Sync {
     }
 
     /// The leases on this manager's name that have not run out, by the batch system's own clock.
-    /// `None` if it can keep none, as it lives inside the manager's process.
+    /// `None` if it keeps none: it lives inside the manager's process, or the operator says so.
     async fn leases(&self) -> Result<Option<Vec<Lease>>, ReadError> {
         Ok(None)
     }

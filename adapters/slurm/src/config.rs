@@ -25,6 +25,13 @@ pub struct SlurmConfig {
     options: Vec<String>,
     #[serde(default = "Ratio::all")]
     ratios: Vec<Ratio>,
+    /// Whether to keep a lease, by which a second manager of this name is refused.
+    #[serde(default = "default_lease")]
+    lease: bool,
+}
+
+fn default_lease() -> bool {
+    true
 }
 
 /// A resource that counts towards allocation and utilisation.
@@ -128,6 +135,7 @@ impl SlurmConfig {
             filters: options.filters,
             options: options.harmless,
             ratios: self.ratios.clone(),
+            keeps_lease: self.lease,
             manager: context.name.clone(),
             signature: format!("dronekeeper {}:", context.name),
             settings: Default::default(),

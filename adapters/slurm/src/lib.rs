@@ -57,6 +57,7 @@ struct Slurm {
     filters: Vec<String>,
     options: Vec<String>,
     ratios: Vec<Ratio>,
+    keeps_lease: bool,
     manager: Name,
     /// How the reason of every drain of ours begins.
     signature: String,
@@ -219,6 +220,9 @@ impl BatchSystem for Slurm {
     }
 
     async fn leases(&self) -> Result<Option<Vec<Lease>>, ReadError> {
+        if !self.keeps_lease {
+            return Ok(None);
+        }
         self.reservations().leases().await.map(Some)
     }
 

@@ -41,7 +41,7 @@ fn a_second_manager_is_refused_until_the_first_has_died() {
 }
 
 #[test]
-fn a_collector_that_takes_no_lease_raises_an_alarm_and_stops_nothing() {
+fn a_collector_that_takes_no_lease_stops_launches_until_the_operator_does_without() {
     isolated(|| {
         start();
         sh(&format!(
@@ -50,9 +50,13 @@ fn a_collector_that_takes_no_lease_raises_an_alarm_and_stops_nothing() {
         ));
         let project =
             project("executor: {type: local, env: {_condor_SEC_CLAIMTOBE_USER: stranger}}", "");
-        let _manager = project.start();
+        let manager = project.start();
         submit(1, "");
-        wait_until("the job runs", || lines("jobs/started") == 1);
         wait_until("it is reported", || project.stdout(&["status"]).contains("condor_advertise"));
+        assert!(project.has_alarm("stale") && project.drones().is_empty());
+
+        project.edit("type: htcondor, ", "type: htcondor, lease: false, ");
+        manager.reload();
+        wait_until("the job runs", || lines("jobs/started") == 1);
     });
 }

@@ -43,6 +43,13 @@ pub struct PoolConfig {
     #[serde(default = "default_warm_up", with = "duration")]
     #[schemars(with = "duration::Text")]
     pub(super) collector_warm_up: Duration,
+    /// Whether to keep a lease, by which a second manager of this name is refused.
+    #[serde(default = "default_lease")]
+    pub(super) lease: bool,
+}
+
+fn default_lease() -> bool {
+    true
 }
 
 fn default_jobs() -> String {

@@ -153,6 +153,9 @@ impl BatchSystem for Pool {
     }
 
     async fn leases(&self) -> Result<Option<Vec<Lease>>, ReadError> {
+        if !self.config.lease {
+            return Ok(None);
+        }
         self.read_leases().await.map(Some)
     }
 

@@ -1,6 +1,9 @@
 //! Reads the drones from TARDIS's registry, which is left as it is.
 
+mod watch;
+
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +12,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, Row};
 
+pub(crate) use self::watch::TardisWatch;
 use crate::config::Config;
 use crate::planner::{Drone, Heirloom, State};
 use crate::registry::Stored;
@@ -49,29 +53,32 @@ pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, Ta
         .collect())
 }
 
-/// From a copy, as even a reader of a database in WAL mode writes beside it.
 fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
+    if !file.try_exists()? {
+        tracing::warn!("there is no {}, so no drones of TARDIS are taken over", file.display());
+        return Ok(Vec::new());
+    }
+    query(file, |db| {
+        db.prepare(SELECT)?.query_and_then([], heirloom)?.filter_map(Result::transpose).collect()
+    })
+}
+
+/// The files of a database in WAL mode.
+fn files_of(database: &Path) -> [PathBuf; 2] {
+    ["", "-wal"].map(|ending| OsString::from_iter([database.as_os_str(), ending.as_ref()]).into())
+}
+
+/// Asks a copy, as even a reader of a database in WAL mode writes beside it.
+fn query<T>(file: &Path, ask: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, Fault> {
     let folder = tempfile::tempdir()?;
-    for ending in ["", "-wal"] {
-        let source: OsString = [file.as_os_str(), ending.as_ref()].into_iter().collect();
-        match std::fs::File::open(source) {
-            Err(error) if error.kind() == ErrorKind::NotFound && ending.is_empty() => {
-                tracing::warn!(
-                    "there is no {}, so no drones of TARDIS are taken over",
-                    file.display()
-                );
-                return Ok(Vec::new());
-            }
+    let copy = folder.path().join("db");
+    for (from, to) in files_of(file).into_iter().zip(files_of(&copy)) {
+        match File::open(from) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            opened => drop(std::io::copy(
-                &mut opened?,
-                &mut std::fs::File::create(folder.path().join(format!("db{ending}")))?,
-            )?),
+            opened => drop(std::io::copy(&mut opened?, &mut File::create(to)?)?),
         }
     }
-    let db = Connection::open(folder.path().join("db"))?;
-    let mut select = db.prepare(SELECT)?;
-    select.query_and_then([], heirloom)?.filter_map(Result::transpose).collect()
+    ask(&Connection::open(copy)?)
 }
 
 fn heirloom(row: &Row<'_>) -> Result<Option<Heirloom>, Fault> {
