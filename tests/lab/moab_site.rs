@@ -84,18 +84,21 @@ fn a_script_gets_its_walltime_and_values_with_spaces_and_commas() {
 }
 
 #[test]
-fn a_pilot_whose_name_the_host_has_cut_is_still_found_and_ended() {
+fn a_pilot_whose_name_the_host_has_cut_is_found_and_ended_even_without_the_registry() {
     isolated(|| {
         let project = one_pilot_with_a_script();
         sh("touch moab/cut-names");
         let manager = project.start();
         wait_until("it has joined", || project.count("available") == 1);
-        assert_eq!(sh("cat moab/*/name"), "dronekeeper+tes");
+        let drones = project.drones();
+        assert_eq!(sh("cat moab/*/name").len(), 15);
         manager.stop();
 
+        sh(&format!("rm {}*", project.path("drones.db").display()));
         let _manager = project.start();
+        wait_until("it is adopted", || project.drones().contains(&drones[0]));
         project.stdout(&["wind-down", "--no-wait"]);
-        wait_until("it is ended", || sh("cat moab/*/state") == "Removed");
+        wait_until("it is ended", || sh("sort -u moab/*/state") == "Removed");
         wait_until("no drone is left", || project.drones().is_empty());
     });
 }

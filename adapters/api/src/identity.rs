@@ -80,8 +80,12 @@ impl DroneId {
 
     /// The id of the drone `places` later in the same launch.
     pub fn offset(&self, places: u32) -> Self {
-        let (site, digits) = self.parts();
-        Self::new(site, u64::from_str_radix(digits, 16).unwrap_or(0).wrapping_add(places.into()))
+        Self::new(self.parts().0, self.number().wrapping_add(places.into()))
+    }
+
+    /// The number that it was made from.
+    pub fn number(&self) -> u64 {
+        u64::from_str_radix(self.parts().1, 16).unwrap_or(0)
     }
 
     /// Whether the id was made for `site`.

@@ -11,7 +11,7 @@ use dronekeeper_api::{
     Command, Executor, Launch, MachineRef, Mark, Name, Outcome, Output, ReadError, RefusalKind,
     is_plain_name,
 };
-use dronekeeper_pilot::{Host, Job, environment, exports, tag};
+use dronekeeper_pilot::{Host, Job, environment, exports, short_tag, tag};
 use tokio::sync::OnceCell;
 
 pub use self::config::MoabConfig;
@@ -60,10 +60,11 @@ impl Moab {
             kind.walltime.as_secs(),
             hardware.memory.mib()
         );
+        let tags = [short_tag(mark, &self.name, &machine.drone), tag(mark, &self.name, machine)];
         let msub = Command::submit("msub")
             .args(["-j", "oe", "-m", "p", "-l", &resources])
             .args(&kind.msub_options)
-            .args(["-N", &tag(mark, &self.name, machine).replace('/', SLASH)]);
+            .args(["-N", &tags.join("/").replace('/', SLASH)]);
         if let Some(command) = &kind.start_command {
             return Ok(msub.input(format!("#!/bin/sh\n{}{command}\n", exports(&variables)?)));
         }

@@ -4,7 +4,7 @@
 //! twice, and never touches a job that it has not just seen to be a drone's.
 
 mod payload;
-mod submitted;
+mod short_tag;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use dronekeeper_api::{
 };
 
 pub use self::payload::{check_payload, check_walltime, environment, exports, walltime_variable};
-use self::submitted::Submitted;
+pub use self::short_tag::short_tag;
 
 /// A batch system that takes pilot jobs.
 #[async_trait]
@@ -53,7 +53,7 @@ pub struct Job {
     pub id: Name,
     /// The machine type with whose options it was found.
     pub route: Name,
-    /// Where a pilot has its [`tag`].
+    /// Where a pilot has its [`tag`], after any [`short_tag`] and a `/`.
     pub tag: String,
     /// Its state as a machine.
     pub state: MachineState,
@@ -81,7 +81,6 @@ pub struct Pilots<H> {
     name: Name,
     host: H,
     inheritance: Inheritance,
-    submitted: Submitted,
 }
 
 /// A job that is a drone's.
@@ -100,27 +99,28 @@ impl Pilot {
 impl<H: Host> Pilots<H> {
     /// The site called `name`.
     pub fn new(name: &Name, host: H) -> Self {
-        Self {
-            name: name.clone(),
-            host,
-            inheritance: Inheritance::default(),
-            submitted: Submitted::default(),
-        }
+        Self { name: name.clone(), host, inheritance: Inheritance::default() }
     }
 
     async fn read(&self, mark: &Mark) -> Result<Vec<Pilot>, ReadError> {
-        let prefix = mark.prefix(&self.name);
-        let mut jobs = self.host.jobs().await?;
-        self.submitted.complete_tags(&mut jobs);
-        Ok(jobs.into_iter().filter_map(|job| self.recognise(job, &prefix)).collect())
+        let (prefix, owner) = (mark.prefix(&self.name), short_tag::owner(mark, &self.name));
+        let jobs = self.host.jobs().await?.into_iter();
+        Ok(jobs.filter_map(|job| self.recognise(job, &prefix, &owner)).collect())
     }
 
-    fn recognise(&self, mut job: Job, prefix: &str) -> Option<Pilot> {
+    /// `prefix` and `owner` are how our tags and our short tags begin.
+    fn recognise(&self, mut job: Job, prefix: &str, owner: &str) -> Option<Pilot> {
         let is_here = |kind: &Name| self.host.shares_a_queue(kind, &job.route);
-        let machine = match job.tag.strip_prefix(prefix).and_then(|rest| rest.split_once('/')) {
-            Some((kind, label)) => {
-                Machine { machine_type: Some(kind.into()), ..Machine::labelled(label, job.state)? }
-            }
+        let (drone, tag) = short_tag::split(&job.tag, owner, &self.name).unzip();
+        let tagged = tag.unwrap_or(&job.tag).strip_prefix(prefix).and_then(|rest| {
+            let (kind, label) = rest.split_once('/')?;
+            Some(Machine {
+                machine_type: Some(kind.into()),
+                ..Machine::labelled(label, job.state)?
+            })
+        });
+        let machine = match tagged.or_else(|| Some(Machine::new(drone?, job.state))) {
+            Some(machine) => machine,
             None => self.inheritance.machine(&job.id, job.state).filter(|machine| {
                 let is_configured = |kind: &&Name| self.host.shares_a_queue(kind, kind);
                 machine.machine_type.as_ref().filter(is_configured).is_none_or(is_here)
@@ -219,9 +219,9 @@ impl<H: Host> Site for Pilots<H> {
         let mut submitted = submitted.into_iter();
         let outcome = |machine: MachineRef| match earlier(&machine) {
             Some(pilot) => Some(Outcome::Done(pilot.machine.clone())),
-            None => Some(submitted.next()?.map(|id| {
-                self.submitted.note(id.clone(), tag(mark, &self.name, &machine));
-                Machine { remote_id: Some(id), ..Machine::new(machine.drone, MachineState::Queued) }
+            None => Some(submitted.next()?.map(|id| Machine {
+                remote_id: Some(id),
+                ..Machine::new(machine.drone, MachineState::Queued)
             })),
         };
         launch.machines().map_while(outcome).collect()
@@ -240,12 +240,7 @@ impl<H: Host> Site for Pilots<H> {
         outcomes.unwrap_or_else(|error| vec![Outcome::Unknown(error.to_string()); machines.len()])
     }
 
-    fn recall(&self, mark: &Mark, machines: &[MachineRef]) {
-        for machine in machines.iter().filter(|machine| !machine.is_inherited) {
-            if let Some(id) = &machine.remote_id {
-                self.submitted.note(id.clone(), tag(mark, &self.name, machine));
-            }
-        }
+    fn recall(&self, _: &Mark, machines: &[MachineRef]) {
         let in_full = |known: &MachineRef| MachineRef {
             remote_id: known.remote_id.as_ref().map(H::full_id),
             ..known.clone()
