@@ -57,6 +57,7 @@ impl Planner {
         }
 
         let has_unowned_job = self.has_job_on_unknown_daemon();
+        let with_unknown_slots = self.sites_with_unknown_slots();
         let (mut claims, mut found) = (vec![0_u32; nodes.len()], Vec::<usize>::new());
         // Several machines fill a slot if one was forgotten and has turned up again.
         let (mut filled_slots, mut shared_slots) = (BTreeSet::new(), BTreeSet::new());
@@ -75,6 +76,13 @@ impl Planner {
                 (Some(_), _) => Sighting::Ambiguous,
                 (None, _) if has_job(name) || daemons.iter().any(has_job) => Sighting::Working,
                 (None, _) if daemons.is_empty() && has_unowned_job => Sighting::MayBeWorking,
+                (None, _)
+                    if tracked.drone.is_unproven()
+                        && tracked.drone.node.is_none()
+                        && with_unknown_slots.contains(&tracked.site) =>
+                {
+                    Sighting::MayBeWorking
+                }
                 (None, _) if self.snapshot.unfiltered => Sighting::Absent,
                 (None, _) => Sighting::Unknown,
             };

@@ -22,7 +22,7 @@ pub(super) enum Sighting {
     Ambiguous,
     /// The node is not listed, but jobs run on it.
     Working,
-    /// The node is not listed, and a job runs on a daemon that could be its own.
+    /// The node is not listed, and a daemon or a slot that could be its own is at work.
     MayBeWorking,
     Absent,
     /// At this index.

@@ -380,3 +380,26 @@ fn a_partitions_own_machines_and_an_administrators_order_are_left_alone() {
         assert_eq!(project.count("drained"), 1);
     });
 }
+
+#[test]
+fn a_machine_that_is_adopted_without_its_nodes_name_is_kept_until_that_node_sleeps() {
+    isolated(|| {
+        let project = command_project(SMALL);
+        let slurm = cluster(&project, &[NO_PROGRAMS, SHOW_SLEEPERS]);
+        let manager = project.start();
+        slurm.submit(1, "-p small -w small1");
+        slurm.wait_until_all_run();
+        drop(manager);
+
+        sh(&format!("rm -r {}*", project.path("drones.db").display()));
+        project.edit("command: 20s", "command: 20s, join: 1s, held: 1s");
+        project.edit("list: [./site, list]", "list: [sh, -c, './site list | sed s/node=small1//']");
+        let _manager = project.start();
+        wait_until("it is adopted", || project.drones().len() == 1);
+        slurm.wait_for_cycles(30);
+        assert_eq!(sh("ls machines | wc -l"), "1");
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("it is ended", || sh("ls machines").is_empty());
+    });
+}

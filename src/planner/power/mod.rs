@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::bench::Bench;
 use self::wake::Wake;
 use super::tracked::{Sighting, Tracked};
-use super::{Planner, Policy, Reason, State};
+use super::{Demand, Planner, Policy, Reason, State};
 
 /// One call of Slurm's power-save programs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -104,6 +104,20 @@ impl Planner {
     /// The slots that have a drone.
     fn held_slots(&self) -> BTreeSet<Name> {
         self.drones().filter_map(|drone| drone.node.clone()).collect()
+    }
+
+    /// The sites that serve a slot which is up, although no drone is known to fill it. A machine
+    /// that was adopted there without its slot's name could be the one that does.
+    pub(super) fn sites_with_unknown_slots(&self) -> BTreeSet<usize> {
+        if !matches!(self.policy.demand, Demand::PowerSave) {
+            return BTreeSet::new();
+        }
+        let held = self.held_slots();
+        let is_unknown =
+            |node: &&Node| node.power == Power::On && !node.dead && !held.contains(&node.name);
+        let unknown = self.snapshot.nodes.iter().filter(is_unknown);
+        let kinds = unknown.filter_map(|node| self.policy.claimant(&node.name, Some(node)).ok());
+        kinds.map(|kind| self.policy.machine_types[kind].site).collect()
     }
 
     /// What an operator should know of slots: the kind of alarm, its words, and the nodes.
