@@ -2,7 +2,8 @@
 
 use super::command_site::{config, launches, project};
 use super::slurm::Slurm;
-use super::{isolated, sh};
+use super::slurmrestd::{REST, slurmrestd, tokens};
+use super::{isolated, on_newer_slurm, sh};
 use crate::support::{Project, column, wait_until};
 
 const SMALL: &str = "small: {nodes: 'small[1-2]', cores: 2, memory: 2000MiB, boot_time: 2s}";
@@ -75,7 +76,7 @@ mod on_ec2 {
     use std::collections::BTreeSet;
 
     use super::super::moto::{self, Moto, element};
-    use super::super::{ec2, on_newer_slurm, proxy};
+    use super::super::{ec2, proxy};
     use super::*;
 
     /// Behind the proxy, as nodes that are seen before their job is known share a launch that
@@ -223,6 +224,45 @@ fn without_capacity_the_job_is_requeued_at_once() {
         assert!(reason.starts_with("dronekeeper test: spare/small: no capacity"), "{reason}");
         assert!(reason.ends_with("the 'rack' is full") && project.has_alarm("benched"), "{reason}");
     });
+}
+
+fn jobs_that_cannot_be_requeued_wait_for_capacity(batch: &str) {
+    let project =
+        project(batch, "{type: power_save}", &SMALL.replace("'small[1-2]'", "'small[1-2],big1'"));
+    let site = project.read("site");
+    project.script("site", "[ $1 = list ] || exit 75");
+    let tokens = tokens();
+    sh("chown slurm jwt.key");
+    let slurm = cluster(&project, &[PROGRAMS, SHOW_SLEEPERS, tokens]);
+    slurmrestd();
+    let _manager = start(&project);
+    slurm.submit(1, "-p small -w small1 --no-requeue");
+    sh("salloc -p small -w small2 touch allocated >/dev/null 2>&1 &");
+    slurm.submit_idle(1, "-p big -w big1 -J requeued");
+    wait_until("the third is requeued", || sh("squeue -h -n requeued -O RestartCnt:") == "1");
+    wait_until("the others are said to wait", || project.has_alarm("unserved"));
+    slurm.wait_for_cycles(10);
+    assert_eq!(sh("squeue -h -p small -o %T | xargs"), "CONFIGURING CONFIGURING");
+
+    project.script("site", &site);
+    slurm.wait_until_all_run();
+    wait_until("the allocation is used", || sh("ls").contains("allocated"));
+    assert!(!project.read("log").contains("trying Slurm's commands"));
+}
+
+#[test]
+fn without_capacity_a_job_that_cannot_be_requeued_waits() {
+    isolated(|| jobs_that_cannot_be_requeued_wait_for_capacity(""));
+}
+
+#[test]
+fn such_a_job_is_known_through_slurmrestd_too() {
+    isolated(|| jobs_that_cannot_be_requeued_wait_for_capacity(REST));
+}
+
+#[test]
+fn such_a_job_is_known_through_a_newer_slurmrestd_too() {
+    on_newer_slurm(|| jobs_that_cannot_be_requeued_wait_for_capacity(REST));
 }
 
 #[test]

@@ -9,21 +9,24 @@ use super::slurm::Slurm;
 use super::{isolated, on_newer_slurm, serve, sh, wait_for_port};
 use crate::support::{Project, column, text, wait_until};
 
-const REST: &str =
+pub(super) const REST: &str =
     "rest: {url: 'http://127.0.0.1:6820', token_command: [/usr/bin/scontrol, token, lifespan=4]}";
 const QUEUE: &str = "{type: queue, idle_timeout: 1s}";
 const KINDS: &str = "rack: {cores: 2, memory: 2000MiB, features: [drone], boot_time: 2s}, \
                      gpu: {cores: 2, memory: 4000MiB, gpus: 2, price_per_hour: 1, placeholders: 2}";
 
-fn cluster(more_conf: &str) -> Slurm {
+/// Makes the key for tokens, and returns the lines for slurm.conf.
+pub(super) fn tokens() -> &'static str {
     sh("(umask 077; head -c 32 /dev/urandom >jwt.key); install -d -o nobody rest");
-    Slurm::start(&format!(
-        "AuthAltTypes=auth/jwt\nAuthAltParameters=jwt_key=/run/lab/jwt.key\n{more_conf}"
-    ))
+    "AuthAltTypes=auth/jwt\nAuthAltParameters=jwt_key=/run/lab/jwt.key\n"
+}
+
+fn cluster(more_conf: &str) -> Slurm {
+    Slurm::start(&format!("{}{more_conf}", tokens()))
 }
 
 /// It refuses to be root. Returns its process id.
-fn slurmrestd() -> u32 {
+pub(super) fn slurmrestd() -> u32 {
     let mut command = Command::new("setpriv");
     command.args([
         "--reuid",

@@ -128,6 +128,8 @@ pub struct Snapshot {
     pub nodes: Vec<Node>,
     /// Nodes, or [`Node::daemons`], that are not in `nodes` although jobs run on them.
     pub unlisted_busy: BTreeSet<Name>,
+    /// Nodes that are waking for a job that would be ended, and not requeued, if they were set down.
+    pub awaited_without_requeue: BTreeSet<Name>,
     /// The waiting jobs, highest priority first.
     pub jobs: Vec<JobGroup>,
     /// Why jobs may be missing from this read. It then serves only to protect jobs: nothing is

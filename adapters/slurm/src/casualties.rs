@@ -9,7 +9,7 @@ use dronekeeper_api::{Command, ExecError, Name, Outcome, ReadError, Removal, Tim
 
 use crate::client::Client;
 use crate::edit::scontrol;
-use crate::queue::{AMBIENT, CLOCK_SLACK};
+use crate::queue::{AMBIENT, CLOCK_SLACK, may_be_requeued};
 use crate::table;
 
 const SIGKILL: u32 = 9;
@@ -42,14 +42,13 @@ pub(crate) async fn requeue(client: &Client, nodes: &[Removal]) -> Result<Outcom
 
 fn find(output: &[u8], lost: &HashMap<&Name, Time>) -> Result<Vec<String>, ReadError> {
     let mut jobs = Vec::new();
-    table::for_each_row(output, |[id, nodes, end, exit, may_requeue, is_batch]| {
+    table::for_each_row(output, |[id, nodes, end, exit, requeue, is_batch]| {
         // Slurm cuts off the fraction of the second.
         let ended = end.parse::<u32>().map_or(0, |seconds| i64::from(seconds) * 1000 + 999);
         let went_with = |node: &Name| {
             lost.get(node).is_some_and(|&alive| Time::from_millis(ended) + CLOCK_SLACK >= alive)
         };
-        if may_requeue == "1"
-            && is_batch != "0"
+        if may_be_requeued(requeue, is_batch)
             && was_told_to_end(exit)
             && hostlist::expand(nodes).unwrap_or_default().iter().any(went_with)
         {

@@ -135,6 +135,7 @@ impl Slurm {
         }
         snapshot.unlisted_busy.extend(queue.occupied.drain());
         snapshot.unlisted_busy.extend(queue.completing.drain().map(|(node, _)| node));
+        snapshot.awaited_without_requeue = std::mem::take(&mut queue.awaited_without_requeue);
         if has_demand {
             queue.keep_to(&partitions::read(&self.client).await?);
         }

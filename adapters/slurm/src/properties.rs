@@ -18,7 +18,7 @@ fn output(rows: &[Vec<String>]) -> Vec<u8> {
 
 /// A pending job of one core, with some columns replaced.
 fn job(changes: &[(usize, &str)]) -> Vec<String> {
-    let plain = "7|7|N/A|PENDING||Resources|5|9||(null)|(null)|main|1|1|1|1|1|1|0|100M|cpu=1,mem=100M,node=1|N/A|N/A|N/A|N/A|N/A|OK|UNLIMITED||(null)";
+    let plain = "7|7|N/A|PENDING||Resources|5|9||(null)|(null)|1|1|main|1|1|1|1|1|1|0|100M|cpu=1,mem=100M,node=1|N/A|N/A|N/A|N/A|N/A|OK|UNLIMITED||(null)";
     let mut row: Vec<String> = plain.split('|').map(str::to_owned).collect();
     changes.iter().for_each(|&(column, value)| row[column] = value.to_owned());
     row
@@ -118,7 +118,7 @@ proptest! {
 #[test]
 fn memory_per_cpu_is_told_from_memory_per_node() {
     let two_cores = |tres| {
-        read(&[job(&[(12, "2"), (16, "2"), (17, "2"), (19, "500M"), (20, tres)])], (22, 5))
+        read(&[job(&[(14, "2"), (18, "2"), (19, "2"), (21, "500M"), (22, tres)])], (22, 5))
             .remove(0)
             .1
     };
@@ -129,7 +129,7 @@ fn memory_per_cpu_is_told_from_memory_per_node() {
 #[test]
 fn no_means_exclusive_only_before_release_26_05() {
     let is_exclusive =
-        |word, release| read(&[job(&[(26, word)])], release)[0].1.contains("exclusive");
+        |word, release| read(&[job(&[(28, word)])], release)[0].1.contains("exclusive");
     assert!(
         is_exclusive("NO", (25, 11))
             && !is_exclusive("NO", (26, 5))
@@ -158,7 +158,7 @@ fn only_a_lack_of_nodes_is_demand() {
         ((8, "n[1-2]"), Some(Blocked::NamedNodes)),
         ((9, "course"), Some(Blocked::Reservation)),
         ((10, "afterok:1(unfulfilled)"), Some(Blocked::Dependency)),
-        ((29, "$(oops"), Some(Blocked::Unreadable("$(oops".into()))),
+        ((31, "$(oops"), Some(Blocked::Unreadable("$(oops".into()))),
     ];
     for (change, blocked) in cases {
         assert_eq!(read(&[job(&[change])], (22, 5))[0].2, blocked, "{change:?}");

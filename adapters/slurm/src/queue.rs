@@ -1,6 +1,6 @@
 //! Reads the jobs from `squeue`: where some run, and what the others wait for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::rows::split_off;
 use crate::settings::Settings;
 use crate::table::{self, given};
 
-const JOB_FIELDS: [&str; 11] = [
+const JOB_FIELDS: [&str; 13] = [
     "JobID",
     "ArrayJobID",
     "ArrayTaskID",
@@ -26,6 +26,8 @@ const JOB_FIELDS: [&str; 11] = [
     "ReqNodes",
     "Reservation",
     "Dependency",
+    "Requeue",
+    "BatchFlag",
 ];
 pub(crate) const COLUMNS: usize = JOB_FIELDS.len() + request::COLUMNS;
 
@@ -68,6 +70,8 @@ pub(crate) struct Queue {
     pub(crate) occupied: HashSet<Name, foldhash::fast::RandomState>,
     /// By node: the oldest job that has ended, and that it is still cleaning up after.
     pub(crate) completing: HashMap<Name, Name, foldhash::fast::RandomState>,
+    /// The nodes that a job waits for which Slurm would not requeue.
+    pub(crate) awaited_without_requeue: BTreeSet<Name>,
     /// These two go in step.
     groups: Vec<JobGroup>,
     pending: Vec<Pending>,
@@ -122,11 +126,12 @@ impl Queue {
             group.later_ids.push((job_id(id), 1));
             return Ok(());
         }
-        let ([tasks, state, nodes, reason, eligible, priority, named, reserved, after], request) =
+        let ([tasks, state, nodes, reason, eligible, priority, named, reserved, after], rest) =
             split_off(job)?;
+        let ([requeue, is_batch], request) = split_off(rest)?;
         let array = given(tasks).map(|_| Name::new(array));
         if state != "PENDING" {
-            return self.add_started(id, state, nodes, array);
+            return self.add_started(id, state, nodes, array, may_be_requeued(requeue, is_batch));
         }
         let request = match self.known_requests.get(request) {
             Some(&known) => known,
@@ -184,9 +189,14 @@ impl Queue {
         state: &str,
         nodes: &str,
         array: Option<Name>,
+        may_be_requeued: bool,
     ) -> Result<(), ReadError> {
         let mut hold = |node: Name| match state {
             "COMPLETING" => drop(self.completing.entry(node).or_insert_with(|| id.into())),
+            "CONFIGURING" if !may_be_requeued => {
+                self.awaited_without_requeue.insert(node.clone());
+                self.occupied.insert(node);
+            }
             _ => drop(self.occupied.insert(node)),
         };
         if is_plain_name(nodes) {
@@ -262,6 +272,11 @@ impl Request {
         };
         Self { shape: Arc::new(shape), blocked, node_limit: u32::MAX }
     }
+}
+
+/// Only a batch job can be run again, whatever the `Requeue` of another says.
+pub(crate) fn may_be_requeued(requeue: &str, is_batch: &str) -> bool {
+    requeue == "1" && is_batch != "0"
 }
 
 /// `Name::new` is a call for each of a million ids, which all fit in place.

@@ -46,7 +46,7 @@ pub(super) struct Outlook {
     pub(super) waiting: Vec<Waiting>,
     pub(super) queue: Queue,
     pub(super) shortfall: Option<Limit>,
-    /// The waking slots that no machine type answers for, and why not.
+    /// The waking slots that get no machine and are left to wait, and why.
     pub(super) unserved: Vec<(Name, String)>,
     /// The cores that the controller is held to, and until when.
     target: Option<(f64, Time)>,

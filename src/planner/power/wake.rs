@@ -175,6 +175,14 @@ impl Planner {
         let mut given_up: BTreeSet<Name> = BTreeSet::new();
         for (name, limit) in denied {
             let Some(wake) = self.memory.slots.wakes.get(&name) else { continue };
+            if self.snapshot.awaited_without_requeue.contains(&name) {
+                // To set the node down would end the job, which may yet get its machine before
+                // Slurm's ResumeTimeout. So every plan tries again.
+                self.outlook
+                    .unserved
+                    .push((name, format!("its job cannot be requeued, and waits: {limit}")));
+                continue;
+            }
             let patience = wake.since + self.policy.stale_after();
             // A requeued job loses minutes, so what is about to pass is waited out.
             let is_passing = match &limit {

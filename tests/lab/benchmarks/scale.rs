@@ -40,7 +40,7 @@ fn jobs(drones: usize, burst: usize, turn: usize) -> String {
         let (cores, memory, minutes) =
             (shape % 8 + 1, (shape / 8 % 25 + 2) * 500, shape / 200 + 10);
         format!(
-            "{job}|{job}|N/A|{state}|{time}|{priority}||(null)|(null)|main|{cores}|1|0|1|{cores}|{cores}|0|{memory}M|\
+            "{job}|{job}|N/A|{state}|{time}|{priority}||(null)|(null)|1|1|main|{cores}|1|0|1|{cores}|{cores}|0|{memory}M|\
              cpu={cores},mem={memory}M,node=1,billing={cores}|N/A|N/A|N/A|N/A|N/A|OK|{minutes}:00||(null)"
         )
     };

@@ -46,6 +46,8 @@ struct RestJob {
     excluded_nodes: Text,
     resv_name: Text,
     dependency: Text,
+    requeue: bool,
+    batch_flag: bool,
     partition: Text,
     cpus: Number,
     node_count: Number,
@@ -100,6 +102,7 @@ impl RestJob {
         let state = match () {
             () if self.is(&["COMPLETING"]) => "COMPLETING",
             () if self.is(&["PENDING"]) && !self.is(&LEAVING) => "PENDING",
+            () if self.is(&["CONFIGURING"]) => "CONFIGURING",
             () => "RUNNING",
         };
         let reason = [&self.state_description, &self.state_reason]
@@ -125,6 +128,8 @@ impl RestJob {
             self.required_nodes.0.clone(),
             self.resv_name.0.clone(),
             self.dependency.0.clone(),
+            u8::from(self.requeue).to_string(),
+            u8::from(self.batch_flag).to_string(),
             self.partition.0.clone(),
             Number(cpus).text(),
             self.node_count.text(),
