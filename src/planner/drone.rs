@@ -221,6 +221,7 @@ impl Drone {
             node: self.node_name().clone(),
             is_slot: self.is_slot,
             is_inherited: self.is_inherited,
+            unproven_since: self.may_be_anothers().then_some(self.created),
             joins_drained: false,
             machine_type: self.machine_type.clone(),
             hardware: self.hardware.clone(),

@@ -178,12 +178,18 @@ impl<'a> Facts<'a> {
     /// It waits in the site's queue: for too long, again after it had started, or at a job's peril.
     pub(super) fn must_be_withdrawn(&self) -> bool {
         let (tracked, drone) = (self.tracked, &self.tracked.drone);
-        tracked.machine == Some(MachineState::Queued)
-            && self.site_has_caught_up
-            && !drone.may_be_anothers()
-            && (drone.state > State::Booting
-                || self.would_endanger_a_job
-                || tracked.is_overdue(self.policy, self.clock))
+        if tracked.machine != Some(MachineState::Queued) || !self.site_has_caught_up {
+            return false;
+        }
+        match drone.may_be_anothers() {
+            // Its site first makes sure that the id still means this machine.
+            true => self.would_endanger_a_job && !drone.is_forced(),
+            false => {
+                drone.state > State::Booting
+                    || self.would_endanger_a_job
+                    || tracked.is_overdue(self.policy, self.clock)
+            }
+        }
     }
 
     /// Why the drone must be given up, if it must.

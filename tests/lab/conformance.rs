@@ -82,6 +82,7 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
             node: machine.node.clone().unwrap_or_else(|| machine.drone.as_name().clone()),
             is_slot: machine.node.is_some(),
             is_inherited: false,
+            unproven_since: None,
             joins_drained: false,
             machine_type: machine.machine_type.clone(),
             hardware: Hardware::default(),

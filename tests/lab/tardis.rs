@@ -89,27 +89,10 @@ impl Drop for Tardis {
     }
 }
 
-#[test]
-fn its_pilots_are_taken_over_while_their_jobs_run_and_are_ended_after_them() {
-    isolated(|| {
-        let (slurm, host) = (Slurm::start(""), Host::start());
-        // For such jobs slurmd logs in as their owner, and this machine's profile is no part of the test.
-        sh(
-            "for file in /etc/profile ~root/.{profile,bash_profile,bashrc}; do [ ! -e $file ] || mount --bind /dev/null $file; done",
-        );
-        host.script("wrapper", "SLURM_CONF=/run/lab/host.conf PATH=/run/lab/bin:$PATH exec bash");
-        host.script(
-            "tardis-pilot",
-            &format!(
-                "#SBATCH --output={ROOT}/pilot-%j.log
-                 echo $TardisDroneUuid $TardisDroneCores $TardisDroneMemory $TardisDroneDisk $SLURM_Walltime $SLURM_MEM_PER_NODE $SLURM_NTASKS $1 >>{ROOT}/pilots
-                 number=$(wc -l <{ROOT}/pilots); until mkdir {ROOT}/taken-$number; do number=$((number + 1)); done; unset ${{!SLURM_@}}
-                 exec {} 127.0.4.$number /usr/sbin/slurmd -D -Z -N node$number --conf-server 127.0.0.1 \
-                     --conf \"CPUs=$TardisDroneCores RealMemory=$TardisDroneMemory Features=$TardisDroneUuid\"",
-                repository("tests/lab/become").display()
-            ),
-        );
-        let config = format!(
+/// TARDIS's files for two pilots in these partitions of the host.
+fn two_pilots(host: &Host, partitions: &str) -> Project {
+    host.script("wrapper", "SLURM_CONF=/run/lab/host.conf PATH=/run/lab/bin:$PATH exec bash");
+    let config = format!(
             "pipeline:
   - !LinearController {{low_utilisation: 0.5, high_allocation: 0.9}}
   - !Limiter {{minimum: 4, maximum: 4}}
@@ -123,10 +106,32 @@ tardis:
       {{host: 127.0.0.1, port: 2222, username: root, client_keys: [{ROOT}/id], known_hosts: {ROOT}/known_hosts, wrapper: {ROOT}/bin/wrapper}}
     MachineTypes: [two]
     MachineTypeConfiguration:
-      two: {{Walltime: 60, Partition: 'first,second', StartupCommand: tardis-pilot first, SubmitOptions: {{long: {{comment: ours}}}}}}
+      two: {{Walltime: 60, Partition: '{partitions}', StartupCommand: tardis-pilot first, SubmitOptions: {{long: {{comment: ours}}}}}}
     MachineMetaData: {{two: {{Cores: 2, Memory: 2.5, Disk: 10}}}}"
         );
-        let project = Project::new(&config);
+    Project::new(&config)
+}
+
+#[test]
+fn its_pilots_are_taken_over_while_their_jobs_run_and_are_ended_after_them() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        // For such jobs slurmd logs in as their owner, and this machine's profile is no part of the test.
+        sh(
+            "for file in /etc/profile ~root/.{profile,bash_profile,bashrc}; do [ ! -e $file ] || mount --bind /dev/null $file; done",
+        );
+        host.script(
+            "tardis-pilot",
+            &format!(
+                "#SBATCH --output={ROOT}/pilot-%j.log
+                 echo $TardisDroneUuid $TardisDroneCores $TardisDroneMemory $TardisDroneDisk $SLURM_Walltime $SLURM_MEM_PER_NODE $SLURM_NTASKS $1 >>{ROOT}/pilots
+                 number=$(wc -l <{ROOT}/pilots); until mkdir {ROOT}/taken-$number; do number=$((number + 1)); done; unset ${{!SLURM_@}}
+                 exec {} 127.0.4.$number /usr/sbin/slurmd -D -Z -N node$number --conf-server 127.0.0.1 \
+                     --conf \"CPUs=$TardisDroneCores RealMemory=$TardisDroneMemory Features=$TardisDroneUuid\"",
+                repository("tests/lab/become").display()
+            ),
+        );
+        let project = two_pilots(&host, "first,second");
         let tardis = Tardis::start(&project);
         wait_until("TARDIS has two drones", || Tardis::states(&project) == ["AvailableState"; 2]);
         slurm.submit(4, "-t 10");
@@ -196,6 +201,38 @@ tardis:
         project.stdout(&["wind-down"]);
         assert_eq!(host.sh("squeue -h -t pending,running"), "");
         assert_eq!((slurm.drone_records(), their_files()), (vec![], untouched));
+    });
+}
+
+#[test]
+fn its_queued_pilot_is_withdrawn_before_a_long_job_and_another_job_under_an_old_id_is_not() {
+    isolated(|| {
+        let (slurm, host) = (
+            Slurm::start("NodeName=own NodeAddr=127.0.9.1 State=DOWN CPUs=2 RealMemory=4000"),
+            Host::start(),
+        );
+        host.fill("first");
+        host.script("tardis-pilot", "sleep 999");
+        let project = two_pilots(&host, "first");
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has queued two", || Tardis::states(&project) == ["BootingState"; 2]);
+        drop(tardis);
+        let db = rusqlite::Connection::open(project.path("theirs.db")).unwrap();
+        let age =
+            "UPDATE Resources SET created = '2020-01-01 00:00:00' WHERE remote_resource_uuid = '3'";
+        assert_eq!(db.execute(age, []), Ok(1));
+        drop(db);
+
+        let _manager = project.start();
+        slurm.wait_for_cycles(3);
+        let queue = || host.sh("squeue -h -t pending -S i -o '%i %r' | xargs");
+        assert!(!queue().contains("Held") && queue().starts_with("2 "), "{}", queue());
+        slurm.submit_idle(1, "-t 600");
+        wait_until("the doubt is reported", || {
+            project.stdout(&["status"]).contains("may be another's")
+        });
+        wait_until("the first is withdrawn", || queue().starts_with("3 "));
+        assert!(!queue().contains("Held"), "{}", queue());
     });
 }
 

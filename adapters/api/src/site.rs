@@ -225,6 +225,8 @@ pub struct MachineRef {
     pub is_slot: bool,
     /// Another program started it, so it has no mark and goes by its remote id alone.
     pub is_inherited: bool,
+    /// When that program asked for it, if nothing has shown since that its remote id still means it.
+    pub unproven_since: Option<Time>,
     /// As [`Launch::joins_drained`].
     pub joins_drained: bool,
     /// Its machine type's name, unless it was adopted and fits none.
@@ -243,6 +245,7 @@ impl MachineRef {
             node,
             is_slot: false,
             is_inherited: false,
+            unproven_since: None,
             joins_drained: false,
             machine_type,
             hardware,

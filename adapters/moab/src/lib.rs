@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dronekeeper_api::{
     Command, Executor, Launch, MachineRef, Mark, Name, Outcome, Output, ReadError, RefusalKind,
-    is_plain_name,
+    Time, is_plain_name,
 };
 use dronekeeper_pilot::{Host, Job, environment, exports, short_tag, tag};
 use tokio::sync::OnceCell;
@@ -31,6 +31,17 @@ impl Moab {
     async fn read(&self, command: Command) -> Result<String, ReadError> {
         let output = self.executor.run(&command).await?.successful(&command.program)?;
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    async fn showq(&self, option: Option<&str>) -> Result<String, ReadError> {
+        let user =
+            self.user.get_or_try_init(|| self.read(Command::read("id").args(["-un"]))).await?;
+        self.read(Command::read("showq").args(option).args([
+            "--xml",
+            "-w",
+            &format!("user={user}"),
+        ]))
+        .await
     }
 
     async fn change(&self, command: Command) -> Outcome {
@@ -121,17 +132,9 @@ fn submitted(output: &Output) -> Outcome<Name> {
 impl Host for Moab {
     /// The completed ones last, so that a job that ends in between is in one list or both.
     async fn jobs(&self) -> Result<Vec<Job>, ReadError> {
-        let user =
-            self.user.get_or_try_init(|| self.read(Command::read("id").args(["-un"]))).await?;
         let mut jobs = BTreeMap::new();
         for which in [None, Some("-c")] {
-            let xml = self
-                .read(Command::read("showq").args(which).args([
-                    "--xml",
-                    "-w",
-                    &format!("user={user}"),
-                ]))
-                .await?;
+            let xml = self.showq(which).await?;
             jobs.extend(
                 showq::parse(&xml, which.is_none())?.into_iter().map(|job| (job.id.clone(), job)),
             );
@@ -159,6 +162,10 @@ impl Host for Moab {
 
     async fn cancel(&self, _: &Name, ids: &[&str]) -> Outcome {
         self.change(Command::change("canceljob").args(ids.iter().copied())).await
+    }
+
+    async fn submit_times(&self, _: &Name) -> Result<BTreeMap<Name, Time>, ReadError> {
+        showq::submit_times(&self.showq(None).await?)
     }
 
     /// There is one queue.

@@ -1,5 +1,6 @@
 //! Reads `showq --xml`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dronekeeper_api::{MachineState, Name, ReadError, Time, excerpt, is_plain_name};
@@ -10,10 +11,7 @@ use crate::SLASH;
 
 /// A list of the living has its queue of active jobs even if that is empty.
 pub(crate) fn parse(xml: &str, lists_the_living: bool) -> Result<Vec<Job>, ReadError> {
-    let unreadable = |why: &str| ReadError::Unreadable(format!("showq: {}", excerpt(why)));
-    // A login may print a banner first.
-    let document = Document::parse(&xml[xml.find("<Data").unwrap_or(0)..])
-        .map_err(|error| unreadable(&error.to_string()))?;
+    let document = document(xml)?;
     let elements = |name: &'static str| {
         document.root_element().children().filter(move |node| node.has_tag_name(name))
     };
@@ -28,6 +26,25 @@ pub(crate) fn parse(xml: &str, lists_the_living: bool) -> Result<Vec<Job>, ReadE
         .filter(|node| node.has_tag_name("job"));
     jobs.map(|node| job(node, now).ok_or_else(|| unreadable("a job has no id or no state")))
         .collect()
+}
+
+/// By job id.
+pub(crate) fn submit_times(xml: &str) -> Result<BTreeMap<Name, Time>, ReadError> {
+    let submitted = |job: Node<'_, '_>| {
+        let since_1970 = Duration::from_secs(number(job, "SubmissionTime")?);
+        Some((job.attribute("JobID")?.into(), Time::default() + since_1970))
+    };
+    Ok(document(xml)?.descendants().filter_map(submitted).collect())
+}
+
+fn document(xml: &str) -> Result<Document<'_>, ReadError> {
+    // A login may print a banner first.
+    Document::parse(&xml[xml.find("<Data").unwrap_or(0)..])
+        .map_err(|error| unreadable(&error.to_string()))
+}
+
+fn unreadable(why: &str) -> ReadError {
+    ReadError::Unreadable(format!("showq: {}", excerpt(why)))
 }
 
 fn number(node: Node<'_, '_>, attribute: &str) -> Option<u64> {
@@ -78,7 +95,7 @@ mod tests {
             <Data><Object>queue</Object><cluster time="1000"/>
             <queue option="active"><job JobID="1" State="Running" StartTime="900" ReqAWDuration="700" JobName="a+b&amp;"/>
               <job JobID="2" State="Suspended"/><job JobID="3" State="Unheard"/></queue>
-            <queue option="eligible"><job JobID="4" State="Idle"/></queue>
+            <queue option="eligible"><job JobID="4" State="Idle" SubmissionTime="800"/></queue>
             <queue option="blocked"><job JobID="Moab.5" State="UserHold"/><job JobID="6" State="Deferred"/></queue></Data>"#;
         let jobs = parse(xml, true).unwrap();
         let states: Vec<_> = jobs
@@ -88,6 +105,7 @@ mod tests {
         assert_eq!(states, ["Running", "Error", "Running", "Queued", "Queued!", "Queued"]);
         assert_eq!(jobs[0].tag, "a/b&");
         assert!((540..=600).contains(&jobs[0].expires.unwrap().since(Time::now()).as_secs()));
+        assert_eq!(submit_times(xml).unwrap(), [("4".into(), Time::from_millis(800_000))].into());
         for bad in ["", "<Data/>", "<html/>", &xml[..xml.len() - 7]] {
             assert!(parse(bad, true).is_err(), "{bad}");
         }

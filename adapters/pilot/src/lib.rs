@@ -7,15 +7,19 @@ mod payload;
 mod short_tag;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    Inheritance, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name, Outcome,
+    DroneId, Inheritance, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name, Outcome,
     ReadError, RefusalKind, Site, Time,
 };
 
 pub use self::payload::{check_payload, check_walltime, environment, exports, walltime_variable};
 pub use self::short_tag::short_tag;
+
+/// TARDIS submits a pilot within seconds of asking for it. The rest allows for the host's clock.
+const SUBMITTED_WITHIN: Duration = Duration::from_mins(10);
 
 /// A batch system that takes pilot jobs.
 #[async_trait]
@@ -36,6 +40,12 @@ pub trait Host: Send + Sync {
 
     /// Ends jobs. One that has ended counts as done.
     async fn cancel(&self, route: &Name, ids: &[&str]) -> Outcome;
+
+    /// When the account's jobs were submitted, by id. Only this shows that a job without a tag is
+    /// still the one that an inherited id once meant.
+    async fn submit_times(&self, _route: &Name) -> Result<BTreeMap<Name, Time>, ReadError> {
+        Ok(BTreeMap::new())
+    }
 
     /// The id as [`Host::jobs`] gives it.
     fn full_id(id: &Name) -> Name {
@@ -155,6 +165,29 @@ impl<H: Host> Pilots<H> {
         outcome
     }
 
+    /// Those of the pilots whose inherited id may mean another job by now, as the job was not
+    /// submitted when its drone was asked for.
+    async fn doubtful(
+        &self,
+        pilots: &[Pilot],
+        machines: &[MachineRef],
+    ) -> Result<BTreeSet<DroneId>, ReadError> {
+        let (mut by_route, mut doubtful) = (BTreeMap::new(), BTreeSet::new());
+        for pilot @ Pilot { job, machine } in pilots {
+            let known = machines.iter().find(|known| pilot.is(known));
+            let Some(asked) = known.and_then(|known| known.unproven_since) else { continue };
+            if !by_route.contains_key(&job.route) {
+                by_route.insert(&job.route, self.host.submit_times(&job.route).await?);
+            }
+            let apart =
+                by_route[&job.route].get(&job.id).map(|at| at.since(asked).max(asked.since(*at)));
+            if apart.is_none_or(|apart| apart > SUBMITTED_WITHIN) {
+                doubtful.insert(machine.drone.clone());
+            }
+        }
+        Ok(doubtful)
+    }
+
     /// To cancel "if still queued" races with the job's start. One that is held, and then seen
     /// queued, cannot start.
     async fn hold_and_cancel(
@@ -164,18 +197,28 @@ impl<H: Host> Pilots<H> {
     ) -> Result<Vec<Outcome>, ReadError> {
         let mut queued = self.find(mark, machines).await?;
         queued.retain(|pilot| pilot.job.state == MachineState::Queued);
+        let doubtful = self.doubtful(&queued, machines).await?;
+        let is_certain = |pilot: &Pilot| !doubtful.contains(&pilot.machine.drone);
+        queued.retain(is_certain);
         // It may fail for a job that has just started or ended. The next read says whom it reached.
         let mut trouble = None;
         for (route, ids) in by_route(&queued) {
             trouble = self.host.hold(route, &ids).await.problem().or(trouble);
         }
-        let (held, others): (Vec<_>, Vec<_>) =
-            self.find(mark, machines).await?.into_iter().partition(|pilot| pilot.job.is_held);
+        let (held, others): (Vec<_>, Vec<_>) = self
+            .find(mark, machines)
+            .await?
+            .into_iter()
+            .partition(|pilot| pilot.job.is_held && is_certain(pilot));
         let cancelling = self.cancel(&held).await;
         let outcome = |known: &MachineRef| match others.iter().find(|pilot| pilot.is(known)) {
             Some(pilot) if pilot.job.state != MachineState::Queued => {
                 Outcome::refused(RefusalKind::Invalid, "it has started")
             }
+            Some(pilot) if !is_certain(pilot) => Outcome::refused(
+                RefusalKind::Invalid,
+                "its job was not submitted when TARDIS asked for it, and may be another's",
+            ),
             None if held.iter().any(|pilot| pilot.is(known)) => cancelling.clone(),
             _ => Outcome::Unknown(
                 trouble.clone().unwrap_or_else(|| "it was not seen held".to_owned()),

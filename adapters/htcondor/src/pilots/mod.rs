@@ -197,6 +197,17 @@ impl Host for Schedds {
         if id.contains('.') { id.clone() } else { format!("{id}.0").into() }
     }
 
+    async fn submit_times(&self, route: &Name) -> Result<BTreeMap<Name, Time>, ReadError> {
+        let schedd = self.types.get(route).map(|kind| kind.keys.schedd()).unwrap_or_default();
+        let columns = [r#"strcat(ClusterId, ".", ProcId)"#, "QDate"].map(str::to_owned);
+        let parse = |cells: &[Cell<'_>]| {
+            let &[id, seconds] = cells else { return None };
+            Some((id.text()?, Time::from_millis(i64::from(seconds.number::<u32>()?) * 1000)))
+        };
+        let query = Command::read("condor_q").args(schedd);
+        Ok(table::read(&*self.executor, query, &columns, parse).await?.1.into_iter().collect())
+    }
+
     fn shares_a_queue(&self, one: &Name, other: &Name) -> bool {
         self.types
             .get(one)

@@ -56,13 +56,21 @@ pub(super) struct Record {
 
 /// Ended jobs too, as they tell a preempted pilot from one that a listing has missed.
 pub(super) fn command(options: &[String], view: View) -> Command {
+    squeue(options, view, &FIELDS)
+}
+
+pub(super) fn submit_times_command(options: &[String]) -> Command {
+    squeue(options, View::Local, &["JobID", "SubmitTime"])
+}
+
+fn squeue(options: &[String], view: View, fields: &[&str]) -> Command {
     let view = match view {
         View::Local => "--local",
         View::Siblings => "--sibling",
     };
     Command::read("squeue")
         .args(options)
-        .args([view, "--all", "--me", "--states=all", &table::format_option(&FIELDS)])
+        .args([view, "--all", "--me", "--states=all", &table::format_option(fields)])
         .without_env(&AMBIENT)
         .without_env(&["SQUEUE_LOCAL"])
         .env("SLURM_TIME_FORMAT", "%s")
@@ -100,6 +108,17 @@ pub(super) fn parse(output: &[u8], route: &Name, now: Time) -> Result<Vec<Record
         Ok(())
     })?;
     Ok(records)
+}
+
+pub(super) fn parse_submit_times(output: &[u8]) -> Result<BTreeMap<Name, Time>, ReadError> {
+    let mut times = BTreeMap::new();
+    table::for_each_row(output, |[id, seconds]| {
+        let time =
+            seconds.parse::<u32>().map(|seconds| Time::from_millis(i64::from(seconds) * 1000));
+        times.extend(time.map(|time| (id.into(), time)));
+        Ok(())
+    })?;
+    Ok(times)
 }
 
 /// Preemption with a grace time brings `EndTime` forward, and leaves `TimeLeft` as it was. Only

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    Command, Executor, Launch, MachineRef, Mark, Name, Outcome, ReadError, RefusalKind,
+    Command, Executor, Launch, MachineRef, Mark, Name, Outcome, ReadError, RefusalKind, Time,
 };
 use dronekeeper_pilot::{Host, Job};
 
@@ -111,6 +111,12 @@ impl Host for HostCluster {
             scancel.args(kind.options(&kind.scancel_options)).args(ids.iter().copied())
         };
         self.change(route, cancel).await
+    }
+
+    async fn submit_times(&self, route: &Name) -> Result<BTreeMap<Name, Time>, ReadError> {
+        let Some(kind) = self.types.get(route) else { return Ok(BTreeMap::new()) };
+        let command = jobs::submit_times_command(&kind.options(&kind.squeue_options));
+        jobs::parse_submit_times(&self.executor.run(&command).await?.successful("squeue")?.stdout)
     }
 
     fn shares_a_queue(&self, one: &Name, other: &Name) -> bool {
