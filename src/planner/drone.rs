@@ -97,7 +97,7 @@ pub(crate) struct Drone {
     /// Its site has listed it.
     pub(crate) listed: bool,
     /// It is terminating, and no call is known to have had a chance of ending it: none was made while
-    /// its site listed it, or it has been listed since the last one failed.
+    /// its site listed it, or the last one was refused, or it has been listed since that one failed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unreached: bool,
     /// Its site has shown it running.

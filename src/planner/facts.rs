@@ -172,7 +172,9 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn may_relaunch(&self) -> bool {
-        self.tracked.launch == LaunchState::Uncertain && self.is_unlisted()
+        self.tracked.launch == LaunchState::Uncertain
+            && self.is_unlisted()
+            && !self.would_endanger_a_job
     }
 
     /// It waits in the site's queue: for too long, again after it had started, or at a job's peril.
@@ -460,7 +462,7 @@ impl<'a> Facts<'a> {
     /// termination succeeds and ends nothing. So the node must show that it has worked.
     fn may_have_survived(&self) -> bool {
         let may_be_alive = match self.node {
-            Seen::Present(node) => !node.dead && node.power == Power::On,
+            Seen::Present(node) => is_alive(node),
             Seen::Unknown => self.tracked.sighting != Sighting::Ambiguous,
             Seen::Absent | Seen::Ambiguous => false,
         };
@@ -514,8 +516,10 @@ impl<'a> Facts<'a> {
                 tracked.sighting == Sighting::Ambiguous && tracked.timers.unlisted.covers(grace)
             }
         };
-        self.is_unlisted()
-            && (node_agrees || self.was_taken_for_gone() || tracked.is_removing_record())
+        // A node that had vanished can come back, and then disagrees after all.
+        let is_back = self.present().is_some_and(is_alive);
+        let has_agreed = self.was_taken_for_gone() || tracked.is_removing_record();
+        self.is_unlisted() && (node_agrees || has_agreed && !is_back)
     }
 
     pub(super) fn was_taken_for_gone(&self) -> bool {
@@ -550,8 +554,7 @@ impl<'a> Facts<'a> {
 
     /// A slot that seems to work is given up only on the site's plain word.
     pub(super) fn may_vacate(&self) -> bool {
-        let seems_to_work =
-            self.present().is_some_and(|node| node.power == Power::On && !node.dead);
+        let seems_to_work = self.present().is_some_and(is_alive);
         self.may_remove_record() && (self.tracked.is_certainly_gone() || !seems_to_work)
     }
 
@@ -559,6 +562,11 @@ impl<'a> Facts<'a> {
     fn no_change_is_pending(&self) -> bool {
         self.tracked.drone.late_change_until.is_none_or(|until| self.read > until)
     }
+}
+
+/// As far as the batch system knows, a machine answers for the node.
+pub(super) fn is_alive(node: &Node) -> bool {
+    !node.dead && node.power == Power::On
 }
 
 impl Tracked {

@@ -10,7 +10,7 @@ use dronekeeper_api::{Blocked, Drainer, JobGroup, Name, Node, NodeStatus, Room};
 
 use super::headroom::Limit;
 use super::tracked::Tracked;
-use super::{Demand, Drone, Planner, Policy};
+use super::{Demand, Drone, MachineType, Planner, Policy};
 
 /// A waiting job that could outlast the machines of one type.
 pub(super) struct Endangered {
@@ -21,6 +21,14 @@ pub(super) struct Endangered {
 }
 
 impl Planner {
+    /// Whether a new node of this type must take no job until its end is reserved. A startd turns
+    /// jobs away by itself, and under power saving a limit stands on the slot.
+    pub(super) fn must_join_drained(&self, kind: &MachineType) -> bool {
+        self.policy.longest_job(kind).is_some()
+            && !self.snapshot.keeps_no_records
+            && !matches!(self.policy.demand, Demand::PowerSave)
+    }
+
     /// Takes in what [`Tracked::joining`] has found in one read.
     pub(super) fn note_joinings(&mut self, mut joinings: Vec<(usize, bool)>) {
         // If a type's nodes differ, an open one has the last word.
@@ -56,10 +64,7 @@ impl Planner {
 
     pub(super) fn find_endangered_jobs(&mut self) {
         let (policy, snapshot) = (&self.policy, &self.snapshot);
-        // A startd turns jobs away by itself, and under power saving a limit stands on the slot.
-        let is_exposed = !snapshot.keeps_no_records
-            && !matches!(policy.demand, Demand::PowerSave)
-            && policy.machine_types.iter().any(|kind| policy.longest_job(kind).is_some());
+        let is_exposed = policy.machine_types.iter().any(|kind| self.must_join_drained(kind));
         if !is_exposed || snapshot.partial.is_some() {
             return;
         }

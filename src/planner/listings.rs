@@ -51,17 +51,19 @@ impl Planner {
         let site_name = self.policy.sites[site].name.clone();
         let mut drone = Drone::requested(id, site_name, self.take_serial(), Reason::Adopted, now);
         drone.state = State::Booting;
+        let kind = named.and_then(|name| self.policy.machine_type_named(site, name));
+        let kind = kind.map(|kind| &self.policy.machine_types[kind]);
+        match kind {
+            Some(kind) => drone.become_a(kind),
+            None => self.assume_the_largest(&mut drone, site),
+        }
         if self.memory.refused.remove(&drone.id).is_some() {
-            let first = drone.id.clone();
+            let (first, joins_drained) =
+                (drone.id.clone(), kind.is_some_and(|it| self.must_join_drained(it)));
             drone.batch = Some(
-                Batch { first, count: 1, accept_fewer: false, place: None, joins_drained: false }
-                    .into(),
+                Batch { first, count: 1, accept_fewer: false, place: None, joins_drained }.into(),
             );
             drone.reason = Reason::FoundAfterRefusal;
-        }
-        match named.and_then(|name| self.policy.machine_type_named(site, name)) {
-            Some(kind) => drone.become_a(&self.policy.machine_types[kind]),
-            None => self.assume_the_largest(&mut drone, site),
         }
         let mut tracked = Tracked::new(drone, site, &self.policy, now);
         tracked.take_machines(machines, now, &self.policy);

@@ -86,6 +86,9 @@ impl Planner {
             match tracked.finish(outcome.problem(), now) {
                 Some(step @ (Step::Withdraw | Step::Terminate)) => {
                     tracked.terminated = tracked.has_done(step);
+                    if step == Step::Terminate && matches!(outcome, Outcome::Refused(_)) {
+                        tracked.set(|drone| &mut drone.is_unreached, true);
+                    }
                     let is_deferred = matches!(&outcome, Outcome::Refused(no) if no.kind == RefusalKind::Throttled);
                     tracked.attempt.iter_mut().for_each(|last| last.is_deferred = is_deferred);
                 }

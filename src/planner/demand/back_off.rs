@@ -65,7 +65,6 @@ impl Planner {
         idle_timeout: Duration,
         clock: &Clock,
     ) {
-        self.pardon_shapes();
         let patience = idle_timeout.max(self.policy.scheduler_patience());
         let mut before = std::mem::take(&mut self.outlook.vigil.0);
         for outcome in shapes.iter().filter(|outcome| outcome.idle_drones > 0) {
@@ -88,7 +87,6 @@ impl Planner {
 
     /// With utilisation demand, the sign is a pool that has to be seeded for the same job again.
     pub(super) fn watch_seed(&mut self, clock: &Clock) {
-        self.pardon_shapes();
         let seeded = self.outlook.waiting.iter().find(|waiting| waiting.verdict.is_launching());
         let Some(seeded) = seeded else { return };
         // An array keeps its id while its tasks start.
@@ -110,7 +108,8 @@ impl Planner {
         self.outlook.vigil.0.insert(seeded.shape.clone(), watch);
     }
 
-    fn pardon_shapes(&mut self) {
+    /// Ends the back-offs whose jobs have left the queue.
+    pub(super) fn pardon_shapes(&mut self) {
         let backed_off = &mut self.memory.backed_off;
         let mut gone: HashSet<Name, foldhash::fast::RandomState> =
             backed_off.values().map(|entry| entry.job.clone()).collect();

@@ -71,6 +71,7 @@ impl Planner {
         if !self.batch.is_fresh(clock.now, &self.policy) || self.awaits_first_listings(clock) {
             return;
         }
+        self.pardon_shapes();
         let mut wish = match self.policy.demand {
             Demand::Queue(policy) => self.follow_queue(policy, clock),
             Demand::Utilisation(policy) => self.follow_utilisation(policy, clock),
@@ -165,9 +166,7 @@ impl Planner {
             self.memory.breakers.contains_key(&self.policy.origin(kind, name.as_ref()));
         let machine_type = &self.policy.machine_types[kind];
         let site = &self.policy.sites[machine_type.site];
-        let joins_drained = self.policy.longest_job(machine_type).is_some()
-            && requests.iter().all(|request| request.slot.is_none())
-            && !self.snapshot.keeps_no_records;
+        let joins_drained = self.must_join_drained(machine_type);
 
         for requests in requests.chunks(site.limits.launch_batch) {
             let count = requests.len() as u32;

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use dronekeeper_api::{Drainer, Name, Node, Outcome, Power, Removal, Time, excerpt};
+use dronekeeper_api::{Drainer, Name, Node, Outcome, Power, Removal, Snapshot, Time, excerpt};
 use serde::{Deserialize, Serialize};
 
 use super::{nodes_by_name, taken_out_by};
@@ -79,11 +79,11 @@ impl Bench {
     }
 
     /// `node` is from a good read that began after our last call.
-    fn next(&mut self, node: Option<&Node>, hides_sleepers: bool, clock: &Clock) -> Option<Move> {
+    fn next(&mut self, node: Option<&Node>, snapshot: &Snapshot, clock: &Clock) -> Option<Move> {
         let restore_when_due =
             || self.until.is_none_or(|until| clock.reached(until)).then_some(Move::Restore);
         let Some(node) = node else {
-            return match hides_sleepers {
+            return match snapshot.hides_sleepers {
                 true if !self.has_done(Move::Restore) => restore_when_due(),
                 true => Some(Move::Release),
                 // Should the node return, its state will say what it needs.
@@ -94,6 +94,12 @@ impl Bench {
         let next = match taken_out_by(node) {
             Some(Drainer::Us) if node.power.is_asleep() => restore_when_due(),
             Some(Drainer::Us) => (!may_run_jobs).then_some(Move::SetDown),
+            // It has been woken anew, for a job that setting it down would end.
+            None if node.power == Power::Waking
+                && snapshot.awaited_without_requeue.contains(&node.name) =>
+            {
+                Some(Move::Release)
+            }
             None if self.is_unannounced && !node.power.is_asleep() && !may_run_jobs => {
                 Some(Move::SetDown)
             }
@@ -208,7 +214,7 @@ impl Planner {
                 // A machine has turned up for it, whose drone now answers for the node.
                 () if held.contains(name) => return false,
                 () if changed >= Some(snapshot.began) => None,
-                () => bench.next(nodes.get(name).copied(), snapshot.hides_sleepers, clock),
+                () => bench.next(nodes.get(name).copied(), snapshot, clock),
             };
             match next {
                 Some(Move::Release) => return snapshot.began <= bench.late_change_until,
