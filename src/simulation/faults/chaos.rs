@@ -19,7 +19,7 @@ const BATCH_FAULTS: [&str; 13] = [
     "slow",
     "refuses",
 ];
-const SITE_FAULTS: [&str; 19] = [
+const SITE_FAULTS: [&str; 20] = [
     "fails",
     "hangs",
     "late",
@@ -29,6 +29,7 @@ const SITE_FAULTS: [&str; 19] = [
     "loses-replies",
     "loses-calls",
     "slow",
+    "slow-login",
     "refuses",
     "throttles",
     "no-capacity",
@@ -61,7 +62,11 @@ pub(super) fn script(seed: u64) -> String {
     let is_tight = script.contains("min_cores: 12") && script.contains("per_hour: 2.5}");
     for (line, is_possible) in [
         ("fault batch hides-sleepers", saves_power),
+        ("fault batch cannot-requeue", saves_power),
         ("walltime a 25m", !saves_power && !is_tight),
+        ("fault a joins-open", !saves_power),
+        ("declare-open a", !saves_power),
+        ("fault a slow-login", true),
         ("terminate-batch a 1", true),
         ("reload every 170s", true),
     ] {
@@ -136,7 +141,7 @@ sites:
 
 fn step(random: &mut Rng, sites: &[&str], saves_power: bool) -> String {
     let (site, chance) = (pick(random, sites), pick(random, &["20%", "60%", "100%", "100%"]));
-    match random.u32(0..130) {
+    match random.u32(0..133) {
         0..22 => format!(
             "jobs {}{} of {} cores for {}s",
             pick(random, &["", "limited "]),
@@ -180,6 +185,7 @@ fn step(random: &mut Rng, sites: &[&str], saves_power: bool) -> String {
         // slurm.conf declares the nodes of power saving, and they outlive their machines.
         121..125 if !saves_power => format!("undrain {} at {site}", random.u32(1..8)),
         125..128 if !saves_power => format!("forget {} at {site}", random.u32(1..8)),
+        128..131 => format!("other-account {site}"),
         _ => "resume".to_owned(),
     }
 }

@@ -9,7 +9,7 @@ mod script;
 mod stage;
 mod systems;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::stage::Stage;
@@ -22,14 +22,18 @@ fn play(script: &str, seed: u64, narrate: bool) -> (String, Result<(), String>) 
     (stage.timeline(), result)
 }
 
+fn scripts_in(folder: &str) -> Vec<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let scripts: Vec<_> = files.filter(|file| file.extension() == Some("txt".as_ref())).collect();
+    assert!(!scripts.is_empty());
+    scripts
+}
+
 /// `UPDATE_SCENARIOS=1` stores the output instead of comparing it.
 #[test]
 fn scenarios_give_their_stored_output() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios");
-    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let scripts: Vec<_> = files.filter(|file| file.extension().unwrap() == "txt").collect();
-    assert!(!scripts.is_empty());
-    for script in scripts {
+    for script in scripts_in("tests/scenarios") {
         let (timeline, result) = play(&std::fs::read_to_string(&script).unwrap(), 0, true);
         assert_eq!(result, Ok(()), "{}\n{timeline}", script.display());
         let stored = script.with_extension("out");
@@ -71,10 +75,14 @@ fn no_seed_breaks_a_safety_rule() {
     }
 }
 
+/// Each is the script that a seed, which names the file, gave when it found a fault. So it keeps
+/// its coincidence when [`chaos`] changes.
 #[test]
-fn seeds_with_rare_coincidences_break_none_either() {
-    for seed in [1_139, 22_098, 28_416, 38_974, 52_353, 56_461, 79_181, 82_188, 92_655] {
-        assert_eq!(play(&chaos::script(seed), seed, false).1, Ok(()), "seed {seed}");
+fn scripts_with_rare_coincidences_break_none_either() {
+    for script in scripts_in("tests/scenarios/seeds") {
+        let seed = script.file_stem().unwrap().to_str().unwrap().parse().unwrap();
+        let (_, result) = play(&std::fs::read_to_string(&script).unwrap(), seed, false);
+        assert_eq!(result, Ok(()), "{}", script.display());
     }
 }
 

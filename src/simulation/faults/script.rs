@@ -43,6 +43,8 @@ pub(super) enum Fault {
     LosesCalls,
     /// Calls take effect late, some only after their time-out.
     Slow,
+    /// A termination waits for up to its time-out before it leaves, and can be cut off meanwhile.
+    SlowLogin,
     Refuses,
     Throttles,
     NoCapacity,
@@ -66,6 +68,10 @@ pub(super) enum Fault {
     ReportsAddresses,
     ListsEndedMachines,
     HidesSleepers,
+    /// A pilot's script ignores that it is to join drained.
+    JoinsOpen,
+    /// The jobs that wake nodes cannot be requeued.
+    CannotRequeue,
 }
 
 /// What can befall a drone's machine or node.
@@ -142,6 +148,11 @@ pub(super) enum Step {
     TerminateBatch(Name, usize),
     /// `move cloud`: the manager starts again, with a site that leads nowhere; or is put back.
     Move(Name),
+    /// `other-account cloud`: the manager starts again, with keys that lead to an empty account in
+    /// which every termination succeeds; or they are put back.
+    OtherAccount(Name),
+    /// `declare-open cloud`: the configuration says that the site's scripts do not join drained.
+    DeclareOpen(Name),
     /// `reload every 2m`
     ReloadEvery(Duration),
     /// `disk full` and `disk free`
@@ -206,6 +217,8 @@ fn step(line: &str) -> Step {
         ["walltime", site, time] => Step::Walltime(site.into(), span(time)),
         ["terminate-batch", site, most] => Step::TerminateBatch(site.into(), most.parse().unwrap()),
         ["move", site] => Step::Move(site.into()),
+        ["other-account", site] => Step::OtherAccount(site.into()),
+        ["declare-open", site] => Step::DeclareOpen(site.into()),
         ["reload", "every", time] => Step::ReloadEvery(span(time)),
         ["disk", state @ ("full" | "free")] => Step::DiskFull(state == "full"),
         ["change", site] => Step::Change(site.into()),

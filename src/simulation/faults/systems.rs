@@ -32,10 +32,14 @@ pub(super) struct Systems {
     pub(super) doomed: BTreeSet<(Time, DroneId)>,
     /// When each machine's walltime is over.
     expiries: BTreeMap<DroneId, Time>,
-    /// The machines whose walltime has ended under a job.
+    /// The machines that have joined open, or will, and may have a job from before their end was reserved.
+    open: BTreeSet<DroneId>,
+    /// The other machines whose walltime has ended under a job.
     pub(super) expired_busy: Vec<DroneId>,
     /// The sites that the configuration no longer leads to.
     pub(super) moved: BTreeSet<usize>,
+    /// The sites whose keys lead to another account.
+    pub(super) in_other_account: BTreeSet<usize>,
     stuck_booting: BTreeSet<DroneId>,
     launched: BTreeMap<DroneId, Time>,
     /// When each machine leaves its site's queue.
@@ -57,7 +61,9 @@ impl Systems {
             doomed: BTreeSet::new(),
             expiries: BTreeMap::new(),
             expired_busy: Vec::new(),
+            open: BTreeSet::new(),
             moved: BTreeSet::new(),
+            in_other_account: BTreeSet::new(),
             stuck_booting: BTreeSet::new(),
             launched: BTreeMap::new(),
             queued: BTreeMap::new(),
@@ -73,7 +79,8 @@ impl Systems {
     /// Whether anything is wrong with a system. Ways in which systems differ do not count.
     pub(super) fn is_faulty(&self, target: Target) -> bool {
         let mut faults = self.faults.keys();
-        target.is_some_and(|site| self.moved.contains(&site))
+        target
+            .is_some_and(|site| self.moved.contains(&site) || self.in_other_account.contains(&site))
             || faults.any(|&(of, fault)| of == target && fault < Fault::ReportsAddresses)
     }
 
@@ -81,7 +88,10 @@ impl Systems {
         while let Some((at, drone)) = self.doomed.first().filter(|(at, _)| *at <= now).cloned() {
             self.doomed.pop_first();
             self.world.advance(at);
-            if self.expiries.get(&drone) == Some(&at) && self.world.is_busy(drone.as_name()) {
+            if self.expiries.get(&drone) == Some(&at)
+                && self.world.is_busy(drone.as_name())
+                && !self.open.contains(&drone)
+            {
                 self.expired_busy.push(drone.clone());
             }
             self.end(&drone, at);
@@ -122,6 +132,11 @@ impl Systems {
             node.address = self.addressed.get(&node.name).cloned();
             node.reason = Some(HOSTILE.into());
         }
+        if self.strikes(None, Fault::CannotRequeue) {
+            let waking =
+                self.world.snapshot().nodes.into_iter().filter(|it| it.power == Power::Waking);
+            snapshot.awaited_without_requeue = waking.map(|node| node.name).collect();
+        }
         if self.strikes(None, Fault::HidesJobs) {
             snapshot.partial = Some(ReadError::Unavailable(HOSTILE.to_owned()));
             (snapshot.jobs, snapshot.unlisted_busy) = Default::default();
@@ -131,6 +146,9 @@ impl Systems {
     }
 
     pub(super) fn listing(&mut self, site: usize, now: Time) -> Listing {
+        if self.in_other_account.contains(&site) {
+            return Listing::default();
+        }
         let mut machines = self.machines(site);
         for machine in machines.iter_mut().filter(|machine| machine.state == MachineState::Booting)
         {
@@ -170,9 +188,14 @@ impl Systems {
         Listing { machines, ..Listing::default() }
     }
 
-    pub(super) fn refusal(&mut self, action: &Action) -> Option<RefusalKind> {
+    /// The answer to a call that has no effect, if this is one.
+    pub(super) fn idle_answer(&mut self, action: &Action) -> Option<Outcome> {
         let target = target_of(action);
         let is_launch = matches!(action, Action::Launch(..));
+        if target.is_some_and(|site| self.in_other_account.contains(&site)) {
+            let refusal = Outcome::refused(RefusalKind::Invalid, "this account has no such image");
+            return Some(if is_launch { refusal } else { Outcome::Done(()) });
+        }
         let kinds = [
             (Fault::Refuses, RefusalKind::Invalid, true),
             (Fault::Throttles, RefusalKind::Throttled, true),
@@ -181,7 +204,7 @@ impl Systems {
         kinds
             .into_iter()
             .find(|&(fault, _, applies)| applies && self.strikes(target, fault))
-            .map(|(_, kind, _)| kind)
+            .map(|(_, kind, _)| Outcome::refused(kind, "says the provider"))
     }
 
     pub(super) fn apply(&mut self, action: Action, now: Time) -> Event {
@@ -213,6 +236,13 @@ impl Systems {
                 }
                 return answer(&action, Outcome::Done(()));
             }
+            Action::Reserve(ends) => {
+                for (drone, end) in ends {
+                    if self.world.takes_jobs(&end.name) && !self.world.is_busy(&end.name) {
+                        self.open.remove(drone);
+                    }
+                }
+            }
             Action::Integrate(nodes) => {
                 self.addressed.extend(nodes.iter().map(|(_, node)| node.name.clone()))
             }
@@ -233,7 +263,7 @@ impl Systems {
         let kind = self.policy.machine_type_named(site, &launch.machine_type);
         let walltime = kind.and_then(|kind| self.policy.machine_types[kind].terms.walltime);
         let mut outcomes = Vec::new();
-        for (place, machine) in launch.machines().enumerate() {
+        for (place, mut machine) in launch.machines().enumerate() {
             let drone = machine.drone.clone();
             if is_repeat
                 && self.world.has_machine(&drone)
@@ -244,6 +274,10 @@ impl Systems {
                 let longest_wait =
                     self.policy.timeouts.join * 2 * self.strikes(Some(site), Fault::Queues).into();
                 let wait = longest_wait.mul_f64(self.random.f64());
+                if self.strikes(Some(site), Fault::JoinsOpen) {
+                    machine.joins_drained = false;
+                    self.open.insert(drone.clone());
+                }
                 self.world.launch(&self.policy.sites[site].name, machine, wait + launch.boot_time);
                 self.queued.insert(drone.clone(), now + wait);
                 self.launched.insert(drone.clone(), now);

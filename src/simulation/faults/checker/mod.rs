@@ -13,16 +13,20 @@ macro_rules! require {
 }
 
 mod bounds;
+mod joining;
 mod slots;
 mod told;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{Drainer, DroneId, JobGroup, MachineState, Name, Node, Snapshot, Time};
+use dronekeeper_api::{
+    Drainer, DroneId, JobGroup, MachineState, Name, Node, Power, Snapshot, Time,
+};
 use dronekeeper_simulated::World;
 
 pub(super) use self::bounds::Bounds;
+use self::joining::Joinings;
 use self::told::{File, View};
 use super::systems::{HOSTILE, Systems, drones_of};
 use crate::planner::{
@@ -46,6 +50,9 @@ pub(super) struct Checker {
     issued: BTreeSet<DroneId>,
     /// The sites that the manager has lost. It heeds no read of their drones.
     pub(super) moved: BTreeSet<Name>,
+    /// The sites whose keys lead to another account, which the manager cannot know.
+    pub(super) in_other_account: BTreeSet<usize>,
+    joinings: Joinings,
     paused: BTreeSet<Name>,
     is_winding_down: bool,
     is_forced: bool,
@@ -72,6 +79,8 @@ impl Checker {
             unfiled: BTreeMap::new(),
             issued: BTreeSet::new(),
             moved: BTreeSet::new(),
+            in_other_account: BTreeSet::new(),
+            joinings: Joinings::default(),
             files_when_the_disk_filled: BTreeMap::new(),
             paused: BTreeSet::new(),
             is_winding_down: false,
@@ -90,6 +99,7 @@ impl Checker {
         (self.snapshots, self.batch) = (0, View::default());
         self.sites = self.policy.sites.iter().map(|_| View::default()).collect();
         self.refused.clear();
+        self.joinings.restarted();
         for file in self.files.values_mut() {
             (file.lacked, file.last_action) = (0, None);
         }
@@ -109,6 +119,7 @@ impl Checker {
             let file = File {
                 condemned: then.condemned || now.condemned,
                 is_cleared: then.is_cleared || now.is_cleared,
+                may_have_been_ended: then.may_have_been_ended || now.may_have_been_ended,
                 ..then.clone()
             };
             self.files.insert(drone.clone(), file);
@@ -123,6 +134,19 @@ impl Checker {
         self.tampered_with.insert(drone.clone());
     }
 
+    /// The manager could not reserve its end, as it has not known of it or been able to list it.
+    pub(super) fn resumed_out_of_sight(&mut self, drone: DroneId) {
+        self.tampered_with.insert(drone);
+    }
+
+    /// The manager has died before it could store what its last read showed. That is as if the read
+    /// had failed, so it has wiped no time-out.
+    pub(super) fn last_read_was_lost(&mut self) {
+        for file in self.files.values_mut() {
+            file.silent = file.silent.max(file.silent_before);
+        }
+    }
+
     /// An administrator who opens a node before its end is reserved lets any job onto it.
     pub(super) fn expired_under_a_job(&self, drone: &DroneId) -> Verdict {
         require!(self.tampered_with.contains(drone), "rule 1: the walltime of {drone} ended a job");
@@ -131,6 +155,7 @@ impl Checker {
 
     pub(super) fn registry_lost<'a>(&mut self, drones: impl Iterator<Item = &'a DroneId>) {
         (self.paused, self.is_winding_down, self.is_forced) = (BTreeSet::new(), false, false);
+        self.joinings = Joinings::default();
         self.lost_sight_of.extend(drones.map(|drone| drone.as_name().clone()));
         for file in self.files.values_mut() {
             *file = File { condemned: file.condemned, ..File::default() };
@@ -219,6 +244,7 @@ impl Checker {
                         !world.has_machine(drone) || was_misled,
                         "rule 3: {drone} was forgotten while its machine runs"
                     );
+                    self.may_be_given_up(drone, world)?;
                     let is_abandoned = matches!(step.reason, Reason::Abandoned(_));
                     self.lost_sight_of.extend(
                         (world.has_machine(drone) || is_abandoned).then(|| drone.as_name().clone()),
@@ -234,6 +260,9 @@ impl Checker {
         }
         for action in &plan.actions {
             self.may_be_sent(action, registry, now)?;
+            if let Action::Remove(nodes) = action {
+                nodes.iter().try_for_each(|(drone, _)| self.may_be_given_up(drone, world))?;
+            }
         }
         self.work_goes_on(registry, report, now)?;
         let is_tame = |text: &str| !text.contains(char::is_control);
@@ -245,6 +274,45 @@ impl Checker {
             plan.changes.transitions.iter().all(|step| is_tame(&step.reason.to_string())),
             "rule 8: a reason could steer a terminal"
         );
+        Ok(())
+    }
+
+    /// In another account a termination succeeds and ends nothing. Only the node shows that.
+    fn may_be_given_up(&mut self, drone: &DroneId, world: &World) -> Verdict {
+        let is_beyond_reach =
+            self.in_other_account.iter().any(|&site| drone.is_of(&self.policy.sites[site].name));
+        let is_alive = self.batch.is_good()
+            && self.node(drone).is_some_and(|node| !node.dead && node.power == Power::On)
+            && world.node_served_by(drone).is_some()
+            && world.has_machine(drone);
+        let file = &self.files[drone];
+        require!(
+            !is_beyond_reach || !is_alive || file.condemned || file.may_have_been_ended,
+            "rule 3: {drone} was given up on another account's word, while its node lives"
+        );
+        // It may join yet, and nobody will know of that record.
+        if is_beyond_reach && world.has_machine(drone) {
+            self.lost_sight_of.insert(drone.as_name().clone());
+        }
+        Ok(())
+    }
+
+    /// At the moment at which a termination leaves that could have been cut off until now.
+    pub(super) fn leaves(&self, action: &Action) -> Verdict {
+        for drone in drones_of(action) {
+            let is_open = self.node(&drone).is_some_and(|node| {
+                node.drainer.is_none() && !node.dead && node.power == Power::On
+            });
+            let is_spared = |file: &File| {
+                !file.condemned
+                    && file.listed_as != Some(MachineState::Stopped)
+                    && file.listed_as != Some(MachineState::Ended)
+            };
+            require!(
+                !is_open || !self.files.get(&drone).is_some_and(is_spared),
+                "rule 1: the termination of {drone} went on although a read showed its node open"
+            );
+        }
         Ok(())
     }
 
@@ -278,6 +346,9 @@ impl Checker {
 
     fn may_be_sent(&mut self, action: &Action, registry: &Registry, now: Time) -> Verdict {
         self.slots_may_be_changed(action)?;
+        if let Action::Launch(site, launch) = action {
+            self.endangers_no_job(*site, launch)?;
+        }
         if let Action::Drain(_, why) = action {
             require!(!why.contains(&HOSTILE[..7]), "rule 8: outside text went into a command");
         }
@@ -314,13 +385,14 @@ impl Checker {
                     );
                     file.may_exist = true;
                 }
-                Action::Terminate(..) => {
+                Action::Terminate(site, _) => {
                     self.may_be_ended(&drone)?;
                     // Its node may have vanished since, while the termination was held up.
                     let (is_absent, lost) =
                         (self.node(&drone).is_none(), self.policy.timeouts.lost);
                     let file = self.files.get_mut(&drone).unwrap();
                     file.condemned |= is_absent && file.silent >= Some(lost);
+                    file.may_have_been_ended |= !self.in_other_account.contains(site);
                     // The manager answers for whatever its last read could show.
                     self.resumed.retain(|other, at| *other != drone || *at >= self.snapshot.began);
                 }

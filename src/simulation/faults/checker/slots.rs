@@ -31,6 +31,13 @@ impl Checker {
         };
         for node in self.snapshot.nodes.iter().filter(|node| names.contains(&&node.name)) {
             require!(is_slot(&node.name), "rule 5: {} is not a slot", node.name);
+            let is_awaited = node.drainer.is_none()
+                && self.snapshot.awaited_without_requeue.contains(&node.name);
+            require!(
+                !is_awaited || matches!(action, Action::Restore(_)),
+                "rule 1: {} was set down under a job that cannot be requeued",
+                node.name
+            );
             require!(
                 node.drainer != Some(Drainer::Other),
                 "rule 5: someone else's drain of {} was touched",

@@ -17,6 +17,8 @@ pub(super) struct File {
     pub(super) silent: Option<Duration>,
     pub(super) held: Option<Duration>,
     pub(super) completing: Option<Duration>,
+    /// What `silent` was, if the last event was a read of the nodes.
+    pub(super) silent_before: Option<Duration>,
     /// The site has said that it made no machine.
     pub(super) was_refused: bool,
     /// Its node was there when the manager last moved it on, so the manager knows it for its own.
@@ -41,6 +43,8 @@ pub(super) struct File {
     /// The reads gave ground to end it.
     pub(super) is_cleared: bool,
     pub(super) was_terminated: bool,
+    /// Its last termination at its own account was not refused, and so may have worked.
+    pub(super) may_have_been_ended: bool,
     /// Its site has said that it ended, or its node has agreed with a listing that lacked it.
     pub(super) was_shown_gone: bool,
     pub(super) last_action: Option<(std::mem::Discriminant<Action>, Time)>,
@@ -71,6 +75,7 @@ impl View {
 
 impl Checker {
     pub(in super::super) fn told(&mut self, event: &Event, now: Time, world: &World) {
+        self.files.values_mut().for_each(|file| file.silent_before = None);
         match event {
             Event::Snapshot(Ok(snapshot)) => self.told_nodes(snapshot, now),
             Event::Snapshot(Err(_)) => self.batch.is_failing = true,
@@ -98,8 +103,16 @@ impl Checker {
                 }
             }
             Event::Order(order, _) => self.told_to(order),
+            Event::Finished(outcomes) => {
+                for (drone, outcome) in outcomes {
+                    let Some(file) = self.files.get_mut(drone) else { continue };
+                    let ends_it = std::mem::discriminant(&Action::Terminate(0, Vec::new()));
+                    let answers_that = file.last_action.is_some_and(|(last, _)| last == ends_it);
+                    file.may_have_been_ended &=
+                        !(answers_that && matches!(outcome, Outcome::Refused(_)));
+                }
+            }
             Event::HeldBack(_)
-            | Event::Finished(_)
             | Event::Offered(_)
             | Event::Tidied(_)
             | Event::RegistryFull(_)
@@ -121,7 +134,10 @@ impl Checker {
         match order {
             Order::Pause(Some(site)) => drop(self.paused.insert(site.clone())),
             Order::Pause(None) | Order::WindDown | Order::ForcedWindDown => self.paused.extend(all),
-            Order::Unpause(_) => self.paused.clear(),
+            Order::Unpause(_) => {
+                self.paused.clear();
+                self.joinings.unpaused();
+            }
             Order::ConfirmLost(_) | Order::Drain(_) | Order::Force(_) => {}
         }
         self.is_winding_down =
@@ -134,6 +150,7 @@ impl Checker {
         let Some(gap) = self.batch.accept(snapshot.began, now) else { return };
         (self.snapshot, self.snapshots) = (snapshot.clone(), self.snapshots + 1);
         self.batch.is_failing = snapshot.partial.is_some();
+        self.joinings.told(snapshot);
         let gap = if self.batch.is_failing { Duration::ZERO } else { gap };
         let count = |so_far: Option<Duration>, holds: bool| {
             holds.then(|| so_far.map_or(Duration::ZERO, |time| time + gap))
@@ -146,6 +163,7 @@ impl Checker {
             let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(name);
             let has_no_daemon =
                 |node: &Node| node.dead || node.power != Power::On && !file.took_jobs;
+            file.silent_before = file.silent;
             file.silent = count(file.silent, is_absent || node.is_some_and(has_no_daemon));
             file.held =
                 count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));

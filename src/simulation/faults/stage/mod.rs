@@ -27,6 +27,8 @@ enum Happening {
     Read(Target),
     /// A call reaches its system. Its answer goes to that life of the manager, if any.
     Call(Action, Option<u32>),
+    /// A termination that has waited within that life of the manager leaves.
+    LoggedIn(Action, u32),
     Deliver(Event, u32),
     Deadline,
     Start,
@@ -139,9 +141,13 @@ impl Stage {
             match happening {
                 Happening::Read(target) => self.read(target),
                 Happening::Call(action, life) => self.call(action, life)?,
+                Happening::LoggedIn(action, life) if life == self.life => {
+                    self.checker.leaves(&action)?;
+                    self.call(action, Some(life))?;
+                }
                 Happening::Deliver(event, life) if life == self.life => self.deliver(event)?,
                 Happening::Deadline if self.deadline == Some(now) => self.plan()?,
-                Happening::Deliver(..) | Happening::Deadline => {}
+                Happening::LoggedIn(..) | Happening::Deliver(..) | Happening::Deadline => {}
                 Happening::Start => {
                     self.start();
                     self.give([])?;
@@ -250,10 +256,15 @@ impl Stage {
         let is_termination = matches!(action, Action::Terminate(..) | Action::Withdraw(..));
         let life = self.life;
         let unknown = answer(&action, Outcome::Unknown("timed out".to_owned()));
-        let answered_after = if let Some(kind) = self.systems.refusal(&action) {
-            let refusal = answer(&action, Outcome::refused(kind, "says the provider"));
-            self.after(QUICK, Happening::Deliver(refusal, life));
+        let answered_after = if let Some(outcome) = self.systems.idle_answer(&action) {
+            self.after(QUICK, Happening::Deliver(answer(&action, outcome), life));
             QUICK
+        } else if matches!(action, Action::Terminate(..))
+            && self.systems.strikes(target, Fault::SlowLogin)
+        {
+            let delay = self.up_to(timeout - QUICK);
+            self.after(delay, Happening::LoggedIn(action, life));
+            delay + QUICK
         } else if self.systems.strikes(target, Fault::LosesCalls) {
             self.after(timeout, Happening::Deliver(unknown, life));
             timeout
@@ -279,6 +290,22 @@ impl Stage {
         match calls > self.systems.policy.sites[site].limits.concurrency {
             true => Err("rule 1: a termination was left to queue, and its evidence to age".into()),
             false => Ok(()),
+        }
+    }
+
+    /// As the dispatcher does, for the calls that have not left yet.
+    fn cut_off(&mut self, drones: &[DroneId]) {
+        let is_cut_off = |_: &_, happening: &mut Happening| {
+            matches!(happening, Happening::LoggedIn(action, life)
+                if *life == self.life && drones_of(action).iter().any(|it| drones.contains(it)))
+        };
+        for ((due, _), happening) in self.agenda.extract_if(.., is_cut_off).collect::<Vec<_>>() {
+            let Happening::LoggedIn(action, life) = happening else { continue };
+            self.terminations
+                .retain(|&(site, until)| (Some(site), until) != (target_of(&action), due + QUICK));
+            self.narrate(|_| "  a termination is cut off".to_owned());
+            let unknown = answer(&action, Outcome::Unknown("it was cut off".to_owned()));
+            self.after(QUICK, Happening::Deliver(unknown, life));
         }
     }
 
@@ -315,6 +342,7 @@ impl Stage {
             plan.actions.iter().any(|action| !matches!(action, Action::Offer(_) | Action::Tidy(_)))
         });
         if crash == Some(Crash::BeforeCommit) {
+            self.checker.last_read_was_lost();
             self.kill();
             return Ok(());
         }
@@ -334,6 +362,9 @@ impl Stage {
         {
             self.deadline = Some(self.now + pause);
             self.after(pause, Happening::Deadline);
+        }
+        if !plan.cut_off.is_empty() {
+            self.cut_off(&plan.cut_off);
         }
         if crash != Some(Crash::AfterCommit) {
             plan.actions.into_iter().try_for_each(|action| self.dispatch(action))?;
@@ -388,7 +419,7 @@ impl Stage {
         let is_awaited = |happening: &Happening| match happening {
             Happening::Call(_, answered) => *answered == Some(life),
             Happening::Deliver(Event::Snapshot(_) | Event::Listing(..), _) => false,
-            Happening::Deliver(_, to) => *to == life,
+            Happening::LoggedIn(_, to) | Happening::Deliver(_, to) => *to == life,
             _ => false,
         };
         let may_reload = self.on_the_full_disk.is_none() && !self.agenda.values().any(is_awaited);

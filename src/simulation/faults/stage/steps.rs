@@ -79,7 +79,9 @@ impl Stage {
                 self.skew += jump;
             }
             Step::OrderOut { count, site, is_forced } => {
-                let drones = self.registry.0.values().filter(|drone| drone.site == *site);
+                // An order can name only the drones that are stored.
+                let stored = &self.on_the_full_disk.as_ref().unwrap_or(&self.registry).0;
+                let drones = stored.values().filter(|drone| drone.site == *site);
                 let mut drones: Vec<DroneId> = drones.map(|drone| drone.id.clone()).collect();
                 self.systems.random.shuffle(&mut drones);
                 drones.truncate(*count);
@@ -116,6 +118,14 @@ impl Stage {
                 self.kill();
             }
             Step::Move(site) => self.move_site(self.target(site).unwrap()),
+            Step::OtherAccount(site) => self.switch_account(self.target(site).unwrap()),
+            Step::DeclareOpen(site) => {
+                let site = self.target(site).unwrap();
+                let kinds = self.systems.policy.machine_types.iter_mut();
+                kinds.filter(|kind| kind.site == site).for_each(|kind| kind.joins_drained = false);
+                self.checker.policy = self.systems.policy.clone();
+                self.kill();
+            }
             Step::ReloadEvery(every) => self.after(*every, Happening::Reload(*every)),
             Step::DiskFull(true) => {
                 self.on_the_full_disk.get_or_insert_with(|| {
@@ -160,6 +170,15 @@ impl Stage {
         self.kill();
     }
 
+    fn switch_account(&mut self, site: usize) {
+        let sites = &mut self.systems.in_other_account;
+        if !sites.remove(&site) {
+            sites.insert(site);
+        }
+        self.checker.in_other_account = sites.clone();
+        self.kill();
+    }
+
     fn mend(&mut self, target: Target) {
         self.systems
             .faults
@@ -198,6 +217,11 @@ impl Stage {
         for node in self.systems.world.snapshot().nodes {
             if node.drainer == Some(Drainer::Other) && !self.checker.may_be_ending(&node.name) {
                 self.systems.world.set_drainer(&node.name, None);
+                let is_unlisted =
+                    |drone: &DroneId| self.registry.0.get(drone).is_none_or(|it| !it.listed);
+                if let Some(drone) = DroneId::parse(&node.name).filter(is_unlisted) {
+                    self.checker.resumed_out_of_sight(drone);
+                }
             }
         }
     }
@@ -229,6 +253,11 @@ impl Stage {
         self.systems.limits.clear();
         (self.crash, self.on_the_full_disk) = (None, None);
         self.systems.moved.clone().into_iter().for_each(|site| self.move_site(site));
+        self.systems
+            .in_other_account
+            .clone()
+            .into_iter()
+            .for_each(|site| self.switch_account(site));
         let (end, mut unrest) = (self.now + TIME_TO_SETTLE, Ok(()));
         while self.now < end {
             self.wait(self.systems.policy.timeouts.join)?;

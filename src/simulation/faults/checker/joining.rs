@@ -1,0 +1,61 @@
+//! No machine that is known to join open is launched while a job waits that could outlast it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dronekeeper_api::{DroneId, JobGroup, Launch, NodeStatus, Snapshot};
+
+use super::{Checker, Verdict};
+
+/// What the reads have shown of how nodes join. Machine types go by their index.
+#[derive(Default)]
+pub(super) struct Joinings {
+    /// The drones that were told to join drained, and whose node no read has shown yet.
+    awaited: BTreeMap<DroneId, usize>,
+    /// The types whose last new node was open.
+    open: BTreeSet<usize>,
+}
+
+impl Joinings {
+    /// A crash may have cost the manager what it had seen.
+    pub(super) fn restarted(&mut self) {
+        self.open.clear();
+    }
+
+    /// An `unpause` is the operator's word that the scripts have been mended.
+    pub(super) fn unpaused(&mut self) {
+        self.open.clear();
+    }
+
+    pub(super) fn told(&mut self, snapshot: &Snapshot) {
+        let new = snapshot.nodes.iter().filter_map(|node| {
+            let kind = self.awaited.remove(node.name.as_str())?;
+            Some((node.status == NodeStatus::Available, kind))
+        });
+        for (is_open, kind) in new.collect::<BTreeSet<_>>() {
+            match is_open {
+                true => self.open.insert(kind),
+                false => self.open.remove(&kind),
+            };
+        }
+    }
+}
+
+impl Checker {
+    pub(super) fn endangers_no_job(&mut self, site: usize, launch: &Launch) -> Verdict {
+        let index = self.policy.machine_type_named(site, &launch.machine_type).unwrap();
+        let kind = &self.policy.machine_types[index];
+        let Some(walltime) = kind.terms.walltime else { return Ok(()) };
+        self.joinings.awaited.extend(launch.drones().map(|drone| (drone, index)));
+        let joins_open = !kind.joins_drained || self.joinings.open.contains(&index);
+        let outlasts_it = |JobGroup { shape, .. }: &JobGroup| {
+            shape.time_limit.is_none_or(|limit| limit > walltime)
+                && shape.per_task.cores <= kind.hardware.cores.into()
+        };
+        require!(
+            !joins_open || !self.batch.is_good() || !self.snapshot.jobs.iter().any(outlasts_it),
+            "rule 1: {} was launched to join open while a longer job waits",
+            launch.first
+        );
+        Ok(())
+    }
+}
