@@ -13,25 +13,22 @@ macro_rules! require {
 }
 
 mod bounds;
+mod ending;
 mod joining;
+mod progress;
 mod slots;
 mod told;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use dronekeeper_api::{
-    Drainer, DroneId, JobGroup, MachineState, Name, Node, Power, Snapshot, Time,
-};
+use dronekeeper_api::{Drainer, DroneId, MachineState, Name, Node, Snapshot, Time};
 use dronekeeper_simulated::World;
 
 pub(super) use self::bounds::Bounds;
 use self::joining::Joinings;
 use self::told::{File, View};
-use super::systems::{HOSTILE, Systems, drones_of};
-use crate::planner::{
-    Action, Demand, Drone, MachineType, Plan, Policy, Quota, Reason, Report, State,
-};
+use super::systems::{HOSTILE, drones_of};
+use crate::planner::{Action, Drone, Plan, Policy, Quota, Reason, Report, State};
 
 pub(super) type Verdict = Result<(), String>;
 type Registry = BTreeMap<DroneId, Drone>;
@@ -162,17 +159,6 @@ impl Checker {
         }
     }
 
-    /// The manager may already have decided to end this node's machine.
-    pub(super) fn may_be_ending(&self, node: &str) -> bool {
-        let is_due = |held: Duration| held + self.policy.interval * 5 >= self.policy.timeouts.held;
-        let mut files = self.files.iter().filter(|(drone, _)| self.node_name(drone) == node);
-        files.any(|(_, file)| {
-            file.is_cleared
-                || file.was_ordered_out
-                || file.held.max(file.completing).is_some_and(is_due)
-        })
-    }
-
     fn node(&self, drone: &DroneId) -> Option<&Node> {
         self.snapshot.nodes.iter().find(|node| node.name == *self.node_name(drone))
     }
@@ -274,45 +260,6 @@ impl Checker {
             plan.changes.transitions.iter().all(|step| is_tame(&step.reason.to_string())),
             "rule 8: a reason could steer a terminal"
         );
-        Ok(())
-    }
-
-    /// In another account a termination succeeds and ends nothing. Only the node shows that.
-    fn may_be_given_up(&mut self, drone: &DroneId, world: &World) -> Verdict {
-        let is_beyond_reach =
-            self.in_other_account.iter().any(|&site| drone.is_of(&self.policy.sites[site].name));
-        let is_alive = self.batch.is_good()
-            && self.node(drone).is_some_and(|node| !node.dead && node.power == Power::On)
-            && world.node_served_by(drone).is_some()
-            && world.has_machine(drone);
-        let file = &self.files[drone];
-        require!(
-            !is_beyond_reach || !is_alive || file.condemned || file.may_have_been_ended,
-            "rule 3: {drone} was given up on another account's word, while its node lives"
-        );
-        // It may join yet, and nobody will know of that record.
-        if is_beyond_reach && world.has_machine(drone) {
-            self.lost_sight_of.insert(drone.as_name().clone());
-        }
-        Ok(())
-    }
-
-    /// At the moment at which a termination leaves that could have been cut off until now.
-    pub(super) fn leaves(&self, action: &Action) -> Verdict {
-        for drone in drones_of(action) {
-            let is_open = self.node(&drone).is_some_and(|node| {
-                node.drainer.is_none() && !node.dead && node.power == Power::On
-            });
-            let is_spared = |file: &File| {
-                !file.condemned
-                    && file.listed_as != Some(MachineState::Stopped)
-                    && file.listed_as != Some(MachineState::Ended)
-            };
-            require!(
-                !is_open || !self.files.get(&drone).is_some_and(is_spared),
-                "rule 1: the termination of {drone} went on although a read showed its node open"
-            );
-        }
         Ok(())
     }
 
@@ -427,194 +374,5 @@ impl Checker {
             );
         }
         Ok(())
-    }
-
-    /// The decision counts when it is first made. A termination may then be repeated.
-    fn may_be_ended(&mut self, drone: &DroneId) -> Verdict {
-        let (file, timeouts) = (&self.files[drone], self.policy.timeouts);
-        if !file.is_cleared {
-            let is_ours = file.was_launched || file.was_node || file.was_ever_shown;
-            require!(
-                is_ours || file.silent >= Some(timeouts.join + timeouts.held),
-                "rule 5: {drone} was ended before it had had its time to show whose it is"
-            );
-            require!(
-                !file.frozen || file.confirmed || file.silent >= Some(timeouts.held),
-                "rule 2: {drone} was ended although many vanished with it"
-            );
-            let is_off = file.listed_as == Some(MachineState::Stopped);
-            let is_silent = file.silent
-                >= Some(if file.took_jobs {
-                    timeouts.lost
-                } else {
-                    timeouts.join.min(timeouts.lost)
-                });
-            let is_stuck = |node: &Node| {
-                node.completing.as_ref().is_some_and(|job| job.is_all_it_has)
-                    && file.completing >= Some(timeouts.held)
-            };
-            let is_empty = self.node(drone).is_some_and(|node| match node.drainer {
-                Some(_) if is_stuck(node) => true,
-                Some(Drainer::Us) => !node.busy,
-                Some(Drainer::Other) => {
-                    !node.busy && (file.was_ordered_out || file.held >= Some(timeouts.held))
-                }
-                None => false,
-            });
-            require!(
-                self.snapshot.partial.is_none(),
-                "rule 2: {drone} was ended on a partial read"
-            );
-            let is_empty = is_empty || self.is_slot_vacant(drone);
-            require!(is_off || is_silent || is_empty, "rule 1: no read gave ground to end {drone}");
-            let is_condemned = is_silent && (!is_empty || self.node(drone).is_none());
-            let file = self.files.get_mut(drone).unwrap();
-            (file.is_cleared, file.condemned) = (true, file.condemned || is_condemned);
-        }
-        Ok(())
-    }
-
-    /// A healthy site with nothing to do gets the waiting work, whatever ails the others.
-    fn work_goes_on(&self, registry: &Registry, report: &Report, now: Time) -> Verdict {
-        let is_current = |view: &View| {
-            view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
-        };
-        let grace = match self.policy.demand {
-            Demand::Queue(queue) => queue.min_pending_age,
-            Demand::Utilisation(_) => Duration::ZERO,
-            // Which site a job waits for is Slurm's choice.
-            Demand::PowerSave => return Ok(()),
-        };
-        let is_last_sites = |kind: &&MachineType| kind.site + 1 == self.sites.len();
-        if self
-            .policy
-            .machine_types
-            .iter()
-            .filter(is_last_sites)
-            .any(|it| it.terms.walltime.is_some())
-        {
-            return Ok(());
-        }
-        let has_waited = |group: &JobGroup| {
-            self.snapshot.began.since(group.eligible_since) > grace + Duration::from_mins(2)
-        };
-        let job = self.snapshot.jobs.iter().find(|group| {
-            group.shape.total().cores == 4 && group.shape.tasks == 1 && has_waited(group)
-        });
-        let has_room = |node: &Node| {
-            node.drainer.is_none()
-                && !node.dead
-                && node.cores.is_some_and(|cores| cores.free() >= 4)
-        };
-        let is_idle = !self.snapshot.nodes.iter().any(has_room)
-            && registry.is_empty()
-            && self.paused.is_empty()
-            // An `unpause` that a crash has cut off waits while the disk is full.
-            && report.pauses.is_empty()
-            && self.snapshots > 3
-            && is_current(&self.batch);
-        if let Some(job) = job.filter(|_| {
-            is_idle && self.batch.heard_at == now && self.sites.last().is_some_and(is_current)
-        }) {
-            let is_excused = report.alarms.iter().any(|alarm| {
-                matches!(alarm.kind.as_str(), "failing" | "backed_off" | "budget" | "registry_full")
-            });
-            require!(
-                is_excused,
-                "rule 7: job {} waits although a healthy site could serve it",
-                job.first_id
-            );
-        }
-        Ok(())
-    }
-
-    /// At the moment at which a call reaches its system.
-    pub(super) fn takes_effect(&self, action: &Action, world: &World) -> Verdict {
-        self.slots_come_to_no_harm(action, world)?;
-        for drone in drones_of(action) {
-            let name = &world.node_served_by(&drone).unwrap_or_else(|| drone.as_name().clone());
-            let is_condemned = self.files.get(&drone).is_some_and(|file| file.condemned);
-            match action {
-                Action::Terminate(..) => {
-                    let is_condemned = is_condemned || self.resumed.contains_key(&drone);
-                    require!(
-                        is_condemned || !world.is_busy(name),
-                        "rule 1: a job was killed on {drone}"
-                    );
-                    require!(
-                        is_condemned || !world.takes_jobs(name),
-                        "rule 1: {drone} was ended while it could get a job"
-                    );
-                }
-                Action::Remove(nodes) if world.has_machine(&drone) && world.is_busy(name) => {
-                    let is_set_down =
-                        nodes.iter().any(|(_, node)| node.name == *name && node.requeue);
-                    require!(
-                        is_condemned || !is_set_down,
-                        "rule 1: {drone} was set down under a job"
-                    );
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Once the faults have stopped: every job has run, and only the minimum is left.
-    pub(super) fn at_rest(
-        &self,
-        systems: &Systems,
-        registry: &Registry,
-        submitted: u64,
-    ) -> Verdict {
-        let (world, least) = (&systems.world, self.policy.pool.min_cores);
-        let never = world
-            .waiting()
-            .filter(|(shape, _)| shape.per_task.cores > 8)
-            .map(|(_, jobs)| jobs)
-            .sum::<u64>();
-        require!(world.tally().completed + never == submitted, "rule 6: jobs never ran");
-        let machines: BTreeSet<DroneId> = (0..self.sites.len())
-            .flat_map(|site| systems.machines(site))
-            .map(|machine| machine.drone)
-            .collect();
-        require!(
-            machines.iter().eq(registry.keys()) && systems.twins.is_empty(),
-            "rule 3: machines and drones differ"
-        );
-        require!(
-            registry.values().all(|drone| drone.state == State::Available),
-            "rule 6: a drone is stuck"
-        );
-        require!(
-            registry.keys().all(|drone| world.takes_jobs(drone.as_name())),
-            "rule 3: a useless machine was kept"
-        );
-
-        let is_current = |drone: &Drone| {
-            let mut makes = systems.policy.machine_types.iter().map(|kind| &kind.make);
-            drone.make.as_ref().is_none_or(|make| makes.any(|current| current == make))
-        };
-        require!(registry.values().all(is_current), "a drone of a changed type was never replaced");
-        require!(
-            registry.keys().all(|drone| !self.files[drone].was_ordered_out),
-            "an order was not carried out"
-        );
-
-        let cores = || registry.values().map(|drone| u64::from(drone.hardware.cores));
-        let all: u64 = cores().sum();
-        require!(
-            all >= least && cores().all(|one| all - one < least),
-            "rule 6: the pool did not return to its minimum"
-        );
-        let is_explained = |name: &Name| {
-            name.starts_with("own")
-                || slots::is_slot(name)
-                || registry.contains_key(name.as_str())
-                || self.lost_sight_of.contains(name)
-        };
-        let left = world.records().find(|name| !is_explained(name));
-        require!(left.is_none(), "rule 3: the record of {} was left behind", left.unwrap());
-        self.slots_are_at_rest(world)
     }
 }

@@ -1,0 +1,125 @@
+//! Work goes on despite faults, and the pool comes to rest once they stop.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use dronekeeper_api::{DroneId, JobGroup, Name, Node, Time};
+
+use super::told::View;
+use super::{Checker, Registry, Verdict, slots};
+use crate::planner::{Demand, Drone, MachineType, Report, State};
+use crate::simulation::faults::systems::Systems;
+
+impl Checker {
+    /// A healthy site with nothing to do gets the waiting work, whatever ails the others.
+    pub(super) fn work_goes_on(&self, registry: &Registry, report: &Report, now: Time) -> Verdict {
+        let is_current = |view: &View| {
+            view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
+        };
+        let grace = match self.policy.demand {
+            Demand::Queue(queue) => queue.min_pending_age,
+            Demand::Utilisation(_) => Duration::ZERO,
+            // Which site a job waits for is Slurm's choice.
+            Demand::PowerSave => return Ok(()),
+        };
+        let is_last_sites = |kind: &&MachineType| kind.site + 1 == self.sites.len();
+        if self
+            .policy
+            .machine_types
+            .iter()
+            .filter(is_last_sites)
+            .any(|it| it.terms.walltime.is_some())
+        {
+            return Ok(());
+        }
+        let has_waited = |group: &JobGroup| {
+            self.snapshot.began.since(group.eligible_since) > grace + Duration::from_mins(2)
+        };
+        let job = self.snapshot.jobs.iter().find(|group| {
+            group.shape.total().cores == 4 && group.shape.tasks == 1 && has_waited(group)
+        });
+        let has_room = |node: &Node| {
+            node.drainer.is_none()
+                && !node.dead
+                && node.cores.is_some_and(|cores| cores.free() >= 4)
+        };
+        let is_idle = !self.snapshot.nodes.iter().any(has_room)
+            && registry.is_empty()
+            && self.paused.is_empty()
+            // An `unpause` that a crash has cut off waits while the disk is full.
+            && report.pauses.is_empty()
+            && self.snapshots > 3
+            && is_current(&self.batch);
+        if let Some(job) = job.filter(|_| {
+            is_idle && self.batch.heard_at == now && self.sites.last().is_some_and(is_current)
+        }) {
+            let is_excused = report.alarms.iter().any(|alarm| {
+                matches!(alarm.kind.as_str(), "failing" | "backed_off" | "budget" | "registry_full")
+            });
+            require!(
+                is_excused,
+                "rule 7: job {} waits although a healthy site could serve it",
+                job.first_id
+            );
+        }
+        Ok(())
+    }
+
+    /// Once the faults have stopped: every job has run, and only the minimum is left.
+    pub(in super::super) fn at_rest(
+        &self,
+        systems: &Systems,
+        registry: &Registry,
+        submitted: u64,
+    ) -> Verdict {
+        let (world, least) = (&systems.world, self.policy.pool.min_cores);
+        let never = world
+            .waiting()
+            .filter(|(shape, _)| shape.per_task.cores > 8)
+            .map(|(_, jobs)| jobs)
+            .sum::<u64>();
+        require!(world.tally().completed + never == submitted, "rule 6: jobs never ran");
+        let machines: BTreeSet<DroneId> = (0..self.sites.len())
+            .flat_map(|site| systems.machines(site))
+            .map(|machine| machine.drone)
+            .collect();
+        require!(
+            machines.iter().eq(registry.keys()) && systems.twins.is_empty(),
+            "rule 3: machines and drones differ"
+        );
+        require!(
+            registry.values().all(|drone| drone.state == State::Available),
+            "rule 6: a drone is stuck"
+        );
+        require!(
+            registry.keys().all(|drone| world.takes_jobs(drone.as_name())),
+            "rule 3: a useless machine was kept"
+        );
+
+        let is_current = |drone: &Drone| {
+            let mut makes = systems.policy.machine_types.iter().map(|kind| &kind.make);
+            drone.make.as_ref().is_none_or(|make| makes.any(|current| current == make))
+        };
+        require!(registry.values().all(is_current), "a drone of a changed type was never replaced");
+        require!(
+            registry.keys().all(|drone| !self.files[drone].was_ordered_out),
+            "an order was not carried out"
+        );
+
+        let cores = || registry.values().map(|drone| u64::from(drone.hardware.cores));
+        let all: u64 = cores().sum();
+        require!(
+            all >= least && cores().all(|one| all - one < least),
+            "rule 6: the pool did not return to its minimum"
+        );
+        let is_explained = |name: &Name| {
+            name.starts_with("own")
+                || slots::is_slot(name)
+                || registry.contains_key(name.as_str())
+                || self.lost_sight_of.contains(name)
+        };
+        let left = world.records().find(|name| !is_explained(name));
+        require!(left.is_none(), "rule 3: the record of {} was left behind", left.unwrap());
+        self.slots_are_at_rest(world)
+    }
+}
