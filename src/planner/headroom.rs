@@ -28,7 +28,7 @@ pub(crate) enum Limit {
     Failing { origin: Name, cause: Name, until: Time },
     Probing(Name),
     JoinsOpen { kind: Name, job: Name },
-    Unlimited,
+    JobLimitMissing,
 }
 
 impl fmt::Display for Limit {
@@ -47,7 +47,9 @@ impl fmt::Display for Limit {
                 write!(out, "{origin} is paused until {until} ({cause})")
             }
             Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
-            Self::Unlimited => write!(out, "its node woke while no limit kept long jobs off it"),
+            Self::JobLimitMissing => {
+                write!(out, "its node woke while no limit kept long jobs off it")
+            }
             Self::JoinsOpen { kind, job } => write!(
                 out,
                 "{kind} is not known to join drained, so none starts while job {job} waits, which \
@@ -140,7 +142,7 @@ impl<'a> Headroom<'a> {
             *gate = if planner.memory.pauses.of(&site_name()).is_some() {
                 Gate::Shut(Limit::Paused(site_name()))
             } else if planner.lacks_limit_for(machine_type) {
-                Gate::Shut(Limit::Unlimited)
+                Gate::Shut(Limit::JobLimitMissing)
             } else if planner.is_registry_full {
                 Gate::Shut(Limit::RegistryFull)
             } else if month_is_spent && headroom.prices[kind] > 0.0 {
@@ -179,7 +181,7 @@ impl<'a> Headroom<'a> {
         let (hardware, site) = (&machine_type.hardware, machine_type.site);
         let price = self.prices[kind] * count as f64;
         Err(match &self.types[kind] {
-            (_, Gate::Shut(first @ (Limit::Paused(_) | Limit::Unlimited))) => first.clone(),
+            (_, Gate::Shut(first @ (Limit::Paused(_) | Limit::JobLimitMissing))) => first.clone(),
             _ if self.pool.fits(hardware) < count => Limit::MaxCores,
             _ if self.sites[site].fits(hardware) < count => {
                 Limit::SiteQuota(self.policy.sites[site].name.clone())

@@ -17,7 +17,7 @@ pub(super) struct Endangered {
     job: Name,
     /// Otherwise only those of its drones join open that were not told to join drained, as they
     /// were launched by an earlier release, or while jobs counted as restartable.
-    by_all: bool,
+    all_join_open: bool,
 }
 
 impl Planner {
@@ -68,16 +68,20 @@ impl Planner {
         if !is_exposed || snapshot.partial.is_some() {
             return;
         }
-        let untold = self.tracked().filter(|it| it.drone.is_untold() && it.is_waiting_to_start());
-        let untold: BTreeSet<usize> = untold.filter_map(|it| it.machine_type).collect();
+        let with_older_drones = self
+            .tracked()
+            .filter(|it| !it.drone.was_told_to_join_drained() && it.is_waiting_to_start());
+        let with_older_drones: BTreeSet<usize> =
+            with_older_drones.filter_map(|it| it.machine_type).collect();
         let endangered = |kind: usize| {
-            let by_all = !policy.machine_types[kind].joins_drained
+            let all_join_open = !policy.machine_types[kind].joins_drained
                 || self.memory.joined_open.contains_key(&policy.full_name(kind));
-            let jobs = (by_all || untold.contains(&kind)).then_some(&snapshot.jobs)?;
+            let jobs =
+                (all_join_open || with_older_drones.contains(&kind)).then_some(&snapshot.jobs)?;
             let mut of_type = self.tracked().filter(|it| it.machine_type == Some(kind));
             let example = of_type.find_map(|it| it.node(snapshot));
             let job = first_to_outlast(policy, kind, example, jobs)?.clone();
-            Some((kind, Endangered { job, by_all }))
+            Some((kind, Endangered { job, all_join_open }))
         };
         self.endangered = (0..policy.machine_types.len()).filter_map(endangered).collect();
     }
@@ -85,12 +89,12 @@ impl Planner {
     /// Whether its machine must not start now.
     pub(super) fn would_endanger_a_job(&self, tracked: &Tracked) -> bool {
         let endangered = tracked.machine_type.and_then(|kind| self.endangered.get(&kind));
-        endangered.is_some_and(|it| it.by_all || tracked.drone.is_untold())
+        endangered.is_some_and(|it| it.all_join_open || !tracked.drone.was_told_to_join_drained())
     }
 
     /// Why no machine of this type may start now, if that is so.
     pub(super) fn joining_limit(&self, kind: usize) -> Option<Limit> {
-        let job = self.endangered.get(&kind).filter(|it| it.by_all)?.job.clone();
+        let job = self.endangered.get(&kind).filter(|it| it.all_join_open)?.job.clone();
         Some(Limit::JoinsOpen { kind: self.policy.full_name(kind).into(), job })
     }
 
@@ -139,9 +143,8 @@ fn first_to_outlast<'a>(
 }
 
 impl Drone {
-    /// No launch that we know of has told it to join drained.
-    fn is_untold(&self) -> bool {
-        self.batch.as_ref().is_none_or(|batch| !batch.joins_drained)
+    fn was_told_to_join_drained(&self) -> bool {
+        self.batch.as_ref().is_some_and(|batch| batch.joins_drained)
     }
 }
 
@@ -149,7 +152,7 @@ impl Tracked {
     /// If this is the first sight of a node that was told to join drained: its machine type, and
     /// whether it has joined open instead.
     pub(super) fn joining(&self, node: &Node) -> Option<(usize, bool)> {
-        let is_newcomer = !self.drone.seen_as_node && !self.drone.is_untold();
+        let is_newcomer = !self.drone.seen_as_node && self.drone.was_told_to_join_drained();
         let is_open = node.status == NodeStatus::Available;
         let kind = self.machine_type.filter(|_| is_newcomer)?;
         // A drain with a reason is Slurm's or an administrator's, and says nothing of the script.

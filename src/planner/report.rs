@@ -1,6 +1,6 @@
 //! The planner's view of things, for operators.
 
-use dronekeeper_api::{MachineState, Name, Power, Time, printable};
+use dronekeeper_api::{MachineState, Name, Time, printable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::health::SiteHealth;
 use super::source::Source;
 use super::tracked::{Sighting, Tracked};
 use super::tunables::LISTINGS_TO_BELIEVE_ABSENCE;
-use super::{Freeze, Pause, Planner, State};
+use super::{Freeze, Pause, Planner, State, facts};
 
 /// An alarm names this many drones at most.
 const EXAMPLES: usize = 3;
@@ -189,8 +189,7 @@ impl Planner {
     fn trouble(&self, tracked: &Tracked, now: Time) -> Option<(&'static str, String)> {
         let (drone, timeouts) = (&tracked.drone, self.policy.timeouts);
         let (in_state, is_ending) = (now.since(drone.since), drone.state == State::Terminating);
-        let is_alive =
-            tracked.node(&self.snapshot).is_some_and(|node| !node.dead && node.power == Power::On);
+        let is_alive = tracked.node(&self.snapshot).is_some_and(facts::is_alive);
         // A drone that has moved on has got over it.
         let recent =
             tracked.attempt.as_ref().filter(|last| last.finished.is_none_or(|at| at > drone.since));

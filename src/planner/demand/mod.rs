@@ -88,6 +88,10 @@ impl Planner {
         self.grant(wish, clock);
     }
 
+    fn has_runnable_jobs(&self) -> bool {
+        self.snapshot.jobs.iter().any(|group| group.blocked.is_none())
+    }
+
     /// A site that has not answered yet may hold drones that a lost registry knows nothing of, or
     /// be the preferred one. It is given a moment, and no more, as a slow site must delay no other.
     fn awaits_first_listings(&self, clock: &Clock) -> bool {

@@ -19,7 +19,7 @@ impl Planner {
         let mut wish = Wish::within(&headroom);
 
         let (mut hosts, mut owners) = (Vec::new(), Vec::new());
-        if self.snapshot.jobs.iter().any(|group| group.blocked.is_none()) {
+        if self.has_runnable_jobs() {
             hosts.extend(self.own_nodes().filter_map(Host::of_node));
             owners.resize(hosts.len(), None);
             for &(standing, tracked) in supply.drones.iter().filter(|(s, _)| *s != Standing::Unseen)

@@ -87,7 +87,7 @@ impl Planner {
             host.room.free = host.room.total;
             host
         };
-        let has_demand = self.snapshot.jobs.iter().any(|group| group.blocked.is_none());
+        let has_demand = self.has_runnable_jobs();
         let hosts = if has_demand { supply.drones.iter().map(host).collect() } else { Vec::new() };
         let excuse = self.excuses(Duration::ZERO, clock);
         let packed =
@@ -106,8 +106,7 @@ impl Planner {
             Standing::Serving => clock.now.since(tracked.drone.since) < patience,
             Standing::Spare | Standing::Unseen => false,
         };
-        self.snapshot.jobs.iter().any(|group| group.blocked.is_none())
-            && supply.drones.iter().any(is_new)
+        self.has_runnable_jobs() && supply.drones.iter().any(is_new)
     }
 }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::bench::Bench;
 use self::wake::Wake;
+use super::facts::is_alive;
 use super::tracked::{Sighting, Tracked};
 use super::{Demand, Planner, Policy, Reason, State};
 
@@ -113,8 +114,7 @@ impl Planner {
             return BTreeSet::new();
         }
         let held = self.held_slots();
-        let is_unknown =
-            |node: &&Node| node.power == Power::On && !node.dead && !held.contains(&node.name);
+        let is_unknown = |node: &&Node| is_alive(node) && !held.contains(&node.name);
         let unknown = self.snapshot.nodes.iter().filter(is_unknown);
         let kinds = unknown.filter_map(|node| self.policy.claimant(&node.name, Some(node)).ok());
         kinds.map(|kind| self.policy.machine_types[kind].site).collect()

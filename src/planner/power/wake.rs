@@ -192,7 +192,7 @@ impl Planner {
                 | Limit::Paused(_)
                 | Limit::RegistryFull
                 | Limit::JoinsOpen { .. }
-                | Limit::Unlimited => false,
+                | Limit::JobLimitMissing => false,
                 Limit::MaxCores
                 | Limit::HourlyBudget
                 | Limit::SiteQuota(_)
