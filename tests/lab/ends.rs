@@ -165,7 +165,8 @@ fn a_pilot_keeps_its_reservation_as_an_orphan_and_while_it_cannot_be_cancelled()
     });
 }
 
-fn limits_sleeping_nodes() {
+/// The long job has `options`, and `fate` is its state once its node has been set down.
+fn limits_sleeping_nodes(options: &str, fate: &str) {
     let slurm = Slurm::start(
         "ResumeProgram=/bin/true\nSuspendProgram=/bin/true\nSuspendTime=3\nSuspendTimeout=3
          ResumeTimeout=170\nPrivateData=cloud\nSlurmctldParameters=enable_configless,cloud_reg_addrs
@@ -177,7 +178,7 @@ fn limits_sleeping_nodes() {
     let manager = project.start();
     // Ten minutes, less the margin, the boot, and the wait for a job's other nodes.
     wait_until("the limit stands", || sh("scontrol show reservation").contains(":limit:478s"));
-    slurm.submit_idle(1, "-t 60 -J long");
+    slurm.submit_idle(1, &format!("-t 60 -J long {options}"));
     slurm.submit(1, "-t 2 -J short");
     wait_until("the short job runs", || {
         slurm.lines("started") == 1 && project.count("available") == 1
@@ -202,18 +203,23 @@ fn limits_sleeping_nodes() {
     wait_until("the long job has the node", || state_of("long") == "CONFIGURING");
     project.run(&["unpause"]);
     let _manager = project.start();
-    wait_until("it is requeued", || state_of("long") == "PENDING");
+    wait_until("it has lost the node", || state_of("long") == fate);
     assert_eq!(host.pilots().len(), 1);
 }
 
 #[test]
 fn a_job_that_could_outlast_a_pilot_does_not_wake_its_node() {
-    isolated(limits_sleeping_nodes);
+    isolated(|| limits_sleeping_nodes("", "PENDING"));
+}
+
+#[test]
+fn nor_does_one_that_cannot_be_requeued_get_a_pilot() {
+    isolated(|| limits_sleeping_nodes("--no-requeue", "NODE_FAIL"));
 }
 
 #[test]
 fn on_newer_slurm_too_a_job_that_could_outlast_a_pilot_does_not_wake_its_node() {
-    on_newer_slurm(limits_sleeping_nodes);
+    on_newer_slurm(|| limits_sleeping_nodes("", "PENDING"));
 }
 
 #[test]

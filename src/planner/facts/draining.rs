@@ -31,7 +31,7 @@ impl Facts<'_> {
     /// A drain by someone else serves as well as ours, and its reason is not ours to overwrite.
     pub(in crate::planner) fn needs_drain(&self) -> bool {
         match self.node {
-            _ if self.is_shut_out() || self.is_set_down_by_other() => false,
+            _ if self.is_shut_out() || self.is_set_down_by_other() || self.is_awaited() => false,
             Seen::Present(node) => node.drainer.is_none() && !node.drain_would_evict,
             Seen::Absent => self.is_written_off() && !self.tracked.was_drained,
             Seen::Ambiguous => {
@@ -54,6 +54,7 @@ impl Facts<'_> {
     pub(in crate::planner) fn is_empty(&self) -> bool {
         match self.node {
             _ if self.is_shut_out() => true,
+            _ if self.is_awaited() && self.machine() == Some(MachineState::Stopped) => true,
             Seen::Present(node) if self.is_set_down_by_other() => self.has_no_job(node),
             Seen::Present(node) => {
                 // The batch system takes minutes to notice that a switched-off machine runs nothing.
@@ -100,6 +101,15 @@ impl Facts<'_> {
             Seen::Absent => drone.joined.is_some() && self.is_asleep(),
             Seen::Present(_) | Seen::Unknown | Seen::Ambiguous => false,
         }
+    }
+
+    /// Its slot wakes for a job that cannot be requeued, and that a drain would end. The drain can
+    /// wait: the machine joins, or goes and makes way for another, or Slurm's ResumeTimeout passes.
+    fn is_awaited(&self) -> bool {
+        self.present().is_some_and(|node| {
+            node.power == Power::Waking
+                && self.snapshot.awaited_without_requeue.contains(&node.name)
+        })
     }
 
     /// A slot outlives its drone, so a drain of ours would in the end undo their order.

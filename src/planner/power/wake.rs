@@ -175,7 +175,10 @@ impl Planner {
         let mut given_up: BTreeSet<Name> = BTreeSet::new();
         for (name, limit) in denied {
             let Some(wake) = self.memory.slots.wakes.get(&name) else { continue };
-            if self.snapshot.awaited_without_requeue.contains(&name) {
+            // A job that may outlast the machine must not start on it, whatever that costs.
+            if self.snapshot.awaited_without_requeue.contains(&name)
+                && limit != Limit::JobLimitMissing
+            {
                 // To set the node down would end the job, which may yet get its machine before
                 // Slurm's ResumeTimeout. So every plan tries again.
                 self.outlook

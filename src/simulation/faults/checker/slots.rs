@@ -27,6 +27,17 @@ impl Checker {
                 require!(!nodes.iter().any(has_slot), "rule 5: a slot's record was to be deleted");
                 Vec::new()
             }
+            Action::Drain(nodes, _) => {
+                let is_awaited =
+                    |(_, name): &&(_, Name)| self.snapshot.awaited_without_requeue.contains(name);
+                let awaited = nodes.iter().find(is_awaited);
+                require!(
+                    awaited.is_none(),
+                    "rule 1: {} was drained under a job that cannot be requeued",
+                    awaited.unwrap().1
+                );
+                Vec::new()
+            }
             _ => Vec::new(),
         };
         for node in self.snapshot.nodes.iter().filter(|node| names.contains(&&node.name)) {
