@@ -65,7 +65,7 @@ impl Planner {
     pub(super) fn find_endangered_jobs(&mut self) {
         let (policy, snapshot) = (&self.policy, &self.snapshot);
         let is_exposed = policy.machine_types.iter().any(|kind| self.must_join_drained(kind));
-        if !is_exposed || snapshot.partial.is_some() {
+        if !is_exposed {
             return;
         }
         let with_older_drones = self
@@ -83,7 +83,12 @@ impl Planner {
             let job = first_to_outlast(policy, kind, example, jobs)?.clone();
             Some((kind, Endangered { job, all_join_open }))
         };
-        self.endangered = (0..policy.machine_types.len()).filter_map(endangered).collect();
+        let found: Vec<_> = (0..policy.machine_types.len()).filter_map(endangered).collect();
+        // A partial read can show that such a job waits, but not that none does.
+        if snapshot.partial.is_none() {
+            self.endangered.clear();
+        }
+        self.endangered.extend(found);
     }
 
     /// Whether its machine must not start now.

@@ -227,6 +227,10 @@ fn its_queued_pilot_is_withdrawn_before_a_long_job_and_another_job_under_an_old_
         slurm.wait_for_cycles(3);
         let queue = || host.sh("squeue -h -t pending -S i -o '%i %r' | xargs");
         assert!(!queue().contains("Held") && queue().starts_with("2 "), "{}", queue());
+        // Even a manager that holds back, as TARDIS seems to be at work, protects the job.
+        let db = rusqlite::Connection::open(project.path("theirs.db")).unwrap();
+        db.execute("UPDATE Resources SET updated = '2100-01-01 00:00:00'", []).unwrap();
+        wait_until("it holds back", || project.has_alarm("stale"));
         slurm.submit_idle(1, "-t 600");
         wait_until("the doubt is reported", || {
             project.stdout(&["status"]).contains("may be another's")
@@ -252,7 +256,9 @@ fn a_tardis_that_runs_on_stops_launches_until_it_is_gone_and_the_manager_is_rest
         wait_until("that is ended", || project.count("available") == 2);
         manager.reload();
         wait_until("it has reloaded, and still holds back", || {
-            project.read("log").matches("TARDIS is still at work").count() > 1
+            let log = project.read("log");
+            let mut since = log.split("starts with").nth(2).unwrap_or_default().lines();
+            since.any(|line| line.contains("WARN") && line.contains("TARDIS is still at work"))
         });
         assert_eq!(project.count("available"), 2);
 
