@@ -1,6 +1,6 @@
 //! `check`.
 
-use dronekeeper_api::{Finding, Mark, ReadError, Scope, Severity, Site, printable};
+use dronekeeper_api::{BatchSystem, Finding, Mark, ReadError, Scope, Severity, Site, printable};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -99,12 +99,7 @@ async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
             });
             checks.push(Finding::of("read the batch system", read));
             checks.extend(warnings);
-            let leases = batch.leases().await.ok().flatten().unwrap_or_default();
-            let me = Holder::this_process(&config.settings.registry);
-            checks.extend(me.rivals(&leases).map(|other| {
-                let detail = format!("has the lease on this name, with another registry: {other}");
-                Finding::warning("another manager", detail)
-            }));
+            checks.extend(try_lease(config, &**batch).await);
             let rights = batch.check_rights().await.map(|()| "allowed".to_owned());
             checks.push(Finding::of("change nodes", rights));
         }
@@ -119,6 +114,22 @@ async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
         checks.extend(batch.inspect(&config.requirements()).await);
     }
     checks
+}
+
+async fn try_lease(config: &Config, batch: &dyn BatchSystem) -> Vec<Finding> {
+    let leases = match batch.leases().await {
+        Ok(Some(leases)) => leases,
+        Ok(None) => return Vec::new(),
+        Err(error) => return vec![Finding::failure("keep a lease", error.to_string())],
+    };
+    // To end a lease that nobody has takes the same right as to write one, and changes nothing.
+    let refusal = batch.end_lease(&"check".into()).await.problem();
+    let me = Holder::this_process(&config.settings.registry);
+    let rivals = me.rivals(&leases).map(|other| {
+        let detail = format!("has the lease on this name, with another registry: {other}");
+        Finding::warning("another manager", detail)
+    });
+    refusal.map(|why| Finding::failure("keep a lease", why)).into_iter().chain(rivals).collect()
 }
 
 async fn try_site(site: &dyn Site, mark: &Mark) -> Result<String, ReadError> {

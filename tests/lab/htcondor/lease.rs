@@ -2,7 +2,7 @@
 
 use super::{HOME, lines, pid_of, project, start, submit};
 use crate::lab::{isolated, sh};
-use crate::support::{Manager, wait_until};
+use crate::support::{Manager, text, wait_until};
 
 fn has_lease(manager: &Manager) -> bool {
     let holders = sh("condor_status -generic -af DronekeeperHolder");
@@ -54,6 +54,8 @@ fn a_collector_that_takes_no_lease_stops_launches_until_the_operator_does_withou
         submit(1, "");
         wait_until("it is reported", || project.stdout(&["status"]).contains("condor_advertise"));
         assert!(project.has_alarm("stale") && project.drones().is_empty());
+        let check = project.run(&["check", "--connect"]);
+        assert!(!check.status.success() && text(&check.stdout).contains("keep a lease"));
 
         project.edit("type: htcondor, ", "type: htcondor, lease: false, ");
         manager.reload();
