@@ -73,11 +73,6 @@ impl Trouble {
             && (self.says("does not exist") || self.says("unable to find"))
     }
 
-    /// CloudStack has heard the call and said no, for a reason other than our pace.
-    pub(crate) fn is_denial(&self) -> bool {
-        matches!(self, Self::Answered(code, _) if *code != 429)
-    }
-
     /// The account's role lacks the command.
     pub(crate) fn is_forbidden(&self) -> bool {
         matches!(self, Self::Answered(401 | 432 | 531, _))

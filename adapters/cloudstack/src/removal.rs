@@ -66,7 +66,7 @@ impl CloudStack {
         let disks = match self.own_disks(id).await {
             Err(trouble) if trouble.is_not_found() => Vec::new(),
             // The instance costs more than its disks, so it goes even if they cannot.
-            Err(trouble) if trouble.is_denial() => {
+            Err(trouble) if trouble.is_forbidden() => {
                 tracing::warn!(
                     "any data disks of {id} stay behind: listVolumes: {}",
                     trouble.words()

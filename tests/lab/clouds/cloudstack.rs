@@ -19,6 +19,8 @@ pub(super) struct Quirks {
     expunge_refusal: Option<Value>,
     /// Releases before 4.12 do.
     ignores_volume_ids: bool,
+    /// The next `listVolumes` meets an internal error.
+    stumbles: bool,
     /// A command that the account's role lacks.
     forbidden: &'static str,
 }
@@ -148,6 +150,9 @@ fn carry_out(account: &mut Account, parameters: &BTreeMap<String, String>) -> Va
             });
             json!({"jobid": job(account, json!({"jobstatus": 1, "jobresultcode": 0, "jobresult": {}})).to_string()})
         }
+        "listVolumes" if std::mem::take(&mut account.quirks.stumbles) => {
+            error(530, "Internal error")
+        }
         "listVolumes" => {
             let mut found = account.volumes.clone();
             found.retain(|volume| {
@@ -268,6 +273,13 @@ fn a_data_disk_that_the_job_leaves_is_deleted_afterwards() {
             end_one(Quirks { ignores_volume_ids: true, ..Quirks::default() }, "").0,
             ATTACHED
         );
+    });
+}
+
+#[test]
+fn a_passing_error_leaves_no_data_disk_behind() {
+    isolated(|| {
+        assert_eq!(end_one(Quirks { stumbles: true, ..Quirks::default() }, "").0, ATTACHED)
     });
 }
 
