@@ -203,6 +203,8 @@ fn no_clear_text_goes_to_a_host_of_another_name_unless_it_is_allowed() {
         assert_eq!(complaint(url, &[("PGSSLMODE", "prefer")]), None);
         postgres.offer_tls();
         assert_eq!(complaint(url, &[]), None);
+        let untrusted = complaint(url, &[("PGSSLROOTCERT", "/dev/null")]);
+        assert!(untrusted.unwrap().contains("invalid peer certificate"));
         postgres.admit_only("hostnossl");
         assert!(complaint(url, &[]).unwrap().contains("SSL encryption"));
     });

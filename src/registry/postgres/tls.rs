@@ -25,12 +25,12 @@ impl Tls {
     /// to another host unless one of them allows that.
     pub(super) fn of(address: &Address) -> Result<Self, Fault> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        // It goes with `PGSSLMODE`, and has no say over a mode in the URL.
+        // It has no say over a mode in the URL.
         let root_file = variable("PGSSLROOTCERT").filter(|_| address.ssl_mode.is_none());
         let (mode, verifies) = match (address.ssl_mode, variable("PGSSLMODE").as_deref()) {
             (Some(mode), _) => (mode, mode == SslMode::Require),
             (None, Some("disable")) => (SslMode::Disable, false),
-            (None, None) if !address.is_local() => (SslMode::Require, false),
+            (None, None) if !address.is_local() => (SslMode::Require, root_file.is_some()),
             (None, None | Some("allow" | "prefer")) => (SslMode::Prefer, false),
             (None, Some("require")) => (SslMode::Require, root_file.is_some()),
             (None, Some("verify-ca" | "verify-full")) => (SslMode::Require, true),
