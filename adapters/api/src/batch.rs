@@ -43,7 +43,7 @@ pub trait BatchSystem: Send + Sync {
 
     /// Keeps every job that could outlast a node's end off that node. A repeat moves the end.
     ///
-    /// Where a node's own daemon turns such jobs away, there is nothing to do.
+    /// Where a node's own daemon must turn such jobs away, this refuses one that does not.
     async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
         vec![Outcome::Done(()); ends.len()]
     }

@@ -40,10 +40,7 @@ impl Facts<'_> {
     /// It has a node and a cut-off, and the batch system has not confirmed that one.
     pub(in crate::planner) fn needs_reservation(&self) -> bool {
         let cut_off = self.tracked.cut_off(self.policy);
-        cut_off.is_some()
-            && cut_off != self.tracked.reserved
-            && self.present().is_some()
-            && !self.keeps_no_records
+        cut_off.is_some() && cut_off != self.tracked.reserved && self.present().is_some()
     }
 
     /// An end from the registry may have been reckoned by a clock that has been set back since, and

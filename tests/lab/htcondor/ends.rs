@@ -112,15 +112,24 @@ fn a_pool_of_restartable_jobs_may_opt_out_and_is_drained_ahead_of_the_end() {
 }
 
 #[test]
-fn check_warns_of_a_drone_whose_start_ignores_its_end() {
+fn a_drone_whose_start_ignores_its_end_is_warned_of_and_drained() {
     isolated(|| {
         start();
         let project = project("collector_warm_up: 0s", "walltime: 1h");
         submit(1, "allowed_execute_duration=600");
-        let _manager = project.start();
-        wait_until("it has joined", || project.count("available") == 1);
+        let manager = project.start();
+        wait_until("it is launched", || project.count("booting") == 1);
+        manager.stop();
+        wait_until("the job runs", || lines("jobs/started") == 1);
         let (drone, warnings) = (project.drones().remove(0).0, warnings(&project));
         assert!(warnings.starts_with(&drone) && warnings.contains("DroneEnd"), "{warnings}");
+
+        let manager = project.start();
+        wait_until("it drains", || {
+            sh("condor_status -constraint DynamicSlot -af Activity") == "Retiring"
+        });
+        assert!(project.read("log").contains("it takes any job; have its script"));
+        finish(&project, manager, 1);
     });
 }
 

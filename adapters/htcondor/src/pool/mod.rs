@@ -3,7 +3,7 @@
 mod collectors;
 mod config;
 mod drains;
-mod inspection;
+mod ends;
 mod lease;
 mod queue;
 mod running;
@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Command, Executor, Finding, JobGroup, Lease, Name, Node, NodeSpec, NodeStatus,
-    Outcome, ReadError, Removal, Requirements, Scope, Snapshot, Time, is_plain_name,
+    BatchSystem, Command, Executor, Finding, JobGroup, Lease, Name, Node, NodeEnd, NodeSpec,
+    NodeStatus, Outcome, ReadError, Removal, Requirements, Scope, Snapshot, Time, is_plain_name,
 };
 use dronekeeper_executor::Cached;
 
@@ -150,6 +150,10 @@ impl BatchSystem for Pool {
 
     async fn remove(&self, nodes: &[Removal]) -> Vec<Outcome> {
         vec![Outcome::Done(()); nodes.len()]
+    }
+
+    async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
+        self.confirm_ends(ends).await
     }
 
     async fn leases(&self) -> Result<Option<Vec<Lease>>, ReadError> {

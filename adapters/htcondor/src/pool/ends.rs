@@ -1,14 +1,20 @@
-//! What `check --connect` says of pilots' ends: only a drone's own START can keep a job from
-//! outlasting it, and only if the job has a time limit.
+//! Pilots' ends. Only a drone's own START can keep a job from outlasting it, and only if the job has
+//! a time limit. So there is nothing to reserve, but only to make sure of that START.
+
+use std::collections::BTreeSet;
 
 use dronekeeper_api::{
-    BatchSystem, DroneId, Finding, JobGroup, NodeKind, ReadError, Requirements, Scope,
+    BatchSystem, DroneId, Finding, JobGroup, Name, NodeEnd, NodeKind, Outcome, ReadError,
+    RefusalKind, Requirements, Scope,
 };
 
 use super::Pool;
 use super::collectors::Collector;
 use super::slots::DRONE_ID;
 use crate::table::{self, Cell, tamed};
+
+const ADVICE: &str = "have its script advertise DroneEnd and use that in START, as start-startd.sh \
+                      does, or set demand.restartable_jobs: true";
 
 /// A drone's startd.
 struct Startd {
@@ -18,6 +24,21 @@ struct Startd {
 }
 
 impl Pool {
+    /// Refuses the nodes that take jobs of any length. The manager then drains them.
+    pub(super) async fn confirm_ends(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
+        let startds = match self.startds().await {
+            Ok(startds) => startds,
+            Err(error) => return vec![Outcome::Unknown(error.to_string()); ends.len()],
+        };
+        let heedless = startds.iter().filter(|startd| !startd.heeds_its_end);
+        let heedless: BTreeSet<&Name> = heedless.map(|startd| startd.drone.as_name()).collect();
+        let outcome = |end: &NodeEnd| match heedless.contains(&end.name) {
+            true => Outcome::refused(RefusalKind::Invalid, &format!("it takes any job; {ADVICE}")),
+            false => Outcome::Done(()),
+        };
+        ends.iter().map(outcome).collect()
+    }
+
     pub(super) async fn inspect_ends(&self, requirements: &Requirements) -> Vec<Finding> {
         let ending: Vec<&NodeKind> =
             requirements.kinds.iter().filter(|kind| kind.longest_job.is_some()).collect();
@@ -67,11 +88,9 @@ fn judge_drones(kind: &NodeKind, startds: &[Startd]) -> Finding {
     let drones = || startds.iter().filter(is_of_kind);
     let verdict = match drones().find(|startd| !startd.heeds_its_end) {
         Some(Startd { drone, .. }) => {
-            let advice = "have its script advertise DroneEnd and use that in START, as \
-                          start-startd.sh does, or set demand.restartable_jobs: true";
             return Finding::warning(
                 &what,
-                format!("{drone} takes jobs that its walltime will kill; {advice}"),
+                format!("{drone} takes jobs that its walltime will kill; {ADVICE}"),
             );
         }
         None if drones().next().is_none() => "no drone is up to show its START",
