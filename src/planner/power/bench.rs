@@ -21,6 +21,10 @@ pub(super) struct Bench {
     until: Option<Time>,
     /// Slurm still counts on the node.
     is_unannounced: bool,
+    /// Its job could outlast any machine that it would get. So it is set down even if that job
+    /// cannot be requeued: better that it never starts than that it is killed halfway.
+    #[serde(default)]
+    is_unfit_for_its_job: bool,
     /// Its machine is certainly gone, and any job on it is dead.
     has_lost_its_machine: bool,
     lost_after: Option<Time>,
@@ -49,8 +53,9 @@ enum Move {
 }
 
 impl Bench {
-    pub(super) fn denied(why: &str, until: Time) -> Self {
-        Self { why: excerpt(why), until: Some(until), is_unannounced: true, ..Self::default() }
+    pub(super) fn denied(why: &str, until: Time, is_unfit_for_its_job: bool) -> Self {
+        let (why, until) = (excerpt(why), Some(until));
+        Self { why, until, is_unannounced: true, is_unfit_for_its_job, ..Self::default() }
     }
 
     pub(super) fn bring_back_to(&mut self, now: Time, policy: &Policy) {
@@ -96,7 +101,8 @@ impl Bench {
             Some(Drainer::Us) => (!may_run_jobs).then_some(Move::SetDown),
             // It has been woken anew, for a job that setting it down would end.
             None if node.power == Power::Waking
-                && snapshot.awaited_without_requeue.contains(&node.name) =>
+                && snapshot.awaited_without_requeue.contains(&node.name)
+                && !(self.is_unfit_for_its_job && self.is_unannounced) =>
             {
                 Some(Move::Release)
             }

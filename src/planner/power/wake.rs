@@ -72,7 +72,7 @@ impl Planner {
         }
         denied.retain(|name, _| !served.contains(name));
         self.launch_gangs(granted, clock);
-        self.deny(denied, clock);
+        self.deny(denied, &wanted, clock);
     }
 
     fn update_wakes(&mut self, clock: &Clock) {
@@ -170,15 +170,18 @@ impl Planner {
         }
     }
 
-    fn deny(&mut self, denied: BTreeMap<Name, Limit>, clock: &Clock) {
+    fn deny(
+        &mut self,
+        denied: BTreeMap<Name, Limit>,
+        wanted: &BTreeMap<Name, usize>,
+        clock: &Clock,
+    ) {
         let frees_quota = self.drones().any(|drone| drone.dismissed.is_some());
         let mut given_up: BTreeSet<Name> = BTreeSet::new();
         for (name, limit) in denied {
             let Some(wake) = self.memory.slots.wakes.get(&name) else { continue };
-            // A job that may outlast the machine must not start on it, whatever that costs.
-            if self.snapshot.awaited_without_requeue.contains(&name)
-                && limit != Limit::JobLimitMissing
-            {
+            let is_unfit = self.lacks_limit_for(&self.policy.machine_types[wanted[&name]]);
+            if self.snapshot.awaited_without_requeue.contains(&name) && !is_unfit {
                 // To set the node down would end the job, which may yet get its machine before
                 // Slurm's ResumeTimeout. So every plan tries again.
                 self.outlook
@@ -208,9 +211,9 @@ impl Planner {
             let soonest = clock.now + self.policy.no_capacity_pause();
             let bench = match limit {
                 Limit::Failing { origin, cause, until } => {
-                    Bench::denied(&format!("{origin}: {cause}"), until.max(soonest))
+                    Bench::denied(&format!("{origin}: {cause}"), until.max(soonest), is_unfit)
                 }
-                limit => Bench::denied(&limit.to_string(), soonest),
+                limit => Bench::denied(&limit.to_string(), soonest, is_unfit),
             };
             self.memory.slots.wakes.remove(&name);
             self.memory.slots.benches.insert(name, bench);
