@@ -117,6 +117,8 @@ fn a_pilot_whose_end_cannot_be_reserved_takes_no_job() {
     isolated(|| {
         let (slurm, host) = (Slurm::start(""), Host::start());
         let project = project(&host, TEN_MINUTES, false);
+        // The lease is a reservation too, and without it no pilot would be launched.
+        project.edit("batch_system: {type: slurm}", "batch_system: {type: slurm, lease: false}");
         project.script(
             "bin/scontrol",
             "[[ -e deny && $* =~ ReservationName ]] || exec /usr/bin/scontrol \"$@\"
