@@ -1,6 +1,8 @@
 # Scales two NodeSets of Slinky from zero, from a pod beside them. See docs/kubernetes.md.
 name: slinky
 registry: /var/lib/dronekeeper/drones.db
+# Open for the probes and the metrics, which need no token. Reach the dashboard through
+# `kubectl port-forward`, or set `tls` before you put a Service in front of it.
 api: {listen: "0.0.0.0:9615", token_file: secrets/token}
 
 batch_system:
