@@ -220,6 +220,7 @@ fn read_as<C: SiteConfig>(
             quota,
             max_waiting,
             limits: own.limits(),
+            has_unique_ids: C::HAS_UNIQUE_IDS,
         },
         resolved: merged([json!(common), json!(own), json!({"machine_types": resolved_types})]),
         machine_types: shared

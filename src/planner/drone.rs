@@ -86,6 +86,10 @@ pub(crate) struct Drone {
     /// TARDIS started it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_inherited: bool,
+    /// It is inherited, and its remote id can mean no other machine. That follows from its site,
+    /// and is stored for the commands, which have only the registry to go by.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_unique_id: bool,
     /// Why its slot no longer needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) dismissed: Option<Reason>,
@@ -172,6 +176,7 @@ impl Drone {
             node: None,
             is_slot: false,
             is_inherited: false,
+            has_unique_id: false,
             dismissed: None,
             ordered: None,
             make: None,
@@ -237,7 +242,7 @@ impl Drone {
     /// It is unproven and bears no mark either. All that is known of it is an id from TARDIS's
     /// registry, which may mean another machine by now. So only an order that names it ends it.
     pub(crate) fn may_be_anothers(&self) -> bool {
-        self.is_unproven() && self.is_inherited
+        self.is_unproven() && self.is_inherited && !self.has_unique_id
     }
 
     pub(crate) fn is_forced(&self) -> bool {

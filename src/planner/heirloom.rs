@@ -7,7 +7,8 @@ use super::{Drone, Policy, Reason, State};
 
 pub(crate) struct Heirloom {
     pub(crate) id: DroneId,
-    pub(crate) remote_id: Name,
+    /// TARDIS may have been stopped in the middle of the launch.
+    pub(crate) remote_id: Option<Name>,
     pub(crate) state: State,
     pub(crate) site: Name,
     pub(crate) machine_type: Name,
@@ -16,8 +17,14 @@ pub(crate) struct Heirloom {
 }
 
 impl Heirloom {
-    /// An old registry's remote id may mean another machine by now. So, unless TARDIS was about
-    /// to end it, the drone is unproven until its node is seen.
+    /// Whether its site could tell which machine it is.
+    pub(crate) fn can_be_found(&self, policy: &Policy) -> bool {
+        let site = policy.site_named(&self.site);
+        self.remote_id.is_some() || site.is_some_and(|site| policy.sites[site].has_unique_ids)
+    }
+
+    /// TARDIS's registry may be out of date. So, unless TARDIS was about to end it, the drone is
+    /// unproven until its node is seen.
     pub(crate) fn into_drone(self, serial: u64, policy: &Policy) -> Drone {
         let kind = policy
             .site_named(&self.site)
@@ -30,7 +37,7 @@ impl Heirloom {
             state: self.state,
             since: self.since,
             machine_type: Some(self.machine_type),
-            remote_id: Some(self.remote_id),
+            remote_id: self.remote_id,
             is_inherited: true,
             listed: true,
             seen_as_node: self.state == State::Drained,

@@ -220,6 +220,8 @@ pub(crate) struct SitePolicy {
     /// The most drones that may wait to start.
     pub(crate) max_waiting: Option<u64>,
     pub(crate) limits: SiteLimits,
+    /// A remote id never comes to mean another machine.
+    pub(crate) has_unique_ids: bool,
 }
 
 #[derive(Debug, Clone)]

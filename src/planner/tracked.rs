@@ -184,9 +184,11 @@ impl Tracked {
     }
 
     /// A drone from the registry. Whatever was committed may or may not have been carried out.
-    pub(super) fn recovered(drone: Drone, site: usize, policy: &Policy, now: Time) -> Self {
+    pub(super) fn recovered(mut drone: Drone, site: usize, policy: &Policy, now: Time) -> Self {
+        let had_unique_id = drone.has_unique_id;
+        drone.has_unique_id = drone.is_inherited && policy.sites[site].has_unique_ids;
         Self {
-            dirty: false,
+            dirty: drone.has_unique_id != had_unique_id,
             launch: LaunchState::Uncertain,
             blamed: drone.state >= State::Draining,
             may_be_ending_until: drone

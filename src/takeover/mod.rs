@@ -46,7 +46,15 @@ pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, Ta
         return Ok(Vec::new());
     };
     let heirlooms = read(file).map_err(|cause| TakeoverError { file: file.clone(), cause })?;
-    Ok(heirlooms
+    let (found, unknown): (Vec<_>, Vec<_>) =
+        heirlooms.into_iter().partition(|heirloom| heirloom.can_be_found(&config.policy));
+    for Heirloom { id, site, .. } in unknown {
+        tracing::warn!(
+            "TARDIS had only requested {id}; if site {} has a machine for it, end that by hand",
+            excerpt(&site)
+        );
+    }
+    Ok(found
         .into_iter()
         .zip(0..)
         .map(|(heirloom, serial)| heirloom.into_drone(serial, &config.policy))
@@ -58,9 +66,7 @@ fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
         tracing::warn!("there is no {}, so no drones of TARDIS are taken over", file.display());
         return Ok(Vec::new());
     }
-    query(file, |db| {
-        db.prepare(SELECT)?.query_and_then([], heirloom)?.filter_map(Result::transpose).collect()
-    })
+    query(file, |db| db.prepare(SELECT)?.query_and_then([], heirloom)?.collect())
 }
 
 /// The files of a database in WAL mode.
@@ -81,7 +87,7 @@ fn query<T>(file: &Path, ask: impl FnOnce(&Connection) -> Result<T, Fault>) -> R
     ask(&Connection::open(copy)?)
 }
 
-fn heirloom(row: &Row<'_>) -> Result<Option<Heirloom>, Fault> {
+fn heirloom(row: &Row<'_>) -> Result<Heirloom, Fault> {
     let (id, remote_id, state, site, machine_type, created, updated): (
         String,
         Option<String>,
@@ -93,13 +99,6 @@ fn heirloom(row: &Row<'_>) -> Result<Option<Heirloom>, Fault> {
     ) = row.try_into()?;
     let bad = |value: &str, kind| Fault::Value(excerpt(value), kind);
     let id = DroneId::parse(&id).ok_or_else(|| bad(&id, "a drone's id"))?;
-    let Some(remote_id) = remote_id else {
-        tracing::warn!(
-            "TARDIS had only requested {id}; if site {} has a machine for it, end that by hand",
-            excerpt(&site)
-        );
-        return Ok(None);
-    };
     let state = match state.as_str() {
         "RequestState" | "BootingState" => State::Booting,
         "IntegrateState" | "IntegratingState" => State::Integrating,
@@ -117,14 +116,13 @@ fn heirloom(row: &Row<'_>) -> Result<Option<Heirloom>, Fault> {
             .map(|stamp| Time::from_millis(stamp.as_millisecond()))
             .map_err(|_| bad(text, "a time"))
     };
-    let [remote_id, site, machine_type] = [remote_id, site, machine_type].map(Name::from);
-    Ok(Some(Heirloom {
+    Ok(Heirloom {
         id,
-        remote_id,
+        remote_id: remote_id.map(Name::from),
         state,
-        site,
-        machine_type,
+        site: site.into(),
+        machine_type: machine_type.into(),
         created: time(&created)?,
         since: time(&updated)?,
-    }))
+    })
 }

@@ -58,6 +58,17 @@ impl Tardis {
         manager
     }
 
+    /// Leaves its registry as if it had been stopped before its sites had answered the launches.
+    pub(super) fn forget_remote_ids(project: &Project) {
+        let db = rusqlite::Connection::open(project.path("theirs.db")).unwrap();
+        // One of its foreign keys names a table that does not exist.
+        db.pragma_update(None, "foreign_keys", false).unwrap();
+        let requested = "SELECT state_id FROM ResourceStates WHERE state = 'RequestState'";
+        let update =
+            format!("UPDATE Resources SET remote_resource_uuid = NULL, state_id = ({requested})");
+        assert!(db.execute(&update, []).unwrap() > 0);
+    }
+
     /// The states in its registry.
     pub(super) fn states(project: &Project) -> Vec<String> {
         let select = || {

@@ -22,6 +22,10 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
     /// of any other has the type's drones replaced.
     const ORDERING_KEYS: &[&str] = &[];
 
+    /// Whether a machine is named after its drone, and has a remote id that never comes to mean
+    /// another, as a job id may. Only then is a drone from TARDIS surely ours before its node is seen.
+    const HAS_UNIQUE_IDS: bool = false;
+
     /// Checks the values and fills in defaults, touching neither files nor the network.
     fn resolve(
         &mut self,

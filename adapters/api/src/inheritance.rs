@@ -5,25 +5,44 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::{Machine, MachineRef, MachineState, Name};
 
-/// A site's inherited machines, by their remote ids. [`Site::recall`](crate::Site::recall) fills it.
+/// A site's inherited machines. [`Site::recall`](crate::Site::recall) fills it.
 #[derive(Debug, Default)]
-pub struct Inheritance(Mutex<BTreeMap<Name, MachineRef>>);
+pub struct Inheritance(Mutex<BTreeMap<Key, MachineRef>>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    RemoteId(Name),
+    /// The other program was stopped before it had learnt the remote id.
+    DroneId(Name),
+}
 
 impl Inheritance {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Name, MachineRef>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, MachineRef>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Keeps those of `machines` that are inherited.
     pub fn recall(&self, machines: &[MachineRef]) {
+        let key = |machine: &MachineRef| match &machine.remote_id {
+            Some(id) => Key::RemoteId(id.clone()),
+            None => Key::DroneId(machine.drone.as_name().clone()),
+        };
         let inherited = machines.iter().filter(|machine| machine.is_inherited);
-        *self.lock() =
-            inherited.filter_map(|it| Some((it.remote_id.clone()?, it.clone()))).collect();
+        *self.lock() = inherited.map(|machine| (key(machine), machine.clone())).collect();
     }
 
     /// The machine with this remote id, if it is one of them.
     pub fn machine(&self, remote_id: &str, state: MachineState) -> Option<Machine> {
-        self.lock().get(remote_id).map(|known| Machine {
+        self.find(&Key::RemoteId(remote_id.into()), state)
+    }
+
+    /// The machine that is named after one of them whose remote id is not known yet.
+    pub fn named(&self, name: &str, state: MachineState) -> Option<Machine> {
+        self.find(&Key::DroneId(name.into()), state)
+    }
+
+    fn find(&self, key: &Key, state: MachineState) -> Option<Machine> {
+        self.lock().get(key).map(|known| Machine {
             remote_id: known.remote_id.clone(),
             machine_type: known.machine_type.clone(),
             ..Machine::new(known.drone.clone(), state)

@@ -83,7 +83,7 @@ pub struct Vm {
     pub id: Name,
     /// Where one of ours has [`Order::owner`].
     pub owner: String,
-    /// Where one of ours has [`Order::label`].
+    /// Where one of ours has [`Order::label`]. Any other gives its name.
     pub label: String,
     /// Its state.
     pub state: MachineState,

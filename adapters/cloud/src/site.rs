@@ -86,7 +86,10 @@ impl<P: Provider + 'static> Cloud<P> {
                 machine_type: Some(kind.into()),
                 ..Machine::labelled(&vm.label, vm.state)?
             },
-            None => self.inheritance.machine(&vm.id, vm.state)?,
+            None => {
+                let by_name = || self.inheritance.named(&vm.label, vm.state);
+                self.inheritance.machine(&vm.id, vm.state).or_else(by_name)?
+            }
         };
         let kind = machine.machine_type.as_ref().and_then(|name| self.types.get(name));
         let network = kind.and_then(|(keys, _)| keys.address_from.as_ref());

@@ -76,6 +76,8 @@ fn check_options(options: &Options) -> Result<(), Invalid> {
 impl SiteConfig for OpenStackConfig {
     type Machine = MachineConfig;
 
+    const HAS_UNIQUE_IDS: bool = true;
+
     fn resolve(
         &mut self,
         machines: &mut BTreeMap<Name, MachineConfig>,

@@ -14,6 +14,8 @@ pub(crate) const LABEL: &str = "dronekeeper:drone";
 #[derive(Deserialize)]
 pub(crate) struct Server {
     pub(crate) id: Name,
+    #[serde(default)]
+    name: String,
     status: String,
     #[serde(default)]
     metadata: BTreeMap<String, String>,
@@ -99,7 +101,7 @@ impl From<Server> for Vm {
                 .map(|(network, one)| (network.clone(), one.addr.clone()))
                 .collect(),
             owner: server.metadata.remove(OWNER).unwrap_or_default(),
-            label: server.metadata.remove(LABEL).unwrap_or_default(),
+            label: server.metadata.remove(LABEL).unwrap_or(server.name),
             id: server.id,
             state,
             note,

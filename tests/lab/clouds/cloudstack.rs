@@ -9,6 +9,8 @@ use crate::lab::{ROOT, isolated, sh};
 use crate::stand_in::Request;
 use crate::support::{column, wait_until};
 
+const TARDIS_KEYS: &str =
+    "end_point: 'http://127.0.0.1:8080/client/api', api_key: Key, api_secret: hunter2";
 pub(in crate::lab) const KEYS: &str =
     "endpoint: 'http://127.0.0.1:8080/client/api', api_key: Key, secret_key: hunter2, page_size: 2";
 
@@ -222,10 +224,17 @@ fn it_scales_slurm_through_a_lost_reply_failed_jobs_and_pages() {
 #[test]
 fn an_instance_of_tardis_is_taken_over_and_ours_is_asked_for_alike() {
     isolated(|| {
-        let keys =
-            "end_point: 'http://127.0.0.1:8080/client/api', api_key: Key, api_secret: hunter2";
         let options = "serviceofferingid: one, templateid: debian, zoneid: z, userdata: IyBoaQo=, rootdisksize: 70";
-        start().follows_tardis("CloudStack", keys, options, &["displayname", "group"]);
+        start().follows_tardis("CloudStack", TARDIS_KEYS, options, &["displayname", "group"]);
+    });
+}
+
+#[test]
+fn an_instance_of_tardis_that_never_joins_is_found_by_its_name_and_ended() {
+    isolated(|| {
+        let options = "serviceofferingid: one, templateid: debian, zoneid: z";
+        let site = format!("type: cloudstack, {KEYS}");
+        start().ends_what_tardis_left("CloudStack", TARDIS_KEYS, options, &site);
     });
 }
 

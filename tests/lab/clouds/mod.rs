@@ -14,6 +14,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use super::slurm::Slurm;
+use super::tardis::Tardis;
 use super::{ROOT, serve, sh};
 use crate::stand_in::{Reply, Request, listen};
 use crate::support::{Manager, Project, repository, wait_until};
@@ -184,6 +185,29 @@ sites:
         );
     }
 
+    /// TARDIS is stopped in the middle of a launch, and the machine never joins.
+    fn ends_what_tardis_left(&self, adapter: &str, keys: &str, options: &str, our_site: &str) {
+        let project = Project::new(&crate::cli::tardis::one_drone_at(adapter, keys, options));
+        let tardis = Tardis::start(&project);
+        wait_until("TARDIS has a drone", || Tardis::states(&project) == ["AvailableState"]);
+        drop(tardis);
+        Tardis::forget_remote_ids(&project);
+        assert_eq!(self.account().machines.len(), 1);
+
+        project.write("dronekeeper.yaml", format!(
+            "name: test
+interval: 300ms
+timeouts: {{join: 1s, held: 1s}}
+from_tardis: {{registry: theirs.db}}
+batch_system: {{type: simulated}}
+demand: {{type: queue}}
+sites: {{Lab: {{{our_site}, machine_types: {{one: {{cores: 1, memory: 1GiB, options: {{{options}}}}}}}}}}}"
+        ));
+        let _manager = project.start();
+        wait_until("it is ended", || self.account().machines.is_empty());
+        assert!(project.read("log").contains("it was no node for"));
+    }
+
     /// The real TARDIS makes a machine. Ours, from the same file, must be asked for in the same words.
     fn follows_tardis(
         &self,
@@ -192,8 +216,6 @@ sites:
         machine_keys: &str,
         our_marks: &[&str],
     ) {
-        use super::tardis::Tardis;
-
         let project =
             Project::new(&crate::cli::tardis::one_drone_at(adapter, site_keys, machine_keys));
         project.write("boot", "#cloud-config\n# {{ hostname }}\n");

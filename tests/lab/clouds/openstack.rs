@@ -332,3 +332,11 @@ fn nothing_is_launched_from_an_image_that_cannot_be_read_unless_volumes_are_to_b
         wait_until("it is launched", || cloud.account().made > 1);
     });
 }
+
+#[test]
+fn a_server_of_tardis_that_never_joins_is_found_by_its_name_and_ended() {
+    isolated(|| {
+        let site = format!("type: openstack, auth: {{{AUTH}}}");
+        start().ends_what_tardis_left("OpenStack", AUTH, "flavorRef: one, imageRef: debian", &site);
+    });
+}

@@ -13,6 +13,15 @@ const AUTOSCALERS: &str = "/apis/autoscaling/v2/namespaces/slurm/horizontalpodau
 
 #[test]
 fn those_of_tardis_are_taken_over_and_ours_are_their_like() {
+    follows_tardis(|_| {});
+}
+
+#[test]
+fn one_that_a_launch_of_tardis_has_left_behind_is_found_by_its_name() {
+    follows_tardis(Tardis::forget_remote_ids);
+}
+
+fn follows_tardis(before_the_takeover: fn(&Project)) {
     isolated(|| {
         start();
         let (head, _) = FAKE.split_once("  Sites").unwrap();
@@ -45,6 +54,7 @@ fn those_of_tardis_are_taken_over_and_ours_are_their_like() {
         wait_until("TARDIS has a drone", || Tardis::states(&project) == ["AvailableState"]);
         drop(tardis);
         let (theirs, their_id) = look();
+        before_the_takeover(&project);
 
         let _manager = Tardis::replace_its_drone(&project, &their_id);
         assert_eq!(look().0, theirs);

@@ -45,6 +45,8 @@ pub(super) struct Autoscaling {
 impl SiteConfig for DeploymentsConfig {
     type Machine = DeploymentType;
 
+    const HAS_UNIQUE_IDS: bool = true;
+
     fn resolve(
         &mut self,
         machines: &mut BTreeMap<Name, DeploymentType>,

@@ -50,11 +50,10 @@ impl Deployments {
     fn machine(&self, deployment: &Deployment, mark: &Mark) -> Option<Machine> {
         let ((state, note), uid) = (state(deployment), deployment.metadata.uid.as_deref()?);
         let marked = marks::read(&deployment.metadata, mark, &self.name, state);
-        Some(Machine {
-            remote_id: Some(uid.into()),
-            note,
-            ..marked.or_else(|| self.inheritance.machine(uid, state))?
-        })
+        let machine = marked
+            .or_else(|| self.inheritance.machine(uid, state))
+            .or_else(|| self.inheritance.named(deployment.metadata.name.as_deref()?, state))?;
+        Some(Machine { remote_id: Some(uid.into()), note, ..machine })
     }
 
     async fn read(&self, mark: &Mark) -> Result<Vec<(Machine, Deployment)>, Failure> {
