@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{
     Context, DroneId, Hardware, Launch, Machine, MachineRef, MachineState, Mark, Memory, Outcome,
-    RefusalKind, Site, SiteConfig,
+    RefusalKind, Site, SiteConfig, Time,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use super::host::Host;
 use super::slurm::Slurm;
 use super::sshd::Sshd;
 use super::{ROOT, isolated};
-use crate::support::{repository, wait_for};
+use crate::support::{repository, wait_for, wait_until};
 
 /// The adapter with these keys, and one machine type `m1.large` with those.
 pub(super) fn site<C: SiteConfig>(keys: Value, machine_keys: Value) -> Arc<dyn Site> {
@@ -142,6 +142,38 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
     living(&ours, 0);
 }
 
+/// Another program has queued two pilots. By its registry it asked for one just now, and for the
+/// other so long ago that the id must have meant an earlier job.
+fn withdraws_an_inherited_pilot_only_if_its_age_fits(site: &dyn Site) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let [ours, theirs] =
+        ["test", "other"].map(|name| Mark { manager: name.into(), cluster: "lab".into() });
+    let queued = || {
+        let mut machines = runtime.block_on(site.list(&theirs)).unwrap().machines;
+        machines.retain(|machine| machine.state == MachineState::Queued);
+        machines
+    };
+    let five = launch(1, 5);
+    runtime.block_on(site.launch(&theirs, &five));
+    let before = queued();
+    let inherited = |(known, (pilot, asked)): (MachineRef, (&Machine, Time))| MachineRef {
+        remote_id: pilot.remote_id.clone(),
+        is_inherited: true,
+        unproven_since: Some(asked),
+        ..known
+    };
+    let pilots = before.iter().zip([Time::now(), Time::default()]);
+    let known: Vec<_> = launch(0x10, 2).machines().zip(pilots).map(inherited).collect();
+    site.recall(&ours, &known);
+
+    let outcomes = runtime.block_on(site.withdraw(&ours, &known));
+    assert_eq!(outcomes[0], Outcome::Done(()));
+    assert!(outcomes[1].problem().unwrap().contains("may be another's"), "{outcomes:?}");
+    wait_until("only the first has gone", || {
+        queued().iter().map(|pilot| &pilot.drone).eq(before[1..].iter().map(|pilot| &pilot.drone))
+    });
+}
+
 #[test]
 fn the_simulated_site() {
     conform(&*site::<dronekeeper_simulated::SimulatedSite>(json!({}), json!({})));
@@ -242,20 +274,27 @@ fn the_static_site_behind_sshd() {
     });
 }
 
+/// Its pilots have these further lines in their submit description.
+fn htcondor_site(lines: &str) -> Arc<dyn Site> {
+    super::htcondor::start();
+    let jdl = "executable = /bin/sleep\narguments = 999\ninitialdir = /\nrequest_disk = 10";
+    std::fs::write(format!("{ROOT}/sleep.jdl"), format!("{jdl}\n{lines}")).unwrap();
+    let env: Value = serde_saphyr::from_str(super::htcondor::HOST_ENV).unwrap();
+    site::<dronekeeper_htcondor::PilotConfig>(
+        json!({"executor": {"local": {"env": env}}}),
+        json!({"jdl": "sleep.jdl"}),
+    )
+}
+
 #[test]
 fn the_htcondor_site() {
+    isolated(|| conform(&*htcondor_site("")));
+}
+
+#[test]
+fn the_htcondor_site_withdraws_an_inherited_pilot_only_if_its_age_fits() {
     isolated(|| {
-        super::htcondor::start();
-        std::fs::write(
-            format!("{ROOT}/sleep.jdl"),
-            "executable = /bin/sleep\narguments = 999\ninitialdir = /\nrequest_disk = 10",
-        )
-        .unwrap();
-        let env: Value = serde_saphyr::from_str(super::htcondor::HOST_ENV).unwrap();
-        conform(&*site::<dronekeeper_htcondor::PilotConfig>(
-            json!({"executor": {"local": {"env": env}}}),
-            json!({"jdl": "sleep.jdl"}),
-        ));
+        withdraws_an_inherited_pilot_only_if_its_age_fits(&*htcondor_site("requirements = false"));
     });
 }
 
@@ -295,13 +334,18 @@ fn the_cloudstack_site() {
     });
 }
 
+fn moab_site() -> Arc<dyn Site> {
+    super::moab_site::start();
+    let pilot = json!({"walltime": "2h", "start_command": "sleep 999"});
+    site::<dronekeeper_moab::MoabConfig>(json!({}), pilot)
+}
+
 #[test]
 fn the_moab_site() {
-    isolated(|| {
-        super::moab_site::start();
-        conform(&*site::<dronekeeper_moab::MoabConfig>(
-            json!({}),
-            json!({"walltime": "2h", "start_command": "sleep 999"}),
-        ));
-    });
+    isolated(|| conform(&*moab_site()));
+}
+
+#[test]
+fn the_moab_site_withdraws_an_inherited_pilot_only_if_its_age_fits() {
+    isolated(|| withdraws_an_inherited_pilot_only_if_its_age_fits(&*moab_site()));
 }
