@@ -91,6 +91,8 @@ fn a_change_takes_the_route_that_the_release_has() {
         ("24.11.0", r#"POST nodes/ {"name":["dronekeeper-no-such-node"],"state":["UNDRAIN"]}"#),
     ] {
         let (project, changes) = serve(40, release, json!({"nodes": []}));
+        // This version changes no reservation, and there is no scontrol to keep the lease with.
+        project.edit("type: slurm,", "type: slurm, lease: false,");
         project.stdout(&["check", "--connect"]);
         // Once to learn whether the token sees all jobs, and once for `check` itself.
         assert_eq!(*changes.lock().unwrap(), [request; 2]);

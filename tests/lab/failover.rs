@@ -222,7 +222,7 @@ fn a_host_that_accepts_and_stays_silent_hides_none_behind_it() {
         // One name for two servers. The resolver puts IPv6 first.
         sh("echo \"listen_addresses = '127.0.0.1'\" >>pg/postgresql.conf
             printf '%s both\\n' ::1 127.0.0.1 >>hosts");
-        postgres.control("restart");
+        postgres.offer_tls();
         let _silent = TcpListener::bind("[::1]:5432").unwrap();
         assert_eq!(complaint("postgres://keeper@both/postgres", &[]), None);
     });

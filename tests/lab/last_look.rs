@@ -64,6 +64,9 @@ fn a_record_that_a_job_names_outlives_its_machine_until_that_job_is_gone() {
         let ids: Vec<String> = project.drones().into_iter().map(|(id, _)| id).collect();
         slurm.submit_idle(1, &format!("--begin now+1hour -w {}", ids[0]));
         slurm.submit_idle(1, &format!("--begin now+1hour -x {}", ids[1]));
+        // A replacement that is ended before it is listed would be waited for until timeouts.join.
+        project.stdout(&["pause"]);
+        wait_until("the manager has paused", || project.read("log").contains("order of uid 0"));
         // A record that someone else has set down must not be forgotten.
         sh(&format!("scontrol update NodeName={} State=DOWN Reason=broken", ids[1]));
         project.stdout(&["wind-down", "--force"]);
