@@ -223,7 +223,8 @@ pub struct MachineRef {
     pub node: Name,
     /// The batch system declares that node, and the machine only fills it.
     pub is_slot: bool,
-    /// Another program started it, so it has no mark and goes by its remote id alone.
+    /// Another program started it, so it has no mark. It goes by its remote id, or by its name
+    /// until that is known.
     pub is_inherited: bool,
     /// When that program asked for it, if nothing has shown since that its remote id still means it.
     pub unproven_since: Option<Time>,

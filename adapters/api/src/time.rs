@@ -28,6 +28,11 @@ impl Time {
         Self(millis)
     }
 
+    /// The time `seconds` after the epoch.
+    pub fn from_secs(seconds: u32) -> Self {
+        Self(i64::from(seconds) * 1000)
+    }
+
     /// Milliseconds since the epoch.
     pub const fn as_millis(self) -> i64 {
         self.0

@@ -39,7 +39,7 @@ impl Failure {
     }
 
     /// EC2 has said no, and would say so again.
-    pub(crate) fn is_lasting(&self) -> bool {
+    fn is_lasting(&self) -> bool {
         self.refusal.is_some() && !self.is_throttled()
     }
 

@@ -31,8 +31,8 @@ pub(crate) fn parse(xml: &str, lists_the_living: bool) -> Result<Vec<Job>, ReadE
 /// By job id.
 pub(crate) fn submit_times(xml: &str) -> Result<BTreeMap<Name, Time>, ReadError> {
     let submitted = |job: Node<'_, '_>| {
-        let since_1970 = Duration::from_secs(number(job, "SubmissionTime")?);
-        Some((job.attribute("JobID")?.into(), Time::default() + since_1970))
+        let seconds = job.attribute("SubmissionTime")?.parse().ok()?;
+        Some((job.attribute("JobID")?.into(), Time::from_secs(seconds)))
     };
     Ok(document(xml)?.descendants().filter_map(submitted).collect())
 }

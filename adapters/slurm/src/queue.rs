@@ -144,8 +144,7 @@ impl Queue {
             }
         };
         // A new array has no such time until the scheduler has looked at it.
-        let eligible =
-            eligible.parse::<u32>().map_or(now, |s| Time::from_millis(i64::from(s) * 1000));
+        let eligible = eligible.parse().map_or(now, Time::from_secs);
         let priority = priority.parse().unwrap_or(1);
         let (count, throttle) = given(tasks).map_or(Some((1, None)), parse_tasks).unzip();
         if let (Some(array), Some(Some(throttle))) = (&array, throttle) {

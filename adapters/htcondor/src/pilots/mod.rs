@@ -202,7 +202,7 @@ impl Host for Schedds {
         let columns = [r#"strcat(ClusterId, ".", ProcId)"#, "QDate"].map(str::to_owned);
         let parse = |cells: &[Cell<'_>]| {
             let &[id, seconds] = cells else { return None };
-            Some((id.text()?, Time::from_millis(i64::from(seconds.number::<u32>()?) * 1000)))
+            Some((id.text()?, Time::from_secs(seconds.number()?)))
         };
         let query = Command::read("condor_q").args(schedd);
         Ok(table::read(&*self.executor, query, &columns, parse).await?.1.into_iter().collect())

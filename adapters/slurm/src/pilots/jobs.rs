@@ -113,9 +113,7 @@ pub(super) fn parse(output: &[u8], route: &Name, now: Time) -> Result<Vec<Record
 pub(super) fn parse_submit_times(output: &[u8]) -> Result<BTreeMap<Name, Time>, ReadError> {
     let mut times = BTreeMap::new();
     table::for_each_row(output, |[id, seconds]| {
-        let time =
-            seconds.parse::<u32>().map(|seconds| Time::from_millis(i64::from(seconds) * 1000));
-        times.extend(time.map(|time| (id.into(), time)));
+        times.extend(seconds.parse().map(|seconds| (id.into(), Time::from_secs(seconds))));
         Ok(())
     })?;
     Ok(times)
