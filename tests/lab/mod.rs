@@ -119,9 +119,11 @@ fn isolated(test: impl FnOnce()) {
         .output()
         .expect("the lab needs util-linux");
     let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+    // The test's own panic is on standard error. It comes first, so that a log that is cut short
+    // still shows it.
     assert!(
         output.status.success() && stdout.contains("1 passed"),
-        "{stdout}\n{stderr}\n(The lab needs root and real servers; tests/run sees to both.)"
+        "{stderr}\n{stdout}\n(The lab needs root and real servers; tests/run sees to both.)"
     );
     eprint!("{stderr}");
 }
