@@ -116,7 +116,8 @@ fn submit(count: usize, more: &str) {
 }
 
 fn submit_to(schedd: &str, count: usize, more: &str) {
-    let job = "echo >>started; until [ -e release ]; do sleep 0.2; done; echo >>finished";
+    // A parallel job does not find `sleep` by its name, and would spin.
+    let job = "echo >>started; until [ -e release ]; do /bin/sleep 0.2; done; echo >>finished";
     sh(&format!(
         "cd {HOME}/jobs; [ -e job ] || printf '#!/bin/sh\\n{job}\\n' >job; chmod +x job
          printf 'executable=job\\nshould_transfer_files=no\\nrequest_memory=100\\nrequest_disk=10\\n{more}\\nqueue {count}' | condor_submit -terse -name {schedd}"

@@ -64,6 +64,15 @@ fn with_min_cores(batch_keys: &str, cores: u32) -> Project {
     project
 }
 
+/// Gives the drones to come a static slot, for a parallel job to claim.
+///
+/// The lab's negotiator is so quick that it can match a partitionable slot again before the
+/// collector shows the first claim. The scheduler of parallel jobs then forgets that claim, and the
+/// job never starts.
+fn use_static_slots() {
+    sh(&format!("echo SLOT_TYPE_1_PARTITIONABLE=false >>{HOME}/settings"));
+}
+
 fn only_drone(project: &Project) -> String {
     wait_until("it has joined", || project.count("available") == 1);
     project.drones().remove(0).0
@@ -89,6 +98,7 @@ fn a_job_protects_a_drone_that_the_collector_shows_idle_or_not_at_all() {
 fn a_parallel_job_protects_its_second_machine() {
     isolated(|| {
         start();
+        use_static_slots();
         let project = with_min_cores("", 4);
         let _manager = project.start();
         wait_until("both have joined", || project.count("available") == 2);
@@ -305,6 +315,7 @@ fn a_claim_that_its_schedd_keeps_without_a_job_does_not_keep_the_drone() {
         // The scheduler of parallel jobs then holds on to its claims for ever.
         start_with(&["UNUSED_CLAIM_TIMEOUT=0"], &[]);
         sh(&format!("echo CLAIM_WORKLIFE=-1 >{HOME}/settings"));
+        use_static_slots();
         let project = project(WARM, "");
         project.edit("lost: 3s", "lost: 3s, held: 15s");
         submit(1, "universe=parallel\\nmachine_count=1");
