@@ -9,7 +9,7 @@ mod script;
 mod stage;
 mod systems;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::stage::Stage;
@@ -23,7 +23,6 @@ fn play(script: &str, seed: u64, narrate: bool) -> (String, Result<(), String>) 
 }
 
 fn scripts_in(folder: &str) -> Vec<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let scripts: Vec<_> = files.filter(|file| file.extension() == Some("txt".as_ref())).collect();
     assert!(!scripts.is_empty());
