@@ -9,6 +9,11 @@ use crate::support::{Project, column, wait_for, wait_until};
 
 const WARM: &str = "collector_warm_up: 0s";
 
+/// For pools with parallel jobs. At the lab's usual pace, the negotiator can match a partitionable
+/// slot again before the collector shows the first claim. The scheduler of parallel jobs then
+/// forgets that claim, and the job never starts.
+const SLOW_NEGOTIATOR: &str = "NEGOTIATOR_CYCLE_DELAY=15";
+
 /// Gives the pool the schedd `second@lab`, and returns its master's process.
 fn start_second_schedd() -> u32 {
     let alone = ["USE_SHARED_PORT=false", "SEC_USE_FAMILY_SESSION=false", "MASTER_NAME=second"];
@@ -64,15 +69,6 @@ fn with_min_cores(batch_keys: &str, cores: u32) -> Project {
     project
 }
 
-/// Gives the drones to come a static slot, for a parallel job to claim.
-///
-/// The lab's negotiator is so quick that it can match a partitionable slot again before the
-/// collector shows the first claim. The scheduler of parallel jobs then forgets that claim, and the
-/// job never starts.
-fn use_static_slots() {
-    sh(&format!("echo SLOT_TYPE_1_PARTITIONABLE=false >>{HOME}/settings"));
-}
-
 fn only_drone(project: &Project) -> String {
     wait_until("it has joined", || project.count("available") == 1);
     project.drones().remove(0).0
@@ -97,8 +93,7 @@ fn a_job_protects_a_drone_that_the_collector_shows_idle_or_not_at_all() {
 #[test]
 fn a_parallel_job_protects_its_second_machine() {
     isolated(|| {
-        start();
-        use_static_slots();
+        start_with(&[SLOW_NEGOTIATOR], &[]);
         let project = with_min_cores("", 4);
         let _manager = project.start();
         wait_until("both have joined", || project.count("available") == 2);
@@ -313,9 +308,8 @@ fn pilots_are_looked_for_at_the_schedd_that_took_them() {
 fn a_claim_that_its_schedd_keeps_without_a_job_does_not_keep_the_drone() {
     isolated(|| {
         // The scheduler of parallel jobs then holds on to its claims for ever.
-        start_with(&["UNUSED_CLAIM_TIMEOUT=0"], &[]);
+        start_with(&["UNUSED_CLAIM_TIMEOUT=0", SLOW_NEGOTIATOR], &[]);
         sh(&format!("echo CLAIM_WORKLIFE=-1 >{HOME}/settings"));
-        use_static_slots();
         let project = project(WARM, "");
         project.edit("lost: 3s", "lost: 3s, held: 15s");
         submit(1, "universe=parallel\\nmachine_count=1");
