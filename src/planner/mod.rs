@@ -33,6 +33,8 @@ mod report;
 mod sightings;
 mod source;
 mod spending;
+#[cfg(test)]
+mod stored_format;
 mod tracked;
 mod tunables;
 mod upkeep;
