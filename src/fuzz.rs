@@ -1,11 +1,12 @@
 //! The parsers' entry points for tests/fuzz.
 
-use crate::config::{Config, Overrides};
+use crate::config::Overrides;
+use crate::manager::parse_config;
 use crate::simulation::Trace;
 
 /// A configuration resolves, or is refused on one line.
 pub fn config(text: &str) {
-    let parse = |text: &str| Config::parse(text, "fuzz.yaml".as_ref(), &Overrides::default());
+    let parse = |text: &str| parse_config(text, "fuzz.yaml".as_ref(), &Overrides::default());
     match parse(text) {
         Ok(config) => assert!(config.resolved().is_object()),
         Err(error) => assert!(!error.to_string().contains('\n')),

@@ -2,18 +2,19 @@
 
 mod cli;
 mod config;
-mod desk;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod hooks;
 mod manager;
+mod operations;
 mod planner;
 mod registry;
 mod simulation;
 mod sinks;
-mod takeover;
-mod tardis_words;
+mod tardis;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod web;
 
 pub use cli::main;

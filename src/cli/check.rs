@@ -7,7 +7,7 @@ use serde_json::json;
 use super::output::{complain, print, print_json, table};
 use super::{Failure, Format, stored};
 use crate::config::Config;
-use crate::manager::{Holder, Systems, check_fit};
+use crate::manager::{Holder, Systems, build_web, check_fit};
 
 fn as_json(finding: &Finding) -> serde_json::Value {
     json!({
@@ -29,7 +29,7 @@ fn as_row(finding: &Finding) -> [String; 3] {
 
 pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
     let systems = Systems::of(config)?;
-    config.build_web()?;
+    build_web(config)?;
     config.build_sinks()?;
     // A registry that cannot be read is for `--connect` to report.
     if config.settings.registry.file().is_some() || connect {

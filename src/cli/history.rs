@@ -5,8 +5,8 @@ use serde_json::json;
 use super::output::{or_dash, print, print_csv, print_json, table};
 use super::{Failure, Format};
 use crate::config::Config;
-use crate::desk::story::{self, OrderView, Story};
-use crate::desk::usage::{Account, Question, Sum};
+use crate::operations::story::{self, OrderView, Story};
+use crate::operations::usage::{Account, Question, Sum};
 use crate::registry::Registry;
 
 const OF_USAGE: [&str; 5] = ["since", "until", "by", "site", "machine_type"];

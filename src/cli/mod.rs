@@ -25,11 +25,11 @@ use dronekeeper_api::ReadError;
 use dronekeeper_slurm::setup::ConfError;
 
 use crate::config::{Config, ConfigError, Overrides};
-use crate::desk::DeskError;
-use crate::manager::{self, Mismatch, RunError, Setup};
+use crate::manager::{self, Mismatch, RunError, Setup, load_config, salvage_config};
+use crate::operations::DeskError;
 use crate::registry::{BackupError, Registry, RegistryError, Stored};
 use crate::simulation::TraceError;
-use crate::takeover::{self, TakeoverError};
+use crate::tardis::takeover::{self, TakeoverError};
 use crate::telemetry::log::Log;
 
 const DEFAULT_CONFIG: &str = "/etc/dronekeeper/dronekeeper.yaml";
@@ -244,8 +244,8 @@ fn load(cli: &Cli) -> Result<Config, ConfigError> {
         cli.command,
         Status(_) | History(_) | Drain(_) | Pause(_) | Unpause(_) | WindDown(_) | Backup { .. }
     );
-    Config::load(&cli.config, &cli.overrides).or_else(|error| {
-        match Config::salvage(&cli.config, &cli.overrides).filter(|_| needs_only_the_registry) {
+    load_config(&cli.config, &cli.overrides).or_else(|error| {
+        match salvage_config(&cli.config, &cli.overrides).filter(|_| needs_only_the_registry) {
             Some(config) => {
                 output::complain(&format!("warning: going by the registry alone: {error}"));
                 Ok(config)

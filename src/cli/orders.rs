@@ -9,9 +9,9 @@ use super::output::{complain, print, print_json};
 use super::status::tally;
 use super::{Failure, Format, stored};
 use crate::config::Config;
-use crate::desk::drones::Filter;
-use crate::desk::orders::{Receipt, Request};
 use crate::manager::journal::drones;
+use crate::operations::drones::Filter;
+use crate::operations::orders::{Receipt, Request};
 use crate::planner::{Drone, State, examples};
 use crate::registry::{Registry, Stored};
 

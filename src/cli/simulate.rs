@@ -10,6 +10,7 @@ use serde_json::json;
 use super::output::{complain, print, print_json, table};
 use super::{Failure, Format};
 use crate::config::{Config, Overrides};
+use crate::manager::load_config;
 use crate::planner::{Demand, Policy, QueuePolicy};
 use crate::simulation::{Figures, Replay, Trace, page, replay};
 
@@ -42,7 +43,7 @@ pub(super) fn run(
 ) -> Result<(), Failure> {
     let mut configs = vec![(file, config)];
     for file in &options.compare {
-        configs.push((file, Config::load(file, overrides)?));
+        configs.push((file, load_config(file, overrides)?));
     }
     let variants = variants(&configs, &options.idle_timeout)?;
     let inputs = configs.iter().map(|(file, _)| *file).chain([options.trace.as_path()]);

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::output::{age, or_dash, print, print_json, sites_table, table, write_line};
 use super::{Failure, Format, stored};
 use crate::config::Config;
-use crate::desk::drones::{DroneView, Filter, Group, summary};
+use crate::operations::drones::{DroneView, Filter, Group, summary};
 use crate::planner::{Drone, Freeze, State};
 use crate::registry::Stored;
 

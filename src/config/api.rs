@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::BatchConfig;
-use super::tree::Value;
+use super::yaml::Value;
 
 /// The HTTP API, the dashboard and the metrics.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

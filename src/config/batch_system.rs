@@ -10,8 +10,7 @@ use dronekeeper_slurm::SlurmConfig;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::reader::keys_of;
-use super::tree::Value;
+use super::yaml::{Value, keys_of};
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

@@ -7,8 +7,7 @@ use serde_json::json;
 
 use super::merged;
 use super::power_save::PowerSaveKeys;
-use super::reader::keys_of;
-use super::tree::Value;
+use super::yaml::{Value, keys_of};
 use crate::hooks::Spool;
 use crate::planner::{Demand, Policy, PoolSize, QueuePolicy, UtilisationPolicy};
 

@@ -7,13 +7,11 @@ mod demand;
 mod document;
 mod from_tardis;
 mod power_save;
-mod reader;
 mod requirements;
 mod schema;
 mod settings;
 mod sites;
-mod tardis;
-mod tree;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -24,16 +22,14 @@ use serde_json::json;
 
 pub(crate) use self::api::{ApiConfig, TlsConfig};
 pub(crate) use self::batch_system::BatchConfig;
-pub(crate) use self::document::ConfigError;
-use self::document::{Document, text_of};
+pub(crate) use self::document::{ConfigError, Document, text_of};
 pub(crate) use self::from_tardis::{FromTardis, RestConfig, User};
 use self::power_save::PowerSaveKeys;
 pub(crate) use self::schema::schema;
 pub(crate) use self::settings::Overrides;
 use self::settings::{BadSetting, Settings};
 use self::sites::ConfiguredSite;
-use self::tardis::Translation;
-use self::tree::Value;
+pub(crate) use self::yaml::{TYPE_KEY, Value};
 use crate::hooks::Spool;
 use crate::planner::{Budget, Demand, Policy, Timeouts};
 use crate::sinks::SinkConfig;
@@ -52,6 +48,13 @@ const KEYS: &[&str] = &[
     "log_file",
     "from_tardis",
 ];
+
+/// A native configuration that was made from another program's files.
+pub(crate) struct Translation {
+    /// The native keys, with any secrets that the files hold.
+    pub(crate) native: serde_json::Value,
+    pub(crate) warnings: Vec<String>,
+}
 
 pub(crate) struct Config {
     pub(crate) name: Name,
@@ -73,31 +76,31 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub(crate) fn load(file: &Path, overrides: &Overrides) -> Result<Self, ConfigError> {
-        Self::parse(&text_of(file)?, file, overrides)
-    }
-
-    /// Just enough of a broken file to find its registry, and so to steer a manager that still
-    /// runs on the last good one.
-    pub(crate) fn salvage(file: &Path, overrides: &Overrides) -> Option<Self> {
-        let text = text_of(file).ok()?;
-        let kept =
-            text.lines().filter(|line| line.starts_with("name:") || line.starts_with("registry:"));
-        let rest = ["batch_system: {type: simulated}", "demand: {type: queue}"];
-        let config =
-            Self::parse(&kept.chain(rest).collect::<Vec<_>>().join("\n"), file, overrides).ok()?;
-        config.settings.registry.file().is_none_or(Path::exists).then_some(config)
-    }
-
+    /// Parses and checks a native file. `manager::load_config` takes COBalD's files too.
     pub(crate) fn parse(
         text: &str,
         file: &Path,
         overrides: &Overrides,
     ) -> Result<Self, ConfigError> {
-        let translation = tardis::translate(text, file)?;
-        let translated = translation.as_ref().map(|translation| translation.native.to_string());
-        let tree =
-            Value::parse(translated.as_deref().unwrap_or(text)).map_err(|error| error.of(file))?;
+        Self::read(text, file, overrides, None)
+    }
+
+    /// Checks a configuration that was translated from `file`.
+    pub(crate) fn from_translation(
+        translation: Translation,
+        file: &Path,
+        overrides: &Overrides,
+    ) -> Result<Self, ConfigError> {
+        Self::read(&translation.native.to_string(), file, overrides, Some(translation))
+    }
+
+    fn read(
+        text: &str,
+        file: &Path,
+        overrides: &Overrides,
+        translation: Option<Translation>,
+    ) -> Result<Self, ConfigError> {
+        let tree = Value::parse(text).map_err(|error| error.of(file))?;
         let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let folder = absolute.parent().unwrap_or(&absolute).to_owned();
         let document =
@@ -152,10 +155,14 @@ impl Config {
         })
     }
 
-    pub(crate) fn load_again(&self) -> Result<Self, ConfigError> {
-        let mut config = Self::load(&self.document.file, &self.overrides)?;
-        config.keep_name(&self.name);
-        Ok(config)
+    /// The file and the flags that this was read from, and that a reload reads again.
+    pub(crate) fn source(&self) -> (&Path, &Overrides) {
+        (&self.document.file, &self.overrides)
+    }
+
+    /// Adds the file and the line to an error that was found under the keys `section`.
+    pub(crate) fn locate(&self, section: &[&str], invalid: Invalid) -> ConfigError {
+        self.document.locate(invalid.within(section))
     }
 
     /// The files of TARDIS name no manager, so the name that it has had goes on.
@@ -278,7 +285,7 @@ fn keep_history(tree: &Value) -> Result<Duration, Invalid> {
 }
 
 /// One JSON object with the keys of all.
-fn merged<const N: usize>(objects: [serde_json::Value; N]) -> serde_json::Value {
+pub(crate) fn merged<const N: usize>(objects: [serde_json::Value; N]) -> serde_json::Value {
     let entries = objects.into_iter().filter_map(|object| match object {
         serde_json::Value::Object(entries) => Some(entries),
         _ => None,

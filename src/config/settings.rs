@@ -8,7 +8,7 @@ use dronekeeper_api::{Invalid, duration};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
-use super::tree::Value;
+use super::yaml::Value;
 use crate::registry::Location;
 
 pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level", "log_format"];

@@ -12,8 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::reader::keys_of;
-use super::tree::Value;
+use super::yaml::{Value, keys_of};
 use super::{merged, power_save, schema};
 use crate::planner::{MachineType, Quota, SitePolicy};
 

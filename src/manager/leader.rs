@@ -21,7 +21,7 @@ use super::setup::{Mismatch, ReloadError, Setup};
 use super::{Message, POLL, RunError, resume};
 use crate::planner::{Alarm, Event, Plan, Planner, Report};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
-use crate::takeover::TardisWatch;
+use crate::tardis::TardisWatch;
 use crate::telemetry::{Bulletin, Cycle};
 
 /// How long a stopping manager waits for actions under way; less than a lease lasts. What is cut

@@ -24,10 +24,14 @@ use self::lease::LeaseError;
 pub(crate) use self::observer::mark_for;
 use self::service::{Service, Signals, Summons};
 use self::setup::ReloadError;
-pub(crate) use self::setup::{Mismatch, Setup, Systems, check_fit, check_name, resume};
+#[cfg(fuzzing)]
+pub(crate) use self::setup::parse_config;
+pub(crate) use self::setup::{
+    Mismatch, Setup, Systems, build_web, check_fit, check_name, load_config, resume, salvage_config,
+};
 use crate::planner::{Event, Hook};
 use crate::registry::{Fence, Registry, RegistryError, Stored};
-use crate::takeover::TakeoverError;
+use crate::tardis::takeover::TakeoverError;
 use crate::telemetry::log::Log;
 use crate::telemetry::{Bulletin, Pulse};
 use crate::web::ListenError;

@@ -14,7 +14,7 @@ use super::lease::{LeaseError, LeaseKeeper, LeaseTerms};
 use super::{Message, RunError};
 use crate::planner::{Event, back_off};
 use crate::registry::Fence;
-use crate::takeover::TardisWatch;
+use crate::tardis::TardisWatch;
 
 /// A system that is down is spared, yet its return is seen within a minute.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

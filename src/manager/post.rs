@@ -8,8 +8,8 @@ use tokio::task::JoinSet;
 
 use crate::config::Config;
 use crate::planner::Alarm;
-use crate::registry::Stored;
-use crate::sinks::{Courier, Progress, Sinks, Topic};
+use crate::registry::{Progress, Stored};
+use crate::sinks::{Courier, Sinks, Topic};
 
 /// An alarm that rests on several reads is not raised again at once.
 const INTERVALS_TO_CONFIRM: u32 = 5;

@@ -4,8 +4,9 @@ use dronekeeper_api::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::RunError;
-use super::setup::{ReloadError, Setup};
+use super::setup::{ReloadError, Setup, WebSetup};
 use crate::planner::Alarm;
+use crate::tardis::TardisApi;
 use crate::telemetry::log::Log;
 use crate::telemetry::{ActionMetrics, Bulletin, Pulse};
 use crate::web::Server;
@@ -45,23 +46,26 @@ pub(super) struct Service {
     pub(super) actions: ActionMetrics,
     /// Stands from a reload that failed until one succeeds.
     pub(super) reload_alarm: Option<Alarm>,
-    server: Option<Server>,
+    server: Option<(Server, TardisApi)>,
     log: Log,
 }
 
 impl Service {
     pub(super) fn start(setup: &Setup, log: Log) -> Result<Self, RunError> {
         let (pulse, actions) = (Pulse::default(), ActionMetrics::default());
+        let start = |WebSetup { native, tardis }| {
+            let tardis = TardisApi::new(tardis);
+            let server = Server::start(native, tardis.listeners(), pulse.clone(), actions.clone());
+            server.map(|server| (server, tardis))
+        };
         // A server that cannot start drops its own runtime, which may be done only where one may block.
-        let server = tokio::task::block_in_place(|| {
-            setup.web.clone().map(|terms| Server::start(terms, pulse.clone(), actions.clone()))
-        });
+        let server = tokio::task::block_in_place(|| setup.web.clone().map(start));
         Ok(Self { server: server.transpose()?, pulse, actions, reload_alarm: None, log })
     }
 
     /// Without a server, the bulletin is not even made.
     pub(super) fn tell(&self, bulletin: impl FnOnce() -> Bulletin) {
-        if let Some(server) = &self.server {
+        if let Some((server, _)) = &self.server {
             server.tell(bulletin());
         }
     }
@@ -70,8 +74,9 @@ impl Service {
         *setup = next;
         self.reload_alarm = None;
         self.log.set_level(setup.config.settings.log_level());
-        if let Some((server, terms)) = self.server.as_ref().zip(setup.web.clone()) {
-            server.set_terms(terms);
+        if let Some(((server, tardis), web)) = self.server.as_ref().zip(setup.web.clone()) {
+            server.set_terms(web.native);
+            tardis.set_settings(web.tardis);
         }
         setup.config.warnings().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("reloaded the configuration");

@@ -1,14 +1,16 @@
 //! A configuration with the adapters made from it, and the making of the next one.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
 
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Overrides, text_of};
 use crate::planner::{Drone, LostSite, Planner};
 use crate::registry::{RegistryError, Stored};
 use crate::sinks::Sinks;
-use crate::web::Terms;
+use crate::tardis::{self, TardisApiSettings};
+use crate::web::{Access, Terms};
 
 /// The systems that a manager talks to; the sites in the policy's order.
 #[derive(Clone)]
@@ -21,7 +23,14 @@ pub(crate) struct Setup {
     pub(super) sinks: Sinks,
     pub(super) config: Config,
     pub(super) systems: Systems,
-    pub(super) web: Option<Arc<Terms>>,
+    pub(super) web: Option<WebSetup>,
+}
+
+/// The settings of all that is served over HTTP.
+#[derive(Clone)]
+pub(crate) struct WebSetup {
+    pub(super) native: Arc<Terms>,
+    pub(super) tardis: TardisApiSettings,
 }
 
 /// The registry and the configuration do not belong together.
@@ -47,6 +56,52 @@ pub(super) enum ReloadError {
     Fixed(&'static str),
 }
 
+/// Reads and checks a configuration file, which is native or COBalD's.
+pub(crate) fn load_config(file: &Path, overrides: &Overrides) -> Result<Config, ConfigError> {
+    parse_config(&text_of(file)?, file, overrides)
+}
+
+/// The same, for the `text` of `file`.
+pub(crate) fn parse_config(
+    text: &str,
+    file: &Path,
+    overrides: &Overrides,
+) -> Result<Config, ConfigError> {
+    match tardis::translate(text, file)? {
+        Some(translation) => Config::from_translation(translation, file, overrides),
+        None => Config::parse(text, file, overrides),
+    }
+}
+
+/// Reads just enough of a broken file to find its registry. An operator can then still query and
+/// steer a manager that runs on the last good file.
+pub(crate) fn salvage_config(file: &Path, overrides: &Overrides) -> Option<Config> {
+    let text = text_of(file).ok()?;
+    let kept =
+        text.lines().filter(|line| line.starts_with("name:") || line.starts_with("registry:"));
+    let rest = ["batch_system: {type: simulated}", "demand: {type: queue}"];
+    let text = kept.chain(rest).collect::<Vec<_>>().join("\n");
+    let config = parse_config(&text, file, overrides).ok()?;
+    config.settings.registry.file().is_none_or(Path::exists).then_some(config)
+}
+
+/// Reads the tokens and the certificates. Returns `None` if nothing is to be served.
+pub(crate) fn build_web(config: &Config) -> Result<Option<WebSetup>, ConfigError> {
+    let access = config.api.as_ref().map(Access::of).transpose();
+    let access = access.map_err(|invalid| config.locate(&["api"], invalid))?;
+    let tardis = TardisApiSettings::of(config)?;
+    if access.is_none() && !tardis.serves_anything() {
+        return Ok(None);
+    }
+    let native = Arc::new(Terms {
+        name: config.name.clone(),
+        policy: config.policy.clone(),
+        registry: config.settings.registry.clone(),
+        access,
+    });
+    Ok(Some(WebSetup { native, tardis }))
+}
+
 impl Systems {
     /// Contacts nothing.
     pub(crate) fn of(config: &Config) -> Result<Self, ConfigError> {
@@ -56,13 +111,8 @@ impl Systems {
 
 impl Setup {
     pub(crate) fn of(config: Config) -> Result<Self, ConfigError> {
-        let web = config.build_web()?;
-        Ok(Self {
-            systems: Systems::of(&config)?,
-            sinks: config.build_sinks()?,
-            web: web.map(Arc::new),
-            config,
-        })
+        let web = build_web(&config)?;
+        Ok(Self { systems: Systems::of(&config)?, sinks: config.build_sinks()?, web, config })
     }
 
     /// From the file as it is now.
@@ -70,7 +120,9 @@ impl Setup {
         &self,
         fits: impl FnOnce(&Config) -> Result<(), Mismatch>,
     ) -> Result<Self, ReloadError> {
-        let config = self.config.load_again()?;
+        let (file, overrides) = self.config.source();
+        let mut config = load_config(file, overrides)?;
+        config.keep_name(&self.config.name);
         let fixed = |config: &Config| {
             let listen = config.api.as_ref().and_then(|api| api.address().ok());
             [

@@ -7,7 +7,7 @@ use super::journal::{self, Line};
 use super::{POLL, RunError, Setup, check_fit};
 use crate::planner::{Changes, Drone, Transition};
 use crate::registry::{Commit, Registry, RegistryError};
-use crate::takeover;
+use crate::tardis::takeover;
 use crate::telemetry::Pulse;
 
 pub(super) async fn prepare(

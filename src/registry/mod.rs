@@ -14,7 +14,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use dronekeeper_api::{Mark, Name, Time};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{from_str, to_string};
 
 pub(crate) use self::backup::BackupError;
@@ -23,8 +23,7 @@ pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::record::{DroneEvent, GivenOrder, Step};
 use self::store::{Store, Writes};
-use crate::planner::{Changes, Drone, Memory, Order, Report};
-use crate::sinks::Progress;
+use crate::planner::{Alarm, Changes, Drone, Memory, Order, Report};
 
 /// Where a registry is. It shows no password.
 #[derive(Clone)]
@@ -108,6 +107,15 @@ pub(crate) struct Stored {
     pub(crate) memory: Memory,
     pub(crate) report: Report,
     pub(crate) sinks: BTreeMap<Name, Progress>,
+}
+
+/// What a sink has been told. It is stored, so that delivery goes on from there after a restart.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The number of the last step that the sink has accepted.
+    pub(crate) step: i64,
+    /// The alarms that the sink has seen raised, and not yet cleared.
+    pub(crate) alarms: Vec<Alarm>,
 }
 
 /// What one transaction writes.

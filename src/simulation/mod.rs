@@ -1,8 +1,6 @@
 //! The real planner against a simulated world, in virtual time.
 
 mod chart;
-#[cfg(test)]
-mod faults;
 mod page;
 mod replay;
 mod timeline;
@@ -17,7 +15,7 @@ pub(crate) use self::trace::{Trace, TraceError};
 use crate::planner::{Action, Event, Policy};
 
 /// Does to `world` what faultless adapters would.
-fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
+pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
     let done = |drone: DroneId| (drone, Outcome::Done(()));
     match action {
         Action::Launch(site, launch) => {

@@ -5,25 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::Time;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::{Sink, SinkError, Topic};
 use crate::planner::Alarm;
-use crate::registry::{Location, Registry};
+use crate::registry::{Location, Progress, Registry};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
-
-/// What a sink has been told.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Progress {
-    /// The number of the last step.
-    pub(crate) step: i64,
-    /// Those that it knows to stand.
-    pub(crate) alarms: Vec<Alarm>,
-}
 
 pub(crate) struct Courier {
     pub(crate) sink: Arc<dyn Sink>,

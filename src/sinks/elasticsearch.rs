@@ -11,9 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::tardis_names::{local_time, resource_status, state_name};
 use super::{Sink, SinkError};
 use crate::registry::DroneEvent;
-use crate::tardis_words::{local_time, resource_status, state_name};
 
 /// Beyond the revisions that TARDIS may have written of a drone.
 const FIRST_INHERITED_REVISION: i64 = 1000;

@@ -3,6 +3,7 @@
 mod auditor;
 mod courier;
 mod elasticsearch;
+pub(crate) mod tardis_names;
 mod telegraf;
 mod webhook;
 
@@ -16,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::auditor::AuditorConfig;
-pub(crate) use self::courier::{Courier, Progress};
+pub(crate) use self::courier::Courier;
 use self::elasticsearch::ElasticsearchConfig;
 use self::telegraf::TelegrafConfig;
 use self::webhook::WebhookConfig;

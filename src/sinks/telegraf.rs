@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::time::sleep;
 
+use super::tardis_names::state_name;
 use super::{Sink, SinkError};
 use crate::registry::DroneEvent;
-use crate::tardis_words::state_name;
 
 /// A burst of datagrams would overflow the listener's buffer.
 const PAUSE: Duration = Duration::from_millis(1);

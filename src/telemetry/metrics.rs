@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{ActionMetrics, Board};
-use crate::desk::drones::summary;
+use crate::operations::drones::summary;
 use crate::planner::State;
 
 pub(super) type Labels = Vec<(&'static str, String)>;

@@ -23,7 +23,7 @@ pub(super) enum Right {
 }
 
 pub(crate) struct Access {
-    pub(crate) address: SocketAddr,
+    pub(super) address: SocketAddr,
     token: String,
     read_token: Option<String>,
     is_demo: bool,
@@ -83,7 +83,7 @@ fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
     Ok(String::from_utf8_lossy(token).into_owned())
 }
 
-pub(super) fn random_bytes<const N: usize>() -> Option<[u8; N]> {
+pub(crate) fn random_bytes<const N: usize>() -> Option<[u8; N]> {
     let mut bytes = [0; N];
     default_provider().secure_random.fill(&mut bytes).ok().map(|()| bytes)
 }
@@ -96,7 +96,7 @@ fn demo_token() -> Result<String, Invalid> {
     Ok(TOKEN.get_or_init(|| format!("{:032x}", u128::from_le_bytes(bytes))).clone())
 }
 
-pub(super) fn acceptor(tls: &TlsConfig) -> Result<TlsAcceptor, Invalid> {
+pub(crate) fn acceptor(tls: &TlsConfig) -> Result<TlsAcceptor, Invalid> {
     let chain = contents("cert_file", &tls.cert_file, LONGEST_PEM)?;
     let chain =
         CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>().unwrap_or_default();

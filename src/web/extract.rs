@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::desk::DeskError;
+use crate::operations::DeskError;
 
 /// Enough for the ids of 10,000 drones.
 const LONGEST_BODY: usize = 1 << 20;
@@ -21,10 +21,10 @@ const BODY_WITHIN: Duration = Duration::from_secs(10);
 
 /// What went wrong.
 #[derive(Debug, Serialize, JsonSchema)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     #[serde(skip)]
-    pub(super) status: StatusCode,
-    pub(super) error: String,
+    pub(crate) status: StatusCode,
+    pub(crate) error: String,
 }
 
 impl Problem {
@@ -36,7 +36,7 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, error)
     }
 
-    pub(super) fn internal(error: impl Display) -> Self {
+    pub(crate) fn internal(error: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
     }
 }
@@ -73,11 +73,11 @@ pub(super) async fn id(request: Request) -> Result<(String, Request), Problem> {
     Ok((values.pop().unwrap_or_default(), Request::from_parts(parts, body)))
 }
 
-pub(super) fn query<T: DeserializeOwned>(request: &Request) -> Result<T, Problem> {
+pub(crate) fn query<T: DeserializeOwned>(request: &Request) -> Result<T, Problem> {
     Query::try_from_uri(request.uri()).map(|Query(query)| query).map_err(Problem::bad)
 }
 
-pub(super) async fn bytes(request: Request) -> Result<axum::body::Bytes, Problem> {
+pub(crate) async fn bytes(request: Request) -> Result<axum::body::Bytes, Problem> {
     timeout(BODY_WITHIN, axum::body::to_bytes(request.into_body(), LONGEST_BODY))
         .await
         .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?

@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::Shared;
 use super::extract::Problem;
-use crate::desk::DeskError;
-use crate::desk::drones::Filter;
-use crate::desk::orders::{Receipt, Request};
+use crate::operations::DeskError;
+use crate::operations::drones::Filter;
+use crate::operations::orders::{Receipt, Request};
 
 /// After each order, so that a flood of them cannot keep the manager's own writes waiting.
 const BREATHER: Duration = Duration::from_millis(20);
@@ -88,7 +88,7 @@ impl Wording for WindDown {
     }
 }
 
-pub(super) async fn give(
+pub(crate) async fn give(
     shared: &Shared,
     request: Request,
     giver: String,

@@ -3,27 +3,27 @@
 
 mod access;
 mod connections;
-mod extract;
+pub(crate) mod extract;
 mod giving;
 mod openapi;
 mod pages;
 mod reading;
 mod routes;
-mod tardis;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use axum::Router;
 use axum::http::StatusCode;
 use dronekeeper_api::Name;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::access::Access;
+pub(crate) use self::access::{Access, acceptor, random_bytes};
 use self::extract::Problem;
-pub(crate) use self::tardis::RestAccess;
-use crate::desk::DeskError;
+pub(crate) use self::giving::give;
+use crate::operations::DeskError;
 use crate::planner::Policy;
 use crate::registry::{Location, Registry};
 use crate::telemetry::{ActionMetrics, Board, Bulletin, Pulse};
@@ -42,8 +42,19 @@ pub(crate) struct Terms {
     pub(crate) policy: Policy,
     pub(crate) registry: Location,
     pub(crate) access: Option<Access>,
-    pub(crate) rest: Option<RestAccess>,
-    pub(crate) gauges: Option<SocketAddr>,
+}
+
+/// Gives the TLS acceptor for a new connection, or `None` for plain HTTP. It is asked for each
+/// connection, so that a reload can replace the certificate.
+type CurrentTls = Box<dyn Fn() -> Option<TlsAcceptor> + Send>;
+
+/// A further address to serve on, with routes that are defined outside this folder.
+pub(crate) struct Listener {
+    /// What the log calls it.
+    pub(crate) name: &'static str,
+    pub(crate) address: SocketAddr,
+    pub(crate) router: Box<dyn FnOnce(Arc<Shared>) -> Router>,
+    pub(crate) tls: CurrentTls,
 }
 
 /// The manager's end.
@@ -53,7 +64,7 @@ pub(crate) struct Server {
 }
 
 /// What requests are answered from.
-struct Shared {
+pub(crate) struct Shared {
     terms: watch::Receiver<Arc<Terms>>,
     board: Mutex<Board>,
     pulse: Pulse,
@@ -66,6 +77,7 @@ struct Shared {
 impl Server {
     pub(crate) fn start(
         terms: Arc<Terms>,
+        further: Vec<Listener>,
         pulse: Pulse,
         actions: ActionMetrics,
     ) -> Result<Self, ListenError> {
@@ -80,27 +92,20 @@ impl Server {
             reading_lane: Arc::new(Semaphore::new(1)),
             order_lane: Arc::new(Semaphore::new(1)),
         });
-        let serve = |listener, router, tls: fn(&Terms) -> Option<TlsAcceptor>| {
-            let (_inside, shared) = (runtime.enter(), shared.clone());
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            runtime.spawn(connections::accept(listener, router, move || tls(&shared.terms())));
+        let serve = |socket, router, tls: CurrentTls| {
+            let _inside = runtime.enter();
+            let socket = tokio::net::TcpListener::from_std(socket)?;
+            runtime.spawn(connections::accept(socket, router, tls));
             Ok::<_, ListenError>(())
         };
         if let Some(access) = &terms.access {
-            serve(listen_for_the_api(access)?, routes::router(&shared), |terms| {
-                terms.access.as_ref()?.tls.clone()
-            })?;
+            let current = sender.subscribe();
+            let tls = Box::new(move || current.borrow().access.as_ref()?.tls.clone());
+            serve(listen_for_the_api(access)?, routes::router(&shared), tls)?;
         }
-        if let Some(rest) = &terms.rest {
-            let (listener, _) = listen(rest.address, "TARDIS's API ", rest.tls.is_some())?;
-            serve(listener, tardis::router(&shared), |terms| terms.rest.as_ref()?.tls.clone())?;
-        }
-        if let Some(address) = terms.gauges {
-            serve(
-                listen(address, "TARDIS's gauges ", false)?.0,
-                tardis::gauges_router(&shared),
-                |_| None,
-            )?;
+        for Listener { name, address, router, tls } in further {
+            let (socket, _) = listen(address, &format!("{name} "), tls().is_some())?;
+            serve(socket, router(shared.clone()), tls)?;
         }
         std::thread::Builder::new().name("web".to_owned()).spawn(move || {
             runtime.block_on(async {
@@ -153,16 +158,16 @@ fn listen_for_the_api(access: &Access) -> Result<TcpListener, ListenError> {
 }
 
 impl Shared {
-    fn terms(&self) -> Arc<Terms> {
+    pub(crate) fn terms(&self) -> Arc<Terms> {
         self.terms.borrow().clone()
     }
 
-    fn board(&self) -> MutexGuard<'_, Board> {
+    pub(crate) fn board(&self) -> MutexGuard<'_, Board> {
         self.board.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A manager that stands by knows nothing, and must not pass for one without drones.
-    fn leaders_board(&self) -> Result<MutexGuard<'_, Board>, Problem> {
+    pub(crate) fn leaders_board(&self) -> Result<MutexGuard<'_, Board>, Problem> {
         let standing_by = || {
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this manager is not the one that acts")
         };

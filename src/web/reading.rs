@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::extract::{Nothing, Problem};
-use crate::desk::drones::{DroneView, Filter, Group, summary};
-use crate::desk::story::{self, OrderView, Story};
-use crate::desk::usage::{Account, Period, Question, parse_time};
+use crate::operations::drones::{DroneView, Filter, Group, summary};
+use crate::operations::story::{self, OrderView, Story};
+use crate::operations::usage::{Account, Period, Question, parse_time};
 use crate::planner::{Alarm, Budget, Drone, Explanation, Pause, SiteHealth, State, WaitingJobs};
 use crate::telemetry::{Decision, Sample};
 

@@ -18,7 +18,7 @@ use super::extract::{self, Problem};
 use super::giving::{self, Wording};
 use super::openapi::Description;
 use super::{Shared, pages, reading};
-use crate::desk::orders::Receipt;
+use crate::operations::orders::Receipt;
 
 const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),

@@ -9,9 +9,9 @@ use dronekeeper_simulated::Job;
 
 use super::{Happening, Stage};
 use crate::planner::{Drone, Freeze, Order, Planner, Reason};
-use crate::simulation::faults::checker::Verdict;
-use crate::simulation::faults::script::{Crash, Fault, Mishap, Step};
-use crate::simulation::faults::systems::Target;
+use crate::tests::faults::checker::Verdict;
+use crate::tests::faults::script::{Crash, Fault, Mishap, Step};
+use crate::tests::faults::systems::Target;
 
 /// Enough for the longest back-off, and for all jobs to run on the smallest pool.
 const TIME_TO_SETTLE: Duration = Duration::from_hours(24);
@@ -21,7 +21,7 @@ impl Stage {
         (name != "batch").then(|| self.systems.policy.site_named(name).unwrap())
     }
 
-    pub(in super::super) fn perform(&mut self, line: &str, step: &Step) -> Verdict {
+    pub(in crate::tests::faults) fn perform(&mut self, line: &str, step: &Step) -> Verdict {
         if !matches!(step, Step::Wait(_) | Step::Show) {
             self.narrate(|_| format!("> {line}"));
         }

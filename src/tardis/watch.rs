@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use dronekeeper_api::ReadError;
 
-use super::{Fault, files_of, query};
+use super::takeover::{Fault, files_of, query};
 use crate::config::Config;
 
 #[derive(Default)]

@@ -20,22 +20,11 @@ use dronekeeper_api::digest;
 use serde_json::{Value as Json, json};
 
 use self::section::{Result, Section, Warnings};
-use super::tree::Value;
-use super::{ConfigError, Document, text_of};
-
-pub(crate) struct Translation {
-    /// With the secrets that the files hold.
-    pub(crate) native: Json,
-    pub(crate) warnings: Vec<String>,
-}
+use crate::config::{ConfigError, Document, Translation, Value, text_of};
 
 /// `None` if the text is neither COBalD's nor TARDIS's.
-pub(super) fn translate(text: &str, file: &Path) -> Result<Option<Translation>> {
-    let whole_file = |message: &str| ConfigError {
-        origin: file.display().to_string(),
-        line: None,
-        message: message.to_owned(),
-    };
+pub(crate) fn translate(text: &str, file: &Path) -> Result<Option<Translation>> {
+    let whole_file = |message: &str| ConfigError::of_file(file, message);
     if file.extension().is_some_and(|ending| ending == "py") {
         return Err(whole_file(
             "a configuration in Python cannot be honoured; write its pipeline in YAML",
@@ -71,13 +60,7 @@ pub(super) fn translate(text: &str, file: &Path) -> Result<Option<Translation>> 
 }
 
 fn read(text: &str, file: &Path) -> Result<Document> {
-    let folder = std::env::current_dir().unwrap_or_default();
-    Ok(Document {
-        tree: Value::parse_with_tags(text).map_err(|error| error.of(file))?,
-        file: file.to_owned(),
-        folder,
-        is_translated: false,
-    })
+    Document::with_tags(text, file, std::env::current_dir().unwrap_or_default())
 }
 
 fn translate_cobald(cobald: &Section<'_>, warnings: &Warnings, file: &Path) -> Result<Json> {

@@ -7,8 +7,7 @@ use std::rc::Rc;
 
 use dronekeeper_api::{Invalid, Name, excerpt};
 
-use crate::config::tree::{TYPE_KEY, Value};
-use crate::config::{ConfigError, Document};
+use crate::config::{ConfigError, Document, TYPE_KEY, Value};
 
 pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 pub(super) type Warnings = Rc<RefCell<Vec<String>>>;
@@ -203,10 +202,8 @@ impl<'a> Section<'a> {
     }
 
     pub(super) fn error(&self, message: &str) -> ConfigError {
-        ConfigError {
-            line: self.line,
-            ..self.document.locate(Invalid { path: self.path.clone(), message: message.to_owned() })
-        }
+        let invalid = Invalid { path: self.path.clone(), message: message.to_owned() };
+        self.document.locate(invalid).at_line(self.line)
     }
 }
 

@@ -10,7 +10,7 @@ use dronekeeper_api::{DroneId, Machine, Time};
 
 use super::Verdict;
 use crate::planner::{Demand, Policy};
-use crate::simulation::faults::systems::Systems;
+use crate::tests::faults::systems::Systems;
 
 /// What no time-out of the configuration covers: the longest pause before a retry, the five minutes
 /// that Slurm takes to miss a daemon, and five for the reads and calls between the steps.
@@ -18,20 +18,20 @@ const BEYOND_THE_TIME_OUTS: Duration = Duration::from_mins(20);
 
 /// Since when each machine has been of no use.
 #[derive(Default)]
-pub(in super::super) struct Bounds(BTreeMap<DroneId, Time>);
+pub(in crate::tests::faults) struct Bounds(BTreeMap<DroneId, Time>);
 
 impl Bounds {
     /// Someone has changed the state of nodes or lost the registry, so time-outs begin anew.
-    pub(in super::super) fn begin_anew(&mut self) {
+    pub(in crate::tests::faults) fn begin_anew(&mut self) {
         self.0.clear();
     }
 
     /// A restart or a reload may cost the manager this much of each time-out, and no more.
-    pub(in super::super) fn allow(&mut self, lost: Duration) {
+    pub(in crate::tests::faults) fn allow(&mut self, lost: Duration) {
         self.0.values_mut().for_each(|since| *since = *since + lost);
     }
 
-    pub(in super::super) fn check(&mut self, systems: &Systems, now: Time) -> Verdict {
+    pub(in crate::tests::faults) fn check(&mut self, systems: &Systems, now: Time) -> Verdict {
         let (before, policy) = (std::mem::take(&mut self.0), &systems.policy);
         let is_sound = |site: &usize| !systems.is_faulty(Some(*site)) && !systems.is_faulty(None);
         let machines = (0..policy.sites.len()).filter(is_sound).flat_map(|it| systems.machines(it));

@@ -11,11 +11,11 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{Answer, Detail, Rest};
-use crate::desk::drones::Filter;
-use crate::desk::orders::Request;
+use crate::operations::drones::Filter;
+use crate::operations::orders::Request;
 use crate::planner::Drone;
-use crate::tardis_words::{STATES, local_time, state_name};
-use crate::web::giving::give;
+use crate::sinks::tardis_names::{STATES, local_time, state_name};
+use crate::web::give;
 
 const READ: &str = "resources:get";
 /// A script that drains and then looks expects to see it.

@@ -8,7 +8,7 @@ use dronekeeper_api::{DroneId, JobGroup, Name, Node, Time};
 use super::told::View;
 use super::{Checker, Registry, Verdict, slots};
 use crate::planner::{Demand, Drone, MachineType, Report, State};
-use crate::simulation::faults::systems::Systems;
+use crate::tests::faults::systems::Systems;
 
 impl Checker {
     /// A healthy site with nothing to do gets the waiting work, whatever ails the others.
@@ -66,7 +66,7 @@ impl Checker {
     }
 
     /// Once the faults have stopped: every job has run, and only the minimum is left.
-    pub(in super::super) fn at_rest(
+    pub(in crate::tests::faults) fn at_rest(
         &self,
         systems: &Systems,
         registry: &Registry,

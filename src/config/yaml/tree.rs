@@ -7,10 +7,10 @@ use dronekeeper_api::Name;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned, Tagged, UserMessageFormatter};
 
-use super::ConfigError;
+use crate::config::ConfigError;
 
 /// Where a `!Tag` is kept, as COBalD takes either.
-pub(super) const TYPE_KEY: &str = "__type__";
+pub(crate) const TYPE_KEY: &str = "__type__";
 
 /// Aliases may expand to this much. A YAML bomb is refused long before it costs time or memory.
 const MAX_NODES: usize = 200_000;
@@ -18,7 +18,7 @@ const MAX_TEXT: usize = 16 << 20;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Value {
+pub(crate) enum Value {
     Null,
     /// Its type is for the key to decide, so that `1080` can be a feature.
     Scalar(String),
@@ -27,29 +27,29 @@ pub(super) enum Value {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Entry {
-    pub(super) key: Name,
-    pub(super) line: u64,
-    pub(super) value: Value,
+pub(crate) struct Entry {
+    pub(crate) key: Name,
+    pub(crate) line: u64,
+    pub(crate) value: Value,
 }
 
-pub(super) struct SyntaxError {
+pub(in crate::config) struct SyntaxError {
     line: Option<u64>,
     message: String,
 }
 
 impl SyntaxError {
-    pub(super) fn of(self, file: &Path) -> ConfigError {
+    pub(in crate::config) fn of(self, file: &Path) -> ConfigError {
         ConfigError { origin: file.display().to_string(), line: self.line, message: self.message }
     }
 }
 
 impl Value {
-    pub(super) fn parse(text: &str) -> Result<Self, SyntaxError> {
+    pub(in crate::config) fn parse(text: &str) -> Result<Self, SyntaxError> {
         Self::parse_as(text, false)
     }
 
-    pub(super) fn parse_with_tags(text: &str) -> Result<Self, SyntaxError> {
+    pub(in crate::config) fn parse_with_tags(text: &str) -> Result<Self, SyntaxError> {
         Self::parse_as(text, true)
     }
 
@@ -78,7 +78,7 @@ impl Value {
         })
     }
 
-    pub(super) fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[Entry] {
         if let Self::Map(entries) = self { entries } else { &[] }
     }
 
@@ -86,12 +86,12 @@ impl Value {
         self.entries().iter().find(|entry| entry.key == key)
     }
 
-    pub(super) fn get(&self, key: &str) -> &Self {
+    pub(crate) fn get(&self, key: &str) -> &Self {
         self.entry(key).map_or(&Self::Null, |entry| &entry.value)
     }
 
     /// The line of the key at the end of `path`, or of the nearest key that is there.
-    pub(super) fn line_of(&self, path: &[Name]) -> Option<u64> {
+    pub(crate) fn line_of(&self, path: &[Name]) -> Option<u64> {
         let mut trail: Vec<&Entry> = Vec::new();
         for key in path {
             let here = trail.last().map_or(self, |entry| &entry.value);
@@ -106,7 +106,7 @@ impl Value {
     }
 
     /// This mapping, with what it lacks taken from `defaults`.
-    pub(super) fn over(&self, defaults: &Self) -> Self {
+    pub(in crate::config) fn over(&self, defaults: &Self) -> Self {
         let (Self::Map(own), Self::Map(inherited)) = (self, defaults) else { return self.clone() };
         let merged = own.iter().map(|entry| Entry {
             value: entry.value.over(defaults.get(&entry.key)),
@@ -117,7 +117,7 @@ impl Value {
     }
 
     /// The same however the keys are ordered, and whether or not a lone value is in a list.
-    pub(super) fn canonical(&self) -> String {
+    pub(in crate::config) fn canonical(&self) -> String {
         match self {
             Self::Null => String::new(),
             Self::Scalar(text) => serde_json::Value::from(text.as_str()).to_string(),
@@ -134,7 +134,7 @@ impl Value {
     }
 
     /// This mapping with only the keys for which `keep` holds.
-    pub(super) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
+    pub(in crate::config) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
         Self::Map(self.entries().iter().filter(|entry| keep(&entry.key)).cloned().collect())
     }
 }

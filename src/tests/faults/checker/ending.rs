@@ -8,11 +8,11 @@ use dronekeeper_simulated::World;
 use super::told::File;
 use super::{Checker, Verdict};
 use crate::planner::Action;
-use crate::simulation::faults::systems::drones_of;
+use crate::tests::faults::systems::drones_of;
 
 impl Checker {
     /// The manager may already have decided to end this node's machine.
-    pub(in super::super) fn may_be_ending(&self, node: &str) -> bool {
+    pub(in crate::tests::faults) fn may_be_ending(&self, node: &str) -> bool {
         let is_due = |held: Duration| held + self.policy.interval * 5 >= self.policy.timeouts.held;
         let mut files = self.files.iter().filter(|(drone, _)| self.node_name(drone) == node);
         files.any(|(_, file)| {
@@ -43,7 +43,7 @@ impl Checker {
     }
 
     /// At the moment at which a termination leaves that could have been cut off until now.
-    pub(in super::super) fn leaves(&self, action: &Action) -> Verdict {
+    pub(in crate::tests::faults) fn leaves(&self, action: &Action) -> Verdict {
         for drone in drones_of(action) {
             let is_open = self.node(&drone).is_some_and(|node| {
                 node.drainer.is_none() && !node.dead && node.power == Power::On
@@ -107,7 +107,7 @@ impl Checker {
     }
 
     /// At the moment at which a call reaches its system.
-    pub(in super::super) fn takes_effect(&self, action: &Action, world: &World) -> Verdict {
+    pub(in crate::tests::faults) fn takes_effect(&self, action: &Action, world: &World) -> Verdict {
         self.slots_come_to_no_harm(action, world)?;
         for drone in drones_of(action) {
             let name = &world.node_served_by(&drone).unwrap_or_else(|| drone.as_name().clone());

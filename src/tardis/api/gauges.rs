@@ -11,12 +11,12 @@ use prometheus_client::encoding::prometheus_text::{CONTENT_TYPE, encode};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::tardis_words::resource_status;
+use crate::sinks::tardis_names::resource_status;
 use crate::web::Shared;
 use crate::web::extract::Problem;
 
-pub(in crate::web) fn router(shared: &Arc<Shared>) -> Router {
-    Router::new().route("/metrics", get(scrape)).with_state(shared.clone())
+pub(super) fn router(shared: Arc<Shared>) -> Router {
+    Router::new().route("/metrics", get(scrape)).with_state(shared)
 }
 
 async fn scrape(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Problem> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Answer, Detail, Rest};
-use crate::web::access::random_bytes;
+use crate::web::random_bytes;
 
 static KEY: LazyLock<Option<[u8; 32]>> = LazyLock::new(random_bytes);
 

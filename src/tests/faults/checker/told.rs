@@ -74,7 +74,7 @@ impl View {
 }
 
 impl Checker {
-    pub(in super::super) fn told(&mut self, event: &Event, now: Time, world: &World) {
+    pub(in crate::tests::faults) fn told(&mut self, event: &Event, now: Time, world: &World) {
         self.files.values_mut().for_each(|file| file.silent_before = None);
         match event {
             Event::Snapshot(Ok(snapshot)) => self.told_nodes(snapshot, now),

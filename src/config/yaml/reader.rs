@@ -16,18 +16,18 @@ type Keys = &'static [&'static str];
 
 impl Value {
     /// Reads the keys that `T` has, and leaves the others to [`Value::allow_only`].
-    pub(super) fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
+    pub(in crate::config) fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
         self.expect_section()?;
         let keys = keys_of::<T>();
         T::deserialize(&self.filtered(|key| keys.contains(&key))).map_err(|error| error.0)
     }
 
     /// Reads the value of one key.
-    pub(super) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<T, Invalid> {
+    pub(in crate::config) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<T, Invalid> {
         T::deserialize(self.get(key)).map_err(|error| error.0.within(&[key]))
     }
 
-    pub(super) fn allow_only(&self, keys: &[Keys]) -> Result<(), Invalid> {
+    pub(in crate::config) fn allow_only(&self, keys: &[Keys]) -> Result<(), Invalid> {
         self.expect_section()?;
         let keys = keys.concat();
         match self.entries().iter().find(|entry| !keys.contains(&entry.key.as_str())) {
@@ -39,7 +39,7 @@ impl Value {
     }
 
     /// The section's `type`, which must be one of `types`.
-    pub(super) fn kind(&self, types: &[&'static str]) -> Result<&'static str, Invalid> {
+    pub(in crate::config) fn kind(&self, types: &[&'static str]) -> Result<&'static str, Invalid> {
         self.expect_section()?;
         let Some(kind) = self.field::<Option<String>>("type")? else {
             let is_typo = |entry: &&Entry| {
@@ -60,7 +60,7 @@ impl Value {
         types.iter().copied().find(|known| *known == kind).ok_or_else(unknown)
     }
 
-    pub(super) fn expect_section(&self) -> Result<(), Invalid> {
+    pub(crate) fn expect_section(&self) -> Result<(), Invalid> {
         match self {
             Self::Map(_) | Self::Null => Ok(()),
             _ => Err(self.mismatch("keys with values").0),
@@ -96,7 +96,7 @@ fn hint(word: &str, known: &[&str]) -> String {
 }
 
 /// The keys of the struct `T`, which it tells whichever deserializer it is given.
-pub(super) fn keys_of<T: DeserializeOwned>() -> Keys {
+pub(in crate::config) fn keys_of<T: DeserializeOwned>() -> Keys {
     struct Probe<'a>(&'a mut Keys);
 
     impl<'de> Deserializer<'de> for Probe<'_> {
@@ -129,7 +129,7 @@ pub(super) fn keys_of<T: DeserializeOwned>() -> Keys {
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(super) struct Error(Invalid);
+pub(crate) struct Error(Invalid);
 
 impl de::Error for Error {
     fn custom<T: Display>(message: T) -> Self {

@@ -1,7 +1,5 @@
 //! Reads the drones from TARDIS's registry, which is left as it is.
 
-mod watch;
-
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::ErrorKind;
@@ -12,7 +10,6 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, Row};
 
-pub(crate) use self::watch::TardisWatch;
 use crate::config::Config;
 use crate::planner::{Drone, Heirloom, State};
 use crate::registry::Stored;
@@ -31,7 +28,7 @@ pub(crate) struct TakeoverError {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub(super) enum Fault {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
@@ -70,12 +67,15 @@ fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
 }
 
 /// The files of a database in WAL mode.
-fn files_of(database: &Path) -> [PathBuf; 2] {
+pub(super) fn files_of(database: &Path) -> [PathBuf; 2] {
     ["", "-wal"].map(|ending| OsString::from_iter([database.as_os_str(), ending.as_ref()]).into())
 }
 
 /// Asks a copy, as even a reader of a database in WAL mode writes beside it.
-fn query<T>(file: &Path, ask: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+pub(super) fn query<T>(
+    file: &Path,
+    ask: impl FnOnce(&Connection) -> Result<T, Fault>,
+) -> Result<T, Fault> {
     let folder = tempfile::tempdir()?;
     let copy = folder.path().join("db");
     for (from, to) in files_of(file).into_iter().zip(files_of(&copy)) {

@@ -1,0 +1,3 @@
+//! Tests that span several folders and need their private items, and so cannot live in `tests/`.
+
+mod faults;
