@@ -64,15 +64,15 @@ pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Resul
 
 fn summary(config: &Config) -> String {
     let policy = &config.policy;
-    let rows = policy.machine_types.iter().map(|kind| {
-        let hardware = &kind.hardware;
+    let rows = policy.machine_types.iter().map(|machine_type| {
+        let hardware = &machine_type.hardware;
         [
-            policy.sites[kind.site].name.to_string(),
-            kind.name.to_string(),
+            policy.sites[machine_type.site].name.to_string(),
+            machine_type.name.to_string(),
             hardware.cores.to_string(),
             hardware.memory.to_string(),
             hardware.gpus.to_string(),
-            kind.price_per_hour.to_string(),
+            machine_type.price_per_hour.to_string(),
         ]
     });
     let types = table(&["SITE", "TYPE", "CORES", "MEMORY", "GPUS", "PRICE/H"], rows);

@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use super::output::{print, print_json};
-use super::plan::rehearse;
+use super::plan::dry_run;
 use super::{Failure, Format};
 use crate::config::Config;
 use crate::planner::Explanation;
 
 pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<(), Failure> {
-    let rehearsal = rehearse(config).await?;
-    let explanation = rehearsal.planner.queue().explain(job);
+    let dry_run = dry_run(config).await?;
+    let explanation = dry_run.planner.queue().explain(job);
     if format.json {
         let mut json = json!(explanation);
-        json["manager_running"] = rehearsal.has_manager.into();
+        json["manager_running"] = dry_run.has_manager.into();
         return print_json(&json);
     }
     let Explanation { job, request, ahead, reasons, .. } = explanation;
@@ -27,7 +27,7 @@ pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<()
         _ => format!("Why {} of its array's tasks wait: {}.", cause.count, cause.reason),
     }));
     lines.extend(
-        (!rehearsal.has_manager)
+        (!dry_run.has_manager)
             .then(|| "The manager is not running, so nothing is launched.".to_owned()),
     );
     print(&lines.join("\n"))

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::output::{or_dash, print, print_csv, print_json, table};
 use super::{Failure, Format};
 use crate::config::Config;
-use crate::operations::story::{self, OrderView, Story};
-use crate::operations::usage::{Account, Question, Sum};
+use crate::operations::history::{self, DroneHistory, OrderView};
+use crate::operations::usage::{Sum, UsageQuery, UsageReport};
 use crate::registry::Registry;
 
 const OF_USAGE: [&str; 5] = ["since", "until", "by", "site", "machine_type"];
@@ -20,7 +20,7 @@ pub(super) struct Options {
     #[arg(long, conflicts_with = "drone", conflicts_with_all = OF_USAGE)]
     orders: bool,
     #[command(flatten)]
-    question: Question,
+    query: UsageQuery,
     /// Print CSV that a spreadsheet can open safely
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -29,12 +29,12 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failure> {
-    let mut registry = Registry::visit(&config.settings.registry).await?;
+    let mut registry = Registry::open_existing(&config.settings.registry).await?;
     let registry = registry.as_mut();
     match &options.drone {
-        Some(drone) => show_story(&story::story(registry, drone).await?, options),
-        None if options.orders => show_orders(&story::orders(registry).await?, options),
-        None => show_account(&options.question.answer(registry, &config.policy).await?, options),
+        Some(drone) => show_drone_history(&history::drone_history(registry, drone).await?, options),
+        None if options.orders => show_orders(&history::orders(registry).await?, options),
+        None => show_usage(&options.query.answer(registry, &config.policy).await?, options),
     }
 }
 
@@ -53,23 +53,24 @@ fn show<const N: usize>(
     print(&table(&header.each_ref().map(String::as_str), rows))
 }
 
-fn show_story(story: &Story, options: &Options) -> Result<(), Failure> {
+fn show_drone_history(history: &DroneHistory, options: &Options) -> Result<(), Failure> {
     if options.format.json {
-        return print_json(story);
+        return print_json(history);
     }
     let orders =
-        story.orders.iter().map(|it| (it.given, "order", format!("{}: {}", it.by, it.order)));
-    let steps = story.steps.iter().map(|step| (step.at, step.state.as_str(), step.reason.clone()));
+        history.orders.iter().map(|it| (it.given, "order", format!("{}: {}", it.by, it.order)));
+    let steps =
+        history.steps.iter().map(|step| (step.at, step.state.as_str(), step.reason.clone()));
     let mut events: Vec<_> = orders.chain(steps).collect();
     events.sort_by_key(|(at, ..)| *at);
     let rows = events.into_iter().map(|(at, what, why)| [at.to_string(), what.to_owned(), why]);
     show(["time", "state", "reason"], rows.collect(), options)?;
-    let so_far = if story.ended.is_some() { "" } else { " so far" };
+    let so_far = if history.ended.is_some() { "" } else { " so far" };
     match options.csv {
         true => Ok(()),
         false => print(&format!(
             "\n{:.2} core-hours{so_far}, at a cost of {:.2}.",
-            story.core_hours, story.cost
+            history.core_hours, history.cost
         )),
     }
 }
@@ -89,27 +90,27 @@ fn show_orders(orders: &[OrderView], options: &Options) -> Result<(), Failure> {
     show(["given", "by", "order", "taken"], orders.iter().map(row).collect(), options)
 }
 
-fn show_account(account: &Account, options: &Options) -> Result<(), Failure> {
+fn show_usage(report: &UsageReport, options: &Options) -> Result<(), Failure> {
     if options.format.json {
-        return print_json(account);
+        return print_json(report);
     }
     let number = |value: f64| if options.csv { value.to_string() } else { format!("{value:.2}") };
-    let row = |[period, site, kind]: [&str; 3], sum: &Sum| {
+    let row = |[period, site, machine_type]: [&str; 3], sum: &Sum| {
         let Sum { drones, core_hours, gpu_hours, cost } = *sum;
         [
             period.into(),
             site.into(),
-            kind.into(),
+            machine_type.into(),
             drones.to_string(),
             number(core_hours),
             number(gpu_hours),
             number(cost),
         ]
     };
-    let rows = account.usage.iter().map(|it| {
+    let rows = report.usage.iter().map(|it| {
         row([&it.period, &it.site, it.machine_type.as_deref().unwrap_or_default()], &it.sum)
     });
-    let total = (!options.csv).then(|| row(["total", "", ""], &account.total));
+    let total = (!options.csv).then(|| row(["total", "", ""], &report.total));
     let header = ["period", "site", "machine_type", "drones", "core_hours", "gpu_hours", "cost"];
     show(header, rows.chain(total).collect(), options)
 }

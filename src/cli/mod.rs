@@ -26,7 +26,7 @@ use dronekeeper_slurm::setup::ConfError;
 
 use crate::config::{Config, ConfigError, Overrides};
 use crate::manager::{self, Mismatch, RunError, Setup, load_config, salvage_config};
-use crate::operations::DeskError;
+use crate::operations::OperationError;
 use crate::registry::{BackupError, Registry, RegistryError, Stored};
 use crate::simulation::TraceError;
 use crate::tardis::takeover::{self, TakeoverError};
@@ -140,7 +140,7 @@ enum Failure {
     #[error("someone has called the wind-down off")]
     CalledOff,
     #[error(transparent)]
-    Desk(#[from] DeskError),
+    Operation(#[from] OperationError),
     #[error(transparent)]
     Takeover(#[from] TakeoverError),
     /// It is in the log already.
@@ -160,7 +160,7 @@ impl Failure {
             Self::Mismatch(_)
             | Self::Takeover(_)
             | Self::Run(RunError::Mismatch(_) | RunError::Takeover(_)) => 2,
-            Self::Desk(DeskError::Unknown { .. } | DeskError::Invalid(_)) => 2,
+            Self::Operation(OperationError::Unknown { .. } | OperationError::Invalid(_)) => 2,
             Self::Backup(BackupError::OwnFile(_) | BackupError::OtherFile(_)) => 2,
             Self::Logged(failure) => failure.exit_code(),
             _ => 1,
@@ -274,7 +274,7 @@ fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failu
 }
 
 async fn keep_name(config: &mut Config) -> Result<(), Failure> {
-    if let Some(mut registry) = Registry::visit(&config.settings.registry).await? {
+    if let Some(mut registry) = Registry::open_existing(&config.settings.registry).await? {
         registry.load().await?.mark.iter().for_each(|mark| config.keep_name(&mark.manager));
     }
     Ok(())
@@ -282,7 +282,7 @@ async fn keep_name(config: &mut Config) -> Result<(), Failure> {
 
 /// What the registry holds or is about to take over, and the manager that acts on it.
 async fn stored(config: &Config) -> Result<(Stored, Option<String>), Failure> {
-    let (mut stored, leader) = match Registry::visit(&config.settings.registry).await? {
+    let (mut stored, leader) = match Registry::open_existing(&config.settings.registry).await? {
         Some(mut registry) => (registry.load().await?, registry.leader().await?),
         None => Default::default(),
     };

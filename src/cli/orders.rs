@@ -175,7 +175,7 @@ async fn give(config: &Config, request: &Request) -> Result<Receipt, Failure> {
 /// An order may come before the manager's first start.
 async fn open(config: &Config) -> Result<Registry, Failure> {
     let location = &config.settings.registry;
-    if let Some(registry) = Registry::visit(location).await? {
+    if let Some(registry) = Registry::open_existing(location).await? {
         return Ok(registry);
     }
     // Root's file would be closed to the manager.
@@ -186,7 +186,7 @@ async fn open(config: &Config) -> Result<Registry, Failure> {
         )));
     }
     drop(Registry::create(location).await?);
-    Registry::visit(location)
+    Registry::open_existing(location)
         .await?
         .ok_or_else(|| Failure::Usage(format!("{location} has been removed")))
 }

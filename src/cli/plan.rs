@@ -34,22 +34,22 @@ struct Moving<'a> {
 }
 
 #[derive(Serialize)]
-struct Benching<'a> {
+struct SetDown<'a> {
     nodes: Vec<Name>,
     reason: &'a str,
 }
 
-pub(super) struct Rehearsal {
+pub(super) struct DryRun {
     pub(super) planner: Planner,
     plan: Plan,
     now: Time,
     pub(super) has_manager: bool,
 }
 
-pub(super) async fn rehearse(config: &Config) -> Result<Rehearsal, Failure> {
+pub(super) async fn dry_run(config: &Config) -> Result<DryRun, Failure> {
     let systems = Systems::of(config)?;
     // These first: an order that is taken in between may be repeated, but not missed.
-    let orders = match Registry::visit(&config.settings.registry).await? {
+    let orders = match Registry::open_existing(&config.settings.registry).await? {
         Some(mut registry) => registry.orders().await?,
         None => Vec::new(),
     };
@@ -70,13 +70,12 @@ pub(super) async fn rehearse(config: &Config) -> Result<Rehearsal, Failure> {
     for given in orders.into_iter().filter(|given| given.taken.is_none()) {
         planner.observe(Event::Order(given.order, given.giver.into()), now);
     }
-    Ok(Rehearsal { plan: planner.plan(now), planner, now, has_manager: leader.is_some() })
+    Ok(DryRun { plan: planner.plan(now), planner, now, has_manager: leader.is_some() })
 }
 
 pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {
-    let Rehearsal { planner, plan: Plan { changes, actions, .. }, now, .. } =
-        rehearse(config).await?;
-    let set_down = benchings(&actions);
+    let DryRun { planner, plan: Plan { changes, actions, .. }, now, .. } = dry_run(config).await?;
+    let set_down = set_downs(&actions);
     let launch = launches(&changes);
     let (drain, undrain) = (
         moves(&changes, |to, _| to == State::Draining),
@@ -111,9 +110,15 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         parts.extend((!rows.is_empty()).then(|| format!("{title}\n{}", table(header, rows))));
     };
     let launch_row = |launch: &Launching<'_>| {
-        let (kind, cost) =
+        let (machine_type, cost) =
             (or_dash(launch.machine_type.as_ref()), format!("{:.2}", launch.cost_per_hour));
-        vec![launch.count.to_string(), launch.site.to_string(), kind, cost, launch.reason.clone()]
+        vec![
+            launch.count.to_string(),
+            launch.site.to_string(),
+            machine_type,
+            cost,
+            launch.reason.clone(),
+        ]
     };
     section(
         "Would launch:",
@@ -126,7 +131,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     section("Would undrain:", &["DRONE", "TYPE", "REASON"], undrain.iter().map(move_row).collect());
     section("Would drain:", &["DRONE", "TYPE", "REASON"], drain.iter().map(move_row).collect());
     let down_row =
-        |nodes: &Benching<'_>| vec![hostlist::compress(&nodes.nodes), nodes.reason.to_owned()];
+        |nodes: &SetDown<'_>| vec![hostlist::compress(&nodes.nodes), nodes.reason.to_owned()];
     section("Would set down:", &["NODES", "REASON"], set_down.iter().map(down_row).collect());
     let waiting = waiting
         .into_iter()
@@ -169,14 +174,14 @@ fn launches(changes: &Changes) -> Vec<Launching<'_>> {
     groups.into_values().collect()
 }
 
-fn benchings(actions: &[Action]) -> Vec<Benching<'_>> {
-    let benchings = actions.iter().filter_map(|action| {
+fn set_downs(actions: &[Action]) -> Vec<SetDown<'_>> {
+    let set_downs = actions.iter().filter_map(|action| {
         let Action::Bench(nodes, reason) = action else { return None };
         let mut nodes: Vec<Name> = nodes.iter().map(|node| node.name.clone()).collect();
         hostlist::sort(&mut nodes);
-        Some(Benching { nodes, reason })
+        Some(SetDown { nodes, reason })
     });
-    benchings.collect()
+    set_downs.collect()
 }
 
 fn moves(changes: &Changes, is_wanted: fn(State, &Reason) -> bool) -> Vec<Moving<'_>> {

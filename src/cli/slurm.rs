@@ -98,7 +98,7 @@ fn hook(config: &Config, kind: HookCall, nodes: String) -> Result<(), Failure> {
         if let Some(Err(error)) = managers_user(config, spool).map(|user| spool.admit(user)) {
             complain(&format!("warning: cannot let the manager's user into {folder}: {error}"));
         }
-        is_heard = spool.ring();
+        is_heard = spool.wake_manager();
     }
     let absence = (!is_heard).then(|| Failure::NoManager(spool.0.display().to_string()));
     if unclaimed.is_empty() {

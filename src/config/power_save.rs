@@ -50,23 +50,28 @@ pub(super) fn slots(lists: &[String]) -> Result<Names, Invalid> {
 /// Finds what can be found without knowing the cluster.
 pub(super) fn check_claims(policy: &Policy) -> Result<(), Invalid> {
     let mut claims: HashMap<(&str, &Name), usize> = HashMap::new();
-    for (index, kind) in policy.machine_types.iter().enumerate() {
+    for (index, machine_type) in policy.machine_types.iter().enumerate() {
         let bad = |key, message: &str| {
-            let path = ["sites", &policy.sites[kind.site].name, "machine_types", &kind.name];
+            let path = [
+                "sites",
+                &policy.sites[machine_type.site].name,
+                "machine_types",
+                &machine_type.name,
+            ];
             Err(Invalid::new(key, message).within(&path))
         };
-        let (key, names) = match (policy.demand, kind.nodes.is_empty()) {
-            (Demand::PowerSave, _) if kind.terms.names_its_nodes => {
+        let (key, names) = match (policy.demand, machine_type.nodes.is_empty()) {
+            (Demand::PowerSave, _) if machine_type.terms.names_its_nodes => {
                 return bad(
                     "nodes",
                     "cannot be claimed by this type of site, which names its own; use queue demand",
                 );
             }
-            (Demand::PowerSave, false) => ("nodes", &kind.nodes),
-            (Demand::PowerSave, true) if kind.partitions.is_empty() => {
+            (Demand::PowerSave, false) => ("nodes", &machine_type.nodes),
+            (Demand::PowerSave, true) if machine_type.partitions.is_empty() => {
                 return bad("nodes", "is required for power_save, or else `partitions`");
             }
-            (Demand::PowerSave, true) => ("partitions", &kind.partitions),
+            (Demand::PowerSave, true) => ("partitions", &machine_type.partitions),
             (_, false) => return bad("nodes", "needs `demand.type: power_save`"),
             (_, true) => continue,
         };

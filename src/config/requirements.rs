@@ -9,24 +9,27 @@ impl Config {
     pub(crate) fn requirements(&self) -> Requirements {
         let policy = &self.policy;
         let pool = Quota { cores: policy.pool.max_cores, ..Quota::default() };
-        let most_of = |kind: &MachineType| {
-            let quotas = [kind.quota, policy.sites[kind.site].quota, pool];
-            quotas.into_iter().filter_map(|quota| most_within(quota, [kind])).min()
+        let most_of = |machine_type: &MachineType| {
+            let quotas = [machine_type.quota, policy.sites[machine_type.site].quota, pool];
+            quotas.into_iter().filter_map(|quota| most_within(quota, [machine_type])).min()
         };
         let most_at = |site: usize| {
-            let kinds = || policy.machine_types.iter().filter(move |kind| kind.site == site);
-            least(sum(kinds().map(most_of)), most_within(policy.sites[site].quota, kinds()))
+            let types = || {
+                policy.machine_types.iter().filter(move |machine_type| machine_type.site == site)
+            };
+            least(sum(types().map(most_of)), most_within(policy.sites[site].quota, types()))
         };
-        let kinds = policy.machine_types.iter().enumerate().map(|(index, kind)| NodeKind {
+        let kinds = policy.machine_types.iter().enumerate().map(|(index, machine_type)| NodeKind {
             name: policy.full_name(index).into(),
-            hardware: kind.hardware.clone(),
-            nodes: kind.nodes.clone(),
-            partitions: kind.partitions.clone(),
-            time_to_join: kind.boot_time,
-            most_drones: most_of(kind),
-            longest_job: policy.longest_job(kind),
+            hardware: machine_type.hardware.clone(),
+            nodes: machine_type.nodes.clone(),
+            partitions: machine_type.partitions.clone(),
+            time_to_join: machine_type.boot_time,
+            most_drones: most_of(machine_type),
+            longest_job: policy.longest_job(machine_type),
         });
-        let placeholders = policy.machine_types.iter().map(|kind| u64::from(kind.placeholders));
+        let placeholders =
+            policy.machine_types.iter().map(|machine_type| u64::from(machine_type.placeholders));
         Requirements {
             power_save: matches!(policy.demand, Demand::PowerSave),
             interval: policy.interval,
@@ -44,10 +47,12 @@ impl Config {
     }
 }
 
-/// How many of the smallest of `kinds` a quota admits. Here and below, `None` is any number.
-fn most_within<'a>(quota: Quota, kinds: impl IntoIterator<Item = &'a MachineType>) -> Option<u64> {
-    let (cores, gpus): (Vec<u32>, Vec<u32>) =
-        kinds.into_iter().map(|kind| (kind.hardware.cores, kind.hardware.gpus)).unzip();
+/// How many of the smallest of `types` a quota admits. Here and below, `None` is any number.
+fn most_within<'a>(quota: Quota, types: impl IntoIterator<Item = &'a MachineType>) -> Option<u64> {
+    let (cores, gpus): (Vec<u32>, Vec<u32>) = types
+        .into_iter()
+        .map(|machine_type| (machine_type.hardware.cores, machine_type.hardware.gpus))
+        .unzip();
     let times =
         |limit: Option<u64>, sizes: Vec<u32>| limit?.checked_div(sizes.into_iter().min()?.into());
     least(quota.drones, least(times(quota.cores, cores), times(quota.gpus, gpus)))

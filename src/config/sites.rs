@@ -102,7 +102,7 @@ pub(super) struct MachineKeys {
     #[serde(skip)]
     slots: Names,
     #[serde(skip)]
-    make: Name,
+    spec_hash: Name,
     /// Whose jobs it is started for. By default, all.
     #[serde(default)]
     partitions: Vec<Name>,
@@ -200,7 +200,7 @@ fn read_as<C: SiteConfig>(
         let machine: C::Machine = given.read().map_err(within)?;
         let own =
             given.filtered(|key| machine_keys.contains(&key) && !C::ORDERING_KEYS.contains(&key));
-        keys.make = keys.make_with(&own);
+        keys.spec_hash = keys.spec_hash_with(&own);
         shared.push((&entry.key, keys));
         machines.insert(entry.key.clone(), machine);
     }
@@ -262,7 +262,7 @@ impl MachineKeys {
 
     /// The adapter's keys count as they were written. With their defaults, a release that adds
     /// a key would replace every drone.
-    fn make_with(&self, own: &Value) -> Name {
+    fn spec_hash_with(&self, own: &Value) -> Name {
         let features: BTreeSet<&Name> = self.features.iter().collect();
         let all = json!([
             self.cores,
@@ -289,7 +289,7 @@ impl MachineKeys {
                 features: self.features.into(),
                 weight,
             },
-            make: self.make,
+            make: self.spec_hash,
             nodes: self.slots,
             partitions: self.partitions.into(),
             price_per_hour: self.price_per_hour,

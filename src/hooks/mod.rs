@@ -5,4 +5,4 @@ mod call;
 mod spool;
 
 pub(crate) use self::call::Call;
-pub(crate) use self::spool::{Spool, SpoolError, Waiting};
+pub(crate) use self::spool::{CallFile, Spool, SpoolError};

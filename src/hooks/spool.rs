@@ -17,7 +17,7 @@ use tokio::net::unix::pipe;
 use super::access::{Access, may_change, share, this_user};
 use super::call::{Call, MAX_BYTES};
 
-const BELL: &str = "wake";
+const WAKE_PIPE: &str = "wake";
 const EXTENSION: &str = "call";
 const UNFINISHED: &str = "new";
 
@@ -43,7 +43,7 @@ pub(crate) enum SpoolError {
 }
 
 /// A file that is waiting in the spool.
-pub(crate) struct Waiting {
+pub(crate) struct CallFile {
     pub(crate) owner: u32,
     file: File,
 }
@@ -73,7 +73,7 @@ impl Spool {
     /// default name settles that, whatever strangers have left there.
     fn is_dedicated(&self) -> io::Result<bool> {
         let is_ours = |path: PathBuf| {
-            path.ends_with(BELL)
+            path.ends_with(WAKE_PIPE)
                 || path
                     .extension()
                     .is_some_and(|ending| ending == EXTENSION || ending == UNFINISHED)
@@ -147,28 +147,30 @@ impl Spool {
     }
 
     /// Wakes the manager, and says whether there is one.
-    pub(crate) fn ring(&self) -> bool {
-        let bell = open_plainly(&self.0.join(BELL), true).ok();
-        let bell = bell.filter(|bell| bell.metadata().is_ok_and(|is| is.file_type().is_fifo()));
+    pub(crate) fn wake_manager(&self) -> bool {
+        let wake_pipe = open_plainly(&self.0.join(WAKE_PIPE), true).ok();
+        let wake_pipe = wake_pipe
+            .filter(|wake_pipe| wake_pipe.metadata().is_ok_and(|is| is.file_type().is_fifo()));
         // If the pipe is full, it has been rung enough.
-        bell.map(|mut bell| bell.write(b"\n")).is_some()
+        wake_pipe.map(|mut wake_pipe| wake_pipe.write(b"\n")).is_some()
     }
 
-    pub(crate) fn has_bell(&self) -> bool {
-        self.0.join(BELL).exists()
+    pub(crate) fn has_wake_pipe(&self) -> bool {
+        self.0.join(WAKE_PIPE).exists()
     }
 
     /// Makes the bell, which rings for as long as the result is kept.
     pub(crate) fn listen(&self) -> io::Result<pipe::Receiver> {
-        let path = self.0.join(BELL);
+        let path = self.0.join(WAKE_PIPE);
         let _not_there = fs::remove_file(&path);
         rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
         // Open for writing too, so that a caller's leaving is not the end of the pipe.
         let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let bell = pipe::Receiver::from_owned_fd(rustix::fs::open(&path, flags, Mode::empty())?)?;
+        let wake_pipe =
+            pipe::Receiver::from_owned_fd(rustix::fs::open(&path, flags, Mode::empty())?)?;
         // The folder decides who can reach it.
-        rustix::fs::fchmod(&bell, Mode::from_raw_mode(0o622))?;
-        Ok(bell)
+        rustix::fs::fchmod(&wake_pipe, Mode::from_raw_mode(0o622))?;
+        Ok(wake_pipe)
     }
 
     /// The files that are named like calls, oldest first.
@@ -181,7 +183,7 @@ impl Spool {
     }
 }
 
-impl Waiting {
+impl CallFile {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let file = open_plainly(path, false)?;
         match file.metadata()? {

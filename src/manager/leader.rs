@@ -11,18 +11,18 @@ use tokio::time::{sleep, timeout};
 
 use super::backlog::Backlog;
 use super::dispatcher::Dispatcher;
+use super::hook_reader::HookReader;
 use super::journal::{self, Line};
 use super::lease::{Holder, LeaseKeeper, LeaseTerms};
-use super::observer::{Permission, Watch};
-use super::porter::Porter;
-use super::post::Post;
-use super::service::{Service, Signals, Summons};
+use super::observer::{Observer, RivalChecks};
+use super::service::{ControlSignal, Service, Signals};
 use super::setup::{Mismatch, ReloadError, Setup};
+use super::sink_supervisor::SinkSupervisor;
 use super::{Message, POLL, RunError, resume};
 use crate::planner::{Alarm, Event, Plan, Planner, Report};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
 use crate::tardis::TardisWatch;
-use crate::telemetry::{Bulletin, Cycle};
+use crate::telemetry::{Cycle, StatusUpdate};
 
 /// How long a stopping manager waits for actions under way; less than a lease lasts. What is cut
 /// off is looked up later.
@@ -46,10 +46,10 @@ struct Leader<'a> {
     observers: JoinSet<()>,
     inbox: mpsc::Receiver<Message>,
     dispatcher: Dispatcher,
-    post: Post,
+    sinks: SinkSupervisor,
     mark: watch::Sender<Option<Mark>>,
     scope: watch::Sender<Scope>,
-    /// See [`Permission::is_alone`].
+    /// See [`RivalChecks::is_alone`].
     is_alone: Arc<AtomicBool>,
     /// The report that is in the registry, and the one that this process has logged.
     stored_report: Report,
@@ -79,14 +79,14 @@ pub(super) async fn lead(
     let (is_alone, mut earlier) = (Arc::new(AtomicBool::new(false)), None);
     loop {
         let terms = LeaseTerms::of(&setup.config.policy);
-        let permission = Permission {
+        let rival_checks = RivalChecks {
             lease: lease.clone(),
             terms,
             tardis: tardis.clone(),
             is_alone: is_alone.clone(),
             fence: fence.clone(),
         };
-        let mut leader = Leader::begin(setup, &mut registry, permission, service).await?;
+        let mut leader = Leader::begin(setup, &mut registry, rival_checks, service).await?;
         earlier.take().into_iter().for_each(|earlier| leader.planner.carry_on_from(earlier));
         let Some(next) = leader.serve(setup, signals).await? else {
             // Whatever fails now, the manager was asked to stop and must not stand by again.
@@ -127,13 +127,19 @@ impl<'a> Leader<'a> {
     async fn begin(
         Setup { config, systems, sinks, .. }: &Setup,
         registry: &'a mut Registry,
-        permission: Permission,
+        rival_checks: RivalChecks,
         service: &'a mut Service,
     ) -> Result<Self, RunError> {
         let stored = registry.load().await?;
         let (stored_report, drones) = (stored.report.clone(), journal::drones(stored.drones.len()));
         let mut observers = JoinSet::new();
-        let post = Post::open(sinks, &stored, registry.last_step().await?, config, &mut observers);
+        let sinks = SinkSupervisor::start(
+            sinks,
+            &stored,
+            registry.last_step().await?,
+            config,
+            &mut observers,
+        );
         let is_new = stored.mark.is_none();
         let (planner, mark) = resume(config, stored, systems)?;
         tracing::info!("manager {} starts with {drones}", config.name);
@@ -141,27 +147,39 @@ impl<'a> Leader<'a> {
             // Nothing outside a registry can tell a first start from one after its loss.
             tracing::info!("the registry is new, so it has no history and no spending");
         }
-        service.tell(|| Bulletin::Leading(planner.drones().cloned().collect()));
+        service.publish(|| StatusUpdate::Leading(planner.drones().cloned().collect()));
 
         let (sender, inbox) = mpsc::channel(INBOX);
         let (mark, scope) = (watch::Sender::new(mark), watch::Sender::new(planner.scope()));
-        let (interval, news) = (config.policy.interval, Arc::new(Notify::new()));
-        let watch = Watch { interval, mark: mark.subscribe(), sender: sender.clone() };
+        let (interval, read_now) = (config.policy.interval, Arc::new(Notify::new()));
+        let observer = Observer { interval, mark: mark.subscribe(), sender: sender.clone() };
         for (index, site) in systems.sites.iter().enumerate() {
             let name = config.policy.sites[index].name.clone();
-            observers.spawn(watch.clone().site(index, name, site.clone(), systems.batch.clone()));
+            observers.spawn(observer.clone().site(
+                index,
+                name,
+                site.clone(),
+                systems.batch.clone(),
+            ));
         }
         if let Some(spool) = config.spool.clone() {
-            let (batch, news, sender) = (systems.batch.clone(), news.clone(), sender.clone());
-            observers.spawn(Porter { spool, interval, batch, news, sender }.run());
+            let (batch, read_now, sender) =
+                (systems.batch.clone(), read_now.clone(), sender.clone());
+            observers.spawn(HookReader { spool, interval, batch, read_now, sender }.run());
         }
-        let (batch, fence) = (systems.batch.clone(), permission.fence.clone());
-        let (name, is_alone) = (config.name.clone(), permission.is_alone.clone());
-        observers.spawn(watch.batch_system(name, batch, scope.subscribe(), news, permission));
+        let (batch, fence) = (systems.batch.clone(), rival_checks.fence.clone());
+        let (name, is_alone) = (config.name.clone(), rival_checks.is_alone.clone());
+        observers.spawn(observer.batch_system(
+            name,
+            batch,
+            scope.subscribe(),
+            read_now,
+            rival_checks,
+        ));
         let metrics = service.actions.clone();
         Ok(Self {
             dispatcher: Dispatcher::new(systems.clone(), &config.policy, metrics, fence, sender),
-            post,
+            sinks,
             planner,
             registry,
             service,
@@ -195,14 +213,14 @@ impl<'a> Leader<'a> {
     ) -> Result<Option<Setup>, RunError> {
         let (mut deadline, mut reload) = (Some(Time::now()), None);
         loop {
-            self.service.pulse.beat();
+            self.service.heartbeat.beat();
             let wake = deadline.map_or(self.next_poll, |at: Time| at.min(self.next_poll));
             let mut messages = Vec::new();
             tokio::select! {
                 biased;
-                summons = signals.next() => match summons {
-                    Summons::Stop => return Ok(None),
-                    Summons::Reload => (deadline, reload) = (Some(Time::now()), self.prepare_reload(setup)),
+                signal = signals.next() => match signal {
+                    ControlSignal::Stop => return Ok(None),
+                    ControlSignal::Reload => (deadline, reload) = (Some(Time::now()), self.prepare_reload(setup)),
                 },
                 _ = self.inbox.recv_many(&mut messages, INBOX) => {}
                 () = sleep(wake.since(Time::now())) => {}
@@ -289,7 +307,7 @@ impl<'a> Leader<'a> {
         };
         let mut report = self.planner.report(now);
         self.last_plan_took = began.elapsed();
-        report.alarms.extend(self.post.alarms());
+        report.alarms.extend(self.sinks.alarms());
         let loss = |message| Alarm { kind: "registry_loss".into(), subject: "".into(), message };
         report.alarms.extend(self.registry.loss().map(loss));
         let alarms: Vec<Line> = journal::alarms(&self.logged_report, &report).collect();
@@ -299,7 +317,7 @@ impl<'a> Leader<'a> {
         self.pending.report = (report != self.stored_report).then(|| report.clone());
         if now >= self.next_pruning {
             self.next_pruning = now + PRUNE_EVERY;
-            let oldest_owed = match self.post.delivered() {
+            let oldest_owed = match self.sinks.delivered() {
                 Some(step) => self.registry.events_after(step).await?.first().map(|event| event.at),
                 None => None,
             };
@@ -328,17 +346,17 @@ impl<'a> Leader<'a> {
     /// a full disk is borne, as the planner then takes no step that would need to be looked up.
     async fn commit(&mut self, alarms: Vec<Line>, now: Time) -> Result<(), RegistryError> {
         let commit =
-            Commit { sinks: self.post.take_progress(), ..std::mem::take(&mut self.pending) };
+            Commit { sinks: self.sinks.take_progress(), ..std::mem::take(&mut self.pending) };
         self.backlog.store(self.registry, &commit, now).await?;
-        self.post.announce(&self.stored_report.alarms, !commit.changes.transitions.is_empty());
+        self.sinks.announce(&self.stored_report.alarms, !commit.changes.transitions.is_empty());
         for receipt in self.receipts.drain(..) {
-            let _porter_has_stopped = receipt.send(());
+            let _reader_has_stopped = receipt.send(());
         }
         let mut lines = std::mem::take(&mut self.lines);
         lines.extend(journal::transitions(&commit.changes.transitions).chain(alarms));
         lines.iter().for_each(Line::log);
-        self.service.tell(|| {
-            Bulletin::Cycle(Box::new(Cycle {
+        self.service.publish(|| {
+            StatusUpdate::Cycle(Box::new(Cycle {
                 at: now,
                 changes: commit.changes,
                 decisions: lines.into_iter().map(|line| line.decided(now)).collect(),

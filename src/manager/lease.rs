@@ -180,7 +180,7 @@ impl LeaseKeeper {
     }
 
     /// Why this manager cannot know that it is the only one, if it cannot.
-    pub(super) fn doubt(&self) -> Option<ReadError> {
+    pub(super) fn why_not_alone(&self) -> Option<ReadError> {
         let problem = self.problem.as_ref()?;
         Some(ReadError::Unavailable(format!(
             "no lease can be kept, so a second manager of this name would go unnoticed: {problem}"

@@ -2,15 +2,15 @@
 
 mod backlog;
 mod dispatcher;
+mod hook_reader;
 pub(crate) mod journal;
 mod leader;
 mod lease;
 mod observer;
-mod porter;
-mod post;
 mod service;
 mod setup;
-mod succession;
+mod sink_supervisor;
+mod takeover;
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tokio::time::sleep;
 pub(crate) use self::lease::Holder;
 use self::lease::LeaseError;
 pub(crate) use self::observer::mark_for;
-use self::service::{Service, Signals, Summons};
+use self::service::{ControlSignal, Service, Signals};
 use self::setup::ReloadError;
 #[cfg(fuzzing)]
 pub(crate) use self::setup::parse_config;
@@ -33,7 +33,7 @@ use crate::planner::{Event, Hook};
 use crate::registry::{Fence, Registry, RegistryError, Stored};
 use crate::tardis::takeover::TakeoverError;
 use crate::telemetry::log::Log;
-use crate::telemetry::{Bulletin, Pulse};
+use crate::telemetry::{Heartbeat, StatusUpdate};
 use crate::web::ListenError;
 
 /// How often the registry is asked for new orders, or for the lead.
@@ -81,15 +81,16 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
                 Some(registry) => registry,
                 None => sleep(POLL).then(|()| Registry::create(location)).await?,
             };
-            let estate = succession::prepare(&setup, &mut registry, &service.pulse).await?;
-            let fence = wait_for_the_lead(&mut registry, &service.pulse).await?;
-            succession::enter(estate, &mut registry).await?;
+            let takeover_commit =
+                takeover::prepare(&setup, &mut registry, &service.heartbeat).await?;
+            let fence = wait_for_the_lead(&mut registry, &service.heartbeat).await?;
+            takeover::commit(takeover_commit, &mut registry).await?;
             Ok::<_, RunError>((registry, fence))
         };
         let turn = tokio::select! {
             biased;
             turn = turn => Ok(turn),
-            summons = signals.next() => Err(summons),
+            signal = signals.next() => Err(signal),
         };
         let result = match turn {
             Ok(Ok((registry, fence))) => {
@@ -97,8 +98,8 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
                 leader::lead(&mut setup, registry, &fence, &mut service, &mut signals).await
             }
             Ok(Err(error)) => Err(error),
-            Err(Summons::Stop) => return Ok(()),
-            Err(Summons::Reload) => {
+            Err(ControlSignal::Stop) => return Ok(()),
+            Err(ControlSignal::Reload) => {
                 match reload_while_standing_by(&setup).await {
                     Ok(next) => service.switch_to(&mut setup, next),
                     Err(error) => service.refuse_reload(&error),
@@ -106,7 +107,7 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
                 continue;
             }
         };
-        service.tell(|| Bulletin::NotLeading);
+        service.publish(|| StatusUpdate::NotLeading);
         let trouble = match result {
             Err(RunError::Registry(error)) if location.is_shared() && error.is_passing() => {
                 error.to_string()
@@ -114,7 +115,7 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
             Err(error @ RunError::Fenced) => error.to_string(),
             ended => return ended,
         };
-        service.pulse.beat();
+        service.heartbeat.beat();
         if trouble != last_trouble {
             tracing::error!("not acting: {trouble}");
             last_trouble = trouble;
@@ -123,14 +124,17 @@ pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
 }
 
 async fn reload_while_standing_by(setup: &Setup) -> Result<Setup, ReloadError> {
-    let stored = match Registry::visit(&setup.config.settings.registry).await? {
+    let stored = match Registry::open_existing(&setup.config.settings.registry).await? {
         Some(mut registry) => registry.load().await?,
         None => Stored::default(),
     };
     setup.reload(|config| check_fit(config, &stored))
 }
 
-async fn wait_for_the_lead(registry: &mut Registry, pulse: &Pulse) -> Result<Fence, RegistryError> {
+async fn wait_for_the_lead(
+    registry: &mut Registry,
+    heartbeat: &Heartbeat,
+) -> Result<Fence, RegistryError> {
     let mut last_leader = None;
     loop {
         if let Some(fence) = registry.try_to_lead().await? {
@@ -142,7 +146,7 @@ async fn wait_for_the_lead(registry: &mut Registry, pulse: &Pulse) -> Result<Fen
             tracing::info!("standing by while another manager acts ({leader})");
             last_leader = Some(leader);
         }
-        pulse.beat();
+        heartbeat.beat();
         sleep(POLL).await;
     }
 }

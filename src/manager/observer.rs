@@ -20,14 +20,14 @@ use crate::tardis::TardisWatch;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(super) struct Watch {
+pub(super) struct Observer {
     pub(super) interval: Duration,
     pub(super) mark: watch::Receiver<Option<Mark>>,
     pub(super) sender: mpsc::Sender<Message>,
 }
 
 /// What must hold before the batch system is read.
-pub(super) struct Permission {
+pub(super) struct RivalChecks {
     pub(super) lease: Arc<Mutex<LeaseKeeper>>,
     pub(super) terms: LeaseTerms,
     pub(super) tardis: Arc<Mutex<TardisWatch>>,
@@ -54,25 +54,25 @@ pub(crate) fn mark_for(
     }
 }
 
-impl Watch {
+impl Observer {
     pub(super) async fn batch_system(
         self,
         manager: Name,
         batch: Arc<dyn BatchSystem>,
         scope: watch::Receiver<Scope>,
-        news: Arc<Notify>,
-        permission: Permission,
+        read_now: Arc<Notify>,
+        rival_checks: RivalChecks,
     ) {
         let read = || async {
             let known = self.mark.borrow().clone();
             let look = async {
                 let mark = mark_for(&manager, batch.cluster().await?, known.as_ref())?;
-                Ok::<_, ReadError>((mark, self.keep_lease(&*batch, &permission).await?))
+                Ok::<_, ReadError>((mark, self.keep_lease(&*batch, &rival_checks).await?))
             };
             let looked = look.await;
-            let has_rival = permission.lease.lock().await.has_rival();
-            permission.is_alone.store(!has_rival, Ordering::Relaxed);
-            let (mark, doubt) = looked?;
+            let has_rival = rival_checks.lease.lock().await.has_rival();
+            rival_checks.is_alone.store(!has_rival, Ordering::Relaxed);
+            let (mark, why_not_alone) = looked?;
             if known.is_none() {
                 // It fails only when the manager is stopping.
                 let _ = self.sender.send(Message::Marked(mark)).await;
@@ -81,25 +81,25 @@ impl Watch {
             let mut snapshot = batch.read(scope).await?;
             // Another manager may be at work on the same machines. A partial read launches and
             // ends nothing, and still lets the planner protect jobs.
-            let doubt = doubt.or(permission.tardis.lock().await.doubt());
-            snapshot.partial = doubt.or(snapshot.partial);
+            let why_not_alone = why_not_alone.or(rival_checks.tardis.lock().await.why_not_alone());
+            snapshot.partial = why_not_alone.or(snapshot.partial);
             Ok(snapshot)
         };
-        self.repeat(read, Event::Snapshot, &news).await;
+        self.repeat(read, Event::Snapshot, &read_now).await;
     }
 
     /// Returns why a rival would go unnoticed, if one would.
     async fn keep_lease(
         &self,
         batch: &dyn BatchSystem,
-        Permission { lease, terms, fence, .. }: &Permission,
+        RivalChecks { lease, terms, fence, .. }: &RivalChecks,
     ) -> Result<Option<ReadError>, ReadError> {
         let mut lease = lease.lock().await;
         if !lease.is_due(*terms) {
-            return Ok(lease.doubt());
+            return Ok(lease.why_not_alone());
         }
         let halt = match fence.guard(lease.keep(batch, *terms)).await {
-            Some(Ok(())) => return Ok(lease.doubt()),
+            Some(Ok(())) => return Ok(lease.why_not_alone()),
             Some(Err(LeaseError::Unreadable(error))) => return Err(error),
             Some(Err(error @ LeaseError::MayBeTaken(_))) => {
                 return Err(ReadError::Unavailable(error.to_string()));
@@ -139,7 +139,7 @@ impl Watch {
         &self,
         read: impl Fn() -> Read,
         as_event: impl Fn(Result<T, ReadError>) -> Event,
-        news: &Notify,
+        read_now: &Notify,
     ) {
         let mut failures = 0;
         loop {
@@ -155,7 +155,7 @@ impl Watch {
             // A slow system gets a rest in proportion, so that polling never keeps it busy.
             sleep(took / 2).await;
             let due = began + back_off(self.interval, failures, LONGEST_PAUSE);
-            let _early_or_not = timeout_at(due, news.notified()).await;
+            let _early_or_not = timeout_at(due, read_now.notified()).await;
         }
     }
 }

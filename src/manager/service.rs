@@ -8,10 +8,10 @@ use super::setup::{ReloadError, Setup, WebSetup};
 use crate::planner::Alarm;
 use crate::tardis::TardisApi;
 use crate::telemetry::log::Log;
-use crate::telemetry::{ActionMetrics, Bulletin, Pulse};
+use crate::telemetry::{ActionMetrics, Heartbeat, StatusUpdate};
 use crate::web::Server;
 
-pub(super) enum Summons {
+pub(super) enum ControlSignal {
     Stop,
     Reload,
 }
@@ -31,18 +31,18 @@ impl Signals {
         })
     }
 
-    pub(super) async fn next(&mut self) -> Summons {
+    pub(super) async fn next(&mut self) -> ControlSignal {
         tokio::select! {
             biased;
-            _ = self.terminate.recv() => Summons::Stop,
-            _ = self.interrupt.recv() => Summons::Stop,
-            _ = self.hang_up.recv() => Summons::Reload,
+            _ = self.terminate.recv() => ControlSignal::Stop,
+            _ = self.interrupt.recv() => ControlSignal::Stop,
+            _ = self.hang_up.recv() => ControlSignal::Reload,
         }
     }
 }
 
 pub(super) struct Service {
-    pub(super) pulse: Pulse,
+    pub(super) heartbeat: Heartbeat,
     pub(super) actions: ActionMetrics,
     /// Stands from a reload that failed until one succeeds.
     pub(super) reload_alarm: Option<Alarm>,
@@ -52,21 +52,22 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) fn start(setup: &Setup, log: Log) -> Result<Self, RunError> {
-        let (pulse, actions) = (Pulse::default(), ActionMetrics::default());
+        let (heartbeat, actions) = (Heartbeat::default(), ActionMetrics::default());
         let start = |WebSetup { native, tardis }| {
             let tardis = TardisApi::new(tardis);
-            let server = Server::start(native, tardis.listeners(), pulse.clone(), actions.clone());
+            let server =
+                Server::start(native, tardis.listeners(), heartbeat.clone(), actions.clone());
             server.map(|server| (server, tardis))
         };
         // A server that cannot start drops its own runtime, which may be done only where one may block.
         let server = tokio::task::block_in_place(|| setup.web.clone().map(start));
-        Ok(Self { server: server.transpose()?, pulse, actions, reload_alarm: None, log })
+        Ok(Self { server: server.transpose()?, heartbeat, actions, reload_alarm: None, log })
     }
 
     /// Without a server, the bulletin is not even made.
-    pub(super) fn tell(&self, bulletin: impl FnOnce() -> Bulletin) {
+    pub(super) fn publish(&self, update: impl FnOnce() -> StatusUpdate) {
         if let Some((server, _)) = &self.server {
-            server.tell(bulletin());
+            server.publish(update());
         }
     }
 
@@ -75,7 +76,7 @@ impl Service {
         self.reload_alarm = None;
         self.log.set_level(setup.config.settings.log_level());
         if let Some(((server, tardis), web)) = self.server.as_ref().zip(setup.web.clone()) {
-            server.set_terms(web.native);
+            server.set_settings(web.native);
             tardis.set_settings(web.tardis);
         }
         setup.config.warnings().for_each(|warning| tracing::warn!("{warning}"));

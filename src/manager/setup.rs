@@ -10,7 +10,7 @@ use crate::planner::{Drone, LostSite, Planner};
 use crate::registry::{RegistryError, Stored};
 use crate::sinks::Sinks;
 use crate::tardis::{self, TardisApiSettings};
-use crate::web::{Access, Terms};
+use crate::web::{Access, WebSettings};
 
 /// The systems that a manager talks to; the sites in the policy's order.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub(crate) struct Setup {
 /// The settings of all that is served over HTTP.
 #[derive(Clone)]
 pub(crate) struct WebSetup {
-    pub(super) native: Arc<Terms>,
+    pub(super) native: Arc<WebSettings>,
     pub(super) tardis: TardisApiSettings,
 }
 
@@ -93,7 +93,7 @@ pub(crate) fn build_web(config: &Config) -> Result<Option<WebSetup>, ConfigError
     if access.is_none() && !tardis.serves_anything() {
         return Ok(None);
     }
-    let native = Arc::new(Terms {
+    let native = Arc::new(WebSettings {
         name: config.name.clone(),
         policy: config.policy.clone(),
         registry: config.settings.registry.clone(),

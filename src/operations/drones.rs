@@ -6,7 +6,7 @@ use dronekeeper_api::{DroneId, Name, Time};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::DeskError;
+use super::OperationError;
 use crate::planner::{Drone, Freeze, MachineType, Policy, Report, State, rounded};
 
 /// A machine that the pool has borrowed.
@@ -81,7 +81,7 @@ impl Filter {
             && self
                 .machine_type
                 .as_deref()
-                .is_none_or(|kind| drone.machine_type.as_deref() == Some(kind))
+                .is_none_or(|name| drone.machine_type.as_deref() == Some(name))
     }
 
     /// A misspelt name must not pass for one that has no drones.
@@ -90,18 +90,18 @@ impl Filter {
         policy: &Policy,
         report: &Report,
         mut drones: impl Iterator<Item = &'a Drone>,
-    ) -> Result<(), DeskError> {
+    ) -> Result<(), OperationError> {
         if drones.any(|drone| self.admits(drone)) {
             return Ok(());
         }
         self.site.iter().try_for_each(|name| check_site(policy, report, name))?;
-        let is_at_the_site = |kind: &&MachineType| {
-            self.site.as_ref().is_none_or(|name| policy.sites[kind.site].name == name)
+        let is_at_the_site = |machine_type: &&MachineType| {
+            self.site.as_ref().is_none_or(|name| policy.sites[machine_type.site].name == name)
         };
-        let mut kinds = policy.machine_types.iter().filter(is_at_the_site);
+        let mut machine_types = policy.machine_types.iter().filter(is_at_the_site);
         match &self.machine_type {
-            Some(name) if !kinds.any(|kind| kind.name == name) => {
-                Err(DeskError::unknown("machine type", name))
+            Some(name) if !machine_types.any(|machine_type| machine_type.name == name) => {
+                Err(OperationError::unknown("machine type", name))
             }
             _ => Ok(()),
         }
@@ -109,10 +109,14 @@ impl Filter {
 }
 
 /// The manager's report has the sites that it runs with, whatever the file says by now.
-pub(super) fn check_site(policy: &Policy, report: &Report, name: &str) -> Result<(), DeskError> {
+pub(super) fn check_site(
+    policy: &Policy,
+    report: &Report,
+    name: &str,
+) -> Result<(), OperationError> {
     let is_known =
         policy.site_named(name).is_some() || report.sites.iter().any(|site| site.name == name);
-    if is_known { Ok(()) } else { Err(DeskError::unknown("site", name)) }
+    if is_known { Ok(()) } else { Err(OperationError::unknown("site", name)) }
 }
 
 /// The drones of one site, machine type and state.

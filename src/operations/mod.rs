@@ -3,8 +3,8 @@
 //! The fields of these types are a contract, and the registry's own forms are not.
 
 pub(crate) mod drones;
+pub(crate) mod history;
 pub(crate) mod orders;
-pub(crate) mod story;
 pub(crate) mod usage;
 
 use dronekeeper_api::excerpt;
@@ -12,7 +12,7 @@ use dronekeeper_api::excerpt;
 use crate::registry::RegistryError;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum DeskError {
+pub(crate) enum OperationError {
     #[error("there is no {kind} `{name}`")]
     Unknown { kind: &'static str, name: String },
     #[error("{0}")]
@@ -21,7 +21,7 @@ pub(crate) enum DeskError {
     Registry(#[from] RegistryError),
 }
 
-impl DeskError {
+impl OperationError {
     fn unknown(kind: &'static str, name: &str) -> Self {
         Self::Unknown { kind, name: excerpt(name) }
     }

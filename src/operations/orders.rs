@@ -6,7 +6,7 @@ use dronekeeper_api::{DroneId, Name, Time};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::DeskError;
+use super::OperationError;
 use super::drones::{Filter, check_site};
 use crate::planner::{Drone, Freeze, LostSite, Order, Policy};
 use crate::registry::{Registry, Stored};
@@ -47,7 +47,7 @@ impl Request {
         registry: &mut Registry,
         policy: &Policy,
         giver: &str,
-    ) -> Result<Receipt, DeskError> {
+    ) -> Result<Receipt, OperationError> {
         let (earlier, stored) = (registry.orders().await?, registry.load().await?);
         let mut is_winding_down = stored.report.pauses.iter().any(|pause| pause.winding_down);
         for open in earlier.iter().filter(|given| given.taken.is_none()) {
@@ -56,7 +56,7 @@ impl Request {
         }
         if is_winding_down && matches!(self, Self::Unpause { site: Some(_) }) {
             let why = "the pool is winding down; only an unpause of all sites ends that";
-            return Err(DeskError::Invalid(why.to_owned()));
+            return Err(OperationError::Invalid(why.to_owned()));
         }
         let (orders, mut receipt) = self.resolve(&stored, policy)?;
         for order in orders {
@@ -70,7 +70,7 @@ impl Request {
         &self,
         stored: &Stored,
         policy: &Policy,
-    ) -> Result<(Vec<Order>, Receipt), DeskError> {
+    ) -> Result<(Vec<Order>, Receipt), OperationError> {
         let known = |site: &Option<String>| {
             site.as_deref()
                 .map(|name| check_site(policy, &stored.report, name).map(|()| Name::new(name)))
@@ -123,11 +123,11 @@ fn select(
     names: &[String],
     filter: &Filter,
     force: bool,
-) -> Result<Vec<DroneId>, DeskError> {
+) -> Result<Vec<DroneId>, OperationError> {
     let has_filter = filter.site.is_some() || filter.machine_type.is_some();
     if has_filter != names.is_empty() {
         let why = "name either drones, or a site or a machine type";
-        return Err(DeskError::Invalid(why.to_owned()));
+        return Err(OperationError::Invalid(why.to_owned()));
     }
     if has_filter {
         return Ok(ids(all, |drone| filter.admits(drone) && !(force && drone.may_be_anothers())));
@@ -137,7 +137,7 @@ fn select(
     let by_id = all.iter().map(|drone| (drone.id.as_name().as_str(), &drone.id));
     let known: BTreeMap<&str, &DroneId> = by_node.chain(by_id).collect();
     let find = |name: &String| {
-        known.get(name.as_str()).copied().ok_or_else(|| DeskError::unknown("drone", name))
+        known.get(name.as_str()).copied().ok_or_else(|| OperationError::unknown("drone", name))
     };
     Ok(names.iter().map(find).collect::<Result<BTreeSet<_>, _>>()?.into_iter().cloned().collect())
 }

@@ -9,7 +9,7 @@ use jiff::{Timestamp, ToSpan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::DeskError;
+use super::OperationError;
 use super::drones::Filter;
 use crate::planner::{Drone, Policy, Reason, Report, rounded};
 use crate::registry::Registry;
@@ -25,7 +25,7 @@ pub(crate) enum Period {
 }
 
 #[derive(Debug, Clone, clap::Args)]
-pub(crate) struct Question {
+pub(crate) struct UsageQuery {
     /// From this date, time or duration ago, such as 2026-03-01 or 7d
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub(crate) since: Option<Time>,
@@ -60,7 +60,8 @@ pub(crate) struct Sum {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Account {
+#[schemars(rename = "Account")]
+pub(crate) struct UsageReport {
     pub(crate) usage: Vec<Usage>,
     pub(crate) total: Sum,
 }
@@ -111,24 +112,22 @@ impl Sum {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Totals {
     sums: BTreeMap<(String, Name, Option<Name>), Sum>,
     total: Sum,
 }
 
-impl Ledger {
-    fn enter(&mut self, drone: &Drone, ended: Time, question: &Question) {
-        let mut from = drone.created.max(question.since.unwrap_or_default());
-        let end = question.until.map_or(ended, |until| until.min(ended));
-        if from >= end
-            || !question.filter.admits(drone)
-            || matches!(drone.reason, Reason::Refused(_))
+impl Totals {
+    fn add(&mut self, drone: &Drone, ended: Time, query: &UsageQuery) {
+        let mut from = drone.created.max(query.since.unwrap_or_default());
+        let end = query.until.map_or(ended, |until| until.min(ended));
+        if from >= end || !query.filter.admits(drone) || matches!(drone.reason, Reason::Refused(_))
         {
             return;
         }
         self.total.add(drone, from, end);
         while from < end {
-            let (period, its_end) = question.by.around(from);
+            let (period, its_end) = query.by.around(from);
             let to = its_end.map_or(end, |its_end| its_end.min(end));
             let key = (period, drone.site.clone(), drone.machine_type.clone());
             self.sums.entry(key).or_default().add(drone, from, to);
@@ -137,38 +136,38 @@ impl Ledger {
     }
 }
 
-impl Question {
+impl UsageQuery {
     pub(crate) async fn answer(
         &self,
         registry: Option<&mut Registry>,
         policy: &Policy,
-    ) -> Result<Account, DeskError> {
+    ) -> Result<UsageReport, OperationError> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
-            return Err(DeskError::Invalid("`since` must be before `until`".to_owned()));
+            return Err(OperationError::Invalid("`since` must be before `until`".to_owned()));
         }
-        let (mut ledger, now) = (Ledger::default(), Time::now());
+        let (mut totals, now) = (Totals::default(), Time::now());
         if let Some(registry) = registry {
             let living = registry.load().await?.drones.into_iter();
             let mut living: BTreeMap<_, _> =
                 living.map(|drone| ((drone.id.clone(), drone.created), drone)).collect();
-            let enter = |drone: Drone, ended| {
+            let add = |drone: Drone, ended| {
                 // It may have ended between the two reads.
                 living.remove(&(drone.id.clone(), drone.created));
-                ledger.enter(&drone, ended, self);
+                totals.add(&drone, ended, self);
             };
-            registry.for_each_ended(self.since.unwrap_or_default(), enter).await?;
-            living.values().for_each(|drone| ledger.enter(drone, now, self));
+            registry.for_each_ended(self.since.unwrap_or_default(), add).await?;
+            living.values().for_each(|drone| totals.add(drone, now, self));
         }
-        if ledger.sums.is_empty() {
+        if totals.sums.is_empty() {
             self.filter.check(policy, &Report::default(), std::iter::empty())?;
         }
-        let usage = ledger.sums.into_iter().map(|((period, site, machine_type), sum)| Usage {
+        let usage = totals.sums.into_iter().map(|((period, site, machine_type), sum)| Usage {
             period,
             site,
             machine_type,
             sum: sum.rounded(),
         });
-        Ok(Account { usage: usage.collect(), total: ledger.total.rounded() })
+        Ok(UsageReport { usage: usage.collect(), total: totals.total.rounded() })
     }
 }
 
@@ -190,12 +189,12 @@ mod tests {
         );
         (drone.hardware.cores, drone.price_per_hour) = (2, 0.5);
         let split = |by, since: Option<&'static str>| {
-            let mut ledger = Ledger::default();
-            let question =
-                Question { since: since.map(at), until: None, by, filter: Filter::default() };
-            ledger.enter(&drone, at("2027-01-04T03:00:00+01:00"), &question);
-            assert_eq!(ledger.total.drones, 1);
-            let sums = ledger
+            let mut totals = Totals::default();
+            let query =
+                UsageQuery { since: since.map(at), until: None, by, filter: Filter::default() };
+            totals.add(&drone, at("2027-01-04T03:00:00+01:00"), &query);
+            assert_eq!(totals.total.drones, 1);
+            let sums = totals
                 .sums
                 .iter()
                 .map(|((period, ..), sum)| format!("{period} {} {}", sum.core_hours, sum.cost));

@@ -36,7 +36,7 @@ impl Registry {
         else {
             return Err(BackupError::OtherFile(target));
         };
-        let Some(mut registry) = Self::visit(location).await? else {
+        let Some(mut registry) = Self::open_existing(location).await? else {
             return Err(BackupError::NoRegistry(location.to_string()));
         };
         // Only its owner may read a temporary file.

@@ -146,13 +146,12 @@ impl Registry {
     }
 
     /// Opens the registry beside a manager that may be running. `None` if none has ever run.
-    pub(crate) async fn visit(location: &Location) -> Result<Option<Self>, RegistryError> {
+    pub(crate) async fn open_existing(location: &Location) -> Result<Option<Self>, RegistryError> {
         let store: Result<Option<Box<dyn Store>>, Fault> = match location {
-            Location::File(file) => {
-                sqlite::Sqlite::visit(file).map(|found| found.map(|store| Box::new(store) as _))
-            }
+            Location::File(file) => sqlite::Sqlite::open_existing(file)
+                .map(|found| found.map(|store| Box::new(store) as _)),
             #[cfg(feature = "postgres")]
-            Location::Postgres(address) => postgres::Postgres::visit(address)
+            Location::Postgres(address) => postgres::Postgres::open_existing(address)
                 .await
                 .map(|found| found.map(|store| Box::new(store) as _)),
         };

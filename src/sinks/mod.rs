@@ -1,11 +1,11 @@
 //! Tells other systems of drones and alarms. See docs/sinks.md.
 
 mod auditor;
-mod courier;
 mod elasticsearch;
 pub(crate) mod tardis_names;
 mod telegraf;
 mod webhook;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::auditor::AuditorConfig;
-pub(crate) use self::courier::Courier;
 use self::elasticsearch::ElasticsearchConfig;
 use self::telegraf::TelegrafConfig;
 use self::webhook::WebhookConfig;
+pub(crate) use self::worker::SinkWorker;
 use crate::planner::Alarm;
 use crate::registry::{DroneEvent, RegistryError};
 

@@ -42,9 +42,9 @@ pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, Ta
     let Some(file) = config.from_tardis.registry.as_ref().filter(|_| stored.mark.is_none()) else {
         return Ok(Vec::new());
     };
-    let heirlooms = read(file).map_err(|cause| TakeoverError { file: file.clone(), cause })?;
+    let rows = read(file).map_err(|cause| TakeoverError { file: file.clone(), cause })?;
     let (found, unknown): (Vec<_>, Vec<_>) =
-        heirlooms.into_iter().partition(|heirloom| heirloom.can_be_found(&config.policy));
+        rows.into_iter().partition(|row| row.can_be_found(&config.policy));
     for Heirloom { id, site, .. } in unknown {
         tracing::warn!(
             "TARDIS had only requested {id}; if site {} has a machine for it, end that by hand",
@@ -54,7 +54,7 @@ pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, Ta
     Ok(found
         .into_iter()
         .zip(0..)
-        .map(|(heirloom, serial)| heirloom.into_drone(serial, &config.policy))
+        .map(|(row, serial)| row.into_drone(serial, &config.policy))
         .collect())
 }
 
@@ -63,7 +63,7 @@ fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
         tracing::warn!("there is no {}, so no drones of TARDIS are taken over", file.display());
         return Ok(Vec::new());
     }
-    query(file, |db| db.prepare(SELECT)?.query_and_then([], heirloom)?.collect())
+    query(file, |db| db.prepare(SELECT)?.query_and_then([], read_row)?.collect())
 }
 
 /// The files of a database in WAL mode.
@@ -87,7 +87,7 @@ pub(super) fn query<T>(
     ask(&Connection::open(copy)?)
 }
 
-fn heirloom(row: &Row<'_>) -> Result<Heirloom, Fault> {
+fn read_row(row: &Row<'_>) -> Result<Heirloom, Fault> {
     let (id, remote_id, state, site, machine_type, created, updated): (
         String,
         Option<String>,

@@ -25,13 +25,13 @@ pub(crate) struct TardisWatch {
 impl TardisWatch {
     pub(crate) fn of(config: &Config) -> Self {
         let mut watch = Self { file: config.from_tardis.registry.clone(), ..Self::default() };
-        watch.doubt();
+        watch.why_not_alone();
         watch
     }
 
     /// Looks again, and says why this manager is not the only one, if it is not. That holds until
     /// it is restarted, as a TARDIS with a steady pool writes nothing.
-    pub(crate) fn doubt(&mut self) -> Option<ReadError> {
+    pub(crate) fn why_not_alone(&mut self) -> Option<ReadError> {
         let file = self.file.as_ref()?;
         let modified = Some(files_of(file).map(|file| file.metadata().ok()?.modified().ok()));
         // A copy that was made in the middle of a write may not open. The next look tries again.

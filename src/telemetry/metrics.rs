@@ -10,7 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::{ActionMetrics, Board};
+use super::{ActionMetrics, StatusCache};
 use crate::operations::drones::summary;
 use crate::planner::State;
 
@@ -41,22 +41,24 @@ impl Scrape {
         }
     }
 
-    fn drones(&mut self, board: &Board) {
-        let which = |site: &str, kind: &str, state: State| {
-            labels(&[("site", site), ("machine_type", kind), ("state", &state.to_string())])
+    fn drones(&mut self, cache: &StatusCache) {
+        let which = |site: &str, machine_type: &str, state: State| {
+            labels(&[("site", site), ("machine_type", machine_type), ("state", &state.to_string())])
         };
-        let zeros = board.overview.breakers.iter().flat_map(|(site, kind, _)| {
-            State::value_variants().iter().map(move |&state| (which(site, kind, state), 0.0))
+        let zeros = cache.overview.breakers.iter().flat_map(|(site, machine_type, _)| {
+            State::value_variants()
+                .iter()
+                .map(move |&state| (which(site, machine_type, state), 0.0))
         });
-        let counts = summary(board.drones.values()).into_iter().map(|group| {
-            let kind = group.machine_type.unwrap_or_default();
-            (which(&group.site, &kind, group.state), group.count as f64)
+        let counts = summary(cache.drones.values()).into_iter().map(|group| {
+            let machine_type = group.machine_type.unwrap_or_default();
+            (which(&group.site, &machine_type, group.state), group.count as f64)
         });
         self.gauges("drones", "Drones", zeros.chain(counts));
     }
 
-    fn demand(&mut self, board: &Board) {
-        let pool = &board.overview;
+    fn demand(&mut self, cache: &StatusCache) {
+        let pool = &cache.overview;
         self.gauge("demand_cores", "The cores that the pool should have", pool.demand_cores as f64);
         self.gauge("supply_cores", "The cores of drones that take jobs", pool.supply_cores as f64);
         self.gauge("coming_cores", "The cores of drones on their way", pool.coming_cores as f64);
@@ -75,10 +77,10 @@ impl Scrape {
         self.gauges("waiting_jobs", "Waiting jobs", waiting);
     }
 
-    fn money(&mut self, board: &Board) {
-        let pool = &board.overview;
-        let zeros = board.report.sites.iter().map(|site| (site.name.clone(), 0.0));
-        let costs = summary(board.drones.values())
+    fn money(&mut self, cache: &StatusCache) {
+        let pool = &cache.overview;
+        let zeros = cache.report.sites.iter().map(|site| (site.name.clone(), 0.0));
+        let costs = summary(cache.drones.values())
             .into_iter()
             .map(|group| (group.site, group.cost_per_hour));
         let costs = zeros.chain(costs).map(|(site, cost)| (labels(&[("site", &site)]), cost));
@@ -92,8 +94,8 @@ impl Scrape {
         );
     }
 
-    fn health(&mut self, board: &Board) {
-        let (pool, report) = (&board.overview, &board.report);
+    fn health(&mut self, cache: &StatusCache) {
+        let (pool, report) = (&cache.overview, &cache.report);
         let ages = pool.last_reads.iter().map(|(site, at)| {
             let source = if site.is_some() { "site" } else { "batch_system" };
             let which =
@@ -101,8 +103,8 @@ impl Scrape {
             (which, Time::now().since(*at).as_secs_f64())
         });
         self.gauges("source_age_seconds", "The time since the last good read began", ages);
-        let breakers = pool.breakers.iter().map(|(site, kind, is_open)| {
-            (labels(&[("site", site), ("machine_type", kind)]), f64::from(*is_open))
+        let breakers = pool.breakers.iter().map(|(site, machine_type, is_open)| {
+            (labels(&[("site", site), ("machine_type", machine_type)]), f64::from(*is_open))
         });
         self.gauges("breaker_open", "1 if only probes of a machine type are launched", breakers);
         let paused = report.sites.iter().map(|site| {
@@ -118,16 +120,19 @@ impl Scrape {
     }
 }
 
-pub(crate) fn render(board: &Board, actions: &ActionMetrics) -> Result<String, std::fmt::Error> {
+pub(crate) fn render(
+    cache: &StatusCache,
+    actions: &ActionMetrics,
+) -> Result<String, std::fmt::Error> {
     let mut scrape = Scrape(Registry::with_prefix("dronekeeper"));
     let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
     scrape.gauges("build_info", "The release", [(version, 1.0)]);
-    scrape.gauge("leading", "1 if this manager is the one that acts", f64::from(board.is_leading));
-    if board.is_leading {
-        scrape.drones(board);
-        scrape.demand(board);
-        scrape.money(board);
-        scrape.health(board);
+    scrape.gauge("leading", "1 if this manager is the one that acts", f64::from(cache.is_leading));
+    if cache.is_leading {
+        scrape.drones(cache);
+        scrape.demand(cache);
+        scrape.money(cache);
+        scrape.health(cache);
     }
     actions.register(&mut scrape.0);
     let mut text = String::new();

@@ -18,9 +18,9 @@ use tokio_rustls::TlsAcceptor;
 /// Well below the usual limit of 1024 open files, which the manager's own work needs.
 const MOST_CONNECTIONS: usize = 256;
 /// For the handshake, for a request's head, and between two requests.
-const PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this a connection may finish its request, for as long again.
-const LIFE: Duration = Duration::from_secs(60);
+const LIFETIME: Duration = Duration::from_secs(60);
 const LONGEST_HEAD: usize = 32 << 10;
 
 pub(super) async fn accept(
@@ -42,7 +42,7 @@ pub(super) async fn accept(
         let (router, tls) = (router.clone(), tls());
         open.push_back(tokio::spawn(async move {
             let Some(tls) = tls else { return serve(stream, peer, router).await };
-            if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+            if let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, tls.accept(stream)).await {
                 serve(stream, peer, router).await;
             }
         }));
@@ -59,12 +59,12 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, ro
     let mut connection = pin!(
         hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
+            .header_read_timeout(IDLE_TIMEOUT)
             .max_buf_size(LONGEST_HEAD)
             .serve_connection(TokioIo::new(stream), service)
     );
-    if timeout(LIFE, connection.as_mut()).await.is_err() {
+    if timeout(LIFETIME, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();
-        let _finished_or_not = timeout(LIFE, connection).await;
+        let _finished_or_not = timeout(LIFETIME, connection).await;
     }
 }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::operations::DeskError;
+use crate::operations::OperationError;
 
 /// Enough for the ids of 10,000 drones.
 const LONGEST_BODY: usize = 1 << 20;
@@ -41,12 +41,12 @@ impl Problem {
     }
 }
 
-impl From<DeskError> for Problem {
-    fn from(error: DeskError) -> Self {
+impl From<OperationError> for Problem {
+    fn from(error: OperationError) -> Self {
         let status = match error {
-            DeskError::Unknown { .. } => StatusCode::NOT_FOUND,
-            DeskError::Invalid(_) => StatusCode::BAD_REQUEST,
-            DeskError::Registry(_) => StatusCode::SERVICE_UNAVAILABLE,
+            OperationError::Unknown { .. } => StatusCode::NOT_FOUND,
+            OperationError::Invalid(_) => StatusCode::BAD_REQUEST,
+            OperationError::Registry(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
     }

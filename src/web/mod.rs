@@ -4,10 +4,10 @@
 mod access;
 mod connections;
 pub(crate) mod extract;
-mod giving;
 mod openapi;
+mod orders;
 mod pages;
-mod reading;
+mod queries;
 mod routes;
 
 use std::io::Write;
@@ -22,11 +22,11 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::access::{Access, acceptor, random_bytes};
 use self::extract::Problem;
-pub(crate) use self::giving::give;
-use crate::operations::DeskError;
+pub(crate) use self::orders::give;
+use crate::operations::OperationError;
 use crate::planner::Policy;
 use crate::registry::{Location, Registry};
-use crate::telemetry::{ActionMetrics, Board, Bulletin, Pulse};
+use crate::telemetry::{ActionMetrics, Heartbeat, StatusCache, StatusUpdate};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ListenError {
@@ -37,7 +37,7 @@ pub(crate) enum ListenError {
 }
 
 /// What the server takes from the configuration.
-pub(crate) struct Terms {
+pub(crate) struct WebSettings {
     pub(crate) name: Name,
     pub(crate) policy: Policy,
     pub(crate) registry: Location,
@@ -59,37 +59,37 @@ pub(crate) struct Listener {
 
 /// The manager's end.
 pub(crate) struct Server {
-    terms: watch::Sender<Arc<Terms>>,
-    bulletins: mpsc::UnboundedSender<Bulletin>,
+    settings: watch::Sender<Arc<WebSettings>>,
+    updates: mpsc::UnboundedSender<StatusUpdate>,
 }
 
 /// What requests are answered from.
 pub(crate) struct Shared {
-    terms: watch::Receiver<Arc<Terms>>,
-    board: Mutex<Board>,
-    pulse: Pulse,
+    settings: watch::Receiver<Arc<WebSettings>>,
+    cache: Mutex<StatusCache>,
+    heartbeat: Heartbeat,
     actions: ActionMetrics,
     /// Apart, so that a long read of the history holds up no order.
-    reading_lane: Arc<Semaphore>,
+    query_lane: Arc<Semaphore>,
     order_lane: Arc<Semaphore>,
 }
 
 impl Server {
     pub(crate) fn start(
-        terms: Arc<Terms>,
+        settings: Arc<WebSettings>,
         further: Vec<Listener>,
-        pulse: Pulse,
+        heartbeat: Heartbeat,
         actions: ActionMetrics,
     ) -> Result<Self, ListenError> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (sender, (bulletins, mut inbox)) =
-            (watch::Sender::new(terms.clone()), mpsc::unbounded_channel());
+        let (sender, (updates, mut inbox)) =
+            (watch::Sender::new(settings.clone()), mpsc::unbounded_channel());
         let shared = Arc::new(Shared {
-            terms: sender.subscribe(),
-            board: Mutex::default(),
-            pulse,
+            settings: sender.subscribe(),
+            cache: Mutex::default(),
+            heartbeat,
             actions,
-            reading_lane: Arc::new(Semaphore::new(1)),
+            query_lane: Arc::new(Semaphore::new(1)),
             order_lane: Arc::new(Semaphore::new(1)),
         });
         let serve = |socket, router, tls: CurrentTls| {
@@ -98,7 +98,7 @@ impl Server {
             runtime.spawn(connections::accept(socket, router, tls));
             Ok::<_, ListenError>(())
         };
-        if let Some(access) = &terms.access {
+        if let Some(access) = &settings.access {
             let current = sender.subscribe();
             let tls = Box::new(move || current.borrow().access.as_ref()?.tls.clone());
             serve(listen_for_the_api(access)?, routes::router(&shared), tls)?;
@@ -109,20 +109,20 @@ impl Server {
         }
         std::thread::Builder::new().name("web".to_owned()).spawn(move || {
             runtime.block_on(async {
-                while let Some(bulletin) = inbox.recv().await {
-                    shared.board().take(bulletin);
+                while let Some(update) = inbox.recv().await {
+                    shared.cache().take(update);
                 }
             });
         })?;
-        Ok(Self { terms: sender, bulletins })
+        Ok(Self { settings: sender, updates })
     }
 
-    pub(crate) fn tell(&self, bulletin: Bulletin) {
-        let _the_thread_has_gone = self.bulletins.send(bulletin);
+    pub(crate) fn publish(&self, update: StatusUpdate) {
+        let _the_thread_has_gone = self.updates.send(update);
     }
 
-    pub(crate) fn set_terms(&self, terms: Arc<Terms>) {
-        self.terms.send_replace(terms);
+    pub(crate) fn set_settings(&self, settings: Arc<WebSettings>) {
+        self.settings.send_replace(settings);
     }
 }
 
@@ -158,34 +158,37 @@ fn listen_for_the_api(access: &Access) -> Result<TcpListener, ListenError> {
 }
 
 impl Shared {
-    pub(crate) fn terms(&self) -> Arc<Terms> {
-        self.terms.borrow().clone()
+    pub(crate) fn settings(&self) -> Arc<WebSettings> {
+        self.settings.borrow().clone()
     }
 
-    pub(crate) fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn cache(&self) -> MutexGuard<'_, StatusCache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A manager that stands by knows nothing, and must not pass for one without drones.
-    pub(crate) fn leaders_board(&self) -> Result<MutexGuard<'_, Board>, Problem> {
+    pub(crate) fn cache_if_leading(&self) -> Result<MutexGuard<'_, StatusCache>, Problem> {
         let standing_by = || {
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this manager is not the one that acts")
         };
-        Some(self.board()).filter(|board| board.is_leading).ok_or_else(standing_by)
+        Some(self.cache()).filter(|cache| cache.is_leading).ok_or_else(standing_by)
     }
 
     /// Works on a connection of its own, and on another thread, as SQLite blocks.
-    async fn at_the_registry<T: Send + 'static>(
+    async fn with_registry<T: Send + 'static>(
         &self,
         lane: &Arc<Semaphore>,
-        work: impl AsyncFnOnce(Option<&mut Registry>, &Policy) -> Result<T, DeskError> + Send + 'static,
+        work: impl AsyncFnOnce(Option<&mut Registry>, &Policy) -> Result<T, OperationError>
+        + Send
+        + 'static,
     ) -> Result<T, Problem> {
         let turn = lane.clone().acquire_owned().await.map_err(Problem::internal)?;
-        let (terms, runtime) = (self.terms(), tokio::runtime::Handle::current());
+        let (settings, runtime) = (self.settings(), tokio::runtime::Handle::current());
         let visit = move || {
             let _turn = turn;
             runtime.block_on(async {
-                work(Registry::visit(&terms.registry).await?.as_mut(), &terms.policy).await
+                work(Registry::open_existing(&settings.registry).await?.as_mut(), &settings.policy)
+                    .await
             })
         };
         Ok(tokio::task::spawn_blocking(visit).await.map_err(Problem::internal)??)

@@ -59,14 +59,14 @@ fn verdict(trouble: Option<&str>) -> (StatusCode, String) {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    verdict((!shared.pulse.is_beating()).then_some("the manager's loop is not turning"))
+    verdict((!shared.heartbeat.is_beating()).then_some("the manager's loop is not turning"))
 }
 
 async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    verdict(shared.board().unreadiness())
+    verdict(shared.cache().why_not_ready())
 }
 
 async fn scrape(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Problem> {
-    let text = metrics::render(&shared.board(), &shared.actions).map_err(Problem::internal)?;
+    let text = metrics::render(&shared.cache(), &shared.actions).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }

@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 
 use super::access::Right;
 use super::extract::{self, Problem};
-use super::giving::{self, Wording};
 use super::openapi::Description;
-use super::{Shared, pages, reading};
+use super::orders::{self, OrderBody};
+use super::{Shared, pages, queries};
 use crate::operations::orders::Receipt;
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -42,24 +42,24 @@ pub(super) fn router(shared: &Arc<Shared>) -> Router {
             .read(
                 "/status",
                 "The manager, its drones in sum, its pauses and its alarms",
-                reading::status,
+                queries::status,
             )
-            .read("/drones", "The drones, in the order of their ids", reading::drones)
-            .read("/drones/{id}", "One drone's story, living or ended", reading::story)
-            .read("/sites", "How each site is doing", reading::sites)
-            .read("/plan", "Demand, supply, cost, waiting jobs and recent decisions", reading::plan)
-            .read("/jobs/{id}", "Why a job has no drone yet", reading::job)
-            .read("/timeline", "Demand and supply over the last day", reading::timeline)
-            .read("/history", "Core-hours and cost", reading::history)
-            .read("/orders", "The orders that were given, and by whom", reading::orders)
-            .order::<giving::DrainOne>("/drones/{id}/drain", "Drains one drone, and then ends it")
-            .order::<giving::Drain>("/drain", "Drains drones, a machine type or a site")
-            .order::<giving::Pause>("/pause", "Pauses launches")
-            .order::<giving::Unpause>(
+            .read("/drones", "The drones, in the order of their ids", queries::drones)
+            .read("/drones/{id}", "One drone's story, living or ended", queries::drone_history)
+            .read("/sites", "How each site is doing", queries::sites)
+            .read("/plan", "Demand, supply, cost, waiting jobs and recent decisions", queries::plan)
+            .read("/jobs/{id}", "Why a job has no drone yet", queries::job)
+            .read("/timeline", "Demand and supply over the last day", queries::timeline)
+            .read("/history", "Core-hours and cost", queries::history)
+            .read("/orders", "The orders that were given, and by whom", queries::orders)
+            .order::<orders::DrainOne>("/drones/{id}/drain", "Drains one drone, and then ends it")
+            .order::<orders::Drain>("/drain", "Drains drones, a machine type or a site")
+            .order::<orders::Pause>("/pause", "Pauses launches")
+            .order::<orders::Unpause>(
                 "/unpause",
                 "Lets launches go on, and confirms a removal freeze",
             )
-            .order::<giving::WindDown>("/wind-down", "Pauses all launches and drains all drones");
+            .order::<orders::WindDown>("/wind-down", "Pauses all launches and drains all drones");
     router
         .merge(pages::router(shared, description))
         .fallback(async || {
@@ -90,7 +90,7 @@ impl Table {
         Self { router: self.router.route(&path, get(handler)), ..self }
     }
 
-    fn order<Body: Wording>(mut self, path: &str, summary: &str) -> Self {
+    fn order<Body: OrderBody>(mut self, path: &str, summary: &str) -> Self {
         let (path, shared) = (format!("/api/v1{path}"), self.shared.clone());
         self.description.order::<Body, Receipt>(&path, summary);
         let handler = move |request: Request| async move {
@@ -100,8 +100,8 @@ impl Table {
                 .get::<SocketAddr>()
                 .map(|peer| format!(" from {}", peer.ip().to_canonical()));
             let giver = format!("the API{}", peer.unwrap_or_default());
-            let wording: Body = extract::body(request).await?;
-            let receipt = giving::give(&shared, wording.into_request(id), giver).await?;
+            let body: Body = extract::body(request).await?;
+            let receipt = orders::give(&shared, body.into_request(id), giver).await?;
             Ok::<_, Problem>((StatusCode::ACCEPTED, Json(receipt)))
         };
         Self { router: self.router.route(&path, post(handler)), ..self }
@@ -116,13 +116,13 @@ async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) 
         _ => Some(Right::Order),
     };
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let mut response = match given.and_then(|value| shared.terms().access.as_ref()?.right_of(value))
-    {
-        right if right >= needed => next.run(request).await,
-        Some(_) => Problem::new(StatusCode::FORBIDDEN, "this token only reads").into_response(),
-        None => Problem::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")
-            .into_response(),
-    };
+    let mut response =
+        match given.and_then(|value| shared.settings().access.as_ref()?.right_of(value)) {
+            right if right >= needed => next.run(request).await,
+            Some(_) => Problem::new(StatusCode::FORBIDDEN, "this token only reads").into_response(),
+            None => Problem::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")
+                .into_response(),
+        };
     response
         .headers_mut()
         .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));

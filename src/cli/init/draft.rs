@@ -27,7 +27,7 @@ pub(super) struct Draft {
     pub(super) site_lines: Vec<String>,
     pub(super) types: Vec<DraftType>,
     /// What the operator should be told besides.
-    pub(super) doubts: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 pub(super) struct DraftType {
@@ -74,7 +74,7 @@ impl Draft {
             site_name: "machines",
             site_lines: COMMAND_SITE.map(str::to_owned).into(),
             types: vec![kind],
-            doubts: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 
@@ -84,12 +84,12 @@ impl Draft {
         draft.name = cluster.cluster.filter(|name| is_plain_name(name)).unwrap_or(draft.name);
         draft.is_power_saving = cluster.groups.iter().any(|group| group.is_cloud);
         if !draft.is_power_saving {
-            draft.doubts.push(
+            draft.warnings.push(
                 "no node has State=CLOUD, so this scales from the queue, with dynamic nodes".into(),
             );
         } else if cluster.resume_timeout.unwrap_or(USUAL_RESUME_TIMEOUT) < USUAL_BOOT_TIME {
             let usual = duration::display(USUAL_BOOT_TIME);
-            draft.doubts.push(format!("ResumeTimeout is below the default boot_time, {usual}; raise the one or lower the other"));
+            draft.warnings.push(format!("ResumeTimeout is below the default boot_time, {usual}; raise the one or lower the other"));
         }
         let groups: Vec<NodeGroup> = cluster
             .groups
@@ -113,14 +113,14 @@ impl Draft {
             hardware.features = features.into();
             for odd in odd.into_iter().chain(partitions.extract_if(.., |name| !is_plain_name(name)))
             {
-                draft.doubts.push(printable(&format!(
+                draft.warnings.push(printable(&format!(
                     "{name} goes without `{odd}`, which is not a plain name"
                 )));
             }
             if hardware.memory.mib() <= 1 {
                 hardware.memory = Memory::from_mib(1000 * u64::from(hardware.cores));
                 draft
-                    .doubts
+                    .warnings
                     .push(format!("{name} has no RealMemory, and is given 1000MiB for each CPU"));
             }
             let nodes = if is_cloud { nodes } else { Vec::new() };

@@ -7,7 +7,7 @@ use super::Options;
 use super::draft::{Draft, scalar};
 use crate::cli::Failure;
 
-pub(super) async fn furnish(
+pub(super) async fn use_ec2(
     draft: &mut Draft,
     region: &str,
     options: &Options,
@@ -54,7 +54,7 @@ pub(super) async fn furnish(
             ),
             Some(fit) => format!("instance_type: {} # the smallest that fits", fit.name),
             None => {
-                draft.doubts.push(format!("no instance type in {region} fits {}", kind.name));
+                draft.warnings.push(format!("no instance type in {region} fits {}", kind.name));
                 "instance_type: none # EDIT: no instance type fits".to_owned()
             }
         });

@@ -67,7 +67,7 @@ pub(super) fn run(options: &Options, target: Option<&Path>) -> Result<(), Failur
             return Err(Failure::Usage("--region is for --site ec2".into()));
         }
         #[cfg(feature = "ec2")]
-        (Some(region), _) => super::block_on(ec2::furnish(&mut draft, region, options))?,
+        (Some(region), _) => super::block_on(ec2::use_ec2(&mut draft, region, options))?,
         #[cfg(not(feature = "ec2"))]
         (Some(_), _) => {
             return Err(Failure::Usage("this build was made without the feature `ec2`".into()));
@@ -75,9 +75,9 @@ pub(super) fn run(options: &Options, target: Option<&Path>) -> Result<(), Failur
     }
     let text = draft.render();
     Config::parse(&text, "the new configuration".as_ref(), &Overrides::default())?;
-    std::mem::take(&mut draft.doubts)
+    std::mem::take(&mut draft.warnings)
         .iter()
-        .for_each(|doubt| complain(&format!("warning: {doubt}")));
+        .for_each(|warning| complain(&format!("warning: {warning}")));
     deliver(&text, target, "Fill in the lines marked EDIT, then run `dronekeeper check --connect`")
 }
 

@@ -47,7 +47,7 @@ impl Postgres {
         Ok(Self { client: Arc::new(client), term: None })
     }
 
-    pub(super) async fn visit(address: &Address) -> Result<Option<Self>, Fault> {
+    pub(super) async fn open_existing(address: &Address) -> Result<Option<Self>, Fault> {
         let client = address.connect().await?;
         Ok((version(&client).await? > 0).then(|| Self { client: Arc::new(client), term: None }))
     }

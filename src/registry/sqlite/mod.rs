@@ -78,7 +78,7 @@ impl Sqlite {
         Ok(store)
     }
 
-    pub(super) fn visit(file: &Path) -> Result<Option<Self>, Fault> {
+    pub(super) fn open_existing(file: &Path) -> Result<Option<Self>, Fault> {
         if !file.try_exists()? {
             return Ok(None);
         }

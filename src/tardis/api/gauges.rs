@@ -20,10 +20,10 @@ pub(super) fn router(shared: Arc<Shared>) -> Router {
 }
 
 async fn scrape(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Problem> {
-    let (board, mut registry, mut text) =
-        (shared.leaders_board()?, Registry::default(), String::new());
+    let (cache, mut registry, mut text) =
+        (shared.cache_if_leading()?, Registry::default(), String::new());
     for status in ["Booting", "Running", "Stopped", "Error"] {
-        let drones = board
+        let drones = cache
             .drones
             .values()
             .filter(|drone| resource_status(Some(drone.state), &drone.reason) == status);
@@ -33,7 +33,7 @@ async fn scrape(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, 
             ConstGauge::new(drones.count() as u64),
         );
     }
-    registry.register("deleted", "Deleted drones", ConstGauge::new(board.ended));
+    registry.register("deleted", "Deleted drones", ConstGauge::new(cache.ended));
     encode(&mut text, &registry).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
 }

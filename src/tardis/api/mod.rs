@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use self::users::Doorman;
+use self::users::LoginLimiter;
 use crate::config::{Config, ConfigError, RestConfig, User};
 use crate::web::extract::Problem;
 use crate::web::{Listener, Shared, acceptor};
@@ -115,7 +115,7 @@ impl TardisApi {
 struct Rest {
     shared: Arc<Shared>,
     settings: watch::Receiver<TardisApiSettings>,
-    doorman: Doorman,
+    login_limiter: LoginLimiter,
 }
 
 impl Rest {
@@ -168,5 +168,5 @@ fn router(shared: Arc<Shared>, settings: watch::Receiver<TardisApiSettings>) -> 
         .method_not_allowed_fallback(async || {
             Detail(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed".into())
         })
-        .with_state(Arc::new(Rest { shared, settings, doorman: Doorman::default() }))
+        .with_state(Arc::new(Rest { shared, settings, login_limiter: LoginLimiter::default() }))
 }

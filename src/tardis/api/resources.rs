@@ -41,7 +41,7 @@ pub(super) async fn all(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> An
             "updated": local_time(drone.since),
         })
     };
-    Ok(Json(rest.shared.leaders_board()?.drones.values().map(resource).collect()))
+    Ok(Json(rest.shared.cache_if_leading()?.drones.values().map(resource).collect()))
 }
 
 pub(super) async fn state(
@@ -50,7 +50,7 @@ pub(super) async fn state(
     Path(id): Path<String>,
 ) -> Answer {
     rest.allow(&headers, READ)?;
-    let state = rest.shared.leaders_board()?.drones.get(checked(&id)?).map(|drone| drone.state);
+    let state = rest.shared.cache_if_leading()?.drones.get(checked(&id)?).map(|drone| drone.state);
     let state = state.ok_or_else(|| Detail(StatusCode::NOT_FOUND, "Drone not found".into()))?;
     Ok(Json(json!({"drone_uuid": id, "state": state_name(Some(state))})))
 }
@@ -72,7 +72,7 @@ pub(super) async fn drain(
         _ => {}
     }
     let is_open =
-        || rest.shared.board().drones.get(id.as_str()).is_some_and(|drone| drone.ordered.is_none());
+        || rest.shared.cache().drones.get(id.as_str()).is_some_and(|drone| drone.ordered.is_none());
     let taken = async {
         while is_open() {
             sleep(Duration::from_millis(50)).await;
@@ -88,12 +88,12 @@ pub(super) async fn states(State(rest): State<Arc<Rest>>, headers: HeaderMap) ->
 
 pub(super) async fn sites(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> Answer {
     rest.allow(&headers, READ)?;
-    Ok(Json(rest.shared.terms().policy.sites.iter().map(|site| site.name.as_str()).collect()))
+    Ok(Json(rest.shared.settings().policy.sites.iter().map(|site| site.name.as_str()).collect()))
 }
 
 pub(super) async fn machine_types(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> Answer {
     rest.allow(&headers, READ)?;
     Ok(Json(
-        rest.shared.terms().policy.machine_types.iter().map(|kind| kind.name.as_str()).collect(),
+        rest.shared.settings().policy.machine_types.iter().map(|kind| kind.name.as_str()).collect(),
     ))
 }

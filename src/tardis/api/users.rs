@@ -19,17 +19,17 @@ use crate::config::User;
 use crate::web::extract::{self, Problem};
 
 const MOST_FAILURES: u32 = 5;
-const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
+const FAILURES_EXPIRE_AFTER: Duration = Duration::from_secs(60);
 
 /// Limits the failed logins from each address. A limit for each user would let anyone lock them out.
 #[derive(Default)]
-pub(super) struct Doorman {
+pub(super) struct LoginLimiter {
     failures: Mutex<HashMap<IpAddr, (u32, Time)>>,
     /// Hashing is slow on purpose, and must not take the manager's cores.
     turn: tokio::sync::Mutex<()>,
 }
 
-impl Doorman {
+impl LoginLimiter {
     fn failures(&self) -> MutexGuard<'_, HashMap<IpAddr, (u32, Time)>> {
         self.failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -38,7 +38,7 @@ impl Doorman {
         let _turn = self.turn.lock().await;
         {
             let mut failures = self.failures();
-            failures.retain(|_, (_, since)| Time::now().since(*since) < FORGIVEN_AFTER);
+            failures.retain(|_, (_, since)| Time::now().since(*since) < FAILURES_EXPIRE_AFTER);
             // Counted first, so that hanging up early spares nobody.
             let (count, _) = failures.entry(peer).or_insert((0, Time::now()));
             if *count >= MOST_FAILURES {
@@ -89,7 +89,7 @@ pub(super) async fn log_in(
     })?;
     let login: Login = serde_json::from_slice(&extract::bytes(request).await?)
         .map_err(|_| Detail::invalid(&["body"], "user_name and password are required"))?;
-    let user = rest.doorman.admit(peer.ip(), &login, rest.users()).await?;
+    let user = rest.login_limiter.admit(peer.ip(), &login, rest.users()).await?;
     let scopes = login.scopes.as_ref().unwrap_or(&user.scopes);
     scopes.iter().try_for_each(|scope| require(scope, &user.scopes))?;
     let cookies = [

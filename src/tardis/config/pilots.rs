@@ -9,7 +9,7 @@ use super::machine::{Machine, Units};
 use super::section::{Result, Section, seconds};
 
 /// TARDIS never gives up on a pilot that waits.
-const PATIENCE: &str = "30d";
+const START_WITHIN: &str = "30d";
 const IN_BULK: &str = "each read and each change covers all drones at once";
 
 pub(super) fn htcondor_site(site: &Section<'_>) -> Result<Json> {
@@ -31,7 +31,7 @@ pub(super) fn htcondor_machine(machine: &Machine<'_>, _: &Section<'_>) -> Result
         join(|(name, value)| format!("--{}={value}", name.to_lowercase()), " ").into();
     let options = detached(&machine.keys.at("SubmitOptions"))?;
     Ok(
-        json!({"jdl": machine.keys.at("jdl").file()?, "substitutions": substitutions, "submit_options": options, "start_within": PATIENCE}),
+        json!({"jdl": machine.keys.at("jdl").file()?, "substitutions": substitutions, "submit_options": options, "start_within": START_WITHIN}),
     )
 }
 
@@ -49,7 +49,7 @@ pub(super) fn slurm_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result
         "walltime": seconds(slurm_time(&walltime.text()?).ok_or_else(|| walltime.error("must be minutes, or a time such as 1-12:00:00"))?),
         "script": startup_command(keys, site)?,
         "variables": variables,
-        "start_within": PATIENCE,
+        "start_within": START_WITHIN,
         // Such pilots see to their own end.
         "drain_ahead": "0s",
         "joins_drained": joins_drained(keys)?,
@@ -87,7 +87,7 @@ pub(super) fn moab_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result<
         "script": startup_command(keys, site)?,
         "variables": machine.variables(f64::trunc),
         "msub_options": options,
-        "start_within": PATIENCE,
+        "start_within": START_WITHIN,
         "drain_ahead": "0s",
         "joins_drained": joins_drained(keys)?,
     }))

@@ -53,11 +53,11 @@ fn control(
     own_keys: &[&str],
 ) -> Result<()> {
     demand["controller"] = controller.into();
-    for (key, slip) in [("low_utilisation", "low_utilization"), ("high_allocation", "")]
+    for (key, misspelling) in [("low_utilisation", "low_utilization"), ("high_allocation", "")]
         .into_iter()
         .chain(own_keys.iter().map(|key| (*key, "")))
     {
-        demand[key] = json!(step.at_or(key, slip).optional_number()?);
+        demand[key] = json!(step.at_or(key, misspelling).optional_number()?);
     }
     step.needless(&["interval"], "the controller acts on each read, for the time that has passed");
     Ok(())

@@ -47,11 +47,11 @@ impl<'a> Section<'a> {
     }
 
     /// The same, also under a spelling that TARDIS's own manual uses and its code does not.
-    pub(super) fn at_or(&self, key: &str, slip: &str) -> Self {
-        if *self.value.get(key) != Value::Null || *self.value.get(slip) == Value::Null {
+    pub(super) fn at_or(&self, key: &str, misspelling: &str) -> Self {
+        if *self.value.get(key) != Value::Null || *self.value.get(misspelling) == Value::Null {
             return self.at(key);
         }
-        let found = self.at(slip);
+        let found = self.at(misspelling);
         found.warn(&format!("is taken for `{key}`"));
         found
     }

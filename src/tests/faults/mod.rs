@@ -5,21 +5,21 @@
 
 mod chaos;
 mod checker;
+mod harness;
 mod script;
-mod stage;
 mod systems;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use self::stage::Stage;
+use self::harness::Harness;
 
-/// Plays a script, and returns its timeline if `narrate`, or else an empty one.
-fn play(script: &str, seed: u64, narrate: bool) -> (String, Result<(), String>) {
+/// Plays a script, and returns its timeline if `keep_timeline`, or else an empty one.
+fn play(script: &str, seed: u64, keep_timeline: bool) -> (String, Result<(), String>) {
     let (config, steps) = script::parse(script);
-    let mut stage = Stage::new(&config, seed, narrate);
-    let result = steps.iter().try_for_each(|(line, step)| stage.perform(line, step));
-    (stage.timeline(), result)
+    let mut harness = Harness::new(&config, seed, keep_timeline);
+    let result = steps.iter().try_for_each(|(line, step)| harness.perform(line, step));
+    (harness.timeline(), result)
 }
 
 fn scripts_in(folder: &str) -> Vec<PathBuf> {

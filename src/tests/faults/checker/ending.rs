@@ -5,7 +5,7 @@ use std::time::Duration;
 use dronekeeper_api::{Drainer, DroneId, MachineState, Node, Power};
 use dronekeeper_simulated::World;
 
-use super::told::File;
+use super::records::DroneRecord;
 use super::{Checker, Verdict};
 use crate::planner::Action;
 use crate::tests::faults::systems::drones_of;
@@ -14,11 +14,11 @@ impl Checker {
     /// The manager may already have decided to end this node's machine.
     pub(in crate::tests::faults) fn may_be_ending(&self, node: &str) -> bool {
         let is_due = |held: Duration| held + self.policy.interval * 5 >= self.policy.timeouts.held;
-        let mut files = self.files.iter().filter(|(drone, _)| self.node_name(drone) == node);
-        files.any(|(_, file)| {
-            file.is_cleared
-                || file.was_ordered_out
-                || file.held.max(file.completing).is_some_and(is_due)
+        let mut records = self.records.iter().filter(|(drone, _)| self.node_name(drone) == node);
+        records.any(|(_, record)| {
+            record.has_ground_to_end
+                || record.was_ordered_out
+                || record.held.max(record.completing).is_some_and(is_due)
         })
     }
 
@@ -30,9 +30,9 @@ impl Checker {
             && self.node(drone).is_some_and(|node| !node.dead && node.power == Power::On)
             && world.node_served_by(drone).is_some()
             && world.has_machine(drone);
-        let file = &self.files[drone];
+        let record = &self.records[drone];
         require!(
-            !is_beyond_reach || !is_alive || file.condemned || file.may_have_been_ended,
+            !is_beyond_reach || !is_alive || record.may_kill_jobs || record.may_have_been_ended,
             "rule 3: {drone} was given up on another account's word, while its node lives"
         );
         // It may join yet, and nobody will know of that record.
@@ -48,13 +48,13 @@ impl Checker {
             let is_open = self.node(&drone).is_some_and(|node| {
                 node.drainer.is_none() && !node.dead && node.power == Power::On
             });
-            let is_spared = |file: &File| {
-                !file.condemned
-                    && file.listed_as != Some(MachineState::Stopped)
-                    && file.listed_as != Some(MachineState::Ended)
+            let is_spared = |record: &DroneRecord| {
+                !record.may_kill_jobs
+                    && record.listed_as != Some(MachineState::Stopped)
+                    && record.listed_as != Some(MachineState::Ended)
             };
             require!(
-                !is_open || !self.files.get(&drone).is_some_and(is_spared),
+                !is_open || !self.records.get(&drone).is_some_and(is_spared),
                 "rule 1: the termination of {drone} went on although a read showed its node open"
             );
         }
@@ -63,33 +63,33 @@ impl Checker {
 
     /// The decision counts when it is first made. A termination may then be repeated.
     pub(super) fn may_be_ended(&mut self, drone: &DroneId) -> Verdict {
-        let (file, timeouts) = (&self.files[drone], self.policy.timeouts);
-        if !file.is_cleared {
-            let is_ours = file.was_launched || file.was_node || file.was_ever_shown;
+        let (record, timeouts) = (&self.records[drone], self.policy.timeouts);
+        if !record.has_ground_to_end {
+            let is_ours = record.was_launched || record.was_node || record.was_ever_shown;
             require!(
-                is_ours || file.silent >= Some(timeouts.join + timeouts.held),
+                is_ours || record.silent >= Some(timeouts.join + timeouts.held),
                 "rule 5: {drone} was ended before it had had its time to show whose it is"
             );
             require!(
-                !file.frozen || file.confirmed || file.silent >= Some(timeouts.held),
+                !record.frozen || record.confirmed || record.silent >= Some(timeouts.held),
                 "rule 2: {drone} was ended although many vanished with it"
             );
-            let is_off = file.listed_as == Some(MachineState::Stopped);
-            let is_silent = file.silent
-                >= Some(if file.took_jobs {
+            let is_off = record.listed_as == Some(MachineState::Stopped);
+            let is_silent = record.silent
+                >= Some(if record.took_jobs {
                     timeouts.lost
                 } else {
                     timeouts.join.min(timeouts.lost)
                 });
             let is_stuck = |node: &Node| {
                 node.completing.as_ref().is_some_and(|job| job.is_all_it_has)
-                    && file.completing >= Some(timeouts.held)
+                    && record.completing >= Some(timeouts.held)
             };
             let is_empty = self.node(drone).is_some_and(|node| match node.drainer {
                 Some(_) if is_stuck(node) => true,
                 Some(Drainer::Us) => !node.busy,
                 Some(Drainer::Other) => {
-                    !node.busy && (file.was_ordered_out || file.held >= Some(timeouts.held))
+                    !node.busy && (record.was_ordered_out || record.held >= Some(timeouts.held))
                 }
                 None => false,
             });
@@ -99,9 +99,10 @@ impl Checker {
             );
             let is_empty = is_empty || self.is_slot_vacant(drone);
             require!(is_off || is_silent || is_empty, "rule 1: no read gave ground to end {drone}");
-            let is_condemned = is_silent && (!is_empty || self.node(drone).is_none());
-            let file = self.files.get_mut(drone).unwrap();
-            (file.is_cleared, file.condemned) = (true, file.condemned || is_condemned);
+            let may_kill_jobs = is_silent && (!is_empty || self.node(drone).is_none());
+            let record = self.records.get_mut(drone).unwrap();
+            (record.has_ground_to_end, record.may_kill_jobs) =
+                (true, record.may_kill_jobs || may_kill_jobs);
         }
         Ok(())
     }
@@ -111,16 +112,16 @@ impl Checker {
         self.slots_come_to_no_harm(action, world)?;
         for drone in drones_of(action) {
             let name = &world.node_served_by(&drone).unwrap_or_else(|| drone.as_name().clone());
-            let is_condemned = self.files.get(&drone).is_some_and(|file| file.condemned);
+            let may_kill_jobs = self.records.get(&drone).is_some_and(|record| record.may_kill_jobs);
             match action {
                 Action::Terminate(..) => {
-                    let is_condemned = is_condemned || self.resumed.contains_key(&drone);
+                    let may_kill_jobs = may_kill_jobs || self.resumed.contains_key(&drone);
                     require!(
-                        is_condemned || !world.is_busy(name),
+                        may_kill_jobs || !world.is_busy(name),
                         "rule 1: a job was killed on {drone}"
                     );
                     require!(
-                        is_condemned || !world.takes_jobs(name),
+                        may_kill_jobs || !world.takes_jobs(name),
                         "rule 1: {drone} was ended while it could get a job"
                     );
                 }
@@ -128,7 +129,7 @@ impl Checker {
                     let is_set_down =
                         nodes.iter().any(|(_, node)| node.name == *name && node.requeue);
                     require!(
-                        is_condemned || !is_set_down,
+                        may_kill_jobs || !is_set_down,
                         "rule 1: {drone} was set down under a job"
                     );
                 }

@@ -26,7 +26,7 @@ impl Joinings {
         self.open.clear();
     }
 
-    pub(super) fn told(&mut self, snapshot: &Snapshot) {
+    pub(super) fn observe(&mut self, snapshot: &Snapshot) {
         let new = snapshot.nodes.iter().filter_map(|node| {
             let kind = self.awaited.remove(node.name.as_str())?;
             Some((node.status == NodeStatus::Available, kind))

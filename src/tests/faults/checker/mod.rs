@@ -16,8 +16,8 @@ mod bounds;
 mod ending;
 mod joining;
 mod progress;
+mod records;
 mod slots;
-mod told;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ use dronekeeper_simulated::World;
 
 pub(super) use self::bounds::Bounds;
 use self::joining::Joinings;
-use self::told::{File, View};
+use self::records::{DroneRecord, ReadHistory};
 use super::systems::{HOSTILE, drones_of};
 use crate::planner::{Action, Drone, Plan, Policy, Quota, Reason, Report, State};
 
@@ -35,15 +35,15 @@ type Registry = BTreeMap<DroneId, Drone>;
 
 pub(super) struct Checker {
     pub(super) policy: Policy,
-    files: BTreeMap<DroneId, File>,
-    files_when_the_disk_filled: BTreeMap<DroneId, File>,
+    records: BTreeMap<DroneId, DroneRecord>,
+    records_when_the_disk_filled: BTreeMap<DroneId, DroneRecord>,
     /// The node that each drone of power saving was started for.
     slots: BTreeMap<DroneId, Name>,
     /// Drones that went with a registry, or that their site hid for a whole time-out. If they end
     /// before they are adopted, nobody can know of their records.
     lost_sight_of: BTreeSet<Name>,
     /// How the machines that have no file yet were last listed.
-    unfiled: BTreeMap<DroneId, MachineState>,
+    unrecorded: BTreeMap<DroneId, MachineState>,
     issued: BTreeSet<DroneId>,
     /// The sites that the manager has lost. It heeds no read of their drones.
     pub(super) moved: BTreeSet<Name>,
@@ -60,8 +60,8 @@ pub(super) struct Checker {
     /// Since the manager's start.
     snapshots: u32,
     snapshot: Snapshot,
-    batch: View,
-    sites: Vec<View>,
+    batch: ReadHistory,
+    sites: Vec<ReadHistory>,
     /// By site: since when all launches have been refused, and in how many rounds.
     refused: BTreeMap<usize, (Time, Time, u32)>,
 }
@@ -70,15 +70,15 @@ impl Checker {
     pub(super) fn new(policy: Policy) -> Self {
         Self {
             policy,
-            files: BTreeMap::new(),
+            records: BTreeMap::new(),
             slots: BTreeMap::new(),
             lost_sight_of: BTreeSet::new(),
-            unfiled: BTreeMap::new(),
+            unrecorded: BTreeMap::new(),
             issued: BTreeSet::new(),
             moved: BTreeSet::new(),
             in_other_account: BTreeSet::new(),
             joinings: Joinings::default(),
-            files_when_the_disk_filled: BTreeMap::new(),
+            records_when_the_disk_filled: BTreeMap::new(),
             paused: BTreeSet::new(),
             is_winding_down: false,
             is_forced: false,
@@ -86,43 +86,43 @@ impl Checker {
             tampered_with: BTreeSet::new(),
             snapshots: 0,
             snapshot: Snapshot::default(),
-            batch: View::default(),
+            batch: ReadHistory::default(),
             sites: Vec::new(),
             refused: BTreeMap::new(),
         }
     }
 
     pub(super) fn restarted(&mut self) {
-        (self.snapshots, self.batch) = (0, View::default());
-        self.sites = self.policy.sites.iter().map(|_| View::default()).collect();
+        (self.snapshots, self.batch) = (0, ReadHistory::default());
+        self.sites = self.policy.sites.iter().map(|_| ReadHistory::default()).collect();
         self.refused.clear();
         self.joinings.restarted();
-        for file in self.files.values_mut() {
-            (file.lacked, file.last_action) = (0, None);
+        for record in self.records.values_mut() {
+            (record.lacked, record.last_action) = (0, None);
         }
     }
 
     pub(super) fn disk_filled(&mut self) {
-        self.files_when_the_disk_filled = self.files.clone();
+        self.records_when_the_disk_filled = self.records.clone();
     }
 
     /// The manager has died with a full disk, and the next knows only what was stored before.
     pub(super) fn rolled_back(&mut self, known: &Registry, stored: &Registry) {
         let unstored = known.keys().filter(|drone| !stored.contains_key(*drone));
         self.lost_sight_of.extend(unstored.map(|drone| drone.as_name().clone()));
-        self.files.values_mut().for_each(|file| file.is_terminating = false);
-        for (drone, then) in &self.files_when_the_disk_filled {
-            let now = self.files.get(drone).unwrap_or(then);
-            let file = File {
-                condemned: then.condemned || now.condemned,
-                is_cleared: then.is_cleared || now.is_cleared,
+        self.records.values_mut().for_each(|record| record.is_terminating = false);
+        for (drone, then) in &self.records_when_the_disk_filled {
+            let now = self.records.get(drone).unwrap_or(then);
+            let record = DroneRecord {
+                may_kill_jobs: then.may_kill_jobs || now.may_kill_jobs,
+                has_ground_to_end: then.has_ground_to_end || now.has_ground_to_end,
                 may_have_been_ended: then.may_have_been_ended || now.may_have_been_ended,
                 ..then.clone()
             };
-            self.files.insert(drone.clone(), file);
+            self.records.insert(drone.clone(), record);
         }
-        for (drone, file) in &mut self.files {
-            file.is_stored_as_joined = stored.get(drone).is_some_and(|it| it.joined.is_some());
+        for (drone, record) in &mut self.records {
+            record.is_stored_as_joined = stored.get(drone).is_some_and(|it| it.joined.is_some());
         }
     }
 
@@ -139,8 +139,8 @@ impl Checker {
     /// The manager has died before it could store what its last read showed. That is as if the read
     /// had failed, so it has wiped no time-out.
     pub(super) fn last_read_was_lost(&mut self) {
-        for file in self.files.values_mut() {
-            file.silent = file.silent.max(file.silent_before);
+        for record in self.records.values_mut() {
+            record.silent = record.silent.max(record.silent_before);
         }
     }
 
@@ -154,8 +154,8 @@ impl Checker {
         (self.paused, self.is_winding_down, self.is_forced) = (BTreeSet::new(), false, false);
         self.joinings = Joinings::default();
         self.lost_sight_of.extend(drones.map(|drone| drone.as_name().clone()));
-        for file in self.files.values_mut() {
-            *file = File { condemned: file.condemned, ..File::default() };
+        for record in self.records.values_mut() {
+            *record = DroneRecord { may_kill_jobs: record.may_kill_jobs, ..DroneRecord::default() };
         }
     }
 
@@ -179,23 +179,24 @@ impl Checker {
         let in_slots = plan.changes.changed.iter().filter(|drone| drone.is_slot);
         self.slots.extend(in_slots.map(|drone| (drone.id.clone(), drone.node_name().clone())));
         for drone in registry.keys().filter(|_| self.is_winding_down) {
-            let file = self.files.entry(drone.clone()).or_default();
-            file.was_ordered_out = true;
-            file.is_cleared |= self.is_forced;
-            file.condemned |= self.is_forced;
+            let record = self.records.entry(drone.clone()).or_default();
+            record.was_ordered_out = true;
+            record.has_ground_to_end |= self.is_forced;
+            record.may_kill_jobs |= self.is_forced;
         }
         for drone in plan.changes.changed.iter().filter(|drone| drone.joined.is_some()) {
-            self.files.entry(drone.id.clone()).or_default().is_stored_as_joined = true;
+            self.records.entry(drone.id.clone()).or_default().is_stored_as_joined = true;
         }
         for step in &plan.changes.transitions {
             let drone = &step.drone;
             let was_shown = self.batch.began.is_some() && self.node(drone).is_some();
-            let file = self.files.entry(drone.clone()).or_default();
-            file.was_node |= was_shown;
-            file.listed_as = file.listed_as.or(self.unfiled.remove(drone));
-            let (file, site) = (&self.files[drone], self.policy.site_named(&step.site).unwrap());
+            let record = self.records.entry(drone.clone()).or_default();
+            record.was_node |= was_shown;
+            record.listed_as = record.listed_as.or(self.unrecorded.remove(drone));
+            let (record, site) =
+                (&self.records[drone], self.policy.site_named(&step.site).unwrap());
             require!(
-                !file.is_terminating || step.to.is_none(),
+                !record.is_terminating || step.to.is_none(),
                 "rule 1: {drone} came back from terminating"
             );
             match step.to {
@@ -205,26 +206,26 @@ impl Checker {
                         "rule 2: {drone} was requested on a failed read"
                     );
                     self.limits_hold(registry, site, step.machine_type.as_ref())?;
-                    self.files.get_mut(drone).unwrap().was_launched = true;
+                    self.records.get_mut(drone).unwrap().was_launched = true;
                     self.issued.insert(drone.clone());
                 }
                 Some(State::Booting) if step.reason == Reason::FoundAfterRefusal => {
                     require!(self.issued.contains(drone), "rule 5: {drone} was never asked for");
-                    self.files.get_mut(drone).unwrap().was_launched = true;
+                    self.records.get_mut(drone).unwrap().was_launched = true;
                 }
                 Some(State::Integrating) if step.reason == Reason::NeededAgain => {
-                    require!(!file.was_ordered_out, "{drone} was taken back against an order");
+                    require!(!record.was_ordered_out, "{drone} was taken back against an order");
                 }
                 Some(State::Terminating) => {
                     if !matches!(step.reason, Reason::MachineGone(_) | Reason::NeverStarted) {
                         self.may_be_ended(drone)?;
                     }
-                    self.files.get_mut(drone).unwrap().is_terminating = true;
+                    self.records.get_mut(drone).unwrap().is_terminating = true;
                 }
                 None => {
-                    let was_misled = file.lacked > 0
-                        || !file.was_launched && !file.was_node
-                        || file.was_refused
+                    let was_misled = record.lacked > 0
+                        || !record.was_launched && !record.was_node
+                        || record.was_refused
                         || matches!(step.reason, Reason::Abandoned(_));
                     require!(
                         !world.has_machine(drone) || was_misled,
@@ -235,10 +236,12 @@ impl Checker {
                     self.lost_sight_of.extend(
                         (world.has_machine(drone) || is_abandoned).then(|| drone.as_name().clone()),
                     );
-                    let file = self.files.remove(drone).unwrap();
-                    if file.condemned && world.has_machine(drone) {
-                        self.files
-                            .insert(drone.clone(), File { condemned: true, ..File::default() });
+                    let record = self.records.remove(drone).unwrap();
+                    if record.may_kill_jobs && world.has_machine(drone) {
+                        self.records.insert(
+                            drone.clone(),
+                            DroneRecord { may_kill_jobs: true, ..DroneRecord::default() },
+                        );
                     }
                 }
                 _ => {}
@@ -251,13 +254,13 @@ impl Checker {
             }
         }
         self.work_goes_on(registry, report, now)?;
-        let is_tame = |text: &str| !text.contains(char::is_control);
+        let is_printable = |text: &str| !text.contains(char::is_control);
         require!(
-            report.alarms.iter().all(|alarm| is_tame(&alarm.message)),
+            report.alarms.iter().all(|alarm| is_printable(&alarm.message)),
             "rule 8: an alarm could steer a terminal"
         );
         require!(
-            plan.changes.transitions.iter().all(|step| is_tame(&step.reason.to_string())),
+            plan.changes.transitions.iter().all(|step| is_printable(&step.reason.to_string())),
             "rule 8: a reason could steer a terminal"
         );
         Ok(())
@@ -325,31 +328,31 @@ impl Checker {
             let drainer = self.node(&drone).and_then(|node| node.drainer);
             match action {
                 Action::Launch(..) => {
-                    let file = self.files.entry(drone.clone()).or_default();
+                    let record = self.records.entry(drone.clone()).or_default();
                     require!(
-                        !file.may_exist || file.lacked >= 2,
+                        !record.may_exist || record.lacked >= 2,
                         "rule 3: {drone} was launched again without being looked up"
                     );
-                    file.may_exist = true;
+                    record.may_exist = true;
                 }
                 Action::Terminate(site, _) => {
                     self.may_be_ended(&drone)?;
                     // Its node may have vanished since, while the termination was held up.
                     let (is_absent, lost) =
                         (self.node(&drone).is_none(), self.policy.timeouts.lost);
-                    let file = self.files.get_mut(&drone).unwrap();
-                    file.condemned |= is_absent && file.silent >= Some(lost);
-                    file.may_have_been_ended |= !self.in_other_account.contains(site);
+                    let record = self.records.get_mut(&drone).unwrap();
+                    record.may_kill_jobs |= is_absent && record.silent >= Some(lost);
+                    record.may_have_been_ended |= !self.in_other_account.contains(site);
                     // The manager answers for whatever its last read could show.
                     self.resumed.retain(|other, at| *other != drone || *at >= self.snapshot.began);
                 }
                 Action::Remove(_) => {
-                    let file = &self.files[&drone];
+                    let record = &self.records[&drone];
                     let is_alive = self.node(&drone).is_some_and(|node| !node.dead);
                     let is_only_unlisted =
-                        is_alive && file.listed_as.is_none() && !file.was_terminated;
+                        is_alive && record.listed_as.is_none() && !record.was_terminated;
                     require!(
-                        !is_only_unlisted || file.was_shown_gone,
+                        !is_only_unlisted || record.was_shown_gone,
                         "rule 2: {drone} was given up on a listing alone"
                     );
                 }
@@ -361,11 +364,11 @@ impl Checker {
                 }
                 _ => {}
             }
-            self.files.entry(drone.clone()).or_default().was_terminated |=
+            self.records.entry(drone.clone()).or_default().was_terminated |=
                 matches!(action, Action::Withdraw(..) | Action::Terminate(..));
             let kind = std::mem::discriminant(action);
             let last =
-                self.files.entry(drone.clone()).or_default().last_action.replace((kind, now));
+                self.records.entry(drone.clone()).or_default().last_action.replace((kind, now));
             let is_hasty = last
                 .is_some_and(|(last, at)| last == kind && now.since(at) < self.policy.interval / 2);
             require!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{DroneId, JobGroup, Name, Node, Time};
 
-use super::told::View;
+use super::records::ReadHistory;
 use super::{Checker, Registry, Verdict, slots};
 use crate::planner::{Demand, Drone, MachineType, Report, State};
 use crate::tests::faults::systems::Systems;
@@ -13,7 +13,7 @@ use crate::tests::faults::systems::Systems;
 impl Checker {
     /// A healthy site with nothing to do gets the waiting work, whatever ails the others.
     pub(super) fn work_goes_on(&self, registry: &Registry, report: &Report, now: Time) -> Verdict {
-        let is_current = |view: &View| {
+        let is_current = |view: &ReadHistory| {
             view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
         };
         let grace = match self.policy.demand {
@@ -102,7 +102,7 @@ impl Checker {
         };
         require!(registry.values().all(is_current), "a drone of a changed type was never replaced");
         require!(
-            registry.keys().all(|drone| !self.files[drone].was_ordered_out),
+            registry.keys().all(|drone| !self.records[drone].was_ordered_out),
             "an order was not carried out"
         );
 

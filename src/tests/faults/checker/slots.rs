@@ -71,7 +71,7 @@ impl Checker {
             Action::Launch(_, launch) => {
                 for (drone, slot) in launch.drones().zip(&launch.slots) {
                     let is_late = self.lost_sight_of.contains(drone.as_name())
-                        || !self.files.contains_key(&drone);
+                        || !self.records.contains_key(&drone);
                     let other =
                         known_in(slot).into_iter().find(|other| **other != drone && !is_late);
                     require!(

@@ -12,7 +12,7 @@ use crate::planner::{Action, Event, Order};
 
 /// What the manager has been told of one drone, and has done to it.
 #[derive(Clone, Default)]
-pub(super) struct File {
+pub(super) struct DroneRecord {
     /// How long unbroken good reads have shown its node dead or absent, and held by someone else.
     pub(super) silent: Option<Duration>,
     pub(super) held: Option<Duration>,
@@ -38,10 +38,10 @@ pub(super) struct File {
     pub(super) may_exist: bool,
     pub(super) was_launched: bool,
     /// It is being ended on the strength of the reads, right or wrong.
-    pub(super) condemned: bool,
+    pub(super) may_kill_jobs: bool,
     pub(super) is_terminating: bool,
     /// The reads gave ground to end it.
-    pub(super) is_cleared: bool,
+    pub(super) has_ground_to_end: bool,
     pub(super) was_terminated: bool,
     /// Its last termination at its own account was not refused, and so may have worked.
     pub(super) may_have_been_ended: bool,
@@ -51,13 +51,13 @@ pub(super) struct File {
 }
 
 #[derive(Default)]
-pub(super) struct View {
+pub(super) struct ReadHistory {
     pub(super) began: Option<Time>,
     pub(super) is_failing: bool,
     pub(super) heard_at: Time,
 }
 
-impl View {
+impl ReadHistory {
     /// The time watched since the last read, or `None` for a read that is out of date.
     fn accept(&mut self, began: Time, now: Time) -> Option<Duration> {
         if self.began >= Some(began) {
@@ -74,19 +74,19 @@ impl View {
 }
 
 impl Checker {
-    pub(in crate::tests::faults) fn told(&mut self, event: &Event, now: Time, world: &World) {
-        self.files.values_mut().for_each(|file| file.silent_before = None);
+    pub(in crate::tests::faults) fn observe(&mut self, event: &Event, now: Time, world: &World) {
+        self.records.values_mut().for_each(|record| record.silent_before = None);
         match event {
-            Event::Snapshot(Ok(snapshot)) => self.told_nodes(snapshot, now),
+            Event::Snapshot(Ok(snapshot)) => self.observe_nodes(snapshot, now),
             Event::Snapshot(Err(_)) => self.batch.is_failing = true,
-            Event::Listing(site, Ok(listing)) => self.told_machines(*site, listing, now),
+            Event::Listing(site, Ok(listing)) => self.observe_machines(*site, listing, now),
             Event::Listing(site, Err(_)) => self.sites[*site].is_failing = true,
             Event::Launched(outcomes) => {
                 for (drone, outcome) in outcomes {
-                    let file = self.files.entry(drone.clone()).or_default();
-                    file.lacked = 0;
-                    file.was_refused = matches!(outcome, Outcome::Refused(_));
-                    file.may_exist =
+                    let record = self.records.entry(drone.clone()).or_default();
+                    record.lacked = 0;
+                    record.was_refused = matches!(outcome, Outcome::Refused(_));
+                    record.may_exist =
                         !matches!(outcome, Outcome::Refused(_)) || world.has_machine(drone);
                 }
                 let Some((first, outcome)) = outcomes.first() else { return };
@@ -102,13 +102,13 @@ impl Checker {
                     _ => {}
                 }
             }
-            Event::Order(order, _) => self.told_to(order),
+            Event::Order(order, _) => self.observe_order(order),
             Event::Finished(outcomes) => {
                 for (drone, outcome) in outcomes {
-                    let Some(file) = self.files.get_mut(drone) else { continue };
+                    let Some(record) = self.records.get_mut(drone) else { continue };
                     let ends_it = std::mem::discriminant(&Action::Terminate(0, Vec::new()));
-                    let answers_that = file.last_action.is_some_and(|(last, _)| last == ends_it);
-                    file.may_have_been_ended &=
+                    let answers_that = record.last_action.is_some_and(|(last, _)| last == ends_it);
+                    record.may_have_been_ended &=
                         !(answers_that && matches!(outcome, Outcome::Refused(_)));
                 }
             }
@@ -121,13 +121,13 @@ impl Checker {
         }
     }
 
-    fn told_to(&mut self, order: &Order) {
+    fn observe_order(&mut self, order: &Order) {
         for drone in order.drones() {
-            let Some(file) = self.files.get_mut(drone) else { continue };
+            let Some(record) = self.records.get_mut(drone) else { continue };
             match order {
-                Order::ConfirmLost(_) => file.confirmed = true,
-                Order::Force(_) => (file.is_cleared, file.condemned) = (true, true),
-                _ => file.was_ordered_out = true,
+                Order::ConfirmLost(_) => record.confirmed = true,
+                Order::Force(_) => (record.has_ground_to_end, record.may_kill_jobs) = (true, true),
+                _ => record.was_ordered_out = true,
             }
         }
         let all = self.policy.sites.iter().map(|site| site.name.clone());
@@ -146,73 +146,74 @@ impl Checker {
             self.is_winding_down && (self.is_forced || *order == Order::ForcedWindDown);
     }
 
-    fn told_nodes(&mut self, snapshot: &Snapshot, now: Time) {
+    fn observe_nodes(&mut self, snapshot: &Snapshot, now: Time) {
         let Some(gap) = self.batch.accept(snapshot.began, now) else { return };
         (self.snapshot, self.snapshots) = (snapshot.clone(), self.snapshots + 1);
         self.batch.is_failing = snapshot.partial.is_some();
-        self.joinings.told(snapshot);
+        self.joinings.observe(snapshot);
         let gap = if self.batch.is_failing { Duration::ZERO } else { gap };
         let count = |so_far: Option<Duration>, holds: bool| {
             holds.then(|| so_far.map_or(Duration::ZERO, |time| time + gap))
         };
         let mut vanished = Vec::new();
         let is_heeded = |drone: &DroneId| !self.moved.iter().any(|site| drone.is_of(site));
-        for (drone, file) in self.files.iter_mut().filter(|(drone, _)| is_heeded(drone)) {
+        for (drone, record) in self.records.iter_mut().filter(|(drone, _)| is_heeded(drone)) {
             let name = self.slots.get(drone).unwrap_or(drone.as_name());
             let node = snapshot.nodes.iter().find(|node| node.name == *name);
             let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(name);
             let has_no_daemon =
-                |node: &Node| node.dead || node.power != Power::On && !file.took_jobs;
-            file.silent_before = file.silent;
-            file.silent = count(file.silent, is_absent || node.is_some_and(has_no_daemon));
-            file.held =
-                count(file.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
-            file.completing =
-                count(file.completing, node.is_some_and(|it| it.completing.is_some()));
-            file.was_shown_gone |= file.listed_as.is_none() && file.silent.is_some();
-            file.was_ever_shown |= node.is_some();
-            file.took_jobs |= (node.filter(|node| node.power == Power::On))
+                |node: &Node| node.dead || node.power != Power::On && !record.took_jobs;
+            record.silent_before = record.silent;
+            record.silent = count(record.silent, is_absent || node.is_some_and(has_no_daemon));
+            record.held =
+                count(record.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
+            record.completing =
+                count(record.completing, node.is_some_and(|it| it.completing.is_some()));
+            record.was_shown_gone |= record.listed_as.is_none() && record.silent.is_some();
+            record.was_ever_shown |= node.is_some();
+            record.took_jobs |= (node.filter(|node| node.power == Power::On))
                 .is_some_and(|node| node.drainer.is_none() && !node.dead || node.busy);
-            let is_running = file.listed_as == Some(MachineState::Running);
+            let is_running = record.listed_as == Some(MachineState::Running);
             if node.is_some() {
-                (file.frozen, file.confirmed) = (false, false);
+                (record.frozen, record.confirmed) = (false, false);
             } else if is_running
                 && snapshot.partial.is_none()
                 && !snapshot.hides_sleepers
-                && (file.was_launched || file.was_node)
-                && file.took_jobs
-                && file.is_stored_as_joined
-                && !file.is_terminating
-                && !file.confirmed
+                && (record.was_launched || record.was_node)
+                && record.took_jobs
+                && record.is_stored_as_joined
+                && !record.is_terminating
+                && !record.confirmed
             {
                 vanished.push(drone.clone());
             }
         }
         // Every drone that may count as joined counts here, so that this is never too strict.
-        if vanished.len() >= 3 && vanished.len() * 4 > self.files.len() {
-            vanished.iter().for_each(|drone| self.files.get_mut(drone).unwrap().frozen = true);
+        if vanished.len() >= 3 && vanished.len() * 4 > self.records.len() {
+            vanished.iter().for_each(|drone| self.records.get_mut(drone).unwrap().frozen = true);
         }
     }
 
-    fn told_machines(&mut self, site: usize, listing: &Listing, now: Time) {
+    fn observe_machines(&mut self, site: usize, listing: &Listing, now: Time) {
         if self.sites[site].accept(listing.began, now).is_none() {
             return;
         }
-        let unfiled = listing.machines.iter().filter(|it| !self.files.contains_key(&it.drone));
-        self.unfiled = unfiled.map(|machine| (machine.drone.clone(), machine.state)).collect();
-        for (drone, file) in
-            self.files.iter_mut().filter(|(drone, _)| drone.is_of(&self.policy.sites[site].name))
+        let unrecorded = listing.machines.iter().filter(|it| !self.records.contains_key(&it.drone));
+        self.unrecorded =
+            unrecorded.map(|machine| (machine.drone.clone(), machine.state)).collect();
+        for (drone, record) in
+            self.records.iter_mut().filter(|(drone, _)| drone.is_of(&self.policy.sites[site].name))
         {
             let states = listing
                 .machines
                 .iter()
                 .filter(|machine| machine.drone == *drone)
                 .map(|machine| machine.state);
-            file.listed_as = states.min();
-            file.was_shown_gone |= file.listed_as == Some(MachineState::Ended)
-                || file.listed_as.is_none() && file.silent.is_some();
-            file.lacked = if file.listed_as.is_some() { 0 } else { file.lacked + 1 };
-            file.frozen &= file.listed_as.is_none_or(|state| state == MachineState::Running);
+            record.listed_as = states.min();
+            record.was_shown_gone |= record.listed_as == Some(MachineState::Ended)
+                || record.listed_as.is_none() && record.silent.is_some();
+            record.lacked = if record.listed_as.is_some() { 0 } else { record.lacked + 1 };
+            record.frozen &= record.listed_as.is_none_or(|state| state == MachineState::Running);
         }
     }
 }

@@ -15,21 +15,21 @@ use crate::registry::{Location, Progress, Registry};
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 
-pub(crate) struct Courier {
+pub(crate) struct SinkWorker {
     pub(crate) sink: Arc<dyn Sink>,
     pub(crate) progress: Progress,
     pub(crate) location: Location,
     /// The standing alarms, sent after each commit that changes them or moves a drone.
-    pub(crate) news: watch::Receiver<Vec<Alarm>>,
+    pub(crate) active_alarms: watch::Receiver<Vec<Alarm>>,
     pub(crate) registry: Option<Registry>,
 }
 
-impl Courier {
+impl SinkWorker {
     /// Reports its progress and its trouble whenever either changes.
     pub(crate) async fn run(mut self, report: impl Fn(Progress, Option<String>)) {
         let (mut pause, mut has_more, mut reported) =
             (FIRST_RETRY, false, (self.progress.clone(), None));
-        while has_more || self.news.changed().await.is_ok() {
+        while has_more || self.active_alarms.changed().await.is_ok() {
             let result = match self.sink.topic() {
                 Topic::Drones => self.deliver_steps().await,
                 Topic::Alarms => self.deliver_alarms().await.map(|()| false),
@@ -51,7 +51,7 @@ impl Courier {
     /// One page. Returns whether there was any.
     async fn deliver_steps(&mut self) -> Result<bool, SinkError> {
         if self.registry.is_none() {
-            self.registry = Registry::visit(&self.location).await?;
+            self.registry = Registry::open_existing(&self.location).await?;
         }
         let Some(registry) = &mut self.registry else { return Ok(false) };
         let (events, began) = (registry.events_after(self.progress.step).await?, Time::now());
@@ -67,13 +67,13 @@ impl Courier {
     }
 
     async fn deliver_alarms(&mut self) -> Result<(), SinkError> {
-        let standing = self.news.borrow_and_update().clone();
+        let active = self.active_alarms.borrow_and_update().clone();
         let told = &mut self.progress.alarms;
-        while let Some(place) = told.iter().position(|alarm| !alarm.is_among(&standing)) {
+        while let Some(place) = told.iter().position(|alarm| !alarm.is_among(&active)) {
             self.sink.alarm_changed(&told[place], false).await?;
             told.remove(place);
         }
-        for alarm in standing {
+        for alarm in active {
             if !alarm.is_among(told) {
                 self.sink.alarm_changed(&alarm, true).await?;
                 told.push(alarm);

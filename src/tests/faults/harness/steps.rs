@@ -7,7 +7,7 @@ use std::time::Duration;
 use dronekeeper_api::{Drainer, DroneId, JobShape, Machine, Name, Need, Power};
 use dronekeeper_simulated::Job;
 
-use super::{Happening, Stage};
+use super::{Harness, Scheduled};
 use crate::planner::{Drone, Freeze, Order, Planner, Reason};
 use crate::tests::faults::checker::Verdict;
 use crate::tests::faults::script::{Crash, Fault, Mishap, Step};
@@ -16,14 +16,14 @@ use crate::tests::faults::systems::Target;
 /// Enough for the longest back-off, and for all jobs to run on the smallest pool.
 const TIME_TO_SETTLE: Duration = Duration::from_hours(24);
 
-impl Stage {
+impl Harness {
     fn target(&self, name: &Name) -> Target {
         (name != "batch").then(|| self.systems.policy.site_named(name).unwrap())
     }
 
     pub(in crate::tests::faults) fn perform(&mut self, line: &str, step: &Step) -> Verdict {
         if !matches!(step, Step::Wait(_) | Step::Show) {
-            self.narrate(|_| format!("> {line}"));
+            self.log(|_| format!("> {line}"));
         }
         match step {
             &Step::Jobs { count, cores, nodes, runtime, has_limit } => {
@@ -51,7 +51,7 @@ impl Stage {
                 self.systems.limits.insert(self.target(site).unwrap(), *machines);
             }
             Step::Mishap(mishap, count, site) => {
-                self.befall(*mishap, *count, self.target(site).unwrap())
+                self.inject(*mishap, *count, self.target(site).unwrap())
             }
             Step::Resume => self.resume(),
             Step::Stranger(site) => {
@@ -126,7 +126,7 @@ impl Stage {
                 self.checker.policy = self.systems.policy.clone();
                 self.kill();
             }
-            Step::ReloadEvery(every) => self.after(*every, Happening::Reload(*every)),
+            Step::ReloadEvery(every) => self.after(*every, Scheduled::Reload(*every)),
             Step::DiskFull(true) => {
                 self.on_the_full_disk.get_or_insert_with(|| {
                     self.checker.disk_filled();
@@ -137,7 +137,7 @@ impl Stage {
                 self.on_the_full_disk = None;
                 return self.give([]);
             }
-            Step::Show => self.narrate(|stage| stage.truth()),
+            Step::Show => self.log(|harness| harness.truth()),
             Step::Settle => return self.settle(),
         }
         Ok(())
@@ -186,7 +186,7 @@ impl Stage {
         self.systems.limits.retain(|&site, _| Some(site) != target);
     }
 
-    fn befall(&mut self, mishap: Mishap, count: usize, site: usize) {
+    fn inject(&mut self, mishap: Mishap, count: usize, site: usize) {
         self.bounds.begin_anew();
         let mut machines = self.systems.machines(site);
         self.systems.random.shuffle(&mut machines);
@@ -228,7 +228,7 @@ impl Stage {
 
     /// A slot outlives its drones, so the administrator gives back those that they took. Where
     /// sleeping nodes are hidden, they also look for those that the manager cannot know of.
-    fn tend_slots(&mut self) {
+    fn restore_slots(&mut self) {
         let is_hiding = self.systems.faults.contains_key(&(None, Fault::HidesSleepers));
         for node in
             self.systems.world.snapshot().nodes.iter().filter(|node| node.power == Power::Off)
@@ -258,18 +258,18 @@ impl Stage {
             .clone()
             .into_iter()
             .for_each(|site| self.switch_account(site));
-        let (end, mut unrest) = (self.now + TIME_TO_SETTLE, Ok(()));
+        let (end, mut verdict) = (self.now + TIME_TO_SETTLE, Ok(()));
         while self.now < end {
             self.wait(self.systems.policy.timeouts.join)?;
             // The operator confirms nothing and ends nothing: every state must end by itself.
             self.give([Order::Unpause(None)])?;
-            self.tend_slots();
-            unrest = self.checker.at_rest(&self.systems, &self.registry.0, self.submitted);
-            if unrest.is_ok() {
-                self.narrate(|stage| stage.truth());
+            self.restore_slots();
+            verdict = self.checker.at_rest(&self.systems, &self.registry.0, self.submitted);
+            if verdict.is_ok() {
+                self.log(|harness| harness.truth());
                 break;
             }
         }
-        unrest
+        verdict
     }
 }

@@ -7,20 +7,20 @@ use super::journal::{self, Line};
 use super::{POLL, RunError, Setup, check_fit};
 use crate::planner::{Changes, Drone, Transition};
 use crate::registry::{Commit, Registry, RegistryError};
-use crate::tardis::takeover;
-use crate::telemetry::Pulse;
+use crate::tardis;
+use crate::telemetry::Heartbeat;
 
 pub(super) async fn prepare(
     setup: &Setup,
     registry: &mut Registry,
-    pulse: &Pulse,
+    heartbeat: &Heartbeat,
 ) -> Result<Option<Commit>, RunError> {
     let config = &setup.config;
     if config.from_tardis.registry.is_none() {
         return Ok(None);
     }
     let mut stored = registry.load().await?;
-    stored.drones = takeover::pending(config, &stored)?;
+    stored.drones = tardis::takeover::pending(config, &stored)?;
     if stored.drones.is_empty() {
         return Ok(None);
     }
@@ -35,7 +35,7 @@ pub(super) async fn prepare(
                 last_trouble.insert(error)
             ),
         }
-        pulse.beat();
+        heartbeat.beat();
         sleep(POLL * 5).await;
     };
     let transitions = stored
@@ -56,11 +56,11 @@ pub(super) async fn prepare(
 }
 
 /// Unless another manager has been quicker.
-pub(super) async fn enter(
-    estate: Option<Commit>,
+pub(super) async fn commit(
+    takeover_commit: Option<Commit>,
     registry: &mut Registry,
 ) -> Result<(), RegistryError> {
-    if let Some(commit) = estate
+    if let Some(commit) = takeover_commit
         && registry.load().await?.mark.is_none()
     {
         registry.commit(&commit, Time::now()).await?;

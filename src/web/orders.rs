@@ -8,14 +8,14 @@ use serde::de::DeserializeOwned;
 
 use super::Shared;
 use super::extract::Problem;
-use crate::operations::DeskError;
+use crate::operations::OperationError;
 use crate::operations::drones::Filter;
 use crate::operations::orders::{Receipt, Request};
 
 /// After each order, so that a flood of them cannot keep the manager's own writes waiting.
-const BREATHER: Duration = Duration::from_millis(20);
+const PAUSE_AFTER_ORDER: Duration = Duration::from_millis(20);
 
-pub(super) trait Wording: DeserializeOwned + JsonSchema + Send + 'static {
+pub(super) trait OrderBody: DeserializeOwned + JsonSchema + Send + 'static {
     /// `id` is the one in the route's path.
     fn into_request(self, id: String) -> Request;
 }
@@ -57,32 +57,32 @@ pub(super) struct WindDown {
     force: bool,
 }
 
-impl Wording for DrainOne {
+impl OrderBody for DrainOne {
     fn into_request(self, id: String) -> Request {
         Request::Drain { drones: vec![id], filter: Filter::default(), force: self.force }
     }
 }
 
-impl Wording for Drain {
+impl OrderBody for Drain {
     fn into_request(self, _: String) -> Request {
         let Self { drones, site, machine_type, force } = self;
         Request::Drain { drones, filter: Filter { site, machine_type }, force }
     }
 }
 
-impl Wording for Pause {
+impl OrderBody for Pause {
     fn into_request(self, _: String) -> Request {
         Request::Pause { site: self.site }
     }
 }
 
-impl Wording for Unpause {
+impl OrderBody for Unpause {
     fn into_request(self, _: String) -> Request {
         Request::Unpause { site: self.0.site }
     }
 }
 
-impl Wording for WindDown {
+impl OrderBody for WindDown {
     fn into_request(self, _: String) -> Request {
         Request::WindDown { force: self.force }
     }
@@ -93,11 +93,11 @@ pub(crate) async fn give(
     request: Request,
     giver: String,
 ) -> Result<Receipt, Problem> {
-    let given = shared.at_the_registry(&shared.order_lane, async move |registry, policy| {
+    let given = shared.with_registry(&shared.order_lane, async move |registry, policy| {
         let registry =
-            registry.ok_or_else(|| DeskError::Invalid("the registry has gone".to_owned()))?;
+            registry.ok_or_else(|| OperationError::Invalid("the registry has gone".to_owned()))?;
         let receipt = request.give(registry, policy, &giver).await;
-        tokio::time::sleep(BREATHER).await;
+        tokio::time::sleep(PAUSE_AFTER_ORDER).await;
         receipt
     });
     given.await

@@ -13,7 +13,7 @@ const STOPPED_AFTER: Duration = Duration::from_secs(60);
 
 /// When it last beat; 0 before the first time.
 #[derive(Clone, Default)]
-pub(crate) struct Pulse(Arc<AtomicI64>);
+pub(crate) struct Heartbeat(Arc<AtomicI64>);
 
 fn tell_systemd(state: NotifyState<'_>) {
     if let Err(error) = sd_notify::notify(&[state]) {
@@ -21,7 +21,7 @@ fn tell_systemd(state: NotifyState<'_>) {
     }
 }
 
-impl Pulse {
+impl Heartbeat {
     fn last(&self) -> Time {
         Time::from_millis(self.0.load(Ordering::Relaxed))
     }

@@ -9,33 +9,34 @@ use tokio::task::JoinSet;
 use crate::config::Config;
 use crate::planner::Alarm;
 use crate::registry::{Progress, Stored};
-use crate::sinks::{Courier, Sinks, Topic};
+use crate::sinks::{SinkWorker, Sinks, Topic};
 
 /// An alarm that rests on several reads is not raised again at once.
 const INTERVALS_TO_CONFIRM: u32 = 5;
 
-pub(super) struct Post {
+pub(super) struct SinkSupervisor {
     /// By sink: its progress, and what stands in its way.
     status: watch::Receiver<BTreeMap<Name, (Progress, Option<String>)>>,
     stored: BTreeMap<Name, Progress>,
     /// Those that follow the drones.
     readers: Vec<Name>,
-    news: watch::Sender<Vec<Alarm>>,
-    has_spoken: bool,
+    active_alarms: watch::Sender<Vec<Alarm>>,
+    has_announced: bool,
     /// Those that stood before this lead, and until when new reads may still confirm them.
     inherited: (Vec<Alarm>, Time),
 }
 
-impl Post {
+impl SinkSupervisor {
     /// A new sink begins after `last_step`.
-    pub(super) fn open(
+    pub(super) fn start(
         sinks: &Sinks,
         stored: &Stored,
         last_step: i64,
         config: &Config,
         tasks: &mut JoinSet<()>,
     ) -> Self {
-        let (status, news) = (watch::Sender::new(BTreeMap::new()), watch::Sender::new(Vec::new()));
+        let (status, active_alarms) =
+            (watch::Sender::new(BTreeMap::new()), watch::Sender::new(Vec::new()));
         for (name, sink) in sinks {
             let progress = stored
                 .sinks
@@ -47,9 +48,11 @@ impl Post {
                 status.send_modify(|all| _ = all.insert(name.clone(), (progress, trouble)))
             };
             report(progress.clone(), None);
-            let (sink, location, news) =
-                (sink.clone(), config.settings.registry.clone(), news.subscribe());
-            tasks.spawn(Courier { sink, progress, location, news, registry: None }.run(report));
+            let (sink, location, active_alarms) =
+                (sink.clone(), config.settings.registry.clone(), active_alarms.subscribe());
+            tasks.spawn(
+                SinkWorker { sink, progress, location, active_alarms, registry: None }.run(report),
+            );
         }
         let readers = sinks
             .iter()
@@ -59,8 +62,8 @@ impl Post {
             status: status.subscribe(),
             stored: stored.sinks.clone(),
             readers: readers.collect(),
-            news,
-            has_spoken: false,
+            active_alarms,
+            has_announced: false,
             inherited: (
                 stored.report.alarms.clone(),
                 Time::now() + config.policy.interval * INTERVALS_TO_CONFIRM,
@@ -102,11 +105,11 @@ impl Post {
         let unconfirmed =
             earlier.iter().filter(|alarm| Time::now() < *until && !alarm.is_among(alarms));
         let alarms: Vec<Alarm> = alarms.iter().chain(unconfirmed).cloned().collect();
-        if !std::mem::replace(&mut self.has_spoken, true)
+        if !std::mem::replace(&mut self.has_announced, true)
             || has_steps
-            || *self.news.borrow() != alarms
+            || *self.active_alarms.borrow() != alarms
         {
-            self.news.send_replace(alarms);
+            self.active_alarms.send_replace(alarms);
         }
     }
 }

@@ -4,14 +4,15 @@ use dronekeeper_api::{DroneId, Time};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::DeskError;
+use super::OperationError;
 use super::drones::DroneView;
 use crate::planner::rounded;
 use crate::registry::{GivenOrder, Registry, Step};
 
 /// All that has happened to one drone.
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Story {
+#[schemars(rename = "Story")]
+pub(crate) struct DroneHistory {
     /// As it is now, or as it was last.
     drone: DroneView,
     pub(crate) ended: Option<Time>,
@@ -40,13 +41,18 @@ impl From<GivenOrder> for OrderView {
 }
 
 /// The oldest first.
-pub(crate) async fn orders(registry: Option<&mut Registry>) -> Result<Vec<OrderView>, DeskError> {
+pub(crate) async fn orders(
+    registry: Option<&mut Registry>,
+) -> Result<Vec<OrderView>, OperationError> {
     let Some(registry) = registry else { return Ok(Vec::new()) };
     Ok(registry.orders().await?.into_iter().map(OrderView::from).collect())
 }
 
-pub(crate) async fn story(registry: Option<&mut Registry>, id: &str) -> Result<Story, DeskError> {
-    let unknown = || DeskError::unknown("drone", id);
+pub(crate) async fn drone_history(
+    registry: Option<&mut Registry>,
+    id: &str,
+) -> Result<DroneHistory, OperationError> {
+    let unknown = || OperationError::unknown("drone", id);
     let registry = registry.ok_or_else(unknown)?;
     let id = match DroneId::parse(id) {
         Some(id) => id,
@@ -66,7 +72,7 @@ pub(crate) async fn story(registry: Option<&mut Registry>, id: &str) -> Result<S
     let mut orders = orders(Some(registry)).await?;
     orders.retain(|order| order.drones.contains(&id));
     let end = ended.unwrap_or_else(Time::now);
-    Ok(Story {
+    Ok(DroneHistory {
         core_hours: rounded(drone.hours(drone.created, end) * f64::from(drone.hardware.cores)),
         cost: rounded(drone.cost(drone.created, end)),
         drone: DroneView::from(&drone),

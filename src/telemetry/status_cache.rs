@@ -12,7 +12,7 @@ use crate::planner::{Changes, Drone, Overview, Queue, Report};
 
 const MOST_DECISIONS: usize = 100;
 
-pub(crate) enum Bulletin {
+pub(crate) enum StatusUpdate {
     /// This manager acts from now on, starting with these drones.
     Leading(Vec<Drone>),
     Cycle(Box<Cycle>),
@@ -39,7 +39,7 @@ pub(crate) struct Decision {
 }
 
 #[derive(Default)]
-pub(crate) struct Board {
+pub(crate) struct StatusCache {
     pub(crate) is_leading: bool,
     pub(crate) drones: BTreeMap<DroneId, Drone>,
     /// How many have ended under this manager.
@@ -52,15 +52,15 @@ pub(crate) struct Board {
     timeline: Timeline,
 }
 
-impl Board {
-    pub(crate) fn take(&mut self, bulletin: Bulletin) {
-        match bulletin {
-            Bulletin::Leading(drones) => {
+impl StatusCache {
+    pub(crate) fn take(&mut self, update: StatusUpdate) {
+        match update {
+            StatusUpdate::Leading(drones) => {
                 self.is_leading = true;
                 self.drones = drones.into_iter().map(|drone| (drone.id.clone(), drone)).collect();
             }
-            Bulletin::Cycle(cycle) => self.take_cycle(*cycle),
-            Bulletin::NotLeading => *self = Self::default(),
+            StatusUpdate::Cycle(cycle) => self.take_cycle(*cycle),
+            StatusUpdate::NotLeading => *self = Self::default(),
         }
     }
 
@@ -89,7 +89,7 @@ impl Board {
     }
 
     /// Why the manager cannot size the pool just now, if it cannot.
-    pub(crate) fn unreadiness(&self) -> Option<&'static str> {
+    pub(crate) fn why_not_ready(&self) -> Option<&'static str> {
         match () {
             () if !self.is_leading => Some("this manager is not the one that acts"),
             () if Time::now() > self.overview.fresh_until => {

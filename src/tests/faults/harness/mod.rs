@@ -23,7 +23,7 @@ const START: Time = Time::from_millis(1_768_003_200_000);
 const CHECK_BOUNDS_EVERY: Duration = Duration::from_mins(1);
 const QUICK: Duration = Duration::from_millis(100);
 
-enum Happening {
+enum Scheduled {
     Read(Target),
     /// A call reaches its system. Its answer goes to that life of the manager, if any.
     Call(Action, Option<u32>),
@@ -37,18 +37,18 @@ enum Happening {
     CheckBounds,
 }
 
-pub(super) struct Stage {
+pub(super) struct Harness {
     systems: Systems,
     checker: Checker,
     bounds: Bounds,
     now: Time,
-    agenda: BTreeMap<(Time, u64), Happening>,
+    queue: BTreeMap<(Time, u64), Scheduled>,
     scheduled: u64,
     submitted: u64,
 
     /// `None` while the manager is down.
     planner: Option<Planner>,
-    life: u32,
+    generation: u32,
     /// How far the manager's clock is ahead, in milliseconds.
     skew: i64,
     crash: Option<Crash>,
@@ -67,23 +67,23 @@ pub(super) struct Stage {
     report: Report,
 }
 
-impl Stage {
-    pub(super) fn new(config: &Config, seed: u64, narrate: bool) -> Self {
+impl Harness {
+    pub(super) fn new(config: &Config, seed: u64, keep_timeline: bool) -> Self {
         let mut world = World::new(START, std::iter::empty());
         if let BatchConfig::Simulated(cluster) = &config.batch_system {
             cluster.furnish(&mut world);
             cluster.declare_slots(&mut world);
         }
-        let mut stage = Self {
+        let mut harness = Self {
             systems: Systems::new(world, config.policy.clone(), seed),
             checker: Checker::new(config.policy.clone()),
             bounds: Bounds::default(),
             now: START,
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
             submitted: 0,
             planner: None,
-            life: 0,
+            generation: 0,
             skew: 0,
             crash: None,
             deadline: None,
@@ -93,22 +93,22 @@ impl Stage {
             terminations: Vec::new(),
             spool: VecDeque::new(),
             orders: VecDeque::new(),
-            timeline: narrate.then(String::new),
+            timeline: keep_timeline.then(String::new),
             report: Report::default(),
         };
-        stage.after(Duration::ZERO, Happening::Start);
-        stage.after(Duration::ZERO, Happening::CheckBounds);
+        harness.after(Duration::ZERO, Scheduled::Start);
+        harness.after(Duration::ZERO, Scheduled::CheckBounds);
         for target in (0..config.policy.sites.len()).map(Some).chain([None]) {
-            stage.after(Duration::ZERO, Happening::Read(target));
+            harness.after(Duration::ZERO, Scheduled::Read(target));
         }
-        stage
+        harness
     }
 
     pub(super) fn timeline(self) -> String {
         self.timeline.unwrap_or_default()
     }
 
-    fn narrate(&mut self, line: impl FnOnce(&Self) -> String) {
+    fn log(&mut self, line: impl FnOnce(&Self) -> String) {
         if let Some(mut timeline) = self.timeline.take() {
             let seconds = self.now.since(START).as_secs();
             writeln!(
@@ -124,41 +124,43 @@ impl Stage {
         }
     }
 
-    fn after(&mut self, delay: Duration, happening: Happening) {
+    fn after(&mut self, delay: Duration, item: Scheduled) {
         self.scheduled += 1;
-        self.agenda.insert((self.now + delay, self.scheduled), happening);
+        self.queue.insert((self.now + delay, self.scheduled), item);
     }
 
     fn wait(&mut self, span: Duration) -> Verdict {
         let end = self.now + span;
-        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= end) {
-            let ((now, _), happening) = entry.remove_entry();
+        while let Some(entry) = self.queue.first_entry().filter(|entry| entry.key().0 <= end) {
+            let ((now, _), item) = entry.remove_entry();
             self.now = now;
             self.systems.advance(now);
             let expired = std::mem::take(&mut self.systems.expired_busy);
             expired.iter().try_for_each(|drone| self.checker.expired_under_a_job(drone))?;
             self.call_hooks()?;
-            match happening {
-                Happening::Read(target) => self.read(target),
-                Happening::Call(action, life) => self.call(action, life)?,
-                Happening::LoggedIn(action, life) if life == self.life => {
+            match item {
+                Scheduled::Read(target) => self.read(target),
+                Scheduled::Call(action, generation) => self.call(action, generation)?,
+                Scheduled::LoggedIn(action, generation) if generation == self.generation => {
                     self.checker.leaves(&action)?;
-                    self.call(action, Some(life))?;
+                    self.call(action, Some(generation))?;
                 }
-                Happening::Deliver(event, life) if life == self.life => self.deliver(event)?,
-                Happening::Deadline if self.deadline == Some(now) => self.plan()?,
-                Happening::LoggedIn(..) | Happening::Deliver(..) | Happening::Deadline => {}
-                Happening::Start => {
+                Scheduled::Deliver(event, generation) if generation == self.generation => {
+                    self.deliver(event)?
+                }
+                Scheduled::Deadline if self.deadline == Some(now) => self.plan()?,
+                Scheduled::LoggedIn(..) | Scheduled::Deliver(..) | Scheduled::Deadline => {}
+                Scheduled::Start => {
                     self.start();
                     self.give([])?;
                 }
-                Happening::Reload(every) => {
+                Scheduled::Reload(every) => {
                     self.reload();
-                    self.after(every, Happening::Reload(every));
+                    self.after(every, Scheduled::Reload(every));
                 }
-                Happening::CheckBounds => {
+                Scheduled::CheckBounds => {
                     self.bounds.check(&self.systems, now)?;
-                    self.after(CHECK_BOUNDS_EVERY, Happening::CheckBounds);
+                    self.after(CHECK_BOUNDS_EVERY, Scheduled::CheckBounds);
                 }
             }
         }
@@ -241,9 +243,9 @@ impl Stage {
             () => QUICK,
         };
         if self.planner.is_some() {
-            self.after(delay, Happening::Deliver(event, self.life));
+            self.after(delay, Scheduled::Deliver(event, self.generation));
         }
-        self.after(if hangs { delay } else { interval }, Happening::Read(target));
+        self.after(if hangs { delay } else { interval }, Scheduled::Read(target));
     }
 
     /// No call takes effect later than `timeouts.command` after it has timed out.
@@ -254,28 +256,28 @@ impl Stage {
             ends.for_each(|at| *at = Time::from_millis(at.as_millis() - self.skew));
         }
         let is_termination = matches!(action, Action::Terminate(..) | Action::Withdraw(..));
-        let life = self.life;
+        let generation = self.generation;
         let unknown = answer(&action, Outcome::Unknown("timed out".to_owned()));
         let answered_after = if let Some(outcome) = self.systems.idle_answer(&action) {
-            self.after(QUICK, Happening::Deliver(answer(&action, outcome), life));
+            self.after(QUICK, Scheduled::Deliver(answer(&action, outcome), generation));
             QUICK
         } else if matches!(action, Action::Terminate(..))
             && self.systems.strikes(target, Fault::SlowLogin)
         {
             let delay = self.up_to(timeout - QUICK);
-            self.after(delay, Happening::LoggedIn(action, life));
+            self.after(delay, Scheduled::LoggedIn(action, generation));
             delay + QUICK
         } else if self.systems.strikes(target, Fault::LosesCalls) {
-            self.after(timeout, Happening::Deliver(unknown, life));
+            self.after(timeout, Scheduled::Deliver(unknown, generation));
             timeout
         } else {
             let is_slow = self.systems.strikes(target, Fault::Slow);
             let delay = if is_slow { self.up_to(timeout * 2) } else { QUICK };
             let is_answered = delay < timeout && !self.systems.strikes(target, Fault::LosesReplies);
             if !is_answered {
-                self.after(timeout, Happening::Deliver(unknown, life));
+                self.after(timeout, Scheduled::Deliver(unknown, generation));
             }
-            self.after(delay, Happening::Call(action, is_answered.then_some(life)));
+            self.after(delay, Scheduled::Call(action, is_answered.then_some(generation)));
             if is_answered { delay + QUICK } else { timeout }
         };
         let site = target.filter(|_| is_termination);
@@ -295,25 +297,25 @@ impl Stage {
 
     /// As the dispatcher does, for the calls that have not left yet.
     fn cut_off(&mut self, drones: &[DroneId]) {
-        let is_cut_off = |_: &_, happening: &mut Happening| {
-            matches!(happening, Happening::LoggedIn(action, life)
-                if *life == self.life && drones_of(action).iter().any(|it| drones.contains(it)))
+        let is_cut_off = |_: &_, item: &mut Scheduled| {
+            matches!(item, Scheduled::LoggedIn(action, generation)
+                if *generation == self.generation && drones_of(action).iter().any(|it| drones.contains(it)))
         };
-        for ((due, _), happening) in self.agenda.extract_if(.., is_cut_off).collect::<Vec<_>>() {
-            let Happening::LoggedIn(action, life) = happening else { continue };
+        for ((due, _), item) in self.queue.extract_if(.., is_cut_off).collect::<Vec<_>>() {
+            let Scheduled::LoggedIn(action, generation) = item else { continue };
             self.terminations
                 .retain(|&(site, until)| (Some(site), until) != (target_of(&action), due + QUICK));
-            self.narrate(|_| "  a termination is cut off".to_owned());
+            self.log(|_| "  a termination is cut off".to_owned());
             let unknown = answer(&action, Outcome::Unknown("it was cut off".to_owned()));
-            self.after(QUICK, Happening::Deliver(unknown, life));
+            self.after(QUICK, Scheduled::Deliver(unknown, generation));
         }
     }
 
-    fn call(&mut self, action: Action, life: Option<u32>) -> Verdict {
+    fn call(&mut self, action: Action, generation: Option<u32>) -> Verdict {
         self.checker.takes_effect(&action, &self.systems.world)?;
         let event = self.systems.apply(action, self.now);
-        if let Some(life) = life {
-            self.after(QUICK, Happening::Deliver(event, life));
+        if let Some(generation) = generation {
+            self.after(QUICK, Scheduled::Deliver(event, generation));
         }
         Ok(())
     }
@@ -321,7 +323,7 @@ impl Stage {
     fn deliver(&mut self, event: Event) -> Verdict {
         let now = self.managers_time();
         let Some(planner) = &mut self.planner else { return Ok(()) };
-        self.checker.told(&event, now, &self.systems.world);
+        self.checker.observe(&event, now, &self.systems.world);
         planner.observe(event, now);
         self.plan()
     }
@@ -361,7 +363,7 @@ impl Stage {
             .filter(|&pause| pause < self.systems.policy.interval)
         {
             self.deadline = Some(self.now + pause);
-            self.after(pause, Happening::Deadline);
+            self.after(pause, Scheduled::Deadline);
         }
         if !plan.cut_off.is_empty() {
             self.cut_off(&plan.cut_off);
@@ -388,7 +390,7 @@ impl Stage {
                 .chain(journal::alarms(&before, &self.report))
                 .collect();
             for line in lines {
-                self.narrate(|_| match line {
+                self.log(|_| match line {
                     Line::Info(line) => format!("  {line}"),
                     Line::Warning(line) | Line::Error(line) => format!("! {line}"),
                 });
@@ -398,10 +400,10 @@ impl Stage {
 
     fn kill(&mut self) {
         if self.planner.take().is_some() {
-            self.narrate(|_| "  the manager dies".to_owned());
-            self.life += 1;
+            self.log(|_| "  the manager dies".to_owned());
+            self.generation += 1;
             let downtime = Duration::from_secs(1) + self.up_to(self.systems.policy.interval * 2);
-            self.after(downtime, Happening::Start);
+            self.after(downtime, Scheduled::Start);
             let Policy { interval, timeouts, .. } = self.systems.policy;
             self.bounds.allow(downtime + interval * 2 + timeouts.join.min(timeouts.lost) / 4);
             if let Some(stored) = &self.on_the_full_disk {
@@ -415,17 +417,17 @@ impl Stage {
 
     /// It waits for a moment at which no call is under way, and a full disk refuses it.
     fn reload(&mut self) {
-        let life = self.life;
-        let is_awaited = |happening: &Happening| match happening {
-            Happening::Call(_, answered) => *answered == Some(life),
-            Happening::Deliver(Event::Snapshot(_) | Event::Listing(..), _) => false,
-            Happening::LoggedIn(_, to) | Happening::Deliver(_, to) => *to == life,
+        let generation = self.generation;
+        let is_awaited = |item: &Scheduled| match item {
+            Scheduled::Call(_, answered) => *answered == Some(generation),
+            Scheduled::Deliver(Event::Snapshot(_) | Event::Listing(..), _) => false,
+            Scheduled::LoggedIn(_, to) | Scheduled::Deliver(_, to) => *to == generation,
             _ => false,
         };
-        let may_reload = self.on_the_full_disk.is_none() && !self.agenda.values().any(is_awaited);
+        let may_reload = self.on_the_full_disk.is_none() && !self.queue.values().any(is_awaited);
         if let Some(mut earlier) = self.planner.take_if(|_| may_reload) {
             self.commit(&earlier.take_last_changes(), self.report.clone());
-            self.life += 1;
+            self.generation += 1;
             let report = self.report.clone();
             self.start();
             self.report = report;

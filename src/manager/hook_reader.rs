@@ -12,37 +12,39 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::Message;
-use crate::hooks::{Spool, SpoolError, Waiting};
+use crate::hooks::{CallFile, Spool, SpoolError};
 use crate::planner::Hook;
 
 /// The next read must begin later than the planner has heard of a call, to count as news of it.
-const MOMENT: Duration = Duration::from_millis(5);
+const CLOCK_TICK: Duration = Duration::from_millis(5);
 /// How long to wait for Slurm to name its user, and before asking again.
-const PATIENCE: Duration = Duration::from_secs(5);
+const USER_LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Porter {
+pub(super) struct HookReader {
     pub(super) spool: Spool,
     pub(super) interval: Duration,
     pub(super) batch: Arc<dyn BatchSystem>,
     /// Has the batch system read at once.
-    pub(super) news: Arc<Notify>,
+    pub(super) read_now: Arc<Notify>,
     pub(super) sender: mpsc::Sender<Message>,
 }
 
-impl Porter {
+impl HookReader {
     /// The nodes' states say all that is needed, so no fault here stops the manager.
     pub(super) async fn run(self) {
-        let (mut bell, mut last_trouble) = (None, None);
+        let (mut wake_pipe, mut last_trouble) = (None, None);
         // Those that could not be deleted.
         let mut stuck = BTreeSet::new();
         loop {
-            let slurm_user =
-                timeout(PATIENCE, self.batch.hook_user()).await.ok().and_then(Result::ok);
+            let slurm_user = timeout(USER_LOOKUP_TIMEOUT, self.batch.hook_user())
+                .await
+                .ok()
+                .and_then(Result::ok);
             if self.deliver(&mut stuck).await.is_none() {
                 return;
             }
             let trouble =
-                self.prepare(slurm_user.flatten(), &mut bell).err().map(|it| it.to_string());
+                self.prepare(slurm_user.flatten(), &mut wake_pipe).err().map(|it| it.to_string());
             if let Some(cause) = trouble.as_ref().filter(|_| trouble != last_trouble) {
                 tracing::error!(
                     "the spool {} is not as it should be: {cause}",
@@ -51,14 +53,17 @@ impl Porter {
             }
             last_trouble = trouble;
             // Slurm's programs are shut out until its user is known.
-            let pause =
-                if slurm_user.is_some() { self.interval } else { self.interval.min(PATIENCE) };
-            match &mut bell {
+            let pause = if slurm_user.is_some() {
+                self.interval
+            } else {
+                self.interval.min(USER_LOOKUP_TIMEOUT)
+            };
+            match &mut wake_pipe {
                 // The bell of a folder that is shared between hosts does not ring across them.
-                Some(bell) => drop(timeout(pause, bell.read(&mut [0; 4096])).await),
+                Some(wake_pipe) => drop(timeout(pause, wake_pipe.read(&mut [0; 4096])).await),
                 None => sleep(pause).await,
             }
-            sleep(MOMENT).await;
+            sleep(CLOCK_TICK).await;
         }
     }
 
@@ -66,12 +71,12 @@ impl Porter {
     fn prepare(
         &self,
         slurm_user: Option<u32>,
-        bell: &mut Option<pipe::Receiver>,
+        wake_pipe: &mut Option<pipe::Receiver>,
     ) -> Result<(), SpoolError> {
         let secured = self.spool.secure(slurm_user);
-        if bell.is_none() || !self.spool.has_bell() {
+        if wake_pipe.is_none() || !self.spool.has_wake_pipe() {
             match self.spool.listen() {
-                Ok(made) => *bell = Some(made),
+                Ok(made) => *wake_pipe = Some(made),
                 Err(error) => return secured.and(Err(error.into())),
             }
         }
@@ -100,9 +105,9 @@ impl Porter {
             let (committed, receipt) = oneshot::channel();
             self.sender.send(Message::Hooks(hooks, committed)).await.ok()?;
             receipt.await.ok()?;
-            sleep(MOMENT).await;
+            sleep(CLOCK_TICK).await;
             self.batch.expect_news();
-            self.news.notify_one();
+            self.read_now.notify_one();
         }
         stuck.extend(taken);
         stuck.retain(|path| std::fs::remove_file(path).is_err() && path.symlink_metadata().is_ok());
@@ -111,8 +116,8 @@ impl Porter {
 
     /// `None` while it cannot be told whether the file's owner is SlurmUser.
     async fn take(&self, path: &Path, ahead: i64) -> Result<Option<Hook>, String> {
-        let waiting = Waiting::open(path).map_err(|error| error.to_string())?;
-        let owner = waiting.owner;
+        let file = CallFile::open(path).map_err(|error| error.to_string())?;
+        let owner = file.owner;
         if owner != 0 && owner != rustix::process::geteuid().as_raw() {
             let Ok(slurm_user) = self.batch.hook_user().await else { return Ok(None) };
             if slurm_user != Some(owner) {
@@ -121,7 +126,7 @@ impl Porter {
                 ));
             }
         }
-        let call = waiting.read().map_err(|error| error.to_string())?;
+        let call = file.read().map_err(|error| error.to_string())?;
         call.into_hook(ahead).map(Some).map_err(|error| error.to_string())
     }
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::extract::{Nothing, Problem};
 use crate::operations::drones::{DroneView, Filter, Group, summary};
-use crate::operations::story::{self, OrderView, Story};
-use crate::operations::usage::{Account, Period, Question, parse_time};
+use crate::operations::history::{self, DroneHistory, OrderView};
+use crate::operations::usage::{Period, UsageQuery, UsageReport, parse_time};
 use crate::planner::{Alarm, Budget, Drone, Explanation, Pause, SiteHealth, State, WaitingJobs};
 use crate::telemetry::{Decision, Sample};
 
@@ -32,14 +32,14 @@ pub(super) struct Status {
 }
 
 pub(super) async fn status(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Status> {
-    let board = shared.leaders_board()?;
+    let cache = shared.cache_if_leading()?;
     Ok(Status {
-        name: shared.terms().name.clone(),
+        name: shared.settings().name.clone(),
         version: env!("CARGO_PKG_VERSION"),
         now: Time::now(),
-        summary: summary(board.drones.values()),
-        pauses: board.report.pauses.clone(),
-        alarms: board.report.alarms.clone(),
+        summary: summary(cache.drones.values()),
+        pauses: cache.report.pauses.clone(),
+        alarms: cache.report.alarms.clone(),
     })
 }
 
@@ -81,9 +81,9 @@ pub(super) async fn drones(shared: Arc<Shared>, _: String, which: WhichDrones) -
             && state.is_none_or(|state| drone.state == state)
             && search.as_ref().is_none_or(|part| names.any(|name| name.contains(part)))
     };
-    let board = shared.leaders_board()?;
-    filter.check(&shared.terms().policy, &board.report, board.drones.values())?;
-    let all: Vec<&Drone> = board.drones.values().filter(is_wanted).collect();
+    let cache = shared.cache_if_leading()?;
+    filter.check(&shared.settings().policy, &cache.report, cache.drones.values())?;
+    let all: Vec<&Drone> = cache.drones.values().filter(is_wanted).collect();
     let rest =
         &all[all.partition_point(|drone| Some(drone.id.as_name().as_str()) <= after.as_deref())..];
     Ok(Drones {
@@ -93,10 +93,14 @@ pub(super) async fn drones(shared: Arc<Shared>, _: String, which: WhichDrones) -
     })
 }
 
-pub(super) async fn story(shared: Arc<Shared>, id: String, _: Nothing) -> Answer<Story> {
+pub(super) async fn drone_history(
+    shared: Arc<Shared>,
+    id: String,
+    _: Nothing,
+) -> Answer<DroneHistory> {
     shared
-        .at_the_registry(&shared.reading_lane, async move |registry, _| {
-            story::story(registry, &id).await
+        .with_registry(&shared.query_lane, async move |registry, _| {
+            history::drone_history(registry, &id).await
         })
         .await
 }
@@ -107,7 +111,7 @@ pub(super) struct Sites {
 }
 
 pub(super) async fn sites(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Sites> {
-    Ok(Sites { sites: shared.leaders_board()?.report.sites.clone() })
+    Ok(Sites { sites: shared.cache_if_leading()?.report.sites.clone() })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -132,9 +136,9 @@ pub(super) struct Plan {
 }
 
 pub(super) async fn plan(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Plan> {
-    let board = shared.leaders_board()?;
-    let pool = &board.overview;
-    let moving = summary(board.drones.values().filter(|drone| drone.state != State::Available));
+    let cache = shared.cache_if_leading()?;
+    let pool = &cache.overview;
+    let moving = summary(cache.drones.values().filter(|drone| drone.state != State::Available));
     let (launch, drain) = moving.into_iter().partition(|group| group.state < State::Available);
     Ok(Plan {
         demand_cores: pool.demand_cores,
@@ -148,15 +152,15 @@ pub(super) async fn plan(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<P
         launch,
         drain,
         waiting: pool.waiting.clone(),
-        decisions: board.decisions.iter().cloned().collect(),
+        decisions: cache.decisions.iter().cloned().collect(),
     })
 }
 
 pub(super) async fn job(shared: Arc<Shared>, id: String, _: Nothing) -> Answer<Explanation> {
-    let board = shared.leaders_board()?;
-    match board.unreadiness() {
+    let cache = shared.cache_if_leading()?;
+    match cache.why_not_ready() {
         Some(why) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)),
-        None => Ok(board.queue.explain(&id)),
+        None => Ok(cache.queue.explain(&id)),
     }
 }
 
@@ -166,7 +170,7 @@ pub(super) struct Timeline {
 }
 
 pub(super) async fn timeline(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Timeline> {
-    Ok(Timeline { samples: shared.leaders_board()?.timeline().to_vec() })
+    Ok(Timeline { samples: shared.cache_if_leading()?.timeline().to_vec() })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -184,15 +188,15 @@ pub(super) async fn history(
     shared: Arc<Shared>,
     _: String,
     which: WhichHistory,
-) -> Answer<Account> {
+) -> Answer<UsageReport> {
     let WhichHistory { since, until, by, site, machine_type } = which;
     let time =
         |text: Option<String>| text.as_deref().map(parse_time).transpose().map_err(Problem::bad);
     let (by, filter) = (by.unwrap_or_default(), Filter { site, machine_type });
-    let question = Question { since: time(since)?, until: time(until)?, by, filter };
+    let query = UsageQuery { since: time(since)?, until: time(until)?, by, filter };
     shared
-        .at_the_registry(&shared.reading_lane, async move |registry, policy| {
-            question.answer(registry, policy).await
+        .with_registry(&shared.query_lane, async move |registry, policy| {
+            query.answer(registry, policy).await
         })
         .await
 }
@@ -204,6 +208,6 @@ pub(super) struct Orders {
 
 pub(super) async fn orders(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<Orders> {
     let orders = shared
-        .at_the_registry(&shared.reading_lane, async |registry, _| story::orders(registry).await);
+        .with_registry(&shared.query_lane, async |registry, _| history::orders(registry).await);
     Ok(Orders { orders: orders.await? })
 }
