@@ -12,11 +12,12 @@ mod routes;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
 use dronekeeper_api::Name;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_rustls::TlsAcceptor;
 
@@ -163,7 +164,7 @@ impl Shared {
     }
 
     pub(crate) fn cache(&self) -> MutexGuard<'_, StatusCache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        self.cache.lock()
     }
 
     /// A manager that stands by knows nothing, and must not pass for one without drones.

@@ -3,10 +3,11 @@
 //! It runs on the database's clock. Each new leader raises the epoch, which its predecessor then
 //! fails to match.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio_postgres::Client;
 
 use super::connection::in_time;
@@ -42,7 +43,7 @@ impl Term {
         if !self.is_current() || !self.expire_in(TERM).await? || !self.is_current() {
             return Err(Fault::Deposed);
         }
-        *self.renewed.lock().unwrap_or_else(PoisonError::into_inner) = sent;
+        *self.renewed.lock() = sent;
         Ok(())
     }
 
@@ -63,6 +64,6 @@ impl Lease for Term {
     }
 
     fn is_current(&self) -> bool {
-        self.renewed.lock().unwrap_or_else(PoisonError::into_inner).elapsed() < TERM - MARGIN
+        self.renewed.lock().elapsed() < TERM - MARGIN
     }
 }

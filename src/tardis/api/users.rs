@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -10,6 +10,7 @@ use axum::extract::{Extension, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
 use dronekeeper_api::{Name, Time};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -30,14 +31,10 @@ pub(super) struct LoginLimiter {
 }
 
 impl LoginLimiter {
-    fn failures(&self) -> MutexGuard<'_, HashMap<IpAddr, (u32, Time)>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn admit(&self, peer: IpAddr, login: &Login, users: Vec<User>) -> Answer<User> {
         let _turn = self.turn.lock().await;
         {
-            let mut failures = self.failures();
+            let mut failures = self.failures.lock();
             failures.retain(|_, (_, since)| Time::now().since(*since) < FAILURES_EXPIRE_AFTER);
             // Counted first, so that hanging up early spares nobody.
             let (count, _) = failures.entry(peer).or_insert((0, Time::now()));
@@ -62,7 +59,7 @@ impl LoginLimiter {
         let user = user.filter(|_| is_right).ok_or_else(|| {
             Detail(StatusCode::UNAUTHORIZED, "Incorrect username or password".into())
         })?;
-        self.failures().entry(peer).and_modify(|(count, _)| *count -= 1);
+        self.failures.lock().entry(peer).and_modify(|(count, _)| *count -= 1);
         Ok(user)
     }
 }
