@@ -67,20 +67,18 @@ impl Access {
     }
 }
 
-fn contents(key: &str, file: &Path, limit: u64) -> Result<Vec<u8>, Invalid> {
-    let text = read_text(file, limit)
-        .map_err(|why| Invalid::new(key, format!("{} {why}", file.display())));
-    text.map(String::into_bytes)
+fn contents(key: &str, file: &Path, limit: u64) -> Result<String, Invalid> {
+    read_text(file, limit).map_err(|why| Invalid::new(key, format!("{} {why}", file.display())))
 }
 
 fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
-    let bytes = contents(key, file, LONGEST_TOKEN)?;
-    let token = bytes.trim_ascii();
-    let is_one_word = !token.is_empty() && token.iter().all(u8::is_ascii_graphic);
+    let text = contents(key, file, LONGEST_TOKEN)?;
+    let token = text.trim_ascii();
+    let is_one_word = !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic());
     let rule =
         format!("{} must hold one word in ASCII, as from `openssl rand -hex 32`", file.display());
     Invalid::unless(is_one_word, key, &rule)?;
-    Ok(String::from_utf8_lossy(token).into_owned())
+    Ok(token.to_owned())
 }
 
 pub(crate) fn random_bytes<const N: usize>() -> Option<[u8; N]> {
@@ -98,11 +96,13 @@ fn demo_token() -> Result<String, Invalid> {
 
 pub(crate) fn acceptor(tls: &TlsConfig) -> Result<TlsAcceptor, Invalid> {
     let chain = contents("cert_file", &tls.cert_file, LONGEST_PEM)?;
-    let chain =
-        CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+    let chain = CertificateDer::pem_slice_iter(chain.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .unwrap_or_default();
     Invalid::unless(!chain.is_empty(), "cert_file", "holds no certificate in PEM form")?;
-    // The parser's own words could quote the key.
-    let key = PrivateKeyDer::from_pem_slice(&contents("key_file", &tls.key_file, LONGEST_PEM)?)
+    let key = contents("key_file", &tls.key_file, LONGEST_PEM)?;
+    // The parser's error is dropped, as it could quote the key.
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
         .map_err(|_| Invalid::new("key_file", "holds no unencrypted private key in PEM form"))?;
     let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
