@@ -29,18 +29,13 @@ fn scripts_in(folder: &str) -> Vec<PathBuf> {
     scripts
 }
 
-/// `UPDATE_SCENARIOS=1` stores the output instead of comparing it.
+/// `EXPECTORATE=overwrite` stores the output instead of comparing it.
 #[test]
 fn scenarios_give_their_stored_output() {
     for script in scripts_in("tests/scenarios") {
         let (timeline, result) = play(&std::fs::read_to_string(&script).unwrap(), 0, true);
         assert_eq!(result, Ok(()), "{}\n{timeline}", script.display());
-        let stored = script.with_extension("out");
-        if std::env::var_os("UPDATE_SCENARIOS").is_some() {
-            std::fs::write(&stored, &timeline).unwrap();
-        }
-        let is_same = std::fs::read_to_string(&stored).is_ok_and(|stored| stored == timeline);
-        assert!(is_same, "{} now gives:\n{timeline}", script.display());
+        expectorate::assert_contents(script.with_extension("out"), &timeline);
     }
 }
 
