@@ -1,31 +1,20 @@
-//! The geometry of the report's charts. The template draws them.
+//! The report's charts, as SVG. The template adds each chart's title and legend.
 
+use plotters::prelude::*;
 use serde::Serialize;
 
-/// The plotting area, within the template's margins.
-const WIDTH: f64 = 860.0;
-const HEIGHT: f64 = 240.0;
+const SIZE: (u32, u32) = (960, 318);
+/// Colours that colour-blind readers can tell apart. Further runs take those of `Palette99`.
+const PALETTE: [(u8, u8, u8); 6] =
+    [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233)];
+
+pub(super) type DrawError = DrawingAreaErrorKind<std::io::Error>;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Chart {
     title: String,
-    x: Axis,
-    y: Axis,
     series: Vec<Series>,
-}
-
-#[derive(Debug, Serialize)]
-struct Axis {
-    label: String,
-    ticks: Vec<Tick>,
-    #[serde(skip)]
-    pixels_per_unit: f64,
-}
-
-#[derive(Debug, Serialize)]
-struct Tick {
-    at: f64,
-    text: String,
+    svg: String,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -40,50 +29,52 @@ pub(super) enum Style {
 pub(super) struct Series {
     pub(super) name: String,
     pub(super) style: Style,
-    /// An index into the template's palette.
-    pub(super) colour: usize,
+    pub(super) colour: (u8, u8, u8),
+    #[serde(skip)]
     pub(super) points: Vec<(f64, f64)>,
 }
 
+pub(super) fn colour_of_run(index: usize) -> (u8, u8, u8) {
+    PALETTE.get(index).copied().unwrap_or_else(|| Palette99::pick(index).rgb())
+}
+
 impl Chart {
-    /// Both axes start at zero. The series' points become pixels.
-    pub(super) fn new(title: &str, x_label: &str, y_label: &str, mut series: Vec<Series>) -> Self {
-        let most = |of: fn(&(f64, f64)) -> f64| {
-            series.iter().flat_map(|one| &one.points).map(of).fold(0.0, f64::max)
+    /// Draws `series` on axes that both start at zero.
+    pub(super) fn new(
+        title: &str,
+        x_label: &str,
+        y_label: &str,
+        series: Vec<Series>,
+    ) -> Result<Self, DrawError> {
+        let axis = |of: fn(&(f64, f64)) -> f64| {
+            let most = series.iter().flat_map(|one| &one.points).map(of).fold(0.0, f64::max);
+            0.0..if most > 0.0 { most * 1.05 } else { 1.0 }
         };
-        let (x, y) = (
-            Axis::new(x_label, most(|point| point.0), WIDTH, 10.0),
-            Axis::new(y_label, most(|point| point.1), HEIGHT, 5.0),
-        );
-        for point in series.iter_mut().flat_map(|one| &mut one.points) {
-            *point =
-                (tenths(point.0 * x.pixels_per_unit), tenths(HEIGHT - point.1 * y.pixels_per_unit));
+        // As an `f32`, a tick prints without trailing zeros or rounding noise.
+        let tick = |value: &f64| (*value as f32).to_string();
+        let mut svg = String::new();
+        {
+            let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
+            let mut chart = ChartBuilder::on(&area)
+                .margin(12)
+                .x_label_area_size(44)
+                .y_label_area_size(80)
+                .build_cartesian_2d(axis(|point| point.0), axis(|point| point.1))?;
+            let mut mesh = chart.configure_mesh();
+            mesh.disable_x_mesh().max_light_lines(0).label_style(("sans-serif", 16));
+            mesh.x_desc(x_label).x_label_formatter(&tick);
+            mesh.y_desc(y_label).y_label_formatter(&tick).y_labels(8).draw()?;
+            for Series { style, colour: (red, green, blue), points, .. } in &series {
+                let (colour, points) = (RGBColor(*red, *green, *blue), points.iter().copied());
+                let dot = |at| Circle::new(at, 7, colour.filled());
+                match style {
+                    Style::Area => chart.draw_series(AreaSeries::new(points, 0.0, colour.mix(0.3))),
+                    Style::Line => chart.draw_series(LineSeries::new(points, colour)),
+                    Style::Dot => chart.draw_series(points.map(dot)),
+                }?;
+            }
+            area.present()?;
         }
-        Self { title: title.to_owned(), x, y, series }
+        Ok(Self { title: title.to_owned(), series, svg })
     }
-}
-
-impl Axis {
-    fn new(label: &str, most: f64, pixels: f64, most_steps: f64) -> Self {
-        let most = if most > 0.0 { most } else { 1.0 };
-        let magnitude = 10_f64.powf((most / most_steps).log10().floor());
-        let steps = [1.0, 2.0, 5.0].map(|factor| factor * magnitude);
-        let step =
-            steps.into_iter().find(|step| most / step <= most_steps).unwrap_or(10.0 * magnitude);
-        let count = (most / step).ceil();
-        let decimals = (-step.log10().floor()).max(0.0) as usize;
-        let tick = |index: u32| Tick {
-            at: tenths(f64::from(index) / count * pixels),
-            text: format!("{:.decimals$}", f64::from(index) * step),
-        };
-        Self {
-            label: label.to_owned(),
-            ticks: (0..=count as u32).map(tick).collect(),
-            pixels_per_unit: pixels / (count * step),
-        }
-    }
-}
-
-fn tenths(pixels: f64) -> f64 {
-    (pixels * 10.0).round() / 10.0
 }

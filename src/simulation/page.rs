@@ -6,15 +6,23 @@ use dronekeeper_api::duration;
 use minijinja::{Environment, context};
 
 use super::Replay;
-use super::chart::{Chart, Series, Style};
+use super::chart::{Chart, DrawError, Series, Style, colour_of_run};
 use super::timeline::Sample;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PageError {
+    #[error(transparent)]
+    Chart(#[from] DrawError),
+    #[error(transparent)]
+    Template(#[from] minijinja::Error),
+}
 
 /// `table` is the header and rows that the terminal shows too.
 pub(crate) fn page(
     trace: &str,
     runs: &[(String, Replay)],
     table: &[Vec<String>],
-) -> Result<String, minijinja::Error> {
+) -> Result<String, PageError> {
     let longest = runs.iter().map(|(_, run)| run.timeline.length()).max().unwrap_or_default();
     let (unit, seconds) = match longest {
         span if span > Duration::from_hours(72) => ("days", 86_400.0),
@@ -26,7 +34,8 @@ pub(crate) fn page(
     let bill = if has_prices { "cost" } else { "billed core-hours" };
 
     let (mut dots, mut totals, mut pools) = (Vec::new(), Vec::new(), Vec::new());
-    for (colour, (name, Replay { figures, timeline, .. })) in runs.iter().enumerate() {
+    for (index, (name, Replay { figures, timeline, .. })) in runs.iter().enumerate() {
+        let colour = colour_of_run(index);
         let series = |name: &str, style, colour, points| Series {
             name: name.to_owned(),
             style,
@@ -64,18 +73,19 @@ pub(crate) fn page(
             series("supply: cores paid for", Style::Line, colour, over_time(|mean| mean.supply)),
         ];
         let cores = format!("cores, mean over {}", duration::display(timeline.bucket));
-        pools.push(Chart::new(&format!("Demand and supply: {name}"), &time, &cores, pool));
+        pools.push(Chart::new(&format!("Demand and supply: {name}"), &time, &cores, pool)?);
     }
     let mut charts = vec![
-        Chart::new("Cost against wait", "mean wait in seconds", bill, dots),
-        Chart::new("Cost over time", &time, &format!("{bill} so far"), totals),
+        Chart::new("Cost against wait", "mean wait in seconds", bill, dots)?,
+        Chart::new("Cost over time", &time, &format!("{bill} so far"), totals)?,
     ];
     charts.extend(pools);
 
-    // The name's ending makes the template escape all that it is given.
-    Environment::new().render_named_str(
+    // A name that ends in `.html` makes minijinja escape every value. Only the SVG is exempt, and
+    // holds no text but the axes' own.
+    Ok(Environment::new().render_named_str(
         "report.html",
         include_str!("report.html"),
         context! { trace, table, charts },
-    )
+    )?)
 }
