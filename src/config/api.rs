@@ -8,7 +8,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::BatchConfig;
-use super::yaml::Value;
 
 /// The HTTP API, the dashboard and the metrics.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -35,18 +34,8 @@ fn default_listen() -> String {
     "127.0.0.1:9615".to_owned()
 }
 
-pub(super) fn read(
-    tree: &Value,
-    folder: &Path,
-    batch: &BatchConfig,
-) -> Result<Option<ApiConfig>, Invalid> {
-    let Some(mut api) = tree.field::<Option<ApiConfig>>("api")? else { return Ok(None) };
-    api.resolve(folder, batch).map_err(|error| error.within(&["api"]))?;
-    Ok(Some(api))
-}
-
 impl ApiConfig {
-    fn resolve(&mut self, folder: &Path, batch: &BatchConfig) -> Result<(), Invalid> {
+    pub(super) fn resolve(&mut self, folder: &Path, batch: &BatchConfig) -> Result<(), Invalid> {
         self.tls.iter_mut().for_each(|tls| tls.resolve(folder));
         for file in self.token_file.iter_mut().chain(&mut self.read_token_file) {
             *file = folder.join(&file).components().collect();

@@ -11,6 +11,7 @@ mod requirements;
 mod schema;
 mod settings;
 mod sites;
+mod top_level;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -29,25 +30,15 @@ pub(crate) use self::schema::schema;
 pub(crate) use self::settings::Overrides;
 use self::settings::{BadSetting, Settings};
 use self::sites::ConfiguredSite;
+use self::top_level::TopLevel;
 pub(crate) use self::yaml::{TYPE_KEY, Value};
 use crate::hooks::Spool;
-use crate::planner::{Budget, Demand, Policy, Timeouts};
+use crate::planner::{Demand, Policy, Timeouts};
 use crate::sinks::SinkConfig;
 use crate::telemetry::LogFile;
 
-const KEYS: &[&str] = &[
-    "name",
-    "timeouts",
-    "batch_system",
-    "demand",
-    "budget",
-    "sites",
-    "keep_history",
-    "api",
-    "sinks",
-    "log_file",
-    "from_tardis",
-];
+/// A little over a year, so that each month can be compared with the same month of the year before.
+const DEFAULT_KEEP_HISTORY: &str = "400d";
 
 /// A native configuration that was made from another program's files.
 pub(crate) struct Translation {
@@ -106,51 +97,44 @@ impl Config {
         let document =
             Document { file: file.to_owned(), folder, tree, is_translated: translation.is_some() };
 
-        // As in Compose files, `x-` keys are a place to keep anchors.
-        let own_keys = document.tree.filtered(|key| !key.starts_with("x-"));
-        let checked =
-            document.tree.expect_section().and(own_keys.allow_only(&[KEYS, settings::KEYS]));
-        checked.map_err(|invalid| document.locate(invalid))?;
-        let settings = Settings::layer(&document.tree, &document.folder, overrides).map_err(
-            |bad| match bad {
+        let mut keys =
+            TopLevel::read(&document.tree).map_err(|invalid| document.locate(invalid))?;
+        let settings =
+            Settings::layer(&keys, &document.folder, overrides).map_err(|bad| match bad {
                 BadSetting::InFile(invalid) => document.locate(invalid),
                 BadSetting::Outside(invalid) => ConfigError {
                     origin: "flags or environment".to_owned(),
                     line: None,
                     message: invalid.to_string(),
                 },
-            },
-        )?;
-        let (name, policy, batch_system, sites) =
-            read(&document, &settings).map_err(|invalid| document.locate(invalid))?;
+            })?;
+        let (policy, batch_system, sites) =
+            read_pool(&keys, &document, &settings).map_err(|invalid| document.locate(invalid))?;
         let keep_history =
-            keep_history(&document.tree).map_err(|invalid| document.locate(invalid))?;
-        let keys = document.tree.get("demand").read::<PowerSaveKeys>();
-        let keys = keys.map_err(|invalid| document.locate(invalid.within(&["demand"])))?;
-        let registry = document.tree.field::<Option<String>>("registry").unwrap_or_default();
-        let spool = matches!(policy.demand, Demand::PowerSave).then(|| {
-            keys.spool(&document.folder, registry.as_deref().unwrap_or(settings::DEFAULT_REGISTRY))
-        });
-        let api = api::read(&document.tree, &document.folder, &batch_system)
+            duration::parse(keys.keep_history.as_deref().unwrap_or(DEFAULT_KEEP_HISTORY))
+                .map_err(|message| document.locate(Invalid::new("keep_history", message)))?;
+        let power_save = document.tree.get("demand").read::<PowerSaveKeys>();
+        let power_save =
+            power_save.map_err(|invalid| document.locate(invalid.within(&["demand"])))?;
+        let registry = keys.registry.as_deref().unwrap_or(settings::DEFAULT_REGISTRY);
+        let spool = matches!(policy.demand, Demand::PowerSave)
+            .then(|| power_save.spool(&document.folder, registry));
+        resolve_paths(&mut keys, &document.folder, &batch_system)
             .map_err(|invalid| document.locate(invalid))?;
-        let (log_file, from_tardis) =
-            paths(&document).map_err(|invalid| document.locate(invalid))?;
-        let sinks = document.tree.field("sinks").map_err(|invalid| document.locate(invalid))?;
-        let overrides = overrides.clone();
         Ok(Self {
-            name,
+            name: keys.name,
             settings,
             policy,
             keep_history,
             batch_system,
             spool,
-            api,
-            log_file,
-            from_tardis,
+            api: keys.api,
+            log_file: keys.log_file,
+            from_tardis: keys.from_tardis.unwrap_or_default(),
             translation,
             sites,
-            sinks,
-            overrides,
+            sinks: keys.sinks.unwrap_or_default(),
+            overrides: overrides.clone(),
             document,
         })
     }
@@ -178,53 +162,50 @@ impl Config {
 
     /// The configuration with every default filled in, and no secret.
     pub(crate) fn resolved(&self) -> serde_json::Value {
-        let sites =
-            self.sites.iter().map(|site| (site.policy.name.to_string(), site.resolved.clone()));
-        let sections = json!({
-            "name": self.name,
-            "timeouts": self.policy.timeouts,
-            "batch_system": self.batch_system,
-            "demand": demand::resolved(&self.policy, self.spool.as_ref()),
-            "keep_history": duration::display(self.keep_history),
-            "api": self.api,
-            "sinks": self.sinks,
-            "log_file": self.log_file,
-            "from_tardis": self.from_tardis,
-            "budget": self.policy.budget,
-            "sites": sites.collect::<serde_json::Map<_, _>>(),
-        });
-        merged([sections, json!(self.settings)])
+        let sites = self.sites.iter().map(|site| (site.policy.name.clone(), site.resolved.clone()));
+        json!(TopLevel {
+            name: self.name.clone(),
+            timeouts: Some(self.policy.timeouts),
+            batch_system: Some(json!(self.batch_system)),
+            demand: Some(demand::resolved(&self.policy, self.spool.as_ref())),
+            budget: Some(self.policy.budget),
+            sites: Some(sites.collect()),
+            keep_history: Some(duration::display(self.keep_history)),
+            api: self.api.clone(),
+            sinks: Some(self.sinks.clone()),
+            log_file: self.log_file.clone(),
+            from_tardis: Some(self.from_tardis.clone()),
+            registry: Some(self.settings.registry.to_string()),
+            interval: Some(duration::display(self.settings.interval)),
+            log_level: Some(self.settings.log_level.clone()),
+            log_format: Some(self.settings.log_format.clone()),
+        })
     }
 }
 
-fn read(
+/// Reads and checks what describes the pool: the planner's policy, and the adapters' own keys.
+fn read_pool(
+    keys: &TopLevel,
     document: &Document,
     settings: &Settings,
-) -> Result<(Name, Policy, BatchConfig, Vec<ConfiguredSite>), Invalid> {
-    let tree = &document.tree;
-    let name =
-        tree.field::<Option<Name>>("name")?.ok_or_else(|| Invalid::new("name", "is required"))?;
+) -> Result<(Policy, BatchConfig, Vec<ConfiguredSite>), Invalid> {
+    let (tree, name) = (&document.tree, &keys.name);
     let rule = "marks machines and nodes: use up to 64 letters, digits, dots, - and _";
-    Invalid::unless(is_plain_name(&name) && name.len() <= 64, "name", rule)?;
+    Invalid::unless(is_plain_name(name) && name.len() <= 64, "name", rule)?;
 
-    let timeouts: Timeouts = tree.field("timeouts")?;
+    let timeouts = keys.timeouts.unwrap_or_default();
     let Timeouts { command, join, lost, .. } = timeouts;
     for (key, span) in [("command", command), ("join", join), ("lost", lost)] {
         Invalid::unless(!span.is_zero(), key, "must be above 0")
             .map_err(|error| error.within(&["timeouts"]))?;
     }
-    let context = Context {
-        name: &name,
-        folder: &document.folder,
-        interval: settings.interval,
-        timeout: command,
-    };
+    let context =
+        Context { name, folder: &document.folder, interval: settings.interval, timeout: command };
     let batch_system = BatchConfig::read(tree.get("batch_system"), &context)
         .map_err(|error| error.within(&["batch_system"]))?;
     let (demand, pool, jobs) =
         demand::read(tree.get("demand")).map_err(|error| error.within(&["demand"]))?;
 
-    tree.get("sites").expect_section().map_err(|error| error.within(&["sites"]))?;
     let mut sites: Vec<ConfiguredSite> = Vec::new();
     for entry in tree.get("sites").entries() {
         let within = |error: Invalid| error.within(&["sites", &entry.key]);
@@ -240,7 +221,7 @@ fn read(
     }
 
     let machine_types: Vec<_> = sites.iter().flat_map(|site| site.machine_types.clone()).collect();
-    let budget: Budget = tree.field("budget")?;
+    let budget = keys.budget.unwrap_or_default();
     let is_capped = budget.per_hour.or(budget.per_month).is_some();
     let has_prices = machine_types.iter().any(|kind| kind.price_per_hour > 0.0);
     Invalid::unless(
@@ -266,22 +247,22 @@ fn read(
         "power_save needs Slurm",
     )?;
     power_save::check_claims(&policy)?;
-    Ok((name, policy, batch_system, sites))
+    Ok((policy, batch_system, sites))
 }
 
-fn paths(document: &Document) -> Result<(Option<LogFile>, FromTardis), Invalid> {
-    let mut log_file: Option<LogFile> = document.tree.field("log_file")?;
-    log_file.iter_mut().for_each(|log| log.path = document.folder.join(&log.path));
-    let mut from_tardis: FromTardis = document.tree.field("from_tardis")?;
-    from_tardis.resolve(&document.folder).map_err(|error| error.within(&["from_tardis"]))?;
-    Ok((log_file, from_tardis))
-}
-
-fn keep_history(tree: &Value) -> Result<Duration, Invalid> {
-    let given = tree.field::<Option<String>>("keep_history")?;
-    // A little over a year, so that each month can be compared with the same one before.
-    duration::parse(given.as_deref().unwrap_or("400d"))
-        .map_err(|message| Invalid::new("keep_history", message))
+/// Makes the paths in `api`, `log_file` and `from_tardis` start from the file's `folder`, and checks
+/// those sections.
+fn resolve_paths(keys: &mut TopLevel, folder: &Path, batch: &BatchConfig) -> Result<(), Invalid> {
+    if let Some(api) = &mut keys.api {
+        api.resolve(folder, batch).map_err(|error| error.within(&["api"]))?;
+    }
+    if let Some(log) = &mut keys.log_file {
+        log.path = folder.join(&log.path);
+    }
+    if let Some(from_tardis) = &mut keys.from_tardis {
+        from_tardis.resolve(folder).map_err(|error| error.within(&["from_tardis"]))?;
+    }
+    Ok(())
 }
 
 /// One JSON object with the keys of all.

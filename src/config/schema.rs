@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{SiteConfig, duration};
+use dronekeeper_api::SiteConfig;
 use dronekeeper_fake::FakeBatchConfig;
 use dronekeeper_htcondor::PoolConfig;
 use dronekeeper_simulated::SimulatedCluster;
@@ -13,40 +13,8 @@ use serde_json::{Value, json};
 
 use super::power_save::PowerSaveKeys;
 use super::sites::{MachineKeys, SiteKeys, TYPES};
-use super::{ApiConfig, FromTardis};
-use crate::planner::{Budget, PoolSize, QueuePolicy, Timeouts, UtilisationPolicy};
-use crate::sinks::SinkConfig;
-use crate::telemetry::LogFile;
-
-/// The configuration of dronekeeper.
-#[derive(JsonSchema)]
-#[expect(dead_code, reason = "the top level is read key by key")]
-struct TopLevel {
-    /// Marks all that this manager creates.
-    name: String,
-    /// A file, or a postgres:// URL.
-    registry: Option<String>,
-    /// How long ended drones are kept.
-    keep_history: Option<duration::Text>,
-    /// How often each system is read.
-    interval: Option<duration::Text>,
-    #[schemars(extend("enum" = ["error", "warn", "info", "debug", "trace"]))]
-    log_level: Option<String>,
-    #[schemars(extend("enum" = ["text", "json"]))]
-    log_format: Option<String>,
-    timeouts: Option<Timeouts>,
-    budget: Option<Budget>,
-    api: Option<ApiConfig>,
-    log_file: Option<LogFile>,
-    from_tardis: Option<FromTardis>,
-    sinks: Option<BTreeMap<String, SinkConfig>>,
-    /// The pool that the drones join.
-    batch_system: Value,
-    /// What sizes the pool.
-    demand: Value,
-    /// Where drones come from, by name.
-    sites: Option<BTreeMap<String, Value>>,
-}
+use super::top_level::TopLevel;
+use crate::planner::{PoolSize, QueuePolicy, UtilisationPolicy};
 
 pub(crate) fn schema() -> Value {
     let mut root = of::<TopLevel>();

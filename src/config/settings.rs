@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use config::{Config, Environment, Source};
 use dronekeeper_api::{Invalid, duration};
-use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
-use super::yaml::Value;
+use super::top_level::TopLevel;
 use crate::registry::Location;
 
-pub(super) const KEYS: &[&str] = &["registry", "interval", "log_level", "log_format"];
+/// The top-level keys that a flag or a variable may override.
+const KEYS: &[&str] = &["registry", "interval", "log_level", "log_format"];
 pub(super) const DEFAULT_REGISTRY: &str = "drones.db";
 const DEFAULTS: [&str; 4] = [DEFAULT_REGISTRY, "10s", "info", "text"];
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -34,13 +34,12 @@ pub(crate) struct Overrides {
     log_format: Option<String>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) registry: Location,
-    #[serde(with = "duration")]
     pub(crate) interval: Duration,
-    log_level: String,
-    log_format: String,
+    pub(super) log_level: String,
+    pub(super) log_format: String,
 }
 
 /// A bad setting, and whether the file is to blame.
@@ -51,7 +50,7 @@ pub(super) enum BadSetting {
 
 impl Settings {
     pub(super) fn layer(
-        file: &Value,
+        file: &TopLevel,
         folder: &Path,
         flags: &Overrides,
     ) -> Result<Self, BadSetting> {
@@ -61,11 +60,11 @@ impl Settings {
         let environment = Environment::with_prefix("DRONEKEEPER").ignore_empty(true);
         let from_environment = environment.collect().map_err(internal)?;
         let flags = [&flags.registry, &flags.interval, &flags.log_level, &flags.log_format];
+        let in_file = [&file.registry, &file.interval, &file.log_level, &file.log_format];
 
         let (mut layers, mut from_file) = (Config::builder(), Config::builder());
-        for ((&key, default), flag) in KEYS.iter().zip(DEFAULTS).zip(flags) {
-            let value = file.field::<Option<String>>(key).map_err(BadSetting::InFile)?;
-            from_file = from_file.set_override_option(key, value).map_err(internal)?;
+        for (((&key, default), flag), value) in KEYS.iter().zip(DEFAULTS).zip(flags).zip(in_file) {
+            from_file = from_file.set_override_option(key, value.clone()).map_err(internal)?;
             layers = layers.set_default(key, default).map_err(internal)?;
             layers = layers.set_override_option(key, flag.clone()).map_err(internal)?;
         }

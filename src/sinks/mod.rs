@@ -61,7 +61,7 @@ pub(crate) enum SinkError {
 pub(crate) type Sinks = BTreeMap<Name, Arc<dyn Sink>>;
 
 /// Where events go.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", from = "ByType")]
 #[schemars(!from)]
 pub(crate) enum SinkConfig {

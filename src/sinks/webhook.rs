@@ -14,7 +14,7 @@ use super::{Sink, SinkError, Topic};
 use crate::planner::Alarm;
 
 /// A receiver of alarms.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct WebhookConfig {
     /// It is never shown, as it often holds a key.
     url: Secret,
