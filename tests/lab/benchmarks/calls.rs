@@ -1,8 +1,8 @@
 //! How many calls a fleet's life takes, with the fake batch system.
 
-use super::{calls, compare, count_calls, wait_slowly};
+use super::{benchmark, calls, compare, count_calls, wait_slowly};
 use crate::lab::slurm::Slurm;
-use crate::lab::{isolated, serve, sh};
+use crate::lab::{serve, sh};
 use crate::support::{Project, wait_until};
 
 fn up_and_down(drones: usize, site_keys: &str, prepare: impl FnOnce(&Project)) -> Project {
@@ -22,7 +22,7 @@ sites: {{lab: {{{site_keys}, machine_types: {{t3.micro: {{cores: 1, memory: 10Mi
 #[test]
 #[ignore = "a benchmark"]
 fn two_hundred_pilots() {
-    isolated(|| {
+    benchmark(|| {
         let _host = Slurm::start("NodeName=big NodeAddr=127.0.0.1 CPUs=200 RealMemory=4000");
         serve("big", std::process::Command::new("slurmd").args(["-D", "-N", "big"]));
         wait_until("the host's node is up", || sh("sinfo -h -o %T") == "idle");
@@ -42,7 +42,7 @@ fn a_thousand_instances() {
     use crate::lab::moto::Moto;
     use crate::lab::proxy::{ENDPOINT, Proxy};
 
-    isolated(|| {
+    benchmark(|| {
         let (moto, proxy) = (Moto::start(), Proxy::start());
         let keys = format!(
             "type: ec2, region: eu-central-1, endpoint: '{ENDPOINT}', ami: {}, subnets: [{}]",

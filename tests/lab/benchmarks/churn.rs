@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use super::{compare, memory, show};
-use crate::lab::isolated;
+use super::{benchmark, compare, memory, show};
 use crate::support::Project;
 
 #[test]
 #[ignore = "a benchmark"]
 fn a_week() {
-    isolated(|| {
+    benchmark(|| {
         let project = Project::new(
             "name: test
 interval: 10ms

@@ -1,4 +1,5 @@
-//! What `tests/bench` measures. A figure that misses its target is printed as a miss, and fails nothing.
+//! What `tests/bench` measures. A figure that misses its target fails its benchmark, unless it is
+//! one of [`KNOWN_MISSES`].
 
 mod calls;
 mod churn;
@@ -6,23 +7,48 @@ mod rival;
 mod scale;
 mod slurm;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
 
+use crate::lab::isolated;
 use crate::support::{Manager, Project};
+
+/// The figures that may miss their targets. docs/performance.md explains each.
+const KNOWN_MISSES: [&str; 3] = [
+    "Each job unlike the last, 100,000 drones: CPU for a cycle, s",
+    "Each job unlike the last, 100,000 drones: peak memory, MiB",
+    "10000 drones: peak memory, MiB",
+];
+
+thread_local! {
+    static NEW_MISSES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `measure` in the lab. A miss fails it only at its end, so that every figure is printed.
+fn benchmark(measure: impl FnOnce()) {
+    isolated(|| {
+        measure();
+        let misses = NEW_MISSES.take();
+        assert!(misses.is_empty(), "these missed their targets: {misses:#?}");
+    });
+}
 
 fn show(what: &str, figure: f64) {
     eprintln!("| {what} | {} | | |", digits(figure));
 }
 
 fn compare(what: &str, figure: f64, at_most: f64) {
-    eprintln!(
-        "| {what} | {} | {} | {} |",
-        digits(figure),
-        digits(at_most),
-        if figure <= at_most { "met" } else { "MISSED" }
-    );
+    let verdict = if figure <= at_most {
+        "met"
+    } else if KNOWN_MISSES.contains(&what) {
+        "missed, as is known"
+    } else {
+        NEW_MISSES.with_borrow_mut(|misses| misses.push(what.to_owned()));
+        "MISSED"
+    };
+    eprintln!("| {what} | {} | {} | {verdict} |", digits(figure), digits(at_most));
 }
 
 fn digits(figure: f64) -> String {

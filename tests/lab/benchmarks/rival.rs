@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::{OnDisk, compare, cpu, memory, show, wait_slowly};
+use super::{OnDisk, benchmark, compare, cpu, memory, show, wait_slowly};
 use crate::cli::tardis::FAKE;
-use crate::lab::isolated;
 use crate::lab::tardis::Tardis;
 use crate::support::Project;
 
@@ -46,11 +45,11 @@ fn race(drones: usize, most_memory: fn(f64) -> f64) {
 #[test]
 #[ignore = "a benchmark"]
 fn a_thousand_drones() {
-    isolated(|| race(1000, |theirs| theirs * 0.4));
+    benchmark(|| race(1000, |theirs| theirs * 0.4));
 }
 
 #[test]
 #[ignore = "a benchmark"]
 fn ten_thousand_drones() {
-    isolated(|| race(10_000, |_| 40.0));
+    benchmark(|| race(10_000, |_| 40.0));
 }

@@ -3,8 +3,7 @@
 
 use std::fmt::Write;
 
-use super::{OnDisk, calls, compare, cpu, memory, show, wait_for_calls};
-use crate::lab::isolated;
+use super::{OnDisk, benchmark, calls, compare, cpu, memory, show, wait_for_calls};
 use crate::support::Project;
 
 const SHAPES: u64 = 1000;
@@ -134,7 +133,7 @@ fn tenfold(what: &str, burst: usize) -> [Cost; 2] {
 #[test]
 #[ignore = "a benchmark"]
 fn jobs_in_bursts() {
-    isolated(|| {
+    benchmark(|| {
         let [tenth, whole] = tenfold("Jobs in bursts of 100", 100);
         compare("Settled: registry writes", tenth.settled_writes + whole.settled_writes, 0.0);
         compare(
@@ -148,5 +147,5 @@ fn jobs_in_bursts() {
 #[test]
 #[ignore = "a benchmark"]
 fn jobs_one_by_one() {
-    isolated(|| _ = tenfold("Each job unlike the last", 1));
+    benchmark(|| _ = tenfold("Each job unlike the last", 1));
 }

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::{calls, compare, cpu, show, wait_for_calls, wait_slowly};
+use super::{benchmark, calls, compare, cpu, show, wait_for_calls, wait_slowly};
 use crate::lab::slurm::Slurm;
-use crate::lab::{isolated, serve, sh};
+use crate::lab::{serve, sh};
 use crate::support::{Project, repository, wait_until};
 
 const INTERVAL: f64 = 2.0;
@@ -28,7 +28,7 @@ sites:
 #[test]
 #[ignore = "a benchmark"]
 fn from_a_job_to_its_launch() {
-    isolated(|| {
+    benchmark(|| {
         let (slurm, project) = (Slurm::start("MaxJobCount=20000"), project());
         let _manager = project.start();
         wait_until("there is a placeholder", || !slurm.records().is_empty());
@@ -56,7 +56,7 @@ fn from_a_job_to_its_launch() {
 #[test]
 #[ignore = "a benchmark"]
 fn ten_thousand_node_records() {
-    isolated(|| {
+    benchmark(|| {
         let _slurm = Slurm::start(
             "MaxNodeCount=20000\nSlurmdTimeout=0\nNodeName=n[1-10000] NodeAddr=127.9.[0-39].[1-250] CPUs=8 RealMemory=8000",
         );
@@ -89,7 +89,7 @@ fn ten_thousand_node_records() {
 #[test]
 #[ignore = "a benchmark"]
 fn reservations_of_two_hundred_pilots() {
-    isolated(|| {
+    benchmark(|| {
         let slurm = Slurm::start(
             "MaxNodeCount=300\nNodeName=big NodeAddr=127.0.0.1 Port=7821 CPUs=200 RealMemory=4000
              PartitionName=host Nodes=big",
