@@ -1,5 +1,6 @@
 //! How a site adapter takes part in the configuration file.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -59,7 +60,8 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NoKeys {}
 
-/// A file that the configuration names, of at most `limit` bytes. An error says what is wrong with it.
+/// Reads a UTF-8 file of at most `limit` bytes, and [normalises](normalise_text) its text. An error
+/// says what is wrong with the file.
 pub fn read_text(file: &Path, limit: u64) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(file)
@@ -70,9 +72,15 @@ pub fn read_text(file: &Path, limit: u64) -> Result<String, String> {
             if limit >= 1 << 20 { (limit >> 20, "MiB") } else { (limit >> 10, "KiB") };
         return Err(format!("is larger than the limit of {amount} {unit}"));
     }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or("is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    // UTF-16 without a byte order mark can be valid UTF-8, but is full of NULs.
+    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+    Ok(normalise_text(text.ok_or("is not UTF-8 text; save it as UTF-8")?).into_owned())
+}
+
+/// Undoes what editors on Windows add: drops a leading byte order mark, and turns CRLF into LF.
+pub fn normalise_text(text: &str) -> Cow<'_, str> {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.contains("\r\n") { text.replace("\r\n", "\n").into() } else { text.into() }
 }
 
 /// The terms on which a site lends one machine type.
@@ -152,5 +160,16 @@ impl Invalid {
     pub fn within(mut self, keys: &[&str]) -> Self {
         self.path.splice(..0, keys.iter().map(Name::new));
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_leading_byte_order_mark_and_crlf_are_normalised() {
+        assert_eq!(normalise_text("\u{feff}a\r\n\r\nb\n"), "a\n\nb\n");
+        assert_eq!(normalise_text("a\u{feff}\rb"), "a\u{feff}\rb");
     }
 }

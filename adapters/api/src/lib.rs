@@ -25,7 +25,7 @@ pub use batch::{
     BatchSystem, Declared, JobLimit, Lease, NodeEnd, NodeSpec, Offer, Removal, Scope, Snapshot,
     Upkeep,
 };
-pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, read_text};
+pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, normalise_text, read_text};
 pub use executor::{Command, Effect, ExecError, Executor, Output, Reader};
 pub use features::Constraint;
 pub use fit::{Room, Spread};
@@ -37,6 +37,6 @@ pub use outcome::{Outcome, ReadError, Refusal, RefusalKind};
 pub use requirements::{Finding, NodeKind, Requirements, Severity, claims};
 pub use site::{Hardware, Launch, Listing, Machine, MachineRef, MachineState, Site, SiteLimits};
 pub use text::{digest, excerpt, printable};
-pub use time::Time;
+pub use time::{Time, back_off};
 pub use units::{Memory, duration};
 pub use variables::{Secret, Variables, is_variable};

@@ -83,3 +83,24 @@ impl<'de> Deserialize<'de> for Time {
         Timestamp::deserialize(deserializer).map(|stamp| Self(stamp.as_millisecond()))
     }
 }
+
+/// The pause after `failures` failures in a row: `first`, doubled for each failure after the first,
+/// up to `longest`. It is never shorter than `first`.
+pub fn back_off(first: Duration, failures: u32, longest: Duration) -> Duration {
+    first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(longest.max(first))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_doubles_up_to_the_longest() {
+        let seconds = |first, failures, longest| {
+            back_off(Duration::from_secs(first), failures, Duration::from_secs(longest)).as_secs()
+        };
+        assert_eq!([0, 1, 2, 3, 4, u32::MAX].map(|n| seconds(2, n, 10)), [2, 2, 4, 8, 10, 10]);
+        assert_eq!(seconds(30, 3, 10), 30);
+        assert_eq!(seconds(u64::MAX, 3, u64::MAX), u64::MAX);
+    }
+}

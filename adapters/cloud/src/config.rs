@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use dronekeeper_api::{Context, Invalid, Launch, MachineRef, Mark, Name};
+use dronekeeper_api::{Context, Invalid, Launch, MachineRef, Mark, Name, normalise_text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
@@ -115,7 +115,8 @@ impl MachineConfig {
     }
 }
 
-/// It may be compressed, so only a script is rid of what Windows adds, and would not start with.
+/// Raw user data may be compressed, and then every byte must stay. Only a script is normalised, as
+/// it would not start with a byte order mark or a CR on its `#!` line.
 fn read_raw(file: &Path, limit: usize) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     File::open(file)
@@ -124,8 +125,8 @@ fn read_raw(file: &Path, limit: usize) -> Result<Vec<u8>, String> {
     if bytes.len() > limit {
         return Err(format!("is larger than the cloud's limit of {} KiB", limit >> 10));
     }
-    let text = str::from_utf8(&bytes).ok().map(|text| text.trim_start_matches('\u{feff}'));
-    let script = text.filter(|text| text.starts_with('#')).map(|text| text.replace("\r\n", "\n"));
+    let text = str::from_utf8(&bytes).ok().map(normalise_text);
+    let script = text.filter(|text| text.starts_with('#')).map(String::from);
     Ok(script.map_or(bytes, String::into_bytes))
 }
 

@@ -80,8 +80,7 @@ impl Template {
     ) -> Result<Self, TemplateError> {
         let text =
             read_text(file, 1 << 20).map_err(|why| Fault::Read { file: file.to_owned(), why })?;
-        // It would keep the machine from finding the script's interpreter.
-        let template = Self { text: text.replace("\r\n", "\n"), variables, limit };
+        let template = Self { text, variables, limit };
         template.fill(|name| BUILT_IN.contains(&name).then_some(""))?;
         Ok(template)
     }

@@ -2,12 +2,13 @@
 
 use dronekeeper_api::{
     DroneId, Listing, Machine, MachineState, ReadError, Time, excerpt, is_address, is_plain_name,
+    normalise_text,
 };
 
 /// One bad line spoils the listing: skipping it would make its machine seem gone.
 pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
     let mut listing = Listing { began, ..Listing::default() };
-    for (index, line) in output.trim_start_matches('\u{feff}').lines().enumerate() {
+    for (index, line) in normalise_text(output).lines().enumerate() {
         let mut words = line.split_whitespace();
         let Some(id) = words.next().filter(|id| !id.starts_with('#')) else { continue };
         let bad = |what| {

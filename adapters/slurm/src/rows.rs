@@ -40,10 +40,7 @@ impl<Visit: FnMut(&str) -> Result<(), ReadError>> Rows<Visit> {
             row.strip_prefix(b"\n")
         };
         if let (Some(row), Ok(())) = (row, &self.verdict) {
-            self.verdict = match str::from_utf8(row) {
-                Ok(row) => (self.visit)(row),
-                Err(_) => (self.visit)(&String::from_utf8_lossy(row)),
-            };
+            self.verdict = (self.visit)(&String::from_utf8_lossy(row));
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use dronekeeper_api::normalise_text;
+
 /// Any other `$`, as that of `$(Cluster)`, is HTCondor's own. The `queue` line is ours to write.
 pub(super) fn fill(template: &str, values: &BTreeMap<String, String>) -> Result<String, String> {
     let is_queue = |line: &str| {
@@ -9,7 +11,7 @@ pub(super) fn fill(template: &str, values: &BTreeMap<String, String>) -> Result<
             && !line.contains('=')
     };
     let mut filled = String::new();
-    for (line, number) in template.trim_start_matches('\u{feff}').lines().zip(1..) {
+    for (line, number) in normalise_text(template).lines().zip(1..) {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_] | [_, "1"] if is_queue(line) => {}
             _ if is_queue(line) => {

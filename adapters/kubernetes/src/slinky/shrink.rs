@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, RefusalKind, Time};
+use dronekeeper_api::{DroneId, RefusalKind, Time, back_off};
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep, timeout};
@@ -163,7 +163,7 @@ impl Slinky {
 
     /// Waits until the operator has taken every chosen pod, and no other is in the way.
     async fn confirm(&self, fleet: &Fleet, chosen: &Chosen) -> Result<(), Failure> {
-        let (deadline, mut pause) = (Instant::now() + self.cluster.timeout, FIRST_PAUSE);
+        let (deadline, mut looks) = (Instant::now() + self.cluster.timeout, 0);
         loop {
             let set = self.look(fleet, &mut *fleet.books.lock().await).await?;
             let Some(left) =
@@ -181,8 +181,8 @@ impl Slinky {
                     name(left)
                 )));
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            looks += 1;
+            sleep(back_off(FIRST_PAUSE, looks, LONGEST_PAUSE)).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use dronekeeper_api::{Command, Executor, Time};
+use dronekeeper_api::{Command, Executor, Time, normalise_text};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
@@ -80,8 +80,9 @@ impl Tokens {
 
     /// Takes the token by itself, or as `scontrol token` prints it.
     fn parse(&self, bytes: &[u8]) -> Option<Token> {
-        let text = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}').trim();
-        let text = text.trim_start_matches("export ").trim_start_matches("SLURM_JWT=");
+        let text = String::from_utf8_lossy(bytes);
+        let text = normalise_text(&text);
+        let text = text.trim().trim_start_matches("export ").trim_start_matches("SLURM_JWT=");
         let text = text.trim_matches(['"', '\'']);
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return None;

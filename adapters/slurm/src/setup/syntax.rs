@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use dronekeeper_api::{excerpt, printable};
+use dronekeeper_api::{excerpt, normalise_text, printable};
 
 /// For all files together, which also ends any chain of files that include each other many times.
 const MAX_BYTES: u64 = 16 << 20;
@@ -72,8 +72,7 @@ impl Reader {
             return Err("is not plain text; save it as UTF-8".to_owned());
         }
         // Comments may be in any encoding.
-        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        Ok(normalise_text(&String::from_utf8_lossy(&bytes)).replace('\r', "\n"))
     }
 
     fn take(&mut self, file: &Path, text: &str, depth: usize) -> Result<(), ConfError> {
