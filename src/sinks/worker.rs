@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::Time;
+use dronekeeper_api::{Time, back_off};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -27,8 +27,8 @@ pub(crate) struct SinkWorker {
 impl SinkWorker {
     /// Reports its progress and its trouble whenever either changes.
     pub(crate) async fn run(mut self, report: impl Fn(Progress, Option<String>)) {
-        let (mut pause, mut has_more, mut reported) =
-            (FIRST_RETRY, false, (self.progress.clone(), None));
+        let (mut failures, mut has_more, mut reported) =
+            (0_u32, false, (self.progress.clone(), None));
         while has_more || self.active_alarms.changed().await.is_ok() {
             let result = match self.sink.topic() {
                 Topic::Drones => self.deliver_steps().await,
@@ -39,11 +39,11 @@ impl SinkWorker {
                 reported = status.clone();
                 report(status.0, status.1);
             }
+            failures = if result.is_ok() { 0 } else { failures.saturating_add(1) };
             if result.is_err() {
                 self.registry = None;
-                sleep(pause).await;
+                sleep(back_off(FIRST_RETRY, failures, LONGEST_RETRY)).await;
             }
-            pause = if result.is_ok() { FIRST_RETRY } else { LONGEST_RETRY.min(pause * 2) };
             has_more = result.unwrap_or(true);
         }
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobShape, Time};
+use dronekeeper_api::{JobShape, Time, normalise_text};
 use dronekeeper_simulated::Job;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
@@ -116,8 +116,7 @@ fn read_text(file: impl Read) -> Result<String, Fault> {
         true => Box::new(MultiGzDecoder::new(file)),
         false => Box::new(file),
     };
-    let mut decoded =
-        DecodeReaderBytesBuilder::new().strip_bom(true).build(unpacked).take(MAX_BYTES + 1);
+    let mut decoded = DecodeReaderBytesBuilder::new().build(unpacked).take(MAX_BYTES + 1);
     let mut bytes = Vec::new();
     // The start tells a binary file, however large it is.
     (&mut decoded).take(4096).read_to_end(&mut bytes)?;
@@ -128,7 +127,8 @@ fn read_text(file: impl Read) -> Result<String, Fault> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Fault::TooLarge);
     }
-    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+    // A lone CR ends a line too.
+    Ok(normalise_text(&String::from_utf8_lossy(&bytes)).replace('\r', "\n"))
 }
 
 #[cfg(test)]
