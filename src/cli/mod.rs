@@ -1,4 +1,7 @@
-//! The command line. Results go to standard output, logs to standard error.
+//! The command line, with a file for each command or group of commands.
+//!
+//! It owns the flags, the tables and the exit codes. [`main`] takes the process's arguments, and
+//! returns its exit code. Results go to standard output, and logs to standard error.
 
 mod backup;
 mod check;
@@ -143,7 +146,7 @@ enum Failure {
     Operation(#[from] OperationError),
     #[error(transparent)]
     Takeover(#[from] TakeoverError),
-    /// It is in the log already.
+    /// A failure that is in the log already, and must not be printed again.
     #[error(transparent)]
     Logged(Box<Self>),
     #[error("{0} of the checks failed")]

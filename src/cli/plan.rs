@@ -48,7 +48,8 @@ pub(super) struct DryRun {
 
 pub(super) async fn dry_run(config: &Config) -> Result<DryRun, Failure> {
     let systems = Systems::of(config)?;
-    // These first: an order that is taken in between may be repeated, but not missed.
+    // The orders are read before the drones. If a manager takes an order between the two reads,
+    // this plan applies it a second time. The other way round, it would miss the order.
     let orders = match Registry::open_existing(&config.settings.registry).await? {
         Some(mut registry) => registry.orders().await?,
         None => Vec::new(),

@@ -40,7 +40,8 @@ impl ApiConfig {
         for file in self.token_file.iter_mut().chain(&mut self.read_token_file) {
             *file = folder.join(&file).components().collect();
         }
-        // A demo makes up a token and prints it, which no real one's log may hold.
+        // Without a `token_file`, a token is made up and printed. That is allowed only for a
+        // simulated cluster on loopback, as a real manager's log must hold no token.
         let is_demo =
             self.address()?.ip().is_loopback() && matches!(batch, BatchConfig::Simulated(_));
         Invalid::unless(self.token_file.is_some() || is_demo, "token_file", "is required")

@@ -1,4 +1,5 @@
-//! Makes what the configuration describes. It reads the files that are named, and contacts nothing.
+//! Builds the adapters and the sinks. This reads the files that their keys name, and contacts
+//! nothing.
 
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ impl Config {
         self.sinks.iter().map(build).collect()
     }
 
-    /// In the policy's order.
+    /// The sites' adapters, in the order of `policy.sites`.
     pub(crate) fn build_sites(&self) -> Result<Vec<Arc<dyn Site>>, ConfigError> {
         let build = |site: &ConfiguredSite| {
             let built = (site.build)(&self.context(&site.policy.name));

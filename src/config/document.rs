@@ -39,7 +39,7 @@ pub(crate) struct Document {
     pub(super) file: PathBuf,
     pub(crate) folder: PathBuf,
     pub(crate) tree: Value,
-    /// Its keys and lines are not those of the file.
+    /// Whether `tree` is a translation, whose keys and lines are not those of `file`.
     pub(super) is_translated: bool,
 }
 

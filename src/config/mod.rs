@@ -1,4 +1,9 @@
-//! The configuration file: read whole, and checked before anything is started.
+//! The native configuration file: read whole, and checked before anything is started.
+//!
+//! It owns the keys, their defaults and their schema, and the wiring of each `type` to its adapter.
+//! It takes YAML text with the flags that outrank it, and returns a [`Config`], or a
+//! [`ConfigError`] that names the line. A `Config` holds the planner's policy, and builds the
+//! adapters and the sinks.
 
 mod api;
 mod batch_system;
@@ -58,7 +63,7 @@ pub(crate) struct Config {
     pub(crate) api: Option<ApiConfig>,
     pub(crate) log_file: Option<LogFile>,
     pub(crate) from_tardis: FromTardis,
-    /// If the file is COBalD's.
+    /// What the file was translated to, if it is COBalD's.
     pub(crate) translation: Option<Translation>,
     sites: Vec<ConfiguredSite>,
     sinks: BTreeMap<Name, SinkConfig>,
@@ -149,7 +154,9 @@ impl Config {
         self.document.locate(invalid.within(section))
     }
 
-    /// The files of TARDIS name no manager, so the name that it has had goes on.
+    /// Goes on under `name` if this is a translation. TARDIS's files name no manager, so the
+    /// translation makes a name up from the host and a path. The drones' mark must not change with
+    /// those.
     pub(crate) fn keep_name(&mut self, name: &Name) {
         if self.translation.is_some() {
             self.name = name.clone();
@@ -265,7 +272,7 @@ fn resolve_paths(keys: &mut TopLevel, folder: &Path, batch: &BatchConfig) -> Res
     Ok(())
 }
 
-/// One JSON object with the keys of all.
+/// One JSON object with the keys of all `objects`.
 pub(crate) fn merged<const N: usize>(objects: [serde_json::Value; N]) -> serde_json::Value {
     let entries = objects.into_iter().filter_map(|object| match object {
         serde_json::Value::Object(entries) => Some(entries),

@@ -21,8 +21,8 @@ pub(super) struct PowerSaveKeys {
 }
 
 impl PowerSaveKeys {
-    /// `registry` is the file's own word. Slurm's programs get neither the manager's flags nor its
-    /// environment, and must find the same folder.
+    /// The spool's folder. `registry` must be the value in the file, not an override: Slurm's
+    /// programs get neither the manager's flags nor its environment, and must find the same folder.
     pub(super) fn spool(self, folder: &Path, registry: &str) -> Spool {
         let default = if registry.contains("://") {
             DEFAULT_SPOOL.into()
@@ -47,7 +47,8 @@ pub(super) fn slots(lists: &[String]) -> Result<Names, Invalid> {
     Ok(names.into())
 }
 
-/// Finds what can be found without knowing the cluster.
+/// Checks the machine types' claims on nodes, as far as that is possible without asking the
+/// cluster.
 pub(super) fn check_claims(policy: &Policy) -> Result<(), Invalid> {
     let mut claims: HashMap<(&str, &Name), usize> = HashMap::new();
     for (index, machine_type) in policy.machine_types.iter().enumerate() {

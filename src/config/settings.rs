@@ -78,7 +78,7 @@ impl Settings {
         };
         let [registry, interval, log_level, log_format] =
             [0, 1, 2, 3].map(|key| layers.get_string(KEYS[key]).unwrap_or_default());
-        // A path that someone typed starts from where they stand.
+        // A path from a flag or a variable is relative to the working directory, not to the file.
         let base = if is_outside("registry") { Path::new("") } else { folder };
         Self::check(&registry, base, &interval, log_level, log_format).map_err(|invalid| {
             match invalid.path.iter().any(|key| is_outside(key)) {

@@ -260,8 +260,11 @@ impl MachineKeys {
         Invalid::unless(self.lifetime != Some(Duration::ZERO), "lifetime", "must be above 0")
     }
 
-    /// The adapter's keys count as they were written. With their defaults, a release that adds
-    /// a key would replace every drone.
+    /// The digest of all that a machine of this type is made from. A drone whose stored digest
+    /// differs is drained and replaced, so **the digest of an unchanged file must never change**.
+    ///
+    /// That is why the adapter's keys, `own`, count as they were written. With their defaults
+    /// filled in, a release that added a key would replace every drone.
     fn spec_hash_with(&self, own: &Value) -> Name {
         let features: BTreeSet<&Name> = self.features.iter().collect();
         let all = json!([

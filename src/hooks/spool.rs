@@ -1,7 +1,8 @@
 //! A folder with a file for each call, and a named pipe that wakes the manager.
 //!
-//! Whichever of the manager and Slurm's user owns the folder lets the other in, and nobody else. A
-//! folder may have been open to more users before, so a file's owner still tells whether it counts.
+//! The folder belongs to the manager's user or to Slurm's, and its owner lets the other in and
+//! nobody else. It may have been open to more users before, so the manager also checks who owns
+//! each file.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -42,20 +43,21 @@ pub(crate) enum SpoolError {
     Open(#[from] io::Error),
 }
 
-/// A file that is waiting in the spool.
+/// An open file in the spool, which should hold a [`Call`].
 pub(crate) struct CallFile {
     pub(crate) owner: u32,
     file: File,
 }
 
-/// Follows no link, and waits for no other end of a pipe.
+/// Opens without following a symbolic link, and without blocking if the path is a named pipe.
 fn open_plainly(path: &Path, write: bool) -> io::Result<File> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
     File::options().read(!write).write(write).custom_flags(flags).open(path)
 }
 
 impl Spool {
-    /// Makes the folder if need be. A manager that has not been let in yet can read a new one.
+    /// Opens the folder, and makes it if need be. A new folder is readable by all, so that a
+    /// manager that has not been let in yet can read its calls.
     fn open(&self) -> io::Result<File> {
         let is_new = match DirBuilder::new().mode(0o755).create(&self.0) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
@@ -69,8 +71,9 @@ impl Spool {
         Ok(folder)
     }
 
-    /// Whether it is no folder such as /tmp, which other programs would miss if it were closed. The
-    /// default name settles that, whatever strangers have left there.
+    /// Whether the folder serves only as the spool. A shared folder such as /tmp must never be
+    /// closed, as other programs need it. A folder with the default name counts as dedicated,
+    /// whatever files others have left there.
     fn is_dedicated(&self) -> io::Result<bool> {
         let is_ours = |path: PathBuf| {
             path.ends_with(WAKE_PIPE)
@@ -82,15 +85,15 @@ impl Spool {
             || fs::read_dir(&self.0)?.flatten().all(|entry| is_ours(entry.path())))
     }
 
-    /// For the manager: makes the folder one that only it and Slurm's user can write in. Calls that
-    /// wait in another user's folder must have been taken first.
+    /// For the manager: lets only its own user and Slurm's write in the folder. A folder of another
+    /// user may be replaced, so the calls that wait there must have been read first.
     pub(crate) fn secure(&self, slurm_user: Option<u32>) -> Result<(), SpoolError> {
         let mut folder = self.open()?;
         let (access, owner) = (Access::of(&folder)?, folder.metadata()?.uid());
         let guest = match (slurm_user, &access) {
             (_, Access::Arranged) => return Ok(()),
             (Some(user), _) => user,
-            // Until Slurm has named its user, nobody is shut out but the public.
+            // Until Slurm has named its user, only a folder that anyone may write in is closed.
             (None, Access::Public) if may_change(&folder)? => owner,
             (None, _) => return Ok(()),
         };
@@ -106,7 +109,8 @@ impl Spool {
         share(&folder, guest).map_err(SpoolError::Share)
     }
 
-    /// Only its owner can change a folder's mode, but whoever may write beside it can move it away.
+    /// Moves another user's folder away, and makes a new one. Only a folder's owner can change its
+    /// mode, but whoever may write in its parent can rename it.
     fn replace(&self) -> io::Result<File> {
         if self.0.is_symlink() {
             return Err(io::Error::other("it is a link"));
@@ -114,7 +118,8 @@ impl Spool {
         let old = self.0.with_added_extension(format!("old-{}", Time::now().as_millis()));
         fs::rename(&self.0, &old)?;
         let folder = self.open()?;
-        // With strangers' files in it, it can still be put out of their reach.
+        // If other users' files keep the old folder from being removed, it is moved into the new
+        // one, which is about to be closed to them.
         let _is_harmless = fs::remove_dir(&old).or_else(|_| fs::rename(&old, self.0.join("old")));
         Ok(folder)
     }
@@ -151,7 +156,7 @@ impl Spool {
         let wake_pipe = open_plainly(&self.0.join(WAKE_PIPE), true).ok();
         let wake_pipe = wake_pipe
             .filter(|wake_pipe| wake_pipe.metadata().is_ok_and(|is| is.file_type().is_fifo()));
-        // If the pipe is full, it has been rung enough.
+        // If the write fails because the pipe is full, the manager will wake anyway.
         wake_pipe.map(|mut wake_pipe| wake_pipe.write(b"\n")).is_some()
     }
 
@@ -159,16 +164,17 @@ impl Spool {
         self.0.join(WAKE_PIPE).exists()
     }
 
-    /// Makes the bell, which rings for as long as the result is kept.
+    /// Makes the wake pipe. [`Spool::wake_manager`] finds a manager for as long as the result is
+    /// kept.
     pub(crate) fn listen(&self) -> io::Result<pipe::Receiver> {
         let path = self.0.join(WAKE_PIPE);
         let _not_there = fs::remove_file(&path);
         rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
-        // Open for writing too, so that a caller's leaving is not the end of the pipe.
+        // Open for writing too, or the pipe would report its end whenever a caller closed it.
         let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let wake_pipe =
             pipe::Receiver::from_owned_fd(rustix::fs::open(&path, flags, Mode::empty())?)?;
-        // The folder decides who can reach it.
+        // Anyone may write to the pipe, as the folder's access decides who can reach it.
         rustix::fs::fchmod(&wake_pipe, Mode::from_raw_mode(0o622))?;
         Ok(wake_pipe)
     }
@@ -187,7 +193,7 @@ impl CallFile {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let file = open_plainly(path, false)?;
         match file.metadata()? {
-            // A second link would make someone else's file a call of theirs.
+            // With a hard link, anyone could pass off another user's file as that user's call.
             is if is.is_file() && is.nlink() == 1 => Ok(Self { owner: is.uid(), file }),
             _ => Err(io::Error::other("not a plain file")),
         }

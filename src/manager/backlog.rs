@@ -1,7 +1,8 @@
-//! The commits that a full disk has not taken yet.
+//! The commits that could not be written because the registry's disk is full.
 //!
-//! A full disk must not leave idle machines running, so the manager goes on ending them. What it
-//! decides meanwhile waits here, and is stored in order, each commit under its own time.
+//! A full disk must not leave idle machines running, so the manager goes on ending them. Its
+//! commits wait here meanwhile. Once there is room, they are stored in order, each with the time at
+//! which it was made.
 
 use std::collections::VecDeque;
 
@@ -17,12 +18,14 @@ impl Backlog {
         self.0.is_empty()
     }
 
-    /// The registry still shows such an order as open.
+    /// Whether a waiting commit has acted on this order. The registry still lists the order as
+    /// open, so without this check the planner would get it again at each poll.
     pub(super) fn has_taken_order(&self, number: i64) -> bool {
         self.0.iter().any(|(commit, _)| commit.orders_taken.contains(&number))
     }
 
-    /// Stores what waits, and then `commit`. If the disk is full, the rest goes on waiting.
+    /// Stores the waiting commits, and then `commit`. A full disk is no error: whatever could not
+    /// be stored goes on waiting.
     pub(super) async fn store(
         &mut self,
         registry: &mut Registry,
@@ -43,7 +46,9 @@ impl Backlog {
         Ok(())
     }
 
-    /// Of the values that each commit replaces whole, only the newest is kept.
+    /// Queues `commit`. The planner's state, the report and the sinks' progress are each stored
+    /// whole, so their older copies are dropped. Otherwise a long outage would fill the memory with
+    /// them.
     fn push(&mut self, commit: Commit, now: Time) {
         for (earlier, _) in &mut self.0 {
             earlier.changes.memory.take_if(|_| commit.changes.memory.is_some());

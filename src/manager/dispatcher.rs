@@ -1,5 +1,7 @@
-//! Carries out actions, and decides nothing. Each system has lanes of its own, so that a slow one
-//! delays no other.
+//! Carries out the planner's actions, sends their outcomes back to the leader, and decides nothing.
+//!
+//! A *lane* is a semaphore that bounds how many calls run at once. Each system has lanes of its
+//! own, so that a slow system delays no other.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -20,15 +22,17 @@ pub(super) struct Dispatcher {
     site_names: Vec<Name>,
     metrics: ActionMetrics,
     fence: Fence,
-    /// Dropping these ends the actions under way.
+    /// One task for each action. Dropping the set aborts them.
     tasks: JoinSet<()>,
-    /// `None` once closed.
+    /// Carries outcomes to the leader. [`Dispatcher::close`] drops it, so that the leader's inbox
+    /// closes when the last action has finished.
     sender: Option<mpsc::Sender<Message>>,
-    /// One at a time, so that changes reach the batch system in order.
+    /// Admits one call at a time, so that changes reach the batch system in order.
     batch_lane: Arc<Semaphore>,
-    /// By site. A termination never queues behind launches.
+    /// By site. Terminations have separate lanes, so that they never queue behind launches.
     launch_lanes: Vec<Arc<Semaphore>>,
     terminate_lanes: Vec<Arc<Semaphore>>,
+    /// The indices of the sites that an operator has paused.
     paused: watch::Sender<Vec<usize>>,
     /// The drones whose terminations must go no further.
     cut_off: watch::Sender<Vec<DroneId>>,
@@ -65,7 +69,8 @@ impl Dispatcher {
         }
     }
 
-    /// Without a mark there are neither drones nor reads, and so no actions.
+    /// Starts a task for `action`. `mark` is `None` only while the registry has no drones and the
+    /// batch system has not been read, and the planner has no actions then.
     pub(super) fn send(&mut self, action: Action, mark: Option<&Mark>) {
         let (Some(sender), Some(mark)) = (self.sender.clone(), mark.cloned()) else { return };
         let lane = match action {
@@ -90,13 +95,15 @@ impl Dispatcher {
             };
             drop(turn);
             event.iter().for_each(|event| metrics.record(&site, verb, event, began.elapsed()));
-            // It fails only when the manager has stopped, and the next one looks things up.
+            // The send fails only when the leader has stopped. The next leader then finds the
+            // action's effect in its reads.
             let _ =
                 sender.send(event.map_or(Message::Halt(RunError::Fenced), Message::Event)).await;
         });
     }
 
-    /// The launches for these sites that still wait for their turn go back to the planner.
+    /// Sets the paused sites. A launch at such a site that still waits for its lane is not made,
+    /// and goes back to the planner as `Event::HeldBack`.
     pub(super) fn hold_back(&self, sites: Vec<usize>) {
         self.paused.send_replace(sites);
     }
@@ -181,6 +188,11 @@ async fn carry_out(
     }
 }
 
+/// Terminates `machines`, unless the planner cuts the call off first.
+///
+/// A call can take long to leave, as when it waits for an SSH login. If a node is resumed
+/// meanwhile, it may get a job, which the termination would kill. So the call is dropped, where the
+/// site allows that. Its outcome is unknown, as it may have taken effect already.
 async fn terminate(
     site: &dyn Site,
     mark: &Mark,
@@ -202,7 +214,8 @@ async fn answer(call: impl Future<Output = Outcome>) -> Outcome {
     AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| no_answer())
 }
 
-/// Every drone or node gets an outcome, or it would wait for ever, even if its adapter is at fault.
+/// Pairs each drone or node in `asked` with its outcome. If the adapter panics or returns too few
+/// outcomes, the missing ones are unknown. Otherwise the planner would wait for them for ever.
 async fn answers<Who, T>(
     asked: Vec<Who>,
     call: impl Future<Output = Vec<Outcome<T>>>,

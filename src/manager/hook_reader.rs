@@ -15,7 +15,8 @@ use super::Message;
 use crate::hooks::{CallFile, Spool, SpoolError};
 use crate::planner::Hook;
 
-/// The next read must begin later than the planner has heard of a call, to count as news of it.
+/// A pause after which the clock shows a later time. The planner takes a read of the batch system
+/// to reflect a call only if the read began after the planner heard of the call.
 const CLOCK_TICK: Duration = Duration::from_millis(5);
 /// How long to wait for Slurm to name its user, and before asking again.
 const USER_LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,16 +25,17 @@ pub(super) struct HookReader {
     pub(super) spool: Spool,
     pub(super) interval: Duration,
     pub(super) batch: Arc<dyn BatchSystem>,
-    /// Has the batch system read at once.
+    /// Makes the observer read the batch system at once.
     pub(super) read_now: Arc<Notify>,
     pub(super) sender: mpsc::Sender<Message>,
 }
 
 impl HookReader {
-    /// The nodes' states say all that is needed, so no fault here stops the manager.
+    /// Runs until the leader stops. A fault of the spool is only logged: the calls make the planner
+    /// react sooner, but it also learns from the nodes' states what Slurm wants.
     pub(super) async fn run(self) {
         let (mut wake_pipe, mut last_trouble) = (None, None);
-        // Those that could not be deleted.
+        // The files that were handled and could not be deleted. They must not be read again.
         let mut stuck = BTreeSet::new();
         loop {
             let slurm_user = timeout(USER_LOOKUP_TIMEOUT, self.batch.hook_user())
@@ -52,14 +54,16 @@ impl HookReader {
                 );
             }
             last_trouble = trouble;
-            // Slurm's programs are shut out until its user is known.
+            // Slurm's programs may be shut out of the spool until its user is known, so ask again
+            // soon.
             let pause = if slurm_user.is_some() {
                 self.interval
             } else {
                 self.interval.min(USER_LOOKUP_TIMEOUT)
             };
             match &mut wake_pipe {
-                // The bell of a folder that is shared between hosts does not ring across them.
+                // On a shared file system, a write to the pipe from another host does not arrive.
+                // So the folder is also read after each pause.
                 Some(wake_pipe) => drop(timeout(pause, wake_pipe.read(&mut [0; 4096])).await),
                 None => sleep(pause).await,
             }
@@ -67,7 +71,8 @@ impl HookReader {
         }
     }
 
-    /// Each time, as the folder may have been removed, or made anew by Slurm's programs.
+    /// Sets the folder's access, and makes the wake pipe if it is missing. This is done in each
+    /// round, as the folder may have been removed, or made anew by Slurm's programs.
     fn prepare(
         &self,
         slurm_user: Option<u32>,
@@ -83,7 +88,8 @@ impl HookReader {
         secured
     }
 
-    /// `None` once the manager has stopped.
+    /// Hands the waiting calls to the leader, and deletes their files only after its commit, so
+    /// that a crash loses no call. Returns `None` once the leader has stopped.
     async fn deliver(&self, stuck: &mut BTreeSet<PathBuf>) -> Option<()> {
         let ahead = Time::now().as_millis() - jiff::Timestamp::now().as_millisecond();
         let (mut hooks, mut taken) = (Vec::new(), Vec::new());
@@ -93,7 +99,7 @@ impl HookReader {
             }
             match self.take(&path, ahead).await {
                 Ok(Some(hook)) => hooks.push(hook),
-                // Later calls must not overtake it.
+                // This call must wait for the next round, and later calls must not overtake it.
                 Ok(None) => break,
                 Err(cause) => {
                     tracing::warn!("{}", printable(&format!("dropped {}: {cause}", path.display())))
@@ -114,7 +120,8 @@ impl HookReader {
         Some(())
     }
 
-    /// `None` while it cannot be told whether the file's owner is SlurmUser.
+    /// Reads one call, if its file belongs to root, SlurmUser or the manager's user. Returns `None`
+    /// while Slurm cannot be asked who SlurmUser is.
     async fn take(&self, path: &Path, ahead: i64) -> Result<Option<Hook>, String> {
         let file = CallFile::open(path).map_err(|error| error.to_string())?;
         let owner = file.owner;

@@ -1,4 +1,5 @@
-//! The log of what was decided and why: a line for each batch, never for each drone.
+//! Words the log lines that say what was decided and why. Drones that move alike share one line, so
+//! that a large pool does not flood the log.
 
 use std::collections::BTreeMap;
 
@@ -40,6 +41,7 @@ pub(crate) fn drones(count: usize) -> String {
     format!("{count} drone{}", if count == 1 { "" } else { "s" })
 }
 
+/// One line for each group of drones with the same site, machine type, new state and reason.
 pub(crate) fn transitions(transitions: &[Transition]) -> impl Iterator<Item = Line> {
     let mut batches: BTreeMap<_, (usize, Vec<Name>)> = BTreeMap::new();
     for (place, step) in transitions.iter().enumerate() {

@@ -24,21 +24,23 @@ use crate::registry::{Commit, Fence, Registry, RegistryError};
 use crate::tardis::TardisWatch;
 use crate::telemetry::{Cycle, StatusUpdate};
 
-/// How long a stopping manager waits for actions under way; less than a lease lasts. What is cut
-/// off is looked up later.
+/// How long a stopping manager waits for the actions under way. It is shorter than the lease on a
+/// shared registry lasts. The next start looks up what became of an action that was abandoned.
 const STOP_GRACE: Duration = Duration::from_secs(7);
-/// The same for giving up the lease in the batch system, which the next manager otherwise ends.
+/// How long it waits to give up its lease in the batch system. If that fails, the next manager ends
+/// the lease.
 const RELEASE_GRACE: Duration = Duration::from_secs(2);
-/// The same for the last upkeep after a forced wind-down, when there are no actions to wait for.
+/// How long it waits to delete its reservations after a forced wind-down.
 const TIDY_GRACE: Duration = Duration::from_secs(7);
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 /// Senders wait once this many messages are queued.
 const INBOX: usize = 1024;
-/// Listings and the outcomes of launches wait for other news for so many times what the last plan
-/// took, or one interval. Otherwise a large pool would be planned anew for each site and each call.
+/// A site's listing or the outcome of a launch starts a plan only after a delay: this many times
+/// the duration of the last plan, and at most one `interval`. Otherwise a large pool would be
+/// planned anew for each site and each call.
 const SITE_NEWS_WAITS: u32 = 10;
 
-/// From the taking of the lead, or a reload, until the next reload or the end.
+/// The state of the loop under one configuration. A reload replaces it.
 struct Leader<'a> {
     planner: Planner,
     registry: &'a mut Registry,
@@ -51,11 +53,15 @@ struct Leader<'a> {
     scope: watch::Sender<Scope>,
     /// See [`RivalChecks::is_alone`].
     is_alone: Arc<AtomicBool>,
-    /// The report that is in the registry, and the one that this process has logged.
+    /// The report as it was last committed.
     stored_report: Report,
+    /// The report whose alarms this leader has logged. It starts empty, so that the alarms that
+    /// stand are logged again after a start or a reload.
     logged_report: Report,
+    /// What the next commit will write.
     pending: Commit,
     backlog: Backlog,
+    /// The hook reader waits on these for the next commit.
     receipts: Vec<oneshot::Sender<()>>,
     /// To be logged once `pending` is committed.
     lines: Vec<Line>,
@@ -65,7 +71,8 @@ struct Leader<'a> {
     last_plan_took: Duration,
 }
 
-/// Acts until a stop is requested. On any error all observers and actions end with it.
+/// Plans and acts, across reloads, until a signal asks the manager to stop. On an error, all
+/// observers and actions are aborted.
 pub(super) async fn lead(
     setup: &mut Setup,
     mut registry: Registry,
@@ -89,7 +96,8 @@ pub(super) async fn lead(
         let mut leader = Leader::begin(setup, &mut registry, rival_checks, service).await?;
         earlier.take().into_iter().for_each(|earlier| leader.planner.carry_on_from(earlier));
         let Some(next) = leader.serve(setup, signals).await? else {
-            // Whatever fails now, the manager was asked to stop and must not stand by again.
+            // The manager was asked to stop, so any failure from here on is only logged. Returning
+            // it could make the manager stand by again instead of exiting.
             let last_upkeep =
                 is_alone.load(Ordering::Relaxed).then(|| leader.planner.give_up_limits()).flatten();
             let finished = leader.finish().await;
@@ -112,8 +120,10 @@ pub(super) async fn lead(
             tracing::info!("stopped, leaving {left} running");
             return Ok(());
         };
-        // A reload carries on from the registry, which now has each time-out as far as it has run.
+        // The next planner starts from the registry. `finish` commits how far each time-out has
+        // run, so that a reload does not restart them.
         leader.finish().await?;
+        // The drones may have changed since the new file was checked, so it is checked again.
         let fits = leader.planner.fits(&next.config.policy).map_err(Mismatch::from);
         earlier = Some(leader.into_planner());
         match fits {
@@ -144,7 +154,8 @@ impl<'a> Leader<'a> {
         let (planner, mark) = resume(config, stored, systems)?;
         tracing::info!("manager {} starts with {drones}", config.name);
         if is_new {
-            // Nothing outside a registry can tell a first start from one after its loss.
+            // A first start cannot be told from a start after the registry was lost. So this is
+            // logged, for an operator who did not expect it.
             tracing::info!("the registry is new, so it has no history and no spending");
         }
         service.publish(|| StatusUpdate::Leading(planner.drones().cloned().collect()));
@@ -205,7 +216,7 @@ impl<'a> Leader<'a> {
         self.planner
     }
 
-    /// Returns the setup to go on with, or `None` to stop.
+    /// Runs the loop. Returns the new setup after a reload, or `None` if the manager is to stop.
     async fn serve(
         &mut self,
         setup: &Setup,
@@ -246,7 +257,12 @@ impl<'a> Leader<'a> {
         }
     }
 
-    /// The new setup, and until when it waits for a moment at which no action would be cut off.
+    /// Reads the file again. Returns the new setup, and the time by which to switch to it; or
+    /// `None`, with an alarm, if it is refused.
+    ///
+    /// Switching abandons the actions under way, so the leader first waits for the dispatcher to be
+    /// idle, for at most `timeouts.command`. A reload is refused while commits wait in the backlog,
+    /// as the next planner starts from the registry and would miss them.
     fn prepare_reload(&mut self, setup: &Setup) -> Option<(Setup, Time)> {
         let next = match self.backlog.is_empty() {
             true => setup.reload(|config| Ok(self.planner.fits(&config.policy)?)),
@@ -274,6 +290,8 @@ impl<'a> Leader<'a> {
         Ok(())
     }
 
+    /// Hands new orders to the planner, at most once in each [`POLL`]. Returns whether any order
+    /// awaits its commit.
     async fn take_orders(&mut self) -> Result<bool, RegistryError> {
         let now = Time::now();
         if now >= self.next_poll {
@@ -288,14 +306,15 @@ impl<'a> Leader<'a> {
         Ok(!self.pending.orders_taken.is_empty())
     }
 
-    /// Systems that hang send no news, and that must show too.
+    /// Whether to plan although no message has come: at the planner's deadline, or when a system's
+    /// last read has gone stale. A system that hangs sends nothing, and must still raise its alarm.
     fn is_due(&self, deadline: Option<Time>) -> bool {
         let now = Time::now();
         deadline.is_some_and(|at| at <= now)
             || self.planner.has_gone_stale(&self.logged_report, now)
     }
 
-    /// Plans, commits, and only then acts.
+    /// Plans, commits, and only then acts. Returns when to plan next if nothing else happens.
     async fn cycle(&mut self) -> Result<Option<Time>, RegistryError> {
         let (now, began) = (Time::now(), Instant::now());
         let was_stored = self.backlog.is_empty();
@@ -317,6 +336,7 @@ impl<'a> Leader<'a> {
         self.pending.report = (report != self.stored_report).then(|| report.clone());
         if now >= self.next_pruning {
             self.next_pruning = now + PRUNE_EVERY;
+            // History that a sink has not had yet is kept, however old it is.
             let oldest_owed = match self.sinks.delivered() {
                 Some(step) => self.registry.events_after(step).await?.first().map(|event| event.at),
                 None => None,
@@ -331,7 +351,9 @@ impl<'a> Leader<'a> {
         self.dispatcher.hold_back(self.planner.paused_sites());
         self.dispatcher.cut_off(plan.cut_off);
         let mark = self.mark.borrow().clone();
-        // This plan was made in the belief that it would be stored.
+        // If this very commit found the disk full, the planner did not know that when it planned.
+        // Its launches and undrains are not stored, so after a crash nobody would look for their
+        // effects. They are held back, and the planner runs again at once.
         let has_just_filled = !is_full && !self.backlog.is_empty();
         for action in plan.actions {
             match has_just_filled.then(|| action.held_back()).flatten() {
@@ -342,8 +364,11 @@ impl<'a> Leader<'a> {
         Ok(if has_just_filled { Some(now) } else { plan.deadline })
     }
 
-    /// If this fails the lead ends, so that nothing is done that the registry does not know. Only
-    /// a full disk is borne, as the planner then takes no step that would need to be looked up.
+    /// Commits `pending`, and then tells the sinks, the hook reader, the log and the web server.
+    ///
+    /// An error ends the lead, so that no action leaves that the registry does not know of. The
+    /// exception is a full disk: the commit then waits in the backlog, and the planner takes no
+    /// step that would have to be looked up after a crash.
     async fn commit(&mut self, alarms: Vec<Line>, now: Time) -> Result<(), RegistryError> {
         let commit =
             Commit { sinks: self.sinks.take_progress(), ..std::mem::take(&mut self.pending) };

@@ -1,14 +1,17 @@
-//! Keeps a second manager of the same name off the cluster, whatever its registry.
+//! Keeps a second manager of the same name off the cluster, even if it has another registry.
 //!
 //! Two such managers would adopt each other's drones, double the limits, and end machines by each
-//! other's time-outs. All that they share is the batch system, so the lease is kept there. A
-//! manager plans nothing until it has tried to look at the leases, nor while it knows of a rival.
-//! While it cannot keep a lease, a rival would go unnoticed, so it only protects jobs.
+//! other's time-outs. All that they share is the batch system, so the lease is kept there. (The
+//! lease that picks the leader of one PostgreSQL registry is another thing; see `registry`.)
+//!
+//! A manager plans nothing until it has tried to read the leases, nor while it knows of a rival.
+//! While it cannot keep a lease, a rival would go unnoticed, so the manager only protects jobs.
 //!
 //! In Slurm a lease is a reservation, and any change to a reservation ends the backfill scheduler's
-//! pass. So a holder does not prove that it lives by renewing often. It only looks at the leases
-//! often. Whoever wants to know writes a question beside its lease, and the holder answers by
-//! renewing. One that does not answer in time is taken for dead.
+//! pass. So a holder does not prove that it lives by renewing often; it only reads the leases
+//! often. A manager that finds another's lease writes a *question*: a short lease that is named
+//! after it. The holder answers by renewing its own lease. A holder that does not answer in time is
+//! taken for dead, and its lease is ended.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,21 +25,26 @@ use rustix::process::{Pid, test_kill_process};
 use crate::planner::Policy;
 use crate::registry::Location;
 
+/// The leases are read once in so many intervals, but no more often than [`SHORTEST_LOOK`].
 const INTERVALS_TO_LOOK: u32 = 6;
 const SHORTEST_LOOK: Duration = Duration::from_secs(5);
-/// A lease lasts twice this, so that of a dead manager goes even if nobody comes after it.
+/// A lease lasts twice this long, so a dead manager's lease expires even if no other manager ends
+/// it.
 const RENEW_EVERY: Duration = Duration::from_hours(1);
-/// A batch system that answers everything but this must not keep jobs from being protected.
+/// After so many failed reads of the leases in a row, the manager reads the nodes without a lease.
+/// Otherwise a batch system that refuses only this one call would keep it from protecting jobs.
 const TRIES_TO_LOOK: u32 = 3;
 
 /// A manager's process, as its lease names it: `PID_MACHINE_REGISTRY_SECONDS_HOST`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Holder {
     pid: u32,
-    /// The same for two processes that can see each other.
+    /// A digest of the host, its boot and the PID namespace. Where two holders have the same, each
+    /// can check whether the other's process exists.
     machine: String,
+    /// A digest of the registry's identity.
     registry: String,
-    /// How soon it answers a question.
+    /// Within how many seconds this holder answers a question.
     answer_seconds: u32,
     host: String,
 }
@@ -82,9 +90,10 @@ impl Holder {
         Duration::from_secs(self.answer_seconds.into())
     }
 
-    /// Whether `other` still runs, if that can be told from here.
+    /// Whether `other` may still be acting, or `None` if only a question can tell.
     fn sees_alive(&self, other: &Self) -> Option<bool> {
-        // A registry has one leader at a time, and that is this process.
+        // A registry has one leader at a time, and that is this process. So another holder with the
+        // same registry has died or lost the lead.
         if other.registry == self.registry {
             return Some(false);
         }
@@ -121,7 +130,7 @@ pub(crate) enum LeaseError {
     Unreadable(#[from] ReadError),
 }
 
-/// This process's lease. It outlasts reloads.
+/// This process's lease, and what it knows of the others. It outlasts reloads.
 pub(super) struct LeaseKeeper {
     me: Holder,
     is_held: bool,
@@ -129,18 +138,18 @@ pub(super) struct LeaseKeeper {
     renew_at: Instant,
     /// By the name of the lease whose holder was asked.
     questions: BTreeMap<Name, Question>,
-    /// Whom the last good look has made this manager wait for.
+    /// The other manager that this one must wait for or give way to, as of the last good read.
     rival: Option<Holder>,
     failed_looks: u32,
-    /// Why a second manager would go unnoticed.
+    /// Why the lease cannot be read or written, so that a second manager would go unnoticed.
     problem: Option<String>,
 }
 
 /// Another holder has been asked to show that it lives, by renewing its lease.
 struct Question {
-    /// As it was before.
+    /// The revision of the other's lease when it was asked. Any other revision is the answer.
     revision: Name,
-    /// `None` until the question has been written.
+    /// When the time to answer runs out. `None` until the question has been written.
     deadline: Option<Instant>,
 }
 
@@ -152,7 +161,8 @@ pub(super) struct LeaseTerms {
 }
 
 impl LeaseTerms {
-    /// An answer may be late by one look that is missed, and a read that hangs before the next.
+    /// The time to answer covers two reads of the leases and one `timeouts.command`, so that a
+    /// living holder is not taken for dead after one read that hangs.
     pub(super) fn of(policy: &Policy) -> Self {
         let look_every = (policy.interval * INTERVALS_TO_LOOK).max(SHORTEST_LOOK);
         let answer = look_every * 2 + policy.timeouts.command;
@@ -191,7 +201,9 @@ impl LeaseKeeper {
         self.rival.is_some()
     }
 
-    /// After a reload with other terms, the lease must say so at once.
+    /// Whether to read the leases now: at the usual time, after a problem, or after a reload has
+    /// changed the time to answer. Rivals take that time from the lease's name, so a new one must
+    /// be written at once.
     pub(super) fn is_due(&self, terms: LeaseTerms) -> bool {
         self.look_at <= Instant::now()
             || self.problem.is_some()
@@ -211,7 +223,8 @@ impl LeaseKeeper {
                 (self.look_at, self.rival, self.failed_looks) = (now + terms.look_every, None, 0);
             }
             Err(LeaseError::Unreadable(error)) => {
-                // The others may not have been able to read their questions either.
+                // While the leases cannot be read, the other holders may not see our questions
+                // either, so their silence proves nothing. They are asked anew.
                 self.questions.clear();
                 self.failed_looks += 1;
                 if self.failed_looks >= TRIES_TO_LOOK && !self.has_rival() {
@@ -235,6 +248,8 @@ impl LeaseKeeper {
             return Ok(());
         };
         let stands = |name: &Name| leases.iter().any(|lease| lease.holder == *name);
+        // This manager is *established* if its lease is still there from an earlier read. Otherwise
+        // it is a newcomer.
         let is_established = self.is_held && stands(&name);
         self.questions.retain(|holder, _| stands(holder));
         for lease in leases.iter().filter(|lease| lease.holder != name) {
@@ -254,7 +269,9 @@ impl LeaseKeeper {
         }
         self.renew_at = now + RENEW_EVERY;
         if !is_established {
-            // Two that start together have each seen no other. At least one sees the other now.
+            // Two managers that start together may both have read the leases before either wrote
+            // its own. So each reads again after writing, and at least one of them then sees the
+            // other.
             let leases = batch.leases().await?.unwrap_or_default();
             if let Some(other) = self.me.rivals(&leases).next() {
                 return Err(LeaseError::MayBeTaken(other));
@@ -263,7 +280,8 @@ impl LeaseKeeper {
         Ok(())
     }
 
-    /// Ends another's lease if its holder is dead. Fails if this manager must wait, or give way.
+    /// Ends another manager's lease if its holder is dead. Fails if this manager must wait or give
+    /// way.
     async fn settle_with(
         &mut self,
         batch: &dyn BatchSystem,
@@ -272,15 +290,17 @@ impl LeaseKeeper {
     ) -> Result<(), LeaseError> {
         let Some(other) = Holder::parse(&lease.holder) else { return Ok(()) };
         let is_alive = match self.me.sees_alive(&other) {
-            // Its process runs, but may be a newcomer that is about to give way.
+            // The other process exists, but may be a newcomer that is about to give way. So an
+            // established manager asks it, rather than stop at once.
             Some(true) if is_established => self.ask(batch, lease, &other).await,
             None => self.ask(batch, lease, &other).await,
             known => known,
         };
         match is_alive {
-            // If this fails, the next look tries again.
+            // If the lease cannot be ended, the next read tries again.
             Some(false) => drop(batch.end_lease(&lease.holder).await),
-            // A newcomer gives way. Of two that have both gone on, the first by name stays.
+            // A newcomer always gives way to a living holder. If both are established, the one
+            // whose lease's name sorts first stays.
             Some(true) if is_established && self.me.name() < lease.holder => {}
             Some(true) => return Err(LeaseError::Taken(other)),
             None if is_established => {}
@@ -313,7 +333,8 @@ impl LeaseKeeper {
         }
     }
 
-    /// Lets another manager start at once. If this fails, that one waits for an answer first.
+    /// Gives the lease up, so that another manager can start at once. If that fails, the next
+    /// manager may have to ask its question and wait for the time to answer.
     pub(super) async fn end(&mut self, batch: &dyn BatchSystem) {
         if std::mem::take(&mut self.is_held) {
             batch.end_lease(&self.me.name()).await;

@@ -1,4 +1,11 @@
-//! The running service: waits for its turn to lead, and leads until it is stopped or deposed.
+//! The running service: waits for its turn to lead, and leads until it is stopped or loses the
+//! lead.
+//!
+//! It owns the tasks around the planner: the observers that read, the dispatcher that acts, the
+//! sinks' workers, and the one loop that plans and commits (`leader.rs`). [`run`] takes a
+//! [`Setup`], which is a checked configuration with its adapters, and returns when the process
+//! should exit. The commands use `setup.rs` too, to load a file and to build a planner from the
+//! registry.
 
 mod backlog;
 mod dispatcher;
@@ -57,13 +64,16 @@ pub(crate) enum RunError {
     Signals(#[from] std::io::Error),
 }
 
+/// What the other tasks send to the leader's loop.
 enum Message {
-    /// The batch system has told its name, which completes the mark.
+    /// The batch system has told its cluster's name. With the manager's name, that makes the mark
+    /// by which the sites know our machines.
     Marked(Mark),
     Event(Event),
-    /// With a receipt to give once what they change is committed.
+    /// Calls of Slurm's power-save programs. The leader answers on the channel once it has
+    /// committed what they change, and only then are their files deleted.
     Hooks(Vec<Hook>, oneshot::Sender<()>),
-    /// This manager may not go on acting.
+    /// The lead must end, for this reason.
     Halt(RunError),
 }
 
@@ -71,7 +81,8 @@ enum Message {
 pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
     let mut signals = Signals::listen()?;
     let location = &setup.config.settings.registry.clone();
-    // A registry that cannot be opened at the start is more likely misconfigured than away.
+    // At the start, a registry that cannot be opened is more likely misconfigured than down, so the
+    // manager exits. Later, it waits out a passing failure of a shared registry.
     let mut opened = Some(Registry::create(location).await?);
     let mut service = Service::start(&setup, log)?;
     let mut last_trouble = String::new();

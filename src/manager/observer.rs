@@ -1,4 +1,5 @@
-//! Observers: each reads one system in bulk, again and again, and passes on whatever comes.
+//! Observers: each reads one system in bulk, again and again, and sends the answer or the failure
+//! to the leader.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use crate::planner::{Event, back_off};
 use crate::registry::Fence;
 use crate::tardis::TardisWatch;
 
-/// A system that is down is spared, yet its return is seen within a minute.
+/// The longest pause between failed reads, unless `interval` is longer. Backing off spares a system
+/// that is down, and this limit lets its return be seen soon.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -26,20 +28,24 @@ pub(super) struct Observer {
     pub(super) sender: mpsc::Sender<Message>,
 }
 
-/// What must hold before the batch system is read.
+/// The checks for a second manager or a TARDIS, which go with each read of the batch system.
 pub(super) struct RivalChecks {
     pub(super) lease: Arc<Mutex<LeaseKeeper>>,
     pub(super) terms: LeaseTerms,
     pub(super) tardis: Arc<Mutex<TardisWatch>>,
-    /// Whether the leader may plan. Forced ends need no read, and go on while the batch system is
-    /// down. So a failed look allows them, unless an earlier one has shown a rival.
+    /// Whether the leader may plan. It is false until the first attempt to read the leases, and
+    /// while a rival is known.
+    ///
+    /// A failed attempt sets it too, unless an earlier read has shown a rival. An operator's forced
+    /// ends need no read, and must go on while the batch system is down.
     pub(super) is_alone: Arc<AtomicBool>,
-    /// A deposed leader must not take the lease from its successor.
+    /// Guards the calls on the lease. A manager that has lost the lead would otherwise end the
+    /// lease of its successor, which has the same registry.
     pub(super) fence: Fence,
 }
 
-/// The mark for `cluster`, which must be the one that the drones bear. In any other cluster they
-/// would all seem lost.
+/// The mark for `cluster`. Fails if the drones bear the `known` mark of another cluster: their
+/// nodes would all be absent from this one, and they would be ended as lost.
 pub(crate) fn mark_for(
     manager: &Name,
     cluster: Name,
@@ -79,8 +85,9 @@ impl Observer {
             }
             let scope = *scope.borrow();
             let mut snapshot = batch.read(scope).await?;
-            // Another manager may be at work on the same machines. A partial read launches and
-            // ends nothing, and still lets the planner protect jobs.
+            // If another manager may be at work on the same machines, the read is marked as
+            // partial. On a partial read the planner launches and ends nothing, but still protects
+            // jobs.
             let why_not_alone = why_not_alone.or(rival_checks.tardis.lock().await.why_not_alone());
             snapshot.partial = why_not_alone.or(snapshot.partial);
             Ok(snapshot)
@@ -88,7 +95,8 @@ impl Observer {
         self.repeat(read, Event::Snapshot, &read_now).await;
     }
 
-    /// Returns why a rival would go unnoticed, if one would.
+    /// Keeps the lease, if that is due. `Ok(Some(why))` means that no lease can be kept, so a rival
+    /// would go unnoticed. A living rival or the loss of the lead also halts the leader.
     async fn keep_lease(
         &self,
         batch: &dyn BatchSystem,
@@ -113,6 +121,7 @@ impl Observer {
         Err(error)
     }
 
+    /// Lists a site again and again, once the mark is known by which it finds our machines.
     pub(super) async fn site(
         mut self,
         index: usize,
@@ -134,7 +143,7 @@ impl Observer {
         }
     }
 
-    /// `news` cuts a pause short.
+    /// Reads once in each `interval`, or less often after failures. `read_now` cuts the wait short.
     async fn repeat<T, Read: Future<Output = Result<T, ReadError>>>(
         &self,
         read: impl Fn() -> Read,
@@ -152,7 +161,8 @@ impl Observer {
             if self.sender.send(Message::Event(as_event(result))).await.is_err() {
                 return;
             }
-            // A slow system gets a rest in proportion, so that polling never keeps it busy.
+            // Rest for half as long as the read took, so that polling never keeps a slow system
+            // busy.
             sleep(took / 2).await;
             let due = began + back_off(self.interval, failures, LONGEST_PAUSE);
             let _early_or_not = timeout_at(due, read_now.notified()).await;

@@ -1,4 +1,5 @@
-//! What lasts as long as the process: its signals, and its ways of telling what it does.
+//! What lasts as long as the process, whether it leads or not: its signals, its log, its heartbeat
+//! and its web server.
 
 use dronekeeper_api::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -44,7 +45,7 @@ impl Signals {
 pub(super) struct Service {
     pub(super) heartbeat: Heartbeat,
     pub(super) actions: ActionMetrics,
-    /// Stands from a reload that failed until one succeeds.
+    /// The alarm of a refused reload. It stands until a reload succeeds.
     pub(super) reload_alarm: Option<Alarm>,
     server: Option<(Server, TardisApi)>,
     log: Log,
@@ -59,12 +60,14 @@ impl Service {
                 Server::start(native, tardis.listeners(), heartbeat.clone(), actions.clone());
             server.map(|server| (server, tardis))
         };
-        // A server that cannot start drops its own runtime, which may be done only where one may block.
+        // A server that fails to start drops its own runtime. Tokio panics at that in async code,
+        // unless the thread is allowed to block.
         let server = tokio::task::block_in_place(|| setup.web.clone().map(start));
         Ok(Self { server: server.transpose()?, heartbeat, actions, reload_alarm: None, log })
     }
 
-    /// Without a server, the bulletin is not even made.
+    /// Sends an update to the web server. Without a server the update, which may copy every drone,
+    /// is not even made.
     pub(super) fn publish(&self, update: impl FnOnce() -> StatusUpdate) {
         if let Some((server, _)) = &self.server {
             server.publish(update());

@@ -1,4 +1,5 @@
-//! A configuration with the adapters made from it, and the making of the next one.
+//! Loads a configuration, builds its adapters, and checks it against the registry; at the start and
+//! at each reload.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -103,7 +104,7 @@ pub(crate) fn build_web(config: &Config) -> Result<Option<WebSetup>, ConfigError
 }
 
 impl Systems {
-    /// Contacts nothing.
+    /// Builds the adapters, without contacting any system.
     pub(crate) fn of(config: &Config) -> Result<Self, ConfigError> {
         Ok(Self { sites: config.build_sites()?, batch: config.build_batch_system()? })
     }
@@ -115,7 +116,8 @@ impl Setup {
         Ok(Self { systems: Systems::of(&config)?, sinks: config.build_sinks()?, web, config })
     }
 
-    /// From the file as it is now.
+    /// Builds a new setup from the file as it is now. Fails if a key has changed that takes a
+    /// restart, or if `fits` finds that the drones could not be carried on with.
     pub(super) fn reload(
         &self,
         fits: impl FnOnce(&Config) -> Result<(), Mismatch>,
@@ -145,7 +147,8 @@ impl Setup {
     }
 }
 
-/// Whether the drones of `stored` bear this manager's name.
+/// Fails if the drones of `stored` bear another manager's name. The sites would not list their
+/// machines under the new name, which is part of the mark.
 pub(crate) fn check_name(config: &Config, stored: &Stored) -> Result<(), Mismatch> {
     let is_other = |mark: &&Mark| mark.manager != config.name && !stored.drones.is_empty();
     stored
@@ -155,14 +158,15 @@ pub(crate) fn check_name(config: &Config, stored: &Stored) -> Result<(), Mismatc
         .map_or(Ok(()), |it| Err(Mismatch::Name(it.manager.clone())))
 }
 
-/// Whether a manager could carry on with all the drones of `stored`.
+/// Fails unless a manager with `config` could carry on with all the drones of `stored`.
 pub(crate) fn check_fit(config: &Config, stored: &Stored) -> Result<(), Mismatch> {
     check_name(config, stored)?;
     let has_site = |drone| config.policy.site_of(drone, &stored.memory).map(drop);
     Ok(stored.drones.iter().try_for_each(has_site)?)
 }
 
-/// Makes the planner that carries on from `stored`, and says which mark its drones bear.
+/// Makes the planner that carries on from `stored`, and returns the mark that its drones bear.
+/// Without drones there is no mark to keep, so the name and the cluster are free to change.
 pub(crate) fn resume(
     config: &Config,
     stored: Stored,

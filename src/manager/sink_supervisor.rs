@@ -1,4 +1,5 @@
-//! The leader's side of the sinks: it wakes their couriers, and keeps their places.
+//! The leader's side of the sinks: starts a worker for each, wakes the workers after a commit, and
+//! collects their progress for the next commit.
 
 use std::collections::BTreeMap;
 
@@ -11,23 +12,27 @@ use crate::planner::Alarm;
 use crate::registry::{Progress, Stored};
 use crate::sinks::{SinkWorker, Sinks, Topic};
 
-/// An alarm that rests on several reads is not raised again at once.
+/// For so many intervals after a start or a reload, the sinks are not told that an earlier alarm
+/// has cleared. An alarm that rests on several reads takes a while to be raised again, and would
+/// otherwise seem to clear and come back.
 const INTERVALS_TO_CONFIRM: u32 = 5;
 
 pub(super) struct SinkSupervisor {
-    /// By sink: its progress, and what stands in its way.
+    /// By sink: its progress, and the error of its last delivery if that failed.
     status: watch::Receiver<BTreeMap<Name, (Progress, Option<String>)>>,
+    /// The progress as it was last handed to a commit.
     stored: BTreeMap<Name, Progress>,
-    /// Those that follow the drones.
+    /// The sinks that are sent the drones' steps, rather than alarms.
     readers: Vec<Name>,
     active_alarms: watch::Sender<Vec<Alarm>>,
     has_announced: bool,
-    /// Those that stood before this lead, and until when new reads may still confirm them.
+    /// The alarms that stood before this leader began, and until when they count as standing.
     inherited: (Vec<Alarm>, Time),
 }
 
 impl SinkSupervisor {
-    /// A new sink begins after `last_step`.
+    /// Starts the workers in `tasks`. A sink without stored progress begins after `last_step`, and
+    /// so is not sent the earlier history.
     pub(super) fn start(
         sinks: &Sinks,
         stored: &Stored,
@@ -71,7 +76,7 @@ impl SinkSupervisor {
         }
     }
 
-    /// The places of all, if any has moved since this was last asked.
+    /// The progress of all sinks, if it has changed since the last call.
     pub(super) fn take_progress(&mut self) -> Option<BTreeMap<Name, Progress>> {
         let status = self.status.borrow();
         let now: BTreeMap<_, _> =
@@ -79,7 +84,7 @@ impl SinkSupervisor {
         (now != std::mem::replace(&mut self.stored, now.clone())).then_some(now)
     }
 
-    /// The last step that every sink has had, if any sink wants steps.
+    /// The last step that every sink of steps has accepted, or `None` if there is no such sink.
     pub(super) fn delivered(&self) -> Option<i64> {
         self.readers
             .iter()
@@ -99,7 +104,8 @@ impl SinkSupervisor {
         self.status.borrow().iter().filter_map(alarm).collect()
     }
 
-    /// After a commit.
+    /// Wakes the workers after a commit, if it has stored steps or changed the alarms. The first
+    /// call always wakes them, as steps may be left over from before the start.
     pub(super) fn announce(&mut self, alarms: &[Alarm], has_steps: bool) {
         let (earlier, until) = &self.inherited;
         let unconfirmed =

@@ -1,4 +1,7 @@
-//! Puts TARDIS's drones into a new registry, in one commit with the mark that says it is done.
+//! Puts TARDIS's drones into a new registry.
+//!
+//! The drones and the mark go into one commit, and a registry with a mark takes nothing over. So a
+//! crash can neither lose the drones nor have them taken over twice.
 
 use dronekeeper_api::{Mark, Time};
 use tokio::time::sleep;
@@ -10,6 +13,8 @@ use crate::registry::{Commit, Registry, RegistryError};
 use crate::tardis;
 use crate::telemetry::Heartbeat;
 
+/// Returns the commit that takes over TARDIS's drones, or `None` if there are none to take. It
+/// waits until the batch system answers, as the mark needs the cluster's name.
 pub(super) async fn prepare(
     setup: &Setup,
     registry: &mut Registry,
@@ -55,7 +60,8 @@ pub(super) async fn prepare(
     }))
 }
 
-/// Unless another manager has been quicker.
+/// Stores the commit from [`prepare`], unless another manager has led and marked the registry
+/// since.
 pub(super) async fn commit(
     takeover_commit: Option<Commit>,
     registry: &mut Registry,

@@ -84,7 +84,8 @@ impl Filter {
                 .is_none_or(|name| drone.machine_type.as_deref() == Some(name))
     }
 
-    /// A misspelt name must not pass for one that has no drones.
+    /// Fails if the filter admits none of `drones` and names an unknown site or machine type.
+    /// Otherwise a misspelt name would look like one that has no drones.
     pub(crate) fn check<'a>(
         &self,
         policy: &Policy,
@@ -108,7 +109,8 @@ impl Filter {
     }
 }
 
-/// The manager's report has the sites that it runs with, whatever the file says by now.
+/// Fails unless the file or the manager's last report has this site. The file may have been edited
+/// since the manager read it.
 pub(super) fn check_site(
     policy: &Policy,
     report: &Report,

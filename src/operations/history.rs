@@ -1,4 +1,4 @@
-//! One drone's story, and the record of orders.
+//! One drone's history, and the list of the orders that were given.
 
 use dronekeeper_api::{DroneId, Time};
 use schemars::JsonSchema;
@@ -40,7 +40,7 @@ impl From<GivenOrder> for OrderView {
     }
 }
 
-/// The oldest first.
+/// All orders, the oldest first. `registry` is `None` if no manager has run yet.
 pub(crate) async fn orders(
     registry: Option<&mut Registry>,
 ) -> Result<Vec<OrderView>, OperationError> {
@@ -48,6 +48,7 @@ pub(crate) async fn orders(
     Ok(registry.orders().await?.into_iter().map(OrderView::from).collect())
 }
 
+/// `id` is a drone's id, or the name of a living drone's node.
 pub(crate) async fn drone_history(
     registry: Option<&mut Registry>,
     id: &str,

@@ -1,6 +1,11 @@
-//! What operators ask and order, the same from the command line and over HTTP.
+//! The queries and orders that the command line and the HTTP API share.
 //!
-//! The fields of these types are a contract, and the registry's own forms are not.
+//! This folder keeps no state. It takes a request, with the registry or a list of drones, and
+//! returns a view to print or send. An order is only written to the registry, where the leader
+//! finds it.
+//!
+//! Scripts rely on the JSON fields of the views. The stored forms are no such contract, which is
+//! why a `Drone` is never shown as it is.
 
 pub(crate) mod drones;
 pub(crate) mod history;

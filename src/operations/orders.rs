@@ -13,7 +13,7 @@ use crate::registry::{Registry, Stored};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Request {
-    /// `drones` go by their ids or their nodes' names.
+    /// Each of `drones` is a drone's id, or its node's name.
     Drain {
         drones: Vec<String>,
         filter: Filter,
@@ -42,6 +42,7 @@ pub(crate) struct Receipt {
 }
 
 impl Request {
+    /// Checks the request against the stored drones, and writes its orders to the registry.
     pub(crate) async fn give(
         &self,
         registry: &mut Registry,
@@ -95,7 +96,9 @@ impl Request {
                 orders.extend(unless_empty(Order::ConfirmLost, &receipt.confirmed));
             }
             Self::WindDown { force } => {
-                // To force a drone without a site would only be to forget it.
+                // A drone whose site is gone from the configuration, or now leads elsewhere, is
+                // left out. Its machine cannot be ended, so forcing it would only delete the last
+                // record of that machine.
                 let is_orphan = |drone: &Drone| {
                     stored.report.sites.iter().all(|site| site.name != drone.site)
                         && policy.site_named(&drone.site).is_none()
@@ -132,7 +135,8 @@ fn select(
     if has_filter {
         return Ok(ids(all, |drone| filter.admits(drone) && !(force && drone.may_be_anothers())));
     }
-    // Of the drones that have had a node, the newest has it now.
+    // Several drones can have had the same node name. `all` is in the order of creation, so the
+    // newest drone wins.
     let by_node = all.iter().map(|drone| (drone.node_name().as_str(), &drone.id));
     let by_id = all.iter().map(|drone| (drone.id.as_name().as_str(), &drone.id));
     let known: BTreeMap<&str, &DroneId> = by_node.chain(by_id).collect();

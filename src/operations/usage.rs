@@ -67,7 +67,8 @@ pub(crate) struct UsageReport {
 }
 
 pub(crate) fn parse_time(text: &str) -> Result<Time, String> {
-    // A time without a zone must not pass for its date.
+    // The date parser also takes a date with a time, and drops the time. The check of the length
+    // refuses that, so that a time without a zone is an error rather than midnight.
     let date = || text.parse().ok().filter(|_| text.len() == "2026-03-01".len()).and_then(midnight);
     let stamp = text.parse::<Timestamp>().map(|stamp| Time::from_millis(stamp.as_millisecond()));
     let time = stamp.ok().or_else(date).or_else(|| Some(Time::now() - duration::parse(text).ok()?));
@@ -151,7 +152,7 @@ impl UsageQuery {
             let mut living: BTreeMap<_, _> =
                 living.map(|drone| ((drone.id.clone(), drone.created), drone)).collect();
             let add = |drone: Drone, ended| {
-                // It may have ended between the two reads.
+                // A drone that has ended between the two reads is in both, and must count once.
                 living.remove(&(drone.id.clone(), drone.created));
                 totals.add(&drone, ended, self);
             };

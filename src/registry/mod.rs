@@ -1,4 +1,8 @@
 //! The registry: the drones, their history, and operators' orders, in SQLite or PostgreSQL.
+//!
+//! It owns the stored formats, and decides which of the managers that share it leads: by a lock on
+//! the file, or by a lease in the database. It takes a [`Commit`], which it writes in one
+//! transaction, and returns the [`Stored`] state that a manager carries on from.
 
 mod backup;
 mod error;

@@ -1,4 +1,7 @@
-//! The real planner against a simulated world, in virtual time.
+//! What `simulate` runs: the real planner against a simulated world, in virtual time.
+//!
+//! It owns the formats of job histories and of the report. [`replay`] takes a configuration and the
+//! jobs of a [`Trace`], and returns the figures and the timeline, which [`page`] turns into HTML.
 
 mod chart;
 mod page;
@@ -14,7 +17,7 @@ pub(crate) use self::replay::{Figures, Replay, replay};
 pub(crate) use self::trace::{Trace, TraceError};
 use crate::planner::{Action, Event, Policy};
 
-/// Does to `world` what faultless adapters would.
+/// Does to `world` what faultless adapters would do for `action`, and returns the outcome.
 pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
     let done = |drone: DroneId| (drone, Outcome::Done(()));
     match action {

@@ -1,4 +1,7 @@
 //! Tells other systems of drones and alarms. See docs/sinks.md.
+//!
+//! It owns each sink's keys and wire format. A [`SinkWorker`] takes the drones' steps from the
+//! registry, or the alarms from the leader, and reports its `Progress`, which the leader stores.
 
 mod auditor;
 mod elasticsearch;
@@ -24,7 +27,8 @@ pub(crate) use self::worker::SinkWorker;
 use crate::planner::Alarm;
 use crate::registry::{DroneEvent, RegistryError};
 
-/// After a failure or a crash an event comes again, which should do no harm.
+/// A receiver of events. After a failure or a crash an event is delivered again, so a repeat should
+/// do no harm.
 #[async_trait]
 pub(crate) trait Sink: Send + Sync {
     fn topic(&self) -> Topic {
@@ -71,7 +75,8 @@ pub(crate) enum SinkConfig {
     Webhook(WebhookConfig),
 }
 
-/// The loader picks the variant by `type` itself, and so keeps the line numbers.
+/// [`SinkConfig`] without serde's tag. The YAML reader picks the variant by `type` itself. Serde's
+/// own tagged enums buffer the section, and an error in it would lose its line number.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ByType {
@@ -93,7 +98,8 @@ impl From<ByType> for SinkConfig {
 }
 
 impl SinkConfig {
-    /// Reads the files that it names, and contacts nothing. `context.name` is the manager's.
+    /// Builds the sink. This reads the files that its keys name, and contacts nothing.
+    /// `context.name` is the manager's name.
     pub(crate) fn build(&self, context: &Context<'_>) -> Result<Arc<dyn Sink>, Invalid> {
         Ok(match self {
             Self::Auditor(keys) => Arc::new(keys.build(context)?),

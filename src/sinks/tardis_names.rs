@@ -1,4 +1,5 @@
-//! A drone in TARDIS's words, for the programs that know only those. No state means that it has ended.
+//! TARDIS's names for a drone's state and times, for the programs that know only those. A state of
+//! `None` means that the drone has ended.
 
 use dronekeeper_api::Time;
 use jiff::tz::TimeZone;

@@ -1,5 +1,5 @@
-//! Feeds one sink from the registry, in order and at the sink's own pace. The manager never waits
-//! for it, and only keeps its place.
+//! Delivers events to one sink, in order and at the sink's own pace. The leader never waits for a
+//! worker, and only stores its progress.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +19,16 @@ pub(crate) struct SinkWorker {
     pub(crate) sink: Arc<dyn Sink>,
     pub(crate) progress: Progress,
     pub(crate) location: Location,
-    /// The standing alarms, sent after each commit that changes them or moves a drone.
+    /// The alarms that stand. The leader sends them after each commit that changes them or moves a
+    /// drone, so this also signals that there are new steps.
     pub(crate) active_alarms: watch::Receiver<Vec<Alarm>>,
+    /// The worker's own connection. It is opened when needed, and dropped after any failure.
     pub(crate) registry: Option<Registry>,
 }
 
 impl SinkWorker {
-    /// Reports its progress and its trouble whenever either changes.
+    /// Delivers until the leader stops, and retries after failures. Calls `report` whenever the
+    /// progress or the last error changes.
     pub(crate) async fn run(mut self, report: impl Fn(Progress, Option<String>)) {
         let (mut failures, mut has_more, mut reported) =
             (0_u32, false, (self.progress.clone(), None));
@@ -48,7 +51,7 @@ impl SinkWorker {
         }
     }
 
-    /// One page. Returns whether there was any.
+    /// Delivers one page of steps. Returns whether there were any.
     async fn deliver_steps(&mut self) -> Result<bool, SinkError> {
         if self.registry.is_none() {
             self.registry = Registry::open_existing(&self.location).await?;
@@ -58,7 +61,8 @@ impl SinkWorker {
         for event in &events {
             self.sink.drone_moved(event).await?;
             self.progress.step = event.number;
-            // Even a slow sink's place is kept now and then.
+            // Return now and then, so that a slow sink's progress is stored. A restart would
+            // otherwise repeat the whole page.
             if Time::now().since(began) > LONGEST_RETRY {
                 break;
             }

@@ -1,4 +1,4 @@
-//! Reads the drones from TARDIS's registry, which is left as it is.
+//! Reads the drones from TARDIS's registry, and never writes to it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -37,7 +37,8 @@ pub(super) enum Fault {
     Value(String, &'static str),
 }
 
-/// The drones to take over. A registry that has been used, and so has a mark, takes none.
+/// The drones to take over. There are none once our registry has a mark, as a manager has used it
+/// then.
 pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, TakeoverError> {
     let Some(file) = config.from_tardis.registry.as_ref().filter(|_| stored.mark.is_none()) else {
         return Ok(Vec::new());
@@ -71,7 +72,8 @@ pub(super) fn files_of(database: &Path) -> [PathBuf; 2] {
     ["", "-wal"].map(|ending| OsString::from_iter([database.as_os_str(), ending.as_ref()]).into())
 }
 
-/// Asks a copy, as even a reader of a database in WAL mode writes beside it.
+/// Runs `ask` on a temporary copy of the database. In WAL mode even a reader writes files beside
+/// the database, and TARDIS's are to be left as they are.
 pub(super) fn query<T>(
     file: &Path,
     ask: impl FnOnce(&Connection) -> Result<T, Fault>,

@@ -1,8 +1,8 @@
 //! Notices a TARDIS that runs beside this manager, as after a reboot that starts both.
 //!
-//! TARDIS holds no lock, and knows nothing of our lease. But it notes a drone's new state in its
-//! registry before it launches, drains or ends anything. A drone that has changed there since this
-//! manager began to act gives it away.
+//! TARDIS holds no lock, and knows nothing of our lease. But it writes a drone's new state to its
+//! registry before it launches, drains or ends anything. So if a drone has changed there since this
+//! manager began to act, TARDIS is running.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -15,9 +15,10 @@ use crate::config::Config;
 #[derive(Default)]
 pub(crate) struct TardisWatch {
     file: Option<PathBuf>,
-    /// When the files had last been written, at the last good look. It spares reading them.
+    /// The files' modification times at the last good read. While they stay the same, the database
+    /// is not copied again.
     modified: Option<[Option<SystemTime>; 2]>,
-    /// The latest change to a drone at the first good look, as text that sorts by time.
+    /// The time of the latest change to a drone at the first good read, as text that sorts by time.
     first_seen: Option<String>,
     is_at_work: bool,
 }
@@ -29,12 +30,13 @@ impl TardisWatch {
         watch
     }
 
-    /// Looks again, and says why this manager is not the only one, if it is not. That holds until
-    /// it is restarted, as a TARDIS with a steady pool writes nothing.
+    /// Checks TARDIS's registry, and returns an error if TARDIS has been seen at work. The error
+    /// stays until this manager is restarted: a TARDIS with a steady pool writes nothing, so
+    /// silence does not show that it has stopped.
     pub(crate) fn why_not_alone(&mut self) -> Option<ReadError> {
         let file = self.file.as_ref()?;
         let modified = Some(files_of(file).map(|file| file.metadata().ok()?.modified().ok()));
-        // A copy that was made in the middle of a write may not open. The next look tries again.
+        // A copy that was made in the middle of a write may not open. The next call tries again.
         if !self.is_at_work
             && modified != self.modified
             && let Ok(latest) = query(file, latest_change)
@@ -52,7 +54,7 @@ impl TardisWatch {
     }
 }
 
-/// Empty if it has no drone, or does not exist yet.
+/// When a drone in TARDIS's registry last changed. Empty if it has no drone, or does not exist yet.
 fn latest_change(db: &rusqlite::Connection) -> Result<String, Fault> {
     if !db.table_exists(None, "Resources")? {
         return Ok(String::new());

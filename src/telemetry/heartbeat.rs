@@ -1,4 +1,4 @@
-//! Shows that the manager's loop turns: to systemd, and to `/healthz`.
+//! Shows systemd and `/healthz` that the manager's loop is still running.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -8,10 +8,10 @@ use dronekeeper_api::Time;
 use sd_notify::NotifyState;
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
-/// Longer than any wait for the registry.
+/// Without a beat for this long, `/healthz` fails. It is longer than any wait for the registry.
 const STOPPED_AFTER: Duration = Duration::from_secs(60);
 
-/// When it last beat; 0 before the first time.
+/// The time of the last beat in milliseconds, or 0 before the first.
 #[derive(Clone, Default)]
 pub(crate) struct Heartbeat(Arc<AtomicI64>);
 
@@ -26,7 +26,7 @@ impl Heartbeat {
         Time::from_millis(self.0.load(Ordering::Relaxed))
     }
 
-    /// The first beat says that the start has succeeded.
+    /// The first beat tells systemd that the service is ready, and later ones feed its watchdog.
     pub(crate) fn beat(&self) {
         let (last, now) = (self.last(), Time::now());
         if now.since(last) >= BEAT_EVERY {

@@ -1,4 +1,7 @@
 //! A log file that rotates by size.
+//!
+//! The `file-rotate` crate is not used, as it panics once someone has deleted or compressed an old
+//! file.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -24,7 +27,7 @@ fn default_keep() -> u16 {
 }
 
 impl LogFile {
-    /// Anew for each line, so that logrotate may move it too.
+    /// The file is opened anew for each line, so that logrotate may move it too.
     pub(crate) fn open(&self) -> io::Result<File> {
         File::options().create(true).append(true).open(&self.path)
     }

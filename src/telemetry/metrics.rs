@@ -20,7 +20,8 @@ pub(super) fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs.iter().map(|&(name, value)| (name, value.to_owned())).collect()
 }
 
-/// Gauges are made anew for each scrape, so that none outlives what it measured.
+/// The gauges of one scrape. They are made anew each time, so that a site or an alarm that is gone
+/// leaves no series behind.
 struct Scrape(Registry);
 
 impl Scrape {

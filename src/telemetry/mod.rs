@@ -1,4 +1,8 @@
-//! How the manager tells the world what it does, without ever waiting for the world.
+//! The log, the metrics and the heartbeat.
+//!
+//! It owns the [`StatusCache`], the web thread's copy of the manager's state. It takes a
+//! [`StatusUpdate`] after each commit and the outcome of each action, and returns the text of
+//! `/metrics`. Nothing here makes the manager wait for a client.
 
 mod actions;
 mod heartbeat;

@@ -1,4 +1,4 @@
-//! A copy of the manager's state, kept up by bulletins, for whoever asks over HTTP.
+//! The web thread's copy of the manager's state, which the leader updates after each commit.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub(crate) struct Decision {
 pub(crate) struct StatusCache {
     pub(crate) is_leading: bool,
     pub(crate) drones: BTreeMap<DroneId, Drone>,
-    /// How many have ended under this manager.
+    /// How many drones have ended since this manager took the lead.
     pub(crate) ended: u64,
     pub(crate) report: Report,
     pub(crate) overview: Overview,

@@ -1,4 +1,4 @@
-//! Who may come in, and over what: the tokens and the certificate.
+//! The API's bearer tokens and its TLS certificate.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -50,7 +50,7 @@ impl Access {
         })
     }
 
-    /// What the value of an `Authorization` header is good for.
+    /// The right that the value of an `Authorization` header grants, if any.
     pub(super) fn right_of(&self, header: &str) -> Option<Right> {
         let (_, given) =
             header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
@@ -61,7 +61,7 @@ impl Access {
         }
     }
 
-    /// The token, if it was made up for a demo and so is no secret of anyone's.
+    /// The token, if it was made up for a demo and so may be printed.
     pub(super) fn demo_token(&self) -> Option<&str> {
         self.is_demo.then_some(&self.token)
     }
@@ -86,7 +86,7 @@ pub(crate) fn random_bytes<const N: usize>() -> Option<[u8; N]> {
     default_provider().secure_random.fill(&mut bytes).ok().map(|()| bytes)
 }
 
-/// The same across reloads.
+/// A random token. It is made once, so that the printed link still works after a reload.
 fn demo_token() -> Result<String, Invalid> {
     static TOKEN: OnceLock<String> = OnceLock::new();
     let bytes = random_bytes()

@@ -17,9 +17,9 @@ use tokio_rustls::TlsAcceptor;
 
 /// Well below the usual limit of 1024 open files, which the manager's own work needs.
 const MOST_CONNECTIONS: usize = 256;
-/// For the handshake, for a request's head, and between two requests.
+/// How long to wait for the TLS handshake, for a request's head, and between two requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this a connection may finish its request, for as long again.
+/// After this long a connection takes no new request, and has as long again to finish its last.
 const LIFETIME: Duration = Duration::from_secs(60);
 const LONGEST_HEAD: usize = 32 << 10;
 
@@ -35,7 +35,8 @@ pub(super) async fn accept(
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        // The oldest gives way, or idle clients could keep the probes out.
+        // At the limit the oldest connection is dropped. If new ones were refused instead, idle
+        // clients could keep the health probes out.
         if open.len() >= MOST_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }

@@ -86,15 +86,16 @@ pub(crate) async fn bytes(request: Request) -> Result<axum::body::Bytes, Problem
         })
 }
 
-/// JSON, whatever its label. No body is as good as `{}`.
+/// Reads the body as a JSON object, whatever its `Content-Type`. An empty body counts as `{}`.
 pub(super) async fn body<T: DeserializeOwned>(request: Request) -> Result<T, Problem> {
-    // A `?site=a` that was ignored would pause every site.
+    // A query string is refused rather than ignored: `/pause?site=a` would otherwise pause every
+    // site.
     if request.uri().query().is_some_and(|query| !query.is_empty()) {
         return Err(Problem::bad("an order takes its parameters as a JSON body"));
     }
     let bytes = bytes(request).await?;
     let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
-    // Serde would read a list as the fields in their order.
+    // Insist on an object. Serde would also take a list, as the fields in their order.
     let object: serde_json::Map<_, _> = serde_json::from_slice(json).map_err(Problem::bad)?;
     serde_json::from_value(object.into()).map_err(Problem::bad)
 }

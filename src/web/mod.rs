@@ -1,5 +1,9 @@
-//! The HTTP server. It has a thread and a copy of the state of its own, so that no request can
-//! delay the planner.
+//! The HTTP server: the API, the dashboard, the probes and the metrics.
+//!
+//! It owns a thread and a copy of the manager's state, so that no request can delay the planner.
+//! [`Server::start`] takes the [`WebSettings`] and any further [`Listener`]s, and returns the
+//! handle through which the manager sends updates. Orders and queries of the history use a
+//! connection of their own to the registry.
 
 mod access;
 mod connections;
@@ -58,19 +62,20 @@ pub(crate) struct Listener {
     pub(crate) tls: CurrentTls,
 }
 
-/// The manager's end.
+/// The manager's handle on the web thread.
 pub(crate) struct Server {
     settings: watch::Sender<Arc<WebSettings>>,
     updates: mpsc::UnboundedSender<StatusUpdate>,
 }
 
-/// What requests are answered from.
+/// What the handlers answer from.
 pub(crate) struct Shared {
     settings: watch::Receiver<Arc<WebSettings>>,
     cache: Mutex<StatusCache>,
     heartbeat: Heartbeat,
     actions: ActionMetrics,
-    /// Apart, so that a long read of the history holds up no order.
+    /// Queries and orders each use the registry one at a time, in separate lanes, so that a long
+    /// query of the history holds up no order.
     query_lane: Arc<Semaphore>,
     order_lane: Arc<Semaphore>,
 }
@@ -127,7 +132,7 @@ impl Server {
     }
 }
 
-/// Also gives its URL.
+/// Binds `address`, and returns the socket and its URL.
 fn listen(
     address: SocketAddr,
     what: &str,
@@ -143,7 +148,7 @@ fn listen(
 fn listen_for_the_api(access: &Access) -> Result<TcpListener, ListenError> {
     let (address, has_tls) = (access.address, access.tls.is_some());
     let (listener, url) = match listen(address, "", has_tls) {
-        // Nobody but the reader of its link looks for a demo.
+        // A demo prints its link, so any free port will do if the configured one is taken.
         Err(ListenError::Bind(..)) if access.demo_token().is_some() => {
             listen((address.ip(), 0).into(), "", has_tls)
         }
@@ -167,7 +172,8 @@ impl Shared {
         self.cache.lock()
     }
 
-    /// A manager that stands by knows nothing, and must not pass for one without drones.
+    /// The cache, or a 503 if this manager stands by. Its cache is empty then, and an answer from
+    /// it would look like a pool without drones.
     pub(crate) fn cache_if_leading(&self) -> Result<MutexGuard<'_, StatusCache>, Problem> {
         let standing_by = || {
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this manager is not the one that acts")
@@ -175,7 +181,8 @@ impl Shared {
         Some(self.cache()).filter(|cache| cache.is_leading).ok_or_else(standing_by)
     }
 
-    /// Works on a connection of its own, and on another thread, as SQLite blocks.
+    /// Runs `work` when `lane` is free, with a new connection to the registry. It runs on another
+    /// thread, as SQLite blocks and would stall all other requests.
     async fn with_registry<T: Send + 'static>(
         &self,
         lane: &Arc<Semaphore>,

@@ -18,7 +18,8 @@ fn settings() -> SchemaSettings {
     })
 }
 
-/// What a client sends is small, and written out in place.
+/// The schema of a query or a body. These are small, so they are written out in place, and only
+/// replies get named schemas.
 fn inline<T: JsonSchema>() -> Value {
     let settings = settings().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<T>().into()

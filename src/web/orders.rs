@@ -1,4 +1,4 @@
-//! The bodies of orders.
+//! The POST routes: the body of each order, and the writing of an order to the registry.
 
 use std::time::Duration;
 
@@ -12,11 +12,13 @@ use crate::operations::OperationError;
 use crate::operations::drones::Filter;
 use crate::operations::orders::{Receipt, Request};
 
-/// After each order, so that a flood of them cannot keep the manager's own writes waiting.
+/// The order lane is held this long after each order, so that a flood of orders cannot keep the
+/// manager's own commits waiting for the registry.
 const PAUSE_AFTER_ORDER: Duration = Duration::from_millis(20);
 
+/// The JSON body of one POST route.
 pub(super) trait OrderBody: DeserializeOwned + JsonSchema + Send + 'static {
-    /// `id` is the one in the route's path.
+    /// `id` is the `{id}` in the route's path, or empty if it has none.
     fn into_request(self, id: String) -> Request;
 }
 

@@ -1,4 +1,5 @@
-//! The answers of the routes that read.
+//! The GET routes' handlers and replies. Each handler takes the `{id}` in its path, which is empty
+//! if there is none, and its query parameters.
 
 use std::sync::Arc;
 

@@ -108,7 +108,8 @@ impl Table {
     }
 }
 
-/// It goes by the path and the method alone, so that no route can be left open by mistake.
+/// Checks the bearer token, and adds [`HEADERS`] to the reply. The right that a request needs
+/// depends only on its path and method, so that a new route cannot be left open by mistake.
 async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let needed = match *request.method() {
         _ if !request.uri().path().starts_with("/api") => None,

@@ -82,7 +82,7 @@ impl Value {
     }
 }
 
-/// The likely spelling of `word`, or else all that it could have been.
+/// A hint for an unknown `word`: its likely spelling, or else all the `known` words.
 fn hint(word: &str, known: &[&str]) -> String {
     let word = excerpt(word).to_lowercase();
     let likeness = |key: &&str| {
@@ -95,7 +95,8 @@ fn hint(word: &str, known: &[&str]) -> String {
     }
 }
 
-/// The keys of the struct `T`, which it tells whichever deserializer it is given.
+/// The keys of the struct `T`. A derived `Deserialize` passes them to `deserialize_struct`, so a
+/// deserializer that only notes them and fails can find them out.
 pub(in crate::config) fn keys_of<T: DeserializeOwned>() -> Keys {
     struct Probe<'a>(&'a mut Keys);
 

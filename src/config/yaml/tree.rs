@@ -9,7 +9,8 @@ use serde_saphyr::{NonFiniteFloatPolicy, Spanned, Tagged, UserMessageFormatter};
 
 use crate::config::ConfigError;
 
-/// Where a `!Tag` is kept, as COBalD takes either.
+/// The key under which a node's `!Tag` is kept. COBalD takes this key in place of a tag, so both
+/// spellings give the same tree.
 pub(crate) const TYPE_KEY: &str = "__type__";
 
 /// Aliases may expand to this much. A YAML bomb is refused long before it costs time or memory.
@@ -20,7 +21,7 @@ const MAX_DEPTH: usize = 32;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Value {
     Null,
-    /// Its type is for the key to decide, so that `1080` can be a feature.
+    /// Kept as text until a key reads it, so that `1080` can be a number or a feature's name.
     Scalar(String),
     List(Vec<Value>),
     Map(Vec<Entry>),
@@ -116,7 +117,9 @@ impl Value {
         Self::Map(merged.chain(rest.cloned()).collect())
     }
 
-    /// The same however the keys are ordered, and whether or not a lone value is in a list.
+    /// A text that is the same however the keys are ordered, and whether or not a lone value is in
+    /// a list. It goes into a machine type's digest, so changing its form would replace every drone
+    /// at an upgrade.
     pub(in crate::config) fn canonical(&self) -> String {
         match self {
             Self::Null => String::new(),

@@ -109,7 +109,8 @@ impl Trace {
     }
 }
 
-/// All values that count are ASCII, so a job's name in some other encoding does no harm.
+/// Unpacks gzip, and decodes UTF-16 if there is a byte order mark. Bytes that are not UTF-8 are
+/// replaced: all values that count are ASCII, so a job's name in another encoding does no harm.
 fn read_text(file: impl Read) -> Result<String, Fault> {
     let mut file = BufReader::new(file);
     let unpacked: Box<dyn Read> = match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
@@ -118,7 +119,7 @@ fn read_text(file: impl Read) -> Result<String, Fault> {
     };
     let mut decoded = DecodeReaderBytesBuilder::new().build(unpacked).take(MAX_BYTES + 1);
     let mut bytes = Vec::new();
-    // The start tells a binary file, however large it is.
+    // A NUL near the start shows a binary file, before up to a gigabyte of it is read.
     (&mut decoded).take(4096).read_to_end(&mut bytes)?;
     if bytes.contains(&0) {
         return Err(Fault::Binary);

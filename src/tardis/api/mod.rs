@@ -1,4 +1,7 @@
-//! TARDIS's REST API and Prometheus gauges, for the scripts and dashboards that a site has.
+//! TARDIS's REST API and Prometheus gauges, for the scripts and dashboards that a site already has.
+//!
+//! It owns the users' sessions and their failed logins. It takes the `from_tardis` section, and
+//! returns listeners for the web server, which answer from that server's status cache.
 
 mod gauges;
 mod resources;

@@ -18,7 +18,8 @@ use crate::sinks::tardis_names::{STATES, local_time, state_name};
 use crate::web::give;
 
 const READ: &str = "resources:get";
-/// A script that drains and then looks expects to see it.
+/// How long a drain's reply waits for the leader to take the order. A script that drains a drone
+/// and then asks for its state expects to see the drain.
 const TAKEN_WITHIN: Duration = Duration::from_secs(3);
 
 fn checked(id: &str) -> Answer<&str> {
@@ -67,7 +68,7 @@ pub(super) async fn drain(
         force: false,
     };
     match give(&rest.shared, request, format!("{user}, over TARDIS's API")).await {
-        // TARDIS says the same of a drone that it does not have.
+        // An unknown drone is no error, as TARDIS also answers with success then.
         Err(problem) if problem.status != StatusCode::NOT_FOUND => return Err(problem.into()),
         _ => {}
     }

@@ -1,4 +1,5 @@
-//! Tokens in cookies. Their key lasts as long as the process, as in TARDIS.
+//! Signed tokens in cookies. As in TARDIS, the signing key lasts as long as the process, so a
+//! restart logs everyone out.
 
 use std::sync::LazyLock;
 
@@ -87,7 +88,8 @@ impl Kind {
 }
 
 impl Rest {
-    /// A reload may have taken a user, or some of their scopes, away since.
+    /// Verifies the cookie, and returns its claims. They are checked against the users as they are
+    /// now, since a reload may have removed the user or some of their scopes.
     pub(super) fn claims(&self, headers: &HeaderMap, kind: Kind) -> Answer<Claims> {
         let refused = |status, words: &str| Detail(status, words.into());
         let name = format!("{}_token_cookie", kind.word());

@@ -22,11 +22,13 @@ use crate::web::extract::{self, Problem};
 const MOST_FAILURES: u32 = 5;
 const FAILURES_EXPIRE_AFTER: Duration = Duration::from_secs(60);
 
-/// Limits the failed logins from each address. A limit for each user would let anyone lock them out.
+/// Limits the failed logins from each address. A limit for each user name would let anyone lock a
+/// user out.
 #[derive(Default)]
 pub(super) struct LoginLimiter {
     failures: Mutex<HashMap<IpAddr, (u32, Time)>>,
-    /// Hashing is slow on purpose, and must not take the manager's cores.
+    /// Lets one password be verified at a time. bcrypt is slow on purpose, and a flood of logins
+    /// must not take all of the manager's cores.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -36,7 +38,8 @@ impl LoginLimiter {
         {
             let mut failures = self.failures.lock();
             failures.retain(|_, (_, since)| Time::now().since(*since) < FAILURES_EXPIRE_AFTER);
-            // Counted first, so that hanging up early spares nobody.
+            // The attempt counts as a failure until it has succeeded. Otherwise a client could
+            // avoid the count by hanging up early.
             let (count, _) = failures.entry(peer).or_insert((0, Time::now()));
             if *count >= MOST_FAILURES {
                 return Err(Detail(
@@ -47,7 +50,8 @@ impl LoginLimiter {
             *count += 1;
         }
         let user = users.iter().find(|user| user.name == login.user_name).cloned();
-        // An unknown name takes as long as a known one.
+        // An unknown name is verified against another user's hash, so that the time taken does not
+        // reveal which names exist.
         let (hash, password) = (
             user.as_ref().or(users.first()).map(|user| user.password_hash.clone()),
             login.password.clone(),

@@ -7,7 +7,7 @@ use super::machine::Units;
 use super::pilots::attached_options;
 use super::section::{Result, Section, seconds};
 
-/// In which a drone announces its memory and disk.
+/// The units in which a drone announces its memory and disk to this batch system.
 pub(super) fn units(batch: &Section<'_>) -> Result<Units> {
     let adapter = batch.at("adapter");
     match adapter.text()?.as_str() {
@@ -19,7 +19,8 @@ pub(super) fn units(batch: &Section<'_>) -> Result<Units> {
     }
 }
 
-/// Without a minimum, an empty pool `needs_jobs` to start for.
+/// `needs_jobs` says that the pool has no minimum size. It then starts from empty only if the
+/// waiting jobs are read.
 pub(super) fn translate(batch: &Section<'_>, interval: f64, needs_jobs: bool) -> Result<Json> {
     let mut native = match batch.at("adapter").text()?.as_str() {
         "HTCondor" => htcondor(batch, needs_jobs)?,
@@ -75,7 +76,7 @@ fn fake(batch: &Section<'_>) -> Result<Json> {
     )
 }
 
-/// A number or a simulator.
+/// Translates a fake system's value: a number, or one of TARDIS's simulators.
 pub(super) fn signal(value: &Section<'_>) -> Result<Json> {
     if value.is_scalar() {
         return Ok(json!({"mean": value.number()?}));

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::section::{Result, Section};
 
-/// Of the section that may have an `executor`.
+/// Translates the `executor` of `owner`. Without one, commands run locally.
 pub(super) fn translate(owner: &Section<'_>) -> Result<Json> {
     let local = json!({"type": "local", "folder": owner.folder()});
     let Some(executor) = owner.at("executor").given() else { return Ok(local) };

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::section::{Result, Section};
 
-/// What one GB is counted as.
+/// How many of the batch system's units of memory and of disk make one GB.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Units {
     pub(super) memory: f64,
@@ -16,13 +16,13 @@ impl Units {
 }
 
 pub(super) struct Machine<'a> {
-    /// Its `MachineTypeConfiguration`.
+    /// The type's section of `MachineTypeConfiguration`.
     pub(super) keys: Section<'a>,
     pub(super) cores: f64,
     /// In GB.
     pub(super) memory: f64,
     disk: Option<f64>,
-    /// The batch system's.
+    /// The units of the batch system that the drones join.
     units: Units,
 }
 
@@ -53,7 +53,8 @@ impl<'a> Machine<'a> {
         [("Cores", self.cores), ("Memory", self.memory * units.memory)].into_iter().chain(disk)
     }
 
-    /// What a drone announces, by the names that follow `TardisDrone`.
+    /// What a drone announces of itself. Each name is a variable's, without the prefix
+    /// `TardisDrone`.
     pub(super) fn announced(
         &self,
         round: fn(f64) -> f64,

@@ -1,6 +1,8 @@
 //! Translates the files of COBalD and TARDIS into a native configuration. See docs/tardis.md.
 //!
-//! Nothing is dropped silently: a key is translated, warned of, or refused.
+//! It takes the text of COBalD's file, reads TARDIS's file if the pipeline names one, and returns
+//! the native keys as JSON. Nothing is dropped silently: a key is translated, warned of, or
+//! refused.
 
 mod batch_system;
 mod clouds;
@@ -22,7 +24,7 @@ use serde_json::{Value as Json, json};
 use self::section::{Result, Section, Warnings};
 use crate::config::{ConfigError, Document, Translation, Value, text_of};
 
-/// `None` if the text is neither COBalD's nor TARDIS's.
+/// Translates `text`, or returns `None` if it is neither COBalD's nor TARDIS's.
 pub(crate) fn translate(text: &str, file: &Path) -> Result<Option<Translation>> {
     let whole_file = |message: &str| ConfigError::of_file(file, message);
     if file.extension().is_some_and(|ending| ending == "py") {
@@ -65,7 +67,7 @@ fn read(text: &str, file: &Path) -> Result<Document> {
 
 fn translate_cobald(cobald: &Section<'_>, warnings: &Warnings, file: &Path) -> Result<Json> {
     let (demand, own_file) = pipeline::translate(&cobald.at("pipeline"))?;
-    // Pilots and pools of TARDIS sites can take long, and TARDIS waits for ever.
+    // TARDIS waits for ever for a drone to join, so its sites may rely on a long wait.
     let mut native = json!({"demand": demand, "timeouts": {"join": "1h"}});
     logging::translate(&cobald.at("logging"), &mut native)?;
     match (cobald.at("tardis").given(), own_file) {
@@ -102,16 +104,18 @@ fn translate_tardis(tardis: &Section<'_>, native: &mut Json) -> Result<()> {
     native["interval"] = section::seconds(interval).into();
     let needs_jobs = native["demand"]["min_cores"].as_u64().unwrap_or(0) == 0;
     native["batch_system"] = batch_system::translate(&batch, interval, needs_jobs)?;
-    // HTCondor runs an evicted job again, and TARDIS's pilot scripts turn no job away. To count
-    // only jobs with a time limit would protect none, and keep the pool from starting.
+    // HTCondor runs an evicted job again, and TARDIS's pilot scripts turn no job away. So launching
+    // only for jobs whose time limit fits a pilot would protect no job, and could keep the pool
+    // from starting.
     if native["batch_system"]["type"] != "slurm" {
         native["demand"]["restartable_jobs"] = true.into();
     }
     plugins::translate(tardis, native)
 }
 
-/// It serves until the registry has a name of its own. A lost registry gets the same one again,
-/// and so finds its drones.
+/// A name for the manager, as TARDIS's files have none. It is used until the registry has stored a
+/// name. It depends only on the host and the path, so a manager that has lost its registry gets the
+/// same name again, and finds its drones' machines.
 fn made_up_name(registry: &Path) -> String {
     let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();

@@ -8,7 +8,7 @@ use super::executor;
 use super::machine::{Machine, Units};
 use super::section::{Result, Section, seconds};
 
-/// TARDIS never gives up on a pilot that waits.
+/// TARDIS never gives up on a pilot that waits in the queue, so the limit is a generous one.
 const START_WITHIN: &str = "30d";
 const IN_BULK: &str = "each read and each change covers all drones at once";
 
@@ -50,7 +50,8 @@ pub(super) fn slurm_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result
         "script": startup_command(keys, site)?,
         "variables": variables,
         "start_within": START_WITHIN,
-        // Such pilots see to their own end.
+        // A pilot that was written for TARDIS handles its own end, so it is not drained ahead of
+        // time.
         "drain_ahead": "0s",
         "joins_drained": joins_drained(keys)?,
     });
@@ -93,7 +94,8 @@ pub(super) fn moab_machine(machine: &Machine<'_>, site: &Section<'_>) -> Result<
     }))
 }
 
-/// A script that was written for TARDIS does not, unless its owner says so with this key of ours.
+/// Whether the pilot's node joins drained. With a script that was written for TARDIS it does not,
+/// unless the site says so with `JoinsDrained`, a key that only dronekeeper reads.
 fn joins_drained(keys: &Section<'_>) -> Result<bool> {
     keys.at("JoinsDrained").flag()
 }
@@ -116,7 +118,8 @@ fn startup_command(keys: &Section<'_>, site: &Section<'_>) -> Result<Vec<String>
     of(keys)?.or(of_site).ok_or_else(|| keys.at("StartupCommand").error("is required"))
 }
 
-/// TARDIS hands its commands to a shell, and dronekeeper does not.
+/// Splits a command into words. TARDIS hands its commands to a shell and dronekeeper does not, so a
+/// command that needs a shell is refused.
 fn words(value: &Section<'_>) -> Result<Vec<String>> {
     let text = value.text()?;
     let needs_a_shell = text.contains(['$', '`'])

@@ -9,7 +9,7 @@ use super::section::{Result, Section, seconds};
 const ALTERNATIVES: &str = "the pipeline may hold a LinearController or RelativeSupplyController, Standardiser, Limiter, \
     Buffer and Logger. For a rule of your own, call `dronekeeper pause` and `drain`, or migrate to queue demand";
 
-/// Also gives the file that the pool factory names, if it names one.
+/// Returns the `demand` section, and TARDIS's own file if the pool factory names one.
 pub(super) fn translate(pipeline: &Section<'_>) -> Result<(Json, Option<PathBuf>)> {
     let steps = pipeline.items()?;
     let (mut demand, mut factory) = (json!({"type": "utilisation", "spread": true}), None);

@@ -52,7 +52,7 @@ fn rest(service: &Section<'_>) -> Result<Json> {
             json!({"name": user.at("user_name").text()?, "password_hash": user.at("hashed_password").text()?, "scopes": user.at("scopes").texts()?}),
         )
     };
-    // One file may hold both.
+    // Without `ssl_keyfile`, the certificate's file holds the key too.
     let tls = |chain: Section<'_>| {
         Ok(
             json!({"cert_file": chain.file()?, "key_file": service.at("ssl_keyfile").given().map_or_else(|| chain.file(), |key| key.file())?}),

@@ -1,4 +1,5 @@
-//! Reads a part of a COBalD or TARDIS file, and warns of each key that nobody has asked for.
+//! Reads a part of a COBalD or TARDIS file. A [`Section`] notes which of its keys were asked for,
+//! and warns of the others when it is dropped.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -16,7 +17,7 @@ pub(super) struct Section<'a> {
     document: &'a Document,
     value: &'a Value,
     path: Vec<Name>,
-    /// Where it begins.
+    /// The line on which the section begins.
     line: Option<u64>,
     asked: RefCell<BTreeSet<Name>>,
     warnings: Warnings,
@@ -40,13 +41,14 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// What is at `key`, which may be nothing.
+    /// The section at `key`, which may be absent. The key now counts as asked for.
     pub(super) fn at(&self, key: &str) -> Self {
         self.asked.borrow_mut().insert(key.into());
         self.child(key, self.value.get(key), self.value.line_of(&[key.into()]).or(self.line))
     }
 
-    /// The same, also under a spelling that TARDIS's own manual uses and its code does not.
+    /// Like [`Section::at`], but also takes a `misspelling` that TARDIS's manual uses and its code
+    /// does not, with a warning.
     pub(super) fn at_or(&self, key: &str, misspelling: &str) -> Self {
         if *self.value.get(key) != Value::Null || *self.value.get(misspelling) == Value::Null {
             return self.at(key);
@@ -81,7 +83,7 @@ impl<'a> Section<'a> {
         Ok(self.value.entries().iter().map(|entry| self.at(&entry.key)).collect())
     }
 
-    /// Those that nobody has asked for yet.
+    /// The entries that have not been asked for yet.
     pub(super) fn rest(&self) -> Vec<Self> {
         let asked = self.asked.borrow().clone();
         let rest = self.value.entries().iter().filter(|entry| !asked.contains(&entry.key));
@@ -119,7 +121,7 @@ impl<'a> Section<'a> {
         self.given().map(|it| it.text()).transpose()
     }
 
-    /// It may be infinite, or below zero.
+    /// The value as a number, which may be infinite or below zero.
     pub(super) fn number(&self) -> Result<f64> {
         let text = self.text()?;
         let parsed = text.to_lowercase().replace(".inf", "inf").replace('_', "").parse::<f64>();
@@ -133,7 +135,7 @@ impl<'a> Section<'a> {
         self.given().map(|it| it.number()).transpose()
     }
 
-    /// As YAML 1.1 spells it. Nothing is false.
+    /// The value as a boolean, in YAML 1.1's spellings. An absent value is false.
     pub(super) fn flag(self) -> Result<bool> {
         match self.value {
             Value::Null => Ok(false),
@@ -143,13 +145,13 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// All of it, with each value as text.
+    /// The whole section as JSON, with each value as text.
     pub(super) fn json(&self) -> serde_json::Value {
         self.pass_over();
         serde::Deserialize::deserialize(self.value).unwrap_or_default()
     }
 
-    /// From the working directory, as TARDIS has it.
+    /// The value as a path. As in TARDIS, a relative path starts from the working directory.
     pub(super) fn file(&self) -> Result<PathBuf> {
         Ok(self.folder().join(self.text()?).components().collect())
     }
@@ -180,19 +182,20 @@ impl<'a> Section<'a> {
         self.error(&format!("`{}` cannot be honoured; {alternative}", excerpt(what)))
     }
 
-    /// Keys that do no harm and no good here.
+    /// Warns that each of `keys` has no effect, if it is given.
     pub(super) fn needless(&self, keys: &[&str], why: &str) {
         for found in keys.iter().filter_map(|key| self.at(key).given()) {
             found.dismiss(why);
         }
     }
 
-    /// Warns of the section as a whole.
+    /// Warns once that the whole section has no effect, rather than for each of its keys.
     pub(super) fn dismiss(&self, why: &str) {
         self.warn(&format!("has no effect: {why}"));
         self.pass_over();
     }
 
+    /// Counts all keys as asked for, so that none is warned of.
     pub(super) fn pass_over(&self) {
         self.asked.borrow_mut().extend(self.value.entries().iter().map(|entry| entry.key.clone()));
     }

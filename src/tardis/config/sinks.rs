@@ -27,7 +27,7 @@ pub(super) fn elasticsearch(plugin: &Section<'_>, tardis: &Section<'_>) -> Resul
     }))
 }
 
-/// `sites` are the native ones.
+/// `sites` is the native `sites` section, as it has been translated already.
 pub(super) fn auditor(plugin: &Section<'_>, tardis: &Section<'_>, sites: &Json) -> Result<Json> {
     let (scores, mut components) = (plugin.at("components").json(), json!({}));
     for (name, site) in sites.as_object().into_iter().flatten() {

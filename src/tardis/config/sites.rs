@@ -10,7 +10,7 @@ use super::section::{Result, Section, seconds};
 use super::{clouds, pilots};
 use crate::config::merged;
 
-/// The native keys of an adapter's site, and of each of its machine types.
+/// How to translate one of TARDIS's site adapters: its site, and each of its machine types.
 struct Adapter {
     name: &'static str,
     site: fn(&Section<'_>) -> Result<Json>,
@@ -39,7 +39,7 @@ const ADAPTERS: &[Adapter] = &[
     },
 ];
 
-/// Returns the shortest heartbeat, in seconds.
+/// Fills in `native["sites"]`, and returns the shortest `drone_heartbeat_interval`, in seconds.
 pub(super) fn translate(tardis: &Section<'_>, units: Units, native: &mut Json) -> Result<f64> {
     let mut heartbeats = Vec::new();
     for entry in tardis.at("Sites").required()?.items()? {

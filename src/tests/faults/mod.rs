@@ -1,7 +1,8 @@
 //! The real planner against systems that fail, in virtual time. See docs/testing.md.
 //!
-//! A script says what goes wrong when. People write those in tests/scenarios, and [`chaos`] writes
-//! one for each seed. In both cases a [`checker`] watches every step.
+//! A script says what goes wrong when. The scenarios are in tests/scenarios, and [`chaos`] writes a
+//! script for each seed. The [`harness`] plays a script, and a [`checker`] watches every step. The
+//! result is a timeline, and the first safety rule that was broken, if any.
 
 mod chaos;
 mod checker;
@@ -69,8 +70,8 @@ fn no_seed_breaks_a_safety_rule() {
     }
 }
 
-/// Each is the script that a seed, which names the file, gave when it found a fault. So it keeps
-/// its coincidence when [`chaos`] changes.
+/// Each file is the script that a seed gave when it found a fault, and is named after that seed. As
+/// a stored script, it keeps its coincidence when [`chaos`] changes.
 #[test]
 fn scripts_with_rare_coincidences_break_none_either() {
     for script in scripts_in("tests/scenarios/seeds") {

@@ -47,7 +47,8 @@ impl Bounds {
     }
 }
 
-/// The longest that the time-outs can add up to is that of an unproven machine.
+/// The longest that a useless machine may live. An unproven machine takes longest, as it gets both
+/// `join` and `held`.
 fn bound(policy: &Policy) -> Duration {
     let timeouts = policy.timeouts;
     (timeouts.join + timeouts.held).max(timeouts.lost) + BEYOND_THE_TIME_OUTS

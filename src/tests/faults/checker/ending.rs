@@ -22,7 +22,8 @@ impl Checker {
         })
     }
 
-    /// In another account a termination succeeds and ends nothing. Only the node shows that.
+    /// Fails if a drone is given up while its node lives and its site's keys lead to another
+    /// account. There a termination succeeds and ends nothing, and only the node shows that.
     pub(super) fn may_be_given_up(&mut self, drone: &DroneId, world: &World) -> Verdict {
         let is_beyond_reach =
             self.in_other_account.iter().any(|&site| drone.is_of(&self.policy.sites[site].name));
@@ -35,14 +36,15 @@ impl Checker {
             !is_beyond_reach || !is_alive || record.may_kill_jobs || record.may_have_been_ended,
             "rule 3: {drone} was given up on another account's word, while its node lives"
         );
-        // It may join yet, and nobody will know of that record.
+        // The machine may still join, and the manager will not know that node's record for its own.
         if is_beyond_reach && world.has_machine(drone) {
             self.lost_sight_of.insert(drone.as_name().clone());
         }
         Ok(())
     }
 
-    /// At the moment at which a termination leaves that could have been cut off until now.
+    /// Checks a termination at the moment it leaves. Until now it could have been cut off, so it
+    /// must not go on if a read has shown its node open.
     pub(in crate::tests::faults) fn leaves(&self, action: &Action) -> Verdict {
         for drone in drones_of(action) {
             let is_open = self.node(&drone).is_some_and(|node| {
@@ -61,7 +63,8 @@ impl Checker {
         Ok(())
     }
 
-    /// The decision counts when it is first made. A termination may then be repeated.
+    /// Fails unless the reads give ground to end the drone. Only the first decision is judged, as a
+    /// termination may be repeated later.
     pub(super) fn may_be_ended(&mut self, drone: &DroneId) -> Verdict {
         let (record, timeouts) = (&self.records[drone], self.policy.timeouts);
         if !record.has_ground_to_end {
@@ -107,7 +110,7 @@ impl Checker {
         Ok(())
     }
 
-    /// At the moment at which a call reaches its system.
+    /// Checks against the truth that a call harms no job, at the moment it reaches its system.
     pub(in crate::tests::faults) fn takes_effect(&self, action: &Action, world: &World) -> Verdict {
         self.slots_come_to_no_harm(action, world)?;
         for drone in drones_of(action) {

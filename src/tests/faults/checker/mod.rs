@@ -1,7 +1,8 @@
 //! Asserts the safety rules at every step, from the truth and from what the manager was told.
 //!
-//! It shares no reasoning with the planner. A manager that is lied to for a whole time-out may
-//! act on the lie, so the checker keeps its own count of what the reads have shown.
+//! It takes each event and each plan, and returns the rule that was broken, if any. It shares no
+//! reasoning with the planner. A manager whose reads are wrong for a whole time-out may act on
+//! them, so the checker keeps its own record of what the reads have shown.
 
 macro_rules! require {
     ($holds:expr, $($violation:tt)*) => {
@@ -39,13 +40,15 @@ pub(super) struct Checker {
     records_when_the_disk_filled: BTreeMap<DroneId, DroneRecord>,
     /// The node that each drone of power saving was started for.
     slots: BTreeMap<DroneId, Name>,
-    /// Drones that went with a registry, or that their site hid for a whole time-out. If they end
-    /// before they are adopted, nobody can know of their records.
+    /// The drones that were lost with a registry, or that their site hid for a whole time-out. If
+    /// such a machine ends before it is adopted, the manager cannot know that its node's record is
+    /// ours.
     lost_sight_of: BTreeSet<Name>,
-    /// How the machines that have no file yet were last listed.
+    /// How the machines that have no [`DroneRecord`] yet were last listed.
     unrecorded: BTreeMap<DroneId, MachineState>,
     issued: BTreeSet<DroneId>,
-    /// The sites that the manager has lost. It heeds no read of their drones.
+    /// The sites that the configuration no longer leads to. The manager ignores all reads of their
+    /// drones.
     pub(super) moved: BTreeSet<Name>,
     /// The sites whose keys lead to another account, which the manager cannot know.
     pub(super) in_other_account: BTreeSet<usize>,
@@ -55,9 +58,9 @@ pub(super) struct Checker {
     is_forced: bool,
     /// When an administrator last resumed each drone's node, whoever had drained it.
     resumed: BTreeMap<DroneId, Time>,
-    /// The drones that an administrator has ever done that to.
+    /// The drones whose node an administrator may have opened before its end was reserved.
     tampered_with: BTreeSet<DroneId>,
-    /// Since the manager's start.
+    /// How many reads of the batch system the manager has had since its start.
     snapshots: u32,
     snapshot: Snapshot,
     batch: ReadHistory,
@@ -131,13 +134,14 @@ impl Checker {
         self.tampered_with.insert(drone.clone());
     }
 
-    /// The manager could not reserve its end, as it has not known of it or been able to list it.
+    /// An administrator has resumed the node of a drone that the manager did not know or had not
+    /// seen listed, and so could not reserve an end for.
     pub(super) fn resumed_out_of_sight(&mut self, drone: DroneId) {
         self.tampered_with.insert(drone);
     }
 
     /// The manager has died before it could store what its last read showed. That is as if the read
-    /// had failed, so it has wiped no time-out.
+    /// had failed, so a time-out that the read would have reset goes on running.
     pub(super) fn last_read_was_lost(&mut self) {
         for record in self.records.values_mut() {
             record.silent = record.silent.max(record.silent_before);

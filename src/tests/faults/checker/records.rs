@@ -13,9 +13,11 @@ use crate::planner::{Action, Event, Order};
 /// What the manager has been told of one drone, and has done to it.
 #[derive(Clone, Default)]
 pub(super) struct DroneRecord {
-    /// How long unbroken good reads have shown its node dead or absent, and held by someone else.
+    /// For how long good reads in a row have shown its node dead or absent.
     pub(super) silent: Option<Duration>,
+    /// The same, for a node that someone else has drained.
     pub(super) held: Option<Duration>,
+    /// The same, for a node that is completing a job.
     pub(super) completing: Option<Duration>,
     /// What `silent` was, if the last event was a read of the nodes.
     pub(super) silent_before: Option<Duration>,
@@ -26,7 +28,7 @@ pub(super) struct DroneRecord {
     /// Some read has shown its node, whether or not the manager had a record of it then.
     pub(super) was_ever_shown: bool,
     pub(super) took_jobs: bool,
-    /// A crash has not wiped that from the manager's mind.
+    /// The registry has that it joined, so the manager knows that after a crash too.
     pub(super) is_stored_as_joined: bool,
     pub(super) frozen: bool,
     pub(super) confirmed: bool,
@@ -37,7 +39,8 @@ pub(super) struct DroneRecord {
     /// Its last launch may have had an effect.
     pub(super) may_exist: bool,
     pub(super) was_launched: bool,
-    /// It is being ended on the strength of the reads, right or wrong.
+    /// It is being ended by a forced order, or because the reads showed its node silent, rightly or
+    /// not. A job that dies with it breaks no rule.
     pub(super) may_kill_jobs: bool,
     pub(super) is_terminating: bool,
     /// The reads gave ground to end it.
@@ -58,7 +61,8 @@ pub(super) struct ReadHistory {
 }
 
 impl ReadHistory {
-    /// The time watched since the last read, or `None` for a read that is out of date.
+    /// Notes a good read. Returns how long the system has been watched since the last one, or
+    /// `None` if this read is out of date.
     fn accept(&mut self, began: Time, now: Time) -> Option<Duration> {
         if self.began >= Some(began) {
             return None;

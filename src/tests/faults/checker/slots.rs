@@ -6,7 +6,7 @@ use dronekeeper_simulated::World;
 use super::{Checker, Verdict};
 use crate::planner::Action;
 
-/// As the simulated cluster names them.
+/// Whether `node` is one of the simulated cluster's cloud nodes, going by its name.
 pub(super) fn is_slot(node: &str) -> bool {
     node.strip_prefix("cloud").is_some_and(|number| number.parse::<u16>().is_ok())
 }
@@ -58,7 +58,8 @@ impl Checker {
         Ok(())
     }
 
-    /// At the moment at which a call reaches its system.
+    /// Checks, as a call reaches its system, that no slot gets a second machine or is set down
+    /// under a job.
     pub(super) fn slots_come_to_no_harm(&self, action: &Action, world: &World) -> Verdict {
         // A machine that a site has hidden from a manager without a registry cannot be spared.
         let known_in = |slot: &Name| {

@@ -1,4 +1,8 @@
-//! A manager that can crash, and the messages between it and the systems.
+//! Plays a script: stands in for the manager around the real planner, and delays, loses and
+//! delivers the messages between it and the systems.
+//!
+//! It owns the virtual clock, the registry, and the queue of what happens next. It takes a script's
+//! steps, and returns the checker's verdict on each.
 
 mod steps;
 
@@ -25,14 +29,15 @@ const QUICK: Duration = Duration::from_millis(100);
 
 enum Scheduled {
     Read(Target),
-    /// A call reaches its system. Its answer goes to that life of the manager, if any.
+    /// A call reaches its system. The answer goes to that generation of the manager, or is lost.
     Call(Action, Option<u32>),
-    /// A termination that has waited within that life of the manager leaves.
+    /// A termination has waited for its login, and leaves if that generation of the manager still
+    /// runs.
     LoggedIn(Action, u32),
     Deliver(Event, u32),
     Deadline,
     Start,
-    /// And again after so long.
+    /// A reload, which is repeated after this long.
     Reload(Duration),
     CheckBounds,
 }
@@ -48,6 +53,7 @@ pub(super) struct Harness {
 
     /// `None` while the manager is down.
     planner: Option<Planner>,
+    /// Counts the manager's crashes and reloads. An answer to an earlier generation is dropped.
     generation: u32,
     /// How far the manager's clock is ahead, in milliseconds.
     skew: i64,
@@ -284,7 +290,8 @@ impl Harness {
         site.map_or(Ok(()), |site| self.begin_termination(site, answered_after))
     }
 
-    /// A real dispatcher would keep one more than the site's `concurrency` waiting.
+    /// Notes a termination, and fails if the site has more under way than its `concurrency`. A real
+    /// dispatcher would queue the extra call, and the read that justified it would grow old.
     fn begin_termination(&mut self, site: usize, takes: Duration) -> Verdict {
         self.terminations.retain(|(_, until)| self.now < *until);
         self.terminations.push((site, self.now + takes));
@@ -415,7 +422,8 @@ impl Harness {
         }
     }
 
-    /// It waits for a moment at which no call is under way, and a full disk refuses it.
+    /// Reloads, unless a call is under way or the disk is full. A real manager would wait in the
+    /// first case, and refuse in the second.
     fn reload(&mut self) {
         let generation = self.generation;
         let is_awaited = |item: &Scheduled| match item {
@@ -436,7 +444,7 @@ impl Harness {
         }
     }
 
-    /// What it starts from has been through the registry's own encoding.
+    /// Starts a planner. The stored state goes through JSON first, as it would in a real registry.
     fn start(&mut self) {
         let stored = serde_json::to_string(&(
             self.registry.0.values().collect::<Vec<_>>(),

@@ -210,8 +210,9 @@ impl Harness {
         }
     }
 
-    /// An administrator who resumes a node that has been held for so long that it is about to be
-    /// ended can lose a job on it. This one does not try.
+    /// The administrator resumes the nodes that they drained, except those that the manager may
+    /// have decided to end already. A job on such a node could be lost through no fault of the
+    /// manager.
     fn resume(&mut self) {
         self.bounds.begin_anew();
         for node in self.systems.world.snapshot().nodes {
@@ -226,8 +227,9 @@ impl Harness {
         }
     }
 
-    /// A slot outlives its drones, so the administrator gives back those that they took. Where
-    /// sleeping nodes are hidden, they also look for those that the manager cannot know of.
+    /// The administrator resumes the empty slots that they drained, as a slot stays drained after
+    /// its drone has ended. Where sleeping nodes are hidden, they resume all empty slots, since the
+    /// manager cannot see which are down.
     fn restore_slots(&mut self) {
         let is_hiding = self.systems.faults.contains_key(&(None, Fault::HidesSleepers));
         for node in
