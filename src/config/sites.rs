@@ -305,3 +305,33 @@ impl MachineKeys {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::config::{Config, Overrides};
+
+    /// Registries hold these digests. If one changes, an upgrade replaces every drone of its type.
+    #[test]
+    fn the_digest_of_a_machine_type_never_changes() {
+        let text = "
+            name: a
+            batch_system: {type: simulated}
+            demand: {type: queue}
+            sites:
+              plain:
+                type: simulated
+                machine_types:
+                  m: {cores: 4, memory: 8GiB, gpus: 1, gpu_type: a100, features: [z, a]}
+              pilots:
+                type: slurm
+                submit_to: long
+                variables: {b: 2}
+                machine_types:
+                  m: {cores: 2, memory: 1GiB, walltime: 1h, start_command: run, variables: {a: x}}
+        ";
+        let config = Config::parse(text, "a.yaml".as_ref(), &Overrides::default()).unwrap();
+        let types = config.policy.machine_types.iter();
+        let digests: Vec<&str> = types.map(|machine_type| machine_type.make.as_str()).collect();
+        assert_eq!(digests, ["6046a43a8fb447b1", "a27d7768f8bfd67c"]);
+    }
+}
