@@ -10,7 +10,7 @@ use crate::planner::Explanation;
 
 pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<(), Failure> {
     let dry_run = dry_run(config).await?;
-    let explanation = dry_run.planner.queue().explain(job);
+    let explanation = dry_run.planner.status().queue().explain(job);
     if format.json {
         let mut json = json!(explanation);
         json["manager_running"] = dry_run.has_manager.into();

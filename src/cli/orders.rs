@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::manager::journal::drones;
 use crate::operations::drones::Filter;
 use crate::operations::orders::{Receipt, Request};
-use crate::planner::{Drone, State, examples};
+use crate::planner::{AlarmKind, Drone, Health, State, examples};
 use crate::registry::{Registry, Stored};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -107,7 +107,7 @@ async fn follow_wind_down(config: &Config) -> Result<(), Failure> {
         let is_taken = registry.orders().await?.iter().all(|order| order.taken.is_some());
         let (stored, leader) = stored(config).await?;
         // Until a site has been listed, it may hold machines that the registry knows nothing of.
-        let unread = stored.report.sites.iter().filter(|site| site.health == "unreadable");
+        let unread = stored.report.sites.iter().filter(|site| site.health == Health::Unreadable);
         let unread: Vec<Name> = unread.map(|site| site.name.clone()).collect();
         let is_all_gone = stored.drones.is_empty() && !stored.report.is_removing_placeholders;
         match () {
@@ -151,7 +151,7 @@ fn progress(Stored { drones: left, report, .. }: &Stored, unread: &[Name]) -> St
         "could still turn up at the site until timeouts.join",
     );
     let unread = (!unread.is_empty()).then(|| format!(" Not listed yet: {}.", examples(unread)));
-    let orphans = report.alarms.iter().filter(|alarm| alarm.kind == "orphaned");
+    let orphans = report.alarms.iter().filter(|alarm| alarm.kind == AlarmKind::Orphaned);
     let orphans: String = orphans.map(|alarm| format!(" {}.", alarm.message)).collect();
     let placeholders =
         if report.is_removing_placeholders { " The placeholders are still there." } else { "" };

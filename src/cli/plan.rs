@@ -64,7 +64,7 @@ pub(super) async fn dry_run(config: &Config) -> Result<DryRun, Failure> {
     snapshot.partial.clone().map_or(Ok(()), Err)?;
 
     let now = Time::now();
-    for (site, listing) in listings.into_iter().enumerate() {
+    for (site, listing) in config.policy.sites.keys().zip(listings) {
         planner.observe(Event::Listing(site, listing), now);
     }
     planner.observe(Event::Snapshot(Ok(snapshot)), now);
@@ -82,7 +82,8 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
         moves(&changes, |to, _| to == State::Draining),
         moves(&changes, |_, why| *why == Reason::NeededAgain),
     );
-    let (waiting, Report { alarms, sites, pauses, .. }) = (planner.waiting(), planner.report(now));
+    let status = planner.status();
+    let (waiting, Report { alarms, sites, pauses, .. }) = (status.waiting(), status.report(now));
     let hourly = |counts: fn(&Drone) -> bool| {
         rounded(
             planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),
@@ -90,7 +91,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     };
     let added = rounded(launch.iter().map(|launch| launch.cost_per_hour).sum());
     let (total, after_drains) = (hourly(|_| true), hourly(|drone| drone.state < State::Draining));
-    let spent = rounded(planner.spent_this_month(now));
+    let spent = rounded(status.spent_this_month(now));
 
     if format.json {
         return print_json(&json!({
@@ -141,7 +142,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     section(
         "Alarms:",
         &["ALARM", "DETAIL"],
-        alarms.into_iter().map(|alarm| vec![alarm.kind.into(), alarm.message]).collect(),
+        alarms.into_iter().map(|alarm| vec![alarm.kind.to_string(), alarm.message]).collect(),
     );
     parts.extend((!sites.is_empty()).then(|| sites_table(&sites)));
     parts.extend(pauses.iter().map(|pause| printable(&format!("Note: {pause}."))));
@@ -177,7 +178,7 @@ fn launches(changes: &Changes) -> Vec<Launching<'_>> {
 
 fn set_downs(actions: &[Action]) -> Vec<SetDown<'_>> {
     let set_downs = actions.iter().filter_map(|action| {
-        let Action::Bench(nodes, reason) = action else { return None };
+        let Action::SetDown(nodes, reason) = action else { return None };
         let mut nodes: Vec<Name> = nodes.iter().map(|node| node.name.clone()).collect();
         hostlist::sort(&mut nodes);
         Some(SetDown { nodes, reason })

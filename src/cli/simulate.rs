@@ -11,7 +11,7 @@ use super::output::{complain, print, print_json, table};
 use super::{Failure, Format};
 use crate::config::{Config, Overrides};
 use crate::manager::load_config;
-use crate::planner::{Demand, Policy, QueuePolicy};
+use crate::planner::{DemandPolicy, Policy, QueuePolicy};
 use crate::simulation::{Figures, Replay, Trace, page, replay};
 
 /// How many skipped lines, and kinds of job that never started, are shown. `--json` has them all.
@@ -101,17 +101,17 @@ fn variants<'a>(
         let name =
             file.file_name().filter(|_| is_unique).map_or(*file, Path::new).display().to_string();
         let policy = config.policy.for_replay();
-        if matches!(config.policy.demand, Demand::PowerSave) {
+        if config.policy.is_power_saving() {
             complain(&format!(
                 "{name}: replayed as queue demand, with idle_timeout for SuspendTime"
             ));
         }
         match policy.demand {
-            Demand::Queue(queue) if !idle_timeouts.is_empty() => {
+            DemandPolicy::Queue(queue) if !idle_timeouts.is_empty() => {
                 has_queue = true;
                 let prefix = if configs.len() > 1 { format!("{name}, ") } else { String::new() };
                 variants.extend(idle_timeouts.iter().map(|&idle_timeout| {
-                    let demand = Demand::Queue(QueuePolicy { idle_timeout, ..queue });
+                    let demand = DemandPolicy::Queue(QueuePolicy { idle_timeout, ..queue });
                     let name = format!("{prefix}idle {}", duration::display(idle_timeout));
                     (name, config, Policy { demand, ..policy.clone() })
                 }));

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use dronekeeper_api::{Time, printable};
 use serde_json::json;
+use strum::VariantNames;
 
 use super::output::{age, or_dash, print, print_json, sites_table, table, write_line};
 use super::{Failure, Format, stored};
@@ -22,7 +24,8 @@ pub(super) struct Options {
     #[command(flatten)]
     filter: Filter,
     /// Only the drones in these states
-    #[arg(long, value_enum, value_delimiter = ',', hide_possible_values = true)]
+    #[arg(long, value_delimiter = ',', hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(State::VARIANTS).try_map(|it| it.parse::<State>()))]
     state: Vec<State>,
     /// Count the drones by site, type and state instead of listing them
     #[arg(long)]

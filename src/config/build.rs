@@ -7,6 +7,7 @@ use dronekeeper_api::{BatchSystem, Context, Name, Site};
 
 use super::sites::ConfiguredSite;
 use super::{Config, ConfigError};
+use crate::planner::PerSite;
 use crate::sinks::{SinkConfig, Sinks};
 
 impl Config {
@@ -30,7 +31,7 @@ impl Config {
     }
 
     /// The sites' adapters, in the order of `policy.sites`.
-    pub(crate) fn build_sites(&self) -> Result<Vec<Arc<dyn Site>>, ConfigError> {
+    pub(crate) fn build_sites(&self) -> Result<PerSite<Arc<dyn Site>>, ConfigError> {
         let build = |site: &ConfiguredSite| {
             let built = (site.build)(&self.context(&site.policy.name));
             built.map_err(|invalid| self.locate(&["sites", &site.policy.name], invalid))

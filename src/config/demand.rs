@@ -9,7 +9,7 @@ use super::merged;
 use super::power_save::PowerSaveKeys;
 use super::yaml::{Value, keys_of};
 use crate::hooks::Spool;
-use crate::planner::{Demand, Policy, PoolSize, QueuePolicy, UtilisationPolicy};
+use crate::planner::{DemandPolicy, Policy, PoolSize, QueuePolicy, UtilisationPolicy};
 
 /// What every type of demand may say of the pool's jobs.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -19,27 +19,27 @@ pub(super) struct JobKeys {
     pub(super) restartable_jobs: bool,
 }
 
-pub(super) fn read(section: &Value) -> Result<(Demand, PoolSize, JobKeys), Invalid> {
+pub(super) fn read(section: &Value) -> Result<(DemandPolicy, PoolSize, JobKeys), Invalid> {
     let allow =
         |own| section.allow_only(&[&["type"], keys_of::<PoolSize>(), keys_of::<JobKeys>(), own]);
     let demand = match section.kind(&["queue", "utilisation", "power_save"])? {
         "queue" => {
             allow(keys_of::<QueuePolicy>())?;
-            Demand::Queue(section.read()?)
+            DemandPolicy::Queue(section.read()?)
         }
         "power_save" => {
             allow(keys_of::<PowerSaveKeys>())?;
-            Demand::PowerSave
+            DemandPolicy::PowerSave
         }
         _ => {
             allow(keys_of::<UtilisationPolicy>())?;
-            Demand::Utilisation(check(section.read()?)?)
+            DemandPolicy::Utilisation(check(section.read()?)?)
         }
     };
     let pool: PoolSize = section.read()?;
     let is_ordered = pool.max_cores.is_none_or(|max| pool.min_cores <= max);
     Invalid::unless(is_ordered, "min_cores", "must not be above max_cores")?;
-    let has_no_say = matches!(demand, Demand::PowerSave) && pool.min_cores > 0;
+    let has_no_say = matches!(demand, DemandPolicy::PowerSave) && pool.min_cores > 0;
     Invalid::unless(
         !has_no_say,
         "min_cores",
@@ -65,9 +65,9 @@ fn check(policy: UtilisationPolicy) -> Result<UtilisationPolicy, Invalid> {
 
 pub(super) fn resolved(policy: &Policy, spool: Option<&Spool>) -> serde_json::Value {
     let own = match policy.demand {
-        Demand::Queue(own) => merged([json!({"type": "queue"}), json!(own)]),
-        Demand::PowerSave => json!({"type": "power_save", "spool": spool}),
-        Demand::Utilisation(own) => merged([json!({"type": "utilisation"}), json!(own)]),
+        DemandPolicy::Queue(own) => merged([json!({"type": "queue"}), json!(own)]),
+        DemandPolicy::PowerSave => json!({"type": "power_save", "spool": spool}),
+        DemandPolicy::Utilisation(own) => merged([json!({"type": "utilisation"}), json!(own)]),
     };
     merged([own, json!(policy.pool), json!(JobKeys { restartable_jobs: policy.restartable_jobs })])
 }

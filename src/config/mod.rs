@@ -38,7 +38,7 @@ use self::sites::ConfiguredSite;
 use self::top_level::TopLevel;
 pub(crate) use self::yaml::{TYPE_KEY, Value};
 use crate::hooks::Spool;
-use crate::planner::{Demand, Policy, Timeouts};
+use crate::planner::{DemandPolicy, PerMachineType, Policy, Timeouts};
 use crate::sinks::SinkConfig;
 use crate::telemetry::LogFile;
 
@@ -122,8 +122,7 @@ impl Config {
         let power_save =
             power_save.map_err(|invalid| document.locate(invalid.within(&["demand"])))?;
         let registry = keys.registry.as_deref().unwrap_or(settings::DEFAULT_REGISTRY);
-        let spool = matches!(policy.demand, Demand::PowerSave)
-            .then(|| power_save.spool(&document.folder, registry));
+        let spool = policy.is_power_saving().then(|| power_save.spool(&document.folder, registry));
         resolve_paths(&mut keys, &document.folder, &batch_system)
             .map_err(|invalid| document.locate(invalid))?;
         Ok(Self {
@@ -222,12 +221,13 @@ fn read_pool(
             return Err(Invalid::new(&entry.key, message).within(&["sites"]));
         }
         sites.push(
-            sites::read(&entry.value, sites.len(), &Context { name: &entry.key, ..context })
+            sites::read(&entry.value, sites.len().into(), &Context { name: &entry.key, ..context })
                 .map_err(within)?,
         );
     }
 
-    let machine_types: Vec<_> = sites.iter().flat_map(|site| site.machine_types.clone()).collect();
+    let machine_types: PerMachineType<_> =
+        sites.iter().flat_map(|site| site.machine_types.clone()).collect();
     let budget = keys.budget.unwrap_or_default();
     let is_capped = budget.per_hour.or(budget.per_month).is_some();
     let has_prices = machine_types.iter().any(|kind| kind.price_per_hour > 0.0);
@@ -249,7 +249,7 @@ fn read_pool(
     };
     let can_save_power = matches!(batch_system, BatchConfig::Slurm(_) | BatchConfig::Simulated(_));
     Invalid::unless(
-        can_save_power || !matches!(demand, Demand::PowerSave),
+        can_save_power || !matches!(demand, DemandPolicy::PowerSave),
         "demand",
         "power_save needs Slurm",
     )?;

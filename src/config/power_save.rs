@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::hooks::Spool;
-use crate::planner::{Demand, Policy};
+use crate::planner::{DemandPolicy, MachineTypeId, Policy};
 
 /// For all machine types together: more than any cluster has.
 const MAX_SLOTS: usize = 1 << 20;
@@ -50,8 +50,8 @@ pub(super) fn slots(lists: &[String]) -> Result<Names, Invalid> {
 /// Checks the machine types' claims on nodes, as far as that is possible without asking the
 /// cluster.
 pub(super) fn check_claims(policy: &Policy) -> Result<(), Invalid> {
-    let mut claims: HashMap<(&str, &Name), usize> = HashMap::new();
-    for (index, machine_type) in policy.machine_types.iter().enumerate() {
+    let mut claims: HashMap<(&str, &Name), MachineTypeId> = HashMap::new();
+    for (index, machine_type) in policy.machine_types.iter_enumerated() {
         let bad = |key, message: &str| {
             let path = [
                 "sites",
@@ -62,17 +62,17 @@ pub(super) fn check_claims(policy: &Policy) -> Result<(), Invalid> {
             Err(Invalid::new(key, message).within(&path))
         };
         let (key, names) = match (policy.demand, machine_type.nodes.is_empty()) {
-            (Demand::PowerSave, _) if machine_type.terms.names_its_nodes => {
+            (DemandPolicy::PowerSave, _) if machine_type.terms.names_its_nodes => {
                 return bad(
                     "nodes",
                     "cannot be claimed by this type of site, which names its own; use queue demand",
                 );
             }
-            (Demand::PowerSave, false) => ("nodes", &machine_type.nodes),
-            (Demand::PowerSave, true) if machine_type.partitions.is_empty() => {
+            (DemandPolicy::PowerSave, false) => ("nodes", &machine_type.nodes),
+            (DemandPolicy::PowerSave, true) if machine_type.partitions.is_empty() => {
                 return bad("nodes", "is required for power_save, or else `partitions`");
             }
-            (Demand::PowerSave, true) => ("partitions", &machine_type.partitions),
+            (DemandPolicy::PowerSave, true) => ("partitions", &machine_type.partitions),
             (_, false) => return bad("nodes", "needs `demand.type: power_save`"),
             (_, true) => continue,
         };

@@ -3,7 +3,7 @@
 use dronekeeper_api::{NodeKind, Requirements};
 
 use super::Config;
-use crate::planner::{Demand, MachineType, Quota};
+use crate::planner::{DemandPolicy, MachineType, Quota, SiteId};
 
 impl Config {
     pub(crate) fn requirements(&self) -> Requirements {
@@ -13,13 +13,13 @@ impl Config {
             let quotas = [machine_type.quota, policy.sites[machine_type.site].quota, pool];
             quotas.into_iter().filter_map(|quota| most_within(quota, [machine_type])).min()
         };
-        let most_at = |site: usize| {
+        let most_at = |site: SiteId| {
             let types = || {
                 policy.machine_types.iter().filter(move |machine_type| machine_type.site == site)
             };
             least(sum(types().map(most_of)), most_within(policy.sites[site].quota, types()))
         };
-        let kinds = policy.machine_types.iter().enumerate().map(|(index, machine_type)| NodeKind {
+        let kinds = policy.machine_types.iter_enumerated().map(|(index, machine_type)| NodeKind {
             name: policy.full_name(index).into(),
             hardware: machine_type.hardware.clone(),
             nodes: machine_type.nodes.clone(),
@@ -31,13 +31,13 @@ impl Config {
         let placeholders =
             policy.machine_types.iter().map(|machine_type| u64::from(machine_type.placeholders));
         Requirements {
-            power_save: matches!(policy.demand, Demand::PowerSave),
+            power_save: policy.is_power_saving(),
             interval: policy.interval,
             most_drones: least(
-                sum((0..policy.sites.len()).map(most_at)),
+                sum(policy.sites.keys().map(most_at)),
                 most_within(pool, &policy.machine_types),
             ),
-            placeholders: if matches!(policy.demand, Demand::Queue(_)) {
+            placeholders: if matches!(policy.demand, DemandPolicy::Queue(_)) {
                 placeholders.sum()
             } else {
                 0

@@ -14,9 +14,9 @@ use serde_json::json;
 
 use super::yaml::{Value, keys_of};
 use super::{merged, power_save, schema};
-use crate::planner::{MachineType, Quota, SitePolicy};
+use crate::planner::{MachineType, Quota, SiteId, SitePolicy};
 
-type Reader = fn(&Value, usize, &Context<'_>) -> Result<ConfiguredSite, Invalid>;
+type Reader = fn(&Value, SiteId, &Context<'_>) -> Result<ConfiguredSite, Invalid>;
 type Factory = Box<dyn Fn(&Context<'_>) -> Result<Arc<dyn Site>, Invalid> + Send + Sync>;
 
 pub(super) struct SiteType {
@@ -146,10 +146,10 @@ fn default_placeholders() -> u16 {
     1
 }
 
-/// Reads the site that has `index` among the sites, and the name `context.name`.
+/// Reads the site that will be `site` in the policy, and has the name `context.name`.
 pub(super) fn read(
     section: &Value,
-    index: usize,
+    site: SiteId,
     context: &Context<'_>,
 ) -> Result<ConfiguredSite, Invalid> {
     let name = context.name;
@@ -160,12 +160,12 @@ pub(super) fn read(
     }
     let kind = section.kind(&TYPES.iter().map(|kind| kind.name).collect::<Vec<_>>())?;
     let reader = TYPES.iter().find(|known| known.name == kind).map(|known| known.read);
-    reader.ok_or_else(|| Invalid::new("type", "is unknown"))?(section, index, context)
+    reader.ok_or_else(|| Invalid::new("type", "is unknown"))?(section, site, context)
 }
 
 fn read_as<C: SiteConfig>(
     section: &Value,
-    index: usize,
+    site: SiteId,
     context: &Context<'_>,
 ) -> Result<ConfiguredSite, Invalid> {
     let machine_keys = keys_of::<C::Machine>();
@@ -214,7 +214,7 @@ fn read_as<C: SiteConfig>(
     Ok(ConfiguredSite {
         policy: SitePolicy {
             name: context.name.clone(),
-            whereabouts: format!("{} {}", common.kind, own.whereabouts()).trim_end().into(),
+            identity: format!("{} {}", common.kind, own.whereabouts()).trim_end().into(),
             priority,
             quota,
             max_waiting,
@@ -225,7 +225,7 @@ fn read_as<C: SiteConfig>(
         machine_types: shared
             .into_iter()
             .map(|(name, keys)| {
-                keys.into_type(name, index, machines.get(name).map(C::terms).unwrap_or_default())
+                keys.into_type(name, site, machines.get(name).map(C::terms).unwrap_or_default())
             })
             .collect(),
         build: Box::new(move |context| own.build(&machines, context)),
@@ -278,7 +278,7 @@ impl MachineKeys {
         format!("{:016x}", digest(&all.to_string())).into()
     }
 
-    fn into_type(self, name: &Name, site: usize, terms: Terms) -> MachineType {
+    fn into_type(self, name: &Name, site: SiteId, terms: Terms) -> MachineType {
         let Self { cores, memory, gpus, gpu_type, .. } = self;
         let weight = self.weight.unwrap_or_default();
         MachineType {
@@ -292,7 +292,7 @@ impl MachineKeys {
                 features: self.features.into(),
                 weight,
             },
-            make: self.spec_hash,
+            spec_hash: self.spec_hash,
             nodes: self.slots,
             partitions: self.partitions.into(),
             price_per_hour: self.price_per_hour,
@@ -331,7 +331,8 @@ mod tests {
         ";
         let config = Config::parse(text, "a.yaml".as_ref(), &Overrides::default()).unwrap();
         let types = config.policy.machine_types.iter();
-        let digests: Vec<&str> = types.map(|machine_type| machine_type.make.as_str()).collect();
+        let digests: Vec<&str> =
+            types.map(|machine_type| machine_type.spec_hash.as_str()).collect();
         assert_eq!(digests, ["6046a43a8fb447b1", "a27d7768f8bfd67c"]);
     }
 }

@@ -51,7 +51,7 @@ impl Backlog {
     /// them.
     fn push(&mut self, commit: Commit, now: Time) {
         for (earlier, _) in &mut self.0 {
-            earlier.changes.memory.take_if(|_| commit.changes.memory.is_some());
+            earlier.changes.saved_state.take_if(|_| commit.changes.saved_state.is_some());
             earlier.report.take_if(|_| commit.report.is_some());
             earlier.sinks.take_if(|_| commit.sinks.is_some());
         }

@@ -13,13 +13,13 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::{Message, RunError, Systems};
-use crate::planner::{Action, Event, Policy};
+use crate::planner::{Action, Event, PerSite, Policy, SiteId};
 use crate::registry::Fence;
 use crate::telemetry::ActionMetrics;
 
 pub(super) struct Dispatcher {
     systems: Systems,
-    site_names: Vec<Name>,
+    site_names: PerSite<Name>,
     metrics: ActionMetrics,
     fence: Fence,
     /// One task for each action. Dropping the set aborts them.
@@ -30,10 +30,10 @@ pub(super) struct Dispatcher {
     /// Admits one call at a time, so that changes reach the batch system in order.
     batch_lane: Arc<Semaphore>,
     /// By site. Terminations have separate lanes, so that they never queue behind launches.
-    launch_lanes: Vec<Arc<Semaphore>>,
-    terminate_lanes: Vec<Arc<Semaphore>>,
+    launch_lanes: PerSite<Arc<Semaphore>>,
+    terminate_lanes: PerSite<Arc<Semaphore>>,
     /// The indices of the sites that an operator has paused.
-    paused: watch::Sender<Vec<usize>>,
+    paused: watch::Sender<Vec<SiteId>>,
     /// The drones whose terminations must go no further.
     cut_off: watch::Sender<Vec<DroneId>>,
 }
@@ -79,7 +79,7 @@ impl Dispatcher {
             _ => &self.batch_lane,
         };
         let (lane, systems, fence) = (lane.clone(), self.systems.clone(), self.fence.clone());
-        let ((site, verb), metrics) = (action.kind(), self.metrics.clone());
+        let (site, verb, metrics) = (action.site(), action.verb(), self.metrics.clone());
         let site = site.map(|site| self.site_names[site].clone()).unwrap_or_default();
         let (paused, cut_off) = (self.paused.subscribe(), self.cut_off.subscribe());
         self.reap();
@@ -104,7 +104,7 @@ impl Dispatcher {
 
     /// Sets the paused sites. A launch at such a site that still waits for its lane is not made,
     /// and goes back to the planner as `Event::HeldBack`.
-    pub(super) fn hold_back(&self, sites: Vec<usize>) {
+    pub(super) fn hold_back(&self, sites: Vec<SiteId>) {
         self.paused.send_replace(sites);
     }
 
@@ -176,7 +176,7 @@ async fn carry_out(
             let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
             Event::Finished(answers(drones, batch.remove(&nodes)).await)
         }
-        Action::Bench(nodes, why) => {
+        Action::SetDown(nodes, why) => {
             let names = nodes.iter().map(|node| node.name.clone()).collect();
             Event::SlotsChanged(answers(names, batch.bench(&nodes, &why)).await)
         }

@@ -56,18 +56,16 @@ pub(crate) fn transitions(transitions: &[Transition]) -> impl Iterator<Item = Li
         let (count, state, reason) = (drones(ids.len()), step.state_name(), &step.reason);
         let line =
             format!("{count} of {}/{kind} {state}: {reason} ({})", step.site, examples(&ids));
-        if reason.is_trouble() { Line::Warning(line) } else { Line::Info(line) }
+        if reason.warns() { Line::Warning(line) } else { Line::Info(line) }
     })
 }
 
 /// An alarm is logged when it is raised and when it clears.
 pub(crate) fn alarms(before: &Report, now: &Report) -> impl Iterator<Item = Line> {
     let raised = now.alarms.iter().filter(move |alarm| !alarm.is_among(&before.alarms));
-    let raised = raised.map(|alarm| match alarm.kind.as_str() {
-        "frozen" | "registry_full" | "registry_loss" | "orphaned" => {
-            Line::Error(alarm.message.clone())
-        }
-        _ => Line::Warning(alarm.message.clone()),
+    let raised = raised.map(|alarm| match alarm.kind.is_severe() {
+        true => Line::Error(alarm.message.clone()),
+        false => Line::Warning(alarm.message.clone()),
     });
     let cleared = before.alarms.iter().filter(move |alarm| !alarm.is_among(&now.alarms));
     raised.chain(cleared.map(|alarm| Line::Info(format!("no longer so: {}", alarm.message))))

@@ -19,7 +19,7 @@ use super::service::{ControlSignal, Service, Signals};
 use super::setup::{Mismatch, ReloadError, Setup};
 use super::sink_supervisor::SinkSupervisor;
 use super::{Message, POLL, RunError, resume};
-use crate::planner::{Alarm, Event, Plan, Planner, Report};
+use crate::planner::{Alarm, AlarmKind, Event, Plan, Planner, Report};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
 use crate::tardis::TardisWatch;
 use crate::telemetry::{Cycle, StatusUpdate};
@@ -98,8 +98,10 @@ pub(super) async fn lead(
         let Some(next) = leader.serve(setup, signals).await? else {
             // The manager was asked to stop, so any failure from here on is only logged. Returning
             // it could make the manager stand by again instead of exiting.
-            let last_upkeep =
-                is_alone.load(Ordering::Relaxed).then(|| leader.planner.give_up_limits()).flatten();
+            let last_upkeep = is_alone
+                .load(Ordering::Relaxed)
+                .then(|| leader.planner.give_up_slot_time_limits())
+                .flatten();
             let finished = leader.finish().await;
             let left = journal::drones(leader.planner.drones().count());
             drop(leader);
@@ -164,7 +166,7 @@ impl<'a> Leader<'a> {
         let (mark, scope) = (watch::Sender::new(mark), watch::Sender::new(planner.scope()));
         let (interval, read_now) = (config.policy.interval, Arc::new(Notify::new()));
         let observer = Observer { interval, mark: mark.subscribe(), sender: sender.clone() };
-        for (index, site) in systems.sites.iter().enumerate() {
+        for (index, site) in systems.sites.iter_enumerated() {
             let name = config.policy.sites[index].name.clone();
             observers.spawn(observer.clone().site(
                 index,
@@ -311,7 +313,7 @@ impl<'a> Leader<'a> {
     fn is_due(&self, deadline: Option<Time>) -> bool {
         let now = Time::now();
         deadline.is_some_and(|at| at <= now)
-            || self.planner.has_gone_stale(&self.logged_report, now)
+            || self.planner.status().has_gone_stale(&self.logged_report, now)
     }
 
     /// Plans, commits, and only then acts. Returns when to plan next if nothing else happens.
@@ -324,10 +326,10 @@ impl<'a> Leader<'a> {
             true => self.planner.plan(now),
             false => Plan { changes: self.planner.take_last_changes(), ..Plan::default() },
         };
-        let mut report = self.planner.report(now);
+        let mut report = self.planner.status().report(now);
         self.last_plan_took = began.elapsed();
         report.alarms.extend(self.sinks.alarms());
-        let loss = |message| Alarm { kind: "registry_loss".into(), subject: "".into(), message };
+        let loss = |message| Alarm { kind: AlarmKind::RegistryLoss, subject: "".into(), message };
         report.alarms.extend(self.registry.loss().map(loss));
         let alarms: Vec<Line> = journal::alarms(&self.logged_report, &report).collect();
         self.logged_report = report.clone();
@@ -386,8 +388,8 @@ impl<'a> Leader<'a> {
                 changes: commit.changes,
                 decisions: lines.into_iter().map(|line| line.decided(now)).collect(),
                 report: self.stored_report.clone(),
-                overview: self.planner.overview(now),
-                queue: self.planner.queue(),
+                overview: self.planner.status().overview(now),
+                queue: self.planner.status().queue(),
             }))
         });
         Ok(())

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use dronekeeper_api::{BatchSystem, Listing, MachineState, Mark, Name, ReadError, Scope, Site};
+use dronekeeper_api::{
+    BatchSystem, Listing, MachineState, Mark, Name, ReadError, Scope, Site, back_off,
+};
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::lease::{LeaseError, LeaseKeeper, LeaseTerms};
 use super::{Message, RunError};
-use crate::planner::{Event, back_off};
+use crate::planner::{Event, SiteId};
 use crate::registry::Fence;
 use crate::tardis::TardisWatch;
 
@@ -124,7 +126,7 @@ impl Observer {
     /// Lists a site again and again, once the mark is known by which it finds our machines.
     pub(super) async fn site(
         mut self,
-        index: usize,
+        site_id: SiteId,
         name: Name,
         site: Arc<dyn Site>,
         batch: Arc<dyn BatchSystem>,
@@ -137,7 +139,7 @@ impl Observer {
                         machines.iter().filter(|machine| machine.state == MachineState::Running);
                     batch.notice(&name, &mut running.map(|machine| &machine.drone));
                 }
-                Event::Listing(index, listing)
+                Event::Listing(site_id, listing)
             };
             self.repeat(|| site.list(&mark), as_event, &Notify::new()).await;
         }

@@ -6,7 +6,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::RunError;
 use super::setup::{ReloadError, Setup, WebSetup};
-use crate::planner::Alarm;
+use crate::planner::{Alarm, AlarmKind};
 use crate::tardis::TardisApi;
 use crate::telemetry::log::Log;
 use crate::telemetry::{ActionMetrics, Heartbeat, StatusUpdate};
@@ -89,6 +89,6 @@ impl Service {
     pub(super) fn refuse_reload(&mut self, error: &ReloadError) {
         let message = printable(&format!("not reloaded, so the old configuration stays: {error}"));
         tracing::error!("{message}");
-        self.reload_alarm = Some(Alarm { kind: "reload".into(), subject: "".into(), message });
+        self.reload_alarm = Some(Alarm { kind: AlarmKind::Reload, subject: "".into(), message });
     }
 }

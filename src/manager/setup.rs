@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dronekeeper_api::{BatchSystem, Mark, Name, Site, Time};
 
 use crate::config::{Config, ConfigError, Overrides, text_of};
-use crate::planner::{Drone, LostSite, Planner};
+use crate::planner::{Drone, LostSite, PerSite, Planner};
 use crate::registry::{RegistryError, Stored};
 use crate::sinks::Sinks;
 use crate::tardis::{self, TardisApiSettings};
@@ -17,7 +17,7 @@ use crate::web::{Access, WebSettings};
 #[derive(Clone)]
 pub(crate) struct Systems {
     pub(crate) batch: Arc<dyn BatchSystem>,
-    pub(crate) sites: Vec<Arc<dyn Site>>,
+    pub(crate) sites: PerSite<Arc<dyn Site>>,
 }
 
 pub(crate) struct Setup {
@@ -161,7 +161,8 @@ pub(crate) fn check_name(config: &Config, stored: &Stored) -> Result<(), Mismatc
 /// Fails unless a manager with `config` could carry on with all the drones of `stored`.
 pub(crate) fn check_fit(config: &Config, stored: &Stored) -> Result<(), Mismatch> {
     check_name(config, stored)?;
-    let has_site = |drone| config.policy.site_of(drone, &stored.memory).map(drop);
+    let has_site =
+        |drone| stored.saved_state.site_identities().site_of(drone, &config.policy).map(drop);
     Ok(stored.drones.iter().try_for_each(has_site)?)
 }
 
@@ -181,6 +182,6 @@ pub(crate) fn resume(
             adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());
         }
     }
-    let planner = Planner::empty(config.policy.clone(), fastrand::u64(..), Time::now());
-    Ok((planner.recover(stored.drones, stored.memory), mark))
+    let (policy, seed) = (config.policy.clone(), fastrand::u64(..));
+    Ok((Planner::new(policy, stored.drones, stored.saved_state, seed, Time::now()), mark))
 }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
-use crate::planner::Alarm;
+use crate::planner::{Alarm, AlarmKind};
 use crate::registry::{Progress, Stored};
 use crate::sinks::{SinkWorker, Sinks, Topic};
 
@@ -99,7 +99,7 @@ impl SinkSupervisor {
                 "sink {name} takes nothing, so its events wait: {}",
                 trouble.as_ref()?
             ));
-            Some(Alarm { kind: "sink".into(), subject: name.clone(), message })
+            Some(Alarm { kind: AlarmKind::Sink, subject: name.clone(), message })
         };
         self.status.borrow().iter().filter_map(alarm).collect()
     }

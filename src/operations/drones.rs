@@ -52,7 +52,7 @@ impl From<&Drone> for DroneView {
             node: drone.node_name().clone(),
             remote_id: drone.remote_id.clone(),
             address: drone.address.clone(),
-            place: drone.batch.as_ref().and_then(|batch| batch.place.clone()),
+            place: drone.launch_group.as_ref().and_then(|group| group.place.clone()),
             expires: drone.expires,
             cores: drone.hardware.cores,
             gpus: drone.hardware.gpus,

@@ -102,7 +102,10 @@ impl Request {
                 let is_orphan = |drone: &Drone| {
                     stored.report.sites.iter().all(|site| site.name != drone.site)
                         && policy.site_named(&drone.site).is_none()
-                        || matches!(policy.site_of(drone, &stored.memory), Err(LostSite::Moved(..)))
+                        || matches!(
+                            stored.saved_state.site_identities().site_of(drone, policy),
+                            Err(LostSite::Moved(..))
+                        )
                 };
                 receipt.drones = ids(&stored.drones, |it| !it.may_be_anothers() && !is_orphan(it));
                 orders.push(if *force { Order::ForcedWindDown } else { Order::WindDown });

@@ -1,363 +1,297 @@
 //! Decides everything, and does nothing: no clock, no I/O, no randomness but its seed.
 //!
-//! [`Event`]s go in through [`Planner::observe`]. [`Planner::plan`] then yields what to commit,
+//! [`Event`]s go in through [`Planner::observe`]. [`Planner::plan`] then returns what to commit,
 //! what to do once that is committed, and when to ask again.
+//!
+//! The planner owns its parts and calls them in order. It has no rule of its own. Each part keeps
+//! its fields to its folder, and imports point one way. docs/architecture.md has the order of the
+//! folders, and the stages of a plan.
 
-mod actions;
-mod breaker;
-mod clock;
 mod demand;
-mod drone;
-mod ends;
-mod evidence;
-mod explain;
-mod facts;
-mod freeze;
-mod headroom;
-mod health;
-mod heirloom;
-mod joining;
-mod life_cycle;
-mod listings;
-mod messages;
-mod node_index;
-mod orders;
-mod orphans;
-mod outcomes;
-mod overview;
+mod drain;
+mod fleet;
+mod lifecycle;
+mod limits;
+mod model;
 mod packing;
-mod policy;
-mod power;
-mod reason;
-mod report;
-mod sightings;
-mod source;
-mod spending;
+mod power_save;
+mod reads;
+mod saved;
+mod status;
 #[cfg(test)]
-mod stored_format;
-mod tracked;
-mod tunables;
+mod test_pool;
 mod upkeep;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Name, ReadError, Scope, Snapshot, Time};
+use dronekeeper_api::{Listing, ReadError, Scope, Snapshot, Time, Upkeep};
 
-use self::clock::Clock;
-use self::demand::Outlook;
-pub(crate) use self::drone::{Batch, Drone, Freeze, State};
-pub(crate) use self::explain::{Explanation, Queue};
-use self::facts::Facts;
-pub(crate) use self::health::SiteHealth;
-pub(crate) use self::heirloom::Heirloom;
-use self::joining::Endangered;
-use self::life_cycle::Next;
-pub(crate) use self::messages::{Action, Changes, Event, Memory, Plan, Transition};
-pub(crate) use self::orders::{Order, Pause};
-use self::orphans::Orphans;
-pub(crate) use self::overview::Overview;
-pub(crate) use self::policy::{
-    Budget, Demand, LostSite, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy,
-    Timeouts, UtilisationPolicy,
+use self::demand::{Demand, DemandReport, PoolView};
+use self::drain::DrainRule;
+pub(crate) use self::fleet::LostSite;
+use self::fleet::{DroneChanges, Fleet, FleetEntry, FleetEvent};
+use self::lifecycle::{Inputs, Moves, Pass};
+use self::limits::Limits;
+pub(crate) use self::limits::rounded;
+use self::model::Clock;
+use self::model::tunables::STEPS_OF_A_TIME_OUT;
+pub(crate) use self::model::{
+    Action, Alarm, AlarmKind, Budget, ClaimError, DemandPolicy, Drone, Event, Freeze, Hook,
+    HookCall, MachineType, MachineTypeId, Order, Ordered, Pause, PerMachineType, PerSite, Policy,
+    PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy, State, Timeouts, Transition,
+    UtilisationPolicy, examples,
 };
-pub(crate) use self::power::{ClaimError, Hook, HookCall};
-pub(crate) use self::reason::Reason;
-pub(crate) use self::report::{Alarm, Report, WaitingJobs, examples};
-use self::source::Source;
-pub(crate) use self::spending::rounded;
-use self::tracked::{Step, Tracked};
-use self::tunables::STEPS_OF_A_TIME_OUT;
-pub(crate) use self::tunables::back_off;
-use self::upkeep::Periodic;
-
-#[derive(Debug, Clone, Default)]
-struct SiteState {
-    source: Source,
-    strangers: Vec<Name>,
-    warnings: Vec<String>,
-    /// Rounds of throttling in a row.
-    throttles: u32,
-    throttled_until: Time,
-}
-
-/// Each plan moves the drones twice.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pass {
-    /// It ends no drone that demand could take back.
-    BeforeDemand,
-    AfterDemand,
-}
+use self::power_save::PowerSave;
+use self::reads::Reads;
+pub(crate) use self::saved::{Changes, Plan, SavedState};
+use self::status::Status;
+pub(crate) use self::status::{
+    Explanation, Health, Overview, Queue, Report, SiteHealth, WaitingJobs,
+};
+use self::upkeep::{Placeholders, Tidying};
 
 pub(crate) struct Planner {
     policy: Policy,
-    random: fastrand::Rng,
-    started: Time,
-
-    /// Boxed, as the tree's nodes are often half empty.
-    drones: BTreeMap<DroneId, Box<Tracked>>,
-    orphans: Orphans,
-    next_serial: u64,
-    memory: Memory,
-    /// What is decided now may never be stored.
-    is_registry_full: bool,
-
-    batch: Source,
-    /// When it first answered, from which time the sites can be read.
-    first_snapshot: Option<Time>,
-    /// The last one that had all the nodes, and when it came in.
-    snapshot: Arc<Snapshot>,
-    snapshot_arrived: Time,
-    /// Drones were adopted since their nodes were last looked for.
-    needs_matching: bool,
-    /// By machine type, where that has machines that join open.
-    endangered: BTreeMap<usize, Endangered>,
-    /// The time covered by snapshots that the controller has not acted on.
-    unused_time: Option<Duration>,
-    sites: Vec<SiteState>,
-    offering: Periodic,
-    /// What `offering` is about: to keep placeholders, or to remove them.
-    offers_any: bool,
-    tidying: Periodic,
-    /// When that first went well.
-    tidied: Option<Time>,
-    outlook: Outlook,
-
-    // Waiting for the next plan.
-    transitions: Vec<Transition>,
-    forgotten: Vec<Arc<Drone>>,
-    committed_memory: Memory,
+    reads: Reads,
+    fleet: Fleet,
+    limits: Limits,
+    demand: Demand,
+    power_save: PowerSave,
+    drain_rules: Vec<Box<dyn DrainRule>>,
+    placeholders: Placeholders,
+    tidying: Tidying,
+    /// From the last plan that sized the pool.
+    demand_report: DemandReport,
+    /// What the registry has.
+    committed: SavedState,
 }
 
 impl Planner {
-    /// Starts with no drones.
-    pub(crate) fn empty(policy: Policy, seed: u64, now: Time) -> Self {
+    /// Carries on from what a registry holds, which may be nothing.
+    pub(crate) fn new(
+        policy: Policy,
+        drones: Vec<Drone>,
+        saved: SavedState,
+        seed: u64,
+        now: Time,
+    ) -> Self {
+        let committed = saved.clone();
+        let fleet = Fleet::recover(drones, saved.fleet, &policy, seed, now);
+        // If no manager has run on this registry yet, its drones were taken over from TARDIS. They
+        // are demand that someone had, and must not be drained at once.
+        let is_first_start = committed.site_identities().is_empty();
+        let inherited_cores =
+            if is_first_start { status::staying_cores(fleet.drones()) } else { 0 };
         Self {
-            random: fastrand::Rng::with_seed(seed),
-            started: now,
-            drones: BTreeMap::new(),
-            orphans: Orphans::default(),
-            next_serial: 0,
-            is_registry_full: false,
-            memory: Memory::default(),
-            batch: Source::default(),
-            first_snapshot: None,
-            snapshot: Arc::default(),
-            snapshot_arrived: now,
-            needs_matching: false,
-            endangered: BTreeMap::new(),
-            unused_time: None,
-            sites: vec![SiteState::default(); policy.sites.len()],
-            offering: Periodic::new(now),
-            offers_any: false,
-            tidying: Periodic::new(now),
-            tidied: None,
-            outlook: Outlook::default(),
-            transitions: Vec::new(),
-            forgotten: Vec::new(),
-            committed_memory: Memory::default(),
+            reads: Reads::new(&policy, now),
+            fleet,
+            limits: Limits::recover(saved.limits, &policy, now),
+            demand: Demand::recover(saved.demand, inherited_cores as f64, now),
+            power_save: PowerSave::recover(saved.power_save, &policy, now),
+            drain_rules: drain::rules(&policy),
+            placeholders: Placeholders::new(now),
+            tidying: Tidying::new(now),
+            demand_report: DemandReport::default(),
+            committed,
             policy,
         }
-    }
-
-    /// Carries on from what a registry holds.
-    pub(crate) fn recover(mut self, drones: Vec<Drone>, memory: Memory) -> Self {
-        for mut drone in drones {
-            drone.bring_back_to(self.started, &self.policy);
-            self.next_serial = self.next_serial.max(drone.serial + 1);
-            match self.policy.site_of(&drone, &memory) {
-                Ok(site) => {
-                    let tracked = Tracked::recovered(drone, site, &self.policy, self.started);
-                    self.drones.insert(tracked.drone.id.clone(), tracked.into());
-                }
-                Err(cause) => self.orphans.add(drone, cause),
-            }
-        }
-        self.committed_memory = memory.clone();
-        self.memory = memory;
-        self.memory.bring_back_to(self.started, &self.policy);
-        if self.memory.whereabouts.is_empty() {
-            // No manager has run yet, so these were taken over, and someone had demand for them.
-            let kept = self.drones().filter(|drone| drone.state <= State::Available);
-            self.memory.demand = kept
-                .map(|drone| f64::from(drone.hardware.cores))
-                .sum::<f64>()
-                .max(self.memory.demand);
-        }
-        self.memory.pauses.keep_to(&self.policy);
-        self.forget_outdated_joinings();
-        self.remember_whereabouts();
-        self
     }
 
     /// After a reload: takes over what the registry does not keep, and what it would take a
     /// time-out to find out again.
     pub(crate) fn carry_on_from(&mut self, earlier: Self) {
-        for (id, before) in &earlier.drones {
-            self.drones.get_mut(id).into_iter().for_each(|tracked| tracked.carry_on_from(before));
-        }
-        self.outlook.keep_watching(earlier.outlook);
+        self.fleet.carry_on_from(&earlier.fleet);
+        self.demand.carry_on_from(earlier.demand);
     }
 
+    /// Gives an event to the parts that it concerns. Nothing is decided until the next plan.
     pub(crate) fn observe(&mut self, event: Event, now: Time) {
+        let Self { policy, reads, fleet, limits, power_save, .. } = self;
         match event {
-            Event::Snapshot(Ok(snapshot)) => self.take_snapshot(snapshot, now),
-            Event::Snapshot(Err(error)) => self.batch.failure = Some(error),
-            // The site is closed until its drones are dealt with, as the registry keeps only one
-            // address for it.
-            Event::Listing(site, _)
-                if let Some(cause) = self.orphans.cause_at(&self.policy.sites[site].name) =>
-            {
-                self.sites[site].source.failure = Some(ReadError::Unavailable(cause.to_string()));
+            Event::Snapshot(read) => self.take_snapshot(read, now),
+            Event::Listing(site, read) => self.take_listing(site, read, now),
+            Event::RegistryFull(is_full) => reads.set_registry_full(is_full),
+            Event::Launched(outcomes) => fleet.take_launched(outcomes, policy, now),
+            Event::HeldBack(drones) => fleet.take_held_back(&drones, now),
+            Event::Finished(outcomes) => fleet.take_finished(outcomes, policy, now),
+            Event::SlotsChanged(outcomes) => power_save.take_outcomes(&outcomes, policy, now),
+            Event::Offered(outcome) => {
+                self.placeholders.take_outcome(outcome.problem(), policy, now)
             }
-            Event::Listing(site, Ok(listing)) => self.take_listing(site, listing, now),
-            Event::Listing(site, Err(error)) => self.sites[site].source.failure = Some(error),
-            Event::Launched(outcomes) => self.take_launched(outcomes, now),
-            Event::HeldBack(drones) => self.take_held_back(&drones, now),
-            Event::Finished(outcomes) => self.take_finished(outcomes, now),
-            Event::Offered(outcome) => self.take_offered(outcome.problem(), now),
-            Event::Tidied(outcome) => self.take_tidied(outcome.problem(), now),
-            Event::RegistryFull(is_full) => self.is_registry_full = is_full,
-            Event::SlotsChanged(outcomes) => self.take_slots_changed(outcomes, now),
-            Event::Hook(hook) => self.take_hook(hook, now),
-            Event::Order(order, by) => self.take_order(order, by, now),
+            Event::Tidied(outcome) => {
+                limits.take_tidied(&outcome, now);
+                self.tidying.take_outcome(outcome.problem(), policy, now);
+            }
+            Event::Hook(hook) => {
+                power_save.take_hook(&hook, policy, now);
+                fleet.take_hook(&hook, now);
+            }
+            Event::Order(order, by) => {
+                limits.take_order((&order, &by), reads.snapshot(), fleet, policy, now);
+                fleet.take_order(&order, &by, policy);
+            }
         }
+        self.hand_on_fleet_events(now);
     }
 
     pub(crate) fn plan(&mut self, now: Time) -> Plan {
-        let clock = Clock::new(now);
-        if self.needs_matching {
-            self.match_nodes();
+        let clock = &Clock::new(now);
+        self.fleet.match_adopted(&self.reads, &self.policy);
+        if let Some(order) = self.limits.pauses().wind_down() {
+            self.fleet.wind_down(&order);
         }
-        self.wind_down();
-        // Demand gets a last chance to take a drained drone back before anything is ended.
-        self.advance(&clock, Pass::BeforeDemand);
-        self.judge_machine_types(&clock);
-        self.meet_demand(&clock);
-        let (steps, cut_off) = self.advance(&clock, Pass::AfterDemand);
-        let mut actions = self.batch_up(steps, &clock);
-        actions.extend(self.tend_benches(&clock));
-        if self.tracked().any(Tracked::awaits_reads) {
-            clock.wake_in(self.policy.interval);
+        self.hand_on_fleet_events(now);
+
+        let first = self.advance(Pass::KeepReusable, clock);
+        self.fleet.review_probation(&self.reads, &self.policy, clock);
+        self.hand_on_fleet_events(now);
+        if self.reads.suffice_for_sizing(&self.policy, clock) {
+            self.size_pool(clock);
         }
-        let Timeouts { join, lost, .. } = self.policy.timeouts;
-        let changes = self.changes_with_timers(join.min(lost) / STEPS_OF_A_TIME_OUT);
-        Plan { changes, actions, cut_off, deadline: clock.deadline() }
+        let Moves { steps, cut_off, .. } =
+            self.advance(Pass::MayTerminate { first: &first }, clock);
+
+        let Self { policy, reads, fleet, limits, .. } = self;
+        let mut actions = lifecycle::batch(fleet, steps, Inputs { policy, reads, limits, clock });
+        actions.extend(self.placeholders.offer(policy, reads, limits, now));
+        actions.extend(self.tidying.tidy(policy, reads, fleet, now));
+        actions.extend(self.power_save.actions(policy, reads, fleet, clock));
+        if fleet.entries().any(FleetEntry::awaits_reads) {
+            clock.wake_in(policy.interval);
+        }
+
+        let timer_step = policy.timeouts.join.min(policy.timeouts.lost) / STEPS_OF_A_TIME_OUT;
+        Plan {
+            changes: self.take_changes(timer_step),
+            actions,
+            cut_off,
+            deadline: clock.deadline(),
+        }
+    }
+
+    /// For a manager that stops: all that the next planner needs to carry on from exactly here.
+    pub(crate) fn take_last_changes(&mut self) -> Changes {
+        self.take_changes(Duration::ZERO)
+    }
+
+    /// For a manager that stops after a forced wind-down: the tidying that deletes the time limits
+    /// on the slots. They have stayed until now, because an `unpause` would need them at once.
+    pub(crate) fn give_up_slot_time_limits(&mut self) -> Option<Upkeep> {
+        let is_over =
+            self.limits.pauses().is_wound_down_by_force() && self.drones().next().is_none();
+        let limits = upkeep::slot_time_limits(&self.policy, self.reads.snapshot());
+        (is_over && !limits.is_empty()).then(|| {
+            self.limits.note_slot_time_limits_deleted();
+            Upkeep::default()
+        })
+    }
+
+    pub(crate) fn drones(&self) -> impl Iterator<Item = &Drone> {
+        self.fleet.drones()
     }
 
     /// What the next read of the batch system must cover.
     pub(crate) fn scope(&self) -> Scope {
-        let is_plain_to_see =
-            |tracked: &Tracked| tracked.node(&self.snapshot).is_some_and(|node| !node.filtered_out);
-        // A filter must not hide a node that wakes.
-        let is_power_saving = matches!(self.policy.demand, Demand::PowerSave);
-        if !is_power_saving && self.tracked().all(is_plain_to_see) {
-            Scope::Configured
-        } else {
-            Scope::Everything
-        }
-    }
-
-    fn tracked(&self) -> impl Iterator<Item = &Tracked> {
-        self.drones.values().map(Box::as_ref)
-    }
-
-    pub(crate) fn drones(&self) -> impl Iterator<Item = &Drone> {
-        self.tracked().map(|tracked| &*tracked.drone).chain(self.orphans.drones())
+        self.fleet.scope(&self.policy, self.reads.snapshot())
     }
 
     /// Whether another policy could carry on with the drones.
     pub(crate) fn fits(&self, policy: &Policy) -> Result<(), LostSite> {
-        self.tracked().try_for_each(|it| policy.site_of(&it.drone, &self.memory).map(drop))
+        self.fleet.fits(policy)
     }
 
-    /// Moves every drone as far as the facts allow. Returns the steps that they wait for, and the
-    /// drones whose terminations must be cut off.
-    fn advance(&mut self, clock: &Clock, pass: Pass) -> (Vec<(DroneId, Step)>, Vec<DroneId>) {
-        let decide = |planner: &Self, tracked: &Tracked| {
-            life_cycle::next(&Facts::of(tracked, planner, clock))
+    pub(crate) fn paused_sites(&self) -> Vec<SiteId> {
+        let is_paused = |&site: &SiteId| self.limits.pauses().of(&self.policy[site].name).is_some();
+        self.policy.sites.keys().filter(is_paused).collect()
+    }
+
+    pub(crate) fn status(&self) -> Status<'_> {
+        Status {
+            policy: &self.policy,
+            reads: &self.reads,
+            fleet: &self.fleet,
+            limits: &self.limits,
+            demand: &self.demand,
+            demand_report: &self.demand_report,
+            power_save: &self.power_save,
+            placeholders: &self.placeholders,
+            tidying: &self.tidying,
+        }
+    }
+
+    fn take_snapshot(&mut self, read: Result<Snapshot, ReadError>, now: Time) {
+        let Some(gap) = self.reads.take_snapshot(read, &self.policy, now) else { return };
+        let is_about_to_wake = |slot: &_| self.power_save.is_about_to_wake(slot);
+        self.fleet.take_snapshot(self.reads.snapshot(), gap, is_about_to_wake, &self.policy);
+        self.hand_on_fleet_events(now);
+        self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);
+        self.demand.take_snapshot(self.reads.snapshot(), gap);
+    }
+
+    fn take_listing(&mut self, site: SiteId, read: Result<Listing, ReadError>, now: Time) {
+        // A site that has orphans counts as unreadable, so that nothing is launched or adopted there.
+        // The registry keeps one identity for each site, and the orphans need the old one.
+        let read = match self.fleet.lost_site(&self.policy[site].name) {
+            Some(cause) => Err(ReadError::Unavailable(cause.to_string())),
+            None => read,
         };
-        // One that had nothing to do a moment ago, and that demand has left alone, still has nothing.
-        let may_move = |it: &&Tracked| pass == Pass::BeforeDemand || it.has_moves || it.dirty;
-        let decisions = self.tracked().filter(may_move).map(|it| (it, decide(self, it)));
-        let mut pending: Vec<(DroneId, Next)> = decisions
-            .filter(|(_, next)| *next != Next::Wait)
-            .map(|(tracked, next)| (tracked.drone.id.clone(), next))
-            .collect();
-        pending.reverse();
+        let Some(news) = self.reads.take_listing(site, read, &self.policy) else { return };
+        let strangers =
+            self.fleet.take_listing(site, news, self.reads.snapshot(), &self.policy, now);
+        self.reads.add_strangers(site, strangers);
+    }
 
-        let (mut steps, mut cut_off) = (Vec::new(), Vec::new());
-        while let Some((id, next)) = pending.pop() {
-            let Some(tracked) = self.drones.get_mut(&id) else { continue };
-            tracked.has_moves = pass == Pass::BeforeDemand;
-            match next {
-                Next::Wait => {}
-                Next::CutOff => cut_off.push(id),
-                Next::Do(step) => steps.push((id, step)),
-                Next::CallOff => {
-                    let is_ordered = tracked.drone.ordered.is_some()
-                        || self.memory.pauses.of(&tracked.drone.site).is_some();
-                    let why = match () {
-                        () if self.is_registry_full => "called off, as the registry's disk is full",
-                        () if is_ordered => "called off by an order",
-                        () => "called off, as a waiting job could outlast it",
-                    };
-                    tracked.edit().was_not_launched(why);
-                    self.forget(&id, clock.now);
-                }
-                Next::Forget => self.forget(&id, clock.now),
-                Next::Enter(State::Terminating, reason)
-                    if pass == Pass::BeforeDemand && reason.is_lack_of_demand() => {}
-                Next::Enter(state, reason) => {
-                    self.transitions.push(tracked.enter(state, reason, clock.now));
-                    pending.extend(self.drones.get(&id).map(|tracked| (id, decide(self, tracked))));
-                }
+    fn advance(&mut self, pass: Pass<'_>, clock: &Clock) -> Moves {
+        let Self { policy, reads, fleet, limits, .. } = self;
+        let moves = lifecycle::advance(fleet, pass, Inputs { policy, reads, limits, clock });
+        self.hand_on_fleet_events(clock.now);
+        moves
+    }
+
+    /// The deciding stages. They all see the same pool and share one headroom, and the fleet changes
+    /// only once the last has had its say.
+    fn size_pool(&mut self, clock: &Clock) {
+        let Self { policy, reads, fleet, limits, demand, .. } = self;
+        let pool = PoolView::new(policy, reads, fleet, limits, clock);
+        let mut headroom = limits.headroom(policy, reads, fleet, clock);
+
+        demand.clear_finished_back_offs(reads.snapshot());
+        let (mut proposal, report) = match policy.demand {
+            DemandPolicy::Queue(it) => demand.size_by_queue(it, &pool, &mut headroom),
+            DemandPolicy::Utilisation(it) => demand.size_by_utilisation(it, &pool, &mut headroom),
+            DemandPolicy::PowerSave => self.power_save.size(&pool, &mut headroom),
+        };
+        for rule in &mut self.drain_rules {
+            rule.propose(&pool, &report, &mut headroom, &mut proposal);
+        }
+        drop(pool);
+
+        fleet.apply(&proposal, reads.snapshot(), policy, clock.now);
+        limits.review_slot_time_limits(reads.snapshot(), policy);
+        self.demand_report = report;
+    }
+
+    fn hand_on_fleet_events(&mut self, now: Time) {
+        for event in self.fleet.take_events() {
+            self.limits.take_event(&event, &self.policy, now);
+            if let FleetEvent::LeftSlot(entry) = &event {
+                self.power_save.note_left(entry, self.reads.snapshot(), &self.policy, now);
+                self.tidying.note_left(entry, &self.policy, now);
             }
         }
-        (steps, cut_off)
     }
 
-    fn take_serial(&mut self) -> u64 {
-        self.next_serial += 1;
-        self.next_serial - 1
-    }
-
-    fn forget(&mut self, id: &DroneId, now: Time) {
-        if let Some(tracked) = self.drones.remove(id) {
-            if tracked.drone.is_slot && tracked.drone.state == State::Terminating {
-                self.vacate(&tracked, now);
-                if tracked.drone.expires.is_some() {
-                    // Its reservation must not keep jobs off the slot. By then the slot is down.
-                    self.tidying.bring_forward_to(now + self.policy.interval * 3);
-                }
-            }
-            self.memory.spent.add(&tracked.drone, now);
-            self.transitions.push(tracked.transition(None));
-            self.forgotten.push(tracked.drone);
-        }
-    }
-
-    /// All that the next planner needs to carry on from exactly here.
-    pub(crate) fn take_last_changes(&mut self) -> Changes {
-        self.changes_with_timers(Duration::ZERO)
-    }
-
-    /// What has changed since the last plan. A time-out has once it has run on by more than `step`.
-    fn changes_with_timers(&mut self, step: Duration) -> Changes {
-        let changed = self.drones.values_mut().filter_map(|tracked| {
-            tracked.store_timers(step);
-            std::mem::take(&mut tracked.dirty).then(|| tracked.drone.clone())
-        });
-        let memory = (self.memory != self.committed_memory).then(|| {
-            self.committed_memory = self.memory.clone();
-            self.memory.clone()
-        });
-        Changes {
-            changed: changed.chain(self.orphans.take_changed()).collect(),
-            forgotten: std::mem::take(&mut self.forgotten),
-            transitions: std::mem::take(&mut self.transitions),
-            memory,
-        }
+    /// A running time-out counts as a change once it has run on by more than `timer_step`.
+    fn take_changes(&mut self, timer_step: Duration) -> Changes {
+        let DroneChanges { changed, forgotten, transitions } = self.fleet.take_changes(timer_step);
+        let state = SavedState {
+            fleet: self.fleet.saved(),
+            limits: self.limits.saved(),
+            demand: self.demand.saved(),
+            power_save: self.power_save.saved(),
+        };
+        let saved_state = (state != self.committed).then_some(state);
+        saved_state.iter().for_each(|state| self.committed.clone_from(state));
+        Changes { changed, forgotten, transitions, saved_state }
     }
 }

@@ -27,7 +27,7 @@ pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::record::{DroneEvent, GivenOrder, Step};
 use self::store::{Store, Writes};
-use crate::planner::{Alarm, Changes, Drone, Memory, Order, Report};
+use crate::planner::{Alarm, Changes, Drone, Order, Report, SavedState};
 
 /// Where a registry is. It shows no password.
 #[derive(Clone)]
@@ -108,7 +108,7 @@ pub(crate) struct Registry {
 pub(crate) struct Stored {
     pub(crate) mark: Option<Mark>,
     pub(crate) drones: Vec<Drone>,
-    pub(crate) memory: Memory,
+    pub(crate) saved_state: SavedState,
     pub(crate) report: Report,
     pub(crate) sinks: BTreeMap<Name, Progress>,
 }
@@ -207,7 +207,7 @@ impl Registry {
             Ok::<_, Fault>(Stored {
                 drones,
                 mark: from_str(fact("mark"))?,
-                memory: from_str::<Option<_>>(fact("memory"))?.unwrap_or_default(),
+                saved_state: from_str::<Option<_>>(fact("memory"))?.unwrap_or_default(),
                 report: from_str::<Option<_>>(fact("report"))?.unwrap_or_default(),
                 sinks: from_str::<Option<_>>(fact("sinks"))?.unwrap_or_default(),
             })
@@ -239,7 +239,7 @@ impl Registry {
 fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
     let facts = [
         ("mark", commit.mark.as_ref().map(to_string)),
-        ("memory", commit.changes.memory.as_ref().map(to_string)),
+        ("memory", commit.changes.saved_state.as_ref().map(to_string)),
         ("sinks", commit.sinks.as_ref().map(to_string)),
         ("report", commit.report.as_ref().map(to_string)),
     ];

@@ -64,7 +64,7 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             });
             Event::Finished(outcomes.collect())
         }
-        Action::Bench(nodes, _) => {
+        Action::SetDown(nodes, _) => {
             nodes.iter().for_each(|node| world.bench(&node.name, node.requeue));
             Event::SlotsChanged(
                 nodes.into_iter().map(|node| (node.name, Outcome::Done(()))).collect(),

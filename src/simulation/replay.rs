@@ -10,7 +10,8 @@ use super::carry_out;
 use super::timeline::{Sample, Timeline};
 use crate::config::{BatchConfig, Config};
 use crate::planner::{
-    Demand, Drone, Event, Planner, Policy, QueuePolicy, State, WaitingJobs, rounded,
+    DemandPolicy, Drone, Event, Planner, Policy, QueuePolicy, SavedState, State, WaitingJobs,
+    rounded,
 };
 
 /// Jobs that nothing has started for this long never will be. It outlasts a monthly budget.
@@ -43,8 +44,8 @@ impl Policy {
     /// than there are.
     pub(crate) fn for_replay(&self) -> Self {
         let mut policy = self.clone();
-        if matches!(policy.demand, Demand::PowerSave) {
-            policy.demand = Demand::Queue(QueuePolicy::default());
+        if policy.is_power_saving() {
+            policy.demand = DemandPolicy::Queue(QueuePolicy::default());
             for kind in policy.machine_types.iter_mut().filter(|kind| !kind.nodes.is_empty()) {
                 let slots = kind.nodes.len() as u64;
                 kind.quota.drones = Some(kind.quota.drones.unwrap_or(slots).min(slots));
@@ -76,7 +77,7 @@ pub(crate) fn replay(
         );
     }
     let mut run = Run {
-        planner: Planner::empty(policy.clone(), 0, start),
+        planner: Planner::new(policy.clone(), Vec::new(), SavedState::default(), 0, start),
         policy,
         world,
         figures: Figures::default(),
@@ -121,7 +122,7 @@ impl Run<'_> {
     /// Reads, plans and acts. Returns when the planner must look again.
     fn cycle(&mut self, now: Time) -> Option<Time> {
         self.world.advance(now);
-        for (index, site) in self.policy.sites.iter().enumerate() {
+        for (index, site) in self.policy.sites.iter_enumerated() {
             self.planner.observe(Event::Listing(index, Ok(self.world.listing(&site.name))), now);
         }
         self.planner.observe(Event::Snapshot(Ok(self.world.snapshot())), now);
@@ -192,7 +193,7 @@ impl Run<'_> {
             cost: rounded(self.figures.cost),
             ..self.figures
         };
-        Replay { figures, never_started: self.planner.waiting(), timeline: self.timeline }
+        Replay { figures, never_started: self.planner.status().waiting(), timeline: self.timeline }
     }
 }
 

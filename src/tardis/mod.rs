@@ -9,6 +9,7 @@
 
 mod api;
 mod config;
+mod drone;
 pub(crate) mod takeover;
 mod watch;
 

@@ -10,8 +10,9 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, Row};
 
+use super::drone::TardisDrone;
 use crate::config::Config;
-use crate::planner::{Drone, Heirloom, State};
+use crate::planner::{Drone, State};
 use crate::registry::Stored;
 
 const SELECT: &str = "
@@ -46,7 +47,7 @@ pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, Ta
     let rows = read(file).map_err(|cause| TakeoverError { file: file.clone(), cause })?;
     let (found, unknown): (Vec<_>, Vec<_>) =
         rows.into_iter().partition(|row| row.can_be_found(&config.policy));
-    for Heirloom { id, site, .. } in unknown {
+    for TardisDrone { id, site, .. } in unknown {
         tracing::warn!(
             "TARDIS had only requested {id}; if site {} has a machine for it, end that by hand",
             excerpt(&site)
@@ -59,7 +60,7 @@ pub(crate) fn pending(config: &Config, stored: &Stored) -> Result<Vec<Drone>, Ta
         .collect())
 }
 
-fn read(file: &Path) -> Result<Vec<Heirloom>, Fault> {
+fn read(file: &Path) -> Result<Vec<TardisDrone>, Fault> {
     if !file.try_exists()? {
         tracing::warn!("there is no {}, so no drones of TARDIS are taken over", file.display());
         return Ok(Vec::new());
@@ -89,7 +90,7 @@ pub(super) fn query<T>(
     ask(&Connection::open(copy)?)
 }
 
-fn read_row(row: &Row<'_>) -> Result<Heirloom, Fault> {
+fn read_row(row: &Row<'_>) -> Result<TardisDrone, Fault> {
     let (id, remote_id, state, site, machine_type, created, updated): (
         String,
         Option<String>,
@@ -118,7 +119,7 @@ fn read_row(row: &Row<'_>) -> Result<Heirloom, Fault> {
             .map(|stamp| Time::from_millis(stamp.as_millisecond()))
             .map_err(|_| bad(text, "a time"))
     };
-    Ok(Heirloom {
+    Ok(TardisDrone {
         id,
         remote_id: remote_id.map(Name::from),
         state,

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::AtomicU64;
 
-use clap::ValueEnum;
 use dronekeeper_api::Time;
 pub(crate) use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
 use super::{ActionMetrics, StatusCache};
 use crate::operations::drones::summary;
@@ -47,9 +47,7 @@ impl Scrape {
             labels(&[("site", site), ("machine_type", machine_type), ("state", &state.to_string())])
         };
         let zeros = cache.overview.breakers.iter().flat_map(|(site, machine_type, _)| {
-            State::value_variants()
-                .iter()
-                .map(move |&state| (which(site, machine_type, state), 0.0))
+            State::VARIANTS.iter().map(move |&state| (which(site, machine_type, state), 0.0))
         });
         let counts = summary(cache.drones.values()).into_iter().map(|group| {
             let machine_type = group.machine_type.unwrap_or_default();
@@ -116,7 +114,8 @@ impl Scrape {
             (labels(&[("site", &site.name)]), f64::from(is_paused))
         });
         self.gauges("paused", "1 if an operator has paused launches", paused);
-        let alarms = report.alarms.iter().map(|alarm| (labels(&[("kind", &alarm.kind)]), 1.0));
+        let alarms =
+            report.alarms.iter().map(|alarm| (labels(&[("kind", alarm.kind.into())]), 1.0));
         self.gauges("alarms", "Alarms", alarms);
     }
 }

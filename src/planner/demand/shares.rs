@@ -1,17 +1,16 @@
 //! Shares a pool out as COBalD does: over the sites, and then over each site's machine types, in
 //! proportion to how well their drones are used.
 
-use super::Wish;
-use super::supply::{Standing, Supply};
-use crate::planner::Policy;
+use super::{PoolView, SupplyState};
+use crate::planner::model::{MachineTypeId, PerMachineType, PerSite, Policy, Proposal};
 
-/// So that a type whose drones idle is passed over, and no share is infinite.
+/// The weight of drones that are all idle. It is not zero, as the fullness would then be infinite.
 const LEAST_WEIGHT: f64 = 0.01;
 
 pub(super) struct Shares<'a> {
     policy: &'a Policy,
-    sites: Vec<Share>,
-    types: Vec<Share>,
+    sites: PerSite<Share>,
+    machine_types: PerMachineType<Share>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -22,7 +21,8 @@ struct Share {
 }
 
 impl Share {
-    /// One without drones counts as fully used, and so gets its first.
+    /// The cores, weighted up by how ill they are used. A share without serving drones counts as
+    /// fully used, so that it gets its first.
     fn fullness(self) -> f64 {
         let weight =
             if self.serving_cores > 0.0 { self.used_cores / self.serving_cores } else { 1.0 };
@@ -31,19 +31,19 @@ impl Share {
 }
 
 impl<'a> Shares<'a> {
-    pub(super) fn of(supply: &Supply<'a>, wish: &Wish) -> Self {
-        let policy = supply.policy;
-        let none = |count| vec![Share::default(); count];
+    /// The shares of the supply, and of what `proposal` launches.
+    pub(super) fn of(pool: &PoolView<'a>, proposal: &Proposal) -> Self {
+        let policy = pool.policy;
         let mut shares = Self {
             policy,
-            sites: none(policy.sites.len()),
-            types: none(policy.machine_types.len()),
+            sites: policy.sites.iter().map(|_| Share::default()).collect(),
+            machine_types: policy.machine_types.iter().map(|_| Share::default()).collect(),
         };
-        for &(standing, tracked) in &supply.drones {
-            let cores = f64::from(tracked.drone.hardware.cores);
-            let node = tracked.node(supply.snapshot).filter(|_| standing == Standing::Serving);
-            let of_type = tracked.machine_type.map(|kind| &mut shares.types[kind]);
-            for share in of_type.into_iter().chain([&mut shares.sites[tracked.site]]) {
+        for &(state, entry) in pool.supply().drones() {
+            let cores = f64::from(entry.drone().hardware.cores);
+            let node = entry.node_in(pool.snapshot()).filter(|_| state == SupplyState::Serving);
+            let of_type = entry.machine_type().map(|it| &mut shares.machine_types[it]);
+            for share in of_type.into_iter().chain([&mut shares.sites[entry.site()]]) {
                 share.cores += cores;
                 if let Some(utilisation) = node.and_then(|node| node.utilisation) {
                     share.serving_cores += cores;
@@ -51,18 +51,19 @@ impl<'a> Shares<'a> {
                 }
             }
         }
-        wish.launch.iter().for_each(|&(kind, _)| shares.add(kind));
+        proposal.new_drones().for_each(|machine_type| shares.add(machine_type));
         shares
     }
 
-    /// The least full gets the next drone.
-    pub(super) fn fullness(&self, kind: usize) -> (f64, f64) {
-        (self.sites[self.policy.machine_types[kind].site].fullness(), self.types[kind].fullness())
+    /// That of the machine type's site, and its own. The least full gets the next drone.
+    pub(super) fn fullness(&self, machine_type: MachineTypeId) -> (f64, f64) {
+        let site = self.policy[machine_type].site;
+        (self.sites[site].fullness(), self.machine_types[machine_type].fullness())
     }
 
-    pub(super) fn add(&mut self, kind: usize) {
-        let machine_type = &self.policy.machine_types[kind];
-        self.sites[machine_type.site].cores += f64::from(machine_type.hardware.cores);
-        self.types[kind].cores += f64::from(machine_type.hardware.cores);
+    pub(super) fn add(&mut self, machine_type: MachineTypeId) {
+        let cores = f64::from(self.policy[machine_type].hardware.cores);
+        self.sites[self.policy[machine_type].site].cores += cores;
+        self.machine_types[machine_type].cores += cores;
     }
 }

@@ -1,152 +1,180 @@
-//! Demand by feedback, as in COBalD: ask for more while the drones are full, and for less while
-//! they are ill used.
+//! Demand by feedback, as in COBalD: asks for more cores while the drones are full, and for fewer
+//! while they are ill used.
 
 use std::time::Duration;
 
-use super::Wish;
-use super::supply::{Standing, Supply};
-use crate::planner::clock::Clock;
-use crate::planner::headroom::Headroom;
-use crate::planner::packing;
-use crate::planner::policy::Controller;
-use crate::planner::tracked::Tracked;
-use crate::planner::{Planner, Reason, UtilisationPolicy};
+use dronekeeper_api::Time;
 
-impl Planner {
-    pub(super) fn follow_utilisation(&mut self, policy: UtilisationPolicy, clock: &Clock) -> Wish {
-        let elapsed = self.unused_time.take();
-        let (supply, mut headroom) = (Supply::of(self, clock), Headroom::of(self, clock));
-        let (pool, mut wish) = (self.policy.pool, Wish::within(&headroom));
-        let mut demand = self.memory.demand;
-        let (mut packed, mut seeded) = (None, 0.0);
+use super::admission::Admission;
+use super::growth::{grow_to, propose_packed};
+use super::stuck_jobs::StuckJobs;
+use super::{DemandReport, PoolView, Supply, SupplyState, hosts};
+use crate::planner::fleet::FleetEntry;
+use crate::planner::limits::Headroom;
+use crate::planner::model::{Clock, Controller, Proposal, Reason, UtilisationPolicy};
+use crate::planner::packing::{self, Packing, Verdict};
 
-        if let Some(elapsed) = elapsed.filter(|_| supply.committed_cores() > 0) {
-            clock.wake_in(self.policy.interval);
-            let next = policy.near_supply(policy.control(demand, &supply, elapsed), &supply);
-            // Drones that a waiting job cannot use yet only look idle.
-            demand = if self.is_still_gathering(&supply, clock) { next.max(demand) } else { next };
-        }
-        if supply.is_empty_or_idle() {
-            // The ratios cannot show what waits, so the first job that does decides.
-            let seed = self.pack_first_job(&supply, &mut headroom, &mut wish, clock);
-            if seed.waiting.iter().any(|waiting| waiting.verdict.wants_drones()) {
-                // Idle drones that the job cannot use may be just what keeps it from its own.
-                let has_any = !seed.claimed.is_empty() || !seed.launch.is_empty();
-                seeded = if has_any { supply.cores_after(&wish) as f64 } else { 0.0 };
-                demand = demand.max(seeded);
-            } else if supply.committed_cores() == 0 {
-                demand = 0.0;
-            }
-            packed = Some(seed);
-        }
-        // An adopted fleet is demand that someone had.
-        if supply.drones.iter().any(|(_, tracked)| tracked.has_just_been_adopted(&supply, clock)) {
-            demand = demand.max(supply.committed_cores() as f64);
-        }
-        demand = demand.min(pool.max_cores.unwrap_or(u64::MAX) as f64).max(pool.min_cores as f64);
+pub(super) struct UtilisationController {
+    /// The controller's output.
+    cores: f64,
+    /// The time covered by snapshots that the controller has not acted on. Without a new snapshot
+    /// it is `None`, and the output holds still however often the planner runs.
+    unused_time: Option<Duration>,
+    /// The cores that the pool is held to for the policy's `window`, and until when.
+    target: Option<(f64, Time)>,
+}
 
-        wish.grow_to(pool.min_cores as f64, &Reason::MinCores, &supply, &mut headroom);
-        let kept = self.outlook.target.filter(|&(_, until)| !clock.reached(until));
-        let step = policy.granularity as f64;
-        let (target, until) = kept.unwrap_or((
-            if step > 1.0 { (demand / step).floor() * step } else { demand },
-            clock.now + policy.window,
-        ));
-        let target = target.max(pool.min_cores as f64).max(seeded.min(demand));
-        let reached = wish.grow_to(target, &Reason::HighAllocation, &supply, &mut headroom);
-        if wish.shortfall.is_some() && supply.cores(Standing::Serving) > 0 {
-            // Demand that cannot be met must not pile up, or it would take as long to unwind.
-            demand = demand.min(reached as f64 + 1.0).max(pool.min_cores as f64);
-        }
-        let candidates = supply.least_needed_first().into_iter();
-        supply.shrink_to(
-            target,
-            &Reason::LowUtilisation,
-            candidates.map(|(tracked, _)| tracked),
-            &mut wish,
-        );
-
-        self.memory.demand = demand;
-        self.outlook.target = Some((target, until));
-        self.outlook.waiting = packed.map(|packed| packed.waiting).unwrap_or_default();
-        self.watch_seed(clock);
-        wish
+impl UtilisationController {
+    pub(super) fn recover(cores: f64) -> Self {
+        Self { cores, unused_time: None, target: None }
     }
 
-    /// Starts what the first job that can run needs: one drone, unless it spans several.
-    fn pack_first_job<'a>(
-        &'a self,
-        supply: &Supply<'a>,
+    pub(super) fn cores(&self) -> f64 {
+        self.cores
+    }
+
+    pub(super) fn add_time(&mut self, gap: Duration) {
+        self.unused_time = Some(self.unused_time.unwrap_or_default() + gap);
+    }
+
+    pub(super) fn size<'a>(
+        &mut self,
+        policy: UtilisationPolicy,
+        stuck_jobs: &mut StuckJobs,
+        pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
-        wish: &mut Wish,
-        clock: &Clock,
-    ) -> packing::Packing {
-        // A spare drone is taken back even if it is full, as it will not stay so.
-        let host = |&(standing, tracked): &(Standing, &'a Tracked)| {
-            let mut host = self.host(tracked, standing, clock);
-            host.room.free = host.room.total;
-            host
-        };
-        let has_demand = self.has_runnable_jobs();
-        let hosts = if has_demand { supply.drones.iter().map(host).collect() } else { Vec::new() };
-        let excuse = self.excuses(Duration::ZERO, clock);
-        let packed =
-            packing::pack_first(&self.policy, &self.snapshot.jobs, hosts, headroom, excuse);
-        let claimed = packed.claimed.iter().map(|&host| supply.drones[host]);
-        let spares = claimed.filter(|(standing, _)| *standing == Standing::Spare);
-        wish.take_back.extend(spares.map(|(_, spare)| spare.drone.id.clone()));
-        wish.launch.extend(packed.launch.iter().map(|&kind| (kind, Reason::JobsWait)));
-        packed
-    }
+    ) -> (Proposal, DemandReport) {
+        let (supply, size) = (pool.supply(), pool.policy.pool);
+        let (min_cores, max_cores) =
+            (size.min_cores as f64, size.max_cores.unwrap_or(u64::MAX) as f64);
+        self.follow_ratios(&policy, pool);
 
-    fn is_still_gathering(&self, supply: &Supply<'_>, clock: &Clock) -> bool {
-        let patience = self.policy.scheduler_patience();
-        let is_new = |(standing, tracked): &(Standing, &Tracked)| match standing {
-            Standing::Coming => true,
-            Standing::Serving => clock.now.since(tracked.drone.since) < patience,
-            Standing::Spare | Standing::Unseen => false,
-        };
-        self.has_runnable_jobs() && supply.drones.iter().any(is_new)
-    }
-}
-
-impl Tracked {
-    fn has_just_been_adopted(&self, supply: &Supply<'_>, clock: &Clock) -> bool {
-        let drone = &self.drone;
-        drone.batch.is_none()
-            && drone.joined == Some(supply.snapshot.began)
-            && drone.since == clock.now
-    }
-}
-
-impl UtilisationPolicy {
-    fn near_supply(&self, demand: f64, supply: &Supply<'_>) -> f64 {
-        let serving = (supply.cores(Standing::Serving) + supply.cores(Standing::Unseen)) as f64;
-        let slack = |limit: Option<u64>| limit.map_or(f64::INFINITY, |cores| cores as f64);
-        demand.clamp(serving - slack(self.backlog), serving + slack(self.surplus))
-    }
-
-    /// The next demand, in cores. While no drone serves, it holds still.
-    fn control(&self, demand: f64, supply: &Supply<'_>, elapsed: Duration) -> f64 {
-        let ratios = supply.mean(|node| node.utilisation).zip(supply.mean(|node| node.allocation));
-        let Some((utilisation, allocation)) = ratios else { return demand };
-        let serving = (supply.cores(Standing::Serving) + supply.cores(Standing::Unseen)) as f64;
-        let committed = supply.committed_cores() as f64;
-        let (is_ill_used, is_full) =
-            (utilisation < self.low_utilisation, allocation > self.high_allocation);
-        let step = self.rate * elapsed.as_secs_f64();
-        match self.controller {
-            Controller::Linear if is_ill_used => demand.min(committed) - step,
-            Controller::Linear if is_full => demand + step,
-            Controller::Linear => demand,
-            Controller::RelativeSupply if is_ill_used => {
-                // A tenth of a small pool is less than a drone, and would never release one.
-                let idle = supply.serving().filter(|(_, node)| node.is_idle());
-                let smallest_idle = idle.map(|(tracked, _)| tracked.drone.hardware.cores).min();
-                (serving * self.low_scale).min(serving - f64::from(smallest_idle.unwrap_or(0)))
+        // The ratios of an idle pool cannot show what waits, so the first job that does decides.
+        let (mut proposal, mut packed) = (Proposal::default(), Packing::default());
+        let mut for_first_job = 0.0;
+        if supply.is_empty_or_idle() {
+            (proposal, packed) = pack_first_job(stuck_jobs, pool, headroom);
+            if packed.waiting.iter().any(|waiting| waiting.verdict.wants_drones()) {
+                // If the job gets no drone at all, the idle ones must be free to go: they may hold
+                // the very quota that the job needs.
+                if !packed.claimed.is_empty() || !packed.launch.is_empty() {
+                    for_first_job = supply.cores_after(&proposal) as f64;
+                }
+                self.cores = self.cores.max(for_first_job);
+            } else if supply.committed_cores() == 0 {
+                self.cores = 0.0;
             }
-            Controller::RelativeSupply if is_full => serving * self.high_scale,
-            Controller::RelativeSupply => serving,
         }
+        // An adopted fleet is demand that someone had, and must not be drained at once.
+        if supply.drones().iter().any(|(_, entry)| has_just_been_adopted(entry, pool)) {
+            self.cores = self.cores.max(supply.committed_cores() as f64);
+        }
+        self.cores = self.cores.min(max_cores).max(min_cores);
+
+        let (held, until) = self.held_target(&policy, pool.clock);
+        let target = held.max(min_cores).max(for_first_job.min(self.cores));
+        self.target = Some((target, until));
+        let to_minimum = grow_to(min_cores, &Reason::MinCores, pool, headroom, &mut proposal);
+        let to_target = grow_to(target, &Reason::HighAllocation, pool, headroom, &mut proposal);
+        let shortfall = to_target.and(to_minimum).err();
+        if shortfall.is_some() && supply.cores(SupplyState::Serving) > 0 {
+            // Demand that cannot be met must not pile up, or it would take as long to unwind.
+            let reached = supply.cores_after(&proposal) as f64;
+            self.cores = self.cores.min(reached + 1.0).max(min_cores);
+        }
+
+        let Packing { waiting, .. } = packed;
+        if let Some(job) = waiting.iter().find(|waiting| waiting.verdict == Verdict::Launching) {
+            stuck_jobs.watch_first_job(job, pool.snapshot(), pool.policy, pool.clock.now);
+        }
+        (
+            proposal,
+            DemandReport { keep_cores: target, waiting, shortfall, ..DemandReport::new(pool) },
+        )
     }
+
+    /// Takes one step of the feedback loop, if a snapshot has come in since the last.
+    fn follow_ratios(&mut self, policy: &UtilisationPolicy, pool: &PoolView<'_>) {
+        let supply = pool.supply();
+        let elapsed = self.unused_time.take().filter(|_| supply.committed_cores() > 0);
+        let Some(elapsed) = elapsed else { return };
+        pool.clock.wake_in(pool.policy.interval);
+
+        let joined = supply.joined_cores() as f64;
+        let slack = |limit: Option<u64>| limit.map_or(f64::INFINITY, |cores| cores as f64);
+        let next = control(policy, self.cores, supply, elapsed)
+            .clamp(joined - slack(policy.backlog), joined + slack(policy.surplus));
+        self.cores = if is_still_gathering(pool) { next.max(self.cores) } else { next };
+    }
+
+    /// The last target while its window lasts, or else the output rounded down to the granularity.
+    fn held_target(&self, policy: &UtilisationPolicy, clock: &Clock) -> (f64, Time) {
+        let step = policy.granularity as f64;
+        let rounded = if step > 1.0 { (self.cores / step).floor() * step } else { self.cores };
+        let held = self.target.filter(|&(_, until)| !clock.reached(until));
+        held.unwrap_or((rounded, clock.now + policy.window))
+    }
+}
+
+/// The controller's next output, in cores. While no drone serves, it holds still.
+fn control(policy: &UtilisationPolicy, cores: f64, supply: &Supply<'_>, elapsed: Duration) -> f64 {
+    let ratios = supply.mean(|node| node.utilisation).zip(supply.mean(|node| node.allocation));
+    let Some((utilisation, allocation)) = ratios else { return cores };
+    let (joined, committed) = (supply.joined_cores() as f64, supply.committed_cores() as f64);
+    let is_ill_used = utilisation < policy.low_utilisation;
+    let is_full = allocation > policy.high_allocation;
+    let step = policy.rate * elapsed.as_secs_f64();
+    match policy.controller {
+        Controller::Linear if is_ill_used => cores.min(committed) - step,
+        Controller::Linear if is_full => cores + step,
+        Controller::Linear => cores,
+        Controller::RelativeSupply if is_ill_used => {
+            // A tenth of a small pool is less than a drone, and would never release one.
+            let idle = supply.serving().filter(|(_, node)| node.is_idle());
+            let smallest_idle = idle.map(|(entry, _)| entry.drone().hardware.cores).min();
+            (joined * policy.low_scale).min(joined - f64::from(smallest_idle.unwrap_or(0)))
+        }
+        Controller::RelativeSupply if is_full => joined * policy.high_scale,
+        Controller::RelativeSupply => joined,
+    }
+}
+
+/// Proposes what the first job that can run needs: one drone, unless the job spans several.
+fn pack_first_job<'a>(
+    stuck_jobs: &StuckJobs,
+    pool: &PoolView<'a>,
+    headroom: &mut Headroom<'a>,
+) -> (Proposal, Packing) {
+    let drones = if pool.has_runnable_jobs() { pool.supply().drones() } else { &[] };
+    let hosts = drones.iter().map(|&(state, entry)| {
+        // A reusable drone is undrained even if it is full, as its jobs will end.
+        let mut host = hosts::of_drone(entry, state, pool);
+        host.room.free = host.room.total;
+        host
+    });
+    let mut admission = Admission::new(Duration::ZERO, stuck_jobs, pool.clock);
+    let (jobs, admit) = (&pool.snapshot().jobs, |group: &_| admission.check(group));
+    let packed = packing::pack_first(pool.policy, jobs, hosts.collect(), headroom, admit);
+    let claimed = packed.claimed.iter().map(|&host| drones[host]);
+    (propose_packed(claimed, &packed.launch, headroom), packed)
+}
+
+/// Jobs wait, and drones are on their way or have only just joined. The first drones of a wide job
+/// look idle until the last has come, so the pool must not shrink on their account.
+fn is_still_gathering(pool: &PoolView<'_>) -> bool {
+    let patience = pool.policy.scheduler_patience();
+    let is_new = |(state, entry): &(SupplyState, &FleetEntry)| match state {
+        SupplyState::Coming => true,
+        SupplyState::Serving => pool.clock.now.since(entry.drone().since) < patience,
+        SupplyState::Reusable | SupplyState::Unseen => false,
+    };
+    pool.has_runnable_jobs() && pool.supply().drones().iter().any(is_new)
+}
+
+/// The drone was adopted, and has gone into service in this very plan.
+fn has_just_been_adopted(entry: &FleetEntry, pool: &PoolView<'_>) -> bool {
+    let drone = entry.drone();
+    drone.launch_group.is_none()
+        && drone.joined == Some(pool.snapshot().began)
+        && drone.since == pool.clock.now
 }

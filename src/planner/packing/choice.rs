@@ -4,30 +4,33 @@ use dronekeeper_api::{JobShape, Room, Spread};
 
 use super::verdict::Misfit;
 use super::{Host, Verdict};
-use crate::planner::Policy;
-use crate::planner::headroom::Headroom;
-use crate::planner::tunables::MOST_DRONES;
+use crate::planner::limits::Headroom;
+use crate::planner::model::tunables::MOST_DRONES;
+use crate::planner::model::{MachineTypeId, Policy};
 
 /// The machine types that could run a shape.
 #[derive(Debug, Clone)]
 pub(super) struct Fits {
     /// Each with how many such jobs one machine takes, or 1 if they span machines.
-    types: Vec<(usize, u64)>,
+    types: Vec<(MachineTypeId, u64)>,
 }
 
 impl Fits {
     pub(super) fn of(shape: &JobShape, policy: &Policy) -> Self {
-        let fit = |kind| {
-            let host = Some(Host::of_type(policy, kind)).filter(|host| host.suits(shape))?;
+        let fit = |machine_type| {
+            let host =
+                Some(Host::of_type(policy, machine_type)).filter(|host| host.suits(shape))?;
             let jobs = match shape.is_single_node() {
                 true => shape.jobs_in(&host.room).0,
                 false => hosts_needed(Spread::new(shape), 0, &host).is_some().into(),
             };
-            (jobs > 0).then_some((kind, jobs))
+            (jobs > 0).then_some((machine_type, jobs))
         };
-        let mut types: Vec<(usize, u64)> =
-            (0..policy.machine_types.len()).filter_map(fit).collect();
-        let has_no_gpus = |&(kind, _): &(usize, u64)| policy.machine_types[kind].hardware.gpus == 0;
+        let mut types: Vec<(MachineTypeId, u64)> =
+            policy.machine_types.keys().filter_map(fit).collect();
+        let has_no_gpus =
+            |&(machine_type, _): &(MachineTypeId, u64)| policy[machine_type].hardware.gpus == 0;
+        // A job without GPUs is put on a GPU machine only if no other machine can run it.
         if !shape.needs_gpus() && types.iter().any(has_no_gpus) {
             types.retain(has_no_gpus);
         }
@@ -39,42 +42,50 @@ impl Fits {
         let costs = self
             .types
             .iter()
-            .map(|&(kind, jobs)| policy.machine_types[kind].list_cost() / jobs as f64);
+            .map(|&(machine_type, jobs)| policy[machine_type].list_cost() / jobs as f64);
         costs.reduce(f64::min).unwrap_or(0.0)
     }
 
     /// What `count` jobs cost on the best single type.
-    fn cost_of(&self, count: u64, policy: &Policy, is_usable: impl Fn(usize) -> bool) -> f64 {
-        let usable = self.types.iter().filter(|(kind, _)| is_usable(*kind));
-        let costs = usable.map(|&(kind, jobs)| {
-            policy.machine_types[kind].list_cost() * count.div_ceil(jobs) as f64
+    fn cost_of(
+        &self,
+        count: u64,
+        policy: &Policy,
+        is_usable: impl Fn(MachineTypeId) -> bool,
+    ) -> f64 {
+        let usable = self.types.iter().filter(|(machine_type, _)| is_usable(*machine_type));
+        let costs = usable.map(|&(machine_type, jobs)| {
+            policy[machine_type].list_cost() * count.div_ceil(jobs) as f64
         });
         costs.reduce(f64::min).unwrap_or(0.0)
     }
 
-    /// One machine for `homeless` single-node jobs. `spare_worth` says what other work a machine
-    /// with that much room left over would save.
+    /// Chooses the next machine for `unplaced` single-node jobs. Each machine type is judged by its
+    /// own cost, plus that of the jobs it leaves over, less what its spare room saves: `spare_worth`
+    /// says what the other jobs that fit into that room would otherwise cost.
     pub(super) fn choose_one(
         &self,
         shape: &JobShape,
-        homeless: u64,
+        unplaced: u64,
         policy: &Policy,
         headroom: &Headroom<'_>,
         spare_worth: impl Fn(Host<'_>) -> f64,
-    ) -> Result<usize, Verdict> {
-        let offer = |kind: usize, jobs: u64| {
-            let is_peer = |other: usize| {
-                priority(policy, other) == priority(policy, kind) && headroom.allows_one(other)
+    ) -> Result<MachineTypeId, Verdict> {
+        let offer = |machine_type: MachineTypeId, jobs: u64| {
+            let is_peer = |other: MachineTypeId| {
+                priority(policy, other) == priority(policy, machine_type)
+                    && headroom.allows_one(other)
             };
-            let rest = self.cost_of(homeless.saturating_sub(jobs), policy, is_peer);
-            let mut host = Host::of_type(policy, kind);
-            host.room.take(shape.jobs_in(&host.room).1.times(homeless.min(jobs)));
-            Some((1, headroom.cost(kind) + rest - spare_worth(host)))
+            let rest = self.cost_of(unplaced.saturating_sub(jobs), policy, is_peer);
+            let mut host = Host::of_type(policy, machine_type);
+            host.room.take(shape.jobs_in(&host.room).1.times(unplaced.min(jobs)));
+            Some((1, headroom.cost(machine_type) + rest - spare_worth(host)))
         };
-        self.best(shape, policy, headroom, offer).map(|(kind, _)| kind)
+        self.best(shape, policy, headroom, offer).map(|(machine_type, _)| machine_type)
     }
 
-    /// Enough machines of one type to complete `spread`, whose next host is number `next`.
+    /// Chooses enough machines of one type to complete `spread`. They will be the hosts from the
+    /// index `next` on.
     pub(super) fn choose_many(
         &self,
         shape: &JobShape,
@@ -82,38 +93,41 @@ impl Fits {
         next: usize,
         policy: &Policy,
         headroom: &Headroom<'_>,
-    ) -> Result<(usize, u64), Verdict> {
-        self.best(shape, policy, headroom, |kind, _| {
-            let count = hosts_needed(spread.clone(), next, &Host::of_type(policy, kind))?;
-            Some((count, headroom.cost(kind) * count as f64))
+    ) -> Result<(MachineTypeId, u64), Verdict> {
+        self.best(shape, policy, headroom, |machine_type, _| {
+            let count = hosts_needed(spread.clone(), next, &Host::of_type(policy, machine_type))?;
+            Some((count, headroom.cost(machine_type) * count as f64))
         })
     }
 
-    /// The allowed offer of the most preferred site, and then the cheapest. If none is allowed,
-    /// what stops the best one.
+    /// `offer` gives a machine type's count and cost. Of the offers that the headroom allows, this
+    /// takes the cheapest at the most preferred site. If it allows none, the error says what stops
+    /// the best one.
     fn best(
         &self,
         shape: &JobShape,
         policy: &Policy,
         headroom: &Headroom<'_>,
-        offer: impl Fn(usize, u64) -> Option<(u64, f64)>,
-    ) -> Result<(usize, u64), Verdict> {
-        let offers = self.types.iter().filter_map(|&(kind, jobs)| {
-            let (count, cost) = offer(kind, jobs)?;
-            Some((headroom.allows(kind, count), kind, count, cost))
+        offer: impl Fn(MachineTypeId, u64) -> Option<(u64, f64)>,
+    ) -> Result<(MachineTypeId, u64), Verdict> {
+        let offers = self.types.iter().filter_map(|&(machine_type, jobs)| {
+            let (count, cost) = offer(machine_type, jobs)?;
+            Some((headroom.allows(machine_type, count), machine_type, count, cost))
         });
         let best = offers.min_by(|a, b| {
-            let tier = |allowed: &Result<(), _>, kind| (allowed.is_err(), -priority(policy, kind));
+            let tier = |allowed: &Result<(), _>, machine_type| {
+                (allowed.is_err(), -priority(policy, machine_type))
+            };
             tier(&a.0, a.1).cmp(&tier(&b.0, b.1)).then(a.3.total_cmp(&b.3))
         });
-        let (allowed, kind, count, _) =
+        let (allowed, machine_type, count, _) =
             best.ok_or_else(|| Verdict::NoFit(misfit(shape, policy)))?;
-        allowed.map(|()| (kind, count)).map_err(Verdict::Limited)
+        allowed.map(|()| (machine_type, count)).map_err(Verdict::Limited)
     }
 }
 
-fn priority(policy: &Policy, kind: usize) -> i64 {
-    policy.sites[policy.machine_types[kind].site].priority.into()
+fn priority(policy: &Policy, machine_type: MachineTypeId) -> i64 {
+    policy.site_of(machine_type).priority.into()
 }
 
 fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<u64> {
@@ -123,9 +137,10 @@ fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<
     })
 }
 
+/// What the machine type that comes closest to running the job lacks.
 fn misfit(shape: &JobShape, policy: &Policy) -> Misfit {
-    let lacks = |kind| {
-        let host = Host::of_type(policy, kind);
+    let lacks = |machine_type| {
+        let host = Host::of_type(policy, machine_type);
         let Room { total, .. } = host.room;
         let nodes = u64::from(shape.max_nodes.min(shape.tasks));
         let (all, each) = (shape.total(), shape.per_task);
@@ -152,5 +167,5 @@ fn misfit(shape: &JobShape, policy: &Policy) -> Misfit {
             Misfit::Memory
         }
     };
-    (0..policy.machine_types.len()).map(lacks).max().unwrap_or(Misfit::Partition)
+    policy.machine_types.keys().map(lacks).max().unwrap_or(Misfit::Partition)
 }

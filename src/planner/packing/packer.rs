@@ -6,117 +6,115 @@ use std::sync::Arc;
 use dronekeeper_api::{JobGroup, JobShape, Name};
 
 use super::choice::Fits;
-use super::floor::{Floor, Placed, Unplaced};
-use super::{Host, Packing, Readiness, ShapeOutcome, Verdict, Waiting, parts};
-use crate::planner::Policy;
-use crate::planner::headroom::Headroom;
-use crate::planner::tunables::LOOK_AHEAD;
+use super::host_set::{HostSet, NotPlaced, Placed};
+use super::{ClassOutcome, Host, JobClass, Packing, Readiness, Verdict, Waiting, parts};
+use crate::planner::limits::Headroom;
+use crate::planner::model::tunables::LOOK_AHEAD;
+use crate::planner::model::{MachineTypeId, Policy};
 
 pub(super) struct Packer<'a> {
-    floor: Floor<'a>,
+    host_set: HostSet<'a>,
     /// In the order in which they first appear.
-    shapes: Vec<Shape>,
-    by_value: BTreeMap<Arc<JobShape>, usize>,
-    /// Most groups share their shape's allocation, which spares comparing it.
+    classes: Vec<ClassState>,
+    by_value: BTreeMap<JobClass, usize>,
+    /// Most groups of one class share their shape's allocation, which spares comparing the shapes.
     by_address: HashMap<*const JobShape, usize, foldhash::fast::RandomState>,
 }
 
-struct Shape {
-    shape: Arc<JobShape>,
+/// How the jobs of one class have fared so far.
+struct ClassState {
+    class: JobClass,
     fits: Option<Fits>,
-    /// Hosts only fill up, so those before this one will never suit it again.
+    /// Hosts only fill up, so those before this index will never suit the class again.
     cursor: usize,
-    /// Why its last job found no place, and how many hosts there were then.
+    /// Why the last job found no place, and how many hosts there were then. Until there are more,
+    /// the next job would find none either.
     stuck: Option<(Verdict, usize)>,
-    /// Its jobs that are expected to need new hosts.
-    homeless: u64,
-    /// The verdicts on its jobs in their order, each with how many in a row it holds for.
+    /// How many of the jobs are expected to need new hosts.
+    unplaced: u64,
+    /// The verdicts on the jobs in their order, each with how many in a row it holds for.
     runs: Vec<(Verdict, u64)>,
     /// The first job that got each verdict.
     first_ids: BTreeMap<Verdict, Name>,
-    outcome: Option<ShapeOutcome>,
+    outcome: Option<ClassOutcome>,
 }
 
 impl<'a> Packer<'a> {
+    /// Without `headroom`, the round opens no hosts. `unplaced` is what such a round has left over.
     pub(super) fn new(
         policy: &'a Policy,
         hosts: Vec<Host<'a>>,
         headroom: Option<Headroom<'a>>,
-        homeless: BTreeMap<usize, (Arc<JobShape>, u64)>,
+        unplaced: Vec<(JobClass, u64)>,
     ) -> Self {
-        let claimed = vec![false; hosts.len()];
-        let floor = Floor {
-            policy,
-            hosts,
-            scraps: Default::default(),
-            claimed,
-            launch: Vec::new(),
-            headroom,
-        };
         let mut packer = Self {
-            floor,
-            shapes: Vec::new(),
+            host_set: HostSet::new(policy, hosts, headroom),
+            classes: Vec::new(),
             by_value: BTreeMap::new(),
             by_address: HashMap::default(),
         };
-        for (shape, count) in homeless.into_values() {
-            let index = packer.index_of(&shape);
-            packer.shapes[index].homeless = count;
-            packer.shapes[index].fits = Some(Fits::of(&shape, policy));
+        for (class, count) in unplaced {
+            let fits = Some(Fits::of(&class.shape, policy));
+            let index = packer.index_of(class);
+            (packer.classes[index].unplaced, packer.classes[index].fits) = (count, fits);
         }
         packer
     }
 
-    fn index_of(&mut self, shape: &Arc<JobShape>) -> usize {
+    fn index_of(&mut self, class: JobClass) -> usize {
+        // A field that is added to the class must be added to this key as well.
+        let JobClass { shape } = &class;
         *self.by_address.entry(Arc::as_ptr(shape)).or_insert_with(|| {
-            *self.by_value.entry(shape.clone()).or_insert_with(|| {
-                self.shapes.push(Shape {
-                    shape: shape.clone(),
+            *self.by_value.entry(class.clone()).or_insert_with(|| {
+                self.classes.push(ClassState {
+                    class,
                     fits: None,
                     cursor: 0,
                     stuck: None,
-                    homeless: 0,
+                    unplaced: 0,
                     runs: Vec::new(),
                     first_ids: BTreeMap::new(),
                     outcome: None,
                 });
-                self.shapes.len() - 1
+                self.classes.len() - 1
             })
         })
     }
 
-    /// Packs `count` jobs of a group, or notes their excuse. True if any found a place.
-    pub(super) fn add(&mut self, group: &JobGroup, count: u64, excuse: Option<Verdict>) -> bool {
-        let index = self.index_of(&group.shape);
-        if let Some(excuse) = excuse {
-            self.shapes[index].note(excuse, group, 0, count);
-            return false;
-        }
+    /// Notes why a group's jobs are not packed.
+    pub(super) fn pass_over(&mut self, group: &JobGroup, verdict: Verdict) {
+        let index = self.index_of(JobClass::of(group));
+        self.classes[index].note(verdict, group, 0, group.count);
+    }
+
+    /// Packs `count` jobs of a group. True if any found a place.
+    pub(super) fn add(&mut self, group: &JobGroup, count: u64) -> bool {
+        let index = self.index_of(JobClass::of(group));
         let (mut left, mut idle_drones, mut awaits_drones) = (count, 0, false);
         while left > 0 {
             let attempt = self.place(index, left);
-            let shape = &mut self.shapes[index];
+            let state = &mut self.classes[index];
             match attempt {
                 Ok(placed) => {
-                    shape.note(Verdict::placed(placed.readiness), group, count - left, placed.jobs);
+                    state.note(Verdict::placed(placed.readiness), group, count - left, placed.jobs);
                     if placed.readiness == Readiness::New {
-                        shape.homeless = shape.homeless.saturating_sub(placed.jobs);
+                        state.unplaced = state.unplaced.saturating_sub(placed.jobs);
                     }
                     left -= placed.jobs;
                     idle_drones += placed.idle_drones;
                     awaits_drones |= placed.readiness >= Readiness::Coming;
                 }
                 Err((verdict, kept)) => {
-                    shape.stuck = Some((verdict.clone(), self.floor.hosts.len()));
-                    shape.homeless =
-                        if self.floor.headroom.is_some() { 0 } else { shape.homeless + left };
-                    shape.note(verdict, group, count - left, left);
+                    state.stuck = Some((verdict.clone(), self.host_set.hosts.len()));
+                    state.unplaced =
+                        if self.host_set.headroom.is_some() { 0 } else { state.unplaced + left };
+                    state.note(verdict, group, count - left, left);
                     idle_drones += kept;
                     break;
                 }
             }
         }
-        let outcome = self.shapes[index].outcome.get_or_insert_with(|| ShapeOutcome {
+        let outcome = self.classes[index].outcome.get_or_insert_with(|| ClassOutcome {
             shape: group.shape.clone(),
             first_id: group.first_id.clone(),
             count: 0,
@@ -129,93 +127,100 @@ impl<'a> Packer<'a> {
         left < count
     }
 
-    /// Places at least one and at most `count` jobs of a shape.
-    fn place(&mut self, index: usize, count: u64) -> Result<Placed, Unplaced> {
-        let Shape { shape, stuck, cursor, .. } = &mut self.shapes[index];
+    /// Places at least one and at most `count` jobs of a class.
+    fn place(&mut self, index: usize, count: u64) -> Result<Placed, NotPlaced> {
+        let ClassState { class: JobClass { shape }, stuck, cursor, .. } = &mut self.classes[index];
         if let Some((verdict, _)) =
-            stuck.as_ref().filter(|(_, hosts)| *hosts == self.floor.hosts.len())
+            stuck.as_ref().filter(|(_, hosts)| *hosts == self.host_set.hosts.len())
         {
             return Err((verdict.clone(), 0));
         }
         let shape = shape.clone();
         if let Some(alternatives) = parts::alternatives(&shape) {
-            return self.floor.place_one_of(&alternatives);
+            return self.host_set.place_one_of(&alternatives);
         }
         let holds = |host: &Host<'_>| {
             host.suits(&shape) && (!shape.is_single_node() || shape.jobs_in(&host.room).0 > 0)
         };
-        *cursor = self.floor.scraps.search(&self.floor.hosts, *cursor, shape.least_need(), holds);
+        *cursor = self.host_set.free_room.search(
+            &self.host_set.hosts,
+            *cursor,
+            shape.least_need(),
+            holds,
+        );
         let cursor = *cursor;
         if !shape.is_single_node() {
-            return self.floor.spread(&shape, cursor, &mut self.shapes[index].fits);
+            return self.host_set.spread(&shape, cursor, &mut self.classes[index].fits);
         }
-        if cursor == self.floor.hosts.len() {
-            let kind = self.choose_one(index, count).map_err(|verdict| (verdict, 0))?;
-            self.floor.open(kind, 1);
+        if cursor == self.host_set.hosts.len() {
+            let machine_type = self.choose_one(index, count).map_err(|verdict| (verdict, 0))?;
+            self.host_set.open(machine_type, 1);
         }
-        let (fit, need) = shape.jobs_in(&self.floor.hosts[cursor].room);
+        let (fit, need) = shape.jobs_in(&self.host_set.hosts[cursor].room);
         let jobs = fit.min(count);
-        Ok(Placed { jobs, ..self.floor.occupy(&[(cursor, need.times(jobs))]) })
+        Ok(Placed { jobs, ..self.host_set.occupy(&[(cursor, need.times(jobs))]) })
     }
 
-    fn choose_one(&mut self, index: usize, count: u64) -> Result<usize, Verdict> {
-        let policy = self.floor.policy;
-        let headroom = self.floor.headroom.as_ref().ok_or(Verdict::Launching)?;
-        let Shape { shape, fits, homeless, .. } = &mut self.shapes[index];
-        let (shape, homeless) = (shape.clone(), count.max(*homeless));
+    /// Chooses the machine type to open for a job, with an eye to what other classes could use.
+    fn choose_one(&mut self, index: usize, count: u64) -> Result<MachineTypeId, Verdict> {
+        let policy = self.host_set.policy;
+        let headroom = self.host_set.headroom.as_ref().ok_or(Verdict::Launching)?;
+        let ClassState { class: JobClass { shape }, fits, unplaced, .. } = &mut self.classes[index];
+        let (shape, unplaced) = (shape.clone(), count.max(*unplaced));
         let fits = fits.get_or_insert_with(|| Fits::of(&shape, policy)).clone();
         let spare_worth = |mut host: Host<'_>| {
-            let others = self.shapes.iter().enumerate().filter(|(other, state)| {
-                *other != index && state.homeless > 0 && state.shape.is_single_node()
+            let others = self.classes.iter().enumerate().filter(|(other, state)| {
+                *other != index && state.unplaced > 0 && state.class.shape.is_single_node()
             });
             let mut worth = 0.0;
             for (_, other) in others.take(if host.room.free.cores > 0 { LOOK_AHEAD } else { 0 }) {
-                if let Some(fits) = other.fits.as_ref().filter(|_| host.suits(&other.shape)) {
-                    let (fit, need) = other.shape.jobs_in(&host.room);
-                    let jobs = fit.min(other.homeless);
+                if let Some(fits) = other.fits.as_ref().filter(|_| host.suits(&other.class.shape)) {
+                    let (fit, need) = other.class.shape.jobs_in(&host.room);
+                    let jobs = fit.min(other.unplaced);
                     host.room.take(need.times(jobs));
                     worth += fits.cost_per_job(policy) * jobs as f64;
                 }
             }
             worth
         };
-        fits.choose_one(&shape, homeless, policy, headroom, spare_worth)
+        fits.choose_one(&shape, unplaced, policy, headroom, spare_worth)
     }
 
-    /// After a round without launches: the jobs that found no place, by their shape's order.
-    pub(super) fn homeless(&self) -> BTreeMap<usize, (Arc<JobShape>, u64)> {
-        let homeless = self.shapes.iter().enumerate().filter(|(_, shape)| shape.homeless > 0);
-        homeless.map(|(index, state)| (index, (state.shape.clone(), state.homeless))).collect()
+    /// After a round without launches: how many jobs of each class found no place.
+    pub(super) fn unplaced(&self) -> Vec<(JobClass, u64)> {
+        let unplaced = self.classes.iter().filter(|state| state.unplaced > 0);
+        unplaced.map(|state| (state.class.clone(), state.unplaced)).collect()
     }
 
+    /// Takes the new hosts from `headroom`.
     pub(super) fn finish(self, headroom: &mut Headroom<'a>) -> Packing {
-        let Floor { claimed, launch, headroom: used, .. } = self.floor;
+        let HostSet { claimed, launch, headroom: used, .. } = self.host_set;
         if let Some(used) = used {
             *headroom = used;
         }
         let claimed = (0..claimed.len()).filter(|&host| claimed[host]).collect();
         let mut packing = Packing { launch, claimed, ..Packing::default() };
-        for Shape { shape, runs, first_ids, outcome, .. } in self.shapes {
+        for ClassState { class, runs, first_ids, outcome, .. } in self.classes {
             let mut counts = BTreeMap::<&Verdict, u64>::new();
             for (verdict, length) in &runs {
                 *counts.entry(verdict).or_default() += length;
             }
             let waiting = |((verdict, first_id), count)| Waiting {
-                shape: shape.clone(),
+                shape: class.shape.clone(),
                 first_id,
                 count,
                 verdict,
             };
             packing.waiting.extend(first_ids.into_iter().zip(counts.into_values()).map(waiting));
-            packing.shapes.extend(outcome);
-            packing.verdicts.insert(shape, runs);
+            packing.classes.extend(outcome);
+            packing.verdicts.insert(class, runs);
         }
         packing
     }
 }
 
-impl Shape {
-    /// Of `count` jobs, from `place` in their group.
+impl ClassState {
+    /// Notes the verdict on `count` jobs, the first of which has `place` others before it in its group.
     fn note(&mut self, verdict: Verdict, group: &JobGroup, place: u64, count: u64) {
         match self.runs.last_mut() {
             Some((last, length)) if *last == verdict => *length += count,

@@ -6,16 +6,19 @@ use std::time::Duration;
 use dronekeeper_api::{Blocked, Time, duration};
 
 use super::Readiness;
-use crate::planner::headroom::Limit;
+use crate::planner::limits::Limit;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// The variants' names, in snake case, are the codes that scripts see.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Verdict {
-    /// It fits on nodes that are there, and it is the scheduler's turn.
+    /// The job fits on nodes that are there, and it is the scheduler's turn.
     FreeCapacity,
     DronesComing,
     Launching,
     Limited(Limit),
     NoFit(Misfit),
+    // The rest are the reasons for which admission keeps a job out of packing.
     TooYoung,
     BackedOff(Time),
     Blocked(Blocked),
@@ -30,12 +33,12 @@ pub(crate) enum Misfit {
     Memory,
     Cores,
     Lifetime,
-    /// With the longest that would fit.
+    /// The job has no time limit, and this is the longest one that would fit.
     NoTimeLimit(Duration),
 }
 
 impl Verdict {
-    /// For a job whose least ready host is this.
+    /// The verdict on a job that was placed, given the readiness of its least ready host.
     pub(super) fn placed(readiness: Readiness) -> Self {
         match readiness {
             Readiness::Ready | Readiness::IdleDrone => Self::FreeCapacity,
@@ -44,27 +47,14 @@ impl Verdict {
         }
     }
 
-    pub(in crate::planner) fn is_launching(&self) -> bool {
-        *self == Self::Launching
-    }
-
     /// More drones would start the job, whether or not they can be had.
-    pub(in crate::planner) fn wants_drones(&self) -> bool {
+    pub(crate) fn wants_drones(&self) -> bool {
         matches!(self, Self::Launching | Self::DronesComing | Self::Limited(_))
     }
 
     /// A word for scripts.
-    pub(in crate::planner) fn code(&self) -> &'static str {
-        match self {
-            Self::FreeCapacity => "free_capacity",
-            Self::DronesComing => "drones_coming",
-            Self::Launching => "launching",
-            Self::Limited(_) => "limited",
-            Self::NoFit(_) => "no_fit",
-            Self::TooYoung => "too_young",
-            Self::BackedOff(_) => "backed_off",
-            Self::Blocked(_) => "blocked",
-        }
+    pub(crate) fn code(&self) -> &'static str {
+        self.into()
     }
 }
 

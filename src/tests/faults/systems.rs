@@ -10,7 +10,7 @@ use dronekeeper_api::{
 use dronekeeper_simulated::World;
 
 use super::script::Fault;
-use crate::planner::{Action, Event, Policy};
+use crate::planner::{Action, Event, Policy, SiteId};
 use crate::simulation::carry_out;
 
 /// Outside text, which must come to no harm wherever the planner passes it.
@@ -19,14 +19,14 @@ const LAG: Duration = Duration::from_secs(60);
 const ENDED_STAY_LISTED: Duration = Duration::from_secs(600);
 
 /// A site by its index, or the batch system.
-pub(super) type Target = Option<usize>;
+pub(super) type Target = Option<SiteId>;
 
 pub(super) struct Systems {
     pub(super) world: World,
     pub(super) policy: Policy,
     pub(super) random: fastrand::Rng,
     pub(super) faults: BTreeMap<(Target, Fault), f64>,
-    pub(super) limits: BTreeMap<usize, usize>,
+    pub(super) limits: BTreeMap<SiteId, usize>,
     /// The drones that have a second machine.
     pub(super) twins: BTreeSet<DroneId>,
     pub(super) doomed: BTreeSet<(Time, DroneId)>,
@@ -37,9 +37,9 @@ pub(super) struct Systems {
     /// The other machines whose walltime has ended under a job.
     pub(super) expired_busy: Vec<DroneId>,
     /// The sites that the configuration no longer leads to.
-    pub(super) moved: BTreeSet<usize>,
+    pub(super) moved: BTreeSet<SiteId>,
     /// The sites whose keys lead to another account.
-    pub(super) in_other_account: BTreeSet<usize>,
+    pub(super) in_other_account: BTreeSet<SiteId>,
     stuck_booting: BTreeSet<DroneId>,
     launched: BTreeMap<DroneId, Time>,
     /// When each machine leaves its site's queue.
@@ -107,7 +107,7 @@ impl Systems {
         self.world.terminate(drone);
     }
 
-    pub(super) fn machines(&self, site: usize) -> Vec<Machine> {
+    pub(super) fn machines(&self, site: SiteId) -> Vec<Machine> {
         self.world.listing(&self.policy.sites[site].name).machines
     }
 
@@ -145,7 +145,7 @@ impl Systems {
         snapshot
     }
 
-    pub(super) fn listing(&mut self, site: usize, now: Time) -> Listing {
+    pub(super) fn listing(&mut self, site: SiteId, now: Time) -> Listing {
         if self.in_other_account.contains(&site) {
             return Listing::default();
         }
@@ -251,7 +251,7 @@ impl Systems {
         carry_out(action, &mut self.world, &self.policy)
     }
 
-    fn launch(&mut self, site: usize, launch: &Launch, now: Time) -> Event {
+    fn launch(&mut self, site: SiteId, launch: &Launch, now: Time) -> Event {
         // As with a client token, a repeated launch gives the first one's machines.
         let is_repeat = self.launched.contains_key(&launch.first);
         let room = self
@@ -332,7 +332,7 @@ pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
         }
         Action::Remove(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
         Action::Reserve(ends) => ends.iter().map(|(drone, _)| drone.clone()).collect(),
-        Action::Offer(_) | Action::Tidy(_) | Action::Bench(..) | Action::Restore(_) => Vec::new(),
+        Action::Offer(_) | Action::Tidy(_) | Action::SetDown(..) | Action::Restore(_) => Vec::new(),
     }
 }
 
@@ -342,7 +342,7 @@ pub(super) fn answer(action: &Action, outcome: Outcome) -> Event {
     match action {
         Action::Offer(_) => Event::Offered(outcome),
         Action::Tidy(_) => Event::Tidied(outcome),
-        Action::Bench(nodes, _) => Event::SlotsChanged(
+        Action::SetDown(nodes, _) => Event::SlotsChanged(
             nodes.iter().map(|node| (node.name.clone(), outcome.clone())).collect(),
         ),
         Action::Restore(nodes) => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use dronekeeper_api::{DroneId, Machine, Time};
 
 use super::Verdict;
-use crate::planner::{Demand, Policy};
+use crate::planner::{DemandPolicy, Policy, SiteId};
 use crate::tests::faults::systems::Systems;
 
 /// What no time-out of the configuration covers: the longest pause before a retry, the five minutes
@@ -33,8 +33,8 @@ impl Bounds {
 
     pub(in crate::tests::faults) fn check(&mut self, systems: &Systems, now: Time) -> Verdict {
         let (before, policy) = (std::mem::take(&mut self.0), &systems.policy);
-        let is_sound = |site: &usize| !systems.is_faulty(Some(*site)) && !systems.is_faulty(None);
-        let machines = (0..policy.sites.len()).filter(is_sound).flat_map(|it| systems.machines(it));
+        let is_sound = |site: &SiteId| !systems.is_faulty(Some(*site)) && !systems.is_faulty(None);
+        let machines = policy.sites.keys().filter(is_sound).flat_map(|it| systems.machines(it));
         for Machine { drone, .. } in machines.filter(|it| !has_a_use(&it.drone, systems, now)) {
             let since = before.get(&drone).copied().unwrap_or(now);
             require!(
@@ -57,7 +57,7 @@ fn bound(policy: &Policy) -> Duration {
 fn has_a_use(drone: &DroneId, systems: &Systems, now: Time) -> bool {
     let (world, policy) = (&systems.world, &systems.policy);
     let may_be_wanted = policy.pool.min_cores > 0
-        || matches!(policy.demand, Demand::Utilisation(_))
+        || matches!(policy.demand, DemandPolicy::Utilisation(_))
         || world.waiting().next().is_some();
     let is_used = |node: &str| world.is_busy(node) || may_be_wanted && world.takes_jobs(node);
     systems.is_queued(drone, now) || world.node_served_by(drone).is_some_and(|node| is_used(&node))

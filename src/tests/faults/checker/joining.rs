@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use dronekeeper_api::{DroneId, JobGroup, Launch, NodeStatus, Snapshot};
 
 use super::{Checker, Verdict};
+use crate::planner::{MachineTypeId, SiteId};
 
 /// What the reads have shown of how nodes join. Machine types go by their index.
 #[derive(Default)]
 pub(super) struct Joinings {
     /// The drones that were told to join drained, and whose node no read has shown yet.
-    awaited: BTreeMap<DroneId, usize>,
+    awaited: BTreeMap<DroneId, MachineTypeId>,
     /// The types whose last new node was open.
-    open: BTreeSet<usize>,
+    open: BTreeSet<MachineTypeId>,
 }
 
 impl Joinings {
@@ -41,7 +42,7 @@ impl Joinings {
 }
 
 impl Checker {
-    pub(super) fn endangers_no_job(&mut self, site: usize, launch: &Launch) -> Verdict {
+    pub(super) fn endangers_no_job(&mut self, site: SiteId, launch: &Launch) -> Verdict {
         let index = self.policy.machine_type_named(site, &launch.machine_type).unwrap();
         let kind = &self.policy.machine_types[index];
         let Some(walltime) = kind.terms.walltime else { return Ok(()) };

@@ -29,7 +29,7 @@ pub(super) use self::bounds::Bounds;
 use self::joining::Joinings;
 use self::records::{DroneRecord, ReadHistory};
 use super::systems::{HOSTILE, drones_of};
-use crate::planner::{Action, Drone, Plan, Policy, Quota, Reason, Report, State};
+use crate::planner::{Action, Drone, PerSite, Plan, Policy, Quota, Reason, Report, SiteId, State};
 
 pub(super) type Verdict = Result<(), String>;
 type Registry = BTreeMap<DroneId, Drone>;
@@ -51,7 +51,7 @@ pub(super) struct Checker {
     /// drones.
     pub(super) moved: BTreeSet<Name>,
     /// The sites whose keys lead to another account, which the manager cannot know.
-    pub(super) in_other_account: BTreeSet<usize>,
+    pub(super) in_other_account: BTreeSet<SiteId>,
     joinings: Joinings,
     paused: BTreeSet<Name>,
     is_winding_down: bool,
@@ -64,9 +64,9 @@ pub(super) struct Checker {
     snapshots: u32,
     snapshot: Snapshot,
     batch: ReadHistory,
-    sites: Vec<ReadHistory>,
+    sites: PerSite<ReadHistory>,
     /// By site: since when all launches have been refused, and in how many rounds.
-    refused: BTreeMap<usize, (Time, Time, u32)>,
+    refused: BTreeMap<SiteId, (Time, Time, u32)>,
 }
 
 impl Checker {
@@ -90,7 +90,7 @@ impl Checker {
             snapshots: 0,
             snapshot: Snapshot::default(),
             batch: ReadHistory::default(),
-            sites: Vec::new(),
+            sites: PerSite::new(),
             refused: BTreeMap::new(),
         }
     }
@@ -270,7 +270,7 @@ impl Checker {
         Ok(())
     }
 
-    fn limits_hold(&self, registry: &Registry, site: usize, name: Option<&Name>) -> Verdict {
+    fn limits_hold(&self, registry: &Registry, site: SiteId, name: Option<&Name>) -> Verdict {
         let is_within = |quota: Quota, counts: &dyn Fn(&Drone) -> bool| {
             let drones = || registry.values().filter(|drone| counts(drone));
             drones().count() as u64 <= quota.drones.unwrap_or(u64::MAX)

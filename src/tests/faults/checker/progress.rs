@@ -7,7 +7,7 @@ use dronekeeper_api::{DroneId, JobGroup, Name, Node, Time};
 
 use super::records::ReadHistory;
 use super::{Checker, Registry, Verdict, slots};
-use crate::planner::{Demand, Drone, MachineType, Report, State};
+use crate::planner::{AlarmKind, DemandPolicy, Drone, MachineType, Report, State};
 use crate::tests::faults::systems::Systems;
 
 impl Checker {
@@ -17,12 +17,12 @@ impl Checker {
             view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
         };
         let grace = match self.policy.demand {
-            Demand::Queue(queue) => queue.min_pending_age,
-            Demand::Utilisation(_) => Duration::ZERO,
+            DemandPolicy::Queue(queue) => queue.min_pending_age,
+            DemandPolicy::Utilisation(_) => Duration::ZERO,
             // Which site a job waits for is Slurm's choice.
-            Demand::PowerSave => return Ok(()),
+            DemandPolicy::PowerSave => return Ok(()),
         };
-        let is_last_sites = |kind: &&MachineType| kind.site + 1 == self.sites.len();
+        let is_last_sites = |kind: &&MachineType| Some(kind.site) == self.sites.last_key();
         if self
             .policy
             .machine_types
@@ -54,7 +54,13 @@ impl Checker {
             is_idle && self.batch.heard_at == now && self.sites.last().is_some_and(is_current)
         }) {
             let is_excused = report.alarms.iter().any(|alarm| {
-                matches!(alarm.kind.as_str(), "failing" | "backed_off" | "budget" | "registry_full")
+                matches!(
+                    alarm.kind,
+                    AlarmKind::Failing
+                        | AlarmKind::BackedOff
+                        | AlarmKind::Budget
+                        | AlarmKind::RegistryFull
+                )
             });
             require!(
                 is_excused,
@@ -79,7 +85,9 @@ impl Checker {
             .map(|(_, jobs)| jobs)
             .sum::<u64>();
         require!(world.tally().completed + never == submitted, "rule 6: jobs never ran");
-        let machines: BTreeSet<DroneId> = (0..self.sites.len())
+        let machines: BTreeSet<DroneId> = self
+            .sites
+            .keys()
             .flat_map(|site| systems.machines(site))
             .map(|machine| machine.drone)
             .collect();
@@ -97,8 +105,8 @@ impl Checker {
         );
 
         let is_current = |drone: &Drone| {
-            let mut makes = systems.policy.machine_types.iter().map(|kind| &kind.make);
-            drone.make.as_ref().is_none_or(|make| makes.any(|current| current == make))
+            let mut hashes = systems.policy.machine_types.iter().map(|kind| &kind.spec_hash);
+            drone.spec_hash.as_ref().is_none_or(|hash| hashes.any(|current| current == hash))
         };
         require!(registry.values().all(is_current), "a drone of a changed type was never replaced");
         require!(

@@ -8,7 +8,7 @@ use dronekeeper_api::{
 use dronekeeper_simulated::World;
 
 use super::Checker;
-use crate::planner::{Action, Event, Order};
+use crate::planner::{Action, Event, Order, SiteId};
 
 /// What the manager has been told of one drone, and has done to it.
 #[derive(Clone, Default)]
@@ -94,8 +94,7 @@ impl Checker {
                         !matches!(outcome, Outcome::Refused(_)) || world.has_machine(drone);
                 }
                 let Some((first, outcome)) = outcomes.first() else { return };
-                let site =
-                    self.policy.sites.iter().position(|site| first.is_of(&site.name)).unwrap();
+                let site = self.policy.sites.position(|site| first.is_of(&site.name)).unwrap();
                 match outcome {
                     Outcome::Refused(refusal) if refusal.kind != RefusalKind::Throttled => {
                         let (_, last, rounds) =
@@ -110,7 +109,7 @@ impl Checker {
             Event::Finished(outcomes) => {
                 for (drone, outcome) in outcomes {
                     let Some(record) = self.records.get_mut(drone) else { continue };
-                    let ends_it = std::mem::discriminant(&Action::Terminate(0, Vec::new()));
+                    let ends_it = std::mem::discriminant(&Action::Terminate(0.into(), Vec::new()));
                     let answers_that = record.last_action.is_some_and(|(last, _)| last == ends_it);
                     record.may_have_been_ended &=
                         !(answers_that && matches!(outcome, Outcome::Refused(_)));
@@ -198,7 +197,7 @@ impl Checker {
         }
     }
 
-    fn observe_machines(&mut self, site: usize, listing: &Listing, now: Time) {
+    fn observe_machines(&mut self, site: SiteId, listing: &Listing, now: Time) {
         if self.sites[site].accept(listing.began, now).is_none() {
             return;
         }

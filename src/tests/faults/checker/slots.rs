@@ -20,7 +20,7 @@ impl Checker {
 
     pub(super) fn slots_may_be_changed(&self, action: &Action) -> Verdict {
         let names: Vec<&Name> = match action {
-            Action::Bench(nodes, _) => nodes.iter().map(|node| &node.name).collect(),
+            Action::SetDown(nodes, _) => nodes.iter().map(|node| &node.name).collect(),
             Action::Restore(nodes) => nodes.iter().collect(),
             Action::Remove(nodes) => {
                 let has_slot = |(drone, _): &(DroneId, _)| self.slots.contains_key(drone);
@@ -82,7 +82,7 @@ impl Checker {
                     );
                 }
             }
-            Action::Bench(nodes, _) => {
+            Action::SetDown(nodes, _) => {
                 for node in nodes.iter().filter(|node| node.requeue && world.is_busy(&node.name)) {
                     let serves = |drone: &&DroneId| world.node_served_by(drone).is_some();
                     require!(

@@ -19,7 +19,8 @@ use super::systems::{HOSTILE, Systems, Target, answer, drones_of, target_of};
 use crate::config::{BatchConfig, Config};
 use crate::manager::journal::{self, Line};
 use crate::planner::{
-    Action, Changes, Drone, Event, Hook, HookCall, Memory, Order, Planner, Policy, Report,
+    Action, Changes, Drone, Event, Hook, HookCall, Order, Planner, Policy, Report, SavedState,
+    SiteId,
 };
 
 /// 2026-01-10, so that no jump of the clock reaches another month.
@@ -59,13 +60,13 @@ pub(super) struct Harness {
     skew: i64,
     crash: Option<Crash>,
     deadline: Option<Time>,
-    registry: (BTreeMap<DroneId, Drone>, Memory),
+    registry: (BTreeMap<DroneId, Drone>, SavedState),
     /// While the disk is full, `registry` has what the manager knows, and this what is stored.
-    on_the_full_disk: Option<(BTreeMap<DroneId, Drone>, Memory)>,
+    on_the_full_disk: Option<(BTreeMap<DroneId, Drone>, SavedState)>,
     /// The manager learns of a full disk only when a commit fails.
     has_met_the_full_disk: bool,
     /// The sites of the terminations under way, and when each will have its answer.
-    terminations: Vec<(usize, Time)>,
+    terminations: Vec<(SiteId, Time)>,
     spool: VecDeque<Hook>,
     orders: VecDeque<Order>,
 
@@ -104,7 +105,7 @@ impl Harness {
         };
         harness.after(Duration::ZERO, Scheduled::Start);
         harness.after(Duration::ZERO, Scheduled::CheckBounds);
-        for target in (0..config.policy.sites.len()).map(Some).chain([None]) {
+        for target in config.policy.sites.keys().map(Some).chain([None]) {
             harness.after(Duration::ZERO, Scheduled::Read(target));
         }
         harness
@@ -292,7 +293,7 @@ impl Harness {
 
     /// Notes a termination, and fails if the site has more under way than its `concurrency`. A real
     /// dispatcher would queue the extra call, and the read that justified it would grow old.
-    fn begin_termination(&mut self, site: usize, takes: Duration) -> Verdict {
+    fn begin_termination(&mut self, site: SiteId, takes: Duration) -> Verdict {
         self.terminations.retain(|(_, until)| self.now < *until);
         self.terminations.push((site, self.now + takes));
         let calls = self.terminations.iter().filter(|(at, _)| *at == site).count();
@@ -341,7 +342,7 @@ impl Harness {
         let is_full = self.on_the_full_disk.is_some();
         let knew_it = self.has_met_the_full_disk && is_full;
         planner.observe(Event::RegistryFull(knew_it), now);
-        let (mut plan, report) = (planner.plan(now), planner.report(now));
+        let (mut plan, report) = (planner.plan(now), planner.status().report(now));
         self.has_met_the_full_disk = knew_it || is_full && plan.changes != Changes::default();
         if self.has_met_the_full_disk && !knew_it {
             plan.actions
@@ -385,11 +386,11 @@ impl Harness {
     }
 
     fn commit(&mut self, changes: &Changes, report: Report) {
-        let (drones, memory) = &mut self.registry;
+        let (drones, saved_state) = &mut self.registry;
         changes.forgotten.iter().for_each(|drone| drop(drones.remove(&drone.id)));
         drones.extend(changes.changed.iter().map(|drone| (drone.id.clone(), Drone::clone(drone))));
-        if let Some(changed) = &changes.memory {
-            *memory = changed.clone();
+        if let Some(changed) = &changes.saved_state {
+            *saved_state = changed.clone();
         }
         let before = std::mem::replace(&mut self.report, report);
         if self.timeline.is_some() {
@@ -451,13 +452,9 @@ impl Harness {
             &self.registry.1,
         ))
         .unwrap();
-        let (drones, memory) = serde_json::from_str(&stored).unwrap();
-        let planner = Planner::empty(
-            self.systems.policy.clone(),
-            self.systems.random.u64(..),
-            self.managers_time(),
-        );
-        self.planner = Some(planner.recover(drones, memory));
+        let (drones, saved_state) = serde_json::from_str(&stored).unwrap();
+        let (policy, seed) = (self.systems.policy.clone(), self.systems.random.u64(..));
+        self.planner = Some(Planner::new(policy, drones, saved_state, seed, self.managers_time()));
         (self.terminations, self.has_met_the_full_disk) = (Vec::new(), false);
         self.checker.restarted();
         self.report = Report::default();

@@ -8,7 +8,7 @@ use dronekeeper_api::{Drainer, DroneId, JobShape, Machine, Name, Need, Power};
 use dronekeeper_simulated::Job;
 
 use super::{Harness, Scheduled};
-use crate::planner::{Drone, Freeze, Order, Planner, Reason};
+use crate::planner::{Drone, Freeze, Order, Reason, SiteId};
 use crate::tests::faults::checker::Verdict;
 use crate::tests::faults::script::{Crash, Fault, Mishap, Step};
 use crate::tests::faults::systems::Target;
@@ -98,7 +98,7 @@ impl Harness {
                 for kind in
                     self.systems.policy.machine_types.iter_mut().filter(|kind| kind.site == site)
                 {
-                    kind.make = format!("{}'", kind.make).into();
+                    kind.spec_hash = format!("{}'", kind.spec_hash).into();
                 }
                 self.kill();
             }
@@ -144,33 +144,32 @@ impl Harness {
     }
 
     fn truth(&self) -> String {
-        let machines: usize = (0..self.systems.policy.sites.len())
-            .map(|site| self.systems.machines(site).len())
-            .sum();
+        let machines: usize =
+            self.systems.policy.sites.keys().map(|site| self.systems.machines(site).len()).sum();
         let (world, drones) = (&self.systems.world, self.registry.0.len());
         let (tally, waiting) = (world.tally(), world.waiting().map(|(_, jobs)| jobs).sum::<u64>());
         let mut line = format!(
             "= machines: {machines}, drones: {drones}; jobs waiting: {waiting}, completed: {}, interrupted: {}",
             tally.completed, tally.interrupted
         );
-        for jobs in self.planner.iter().flat_map(Planner::waiting) {
+        for jobs in self.planner.iter().flat_map(|planner| planner.status().waiting()) {
             write!(line, "\n        = {} of {}: {}", jobs.count, jobs.request, jobs.reason)
                 .unwrap();
         }
         line
     }
 
-    fn move_site(&mut self, site: usize) {
+    fn move_site(&mut self, site: SiteId) {
         let is_back = self.systems.moved.remove(&site);
         self.systems.moved.extend((!is_back).then_some(site));
         let moved = self.systems.moved.iter();
         self.checker.moved = moved.map(|&it| self.systems.policy.sites[it].name.clone()).collect();
-        let whereabouts = if is_back { "simulated" } else { "nowhere" };
-        self.systems.policy.sites[site].whereabouts = whereabouts.into();
+        let identity = if is_back { "simulated" } else { "nowhere" };
+        self.systems.policy.sites[site].identity = identity.into();
         self.kill();
     }
 
-    fn switch_account(&mut self, site: usize) {
+    fn switch_account(&mut self, site: SiteId) {
         let sites = &mut self.systems.in_other_account;
         if !sites.remove(&site) {
             sites.insert(site);
@@ -186,7 +185,7 @@ impl Harness {
         self.systems.limits.retain(|&site, _| Some(site) != target);
     }
 
-    fn inject(&mut self, mishap: Mishap, count: usize, site: usize) {
+    fn inject(&mut self, mishap: Mishap, count: usize, site: SiteId) {
         self.bounds.begin_anew();
         let mut machines = self.systems.machines(site);
         self.systems.random.shuffle(&mut machines);

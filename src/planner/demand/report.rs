@@ -1,0 +1,32 @@
+//! What demand has found in one plan.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use dronekeeper_api::{DroneId, Snapshot};
+
+use super::PoolView;
+use crate::planner::limits::Limit;
+use crate::planner::packing::{Verdicts, Waiting};
+
+/// The drain rules read it in the same plan, and the status until the next one.
+#[derive(Debug, Default)]
+pub(crate) struct DemandReport {
+    /// So many cores must go on serving, whatever is drained for lack of demand.
+    pub(crate) keep_cores: f64,
+    /// The drones that waiting jobs count on.
+    pub(crate) needed: BTreeSet<DroneId>,
+    pub(crate) waiting: Vec<Waiting>,
+    /// What kept the pool from growing to the cores that it should have.
+    pub(crate) shortfall: Option<Limit>,
+    /// The read whose queue `verdicts` is about. Both are shared with whoever explains a job.
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) verdicts: Arc<Verdicts>,
+}
+
+impl DemandReport {
+    /// A report on the pool's last read that says nothing yet.
+    pub(crate) fn new(pool: &PoolView<'_>) -> Self {
+        Self { snapshot: pool.reads.snapshot().clone(), ..Self::default() }
+    }
+}

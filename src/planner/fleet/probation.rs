@@ -1,0 +1,97 @@
+//! Watches each drone that we launched until it has shown whether its machine type works.
+
+use dronekeeper_api::{MachineState, printable};
+
+use super::{Fault, Fleet, FleetEntry, FleetEvent};
+use crate::planner::model::tunables::PROBATION;
+use crate::planner::model::{Clock, Policy, Reason, State};
+use crate::planner::reads::Reads;
+
+/// How a drone has counted for its machine type's breaker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Probation {
+    Pending,
+    /// The drone has served. It can still fail if its node dies young.
+    Passed,
+    /// The drone has counted against the breaker, and will not count again.
+    Failed,
+}
+
+impl Fleet {
+    /// Finds out which new drones have served, and which have failed.
+    pub(crate) fn review_probation(&mut self, reads: &Reads, policy: &Policy, clock: &Clock) {
+        // The drones of one launch are neighbours, and a breaker needs their good news only once.
+        let (mut last_delivered, mut last_served) = (None, None);
+        for entry in self.entries.values_mut().filter(|entry| entry.counts_for_breaker()) {
+            let is_pending = entry.probation == Probation::Pending;
+            if is_pending && entry.machine.is(MachineState::Running) {
+                let launch = entry.launch_record();
+                if last_delivered.replace(launch.clone()).is_none_or(|last| last != launch) {
+                    self.events.push(FleetEvent::Delivered(launch));
+                }
+            }
+            if let Some(cause) = entry.failure(reads, policy, clock) {
+                entry.probation = Probation::Failed;
+                let is_queued = entry.machine.is(MachineState::Queued);
+                let fault = if is_queued { Fault::NoCapacity } else { Fault::BadMachine };
+                self.events.push(FleetEvent::Failed(entry.launch_record(), fault, cause));
+                (last_delivered, last_served) = (None, None);
+            } else if is_pending && entry.has_served(policy, clock) {
+                entry.probation = Probation::Passed;
+                let launch = entry.launch_record();
+                if last_served.replace(launch.clone()).is_none_or(|last| last != launch) {
+                    self.events.push(FleetEvent::Served(launch));
+                }
+            }
+        }
+    }
+}
+
+impl FleetEntry {
+    /// An adopted drone, or one that an operator has ordered out, says nothing of its machine type.
+    fn counts_for_breaker(&self) -> bool {
+        self.probation != Probation::Failed
+            && self.drone.launch_group.is_some()
+            && self.drone.ordered.is_none()
+    }
+
+    /// How the drone has failed in a way that speaks against its machine type, if it has.
+    fn failure(&self, reads: &Reads, policy: &Policy, clock: &Clock) -> Option<String> {
+        let drone = &self.drone;
+        let is_young = drone.joined.is_none_or(|at| clock.now.since(at) < policy.timeouts.join);
+        match drone.state {
+            State::Booting if self.machine.is(MachineState::Queued) => {
+                self.is_overdue(policy, clock).then(|| {
+                    let note = self.machine.note().map(|words| format!(" ({})", printable(words)));
+                    format!("did not start within start_within{}", note.unwrap_or_default())
+                })
+            }
+            State::Booting | State::Integrating => {
+                let is_fresh = reads.batch_system().is_fresh(clock.now, policy);
+                (is_fresh && self.is_overdue(policy, clock))
+                    .then(|| "drones are not joining".into())
+            }
+            // The batch system takes minutes to notice a dead node, so the drone may have passed.
+            State::Available => {
+                let is_dead = self.node_in(reads.snapshot()).is_some_and(|node| node.dead);
+                (is_young && is_dead).then(|| "new nodes are dying".into())
+            }
+            // If it was withdrawn for being overdue, it failed above. Any other cause is ours.
+            State::Terminating if drone.reason == Reason::NeverStarted => None,
+            State::Draining | State::Drained | State::Terminating => {
+                let is_pending = self.probation == Probation::Pending;
+                (is_pending && is_young && drone.reason.blames_machine_type())
+                    .then(|| drone.reason.to_string())
+            }
+            State::Requested => None,
+        }
+    }
+
+    /// The node has worked for the whole probation, or until the drone left for another reason.
+    fn has_served(&self, policy: &Policy, clock: &Clock) -> bool {
+        let period = PROBATION.min(policy.timeouts.join).min(policy.timeouts.lost);
+        let is_over =
+            |joined| self.drone.state > State::Available || clock.reached(joined + period);
+        !self.timers.silent.is_running() && self.drone.joined.is_some_and(is_over)
+    }
+}

@@ -1,0 +1,62 @@
+//! What stands in the way of a launch.
+
+use std::fmt;
+
+use dronekeeper_api::{Name, Time};
+
+use crate::planner::model::BreakerKey;
+
+/// It displays as the reason that operators and the owners of jobs are given.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Limit {
+    Paused(Name),
+    RegistryFull,
+    MaxCores,
+    HourlyBudget,
+    MonthlyBudget,
+    SiteQuota(Name),
+    TypeQuota(Name),
+    SiteUnreadable(Name),
+    SiteQueue(Name),
+    Failing { breaker: BreakerKey, cause: Name, until: Time },
+    Probing(Name),
+    JoinsOpen { machine_type: Name, job: Name },
+    SlotTimeLimitMissing,
+}
+
+/// Whether a machine type may be launched at all, whatever is left of the quotas.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum LaunchPermit {
+    Allowed,
+    /// One probe may be launched: a drone, or all the drones of one job.
+    ProbeOnly,
+    Blocked(Limit),
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused(site) => write!(out, "launches at site {site} are paused"),
+            Self::RegistryFull => write!(out, "the registry's disk is full"),
+            Self::MaxCores => write!(out, "the pool would exceed max_cores"),
+            Self::HourlyBudget => write!(out, "the hourly budget would be exceeded"),
+            Self::MonthlyBudget => write!(out, "the monthly budget is spent"),
+            Self::SiteQuota(site) => write!(out, "the quota of site {site} would be exceeded"),
+            Self::TypeQuota(name) => write!(out, "the quota of {name} would be exceeded"),
+            Self::SiteUnreadable(site) => write!(out, "site {site} cannot be listed"),
+            Self::SiteQueue(site) => write!(out, "site {site} has max_waiting drones waiting"),
+            Self::Failing { breaker, cause, until } => {
+                write!(out, "{breaker} is paused until {until} ({cause})")
+            }
+            Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
+            Self::SlotTimeLimitMissing => {
+                write!(out, "its node woke while no limit kept long jobs off it")
+            }
+            Self::JoinsOpen { machine_type, job } => write!(
+                out,
+                "{machine_type} is not known to join drained, so none starts while job {job} \
+                 waits, which could outlast it"
+            ),
+        }
+    }
+}

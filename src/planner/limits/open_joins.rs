@@ -1,0 +1,129 @@
+//! Guards against machines with a walltime whose nodes join open, and not drained.
+//!
+//! Such a node takes any job until the manager has seen it and reserved its end. Nothing can be
+//! reserved earlier, as the script chooses the node's name. So the one protection is not to let
+//! such a machine start while a job waits that could outlast it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dronekeeper_api::{Blocked, JobGroup, Name, Node, Room, Snapshot};
+
+use super::Limit;
+use crate::planner::fleet::{Fleet, FleetEntry};
+use crate::planner::model::{MachineType, MachineTypeId, Policy};
+
+pub(crate) struct OpenJoins {
+    /// The machine types, as `site/type`, whose last node should have joined drained and did not.
+    /// Each has what its `joins_drained` was at the time.
+    joined_open: BTreeMap<String, bool>,
+    endangered: BTreeMap<MachineTypeId, Endangered>,
+}
+
+/// A waiting job that could outlast the machines of one type.
+struct Endangered {
+    job: Name,
+    /// If not, only those drones of the type join open that were not told to join drained. They
+    /// were launched by an earlier release, or while jobs counted as restartable.
+    all_join_open: bool,
+}
+
+impl OpenJoins {
+    /// Forgets a machine type that has gone, has lost its walltime, or whose `joins_drained` the
+    /// operator has changed since, which is their word that the script has changed too.
+    pub(super) fn recover(mut joined_open: BTreeMap<String, bool>, policy: &Policy) -> Self {
+        joined_open.retain(|name, joins_drained| {
+            policy.machine_types.iter_enumerated().any(|(id, machine_type)| {
+                policy.full_name(id) == *name
+                    && policy.longest_job(machine_type).is_some()
+                    && machine_type.joins_drained == *joins_drained
+            })
+        });
+        Self { joined_open, endangered: BTreeMap::new() }
+    }
+
+    pub(super) fn saved(&self) -> BTreeMap<String, bool> {
+        self.joined_open.clone()
+    }
+
+    pub(super) fn note_first_sight(&mut self, id: MachineTypeId, is_open: bool, policy: &Policy) {
+        match is_open {
+            true => self.joined_open.insert(policy.full_name(id), policy[id].joins_drained),
+            false => self.joined_open.remove(&policy.full_name(id)),
+        };
+    }
+
+    /// An operator says that the scripts have been mended, at one site or at all.
+    pub(super) fn trust_scripts(&mut self, site: Option<&Name>) {
+        let prefix = site.map(|site| format!("{site}/")).unwrap_or_default();
+        self.joined_open.retain(|name, _| !name.starts_with(&prefix));
+    }
+
+    pub(super) fn find_endangered_jobs(
+        &mut self,
+        snapshot: &Snapshot,
+        fleet: &Fleet,
+        policy: &Policy,
+    ) {
+        if !policy.machine_types.iter().any(|it| policy.must_join_drained(it, snapshot)) {
+            return;
+        }
+        let untold = fleet.entries().filter(|entry| {
+            !entry.drone().was_told_to_join_drained() && entry.is_waiting_to_start()
+        });
+        let with_untold_drones: BTreeSet<_> = untold.filter_map(FleetEntry::machine_type).collect();
+        let endangered = |id: MachineTypeId| {
+            let all_join_open = !policy[id].joins_drained || self.has_joined_open(id, policy);
+            if !all_join_open && !with_untold_drones.contains(&id) {
+                return None;
+            }
+            let mut of_type = fleet.entries().filter(|entry| entry.machine_type() == Some(id));
+            let example = of_type.find_map(|entry| entry.node_in(snapshot));
+            let job = first_to_outlast(&policy[id], example, &snapshot.jobs, policy)?.clone();
+            Some((id, Endangered { job, all_join_open }))
+        };
+        let found: Vec<_> = policy.machine_types.keys().filter_map(endangered).collect();
+        // A partial read can show that such a job waits, but not that none does.
+        if snapshot.partial.is_none() {
+            self.endangered.clear();
+        }
+        self.endangered.extend(found);
+    }
+
+    /// Whether this drone's machine must not start now.
+    pub(crate) fn would_endanger_a_job(&self, entry: &FleetEntry) -> bool {
+        let endangered = entry.machine_type().and_then(|id| self.endangered.get(&id));
+        endangered.is_some_and(|it| it.all_join_open || !entry.drone().was_told_to_join_drained())
+    }
+
+    /// Why no machine of this type may start now, if that is so.
+    pub(crate) fn limit(&self, id: MachineTypeId, policy: &Policy) -> Option<Limit> {
+        let job = self.endangered.get(&id).filter(|it| it.all_join_open)?.job.clone();
+        Some(Limit::JoinsOpen { machine_type: policy.full_name(id).into(), job })
+    }
+
+    pub(crate) fn has_joined_open(&self, id: MachineTypeId, policy: &Policy) -> bool {
+        self.joined_open.contains_key(&policy.full_name(id))
+    }
+}
+
+/// The first waiting job that a machine of this type might start, and not see to its end.
+///
+/// slurm.conf and the script decide a node's partitions and features, whatever the machine type
+/// says. So only an `example` of the type's nodes can rule a job out by those.
+fn first_to_outlast<'a>(
+    machine_type: &MachineType,
+    example: Option<&Node>,
+    jobs: &'a [JobGroup],
+    policy: &Policy,
+) -> Option<&'a Name> {
+    let (longest, room) = (policy.longest_job(machine_type)?, Room::empty(&machine_type.hardware));
+    let could_outlast = |JobGroup { shape, blocked, .. }: &&JobGroup| {
+        // Whatever else blocks a job can pass by itself while the machine boots.
+        !matches!(blocked, Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes))
+            && shape.time_limit.is_none_or(|limit| limit > longest)
+            && shape.can_use(&room)
+            && example
+                .is_none_or(|it| shape.admits(&it.features, &it.partitions, it.gpu_type.as_ref()))
+    };
+    jobs.iter().find(could_outlast).map(|group| &group.first_id)
+}

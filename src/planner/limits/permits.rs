@@ -1,0 +1,69 @@
+//! Works out a plan's headroom: counts the drones, and asks each limit about each machine type.
+
+use dronekeeper_api::Snapshot;
+
+use super::limit::{LaunchPermit, Limit};
+use super::spending::month_around;
+use super::{Headroom, Limits};
+use crate::planner::fleet::{Fleet, FleetEntry};
+use crate::planner::model::{Clock, LaunchTarget, Policy};
+use crate::planner::reads::Reads;
+
+impl Limits {
+    pub(crate) fn headroom<'a>(
+        &self,
+        policy: &'a Policy,
+        reads: &Reads,
+        fleet: &Fleet,
+        clock: &Clock,
+    ) -> Headroom<'a> {
+        let mut headroom = Headroom::unused(policy);
+        for entry in fleet.entries().filter(|entry| holds_quota(entry, reads.snapshot())) {
+            headroom.count_drone(entry);
+        }
+        fleet.orphans().for_each(|(drone, _)| headroom.count_orphan(drone));
+
+        // Asking the clock for the next month makes sure that there is a plan when it begins.
+        let is_month_spent = self.spending.exceeds_budget(fleet, policy, clock.now)
+            && !clock.reached(month_around(clock.now).1);
+        for machine_type in policy.machine_types.keys() {
+            let (target, by_breaker) = self.breakers.best_place(machine_type, fleet, policy, clock);
+            let limit = self.blocking(target, is_month_spent, reads, policy, clock);
+            headroom.set_permit(target, limit.map_or(by_breaker, LaunchPermit::Blocked));
+        }
+        headroom
+    }
+
+    /// The first limit, other than a breaker, that stops all launches of a machine type.
+    fn blocking(
+        &self,
+        LaunchTarget { machine_type: id, place, .. }: LaunchTarget<'_>,
+        is_month_spent: bool,
+        reads: &Reads,
+        policy: &Policy,
+        clock: &Clock,
+    ) -> Option<Limit> {
+        let (machine_type, site) = (&policy[id], &policy.site_of(id).name);
+        if self.pauses.of(site).is_some() {
+            Some(Limit::Paused(site.clone()))
+        } else if self.slot_time_limits.are_missing_for(machine_type, policy) {
+            Some(Limit::SlotTimeLimitMissing)
+        } else if reads.is_registry_full() {
+            Some(Limit::RegistryFull)
+        } else if is_month_spent && machine_type.price_in(place) > 0.0 {
+            Some(Limit::MonthlyBudget)
+        } else if !reads.site(machine_type.site).is_fresh(clock.now, policy) {
+            Some(Limit::SiteUnreadable(site.clone()))
+        } else {
+            self.open_joins.limit(id, policy)
+        }
+    }
+}
+
+/// A drone counts from its request until it is forgotten, with one exception. An administrator's
+/// reservation can keep a node's record from being deleted for days after its machine has gone, and
+/// the quota must not wait for that.
+fn holds_quota(entry: &FleetEntry, snapshot: &Snapshot) -> bool {
+    let is_reserved = entry.node_in(snapshot).is_some_and(|node| node.reserved);
+    !(is_reserved && entry.is_certainly_gone() && entry.actions().is_removing_record())
+}

@@ -1,0 +1,43 @@
+//! The planner's vocabulary: plain data, and the rules that follow from the data alone.
+//!
+//! It owns no state and imports no other part of the planner. Every other folder speaks in these
+//! types, and so does the rest of the program.
+
+mod action;
+mod alarm;
+mod clock;
+mod drone;
+mod ends;
+mod event;
+mod ids;
+mod order;
+mod policy;
+mod proposal;
+mod reason;
+mod retry;
+mod slot;
+mod state;
+mod timers;
+pub(super) mod tunables;
+
+pub(crate) use self::action::Action;
+pub(super) use self::action::Step;
+pub(crate) use self::alarm::{Alarm, AlarmKind, examples};
+pub(super) use self::clock::Clock;
+pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
+pub(crate) use self::event::Event;
+pub(super) use self::ids::{BreakerKey, ShapeKey};
+pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
+pub(crate) use self::order::{Order, Ordered, Pause};
+pub(super) use self::policy::Controller;
+pub(crate) use self::policy::{
+    Budget, DemandPolicy, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
+    UtilisationPolicy,
+};
+pub(super) use self::proposal::{LaunchRequest, LaunchTarget, Proposal};
+pub(crate) use self::reason::Reason;
+pub(super) use self::retry::Retry;
+pub(super) use self::slot::is_alive;
+pub(crate) use self::slot::{ClaimError, Hook, HookCall};
+pub(crate) use self::state::State;
+pub(super) use self::timers::{Timer, Timers};

@@ -1,0 +1,107 @@
+//! The planner's constants, each with its reason.
+
+use std::time::Duration;
+
+use dronekeeper_api::back_off;
+
+use super::Policy;
+
+/// A listing can lag behind a launch, or drop a machine once. So a machine counts as unlisted only
+/// when this many listings in a row lack it.
+pub(crate) const LISTINGS_TO_BELIEVE_ABSENCE: u32 = 2;
+
+/// EC2 may take about a minute to list a new instance steadily.
+pub(crate) const LISTING_LAG: Duration = Duration::from_mins(2);
+
+/// A machine's end is reckoned from the time left, so it differs a little in each listing. An end
+/// that moves later by less than this is not worth a write to the registry.
+pub(crate) const EXPIRY_JITTER: Duration = Duration::from_secs(60);
+/// An end that moves earlier can cost a job, so far less of such a move is taken for jitter.
+pub(crate) const EXPIRY_JITTER_EARLIER: Duration = Duration::from_secs(5);
+
+/// Jobs must end this long before their machine does. Slurm takes up to half a minute to notice
+/// that a job's time is up, gives it `KillWait`, and then runs the epilog.
+pub(crate) const END_MARGIN: Duration = Duration::from_mins(2);
+/// A short walltime gives up no more than one part in so many to that margin.
+pub(crate) const END_MARGIN_ONE_IN: u32 = 10;
+/// After so many failures to reserve its machine's end, a node that takes jobs is drained instead.
+pub(crate) const TRIES_TO_RESERVE: u32 = 3;
+
+/// A running time-out is stored in so many steps, so a crash sets it back by one step at most.
+/// With more steps, every ordinary boot would cost a write.
+pub(crate) const STEPS_OF_A_TIME_OUT: u32 = 4;
+
+/// The most refused launches that are remembered. If a machine turns up for any further one, it is
+/// still ended, but only after the longer wait of an unproven drone.
+pub(crate) const MOST_REFUSALS_KEPT: usize = 10_000;
+
+/// A site's first listing includes logging in, which can outlast a short interval.
+pub(crate) const FIRST_LOGIN: Duration = Duration::from_secs(5);
+
+/// Fewer drones than this can vanish by coincidence, so they start no freeze.
+pub(crate) const FREEZE_AT_LEAST: usize = 3;
+/// If more than one drone in so many vanish together, the batch system is the likelier cause.
+pub(crate) const FREEZE_ONE_IN: usize = 4;
+
+/// While a machine type's outdated drones are replaced, one in so many may be out of service.
+pub(crate) const REPLACE_ONE_IN: usize = 10;
+
+/// One or two failures are bad luck.
+pub(crate) const FAILURES_TO_OPEN_BREAKER: u32 = 3;
+
+/// A drone that has served this long did not boot a broken image.
+pub(crate) const PROBATION: Duration = Duration::from_mins(2);
+
+/// No retry waits longer than this, so that a mended fault is soon noticed.
+pub(crate) const LONGEST_BACK_OFF: Duration = Duration::from_mins(10);
+/// Throttling passes by itself while work waits, so its retries come sooner than others.
+pub(crate) const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
+/// Each try for a job that will not start costs a boot and an idle time-out, so such tries are rare.
+pub(crate) const LONGEST_SHAPE_BACK_OFF: Duration = Duration::from_hours(6);
+
+/// A slurmctld that restarts without its state forgets the placeholders and the reservations, so
+/// they are sent again after so many intervals.
+pub(crate) const UPKEEP_CYCLES: u32 = 30;
+
+/// How many other shapes are weighed when a machine type is chosen for a job. Without a bound,
+/// packing would take time quadratic in the number of shapes.
+pub(crate) const LOOK_AHEAD: usize = 64;
+
+/// Without any quota, a mistaken job of a million nodes must not become a million launches.
+pub(crate) const MOST_DRONES: u64 = 1_000_000;
+
+impl Policy {
+    /// How old a read may be and still count as fresh. A read may take a whole time-out, come from
+    /// the cache, and then wait for the next.
+    pub(crate) fn stale_after(&self) -> Duration {
+        self.timeouts.command + self.interval * 3
+    }
+
+    /// A termination is sent only this soon after a read of the nodes has come in. While reads come
+    /// on time, that is always. While one hangs, the last one is too old to end a machine on.
+    pub(in crate::planner) fn last_look_holds(&self) -> Duration {
+        self.interval * 2
+    }
+
+    /// How long after it was sent a call could still take effect. One that has timed out may be in
+    /// the other side's queue, and is given as long again.
+    pub(in crate::planner) fn longest_call(&self) -> Duration {
+        self.timeouts.command * 2
+    }
+
+    /// How long a scheduler is given to put a waiting job on a node that suits it. Slurm
+    /// usually needs seconds, and at worst its `sched_interval` of a minute.
+    pub(in crate::planner) fn scheduler_patience(&self) -> Duration {
+        (self.interval * 10).max(Duration::from_secs(15))
+    }
+
+    /// How long a place without capacity is passed over: three minutes at the default interval.
+    pub(in crate::planner) fn no_capacity_pause(&self) -> Duration {
+        (self.interval * 18).min(LONGEST_BACK_OFF)
+    }
+
+    /// The pause after so many failures in a row.
+    pub(in crate::planner) fn retry_after(&self, failures: u32) -> Duration {
+        back_off(self.interval, failures, LONGEST_BACK_OFF)
+    }
+}

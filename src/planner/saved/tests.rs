@@ -1,0 +1,124 @@
+//! Pins the JSON in which the registry keeps the planner's types.
+//!
+//! Every field below has a value other than its default. So a field that is renamed in the code
+//! without `#[serde(rename)]` is lost on the way through, and the test fails.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::SavedState;
+use crate::planner::model::{Drone, Order, Reason, State};
+use crate::planner::status::Report;
+
+const THEN: &str = "2026-01-10T12:00:00Z";
+
+#[track_caller]
+fn assert_round_trip<T: Serialize + DeserializeOwned>(stored: Value) {
+    let read: T = serde_json::from_str(&stored.to_string()).unwrap();
+    assert_eq!(serde_json::to_value(read).unwrap(), stored);
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split_whitespace()
+}
+
+#[test]
+fn a_drone_keeps_every_field() {
+    assert_round_trip::<Drone>(json!({
+        "id": "aws-0000000002", "site": "aws", "machine_type": "large", "serial": 7,
+        "state": "draining", "reason": {"drained_by_other": "bad disk"},
+        "since": THEN, "created": THEN, "joined": THEN, "idle_since": THEN, "expires": THEN,
+        "hardware": {
+            "cores": 8, "memory": "32GiB", "gpus": 1, "gpu_type": "a100", "features": ["fast"],
+            "weight": 10,
+        },
+        "price_per_hour": 0.5,
+        "batch": {
+            "first": "aws-0000000001", "count": 2, "accept_fewer": true, "place": "spot",
+            "joins_drained": true,
+        },
+        "remote_id": "i-1", "address": "10.0.0.2", "node": "cloud2", "daemons": ["slot1@cloud2"],
+        "is_slot": true, "is_inherited": true, "has_unique_id": true,
+        "dismissed": "suspended", "ordered": {"by": "root", "is_forced": true},
+        "make": "0123456789abcdef",
+        "listed": true, "is_unreached": true, "has_run": true, "seen_as_node": true,
+        "timers": {
+            "silent": "1m", "held": "2m", "is_held_by_other": true, "completing": "3m",
+            "unlisted": "4m",
+        },
+        "freeze": "confirmed", "late_change_until": THEN,
+    }));
+}
+
+#[test]
+fn the_saved_state_keeps_every_field() {
+    let pause =
+        |site: Value| json!({"site": site, "by": "root", "since": THEN, "winding_down": true});
+    assert_round_trip::<SavedState>(json!({
+        "demand": 12.5,
+        "spent": {"month": THEN, "on_ended_drones": 3.25},
+        "breakers": {"aws/large in spot": {
+            "failures": 3, "rounds": 2, "has_duds": true, "failed_at": THEN, "retry_at": THEN,
+            "cause": "no capacity", "make": "0123456789abcdef",
+        }},
+        "last_refusals": {"aws": [THEN, "no capacity"]},
+        "refused": {"aws-0000000003": THEN},
+        "backed_off": {"4 cores, 8GiB": {"strikes": 2, "until": THEN, "job": "17"}},
+        "joined_open": {"hpc/pilot": true},
+        "lacks_limits": true,
+        "slots": {
+            "wakes": {"cloud1": {
+                "since": THEN, "jobs": ["17"], "is_confirmed": true, "was_tried": true,
+            }},
+            "benches": {"cloud3": {
+                "why": "no capacity", "until": THEN, "is_unannounced": true,
+                "is_unfit_for_its_job": true, "has_lost_its_machine": true, "lost_after": THEN,
+                "late_change_until": THEN,
+            }},
+        },
+        "pauses": {"all": pause(Value::Null), "sites": {"aws": pause("aws".into())}, "is_forced": true},
+        "whereabouts": {"aws": "ec2 eu-west-1"},
+    }));
+}
+
+#[test]
+fn states_reasons_and_orders_keep_their_words() {
+    let states = "requested booting integrating available draining drained terminating";
+    words(states).for_each(|state| assert_round_trip::<State>(json!(state)));
+
+    let plain = "jobs_wait high_allocation min_cores woken probe adopted inherited launched found
+        found_after_refusal running joined needed_again resumed still_drained idle low_utilisation
+        above_limit lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
+        never_started never_joined never_booted never_seen end_not_reserved ambiguous
+        stuck_completing lost twins";
+    words(plain).for_each(|reason| assert_round_trip::<Reason>(json!(reason)));
+    let with_text =
+        "ordered forced drained_by_other unusable abandoned machine_failed machine_gone refused";
+    words(with_text).for_each(|reason| assert_round_trip::<Reason>(json!({reason: "text"})));
+
+    assert_round_trip::<Vec<Order>>(json!([
+        {"confirm_lost": ["aws-0000000001"]}, {"drain": []}, {"force": []},
+        {"pause": "aws"}, {"unpause": null}, "wind_down", "forced_wind_down",
+    ]));
+}
+
+#[test]
+fn a_report_keeps_its_kinds_of_alarm_and_health() {
+    let kinds = "action ambiguous backed_off batch_system benched budget completing failing frozen
+        joined_open min_cores orphaned placeholders registry_full registry_loss reload sink site slow
+        stale stranger twins undrainable unlisted unproven unserved upkeep";
+    let alarm = |kind| json!({"kind": kind, "subject": "aws", "message": "text"});
+    let site = |health| {
+        json!({
+            "name": "aws", "health": health, "last_refusal": "no capacity", "refused_at": THEN,
+            "next_try": THEN,
+        })
+    };
+    assert_round_trip::<Report>(json!({
+        "alarms": words(kinds).map(alarm).collect::<Vec<_>>(),
+        "sites": words("ok degraded failing paused unreadable").map(site).collect::<Vec<_>>(),
+        "pauses": [{"site": null, "by": "root", "since": THEN, "winding_down": false}],
+        "is_removing_placeholders": true,
+    }));
+}

@@ -1,0 +1,138 @@
+//! Why jobs wait: all of them in sum, or one in detail.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dronekeeper_api::{JobGroup, Name, Snapshot, printable};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Status;
+use crate::planner::demand::DemandReport;
+use crate::planner::packing::{JobClass, Verdict, Verdicts};
+
+/// Jobs of one shape that wait for the same reason.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub(crate) struct WaitingJobs {
+    pub(crate) count: u64,
+    pub(crate) first_job: Name,
+    pub(crate) request: String,
+    pub(crate) code: &'static str,
+    pub(crate) reason: String,
+}
+
+/// The queue, as demand last saw it. It is cheap to clone, so that a job can be explained on another
+/// thread, and only when someone asks.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Queue {
+    snapshot: Arc<Snapshot>,
+    verdicts: Arc<Verdicts>,
+    /// The reason that is given for the jobs that demand does not look at.
+    otherwise: &'static str,
+}
+
+/// Why a job has no drone yet.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Explanation {
+    pub(crate) job: String,
+    /// If not, it runs, has ended or never was.
+    pub(crate) waiting: bool,
+    pub(crate) request: Option<String>,
+    /// How many jobs that could run are served before it.
+    pub(crate) ahead: u64,
+    /// The tasks of an array can wait for different reasons.
+    pub(crate) reasons: Vec<Cause>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Cause {
+    pub(crate) count: u64,
+    pub(crate) code: &'static str,
+    pub(crate) reason: String,
+}
+
+impl Status<'_> {
+    pub(crate) fn waiting(&self) -> Vec<WaitingJobs> {
+        let waiting = self.demand_report.waiting.iter().map(|waiting| WaitingJobs {
+            count: waiting.count,
+            first_job: waiting.first_id.clone(),
+            request: waiting.shape.to_string(),
+            code: waiting.verdict.code(),
+            reason: waiting.verdict.to_string(),
+        });
+        waiting.collect()
+    }
+
+    pub(crate) fn queue(&self) -> Queue {
+        let DemandReport { snapshot, verdicts, .. } = self.demand_report;
+        let otherwise = match self.policy.is_power_saving() {
+            true => "Slurm decides which nodes to wake for it",
+            false => "the pool follows its drones' utilisation, not the queue",
+        };
+        Queue { snapshot: snapshot.clone(), verdicts: verdicts.clone(), otherwise }
+    }
+}
+
+impl Queue {
+    /// An array's task stands for its whole array.
+    pub(crate) fn explain(&self, job: &str) -> Explanation {
+        let id = job.split('_').next().unwrap_or(job);
+        // HTCondor's users name the first job of a cluster by the cluster alone.
+        let first_of_cluster = format!("{id}.0");
+        let groups = &self.snapshot.jobs;
+        let (mut first, mut causes) = (None, BTreeMap::<Option<Verdict>, u64>::new());
+        for (index, group) in groups.iter().enumerate() {
+            for (offset, count) in places(group, id).chain(places(group, &first_of_cluster)) {
+                let before = || groups[..index].iter();
+                let runnable = before().filter(|other| other.blocked.is_none());
+                let own = if group.blocked.is_none() { offset } else { 0 };
+                first.get_or_insert_with(|| {
+                    (group, runnable.map(|other| other.count).sum::<u64>() + own)
+                });
+                let class = JobClass::of(group);
+                let alike = before().filter(|other| JobClass::of(other) == class);
+                let place = alike.map(|other| other.count).sum::<u64>() + offset;
+                for (verdict, count) in self.verdicts_on(group, place, count) {
+                    *causes.entry(verdict).or_default() += count;
+                }
+            }
+        }
+        let cause = |(verdict, count): (Option<Verdict>, u64)| Cause {
+            count,
+            code: verdict.as_ref().map_or("not_demand", Verdict::code),
+            reason: verdict.map_or(self.otherwise.to_owned(), |it| printable(&it.to_string())),
+        };
+        Explanation {
+            job: printable(job),
+            waiting: first.is_some(),
+            request: first.map(|(group, _)| printable(&group.shape.to_string())),
+            ahead: first.map_or(0, |(_, ahead)| ahead),
+            reasons: causes.into_iter().map(cause).collect(),
+        }
+    }
+
+    /// The verdicts on `count` jobs of a group, the first of which has `place` jobs of its class
+    /// before it. Each comes with how many of the jobs it holds for.
+    fn verdicts_on(&self, group: &JobGroup, place: u64, count: u64) -> Vec<(Option<Verdict>, u64)> {
+        let Some(runs) = self.verdicts.get(&JobClass::of(group)) else {
+            return vec![(group.blocked.clone().map(Verdict::Blocked), count)];
+        };
+        let mut end = 0;
+        let overlaps = runs.iter().filter_map(|(verdict, length)| {
+            let start = end;
+            end += length;
+            let shared = end.min(place + count).saturating_sub(start.max(place));
+            (shared > 0).then(|| (Some(verdict.clone()), shared))
+        });
+        overlaps.collect()
+    }
+}
+
+/// For each entry of the job in the group: how many jobs come before it, and how many tasks it has.
+fn places<'a>(group: &'a JobGroup, id: &'a str) -> impl Iterator<Item = (u64, u64)> + 'a {
+    let members = group.members().scan(0, |offset, (member, count): (&Name, u64)| {
+        *offset += count;
+        Some((member, *offset - count, count))
+    });
+    members.filter(move |(member, ..)| *member == id).map(|(_, offset, count)| (offset, count))
+}

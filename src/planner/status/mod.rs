@@ -1,0 +1,72 @@
+//! The planner's view of things, for operators and for the owners of jobs.
+//!
+//! This folder owns nothing and decides nothing. [`Status`] takes a shared reference to every part
+//! of the planner, and returns values that the commands, the API and the metrics show.
+
+mod alarms;
+mod drone_alarms;
+mod explain;
+mod health;
+mod overview;
+
+use dronekeeper_api::Time;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::explain::{Explanation, Queue, WaitingJobs};
+pub(crate) use self::health::{Health, SiteHealth};
+pub(crate) use self::overview::Overview;
+use super::demand::{Demand, DemandReport};
+use super::fleet::Fleet;
+use super::limits::Limits;
+use super::model::{Alarm, Drone, Pause, Policy, State};
+use super::power_save::PowerSave;
+use super::reads::Reads;
+use super::upkeep::{Placeholders, Tidying};
+
+pub(crate) struct Status<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) reads: &'a Reads,
+    pub(super) fleet: &'a Fleet,
+    pub(super) limits: &'a Limits,
+    pub(super) demand: &'a Demand,
+    pub(super) demand_report: &'a DemandReport,
+    pub(super) power_save: &'a PowerSave,
+    pub(super) placeholders: &'a Placeholders,
+    pub(super) tidying: &'a Tidying,
+}
+
+/// What the manager stores for `status`, which has only the registry to go by.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    /// What an operator should look into.
+    pub(crate) alarms: Vec<Alarm>,
+    pub(crate) sites: Vec<SiteHealth>,
+    pub(crate) pauses: Vec<Pause>,
+    /// A forced wind-down has yet to remove the placeholders.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_removing_placeholders: bool,
+}
+
+impl Status<'_> {
+    pub(crate) fn report(&self, now: Time) -> Report {
+        let Self { policy, reads, limits, .. } = *self;
+        Report {
+            alarms: self.alarms(now),
+            sites: policy.sites.keys().map(|site| self.health(site, now)).collect(),
+            pauses: limits.pauses().in_force().cloned().collect(),
+            is_removing_placeholders: limits.pauses().is_wound_down_by_force()
+                && self.placeholders.are_being_removed(policy, reads, limits),
+        }
+    }
+
+    pub(crate) fn spent_this_month(&self, now: Time) -> f64 {
+        self.limits.spending().this_month(self.fleet, now)
+    }
+}
+
+/// The cores of those of `drones` that are in service or on the way there.
+pub(super) fn staying_cores<'a>(drones: impl Iterator<Item = &'a Drone>) -> u64 {
+    let staying = drones.filter(|drone| drone.state <= State::Available);
+    staying.map(|drone| u64::from(drone.hardware.cores)).sum()
+}

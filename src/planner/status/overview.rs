@@ -1,0 +1,79 @@
+//! The pool in figures, for the dashboard and the metrics.
+
+use dronekeeper_api::{Name, Time};
+
+use super::{Status, WaitingJobs, staying_cores};
+use crate::planner::demand::{Supply, SupplyState};
+use crate::planner::limits::rounded;
+use crate::planner::model::{Budget, Clock, DemandPolicy};
+use crate::planner::packing::Verdict;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Overview {
+    pub(crate) demand_cores: u64,
+    /// Of the drones that take jobs, and of those that soon will.
+    pub(crate) supply_cores: u64,
+    pub(crate) coming_cores: u64,
+    pub(crate) allocation: Option<f64>,
+    pub(crate) utilisation: Option<f64>,
+    pub(crate) cost_per_hour: f64,
+    pub(crate) spent_this_month: f64,
+    pub(crate) budget: Budget,
+    pub(crate) waiting: Vec<WaitingJobs>,
+    /// When each system was last read well, or else when the manager started. The batch system
+    /// has no name.
+    pub(crate) last_reads: Vec<(Option<Name>, Time)>,
+    /// Until when the view of the batch system counts as fresh.
+    pub(crate) fresh_until: Time,
+    /// By site and machine type: whether a breaker lets only probes through.
+    pub(crate) breakers: Vec<(Name, Name, bool)>,
+}
+
+impl Status<'_> {
+    pub(crate) fn overview(&self, now: Time) -> Overview {
+        let Self { policy, reads, fleet, limits, .. } = *self;
+        let supply = Supply::of(policy, reads, fleet, &Clock::new(now));
+        let sites =
+            policy.sites.keys().map(|site| (Some(policy[site].name.clone()), reads.site(site)));
+        let systems = [(None, reads.batch_system())].into_iter().chain(sites);
+        let last_reads =
+            systems.map(|(name, it)| (name, it.last_good().unwrap_or(reads.started())));
+        let breakers = policy.machine_types.keys().map(|machine_type| {
+            let is_open = limits.breakers().of(machine_type, policy).any(|it| it.is_open());
+            (policy.site_of(machine_type).name.clone(), policy[machine_type].name.clone(), is_open)
+        });
+        let batch_system = reads.batch_system();
+        let good_read = batch_system.last_good().filter(|_| batch_system.failure().is_none());
+        Overview {
+            demand_cores: self.demand_cores(),
+            supply_cores: supply.cores(SupplyState::Serving),
+            coming_cores: supply.cores(SupplyState::Coming),
+            allocation: supply.mean(|node| node.allocation),
+            utilisation: supply.mean(|node| node.utilisation),
+            cost_per_hour: rounded(fleet.drones().map(|drone| drone.price_per_hour).sum()),
+            spent_this_month: rounded(self.spent_this_month(now)),
+            budget: policy.budget,
+            waiting: self.waiting(),
+            last_reads: last_reads.collect(),
+            fresh_until: good_read.map(|at| at + policy.stale_after()).unwrap_or_default(),
+            breakers: breakers.collect(),
+        }
+    }
+
+    fn demand_cores(&self) -> u64 {
+        match self.policy.demand {
+            DemandPolicy::Utilisation(_) => self.demand.controller_cores().round() as u64,
+            DemandPolicy::PowerSave => staying_cores(self.fleet.drones()),
+            DemandPolicy::Queue(_) => {
+                let nodes = self.fleet.entries().filter_map(|it| it.node_in(self.reads.snapshot()));
+                let in_use =
+                    nodes.filter_map(|node| node.cores).map(|cores| cores.total - cores.free());
+                let asked = self.demand_report.waiting.iter().filter(|jobs| {
+                    jobs.verdict.wants_drones() || jobs.verdict == Verdict::FreeCapacity
+                });
+                let asked = asked.map(|jobs| jobs.shape.total().cores.saturating_mul(jobs.count));
+                in_use.chain(asked).fold(0, u64::saturating_add).max(self.policy.pool.min_cores)
+            }
+        }
+    }
+}

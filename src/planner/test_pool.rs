@@ -1,0 +1,272 @@
+//! What the unit tests of the planner's parts start from: a policy, drones, and reads of them.
+//!
+//! It decides nothing. A test sets up what the systems show, lets time pass, and asks one part.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    DroneId, Hardware, JobGroup, JobShape, Listing, Machine, MachineState, Memory, Node,
+    NodeStatus, Outcome, SiteLimits, Snapshot, Time,
+};
+
+use super::demand::{DemandReport, PoolView};
+use super::drain::DrainRule;
+use super::fleet::{Fleet, FleetEntry};
+use super::lifecycle::Inputs;
+use super::limits::{Headroom, Limits};
+use super::model::{
+    Clock, DemandPolicy, Drone, LaunchGroup, MachineType, MachineTypeId, Order, Policy, Proposal,
+    Reason, SiteId, SitePolicy, State, Step,
+};
+use super::reads::Reads;
+
+/// 2026-01-10.
+pub(super) const START: Time = Time::from_millis(1_768_003_200_000);
+
+pub(super) fn minutes(count: u64) -> Duration {
+    Duration::from_mins(count)
+}
+
+pub(super) fn site(name: &str) -> SitePolicy {
+    SitePolicy {
+        name: name.into(),
+        identity: "test".into(),
+        priority: 0,
+        quota: Default::default(),
+        max_waiting: None,
+        limits: SiteLimits { launch_batch: 100, terminate_batch: 100, concurrency: 4 },
+        has_unique_ids: false,
+    }
+}
+
+/// A machine type of the first site.
+pub(super) fn machine_type(name: &str, cores: u32, gib: u64, price_per_hour: f64) -> MachineType {
+    MachineType {
+        site: SiteId::from(0),
+        name: name.into(),
+        hardware: Hardware { cores, memory: Memory::from_mib(gib * 1024), ..Hardware::default() },
+        spec_hash: "current".into(),
+        nodes: Default::default(),
+        partitions: Default::default(),
+        price_per_hour,
+        boot_time: minutes(2),
+        lifetime: None,
+        joins_drained: false,
+        quota: Default::default(),
+        placeholders: 0,
+        terms: Default::default(),
+    }
+}
+
+/// Queue demand and the default time-outs, with the site `a` and its type `m` of four cores.
+pub(super) fn policy() -> Policy {
+    Policy {
+        interval: Duration::from_secs(10),
+        timeouts: Default::default(),
+        demand: DemandPolicy::Queue(Default::default()),
+        pool: Default::default(),
+        restartable_jobs: false,
+        budget: Default::default(),
+        sites: vec![site("a")].into(),
+        machine_types: vec![machine_type("m", 4, 8, 1.0)].into(),
+    }
+}
+
+pub(super) fn first_type() -> MachineTypeId {
+    MachineTypeId::from(0)
+}
+
+pub(super) fn id(number: u64) -> DroneId {
+    DroneId::new("a", number)
+}
+
+/// A drone of [`policy`] that we launched, and that has come as far as `state`.
+pub(super) fn drone(number: u64, state: State) -> Drone {
+    let group = LaunchGroup {
+        first: id(number),
+        count: 1,
+        accept_fewer: false,
+        place: None,
+        joins_drained: false,
+    };
+    let has_joined = state >= State::Available;
+    let reason = if state >= State::Draining { Reason::Idle } else { Reason::JobsWait };
+    let mut drone = Drone {
+        state,
+        launch_group: Some(Arc::new(group)),
+        listed: state >= State::Booting,
+        has_run: state >= State::Integrating,
+        seen_as_node: has_joined,
+        joined: has_joined.then_some(START),
+        ..Drone::requested(id(number), "a".into(), number, reason, START)
+    };
+    drone.set_machine_type(&policy()[first_type()]);
+    drone
+}
+
+/// So many available drones, numbered from 0.
+pub(super) fn available(count: u64) -> Vec<Drone> {
+    (0..count).map(|number| drone(number, State::Available)).collect()
+}
+
+/// Runnable jobs that have waited since the start.
+pub(super) fn job_group(shape: JobShape, count: u64) -> JobGroup {
+    JobGroup {
+        shape: Arc::new(shape),
+        count,
+        priority: 1,
+        first_id: "1".into(),
+        later_ids: Vec::new(),
+        eligible_since: START,
+        blocked: None,
+    }
+}
+
+pub(super) struct TestPool {
+    pub(super) policy: Policy,
+    pub(super) reads: Reads,
+    pub(super) fleet: Fleet,
+    pub(super) limits: Limits,
+    pub(super) now: Time,
+    /// What the next reads will show.
+    pub(super) snapshot: Snapshot,
+    pub(super) machines: Vec<Machine>,
+}
+
+impl TestPool {
+    /// Nothing has been read yet. The reads will show a running machine for each drone that is
+    /// listed, and an idle, available node for each that has been seen as one.
+    pub(super) fn new(policy: Policy, drones: Vec<Drone>) -> Self {
+        let nodes = drones.iter().filter(|drone| drone.seen_as_node).map(|drone| Node {
+            name: drone.node_name().clone(),
+            status: NodeStatus::Available,
+            ..Node::default()
+        });
+        let listed = drones.iter().filter(|drone| drone.listed);
+        Self {
+            snapshot: Snapshot { nodes: nodes.collect(), unfiltered: true, ..Snapshot::default() },
+            machines: listed.map(|it| Machine::new(it.id.clone(), MachineState::Running)).collect(),
+            reads: Reads::new(&policy, START),
+            fleet: Fleet::recover(drones, Default::default(), &policy, 0, START),
+            limits: Limits::recover(Default::default(), &policy, START),
+            now: START,
+            policy,
+        }
+    }
+
+    pub(super) fn of(drone: Drone) -> Self {
+        Self::new(policy(), vec![drone])
+    }
+
+    /// The first node of the next reads.
+    pub(super) fn node(&mut self) -> &mut Node {
+        &mut self.snapshot.nodes[0]
+    }
+
+    /// The first drone.
+    pub(super) fn entry(&self) -> &FleetEntry {
+        self.fleet.entries().next().unwrap()
+    }
+
+    /// An interval passes, and both systems are read.
+    pub(super) fn read(&mut self) -> &mut Self {
+        self.read_nodes();
+        let listing =
+            Listing { began: self.now, machines: self.machines.clone(), ..Listing::default() };
+        let (site, policy) = (SiteId::from(0), &self.policy);
+        let news = self.reads.take_listing(site, Ok(listing), policy).unwrap();
+        self.fleet.take_listing(site, news, self.reads.snapshot(), policy, self.now);
+        self
+    }
+
+    /// An interval passes, and only the batch system is read.
+    pub(super) fn read_nodes(&mut self) -> &mut Self {
+        self.now = self.now + self.policy.interval;
+        let snapshot = Snapshot { began: self.now, ..self.snapshot.clone() };
+        let gap = self.reads.take_snapshot(Ok(snapshot), &self.policy, self.now).unwrap();
+        self.fleet.take_snapshot(self.reads.snapshot(), gap, |_| false, &self.policy);
+        self.hand_on_events();
+        self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);
+        self
+    }
+
+    pub(super) fn read_for(&mut self, span: Duration) -> &mut Self {
+        let end = self.now + span;
+        while self.now < end {
+            self.read();
+        }
+        self
+    }
+
+    /// A call about the first drone is made, and answered at once.
+    pub(super) fn call(&mut self, step: Step, outcome: Outcome) -> &mut Self {
+        let id = self.begin(step);
+        self.fleet.take_finished(vec![(id, outcome)], &self.policy, self.now);
+        self
+    }
+
+    /// A call about the first drone is made.
+    pub(super) fn begin(&mut self, step: Step) -> DroneId {
+        let id = self.entry().drone().id.clone();
+        self.fleet.begin(&id, step, &self.policy, self.now);
+        id
+    }
+
+    pub(super) fn order(&mut self, order: &Order) -> &mut Self {
+        let (by, snapshot) = ("root".into(), self.reads.snapshot());
+        self.limits.take_order((order, &by), snapshot, &self.fleet, &self.policy, self.now);
+        self.fleet.take_order(order, &by, &self.policy);
+        self
+    }
+
+    /// Requests one drone of the first machine type.
+    pub(super) fn request(&mut self) -> &mut Self {
+        let mut proposal = Proposal::default();
+        proposal.launch(self.headroom().target(first_type()), Reason::JobsWait);
+        self.fleet.apply(&proposal, self.reads.snapshot(), &self.policy, self.now);
+        self
+    }
+
+    pub(super) fn hand_on_events(&mut self) {
+        for event in self.fleet.take_events() {
+            self.limits.take_event(&event, &self.policy, self.now);
+        }
+    }
+
+    pub(super) fn headroom(&self) -> Headroom<'_> {
+        self.limits.headroom(&self.policy, &self.reads, &self.fleet, &Clock::new(self.now))
+    }
+
+    pub(super) fn inputs<'a>(&'a self, clock: &'a Clock) -> Inputs<'a> {
+        Inputs { policy: &self.policy, reads: &self.reads, limits: &self.limits, clock }
+    }
+
+    /// Runs one drain rule, which adds to `proposal`.
+    pub(super) fn propose(
+        &self,
+        mut rule: impl DrainRule,
+        demand: &DemandReport,
+        mut proposal: Proposal,
+    ) -> Proposal {
+        let clock = Clock::new(self.now);
+        let pool = PoolView::new(&self.policy, &self.reads, &self.fleet, &self.limits, &clock);
+        let mut headroom = self.headroom();
+        proposal.new_drones().for_each(|machine_type| headroom.take(machine_type, 1));
+        rule.propose(&pool, demand, &mut headroom, &mut proposal);
+        proposal
+    }
+
+    /// The numbers of the drones that one drain rule drains, in its order. All must have `reason`.
+    #[track_caller]
+    pub(super) fn drained_by(
+        &self,
+        rule: impl DrainRule,
+        demand: &DemandReport,
+        reason: &Reason,
+    ) -> Vec<u64> {
+        let drains = self.propose(rule, demand, Proposal::default()).drains;
+        assert!(drains.iter().all(|(_, given)| given == reason), "{drains:?}");
+        drains.iter().map(|(id, _)| id.number()).collect()
+    }
+}
