@@ -1,7 +1,8 @@
 //! Machines that another program started, and that so bear no mark.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::{Machine, MachineRef, MachineState, Name};
 
@@ -17,10 +18,6 @@ enum Key {
 }
 
 impl Inheritance {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, MachineRef>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Keeps those of `machines` that are inherited.
     pub fn recall(&self, machines: &[MachineRef]) {
         let key = |machine: &MachineRef| match &machine.remote_id {
@@ -28,7 +25,7 @@ impl Inheritance {
             None => Key::DroneId(machine.drone.as_name().clone()),
         };
         let inherited = machines.iter().filter(|machine| machine.is_inherited);
-        *self.lock() = inherited.map(|machine| (key(machine), machine.clone())).collect();
+        *self.0.lock() = inherited.map(|machine| (key(machine), machine.clone())).collect();
     }
 
     /// The machine with this remote id, if it is one of them.
@@ -42,7 +39,7 @@ impl Inheritance {
     }
 
     fn find(&self, key: &Key, state: MachineState) -> Option<Machine> {
-        self.lock().get(key).map(|known| Machine {
+        self.0.lock().get(key).map(|known| Machine {
             remote_id: known.remote_id.clone(),
             machine_type: known.machine_type.clone(),
             ..Machine::new(known.drone.clone(), state)
@@ -51,6 +48,6 @@ impl Inheritance {
 
     /// Whether there are none, so that a listing can go by the mark alone.
     pub fn is_empty(&self) -> bool {
-        self.lock().is_empty()
+        self.0.lock().is_empty()
     }
 }

@@ -1,7 +1,7 @@
 //! A site that never makes a drone twice, and leaves nothing of a machine that found no room.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,6 +10,7 @@ use dronekeeper_api::{
     Mark, Name, Outcome, ReadError, RefusalKind, Site, SiteLimits, Time, is_address, is_plain_name,
 };
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::config::UserData;
@@ -35,7 +36,7 @@ struct UnderWay<'a, P>(&'a Cloud<P>, &'a DroneId);
 
 impl<P> Drop for UnderWay<'_, P> {
     fn drop(&mut self) {
-        self.0.launches().insert(self.1.clone(), Some(Time::now()));
+        self.0.launches.lock().insert(self.1.clone(), Some(Time::now()));
     }
 }
 
@@ -43,10 +44,6 @@ impl<P> Cloud<P> {
     /// Each machine takes its own calls.
     pub const LIMITS: SiteLimits =
         SiteLimits { launch_batch: 1, terminate_batch: 4, concurrency: 16 };
-
-    fn launches(&self) -> MutexGuard<'_, BTreeMap<DroneId, Option<Time>>> {
-        self.launches.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl<P: Provider + 'static> Cloud<P> {
@@ -133,7 +130,7 @@ impl<P: Provider + 'static> Cloud<P> {
                 Err(error) => return Outcome::refused(RefusalKind::Invalid, &error.to_string()),
             },
         };
-        self.launches().insert(machine.drone.clone(), None);
+        self.launches.lock().insert(machine.drone.clone(), None);
         let _under_way = UnderWay(self, &machine.drone);
         let receipt = match self.provider.create(&order).await {
             Outcome::Done(receipt) => receipt,
@@ -193,7 +190,7 @@ impl<P: Provider + 'static> Site for Cloud<P> {
         let began = Time::now();
         let mut machines = self.read(mark).await?;
         // A launch that overlaps this read may yet be refused, and must then have left no trace.
-        let mut launches = self.launches();
+        let mut launches = self.launches.lock();
         launches.retain(|_, ended| ended.is_none_or(|ended| ended >= began));
         machines.retain(|machine| !launches.contains_key(&machine.drone));
         Ok(Listing { began, machines, ..Listing::default() })

@@ -1,9 +1,9 @@
 //! Keeps calls within EC2's token buckets, which the whole account shares.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use dronekeeper_api::RefusalKind;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::errors::Failure;
@@ -86,7 +86,7 @@ impl Bucket {
 
     /// Takes the tokens, and says how long it is until they have been earned.
     fn take(&self, tokens: f64) -> Duration {
-        let mut level = self.level.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut level = self.level.lock();
         let refilled = (level.0 + level.1.elapsed().as_secs_f64() * self.per_second).min(self.size);
         *level = (refilled - tokens, Instant::now());
         Duration::from_secs_f64((-level.0).max(0.0) / self.per_second)

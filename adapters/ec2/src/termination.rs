@@ -2,10 +2,10 @@
 //! refused call is split in two until the culprit stands alone.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use aws_sdk_ec2::Client;
 use dronekeeper_api::{Name, Outcome};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::errors::Failure;
@@ -19,10 +19,6 @@ pub(crate) struct Terminator {
 }
 
 impl Terminator {
-    fn put_off(&self) -> MutexGuard<'_, BTreeMap<Name, usize>> {
-        self.put_off.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) async fn terminate<'a>(
         &self,
         client: &Client,
@@ -32,7 +28,10 @@ impl Terminator {
         let deadline = Instant::now() + LONGEST_TERMINATION_DELAY;
         let mut by_size: BTreeMap<usize, Vec<&Name>> = BTreeMap::new();
         for &id in ids {
-            by_size.entry(self.put_off().remove(id).unwrap_or(usize::MAX)).or_default().push(id);
+            by_size
+                .entry(self.put_off.lock().remove(id).unwrap_or(usize::MAX))
+                .or_default()
+                .push(id);
         }
         let mut batches: Vec<_> =
             by_size.iter().flat_map(|(&size, ids)| ids.chunks(size)).collect();
@@ -55,7 +54,7 @@ impl Terminator {
                 }
                 Err(failure) if failure.is_not_found() => Outcome::Done(()),
                 Err(failure) if failure.is_throttled() => {
-                    self.put_off().extend(batch.iter().map(|&id| (id.clone(), batch.len())));
+                    self.put_off.lock().extend(batch.iter().map(|&id| (id.clone(), batch.len())));
                     failure.outcome()
                 }
                 Err(failure) => failure.outcome(),

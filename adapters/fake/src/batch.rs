@@ -1,13 +1,14 @@
 //! `batch_system.type: fake`: every machine that runs is a node, and none has a job.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Drainer, DroneId, JobGroup, JobShape, Name, Need, Node, NodeSpec, NodeStatus,
     Outcome, ReadError, Removal, Scope, Snapshot, Time,
 };
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -53,10 +54,6 @@ struct Nodes {
 }
 
 impl FakeBatch {
-    fn nodes(&self) -> MutexGuard<'_, Nodes> {
-        self.nodes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn node(&self, name: &Name, is_drained: bool) -> Node {
         let (status, drainer) = match self.status {
             _ if is_drained => (NodeStatus::Drained, Some(Drainer::Us)),
@@ -91,7 +88,7 @@ impl BatchSystem for FakeBatch {
     }
 
     async fn read(&self, _: Scope) -> Result<Snapshot, ReadError> {
-        let (began, known) = (Time::now(), self.nodes());
+        let (began, known) = (Time::now(), self.nodes.lock());
         let names = known.by_site.values().flatten();
         let nodes: Vec<Node> =
             names.map(|name| self.node(name, known.drained.contains(name))).collect();
@@ -107,7 +104,7 @@ impl BatchSystem for FakeBatch {
     }
 
     fn notice(&self, site: &Name, running: &mut dyn Iterator<Item = &DroneId>) {
-        let mut nodes = self.nodes();
+        let mut nodes = self.nodes.lock();
         nodes.by_site.insert(site.clone(), running.map(|drone| drone.as_name().clone()).collect());
         if !nodes.drained.is_empty() {
             let all: BTreeSet<Name> = nodes.by_site.values().flatten().cloned().collect();
@@ -124,12 +121,12 @@ impl BatchSystem for FakeBatch {
     }
 
     async fn drain(&self, nodes: &[Name], _: &str) -> Vec<Outcome> {
-        self.nodes().drained.extend(nodes.iter().cloned());
+        self.nodes.lock().drained.extend(nodes.iter().cloned());
         vec![Outcome::Done(()); nodes.len()]
     }
 
     async fn undrain(&self, nodes: &[Name]) -> Vec<Outcome> {
-        let mut known = self.nodes();
+        let mut known = self.nodes.lock();
         nodes.iter().for_each(|name| drop(known.drained.take(name)));
         vec![Outcome::Done(()); nodes.len()]
     }

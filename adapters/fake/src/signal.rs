@@ -1,10 +1,10 @@
 //! Made-up values.
 
 use std::f64::consts::TAU;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use dronekeeper_api::duration;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ impl Source {
         }
         if sigma > 0.0 {
             // Box and Muller's transform.
-            let mut random = self.random.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut random = self.random.lock();
             value += sigma * (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (TAU * random.f64()).cos();
         }
         value.max(0.0)

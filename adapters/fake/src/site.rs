@@ -1,13 +1,14 @@
 //! A site of `type: fake`: its machines are entries in a table.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
     Context, DroneId, Invalid, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name,
     NoKeys, Outcome, ReadError, Site, SiteConfig, SiteLimits, Time,
 };
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -46,12 +47,6 @@ struct FakeSite {
     machines: Mutex<BTreeMap<DroneId, Time>>,
 }
 
-impl FakeSite {
-    fn machines(&self) -> MutexGuard<'_, BTreeMap<DroneId, Time>> {
-        self.machines.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 #[async_trait]
 impl Site for FakeSite {
     async fn list(&self, _: &Mark) -> Result<Listing, ReadError> {
@@ -65,14 +60,14 @@ impl Site for FakeSite {
         };
         Ok(Listing {
             began,
-            machines: self.machines().iter().map(machine).collect(),
+            machines: self.machines.lock().iter().map(machine).collect(),
             ..Listing::default()
         })
     }
 
     async fn launch(&self, _: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
         sleep(self.delay.seconds()).await;
-        let (mut machines, now) = (self.machines(), Time::now());
+        let (mut machines, now) = (self.machines.lock(), Time::now());
         let start = |drone: DroneId| {
             machines.entry(drone.clone()).or_insert_with(|| now + self.boot.seconds());
             let remote_id = Some(drone.as_name().clone());
@@ -83,7 +78,7 @@ impl Site for FakeSite {
 
     async fn terminate(&self, _: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
         sleep(self.delay.seconds()).await;
-        let mut known = self.machines();
+        let mut known = self.machines.lock();
         machines
             .iter()
             .map(|machine| Outcome::Done(known.remove(&machine.drone)).map(drop))
@@ -92,7 +87,8 @@ impl Site for FakeSite {
 
     /// Real machines outlive the manager, so these are brought back.
     fn recall(&self, _: &Mark, machines: &[MachineRef]) {
-        self.machines()
+        self.machines
+            .lock()
             .extend(machines.iter().map(|machine| (machine.drone.clone(), Time::default())));
     }
 }

@@ -1,7 +1,7 @@
 //! `type: simulated`, as a batch system and as a site: the [`World`] in real time.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,6 +10,7 @@ use dronekeeper_api::{
     MachineState, Mark, Memory, Name, Names, NoKeys, NodeSpec, Outcome, ReadError, RefusalKind,
     Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
 };
+use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ use crate::{JobStream, World};
 fn world() -> MutexGuard<'static, World> {
     static WORLD: LazyLock<Mutex<World>> =
         LazyLock::new(|| Mutex::new(World::new(Time::now(), std::iter::empty())));
-    let mut world = WORLD.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut world = WORLD.lock();
     world.advance(Time::now());
     world
 }

@@ -31,7 +31,6 @@ mod table;
 mod visibility;
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -39,6 +38,7 @@ use dronekeeper_api::{
     BatchSystem, Command, Completing, ExecError, Finding, Lease, Name, NodeEnd, NodeSpec, Offer,
     Outcome, ReadError, Removal, Requirements, Scope, Snapshot, Time, Upkeep,
 };
+use parking_lot::Mutex;
 
 use crate::client::Client;
 use crate::config::Ratio;
@@ -70,10 +70,6 @@ struct Slurm {
 impl Slurm {
     fn reservations(&self) -> Reservations<'_> {
         Reservations { client: &self.client, settings: &self.settings, manager: &self.manager }
-    }
-
-    fn limited(&self) -> MutexGuard<'_, BTreeSet<Name>> {
-        self.limited.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn read_nodes(&self, filters: &[String]) -> Result<Snapshot, ReadError> {
@@ -178,7 +174,7 @@ impl BatchSystem for Slurm {
         let mut snapshot = self.read_nodes_in(scope).await?;
         snapshot.hides_sleepers = settings.hides_sleepers;
         snapshot.warnings.extend(settings.hidden.warning());
-        let limited = self.limited().clone();
+        let limited = self.limited.lock().clone();
         let nodes = snapshot.nodes.iter_mut().filter(|node| limited.contains(&node.name));
         nodes.for_each(nodes::ignore_reservation);
         snapshot.partial = self.add_jobs(&mut snapshot, &settings).await.err();
@@ -216,7 +212,7 @@ impl BatchSystem for Slurm {
     }
 
     async fn tidy(&self, upkeep: &Upkeep) -> Outcome {
-        *self.limited() = upkeep.limits.iter().flat_map(|it| &it.nodes).cloned().collect();
+        *self.limited.lock() = upkeep.limits.iter().flat_map(|it| &it.nodes).cloned().collect();
         self.keep_in_order(upkeep).await.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
     }
 

@@ -4,10 +4,10 @@
 //! record. No `sinfo` shows it, and it would seem simply never to have joined.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use dronekeeper_api::{Name, Time};
+use parking_lot::Mutex;
 
 use crate::client::Client;
 use crate::records::records;
@@ -21,7 +21,7 @@ pub(crate) struct Rejections(Mutex<(Time, BTreeSet<Name>)>);
 
 impl Rejections {
     pub(crate) async fn log_new(&self, client: &Client) {
-        let state = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = || self.0.lock();
         if Time::now() < state().0 {
             return;
         }

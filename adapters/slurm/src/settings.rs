@@ -1,9 +1,9 @@
 //! The few facts about a cluster that decide how its answers are read.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use dronekeeper_api::{Command, Name, ReadError, Time, excerpt};
+use parking_lot::Mutex;
 
 use crate::client::Client;
 use crate::visibility::Hidden;
@@ -63,7 +63,7 @@ pub(crate) struct SettingsCache(Mutex<Option<(Time, Settings)>>);
 
 impl SettingsCache {
     pub(crate) async fn get(&self, client: &Client) -> Result<Settings, ReadError> {
-        let slot = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = || self.0.lock();
         let known = slot().clone();
         if let Some((_, settings)) =
             known.clone().filter(|(at, _)| Time::now().since(*at) < REFRESH)

@@ -6,7 +6,6 @@ mod config;
 mod server;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use dronekeeper_api::{
@@ -14,6 +13,7 @@ use dronekeeper_api::{
     RefusalKind, Site, Time,
 };
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
 pub use crate::config::StaticConfig;
 use crate::server::{Answer, Lent, Server};
@@ -27,10 +27,6 @@ struct Static {
 }
 
 impl Static {
-    fn claims(&self) -> MutexGuard<'_, BTreeMap<Name, DroneId>> {
-        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// What a server's claim begins with, if it is ours. The drone's label follows.
     fn owner(&self, mark: &Mark) -> String {
         format!("{}:{}:{}:", mark.manager, mark.cluster, self.name)
@@ -53,7 +49,7 @@ impl Static {
     }
 
     async fn look_at(&self, server: &Server, mark: &Mark) -> Option<Machine> {
-        let remembered = self.claims().get(&server.name).cloned();
+        let remembered = self.claims.lock().get(&server.name).cloned();
         let found = match server.read_claim(remembered.is_some()).await {
             Answer::Claim(claim) => (claim.strip_prefix(&self.owner(mark)))
                 .and_then(|label| Machine::labelled(label, MachineState::Running)),
@@ -61,7 +57,7 @@ impl Static {
             Answer::Silence => return remembered.map(|drone| self.machine(&server.name, drone)),
         };
         // A launch may have claimed the server while it was being asked.
-        let mut claims = self.claims();
+        let mut claims = self.claims.lock();
         if claims.get(&server.name) == remembered.as_ref() && !server.is_in_use() {
             claims.remove(&server.name);
             claims.extend(found.iter().map(|found| (server.name.clone(), found.drone.clone())));
@@ -77,7 +73,11 @@ impl Static {
             self.servers.iter().filter(is_suitable).filter(|server| !server.is_passed_over())
         {
             let Some(_turn) = server.try_use() else { continue };
-            if *self.claims().entry(server.name.clone()).or_insert_with(|| machine.drone.clone())
+            if *self
+                .claims
+                .lock()
+                .entry(server.name.clone())
+                .or_insert_with(|| machine.drone.clone())
                 != machine.drone
             {
                 continue;
@@ -89,14 +89,15 @@ impl Static {
                 Lent::Perhaps(cause) => return Outcome::Unknown(cause),
                 Lent::No(cause) => last_refusal = cause,
             }
-            self.claims().remove(&server.name);
+            self.claims.lock().remove(&server.name);
         }
         Outcome::refused(RefusalKind::NoCapacity, &last_refusal)
     }
 
     async fn take_back(&self, mark: &Mark, machine: &MachineRef) -> Outcome {
         let claimed = self
-            .claims()
+            .claims
+            .lock()
             .iter()
             .find(|(_, drone)| **drone == machine.drone)
             .map(|(server, _)| server.clone());
@@ -110,7 +111,9 @@ impl Static {
         };
         let outcome = server.stop(&self.owner(mark), mark.variables(&self.name), machine).await;
         if outcome == Outcome::Done(()) {
-            self.claims().retain(|name, drone| (name, &*drone) != (&server.name, &machine.drone));
+            self.claims
+                .lock()
+                .retain(|name, drone| (name, &*drone) != (&server.name, &machine.drone));
         }
         outcome
     }
@@ -122,7 +125,7 @@ impl Site for Static {
         let began = Time::now();
         let looks = join_all(self.servers.iter().map(|server| self.look_at(server, mark))).await;
         let mut machines: Vec<Machine> = looks.into_iter().flatten().collect();
-        let claims = self.claims().clone().into_iter();
+        let claims = self.claims.lock().clone().into_iter();
         let unconfigured =
             claims.filter(|(name, _)| self.servers.iter().all(|server| server.name != *name));
         machines.extend(unconfigured.map(|(name, drone)| self.machine(&name, drone)));
@@ -163,6 +166,6 @@ impl Site for Static {
         let claims = machines
             .iter()
             .filter_map(|machine| Some((machine.remote_id.clone()?, machine.drone.clone())));
-        self.claims().extend(claims);
+        self.claims.lock().extend(claims);
     }
 }

@@ -1,9 +1,10 @@
 //! One spare server. Its claim is a symbolic link, which is made, with its text, in one step.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{Command, ExecError, Executor, MachineRef, Name, Outcome, RefusalKind, Time};
+use parking_lot::Mutex;
 
 /// A listing waits no longer than this for one server.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -52,19 +53,16 @@ pub(crate) enum Lent {
 type Variables = [(&'static str, String); 3];
 
 impl Server {
-    fn failure(&self) -> MutexGuard<'_, Option<(Time, String)>> {
-        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn fail(&self, cause: &str) -> String {
         let cause = format!("{}: {cause}", self.name);
-        *self.failure() = Some((Time::now(), cause.clone()));
+        *self.failure.lock() = Some((Time::now(), cause.clone()));
         cause
     }
 
     /// What went wrong with it lately.
     pub(crate) fn trouble(&self) -> Option<String> {
-        self.failure()
+        self.failure
+            .lock()
             .clone()
             .filter(|(at, _)| Time::now().since(*at) < self.rest)
             .map(|(_, cause)| cause)

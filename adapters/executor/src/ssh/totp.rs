@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use dronekeeper_api::Invalid;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use totp_rs::{Builder, Secret, Totp};
@@ -95,7 +95,7 @@ impl Answers {
     fn claim_step(&self) -> Option<u64> {
         static USED: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
         let step = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / STEP;
-        let mut used = USED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut used = USED.lock();
         (used.insert(self.digest, step) != Some(step)).then_some(step)
     }
 

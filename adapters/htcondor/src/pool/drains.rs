@@ -2,7 +2,6 @@
 //! we must know of each drain of ours, even while the collector lags behind.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{MutexGuard, PoisonError};
 
 use dronekeeper_api::{Command, Executor, Name, Outcome};
 use futures_util::StreamExt;
@@ -25,15 +24,11 @@ pub(super) enum Change {
 }
 
 impl Pool {
-    fn unseen(&self) -> MutexGuard<'_, Unseen> {
-        self.unseen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Corrects the slots by what we have done since their ads were sent.
     pub(super) fn catch_up(&self, slots: &mut [Slot]) {
         let at_risk = slots.iter().filter(|slot| slot.drain_would_evict(self.margin));
         let at_risk: BTreeSet<Name> = at_risk.map(|slot| slot.startd().into()).collect();
-        let (mut unseen, mut still_unseen) = (self.unseen(), BTreeSet::new());
+        let (mut unseen, mut still_unseen) = (self.unseen.lock(), BTreeSet::new());
         for slot in slots {
             let startd = Name::new(slot.startd());
             match (unseen.get(&startd), &slot.drain) {
@@ -102,7 +97,7 @@ impl Pool {
         let runs = iter(orders).map(|(place, command, startd, change)| async move {
             let outcome = match self.executor.run(&command).await {
                 Ok(output) if output.code == 0 => {
-                    self.unseen().insert(startd, change);
+                    self.unseen.lock().insert(startd, change);
                     Outcome::Done(())
                 }
                 Ok(output) if output.stderr.contains("already in progress") => Outcome::Done(()),

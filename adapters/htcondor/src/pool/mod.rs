@@ -11,7 +11,7 @@ mod schedds;
 mod slots;
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +20,7 @@ use dronekeeper_api::{
     NodeStatus, Outcome, ReadError, Removal, Requirements, Scope, Snapshot, Time, is_plain_name,
 };
 use dronekeeper_executor::Cached;
+use parking_lot::Mutex;
 
 use self::collectors::Collector;
 pub use self::config::PoolConfig;
@@ -93,7 +94,7 @@ impl Pool {
         let report = collector.report(&*self.executor).await?;
         let configured = self.collector_list().await.unwrap_or_default();
 
-        let mut ours = self.ours.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ours = self.ours.lock();
         ours.goes_by(collectors::addresses(&configured).chain(report.addresses));
         let unlisted_busy = ours.protect(&mut nodes, &queues.running);
         let has_heard_all =

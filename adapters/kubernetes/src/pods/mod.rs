@@ -4,7 +4,6 @@ mod config;
 mod manifest;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use dronekeeper_api::{
@@ -13,6 +12,7 @@ use dronekeeper_api::{
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, PostParams, Preconditions};
+use parking_lot::Mutex;
 
 use self::config::PodType;
 pub use self::config::PodsConfig;
@@ -40,13 +40,10 @@ struct Known {
 }
 
 impl Pods {
-    fn known(&self) -> MutexGuard<'_, BTreeMap<(String, DroneId), Known>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn remember(&self, mark: &Mark, drone: &DroneId, uid: Option<&Name>, is_gone: bool) {
         let key = (marks::selector(mark, &self.name), drone.clone());
-        self.known()
+        self.known
+            .lock()
             .extend(uid.map(|uid| (key, Known { uid: uid.clone(), since: Time::now(), is_gone })));
     }
 
@@ -58,9 +55,10 @@ impl Pods {
     /// that has only lost its label is not.
     async fn ended(&self, mark: &Mark, began: Time) -> Result<Vec<Machine>, Failure> {
         let selector = marks::selector(mark, &self.name);
-        self.known()
+        self.known
+            .lock()
             .retain(|_, known| !known.is_gone || began.since(known.since) < ENDED_STAY_LISTED);
-        let mut missing = self.known().clone();
+        let mut missing = self.known.lock().clone();
         missing.retain(|(of, _), known| *of == selector && (known.is_gone || known.since < began));
         let mut machines = Vec::new();
         for ((_, drone), known) in missing {
@@ -195,7 +193,7 @@ impl Site for Pods {
     }
 
     fn recall(&self, mark: &Mark, machines: &[MachineRef]) {
-        self.known().clear();
+        self.known.lock().clear();
         for machine in machines {
             self.remember(mark, &machine.drone, machine.remote_id.as_ref(), false);
         }

@@ -7,7 +7,6 @@ mod order;
 mod shrink;
 
 use std::collections::BTreeMap;
-use std::sync::PoisonError;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
@@ -46,7 +45,7 @@ struct Fleet {
     /// Held from a read to the write that follows from it, so that the books match the count.
     books: Mutex<Books>,
     /// From the registry, until the next read takes them over.
-    recalled: std::sync::Mutex<Option<Books>>,
+    recalled: parking_lot::Mutex<Option<Books>>,
 }
 
 impl Fleet {
@@ -62,10 +61,6 @@ impl Fleet {
         }
     }
 
-    fn recalled(&self) -> std::sync::MutexGuard<'_, Option<Books>> {
-        self.recalled.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn has(&self, machine: &MachineRef) -> bool {
         machine.machine_type.as_ref() == Some(&self.machine_type)
     }
@@ -73,7 +68,7 @@ impl Fleet {
 
 impl Slinky {
     async fn look(&self, fleet: &Fleet, books: &mut Books) -> Result<NodeSet, Failure> {
-        if let Some(recalled) = fleet.recalled().take() {
+        if let Some(recalled) = fleet.recalled.lock().take() {
             *books = recalled;
         }
         let set = self.read(&fleet.kind.nodeset).await?;
@@ -199,7 +194,7 @@ impl Site for Slinky {
 
     fn recall(&self, _: &Mark, machines: &[MachineRef]) {
         for fleet in self.fleets.values() {
-            *fleet.recalled() =
+            *fleet.recalled.lock() =
                 Some(Books::recalled(machines.iter().filter(|machine| fleet.has(machine))));
         }
     }

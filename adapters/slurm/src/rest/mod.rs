@@ -9,10 +9,10 @@ mod reservations;
 mod token;
 mod values;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use dronekeeper_api::{Name, ReadError, Snapshot, Time};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -73,20 +73,18 @@ struct Meta {
     slurm: Server,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Rest {
     async fn server(&self) -> Result<Server, Failure> {
-        if let Some(server) = locked(&self.server).clone() {
+        if let Some(server) = self.server.lock().clone() {
             return Ok(server);
         }
         let mut first_error = None;
         for &version in &self.versions {
             match self.get::<Ping>(version, "ping").await {
                 Ok(ping) => {
-                    return Ok(locked(&self.server)
+                    return Ok(self
+                        .server
+                        .lock()
                         .insert(Server { version, ..ping.meta.slurm })
                         .clone());
                 }
@@ -106,7 +104,7 @@ impl Rest {
 
     async fn read<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
         let reply = self.get(self.server().await?.version, route).await;
-        reply.inspect_err(|_| *locked(&self.server) = None)
+        reply.inspect_err(|_| *self.server.lock() = None)
     }
 
     /// The cluster's name, and its release.
@@ -171,13 +169,13 @@ impl Rest {
     }
 
     pub(crate) fn is_resting(&self) -> bool {
-        locked(&self.failure).as_ref().is_some_and(|(_, until)| Time::now() < *until)
+        self.failure.lock().as_ref().is_some_and(|(_, until)| Time::now() < *until)
     }
 
     /// Takes note of how a read went, and logs each turn for the better or the worse.
     pub(crate) fn note(&self, error: Option<&ReadError>) {
         let now = error.map(|error| (error.clone(), Time::now() + self.pause));
-        match (std::mem::replace(&mut *locked(&self.failure), now), error) {
+        match (std::mem::replace(&mut *self.failure.lock(), now), error) {
             (None, Some(error)) => tracing::warn!("{error}; trying Slurm's commands instead"),
             (Some(_), None) => tracing::info!("slurmrestd answers again"),
             _ => {}
@@ -186,7 +184,7 @@ impl Rest {
 
     /// For when the commands fail too, and so are no better. Returns its own last failure.
     pub(crate) fn end_rest(&self) -> Option<ReadError> {
-        let mut failure = locked(&self.failure);
+        let mut failure = self.failure.lock();
         let (error, until) = failure.as_mut()?;
         *until = Time::default();
         Some(error.clone())
