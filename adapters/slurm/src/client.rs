@@ -1,55 +1,127 @@
-//! Reaches one cluster: through slurmrestd if there is one, and through Slurm's commands.
+//! Every read of the cluster, and every edit that is sent to it.
+//!
+//! The client asks slurmrestd first, if there is one, and runs one of Slurm's commands if that fails
+//! or cannot do the job. It owns the cache of the commands' output, and that of the settings.
 
-use dronekeeper_api::{Command, ExecError, Executor, Outcome, Output, ReadError, Reader, Time};
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Command, ExecError, Executor, Outcome, Output, ReadError, RefusalKind, Snapshot, Time,
+};
 use dronekeeper_executor::Cached;
+use parking_lot::Mutex;
 
+use crate::edit::{
+    NO_SUCH_NODE, NO_SUCH_RESERVATION, NodeEdit, ReservationEdit, done_despite, scontrol_outcome,
+};
+use crate::parse::job_nodes::{self, JobNodes};
+use crate::parse::killed_jobs::{self, LostNodes};
+use crate::parse::nodes::{self, Ratio};
+use crate::parse::partitions::{self, Partitions};
+use crate::parse::queue::Queue;
+use crate::parse::records::{self, Records};
+use crate::parse::reservations::{self, Reservations};
+use crate::parse::rows::Rows;
+use crate::parse::settings::{self, LiveConfig, Settings};
+use crate::parse::squeue::{self, SqueueParser};
+use crate::parse::visibility::Hidden;
 use crate::rest::Rest;
 
+/// How long the settings are reused. They change only with an upgrade or a restart of the controller.
+const SETTINGS_MAX_AGE: Duration = Duration::from_secs(600);
+/// The same, if some of the settings could not be found out and had to be assumed.
+const ASSUMED_SETTINGS_MAX_AGE: Duration = Duration::from_secs(30);
+
 pub(crate) struct Client {
-    pub(crate) executor: Cached,
-    /// `--clusters=NAME`, if the operator gave it.
-    pub(crate) cluster_option: Option<String>,
-    pub(crate) rest: Option<Rest>,
+    executor: Cached,
+    /// `--clusters=NAME`, if the operator gave it. Every command gets it.
+    cluster_option: Option<String>,
+    rest: Option<Rest>,
+    /// The last settings, and until when they may be reused.
+    settings: Mutex<Option<(Settings, Time)>>,
 }
 
+// The choice between slurmrestd and the commands.
 impl Client {
+    pub(crate) fn new(
+        executor: Cached,
+        cluster_option: Option<String>,
+        rest: Option<Rest>,
+    ) -> Self {
+        Self { executor, cluster_option, rest, settings: Mutex::default() }
+    }
+
+    pub(crate) fn has_rest(&self) -> bool {
+        self.rest.is_some()
+    }
+
+    /// Empties the cache of the commands' output, so that the next read asks the controller.
     pub(crate) fn forget_reads(&self) {
         self.executor.forget_reads();
     }
 
-    pub(crate) async fn run(&self, mut command: Command) -> Result<Output, ExecError> {
+    fn for_cluster(&self, mut command: Command) -> Command {
         command.args.splice(..0, self.cluster_option.clone());
-        self.executor.run(&command).await
+        command
     }
 
-    pub(crate) async fn read(&self, command: Command) -> Result<Output, ReadError> {
+    async fn run(&self, command: Command) -> Result<Output, ExecError> {
+        self.executor.run(&self.for_cluster(command)).await
+    }
+
+    async fn read(&self, command: Command) -> Result<Output, ReadError> {
         let program = command.program.clone();
         self.run(command).await?.successful(&program)
     }
 
-    /// The same, for a large output. Returns when the read began.
-    pub(crate) async fn stream(
+    async fn read_with<T>(
         &self,
-        mut command: Command,
-        reader: &mut Reader<'_>,
-    ) -> Result<Time, ReadError> {
-        command.args.splice(..0, self.cluster_option.clone());
-        Ok(self.executor.stream(&command, reader).await?.successful(&command.program)?.began)
+        command: Command,
+        parse: impl FnOnce(&str) -> T,
+    ) -> Result<T, ReadError> {
+        Ok(parse(&String::from_utf8_lossy(&self.read(command).await?.stdout)))
     }
 
-    /// Makes a change `by_rest`, or else `by_command`: if slurmrestd refuses, or cannot make it.
-    pub(crate) async fn change_either(
+    /// Reads `by_rest`, or else `by_command`: if slurmrestd fails, has failed lately, or answers
+    /// `None` because it cannot tell. If both fail, the error names both causes.
+    async fn read_either<T>(
+        &self,
+        by_rest: Option<impl Future<Output = Result<Option<T>, ReadError>>>,
+        by_command: impl Future<Output = Result<T, ReadError>>,
+    ) -> Result<T, ReadError> {
+        let Some((rest, by_rest)) = self.rest.as_ref().zip(by_rest) else {
+            return by_command.await;
+        };
+        if !rest.is_paused() {
+            let answer = by_rest.await;
+            rest.note_read(answer.as_ref().err());
+            if let Ok(Some(found)) = answer {
+                return Ok(found);
+            }
+        }
+        by_command.await.map_err(|error| match rest.end_pause() {
+            Some(failure) => ReadError::Unavailable(format!("{failure}; and {error}")),
+            None => error,
+        })
+    }
+
+    /// Makes an edit `by_rest`, or else by running `command`.
+    ///
+    /// The command follows a request only if slurmrestd cannot make such an edit, or has refused it.
+    /// After an unknown outcome the edit may have been made, and the command would make it twice.
+    async fn edit_either(
         &self,
         by_rest: Option<impl Future<Output = Option<Outcome>>>,
-        by_command: impl Future<Output = Outcome>,
+        command: Command,
     ) -> Outcome {
-        let is_resting = self.rest.as_ref().is_some_and(Rest::is_resting);
-        let Some(by_rest) = by_rest.filter(|_| !is_resting) else { return by_command.await };
+        let by_command = self.run_scontrol(command);
+        let is_paused = self.rest.as_ref().is_some_and(Rest::is_paused);
+        let Some(by_rest) = by_rest.filter(|_| !is_paused) else { return by_command.await };
         let answer = by_rest.await;
+        // The cache empties itself when a command changes something, but knows nothing of requests.
         self.forget_reads();
         match answer {
             None => by_command.await,
-            // It certainly had no effect, so the other way is no repetition.
             Some(Outcome::Refused(refusal)) => match by_command.await {
                 Outcome::Refused(other) => Outcome::refused(
                     refusal.kind,
@@ -61,25 +133,185 @@ impl Client {
         }
     }
 
-    /// Reads `by_rest`, or else `by_command`: if slurmrestd fails, or has `None` for an answer.
-    pub(crate) async fn either<T>(
+    async fn run_scontrol(&self, command: Command) -> Outcome {
+        self.run(command).await.map_or_else(Outcome::from, |output| scontrol_outcome(&output))
+    }
+}
+
+// Reads.
+impl Client {
+    /// `options` and `filters` are for `sinfo`; the configuration allows no filters with slurmrestd.
+    /// `signature` is how the reason of our own drains begins.
+    pub(crate) async fn nodes(
         &self,
-        by_rest: Option<impl Future<Output = Result<Option<T>, ReadError>>>,
-        by_command: impl Future<Output = Result<T, ReadError>>,
-    ) -> Result<T, ReadError> {
-        let Some((rest, by_rest)) = self.rest.as_ref().zip(by_rest) else {
-            return by_command.await;
+        options: &[String],
+        filters: &[String],
+        signature: &str,
+        ratios: &[Ratio],
+    ) -> Result<Snapshot, ReadError> {
+        let by_rest = self.rest.as_ref().map(|rest| rest.nodes(signature, ratios));
+        let by_sinfo = async {
+            let output = self.read(nodes::command(options, filters)).await?;
+            let nodes = nodes::parse(&output.stdout, signature, ratios)?;
+            let unfiltered = filters.is_empty();
+            Ok(Snapshot { began: output.began, unfiltered, nodes, ..Snapshot::default() })
         };
-        if !rest.is_resting() {
-            let answer = by_rest.await;
-            rest.note(answer.as_ref().err());
-            if let Ok(Some(found)) = answer {
-                return Ok(found);
-            }
+        self.read_either(by_rest, by_sinfo).await
+    }
+
+    /// When the read began, and all jobs. It fails if `PrivateData` may hide some of them.
+    pub(crate) async fn queue(&self, settings: &Settings) -> Result<(Time, Queue), ReadError> {
+        let by_squeue = async {
+            settings.hidden_jobs.check_commands()?;
+            let mut parser = SqueueParser::new(Time::now(), settings);
+            let mut rows = Rows::new(|row| parser.add(row));
+            let command = self.for_cluster(squeue::command(settings));
+            let output = self.executor.stream(&command, &mut |piece| rows.feed(piece)).await?;
+            let began = output.successful(&command.program)?.began;
+            rows.finish()?;
+            Ok((began, parser.into_queue()))
+        };
+        let rest = self.rest.as_ref().filter(|_| !settings.hidden_jobs.from_rest);
+        self.read_either(rest.map(|rest| rest.queue(settings)), by_squeue).await
+    }
+
+    /// Never from the cache. It fails if `PrivateData` may hide some jobs.
+    pub(crate) async fn job_nodes(&self) -> Result<JobNodes, ReadError> {
+        let hidden = self.settings().await?.hidden_jobs;
+        let by_squeue = async {
+            hidden.check_commands()?;
+            self.forget_reads();
+            self.read_with(job_nodes::command(), job_nodes::parse).await
+        };
+        let rest = self.rest.as_ref().filter(|_| !hidden.from_rest);
+        self.read_either(rest.map(Rest::job_nodes), by_squeue).await
+    }
+
+    /// The ids of the failed jobs that were killed with these nodes' machines. Never from the cache.
+    pub(crate) async fn killed_jobs(&self, lost: &LostNodes<'_>) -> Result<Vec<String>, ReadError> {
+        self.forget_reads();
+        match self.run(killed_jobs::command()).await {
+            // With slurmrestd alone no job can be requeued. That must not stop the node's removal.
+            Err(ExecError::NotStarted { .. }) if self.has_rest() => Ok(Vec::new()),
+            output => killed_jobs::parse(&output?.successful("squeue")?.stdout, lost),
         }
-        by_command.await.map_err(|error| match rest.end_rest() {
-            Some(failure) => ReadError::Unavailable(format!("{failure}; and {error}")),
-            None => error,
-        })
+    }
+
+    pub(crate) async fn partitions(&self) -> Result<Partitions, ReadError> {
+        let by_rest = self.rest.as_ref().map(Rest::partitions);
+        self.read_either(by_rest, self.partitions_in_full()).await
+    }
+
+    /// With the partitions' times, which are read only from `scontrol`.
+    pub(crate) async fn partitions_in_full(&self) -> Result<Partitions, ReadError> {
+        self.read_with(partitions::command(), partitions::parse).await
+    }
+
+    pub(crate) async fn records(&self) -> Result<Records, ReadError> {
+        let by_scontrol = self.read_with(records::command(), records::parse);
+        self.read_either(self.rest.as_ref().map(Rest::records), by_scontrol).await
+    }
+
+    pub(crate) async fn reservations(&self) -> Result<Reservations, ReadError> {
+        let is_hidden = self.settings().await?.rest_lacks_reservations;
+        let by_rest = self.rest.as_ref().filter(|_| !is_hidden).map(Rest::reservations);
+        let by_scontrol = self.read_with(reservations::command(), reservations::parse);
+        self.read_either(by_rest, by_scontrol).await
+    }
+
+    pub(crate) async fn live_config(&self) -> Result<LiveConfig, ReadError> {
+        self.read_with(settings::config_command(), |text| LiveConfig(text.to_owned())).await
+    }
+
+    /// Whether `scontrol` cannot even be started, as where there is only slurmrestd.
+    pub(crate) async fn lacks_scontrol(&self) -> bool {
+        let output = self.run(Command::read("scontrol").args(["--version"])).await;
+        matches!(output, Err(ExecError::NotStarted { .. }))
+    }
+
+    /// slurmrestd's release and API version, or `None` if no slurmrestd is configured.
+    pub(crate) async fn describe_rest(&self) -> Option<Result<String, ReadError>> {
+        Some(self.rest.as_ref()?.describe().await)
+    }
+}
+
+// The settings.
+impl Client {
+    /// Only `scontrol` gives all settings, so here the commands come first. If they fail, slurmrestd
+    /// gives the cluster's name and release, and the other settings stay as last known or assumed.
+    pub(crate) async fn settings(&self) -> Result<Settings, ReadError> {
+        let (now, cached) = (Time::now(), self.settings.lock().clone());
+        let last = match cached {
+            Some((settings, until)) if now < until => return Ok(settings),
+            expired => expired.map(|(settings, _)| settings),
+        };
+        let (mut settings, mut is_assumed) = match (self.read_settings().await, &self.rest) {
+            (Err(error), Some(rest)) => {
+                let identity = rest.identity().await;
+                let (cluster, release) = identity
+                    .map_err(|failure| ReadError::Unavailable(format!("{failure}; and {error}")))?;
+                let settings = Settings { cluster, ..last.unwrap_or_else(Settings::assumed) };
+                (settings.with_release(&release)?, true)
+            }
+            (settings, _) => (settings?, false),
+        };
+        if settings.hides_jobs || settings.hides_reservations {
+            let by_commands = self.test_operator_rights().await;
+            let by_rest = self.test_rest_rights(settings.slurm_user_name.as_deref()).await;
+            let hidden = Hidden::from_tests(&by_commands, &by_rest);
+            settings.hidden_jobs = if settings.hides_jobs { hidden } else { Hidden::default() };
+            settings.rest_lacks_reservations = settings.hides_reservations && hidden.from_rest;
+            is_assumed |= hidden.is_in_doubt;
+        }
+        let max_age = if is_assumed { ASSUMED_SETTINGS_MAX_AGE } else { SETTINGS_MAX_AGE };
+        *self.settings.lock() = Some((settings.clone(), now + max_age));
+        Ok(settings)
+    }
+
+    async fn read_settings(&self) -> Result<Settings, ReadError> {
+        let config = self.live_config().await?;
+        let parse = |version: &str| Settings::parse(&config, version);
+        self.read_with(settings::version_command(), parse).await?
+    }
+
+    /// `Done` if the commands run as a Slurm operator or higher, who may change reservations and
+    /// sees all jobs. The test updates a reservation that does not exist, and so changes nothing: the
+    /// controller checks the user before the name.
+    pub(crate) async fn test_operator_rights(&self) -> Outcome {
+        let keys = ["ReservationName=dronekeeper-no-such-reservation", "Duration=1"];
+        let outcome = self.scontrol("update", keys.map(String::from).into()).await;
+        done_despite(NO_SUCH_RESERVATION, outcome)
+    }
+
+    /// `Done` if the token's user may change nodes, and so sees all jobs; or if there is no slurmrestd.
+    async fn test_rest_rights(&self, slurm_user: Option<&str>) -> Outcome {
+        let Some(rest) = &self.rest else { return Outcome::Done(()) };
+        match rest.user().await {
+            Ok(Some(user)) if user == "root" || Some(&*user) == slurm_user => Outcome::Done(()),
+            _ => match rest.edit_nodes(&NodeEdit::harmless()).await {
+                Some(outcome) => done_despite(NO_SUCH_NODE, outcome),
+                None => Outcome::refused(RefusalKind::NotAuthorised, "it cannot be tried"),
+            },
+        }
+    }
+}
+
+// Edits.
+impl Client {
+    pub(crate) async fn edit_nodes(&self, edit: NodeEdit<'_>) -> Outcome {
+        let by_rest = self.rest.as_ref().map(|rest| rest.edit_nodes(&edit));
+        self.edit_either(by_rest, edit.command()).await
+    }
+
+    /// If one edit fails, the others are still made.
+    pub(crate) async fn edit_reservations(&self, edits: &[ReservationEdit]) -> Outcome {
+        let Some(command) = ReservationEdit::command(edits) else { return Outcome::Done(()) };
+        let by_rest = self.rest.as_ref().map(|rest| rest.edit_reservations(edits));
+        self.edit_either(by_rest, command).await
+    }
+
+    /// Makes a change that is never sent to slurmrestd.
+    pub(crate) async fn scontrol(&self, verb: &str, args: Vec<String>) -> Outcome {
+        self.run_scontrol(Command::change("scontrol").args([verb]).args(args)).await
     }
 }

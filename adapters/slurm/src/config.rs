@@ -8,8 +8,9 @@ use dronekeeper_executor::{Cached, ExecutorConfig};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Slurm;
+use crate::batch_system::{Options, Slurm};
 use crate::client::Client;
+use crate::parse::nodes::Ratio;
 use crate::rest::RestConfig;
 
 /// How to reach Slurm, and how to read it.
@@ -34,32 +35,17 @@ fn default_lease() -> bool {
     true
 }
 
-/// A resource that counts towards allocation and utilisation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Ratio {
-    Cpu,
-    Memory,
-    Gpu,
-}
-
-impl Ratio {
-    pub(crate) fn all() -> Vec<Self> {
-        vec![Self::Cpu, Self::Memory, Self::Gpu]
-    }
-}
-
 /// The operator's `sinfo` options, sorted by what they do.
 #[derive(Debug, Default, PartialEq)]
-struct Options {
+struct SinfoOptions {
     filters: Vec<String>,
     cluster: Option<String>,
     harmless: Vec<String>,
 }
 
-impl Options {
-    /// Only known options pass: `sinfo` takes abbreviations and clusters of letters, so no list
-    /// of the dangerous ones could be whole.
+impl SinfoOptions {
+    /// Refuses every option that it does not know. `sinfo` takes abbreviations, and letters run
+    /// together as in `-ar`, so no list of the dangerous options could be complete.
     fn parse(options: &[String]) -> Result<Self, String> {
         let mut sorted = Self::default();
         let mut words = options.iter().flat_map(|option| option.split_whitespace());
@@ -130,22 +116,18 @@ impl SlurmConfig {
         let rest = self.rest.as_ref().map(|rest| rest.build(executor.clone(), context));
         let rest = rest.transpose().map_err(|error| error.within(&["rest"]))?;
         let executor = Cached::new(executor, self.max_age.unwrap_or_default());
-        Ok(Arc::new(Slurm {
-            client: Client { executor, cluster_option: options.cluster, rest },
+        let client = Client::new(executor, options.cluster, rest);
+        let options = Options {
             filters: options.filters,
-            options: options.harmless,
+            sinfo_options: options.harmless,
             ratios: self.ratios.clone(),
             keeps_lease: self.lease,
-            manager: context.name.clone(),
-            signature: format!("dronekeeper {}:", context.name),
-            settings: Default::default(),
-            rejections: Default::default(),
-            limited: Default::default(),
-        }))
+        };
+        Ok(Arc::new(Slurm::new(client, context.name, options)))
     }
 
-    fn sorted_options(&self) -> Result<Options, Invalid> {
-        Options::parse(&self.options).map_err(|message| Invalid::new("options", message))
+    fn sorted_options(&self) -> Result<SinfoOptions, Invalid> {
+        SinfoOptions::parse(&self.options).map_err(|message| Invalid::new("options", message))
     }
 }
 
@@ -153,8 +135,8 @@ impl SlurmConfig {
 mod tests {
     use super::*;
 
-    fn parse(options: &[&str]) -> Result<Options, String> {
-        Options::parse(&options.iter().map(|&option| option.to_owned()).collect::<Vec<_>>())
+    fn parse(options: &[&str]) -> Result<SinfoOptions, String> {
+        SinfoOptions::parse(&options.iter().map(|&option| option.to_owned()).collect::<Vec<_>>())
     }
 
     #[test]

@@ -2,12 +2,11 @@
 
 use dronekeeper_api::{Hardware, Memory, NodeStatus, Room, Spread, Time};
 
-use crate::config::Ratio;
-use crate::nodes;
-use crate::queue::Queue;
-use crate::settings::Settings;
+use crate::parse::nodes::{self, Ratio};
+use crate::parse::settings::Settings;
+use crate::parse::squeue;
 
-/// Whatever `sinfo` prints, ratios are ratios, and a node that is busy and alive is not drained.
+/// Whatever `sinfo` prints, no ratio exceeds 1, and a node that is busy and alive is not drained.
 pub fn sinfo(output: &[u8]) {
     for node in nodes::parse(output, "dronekeeper x:", &Ratio::all()).unwrap_or_default() {
         assert!(node.utilisation <= node.allocation && node.allocation <= Some(1.0));
@@ -19,7 +18,7 @@ pub fn sinfo(output: &[u8]) {
 /// Whatever `squeue` prints, the jobs are in order, and each can be measured against a node.
 pub fn squeue(output: &[u8]) {
     let settings = Settings { release: (22, 5), allocates_memory: true, ..Settings::default() };
-    let Ok(queue) = Queue::parse(output, Time::default(), &settings) else { return };
+    let Ok(queue) = squeue::parse(output, Time::default(), &settings) else { return };
     let groups = queue.into_groups();
     assert!(groups.is_sorted_by(|a, b| a.priority >= b.priority));
     let room = Room::empty(&Hardware {

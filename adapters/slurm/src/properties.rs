@@ -4,9 +4,9 @@ use dronekeeper_api::{Blocked, Constraint, Name, Time, hostlist};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::queue::Queue;
-use crate::settings::Settings;
-use crate::{constraint, fuzz, gres, nodes};
+use crate::fuzz;
+use crate::parse::settings::Settings;
+use crate::parse::{constraint, gres, nodes, squeue};
 
 /// Values that Slurm prints in some column or other, and noise.
 const CELL: &str = "[0-9]{1,3}|[0-9]{9,21}|N/A||PENDING|Resources|idle\\+drain|mixed\\*|[0-2]/1/0/[0-4]|[0-9]{1,4}[MG]|\
@@ -27,7 +27,7 @@ fn job(changes: &[(usize, &str)]) -> Vec<String> {
 /// Each group's count, request and obstacle.
 fn read(rows: &[Vec<String>], release: (u32, u32)) -> Vec<(u64, String, Option<Blocked>)> {
     let settings = Settings { release, allocates_memory: true, ..Settings::default() };
-    let queue = Queue::parse(&output(rows), Time::from_millis(10_000), &settings).unwrap();
+    let queue = squeue::parse(&output(rows), Time::from_millis(10_000), &settings).unwrap();
     queue
         .into_groups()
         .into_iter()
@@ -75,7 +75,7 @@ proptest! {
         let changes = [(5, "Priority"), (10, "afterok:1"), (2, "1-3"), (3, "RUNNING")];
         let row = |(id, &kind): (usize, &usize)| job(&[(0, &id.to_string()), (1, &id.to_string()), changes[kind]]);
         let rows: Vec<_> = kinds.iter().enumerate().map(row).collect();
-        let groups = Queue::parse(&output(&rows), Time::from_millis(10_000), &Settings::default()).unwrap().into_groups();
+        let groups = squeue::parse(&output(&rows), Time::from_millis(10_000), &Settings::default()).unwrap().into_groups();
         let read = groups.iter().flat_map(|group| group.members().map(|(id, count)| (id.to_string(), count, group.blocked.is_some())));
         let waiting = kinds.iter().enumerate().filter(|(_, kind)| **kind != 3);
         let expected = waiting.map(|(id, &kind)| (id.to_string(), if kind == 2 { 3 } else { 1 }, kind == 1));

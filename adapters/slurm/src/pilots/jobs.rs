@@ -6,12 +6,12 @@ use std::time::Duration;
 use dronekeeper_api::{Command, MachineState, Name, ReadError, Time};
 use dronekeeper_pilot::Job;
 
-use crate::queue::AMBIENT;
-use crate::request::parse_time_limit;
-use crate::table;
+use crate::parse::rows::for_each_row;
+use crate::parse::squeue::SQUEUE_VARIABLES;
+use crate::parse::table::{self, parse_time_limit};
 
-/// Variables that would make `scancel` skip jobs, or ask.
-pub(super) const SCANCEL_AMBIENT: [&str; 8] = [
+/// Environment variables that would make `scancel` skip jobs, or ask for confirmation.
+pub(super) const SCANCEL_VARIABLES: [&str; 8] = [
     "SCANCEL_ACCOUNT",
     "SCANCEL_BATCH",
     "SCANCEL_INTERACTIVE",
@@ -38,14 +38,15 @@ const FIELDS: [&str; 10] = [
 /// Whose records to ask for.
 #[derive(Clone, Copy)]
 pub(super) enum View {
-    /// The host's own. The answer is whole, or an error.
+    /// The host's own records. The answer is complete, or an error.
     Local,
-    /// Those of each cluster in its federation. One that does not answer is silently left out.
+    /// The records of each cluster in the host's federation. A cluster that does not answer is left
+    /// out without an error.
     Siblings,
 }
 
 /// One cluster's record of a job. In a federation, the cluster that a job was submitted to, its
-/// origin, gives a copy to each sibling. Whichever starts it first has the others' copies revoked.
+/// origin, gives a copy to each sibling. When one cluster starts the job, the other copies are revoked.
 pub(super) struct Record {
     pub(super) job: Job,
     /// The job was submitted to another cluster.
@@ -54,7 +55,7 @@ pub(super) struct Record {
     pub(super) is_elsewhere: bool,
 }
 
-/// Ended jobs too, as they tell a preempted pilot from one that a listing has missed.
+/// Lists ended jobs too. Otherwise a preempted pilot would look like one that a listing has missed.
 pub(super) fn command(options: &[String], view: View) -> Command {
     squeue(options, view, &FIELDS)
 }
@@ -71,19 +72,20 @@ fn squeue(options: &[String], view: View, fields: &[&str]) -> Command {
     Command::read("squeue")
         .args(options)
         .args([view, "--all", "--me", "--states=all", &table::format_option(fields)])
-        .without_env(&AMBIENT)
+        .without_env(&SQUEUE_VARIABLES)
         .without_env(&["SQUEUE_LOCAL"])
         .env("SLURM_TIME_FORMAT", "%s")
 }
 
 pub(super) fn parse(output: &[u8], route: &Name, now: Time) -> Result<Vec<Record>, ReadError> {
     let mut records = Vec::new();
-    table::for_each_row(output, |row| {
+    for_each_row(output, |row| {
         let [id, word, priority, left, start, end, used, cluster, origin, name] = row;
-        // The origin's record stays REVOKED for good. Once the job has ended on the sibling, it
-        // gets the job's start for both its start and its end.
+        // When a sibling takes the job, the origin's record stays REVOKED for good. The only sign
+        // that the job has ended there is that the record's start and end then become equal.
         let is_elsewhere = word == "REVOKED" && (start != end || table::given(start).is_none());
-        // As long as the sibling says nothing, this state neither ends a drone nor withdraws it.
+        // Until a sibling's record says more, the job counts as booting. In that state the drone is
+        // neither taken for ended, nor withdrawn as if it still waited.
         let state = if is_elsewhere { MachineState::Booting } else { state(word) };
         let is_held = state == MachineState::Queued && priority == "0";
         let word = match () {
@@ -112,16 +114,18 @@ pub(super) fn parse(output: &[u8], route: &Name, now: Time) -> Result<Vec<Record
 
 pub(super) fn parse_submit_times(output: &[u8]) -> Result<BTreeMap<Name, Time>, ReadError> {
     let mut times = BTreeMap::new();
-    table::for_each_row(output, |[id, seconds]| {
+    for_each_row(output, |[id, seconds]| {
         times.extend(seconds.parse().map(|seconds| (id.into(), Time::from_secs(seconds))));
         Ok(())
     })?;
     Ok(times)
 }
 
-/// Preemption with a grace time brings `EndTime` forward, and leaves `TimeLeft` as it was. Only
-/// differences of the host's times are used, as its clock is not ours. They come out too long
-/// by any time that the job has been suspended, which `TimeLeft` does not.
+/// How long a running job has left: the shorter of two figures, as each can be too long.
+///
+/// `TimeLeft` misses a preemption with a grace time, which only brings `EndTime` forward. And
+/// `EndTime - StartTime - TimeUsed` is too long by any time for which the job has been suspended.
+/// `EndTime` is never compared with our own clock, which may differ from the host's.
 fn time_left(left: &str, start: &str, end: &str, used: &str) -> Option<Duration> {
     let until_end = || {
         let span = end.parse::<u32>().ok()?.saturating_sub(start.parse().ok()?);
@@ -130,10 +134,13 @@ fn time_left(left: &str, start: &str, end: &str, used: &str) -> Option<Duration>
     parse_time_limit(left).into_iter().chain(until_end()).min()
 }
 
-/// Gives each job that is elsewhere the state of its liveliest copy. It is held only if all are.
-pub(super) fn follow(records: &mut [Record], siblings: &[Record]) {
+/// Replaces each job that is with a sibling by the copy whose state shows the most life. Among queued
+/// copies, one that is not held wins, as it could still start.
+pub(super) fn follow_to_siblings(records: &mut [Record], siblings: &[Record]) {
     let mut copies: BTreeMap<&Name, Vec<&Job>> = BTreeMap::new();
-    for Record { job, .. } in siblings.iter().filter(|it| it.is_copy && !it.is_elsewhere) {
+    for Record { job, .. } in
+        siblings.iter().filter(|record| record.is_copy && !record.is_elsewhere)
+    {
         copies.entry(&job.id).or_default().push(job);
     }
     for Record { job, .. } in records.iter_mut().filter(|record| record.is_elsewhere) {
@@ -155,17 +162,18 @@ fn state(word: &str) -> MachineState {
         | "NODE_FAIL" | "PREEMPTED" | "BOOT_FAIL" | "DEADLINE" | "OUT_OF_MEMORY" | "REVOKED" => {
             MachineState::Ended
         }
-        // SUSPENDED, STOPPED, or a word of a later release: its jobs may yet go on.
+        // SUSPENDED, STOPPED, or a word of a later release. The jobs inside such a pilot may yet go
+        // on, so it must not count as ended.
         _ => MachineState::Error,
     }
 }
 
 /// Whether all that a command complains of is that jobs have already ended.
-pub(super) fn only_misses_jobs(stderr: &str) -> bool {
-    let is_miss = |line: &str| {
+pub(super) fn says_jobs_have_ended(stderr: &str) -> bool {
+    let says_so = |line: &str| {
         line.contains("Invalid job id") || line.contains("already completing or completed")
     };
-    !stderr.trim().is_empty() && stderr.trim().lines().all(is_miss)
+    !stderr.trim().is_empty() && stderr.trim().lines().all(says_so)
 }
 
 #[cfg(test)]
@@ -229,7 +237,7 @@ mod tests {
             "3|CANCELLED|9|9:50|1000|1010|0:10|b|a",
         ];
         let mut records = read(&origin);
-        follow(&mut records, &read(&[origin, copies].concat()));
+        follow_to_siblings(&mut records, &read(&[origin, copies].concat()));
         assert_eq!(states(&records), [Running, Queued, Ended, Booting, Ended]);
         assert!(records[0].job.expires.is_some() && !records[1].job.is_held);
     }

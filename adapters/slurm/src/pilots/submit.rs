@@ -1,39 +1,57 @@
-//! Submits a pilot, unless a probe says that it would not start in time.
+//! Submits a pilot, unless a probe with `sbatch --test-only` says that it would not start in time.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Command, MachineRef, Mark, Name, Outcome, Output, RefusalKind, Time, duration,
+    Command, Context, Executor, MachineRef, Mark, Name, Outcome, Output, RefusalKind, Time,
+    duration,
 };
 use dronekeeper_pilot::{environment, exports, tag};
 use tokio::sync::Mutex;
 
-use super::HostCluster;
-use super::config::PilotType;
+use super::machine_type::PilotType;
 
-/// Predictions assume that every job runs to its limit, so only one that is far off is believed.
+/// A pilot is refused only if its predicted wait is this many times its `start_within`. Slurm's
+/// prediction assumes that every job runs to its time limit, and so is often too late.
 const FAR_BEYOND: u32 = 4;
 
-/// By machine type and partition: when it was probed, and the refusal if there was one. Each
-/// probe uses up a job id and some of the controller's time.
-pub(super) type Probes = Mutex<BTreeMap<(Option<Name>, Name), (Time, Option<Outcome<Name>>)>>;
+/// For how many intervals a probe's result is reused. Each probe uses up a job id, and some of the
+/// controller's time.
+const PROBE_INTERVALS: u32 = 12;
 
-impl HostCluster {
-    pub(super) async fn submit_one(
+/// By machine type and partition: when the last probe was, and the refusal if it led to one.
+type Probes = BTreeMap<(Option<Name>, Name), (Time, Option<Outcome<Name>>)>;
+
+pub(super) struct Submitter {
+    site: Name,
+    executor: Arc<dyn Executor>,
+    probes: Mutex<Probes>,
+    probe_every: Duration,
+}
+
+impl Submitter {
+    pub(super) fn new(context: &Context<'_>, executor: Arc<dyn Executor>) -> Self {
+        let (site, probe_every) = (context.name.clone(), context.interval * PROBE_INTERVALS);
+        Self { site, executor, probes: Mutex::default(), probe_every }
+    }
+
+    /// Returns the job's id.
+    pub(super) async fn submit(
         &self,
         mark: &Mark,
-        kind: &PilotType,
+        pilot_type: &PilotType,
         place: Option<&Name>,
         machine: &MachineRef,
     ) -> Outcome<Name> {
-        let partition = place.or(kind.submit_to.first()).cloned().unwrap_or_default();
-        let command = match self.sbatch(mark, kind, &partition, machine) {
+        let partition = place.or(pilot_type.submit_to.first()).cloned().unwrap_or_default();
+        let command = match self.sbatch(mark, pilot_type, &partition, machine) {
             Ok(command) => command,
             Err(refusal) => return refusal,
         };
         if let Some(refusal) =
-            self.probe(&command, kind, (machine.machine_type.clone(), partition)).await
+            self.probe(&command, pilot_type, (machine.machine_type.clone(), partition)).await
         {
             return refusal;
         }
@@ -59,20 +77,21 @@ impl HostCluster {
     fn sbatch(
         &self,
         mark: &Mark,
-        kind: &PilotType,
+        pilot_type: &PilotType,
         partition: &str,
         machine: &MachineRef,
     ) -> Result<Command, Outcome<Name>> {
         let (hardware, variables) = (
             &machine.hardware,
-            environment(kind.walltime, &kind.variables, mark, &self.name, machine),
+            environment(pilot_type.walltime, &pilot_type.variables, mark, &self.site, machine),
         );
         let gpu_type =
             hardware.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
-        // Of two options the later wins: the operator's outrank the first ones, and not the last.
+        // Of two options, sbatch takes the later. So the operator's options can override the job's
+        // size, which comes before them, but not its partition, name or time limit.
         let sbatch = Command::submit("sbatch")
             .args(["--nodes=1", &format!("--mem={}M", hardware.memory.mib())]);
-        let sbatch = match kind.script.is_empty() {
+        let sbatch = match pilot_type.script.is_empty() {
             true => sbatch.args([
                 "--ntasks=1",
                 "--output=/dev/null",
@@ -82,29 +101,31 @@ impl HostCluster {
         };
         let sbatch = sbatch
             .args((hardware.gpus > 0).then(|| format!("--gres=gpu:{gpu_type}{}", hardware.gpus)))
-            .args(kind.options(&kind.sbatch_options))
+            .args(pilot_type.options(&pilot_type.sbatch_options))
             .args(["--parsable", "--no-requeue", &format!("--partition={partition}")])
             .args([
-                format!("--job-name={}", tag(mark, &self.name, machine)),
-                format!("--time={}", kind.walltime.as_secs().div_ceil(60)),
+                format!("--job-name={}", tag(mark, &self.site, machine)),
+                format!("--time={}", pilot_type.walltime.as_secs().div_ceil(60)),
             ])
             .env("SLURM_TIME_FORMAT", "%s");
-        let Some(command) = &kind.start_command else {
-            // By name, as a value may hold a comma.
+        let Some(command) = &pilot_type.start_command else {
+            // `--export` gets only the names, as it would split a value at a comma. The values go in
+            // sbatch's own environment.
             let names: Vec<&str> = variables.iter().map(|(name, _)| name.as_str()).collect();
             return Ok(sbatch
                 .args([format!("--export={}", names.join(","))])
-                .args(&kind.script)
+                .args(&pilot_type.script)
                 .envs(variables));
         };
         Ok(sbatch.args([format!("--wrap={}{command}", exports(&variables)?)]))
     }
 
-    /// The lock makes a burst of launches wait for one probe. If that fails, submitting will tell.
+    /// Returns a refusal if the host would refuse this job, or start it far too late. A probe that
+    /// fails refuses nothing. The lock is held throughout, so that a burst of launches shares one probe.
     async fn probe(
         &self,
         sbatch: &Command,
-        kind: &PilotType,
+        pilot_type: &PilotType,
         key: (Option<Name>, Name),
     ) -> Option<Outcome<Name>> {
         let mut probes = self.probes.lock().await;
@@ -114,13 +135,14 @@ impl HostCluster {
             return verdict.clone();
         }
         let mut trial = sbatch.clone();
-        // What follows a script is the script's.
+        // The option goes first, as sbatch passes whatever follows a script's name to the script.
         trial.args.insert(0, "--test-only".to_owned());
         let verdict = self.executor.run(&trial).await.ok().and_then(|output| {
             let wait = predicted_start(&output.stderr)
                 .map(|start| Duration::from_secs(start.since(output.began).as_secs()));
-            let too_long =
-                wait.filter(|&wait| wait > kind.start_within * FAR_BEYOND + Duration::from_secs(5));
+            let too_long = wait.filter(|&wait| {
+                wait > pilot_type.start_within * FAR_BEYOND + Duration::from_secs(5)
+            });
             let words = too_long.map(|wait| {
                 format!("sbatch --test-only expects a wait of {}", duration::display(wait))
             });
@@ -138,7 +160,8 @@ fn predicted_start(stderr: &str) -> Option<Time> {
     Some(Time::from_millis(seconds.saturating_mul(1000)))
 }
 
-/// What a failure of `sbatch` means, if it certainly submitted nothing.
+/// What a failure of `sbatch` means, if it certainly submitted nothing. In any other case there may
+/// be a job, which would be leaked if the launch counted as refused.
 fn refusal(output: &Output) -> Option<Outcome<Name>> {
     let said = output.stderr.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));

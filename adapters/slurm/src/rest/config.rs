@@ -8,11 +8,13 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::connection::Connection;
+use super::slurmrestd::Rest;
 use super::token::{Source, Tokens};
-use super::{Rest, VERSIONS};
+use super::version::VERSIONS;
 
-/// How many intervals slurmrestd is passed over for once it has failed.
-const REST_CYCLES: u32 = 6;
+/// For how many intervals the commands serve in place of a slurmrestd that has failed.
+const PAUSE_INTERVALS: u32 = 6;
 
 /// Where slurmrestd is, and how to log in.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -42,22 +44,19 @@ impl RestConfig {
         context: &Context<'_>,
     ) -> Result<Rest, Invalid> {
         let mut url = self.url()?;
-        // No proxy may take the token anywhere else.
+        // A proxy from the environment would get to see the token, so none is used.
         let mut http =
             dronekeeper_http::client(&url, self.ca_file.as_deref(), context.timeout)?.no_proxy();
         if url.scheme() == "unix" {
             http = http.unix_socket(PathBuf::from(url.path()));
             url = parse_url("http://localhost")?;
         }
-        Ok(Rest {
+        let connection = Connection {
             http: dronekeeper_http::finish(http, "url")?,
             base: url.as_str().trim_end_matches('/').to_owned(),
             tokens: Tokens::new(self.source()?, self.user.clone(), executor),
-            versions: self.versions()?,
-            pause: context.interval * REST_CYCLES,
-            server: Default::default(),
-            failure: Default::default(),
-        })
+        };
+        Ok(Rest::new(connection, self.versions()?, context.interval * PAUSE_INTERVALS))
     }
 
     fn url(&self) -> Result<Url, Invalid> {

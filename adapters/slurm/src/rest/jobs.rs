@@ -1,15 +1,20 @@
-//! Jobs, put as `squeue` puts them, so that one reading serves both.
+//! The reply to `GET jobs`.
+
+use std::collections::HashMap;
+use std::time::Duration;
 
 use dronekeeper_api::{ReadError, Time};
 use serde::Deserialize;
 
 use super::values::{Number, Text};
-use crate::queue::Queue;
-use crate::removal::NodesOfJobs;
-use crate::request::exclusive_word;
-use crate::settings::Settings;
+use crate::parse::job_nodes::JobNodes;
+use crate::parse::queue::{JobRow, JobState, Queue};
+use crate::parse::request::RequestRow;
+use crate::parse::settings::Settings;
+use crate::parse::table::given;
 
-/// `squeue` leaves these out, unless a flag says that the job is still on its way out.
+/// slurmrestd lists jobs in these states, and `squeue` does not. They are left out, unless a flag of
+/// [`LEAVING`] says that the job has not let go of its nodes yet.
 const ENDED: [&str; 10] = [
     "COMPLETED",
     "CANCELLED",
@@ -72,16 +77,25 @@ struct RestJob {
 impl JobsReply {
     pub(super) fn into_queue(mut self, now: Time, settings: &Settings) -> Result<Queue, ReadError> {
         self.jobs.sort_by_key(|job| job.job_id.0);
-        let (mut queue, separator) = (Queue::default(), char::from(crate::table::FIELD_END));
+        let mut queue = Queue::new(now);
+        let mut requests = HashMap::with_hasher(foldhash::fast::RandomState::default());
         for job in self.jobs.iter().filter(|job| !job.has_ended()) {
-            let fields = job.row(settings).map(|field| field.replace(separator, " "));
-            queue.add(&fields.join(&separator.to_string()), now, settings)?;
+            let (id, array_id, tasks) =
+                (job.job_id.text(), job.array_job_id.text(), job.array_tasks());
+            let row = job.row(&id, &array_id, &tasks);
+            if row.state == JobState::Pending {
+                let entry = requests.entry(job.request_row());
+                let request = entry.or_insert_with_key(|new| queue.add_request(new, settings));
+                queue.add_pending(&row, *request);
+            } else {
+                queue.add_started(&row)?;
+            }
         }
         Ok(queue)
     }
 
-    pub(super) fn into_nodes(self) -> NodesOfJobs {
-        let mut found = NodesOfJobs::default();
+    pub(super) fn into_job_nodes(self) -> JobNodes {
+        let mut found = JobNodes::default();
         for job in self.jobs.iter().filter(|job| !job.has_ended()) {
             found.add([&job.nodes.0, &job.required_nodes.0, &job.excluded_nodes.0]);
         }
@@ -98,61 +112,66 @@ impl RestJob {
         self.is(&ENDED) && !self.is(&LEAVING)
     }
 
-    fn row(&self, settings: &Settings) -> [String; crate::queue::COLUMNS] {
-        let state = match () {
-            () if self.is(&["COMPLETING"]) => "COMPLETING",
-            () if self.is(&["PENDING"]) && !self.is(&LEAVING) => "PENDING",
-            () if self.is(&["CONFIGURING"]) => "CONFIGURING",
-            () => "RUNNING",
-        };
+    /// The row borrows the three texts that the reply does not have in that form.
+    fn row<'a>(&'a self, id: &'a str, array_id: &'a str, array_tasks: &'a str) -> JobRow<'a> {
         let reason = [&self.state_description, &self.state_reason]
             .into_iter()
             .find(|text| !text.0.is_empty());
+        let eligible = Number(self.eligible_time.positive()).count();
+        JobRow {
+            id,
+            array_id,
+            array_tasks: given(array_tasks.trim_ascii()),
+            state: match () {
+                () if self.is(&["COMPLETING"]) => JobState::Completing,
+                () if self.is(&["PENDING"]) && !self.is(&LEAVING) => JobState::Pending,
+                () if self.is(&["CONFIGURING"]) => JobState::Configuring,
+                () => JobState::Started,
+            },
+            nodes: self.nodes.trimmed(),
+            reason: reason.map_or("None", Text::trimmed),
+            eligible_since: eligible.map(Time::from_secs),
+            priority: self.priority.0.and_then(|priority| priority.try_into().ok()),
+            names_nodes: given(self.required_nodes.trimmed()).is_some(),
+            has_reservation: given(self.resv_name.trimmed()).is_some(),
+            has_dependency: given(self.dependency.trimmed()).is_some(),
+            may_be_requeued: self.requeue && self.batch_flag,
+        }
+    }
+
+    fn request_row(&self) -> RequestRow<'_> {
         let requested_cpus =
             self.tres_req_str.words().find_map(|pair| pair.strip_prefix("cpu=")?.parse().ok());
         let cpus = self.cpus.positive().or(requested_cpus);
-        // v0.0.38 leaves it out by mistake.
+        // v0.0.38 leaves `cpus_per_task` out by mistake.
         let cpus_per_task =
             (self.cpus_per_task.positive()).or_else(|| Some(cpus? / self.tasks.positive()?));
-        let memory = self.memory_per_cpu.0.or(self.memory_per_node.0).unwrap_or(0);
-        let is_exclusive = self.shared.0 == "none";
-        [
-            self.job_id.text(),
-            self.array_job_id.text(),
-            self.array_tasks(),
-            state.to_owned(),
-            self.nodes.0.clone(),
-            reason.map_or("None", |text| &text.0).to_owned(),
-            Number(self.eligible_time.positive()).text(),
-            self.priority.text(),
-            self.required_nodes.0.clone(),
-            self.resv_name.0.clone(),
-            self.dependency.0.clone(),
-            u8::from(self.requeue).to_string(),
-            u8::from(self.batch_flag).to_string(),
-            self.partition.0.clone(),
-            Number(cpus).text(),
-            self.node_count.text(),
-            Number(self.max_nodes.positive()).text(),
-            self.tasks.text(),
-            Number(cpus_per_task).text(),
-            self.minimum_cpus_per_node.text(),
-            self.tasks_per_node.text(),
-            memory.to_string(),
-            self.tres_req_str.0.clone(),
-            self.tres_per_node.0.clone(),
-            self.tres_per_job.0.clone(),
-            self.tres_per_task.0.clone(),
-            self.memory_per_tres.0.clone(),
-            self.cpus_per_tres.0.clone(),
-            if is_exclusive { exclusive_word(settings) } else { "" }.to_owned(),
-            self.time_limit.positive().map_or_else(String::new, |minutes| format!("{minutes}:00")),
-            self.excluded_nodes.0.clone(),
-            self.features.0.clone(),
-        ]
+        RequestRow {
+            partitions: self.partition.trimmed(),
+            cpus: Number(cpus).required_count(),
+            nodes: self.node_count.required_count(),
+            max_nodes: Number(self.max_nodes.positive()).count(),
+            tasks: self.tasks.count(),
+            cpus_per_task: Number(cpus_per_task).count(),
+            cpus_per_node: self.minimum_cpus_per_node.count(),
+            tasks_per_node: self.tasks_per_node.count(),
+            min_memory_mib: Ok(self.memory_per_cpu.0.or(self.memory_per_node.0).unwrap_or(0)),
+            tres: self.tres_req_str.trimmed(),
+            gres_per_node: self.tres_per_node.trimmed(),
+            gres_per_job: self.tres_per_job.trimmed(),
+            gres_per_task: self.tres_per_task.trimmed(),
+            memory_per_gres: self.memory_per_tres.trimmed(),
+            cpus_per_gres: self.cpus_per_tres.trimmed(),
+            is_exclusive: self.shared.0 == "none",
+            time_limit: self.time_limit.positive().map(Duration::from_mins),
+            excluded: self.excluded_nodes.trimmed(),
+            features: self.features.trimmed(),
+        }
     }
 
-    /// slurmrestd cuts a long list short. The tasks that it does name are demand enough for now.
+    /// The array's tasks, spelt as in `squeue`. slurmrestd cuts a long list short with `...`, so the
+    /// last entry before that may be incomplete, and is dropped. The tasks that are left out count
+    /// as demand once earlier tasks have started.
     fn array_tasks(&self) -> String {
         match self.array_task_string.0.split_once("...") {
             Some((start, throttle)) => {
@@ -161,5 +180,61 @@ impl RestJob {
             None if self.array_task_string.0.is_empty() => self.array_task_id.text(),
             None => self.array_task_string.0.clone(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::parse::squeue;
+
+    #[test]
+    fn a_reply_gives_the_same_groups_as_squeue() {
+        let job = |id: u32, changes: serde_json::Value| {
+            let mut job = json!({
+                "job_id": id, "job_state": ["PENDING"], "state_reason": "Resources", "eligible_time": 5,
+                "priority": {"set": true, "infinite": false, "number": 9}, "partition": "main",
+                "cpus": 2, "node_count": 1, "tasks": 1, "minimum_cpus_per_node": 2, "memory_per_cpu": 500,
+                "tres_req_str": "cpu=2,mem=1000M,node=1", "time_limit": 90, "features": "fast",
+            });
+            job.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+            job
+        };
+        let reply = json!({"jobs": [
+            job(2, json!({})),
+            job(1, json!({})),
+            job(3, json!({"shared": ["none"]})),
+            job(4, json!({"array_job_id": 4, "array_task_string": "2-5,7...%2"})),
+            job(5, json!({"array_job_id": 4, "array_task_id": 1, "job_state": "RUNNING", "nodes": "n1"})),
+            job(6, json!({"node_count": null})),
+            job(7, json!({"job_state": "FAILED"})),
+        ]});
+        let row = |job: &str, nodes: &str, sharing: &str| {
+            let request = format!(
+                "main|2|{nodes}|1|1|2|2|0|500M|cpu=2,mem=1000M,node=1|N/A|N/A|N/A|N/A|N/A|{sharing}|1:30:00||fast"
+            );
+            format!("{job}|Resources|5|9||(null)|(null)|1|1|{request}\x1e\n").replace('|', "\x1f")
+        };
+        let rows = [
+            row("1|1|N/A|PENDING|", "1", "OK"),
+            row("2|2|N/A|PENDING|", "1", "OK"),
+            row("3|3|N/A|PENDING|", "1", "NO"),
+            row("4|4|2-5%2|PENDING|", "1", "OK"),
+            row("5|4|1|RUNNING|n1", "1", "OK"),
+            row("6|6|N/A|PENDING|", "N/A", "OK"),
+        ];
+
+        let settings =
+            Settings { release: (24, 11), allocates_memory: true, ..Settings::default() };
+        let now = Time::from_secs(10);
+        let reply: JobsReply = serde_json::from_value(reply).unwrap();
+        let groups = reply.into_queue(now, &settings).unwrap().into_groups();
+        assert_eq!(groups.iter().map(|group| group.count).collect::<Vec<_>>(), [2, 1, 1, 1, 3]);
+        assert_eq!(
+            groups,
+            squeue::parse(rows.concat().as_bytes(), now, &settings).unwrap().into_groups()
+        );
     }
 }

@@ -1,16 +1,15 @@
-//! Nodes and partitions, put as `sinfo` and `scontrol` put them, so that one reading serves both.
+//! The replies to `GET nodes` and `GET partitions`.
 
-use dronekeeper_api::{Name, Node};
+use dronekeeper_api::{Name, Node, Usage};
 use serde::Deserialize;
 
 use super::values::{Number, Text};
-use crate::config::Ratio;
-use crate::nodes::parse_row;
-use crate::partitions::{Partition, Partitions};
-use crate::records::{Record, Records};
-use crate::table::Lists;
+use crate::parse::nodes::{self, NodeRow, Ratio};
+use crate::parse::partitions::{Partition, Partitions};
+use crate::parse::records::{Record, Records};
+use crate::parse::table::Lists;
 
-/// In the order in which `sinfo` prints them.
+/// A node's flags, in the order in which `sinfo` prints them.
 const FLAGS: [&str; 22] = [
     "blocked",
     "cloud",
@@ -61,11 +60,11 @@ struct RestNode {
 }
 
 impl RestNode {
-    /// `StateComplete`.
+    /// The base state and its flags, spelt as in `sinfo`'s `StateComplete`.
     fn state(&self) -> String {
         let words = self.state.words().chain(self.state_flags.words());
         let mut words: Vec<String> = words.map(str::to_lowercase).collect();
-        // These say how a power-down was asked for, beside the flags that it has set.
+        // These only say how a power-down was asked for. Other flags show what that has done.
         words.retain(|word| {
             !matches!(&**word, "power_drain" | "power_down_asap" | "power_down_force")
         });
@@ -76,28 +75,28 @@ impl RestNode {
     }
 }
 
+fn usage(allocated: Number, total: Number) -> Option<Usage> {
+    Some(Usage { allocated: allocated.0?, total: total.0? })
+}
+
 impl NodesReply {
     pub(super) fn into_nodes(self, signature: &str, ratios: &[Ratio]) -> Vec<Node> {
         let mut lists = Lists::default();
         let read = |node: &RestNode| {
-            let (state, held, memory) =
-                (node.state(), node.alloc_memory.text(), node.real_memory.text());
-            let cpus = format!("{}/0/0/{}", node.alloc_cpus.text(), node.cpus.text());
-            let row = [
-                &node.name.0,
-                &node.address.0,
-                &node.partitions.0,
-                "",
-                &state,
-                &cpus,
-                &held,
-                &memory,
-                &node.features.0,
-                &node.gres.0,
-                &node.gres_used.0,
-                node.reason.0.trim(),
-            ];
-            parse_row(row, signature, ratios, &mut lists)
+            let row = NodeRow {
+                name: &node.name.0,
+                address: &node.address.0,
+                partitions: &node.partitions.0,
+                state_long: "",
+                state_complete: &node.state(),
+                cores: usage(node.alloc_cpus, node.cpus),
+                memory_mib: usage(node.alloc_memory, node.real_memory),
+                features: &node.features.0,
+                gres: &node.gres.0,
+                gres_used: &node.gres_used.0,
+                reason: node.reason.0.trim(),
+            };
+            nodes::node(&row, signature, ratios, &mut lists)
         };
         let mut nodes: Vec<Node> = self.named().map(read).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -122,7 +121,7 @@ pub(super) struct PartitionsReply {
     partitions: Vec<RestPartition>,
 }
 
-/// The first two keys after the name are those of v0.0.38.
+/// v0.0.38 has `state` and `maximum_nodes_per_job`. Later versions have the two sections instead.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RestPartition {

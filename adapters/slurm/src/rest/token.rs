@@ -1,4 +1,4 @@
-//! The JSON Web Token that slurmrestd wants, kept fresh. No message ever shows it.
+//! The JSON Web Token that slurmrestd wants, kept fresh. No message ever shows the token.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -10,11 +10,11 @@ use dronekeeper_api::{Command, Executor, Time, normalise_text};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-/// Far more than any token.
+/// The most that is read of a token file. It is far more than any token.
 const MAX_BYTES: u64 = 64 << 10;
 
 pub(super) enum Source {
-    /// Read for each request, so that whoever writes it can renew it.
+    /// Read for each request, so that the operator can renew the token at any time.
     File(PathBuf),
     /// Run again when half of its token's life is over.
     Command(Command),
@@ -23,7 +23,7 @@ pub(super) enum Source {
 #[derive(Clone)]
 pub(super) struct Token {
     pub(super) text: String,
-    /// Slurm 22.05 must be told whose it is.
+    /// The token's user, whom Slurm 22.05 wants named in a header of its own.
     pub(super) user: Option<String>,
     pub(super) expires: Option<Time>,
 }
@@ -73,8 +73,9 @@ impl Tokens {
         Ok(token)
     }
 
-    /// Drops the command's token, and says whether there was one.
-    pub(super) async fn distrust(&self) -> bool {
+    /// Drops the token that the command gave, so that the next request gets a new one. Returns
+    /// whether there was a token to drop.
+    pub(super) async fn discard(&self) -> bool {
         self.kept.lock().await.take().is_some()
     }
 

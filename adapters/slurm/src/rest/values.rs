@@ -1,5 +1,6 @@
 //! Values whose form differs from one version of the API to the next.
 
+use dronekeeper_api::Name;
 use serde::Deserialize;
 
 /// A number, `null`, or `{set, infinite, number}`.
@@ -26,12 +27,22 @@ impl From<Option<AnyNumber>> for Number {
 }
 
 impl Number {
-    /// Unless it is 0, or Slurm's 32-bit word for no value, which the oldest version lets through.
+    /// The number, unless it is 0 or Slurm's `NO_VAL` or `INFINITE`, which v0.0.38 gives as they are.
     pub(super) fn positive(self) -> Option<u64> {
         self.0.filter(|number| (1..0xffff_fffe).contains(number))
     }
 
-    /// As Slurm's commands print it.
+    /// The number as a count of a job's CPUs, tasks or nodes, which is above 0.
+    pub(super) fn count(self) -> Option<u32> {
+        self.0?.try_into().ok().filter(|&count| count > 0)
+    }
+
+    /// The same for a count that every job must have. The error is the value that stood in its place.
+    pub(super) fn required_count(self) -> Result<u32, Name> {
+        self.count().ok_or_else(|| self.text().into())
+    }
+
+    /// The number as Slurm's commands print it.
     pub(super) fn text(self) -> String {
         self.0.map_or_else(|| "N/A".to_owned(), |number| number.to_string())
     }
@@ -60,6 +71,10 @@ impl From<Option<AnyText>> for Text {
 }
 
 impl Text {
+    pub(super) fn trimmed(&self) -> &str {
+        self.0.trim_ascii()
+    }
+
     pub(super) fn words(&self) -> impl Iterator<Item = &str> {
         self.0.split(',').filter(|word| !word.is_empty())
     }

@@ -7,12 +7,13 @@ use std::time::Duration;
 use dronekeeper_api::{Hardware, Memory, Name, excerpt, hostlist, is_plain_name};
 
 use super::syntax::{self, ConfError, Line};
-use crate::gres;
+use crate::parse::gres;
 
-/// Far more than Slurm itself takes, so that no file costs much time or memory.
+/// The most node names that are expanded in all, so that no file costs much time or memory. It is far
+/// more than Slurm itself takes.
 const MAX_NAMES: usize = 4 << 20;
 
-/// What a first configuration can be made from.
+/// What a slurm.conf declares, from which `dronekeeper init` drafts a configuration.
 #[derive(Debug, PartialEq)]
 pub struct Declarations {
     /// `ClusterName`.
@@ -38,9 +39,11 @@ pub struct NodeGroup {
 
 #[derive(Default)]
 struct Cluster {
-    /// The names of each `NodeName` line, what they have, and whether they are cloud nodes.
+    /// For each `NodeName` line: the names, their hardware, and whether they are cloud nodes.
     nodes: Vec<(Vec<Name>, Hardware, bool)>,
+    /// The members of each `NodeSet`.
     sets: BTreeMap<Name, BTreeSet<Name>>,
+    /// Counts towards [`MAX_NAMES`].
     names_read: usize,
 }
 
@@ -76,13 +79,15 @@ impl Declarations {
     }
 }
 
+/// Whether the line's keys belong to a node, a node set or a partition, and not to the whole cluster.
 fn is_record(line: &Line) -> bool {
     line.pairs
         .first()
         .is_some_and(|(key, _)| matches!(&**key, "nodename" | "nodeset" | "partitionname"))
 }
 
-/// The lines that begin with `key`, with its value, each laid over the `DEFAULT` lines before it.
+/// Each line that begins with `key`: that key's value, and the line with the pairs of the preceding
+/// `DEFAULT` lines put in front of its own.
 fn with_defaults(lines: &[Line], key: &str) -> Vec<(String, Line)> {
     let (mut defaults, mut records) = (BTreeMap::new(), Vec::new());
     for line in lines {
@@ -137,13 +142,13 @@ impl Cluster {
     }
 
     fn into_groups(self, partitions: &[(Name, BTreeSet<Name>)]) -> Vec<NodeGroup> {
-        let (mut groups, mut places) = (Vec::<NodeGroup>::new(), BTreeMap::new());
+        let (mut groups, mut positions) = (Vec::<NodeGroup>::new(), BTreeMap::new());
         for (names, hardware, is_cloud) in self.nodes {
             let size = hardware.slurm_keys().join(" ");
             for name in names {
                 let own = partitions.iter().filter(|(_, members)| members.contains(&name));
                 let partitions: Vec<Name> = own.map(|(partition, _)| partition.clone()).collect();
-                let place = places
+                let position = positions
                     .entry((size.clone(), is_cloud, partitions.clone()))
                     .or_insert_with(|| {
                         groups.push(NodeGroup {
@@ -154,7 +159,7 @@ impl Cluster {
                         });
                         groups.len() - 1
                     });
-                groups[*place].nodes.push(name);
+                groups[*position].nodes.push(name);
             }
         }
         groups
@@ -170,23 +175,24 @@ fn hardware(line: &Line) -> Result<Hardware, ConfError> {
         };
         line.get(keys).map(parse).transpose()
     };
-    let one_or = |key| Ok::<_, ConfError>(number(&[key])?.unwrap_or(1));
+    let number_or_one = |key| Ok::<_, ConfError>(number(&[key])?.unwrap_or(1));
     let sockets = match number(&["socketsperboard"])? {
-        Some(each) => each.saturating_mul(one_or("boards")?),
-        None => number(&["sockets"])?.unwrap_or(one_or("boards")?),
+        Some(each) => each.saturating_mul(number_or_one("boards")?),
+        None => number(&["sockets"])?.unwrap_or(number_or_one("boards")?),
     };
-    let threads =
-        sockets.saturating_mul(one_or("corespersocket")?).saturating_mul(one_or("threadspercore")?);
+    let threads = sockets
+        .saturating_mul(number_or_one("corespersocket")?)
+        .saturating_mul(number_or_one("threadspercore")?);
     let gpus = gres::gpus(line.get(&["gres"]).unwrap_or_default());
     let gpus = gpus.ok_or_else(|| line.error("the number of GPUs in Gres is not understood"))?;
     let features = line.get(&["features", "feature"]).unwrap_or_default().split(',');
     Ok(Hardware {
         cores: number(&["cpus", "procs"])?.unwrap_or(threads),
-        memory: Memory::from_mib(one_or("realmemory")?.into()),
+        memory: Memory::from_mib(number_or_one("realmemory")?.into()),
         gpus: gpus.count.try_into().unwrap_or(u32::MAX),
         gpu_type: gpus.kind,
         features: features.filter(|feature| !feature.is_empty()).map(Name::new).collect(),
-        weight: one_or("weight")?,
+        weight: number_or_one("weight")?,
     })
 }
 

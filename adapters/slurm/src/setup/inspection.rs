@@ -9,10 +9,9 @@ use dronekeeper_api::{
 
 use super::lines::{PROGRAMS, least_suspend_timeout};
 use crate::client::Client;
-use crate::partitions::{self, Partition, Partitions};
-use crate::records::{Records, records};
-use crate::reservations;
-use crate::settings::{LiveConfig, Settings};
+use crate::parse::partitions::{Partition, Partitions};
+use crate::parse::records::Records;
+use crate::parse::settings::{LiveConfig, Settings};
 
 struct Inspection<'a> {
     needs: &'a Requirements,
@@ -34,9 +33,9 @@ pub(crate) async fn inspect(
         needs,
         settings,
         nodes,
-        config: LiveConfig::read(client).await?,
-        partitions: partitions::by_scontrol(client).await?,
-        records: records(client).await?,
+        config: client.live_config().await?,
+        partitions: client.partitions_in_full().await?,
+        records: client.records().await?,
         findings: Vec::new(),
     };
     if needs.power_save {
@@ -50,9 +49,9 @@ pub(crate) async fn inspect(
     if has_walltimes {
         inspection.time_limits();
     }
-    if has_walltimes && let Some(problem) = reservations::try_rights(client).await.problem() {
-        // From 25.05 on, slurmrestd can make them instead.
-        let has_other_way = client.rest.is_some() && settings.release >= (25, 5);
+    if has_walltimes && let Some(problem) = client.test_operator_rights().await.problem() {
+        // From 25.05 on, slurmrestd can make the reservations instead.
+        let has_other_way = client.has_rest() && settings.release >= (25, 5);
         let report = if has_other_way { Finding::warning } else { Finding::failure };
         let harm = "no drone with a walltime takes jobs before its end is reserved";
         let detail = format!("scontrol may not make them ({problem}), and {harm}");
@@ -64,8 +63,8 @@ pub(crate) async fn inspect(
     Ok(inspection.findings)
 }
 
-/// Nodes as one short host list.
-fn listed<'a>(names: impl Iterator<Item = &'a Name>) -> Option<String> {
+/// The names as one short host list, or `None` if there are none.
+fn host_list<'a>(names: impl Iterator<Item = &'a Name>) -> Option<String> {
     let mut names: Vec<Name> = names.cloned().collect();
     hostlist::sort(&mut names);
     (!names.is_empty()).then(|| excerpt(&hostlist::compress(&names)))
@@ -103,10 +102,13 @@ impl<'a> Inspection<'a> {
         }
     }
 
-    /// A drone's cut-off protects only the jobs that end by their time limit.
+    /// A drone's `end` reservation admits a job by its time limit. So it protects no job that Slurm
+    /// lets run beyond that limit, or suspends for a while.
     fn time_limits(&mut self) {
         let harm = "so a job may still run when its drone's walltime is over";
-        if let Some(grace) = self.config.get("OverTimeLimit").filter(|it| !it.starts_with("0 ")) {
+        if let Some(grace) =
+            self.config.get("OverTimeLimit").filter(|grace| !grace.starts_with("0 "))
+        {
             self.warn("OverTimeLimit", format!("is {grace}, {harm}"));
         }
         if ["suspend", "gang"].iter().any(|mode| self.config.mentions("PreemptMode", mode)) {
@@ -154,6 +156,7 @@ impl<'a> Inspection<'a> {
             .filter(|node| claims(&kind.nodes, &kind.partitions, &node.name, Some(node)))
     }
 
+    /// Each cloud node must belong to exactly one machine type.
     fn claims(&mut self) {
         let mut claimed: Vec<&Name> = self
             .needs
@@ -164,11 +167,11 @@ impl<'a> Inspection<'a> {
             .collect();
         claimed.sort();
         let contested = claimed.chunk_by(|a, b| a == b).filter(|claims| claims.len() > 1);
-        if let Some(nodes) = listed(contested.map(|claims| claims[0])) {
+        if let Some(nodes) = host_list(contested.map(|claims| claims[0])) {
             self.fail("claims", format!("{nodes}: claimed by more than one machine type"));
         }
         let cloud = self.records.iter().filter(|(_, record)| record.cloud).map(|(name, _)| name);
-        if let Some(nodes) = listed(cloud.filter(|name| claimed.binary_search(name).is_err())) {
+        if let Some(nodes) = host_list(cloud.filter(|name| claimed.binary_search(name).is_err())) {
             self.fail(
                 "claims",
                 format!("{nodes}: cloud nodes that are claimed by no machine type"),
@@ -194,8 +197,9 @@ impl<'a> Inspection<'a> {
         if let Some(longest) = kind.longest_job {
             let served = (self.partitions.iter())
                 .filter(|(name, _)| kind.partitions.is_empty() || kind.partitions.contains(name));
-            let too_long = served.filter(|(_, it)| it.default_time.is_none_or(|it| it > longest));
-            if let Some(partitions) = listed(too_long.map(|(name, _)| name)) {
+            let too_long = served
+                .filter(|(_, partition)| partition.default_time.is_none_or(|time| time > longest));
+            if let Some(partitions) = host_list(too_long.map(|(name, _)| name)) {
                 let longest = duration::display(longest);
                 self.warn(
                     "DefaultTime",
@@ -208,12 +212,13 @@ impl<'a> Inspection<'a> {
             }
         }
         if self.needs.power_save {
-            self.slots(kind);
+            self.declared_nodes(kind);
         }
     }
 
-    /// A node has the longest of its partitions' own values, or else the cluster's.
-    fn span(
+    /// The value of a time such as `SuspendTime` that applies to a node: the longest that any of its
+    /// partitions sets, or else the cluster's.
+    fn effective_time(
         &self,
         node: Option<&Node>,
         key: &str,
@@ -224,10 +229,10 @@ impl<'a> Inspection<'a> {
         longest.or(self.config.number(key).map(Duration::from_secs))
     }
 
-    fn slots(&mut self, kind: &'a NodeKind) {
+    fn declared_nodes(&mut self, kind: &'a NodeKind) {
         let (name, hardware) = (&kind.name, &kind.hardware);
         let unknown = kind.nodes.iter().filter(|node| !self.records.contains_key(*node));
-        if let Some(nodes) = listed(unknown).filter(|_| !self.settings.hides_sleepers) {
+        if let Some(nodes) = host_list(unknown).filter(|_| !self.settings.hides_sleepers) {
             self.fail("nodes", format!("{name} claims {nodes}, which the cluster does not have"));
         }
         let exceeds = |usage: Option<Usage>, has: u64| usage.is_some_and(|usage| usage.total > has);
@@ -236,7 +241,7 @@ impl<'a> Inspection<'a> {
                 || exceeds(node.memory_mib, hardware.memory.mib())
                 || exceeds(node.gpus, hardware.gpus.into())
         });
-        if let Some(nodes) = listed(larger.map(|node| &node.name)) {
+        if let Some(nodes) = host_list(larger.map(|node| &node.name)) {
             self.warn(
                 "nodes",
                 format!("{nodes}: declared with more CPUs, memory or GPUs than {name} has"),
@@ -244,17 +249,18 @@ impl<'a> Inspection<'a> {
         }
 
         let suspend_time =
-            |node: &&Node| self.span(Some(node), "SuspendTime", |own| own.suspend_time);
-        let sleepless = self
+            |node: &&Node| self.effective_time(Some(node), "SuspendTime", |own| own.suspend_time);
+        let never_suspended = self
             .claimed_by(kind)
             .filter(|node| suspend_time(node).is_none_or(|span| span == Duration::MAX));
-        if let Some(nodes) = listed(sleepless.map(|node| &node.name)) {
+        if let Some(nodes) = host_list(never_suspended.map(|node| &node.name)) {
             self.fail(
                 "SuspendTime",
                 format!("is not set for {nodes}, so their machines would run for ever"),
             );
         }
-        let resume_timeout = |node| self.span(node, "ResumeTimeout", |own| own.resume_timeout);
+        let resume_timeout =
+            |node| self.effective_time(node, "ResumeTimeout", |own| own.resume_timeout);
         let shortest = self
             .claimed_by(kind)
             .map(Some)

@@ -6,27 +6,29 @@ use std::time::Duration;
 
 use dronekeeper_api::{Name, NodeKind, Requirements, hostlist};
 
-/// The keys of slurm.conf that name a program, and the name under which dronekeeper is that one.
+/// The keys of slurm.conf that name a program, each with the name of the link to dronekeeper that
+/// acts as that program.
 pub const PROGRAMS: [(&str, &str); 3] = [
     ("ResumeProgram", "dronekeeper-resume"),
     ("SuspendProgram", "dronekeeper-suspend"),
     ("ResumeFailProgram", "dronekeeper-resume-fail"),
 ];
 
-/// Where the configuration sets no limit, or no names, the lines must still have a number.
-const SOME_DRONES: u64 = 1000;
-const SOME_NODES: u64 = 10;
-/// The cluster's own nodes are not known here.
+// The lines need a number even where the configuration has no quota, or names no nodes.
+const ASSUMED_DRONES: u64 = 1000;
+const ASSUMED_NODES: u64 = 10;
+/// Added to `MaxNodeCount`, as the number of the cluster's own nodes is not known here.
 const ROOM_FOR_OWN_NODES: u64 = 1000;
 /// The most that slurm.conf takes for a number of seconds or a tree's width.
 const LARGEST: u64 = 65_533;
 
-/// A machine is ended within three intervals of its suspension, and its slot is then free.
+/// In seconds. A machine is ended within three intervals of its node's suspension. With a shorter
+/// `SuspendTimeout`, Slurm could wake the node for a job while the last machine is still there.
 pub(super) fn least_suspend_timeout(interval: Duration) -> u64 {
     (interval * 3).as_secs_f64().ceil() as u64
 }
 
-/// The lines, for the program at `program`.
+/// The lines to add to slurm.conf. `program` is the path of dronekeeper itself.
 pub fn needed_lines(requirements: &Requirements, program: &Path) -> Vec<String> {
     let mut lines = vec![
         "# Add these to slurm.conf, merging any key that it has already.".to_owned(),
@@ -45,7 +47,7 @@ pub fn needed_lines(requirements: &Requirements, program: &Path) -> Vec<String> 
 
 fn for_dynamic_nodes(requirements: &Requirements) -> Vec<String> {
     let (kinds, placeholders) = (&requirements.kinds, requirements.placeholders);
-    let drones = requirements.most_drones.unwrap_or(SOME_DRONES);
+    let drones = requirements.most_drones.unwrap_or(ASSUMED_DRONES);
     let guess = if requirements.most_drones.is_none() { " (no quota limits them)" } else { "" };
     let mut lines = vec![
         "SlurmctldParameters=enable_configless".to_owned(),
@@ -62,12 +64,15 @@ fn for_dynamic_nodes(requirements: &Requirements) -> Vec<String> {
     for &partition in &partitions {
         let serves =
             |kind: &&NodeKind| kind.partitions.is_empty() || kind.partitions.contains(partition);
-        // A dynamic node joins a partition by a feature, which no type outside it may have.
-        let is_telling = |feature: &&Name| {
+        // A dynamic node joins a partition by a feature. The feature must be one that no machine type
+        // outside the partition has, or that type's nodes would join too.
+        let is_distinctive = |feature: &&Name| {
             kinds.iter().all(|kind| serves(&kind) || !kind.hardware.features.contains(feature))
         };
-        let features =
-            kinds.iter().filter(serves).map(|kind| kind.hardware.features.iter().find(is_telling));
+        let features = kinds
+            .iter()
+            .filter(serves)
+            .map(|kind| kind.hardware.features.iter().find(is_distinctive));
         partition_lines.push(match features.collect::<Option<Vec<&Name>>>() {
             Some(mut features) => {
                 features.sort();
@@ -121,7 +126,7 @@ fn for_power_saving(requirements: &Requirements, program: &Path) -> Vec<String> 
         let nodes = match named.is_empty() {
             false => hostlist::compress(&named),
             true => {
-                let count = kind.most_drones.unwrap_or(SOME_NODES).clamp(1, LARGEST);
+                let count = kind.most_drones.unwrap_or(ASSUMED_NODES).clamp(1, LARGEST);
                 format!("{}-[1-{count}]", kind.name.to_lowercase().replace(['/', '.', '_'], "-"))
             }
         };

@@ -1,4 +1,10 @@
-//! slurm.conf: what it has, what a configuration needs of it, and where the two differ.
+//! slurm.conf, for the commands that set a cluster up. It owns no state, and changes nothing.
+//!
+//! | File | Takes | Returns | For |
+//! |---|---|---|---|
+//! | `declarations`, `syntax` | A slurm.conf | Its nodes and partitions | `dronekeeper init` |
+//! | `lines` | The manager's `Requirements` | The lines that slurm.conf needs | `dronekeeper slurm conf` |
+//! | `inspection` | The same, and a running cluster | Where the two differ | `dronekeeper check --connect` |
 
 mod declarations;
 mod inspection;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use dronekeeper_api::{excerpt, normalise_text, printable};
 
-/// For all files together, which also ends any chain of files that include each other many times.
+// The first two limits are for all files together. The depth alone would not bound the work, as a
+// file can include another many times.
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 10_000;
 const MAX_DEPTH: usize = 16;
@@ -39,7 +40,7 @@ impl Line {
 }
 
 struct Reader {
-    /// Relative paths start here, whichever file names them.
+    /// The main file's folder. A relative `Include` starts here, even in a file that lies elsewhere.
     folder: PathBuf,
     lines: Vec<Line>,
     bytes_left: u64,
@@ -51,7 +52,7 @@ pub(super) fn read(file: &Path) -> Result<Vec<Line>, ConfError> {
     let mut reader = Reader { folder, lines: Vec::new(), bytes_left: MAX_BYTES, files: 0 };
     let error = |message| ConfError { origin: file.display().to_string(), message };
     let text = reader.load(file).map_err(error)?;
-    reader.take(file, &text, 0)?;
+    reader.add_lines(file, &text, 0)?;
     match reader.lines.is_empty() {
         true => Err(error("has no line of the form Key=Value".to_owned())),
         false => Ok(reader.lines),
@@ -68,14 +69,15 @@ impl Reader {
         let left =
             self.bytes_left.checked_sub(bytes.len() as u64).filter(|_| self.files <= MAX_FILES);
         self.bytes_left = left.ok_or("is beyond the limit of 16 MiB and 10,000 files in all")?;
+        // UTF-16 and binary files are full of NULs.
         if bytes.contains(&0) {
             return Err("is not plain text; save it as UTF-8".to_owned());
         }
-        // Comments may be in any encoding.
+        // A comment may be in any encoding, so invalid UTF-8 is no error.
         Ok(normalise_text(&String::from_utf8_lossy(&bytes)).replace('\r', "\n"))
     }
 
-    fn take(&mut self, file: &Path, text: &str, depth: usize) -> Result<(), ConfError> {
+    fn add_lines(&mut self, file: &Path, text: &str, depth: usize) -> Result<(), ConfError> {
         for (number, text) in logical_lines(text) {
             let mut line =
                 Line { origin: format!("{}:{number}", file.display()), pairs: Vec::new() };
@@ -93,7 +95,7 @@ impl Reader {
     }
 
     fn include(&mut self, line: &Line, name: &str, depth: usize) -> Result<(), ConfError> {
-        // Slurm skips a pattern.
+        // Slurm does not expand wildcards, and skips such a line.
         if name.contains('*') {
             return Ok(());
         }
@@ -104,11 +106,12 @@ impl Reader {
         let file = self.folder.join(name.replace("%c", &cluster.unwrap_or("%c").to_lowercase()));
         let text =
             self.load(&file).map_err(|cause| line.error(format!("{} {cause}", file.display())))?;
-        self.take(&file, &text, depth + 1)
+        self.add_lines(&file, &text, depth + 1)
     }
 }
 
-/// The lines that say something, without comments, each with the number of its first part.
+/// Drops comments and empty lines, and joins continued lines. Each line comes with the number of the
+/// line in the file on which it starts.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let (mut lines, mut is_continued) = (Vec::<(usize, String)>::new(), false);
     for (index, part) in text.lines().enumerate() {

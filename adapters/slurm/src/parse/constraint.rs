@@ -2,7 +2,7 @@
 
 use dronekeeper_api::Constraint;
 
-/// Far beyond what Slurm itself accepts, and it bounds the depth of the tree.
+/// Bounds the parser's recursion, so that no job can overflow the stack. Slurm accepts far fewer.
 const MAX_OPERATORS: usize = 256;
 const OPERATORS: [char; 8] = ['&', ',', '|', '*', '(', ')', '[', ']'];
 
@@ -42,6 +42,7 @@ fn term(text: &mut &str) -> Option<Constraint> {
     })
 }
 
+/// Consumes the next character, if it is among `wanted`.
 fn take(text: &mut &str, wanted: &[char]) -> Option<char> {
     let first = text.chars().next()?;
     *text = text.strip_prefix(wanted)?;

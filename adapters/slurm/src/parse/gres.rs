@@ -2,17 +2,18 @@
 
 use dronekeeper_api::Name;
 
-use crate::table::given;
+use super::table::given;
 
 /// The GPUs that a list names.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct GpuCount {
     pub(crate) count: u64,
-    /// Their type, if they have one and the same.
+    /// Their type, if they all have the same.
     pub(crate) kind: Option<Name>,
 }
 
 /// Reads a node's `gpu:a100:2(S:0,1),mps:200`, or a job's `gres:gpu:2` or `cpu=2,gres/gpu:a100=1`.
+/// `None` if a count of GPUs is not understood.
 pub(crate) fn gpus(list: &str) -> Option<GpuCount> {
     let mut total = GpuCount::default();
     for entry in entries(given(list).unwrap_or_default()) {
@@ -44,7 +45,7 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
         }
         c == ',' && depth == 0
     };
-    // `gpu:(null):1(IDX:0)` has brackets that are no note.
+    // Only the last brackets are a note: in `gpu:(null):1(IDX:0)` the first stand for the type.
     list.split(ends_entry).map(|entry| match entry.rsplit_once('(') {
         Some((before, _)) if entry.ends_with(')') => before,
         _ => entry,

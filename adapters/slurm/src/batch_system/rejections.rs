@@ -1,7 +1,7 @@
-//! Says why new nodes are turned away.
+//! Logs why Slurm rejects the registration of new nodes.
 //!
 //! A node that registers with too little memory, or without its GPUs, keeps its hidden `FUTURE`
-//! record. No `sinfo` shows it, and it would seem simply never to have joined.
+//! record. `sinfo` does not show that record, so the node would seem never to have tried to join.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,25 +10,23 @@ use dronekeeper_api::{Name, Time};
 use parking_lot::Mutex;
 
 use crate::client::Client;
-use crate::records::records;
 
-/// The look costs a whole read of the records, and only serves the log.
+/// Each look reads all records, and serves only the log, so it is not done in every cycle.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 
 /// When to look again, and the nodes that have been logged.
 #[derive(Default)]
-pub(crate) struct Rejections(Mutex<(Time, BTreeSet<Name>)>);
+pub(super) struct Rejections(Mutex<(Time, BTreeSet<Name>)>);
 
 impl Rejections {
-    pub(crate) async fn log_new(&self, client: &Client) {
-        let state = || self.0.lock();
-        if Time::now() < state().0 {
+    pub(super) async fn log_new(&self, client: &Client) {
+        if Time::now() < self.0.lock().0 {
             return;
         }
-        let mut records = records(client).await.unwrap_or_default();
+        let mut records = client.records().await.unwrap_or_default();
         records.retain(|_, record| record.future && record.rejection.is_some());
         let next = (Time::now() + LOOK_EVERY, records.keys().cloned().collect());
-        let (_, logged) = std::mem::replace(&mut *state(), next);
+        let (_, logged) = std::mem::replace(&mut *self.0.lock(), next);
 
         let mut by_reason: BTreeMap<String, BTreeSet<Name>> = BTreeMap::new();
         for (name, record) in records.into_iter().filter(|(name, _)| !logged.contains(name)) {

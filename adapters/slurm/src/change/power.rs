@@ -4,17 +4,23 @@ use std::time::{Duration, Instant};
 
 use dronekeeper_api::{Declared, Name, NodeSpec, Outcome, ReadError, Removal, is_plain_name};
 
-use crate::casualties;
-use crate::changes::set_state;
+use super::nodes::set_state;
+use super::requeue::requeue_killed_jobs;
 use crate::client::Client;
-use crate::edit::{LIST_LENGTH, NO_SUCH_TRANSITION, Trouble, list, met, scontrol};
-use crate::records::records;
-use crate::settings::Settings;
+use crate::edit::{FirstFailure, LIST_LENGTH, NO_SUCH_TRANSITION, done_despite, list};
+use crate::parse::settings::Settings;
 
-/// Naming instances one by one must not hold up drains for longer.
+/// The most time that is spent on naming instances. Before 25.11.6 that takes a command for each
+/// node, and drains wait meanwhile.
 const NAMING_TIME: Duration = Duration::from_secs(5);
 
-pub(crate) async fn bench(
+/// Sets declared nodes that have no machine down, and has them powered down.
+///
+/// A machine could have registered, and started a job, since the planner's read. Setting its node
+/// down would kill that job. So the nodes are drained first, which harms no running job, keeps new
+/// jobs off, and requeues those that only wait for the node. Then the records are read again, and a
+/// node that runs jobs stays drained, unless the planner knows that those jobs have died.
+pub(crate) async fn power_down(
     client: &Client,
     nodes: &[Removal],
     reason: &str,
@@ -22,33 +28,31 @@ pub(crate) async fn bench(
     let names = |keep: &dyn Fn(&Removal) -> bool| -> Vec<Name> {
         nodes.iter().filter(|node| keep(node)).map(|node| node.name.clone()).collect()
     };
-    // A machine could have registered since the planner's read. A drain cannot harm its jobs,
-    // and does requeue those that only wait for the node.
-    let mut trouble = Trouble::default();
-    trouble.note_all(set_state(client, &names(&|_| true), "DRAIN", Some(reason)).await);
-    if trouble.outcome() != Outcome::Done(()) {
-        return Ok(trouble.outcome());
+    let mut failure = FirstFailure::default();
+    failure.note_all(set_state(client, &names(&|_| true), "DRAIN", Some(reason)).await);
+    if failure.outcome() != Outcome::Done(()) {
+        return Ok(failure.outcome());
     }
-    let records = records(client).await?;
+    let records = client.records().await?;
     let mut empty = names(&|node| {
         node.requeue || records.get(&node.name).is_none_or(|record| !record.runs_jobs)
     });
-    trouble.note_all(set_state(client, &empty, "DOWN", Some(reason)).await);
+    failure.note_all(set_state(client, &empty, "DOWN", Some(reason)).await);
     empty.retain(|name| records.get(name).is_some_and(|record| !record.is_asleep));
-    trouble.note_all(set_state(client, &empty, "POWER_DOWN", None).await);
-    trouble.note(casualties::requeue(client, nodes).await?);
-    Ok(trouble.outcome())
+    failure.note_all(set_state(client, &empty, "POWER_DOWN", None).await);
+    failure.note(requeue_killed_jobs(client, nodes).await?);
+    Ok(failure.outcome())
 }
 
+/// Returns nodes that are down to service, so that Slurm may wake them again.
 pub(crate) async fn restore(client: &Client, nodes: &[Name]) -> Vec<Outcome> {
-    // Slurm objects to a node that is in service already, and goes on to the others.
-    let excuse =
-        |outcome| if met(&outcome, NO_SUCH_TRANSITION) { Outcome::Done(()) } else { outcome };
-    set_state(client, nodes, "RESUME", None).await.into_iter().map(excuse).collect()
+    // Slurm complains of a node that is in service already, but goes on to the others.
+    let outcomes = set_state(client, nodes, "RESUME", None).await;
+    outcomes.into_iter().map(|outcome| done_despite(NO_SUCH_TRANSITION, outcome)).collect()
 }
 
 /// Tells Slurm which instance each node has, for `scontrol show node` and the accounting. The
-/// manager does not depend on it, so a failure is only logged.
+/// manager does not depend on this, so a failure is only logged.
 pub(crate) async fn name_instances(client: &Client, settings: &Settings, nodes: &[NodeSpec]) {
     if settings.release < (23, 11) {
         return;
@@ -65,7 +69,7 @@ pub(crate) async fn name_instances(client: &Client, settings: &Settings, nodes: 
         let keys = ["NodeName", "InstanceId", "InstanceType"].into_iter().enumerate();
         let keys = keys.map(|(column, key)| list(key, batch.iter().map(|words| words[column])));
         let problem = match began.elapsed() < NAMING_TIME {
-            true => scontrol(client, "update", keys.collect()).await.problem(),
+            true => client.scontrol("update", keys.collect()).await.problem(),
             false => Some("this release takes one at a time, which is too slow".to_owned()),
         };
         if let Some(problem) = problem {

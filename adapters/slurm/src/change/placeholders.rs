@@ -7,30 +7,33 @@ use std::collections::BTreeMap;
 
 use dronekeeper_api::{Name, Offer, Outcome, ReadError};
 
+use super::nodes::NOT_CREATED;
+use super::owner::Owner;
 use crate::client::Client;
-use crate::edit::{Edit, LIST_LENGTH, NOT_CREATED, Trouble, list};
-use crate::records::records;
+use crate::edit::{FirstFailure, LIST_LENGTH, NodeEdit, list};
 
-pub(crate) async fn keep(client: &Client, manager: &str, offers: &[Offer]) -> Outcome {
-    let attempt = reconcile(client, &format!("{manager}-placeholder-"), offers).await;
-    attempt.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
-}
-
-async fn reconcile(client: &Client, prefix: &str, offers: &[Offer]) -> Result<Outcome, ReadError> {
+/// Creates the placeholders for `offers`, and deletes all others of this manager.
+pub(crate) async fn set(
+    client: &Client,
+    owner: &Owner,
+    offers: &[Offer],
+) -> Result<Outcome, ReadError> {
+    let prefix = &format!("{}-placeholder-", owner.manager);
     let wanted: BTreeMap<Name, &Offer> = offers
         .iter()
         .flat_map(|offer| names(prefix, offer).map(move |name| (name, offer)))
         .collect();
-    let before = records(client).await?;
-    let mut trouble = Trouble::default();
+    let before = client.records().await?;
+    let mut failure = FirstFailure::default();
 
-    // The new ones first: waiting jobs that no record suits could be failed in between.
+    // Create before deleting. Otherwise there would be a moment at which no record suits the waiting
+    // jobs, and Slurm could fail them.
     for (name, offer) in wanted.iter().filter(|(name, _)| !before.contains_key(*name)) {
-        // With an address, Slurm never looks the name up.
+        // The address keeps Slurm from looking up a name that no host has.
         let keys =
             [&list("NodeName", [name]), "NodeAddr=127.0.0.1", "State=FUTURE"].map(String::from);
         let line = [&keys[..], &offer.hardware.slurm_keys()].concat();
-        trouble.note(Edit::Create(line).apply(client).await);
+        failure.note(client.edit_nodes(NodeEdit::Create(line)).await);
     }
     let mut outdated: Vec<&Name> = (before.iter())
         .filter(|(name, record)| name.starts_with(prefix) && record.dynamic && record.future)
@@ -38,16 +41,17 @@ async fn reconcile(client: &Client, prefix: &str, offers: &[Offer]) -> Result<Ou
         .collect();
     outdated.sort();
     for batch in outdated.chunks(LIST_LENGTH) {
-        trouble.note(Edit::Delete(batch.to_vec()).apply(client).await);
+        failure.note(client.edit_nodes(NodeEdit::Delete(batch.to_vec())).await);
     }
 
-    let after = records(client).await?;
+    let after = client.records().await?;
     let is_settled = wanted.keys().all(|name| after.contains_key(name))
         && !outdated.iter().any(|name| after.contains_key(*name));
-    Ok(if is_settled { Outcome::Done(()) } else { trouble.or(NOT_CREATED) })
+    Ok(if is_settled { Outcome::Done(()) } else { failure.or_refused(NOT_CREATED) })
 }
 
-/// A record's size cannot be changed, so the name holds a digest of it.
+/// Slurm cannot change a record's size. So each name holds a digest of the size, and a machine type
+/// that has changed gets new records.
 fn names(prefix: &str, offer: &Offer) -> impl Iterator<Item = Name> + use<> {
     let fnv1a = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     let digest = offer.hardware.slurm_keys().join(" ").bytes().fold(0x811c_9dc5, fnv1a);

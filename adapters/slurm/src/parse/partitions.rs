@@ -3,22 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dronekeeper_api::{Command, Name, ReadError};
+use dronekeeper_api::{Command, Name};
 
-use crate::client::Client;
-use crate::request::parse_time_limit;
-use crate::table::value_of;
+use super::table::{parse_time_limit, value_of};
 
 pub(crate) type Partitions = BTreeMap<Name, Partition>;
 
 pub(crate) struct Partition {
-    /// A draining partition takes no new jobs, but starts those that it has.
+    /// This holds for a draining partition too: it takes no new jobs, but starts those that it has.
     pub(crate) starts_jobs: bool,
     pub(crate) max_nodes: u32,
-    /// The limit of a job that names none. This and the rest serve `check` alone, and only
-    /// `scontrol` gives them.
+    /// The time limit of a job that names none. This field and the next two serve only
+    /// `dronekeeper check`, and are not read from slurmrestd.
     pub(crate) default_time: Option<Duration>,
-    /// The partition's own, if it has them. Never is the longest duration.
+    /// `None` if the partition sets no value of its own, and `Duration::MAX` for `INFINITE`.
     pub(crate) resume_timeout: Option<Duration>,
     pub(crate) suspend_time: Option<Duration>,
 }
@@ -35,13 +33,11 @@ impl Partition {
     }
 }
 
-pub(crate) async fn read(client: &Client) -> Result<Partitions, ReadError> {
-    client.either(client.rest.as_ref().map(|rest| rest.partitions()), by_scontrol(client)).await
+pub(crate) fn command() -> Command {
+    Command::read("scontrol").args(["--all", "--oneliner", "show", "partition"])
 }
 
-pub(crate) async fn by_scontrol(client: &Client) -> Result<Partitions, ReadError> {
-    let command = Command::read("scontrol").args(["--all", "--oneliner", "show", "partition"]);
-    let output = client.read(command).await?;
+pub(crate) fn parse(output: &str) -> Partitions {
     let parse_line = |line| {
         let seconds = |key| match value_of(line, key)? {
             "INFINITE" => Some(Duration::MAX),
@@ -59,5 +55,5 @@ pub(crate) async fn by_scontrol(client: &Client) -> Result<Partitions, ReadError
         };
         Some((value_of(line, "PartitionName")?.into(), partition))
     };
-    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect())
+    output.lines().filter_map(parse_line).collect()
 }

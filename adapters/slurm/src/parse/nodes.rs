@@ -1,13 +1,14 @@
-//! Reads the nodes from `sinfo`.
+//! Asks `sinfo` for the nodes, and works out from each row what its node is good for.
 
 use dronekeeper_api::{
-    Command, Completing, Drainer, Name, Names, Node, NodeStatus, Power, ReadError, Usage,
+    Command, Completing, Drainer, Name, Names, Node, NodeStatus, ReadError, Usage,
 };
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::config::Ratio;
-use crate::gres;
-use crate::state::State;
-use crate::table::{self, Lists, given};
+use super::state::State;
+use super::table::{self, Lists, given};
+use super::{gres, rows};
 
 const FIELDS: [&str; 12] = [
     "NodeList",
@@ -24,12 +25,13 @@ const FIELDS: [&str; 12] = [
     "Reason",
 ];
 
-/// The reasons with which Slurm itself sets a node down, and that a new machine mends.
+/// The reasons with which Slurm itself sets a node down when its machine fails. A new machine mends
+/// these, so such a node is ours to bring back.
 const MACHINE_FAILURES: [&str; 4] =
     ["ResumeTimeout reached", "Not responding", "Node unexpectedly rebooted", "reboot timed out"];
 
-/// Variables that would change which nodes are shown.
-const AMBIENT: [&str; 6] = [
+/// Environment variables that would change which nodes `sinfo` shows.
+const SINFO_VARIABLES: [&str; 6] = [
     "SINFO_ALL",
     "SINFO_FEDERATION",
     "SINFO_FORMAT",
@@ -38,29 +40,63 @@ const AMBIENT: [&str; 6] = [
     "SINFO_SORT",
 ];
 
+/// A resource that counts towards allocation and utilisation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ratio {
+    Cpu,
+    Memory,
+    Gpu,
+}
+
+impl Ratio {
+    pub(crate) fn all() -> Vec<Self> {
+        vec![Self::Cpu, Self::Memory, Self::Gpu]
+    }
+}
+
+/// One node, as `sinfo` or slurmrestd gives it.
+pub(crate) struct NodeRow<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) address: &'a str,
+    /// Separated by commas. `sinfo` gives one in each row, and marks the default partition with `*`.
+    pub(crate) partitions: &'a str,
+    /// One word, with some flags as suffixes: `idle~`. slurmrestd has nothing like it.
+    pub(crate) state_long: &'a str,
+    /// The base state and its flags: `idle+cloud+powered_down`.
+    pub(crate) state_complete: &'a str,
+    pub(crate) cores: Option<Usage>,
+    pub(crate) memory_mib: Option<Usage>,
+    pub(crate) features: &'a str,
+    pub(crate) gres: &'a str,
+    pub(crate) gres_used: &'a str,
+    pub(crate) reason: &'a str,
+}
+
 pub(crate) fn command(options: &[String], filters: &[String]) -> Command {
-    // `--all` shows hidden partitions, and sinfo refuses it beside `--partition`.
+    // `--all` shows hidden partitions, but sinfo refuses it together with `--partition`.
     let all = filters.is_empty().then_some("--all");
     Command::read("sinfo")
         .args(["--Node", &table::format_option(&FIELDS)])
         .args(all)
         .args(options.iter().chain(filters))
-        .without_env(&AMBIENT)
+        .without_env(&SINFO_VARIABLES)
 }
 
-/// Each node once, sorted by name. `signature` begins the reason of our own drains.
+/// Returns each node once, sorted by name. `signature` is how the reason of our own drains begins.
 pub(crate) fn parse(
     output: &[u8],
     signature: &str,
     ratios: &[Ratio],
 ) -> Result<Vec<Node>, ReadError> {
     let (mut nodes, mut lists) = (Vec::new(), Lists::default());
-    table::for_each_row(output, |row| {
+    rows::for_each_row(output, |fields| {
+        let row = node_row(fields);
         // A partition without nodes has a row without a name.
-        nodes.extend(given(row[0]).map(|_| parse_row(row, signature, ratios, &mut lists)));
+        nodes.extend(given(row.name).map(|_| node(&row, signature, ratios, &mut lists)));
         Ok(())
     })?;
-    // There is a row for each partition of a node.
+    // A node has a row for each of its partitions.
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     nodes.dedup_by(|again, node| {
         let is_same = again.name == node.name;
@@ -76,50 +112,66 @@ pub(crate) fn parse(
     Ok(nodes)
 }
 
-pub(crate) fn parse_row(
-    row: [&str; 12],
+fn node_row(fields: [&str; FIELDS.len()]) -> NodeRow<'_> {
+    let [
+        name,
+        address,
+        partitions,
+        state_long,
+        state_complete,
+        cpus,
+        allocated_memory,
+        memory,
+        features,
+        gres,
+        gres_used,
+        reason,
+    ] = fields;
+    NodeRow {
+        name,
+        address,
+        partitions,
+        state_long,
+        state_complete,
+        cores: parse_cpus(cpus),
+        memory_mib: usage(allocated_memory, memory.trim_end_matches('+')),
+        features,
+        gres,
+        gres_used,
+        reason,
+    }
+}
+
+pub(crate) fn node(
+    row: &NodeRow<'_>,
     signature: &str,
     ratios: &[Ratio],
     lists: &mut Lists,
 ) -> Node {
-    let [
-        name,
-        address,
-        partition,
-        long,
-        complete,
-        cpus,
-        held,
-        memory,
-        features,
-        gres,
-        used,
-        reason,
-    ] = row;
-    let cores = parse_cpus(cpus);
-    let memory_mib = usage(held, memory.trim_end_matches('+'));
-    let (installed, in_use) = (gres::gpus(gres), gres::gpus(used));
+    let NodeRow { cores, memory_mib, reason, .. } = *row;
+    let (installed, in_use) = (gres::gpus(row.gres), gres::gpus(row.gres_used));
     let gpus = (installed.as_ref().zip(in_use))
         .map(|(installed, in_use)| Usage { allocated: in_use.count, total: installed.count });
 
-    let mut state = State::parse(long, given(complete).unwrap_or_default());
-    // Not knowing whether CPUs are allocated is no proof that none are.
+    let mut state = State::parse(row.state_long, given(row.state_complete).unwrap_or_default());
+    // A node whose CPUs cannot be read counts as busy, so that it is never ended under a job.
     state.busy |= cores.is_none_or(|cores| cores.allocated > 0)
         || [memory_mib, gpus].iter().flatten().any(|usage| usage.allocated > 0);
-    // Slurm takes no drain without a reason from anyone, so such a node has joined drained, as
-    // our launch told it to. Before 23.02 a node cannot give a reason for that.
+    // Slurm refuses an administrator's drain that has no reason. So a dynamic node that is drained
+    // without a reason has joined drained, as our launch told it to, and the drain is ours. Before
+    // 23.02 a joining node cannot give a reason.
     let has_joined_drained = state.dynamic && given(reason).is_none_or(|reason| reason == "none");
     let is_ours = !state.fail && (reason.starts_with(signature) || has_joined_drained);
 
     let mut node = Node {
-        name: name.into(),
+        name: row.name.into(),
         status: state.status(),
         busy: state.busy,
-        state: given(complete).unwrap_or(long).into(),
+        state: given(row.state_complete).unwrap_or(row.state_long).into(),
         reason: given(reason).filter(|reason| *reason != "none").map(Name::new),
-        address: given(address).map(Name::new),
-        features: lists.get(features),
-        partitions: sorted(partition.trim_end_matches('*'), lists),
+        address: given(row.address).map(Name::new),
+        features: lists.get(row.features),
+        partitions: sorted(row.partitions.trim_end_matches('*'), lists),
         cores,
         memory_mib,
         gpus,
@@ -153,7 +205,7 @@ pub(crate) fn parse_row(
     node
 }
 
-/// Neither `sinfo` nor slurmrestd has an order that the other has.
+/// `sinfo` and slurmrestd list a node's partitions in different orders. Sorted, both give the same node.
 fn sorted(list: &str, lists: &mut Lists) -> Names {
     if !list.contains(',') {
         return lists.get(list);
@@ -173,21 +225,13 @@ fn usage(allocated: &str, total: &str) -> Option<Usage> {
     Some(Usage { allocated: allocated.parse().ok()?, total: total.parse().ok()? })
 }
 
-/// Where `name` is among nodes that [`parse`] returned.
+/// Where `name` is among `nodes`, which must be sorted by name.
 pub(crate) fn position(nodes: &[Node], name: &Name) -> Option<usize> {
     nodes.binary_search_by(|node| node.name.cmp(name)).ok()
 }
 
-/// Corrects a node whose jobs have ended since `sinfo` showed them. The jobs that their end set free
-/// would otherwise seem to need a new node. It stays busy, so nothing is ended on the queue's word.
-pub(crate) fn free_room(node: &mut Node) {
-    for usage in [&mut node.cores, &mut node.memory_mib, &mut node.gpus].into_iter().flatten() {
-        usage.allocated = 0;
-    }
-}
-
-/// Corrects a node that holds a job although `sinfo` shows none, as with a suspended one.
-pub(crate) fn mark_busy(node: &mut Node) {
+/// Corrects a node that holds a job although `sinfo` shows none, as happens with a suspended job.
+pub(super) fn mark_busy(node: &mut Node) {
     if !std::mem::replace(&mut node.busy, true) {
         let mut state = State::parse("", &node.state);
         state.busy = true;
@@ -196,31 +240,5 @@ pub(crate) fn mark_busy(node: &mut Node) {
             _ if node.status == NodeStatus::NotAvailable => state.status(),
             _ => node.status,
         };
-    }
-}
-
-pub(crate) fn holds_nothing(node: &Node) -> bool {
-    node.cores.is_some()
-        && [node.cores, node.memory_mib, node.gpus].iter().flatten().all(|it| it.allocated == 0)
-}
-
-/// Corrects a node that the queue shows no job on, and that Slurm calls `allocated` although
-/// nothing of it is. Before 23.02.3 a dynamic node stays so if it had a job during a reconfiguration.
-pub(crate) fn mark_empty_if_stuck(node: &mut Node) {
-    if holds_nothing(node) && node.state.starts_with("allocated") && node.completing.is_none() {
-        let mut state = State::parse("", &node.state);
-        if state.power() == Power::On {
-            state.busy = false;
-            (node.busy, node.status) = (false, state.status());
-        }
-    }
-}
-
-/// Corrects a node that is `reserved` only by our own limit on its jobs, which never begins.
-pub(crate) fn ignore_reservation(node: &mut Node) {
-    if node.reserved {
-        let mut state = State::parse("", &node.state.replace("+reserved", ""));
-        state.busy = node.busy;
-        (node.reserved, node.status) = (state.reserved, state.status());
     }
 }

@@ -1,56 +1,41 @@
-//! Requeues the jobs that went down with their machine, but were reported as failed.
-//!
-//! A host that takes a machine back signals every process on it. If slurmd outlives a job by a
-//! moment, it reports the job's death as the job's own, and Slurm does not requeue it.
+//! Finds, among the failed jobs, those that were killed because their machine was taken away.
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, ExecError, Name, Outcome, ReadError, Removal, Time, hostlist};
+use dronekeeper_api::{Command, Name, ReadError, Time, hostlist};
 
-use crate::client::Client;
-use crate::edit::scontrol;
-use crate::queue::{AMBIENT, CLOCK_SLACK, may_be_requeued};
-use crate::table;
+use super::queue::CLOCK_SLACK;
+use super::squeue::{SQUEUE_VARIABLES, may_be_requeued};
+use super::{rows, table};
 
 const SIGKILL: u32 = 9;
 const SIGTERM: u32 = 15;
 
-pub(crate) async fn requeue(client: &Client, nodes: &[Removal]) -> Result<Outcome, ReadError> {
-    let lost: HashMap<&Name, Time> =
-        nodes.iter().filter_map(|node| Some((&node.name, node.lost_after?))).collect();
-    if lost.is_empty() {
-        return Ok(Outcome::Done(()));
-    }
+/// By node: when its site last showed its machine running.
+pub(crate) type LostNodes<'a> = HashMap<&'a Name, Time>;
+
+pub(crate) fn command() -> Command {
     let fields = ["JobID", "NodeList", "EndTime", "exit_code", "Requeue", "BatchFlag"];
-    let command = Command::read("squeue")
+    Command::read("squeue")
         .args(["--noheader", "--all", "--local", "--array", "--states=FAILED"])
         .args([table::format_option(&fields)])
-        .without_env(&AMBIENT)
-        .env("SLURM_TIME_FORMAT", "%s");
-    client.forget_reads();
-    let jobs = match client.run(command).await {
-        // With slurmrestd alone there is no way to requeue, and the node must still be removed.
-        Err(ExecError::NotStarted { .. }) if client.rest.is_some() => Vec::new(),
-        output => find(&output?.successful("squeue")?.stdout, &lost)?,
-    };
-    if jobs.is_empty() {
-        return Ok(Outcome::Done(()));
-    }
-    tracing::warn!("requeuing the jobs that were killed with their machine: {}", jobs.join(", "));
-    Ok(scontrol(client, "requeue", vec![jobs.join(",")]).await)
+        .without_env(&SQUEUE_VARIABLES)
+        .env("SLURM_TIME_FORMAT", "%s")
 }
 
-fn find(output: &[u8], lost: &HashMap<&Name, Time>) -> Result<Vec<String>, ReadError> {
+/// The ids of the jobs that may be requeued, and that SIGTERM or SIGKILL ended on a lost node after
+/// its machine was last seen running. Any other job has failed by itself.
+pub(crate) fn parse(output: &[u8], lost: &LostNodes<'_>) -> Result<Vec<String>, ReadError> {
     let mut jobs = Vec::new();
-    table::for_each_row(output, |[id, nodes, end, exit, requeue, is_batch]| {
-        // Slurm cuts off the fraction of the second.
+    rows::for_each_row(output, |[id, nodes, end, exit, requeue, is_batch]| {
+        // Slurm cuts off the fraction of the second, so take the latest time that it could mean.
         let ended = end.parse::<u32>().map_or(0, |seconds| i64::from(seconds) * 1000 + 999);
-        let went_with = |node: &Name| {
+        let was_lost_by_then = |node: &Name| {
             lost.get(node).is_some_and(|&alive| Time::from_millis(ended) + CLOCK_SLACK >= alive)
         };
         if may_be_requeued(requeue, is_batch)
-            && was_told_to_end(exit)
-            && hostlist::expand(nodes).unwrap_or_default().iter().any(went_with)
+            && was_killed(exit)
+            && hostlist::expand(nodes).unwrap_or_default().iter().any(was_lost_by_then)
         {
             jobs.push(id.to_owned());
         }
@@ -60,7 +45,7 @@ fn find(output: &[u8], lost: &HashMap<&Name, Time>) -> Result<Vec<String>, ReadE
 }
 
 /// `exit` is `code:signal`, or in early releases the status that `wait` gave.
-fn was_told_to_end(exit: &str) -> bool {
+fn was_killed(exit: &str) -> bool {
     let number = |text: &str| text.parse::<u32>().unwrap_or(0);
     let (code, signal) = match exit.split_once(':') {
         Some((code, signal)) => (number(code), number(signal)),
@@ -91,11 +76,11 @@ mod tests {
         ];
         let name = Name::new("n1");
         let lost = HashMap::from([(&name, Time::from_millis(1_000_500))]);
-        for (row, is_casualty) in rows {
+        for (row, is_found) in rows {
             let output = format!("{}\x1e\n", row.replace('|', "\x1f"));
             assert_eq!(
-                find(output.as_bytes(), &lost).unwrap().len(),
-                usize::from(is_casualty),
+                parse(output.as_bytes(), &lost).unwrap().len(),
+                usize::from(is_found),
                 "{row}"
             );
         }

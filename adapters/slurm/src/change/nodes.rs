@@ -1,31 +1,26 @@
-//! Integrates and drains nodes, a host list at a time.
+//! Creates nodes' records and sets their addresses and states, many nodes at a time.
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, NodeSpec, Outcome, ReadError, RefusalKind, is_address, is_plain_name};
+use dronekeeper_api::{Name, NodeSpec, Outcome, ReadError, RefusalKind, is_address};
 
 use crate::client::Client;
-use crate::edit::{Edit, LIST_LENGTH, NO_SUCH_NODE, NOT_CREATED, Trouble, list, met};
-use crate::records::{Records, records};
+use crate::edit::{
+    FirstFailure, LIST_LENGTH, NO_SUCH_NODE, NodeEdit, complains_of, is_one_node, list,
+};
+use crate::parse::records::Records;
 
-/// Slurm would read anything else as a list, a pattern or every node.
-pub(crate) fn is_one_node(name: &str) -> bool {
-    is_plain_name(name) && !name.eq_ignore_ascii_case("all")
-}
+pub(super) const NOT_CREATED: &str =
+    "Slurm made no record; is MaxNodeCount in slurm.conf large enough?";
 
 fn not_a_node(name: &str) -> Outcome {
     Outcome::refused(RefusalKind::Invalid, &format!("`{name}` cannot be a node's name or address"))
 }
 
-/// The controller checks the user before the name, so a name that no node has tells them apart.
-pub(crate) fn harmless_edit() -> Edit<'static> {
-    static NOBODY: Name = Name::new_static("dronekeeper-no-such-node");
-    Edit::State { nodes: vec![&NOBODY], state: "UNDRAIN", reason: None }
-}
-
+/// Fails unless our user may change nodes. It changes nothing.
 pub(crate) async fn check_rights(client: &Client) -> Result<(), ReadError> {
-    let outcome = harmless_edit().apply(client).await;
-    match outcome.problem().filter(|_| !met(&outcome, NO_SUCH_NODE)) {
+    let outcome = client.edit_nodes(NodeEdit::harmless()).await;
+    match outcome.problem().filter(|_| !complains_of(&outcome, NO_SUCH_NODE)) {
         None => Ok(()),
         Some(problem) => Err(ReadError::Unavailable(format!(
             "may not change nodes ({problem}); run as root, SlurmUser or a Slurm administrator"
@@ -33,6 +28,8 @@ pub(crate) async fn check_rights(client: &Client) -> Result<(), ReadError> {
     }
 }
 
+/// Returns an outcome for each node. A node without a record is skipped, and shares the outcome of
+/// the others.
 pub(crate) async fn set_state(
     client: &Client,
     nodes: &[Name],
@@ -43,9 +40,9 @@ pub(crate) async fn set_state(
     for batch in nodes.chunks(LIST_LENGTH) {
         let mut names: Vec<&Name> = batch.iter().filter(|name| is_one_node(name)).collect();
         let mut outcome = update(client, &names, state, reason).await;
-        // An update stops at the first name that has no record.
-        if met(&outcome, NO_SUCH_NODE)
-            && let Ok(records) = records(client).await
+        // Slurm stops at the first name that has no record, so try again without such names.
+        if complains_of(&outcome, NO_SUCH_NODE)
+            && let Ok(records) = client.records().await
         {
             names.retain(|name| records.contains_key(*name));
             outcome = update(client, &names, state, reason).await;
@@ -64,31 +61,34 @@ async fn update(
 ) -> Outcome {
     match nodes {
         [] => Outcome::Done(()),
-        _ => Edit::State { nodes: nodes.to_vec(), state, reason }.apply(client).await,
+        _ => client.edit_nodes(NodeEdit::State { nodes: nodes.to_vec(), state, reason }).await,
     }
 }
 
+/// Gives each node a record with its address: creates the missing records, and corrects the others.
 pub(crate) async fn integrate(
     client: &Client,
     nodes: &[NodeSpec],
 ) -> Result<Vec<Outcome>, ReadError> {
     let is_valid = |node: &NodeSpec| is_one_node(&node.name) && is_address(&node.address);
-    let is_settled = |node: &NodeSpec, records: &Records| {
+    let has_address = |node: &NodeSpec, records: &Records| {
         records.get(&node.name).is_some_and(|record| record.address == node.address)
     };
 
-    // Slurm resets the address of a declared node by itself, so no earlier read will do.
+    // Slurm resets the address of a declared node by itself. A cached read could still show the
+    // right address, and the node would then not be given it again.
     if nodes.iter().any(|node| node.declared.is_some()) {
         client.forget_reads();
     }
-    let before = records(client).await?;
-    // Nodes go together if one command suits them all: an update, or a creation of one size.
+    let before = client.records().await?;
+    // One edit serves each group. The key is `None` for the nodes that only need their address, and
+    // else the size of the records to create.
     let mut groups: BTreeMap<Option<Vec<String>>, Vec<&NodeSpec>> = BTreeMap::new();
-    for node in nodes.iter().filter(|node| is_valid(node) && !is_settled(node, &before)) {
+    for node in nodes.iter().filter(|node| is_valid(node) && !has_address(node, &before)) {
         let is_new = node.declared.is_none() && !before.contains_key(&node.name);
         groups.entry(is_new.then(|| node.hardware.slurm_keys())).or_default().push(node);
     }
-    let mut trouble = Trouble::default();
+    let mut failure = FirstFailure::default();
     for (size, mut group) in groups {
         // Early 22.05 pairs names and addresses wrongly unless the names are sorted.
         group.sort_by_key(|node| &node.name);
@@ -96,29 +96,29 @@ pub(crate) async fn integrate(
             let (nodes, addresses): (Vec<&Name>, Vec<&Name>) =
                 batch.iter().map(|node| (&node.name, &node.address)).unzip();
             let edit = match &size {
-                None => Edit::Addresses { nodes, addresses },
+                None => NodeEdit::Addresses { nodes, addresses },
                 Some(size) => {
                     let identity = [
                         list("NodeName", nodes.clone()),
                         list("NodeAddr", addresses),
                         list("NodeHostname", nodes),
-                        // FUTURE gets no jobs until its daemon registers.
+                        // A FUTURE node gets no jobs until its daemon registers.
                         "State=FUTURE".to_owned(),
                     ];
-                    Edit::Create([&identity[..], size].concat())
+                    NodeEdit::Create([&identity[..], size].concat())
                 }
             };
-            trouble.note(edit.apply(client).await);
+            failure.note(client.edit_nodes(edit).await);
         }
     }
 
-    let after = records(client).await?;
+    let after = client.records().await?;
     let outcome = |node: &NodeSpec| match () {
         () if !is_valid(node) => not_a_node(&format!("{} {}", node.name, node.address)),
-        () if is_settled(node, &after) => Outcome::Done(()),
-        // It may be asleep, and hidden.
-        () if node.declared.is_some() => trouble.outcome(),
-        () => trouble.or(NOT_CREATED),
+        () if has_address(node, &after) => Outcome::Done(()),
+        // Slurm may hide a declared node that is asleep, so the records prove no failure.
+        () if node.declared.is_some() => failure.outcome(),
+        () => failure.or_refused(NOT_CREATED),
     };
     Ok(nodes.iter().map(outcome).collect())
 }

@@ -1,11 +1,11 @@
-//! The nodes' records. Unlike `sinfo`, these include those that no daemon has claimed yet.
+//! The controller's records of the nodes, from `scontrol show node`. Unlike `sinfo`, this also shows
+//! the `FUTURE` records, for which no daemon has registered yet.
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, Name, ReadError, excerpt};
+use dronekeeper_api::{Command, Name, excerpt};
 
-use crate::client::Client;
-use crate::table::value_of;
+use super::table::value_of;
 
 pub(crate) type Records = HashMap<Name, Record>;
 
@@ -13,23 +13,23 @@ pub(crate) struct Record {
     pub(crate) address: Name,
     pub(crate) dynamic: bool,
     pub(crate) cloud: bool,
-    /// No daemon has ever registered for it.
+    /// No daemon has ever registered for the node.
     pub(crate) future: bool,
-    /// Jobs run on it, as opposed to waiting there for its machine.
+    /// Jobs run on the node. Jobs that only wait for its machine to boot do not count.
     pub(crate) runs_jobs: bool,
     pub(crate) is_asleep: bool,
     pub(crate) is_down: bool,
     pub(crate) is_drained: bool,
-    pub(crate) is_silent: bool,
+    pub(crate) is_not_responding: bool,
     pub(crate) reason: Name,
-    /// Its first word.
+    /// Only the first word of the node's comment.
     pub(crate) comment: Name,
-    /// Why the controller turned its daemon away.
+    /// Why the controller rejected the registration of the node's daemon.
     pub(crate) rejection: Option<String>,
 }
 
 impl Record {
-    /// `state` is the base and its flags, joined by `+`.
+    /// `state` is the base state and its flags, joined by `+`.
     pub(crate) fn new(address: &str, state: &str, reason: &str, comment: &str) -> Self {
         let has = |words: &[&str]| {
             state.split('+').any(|word| words.iter().any(|one| one.eq_ignore_ascii_case(word)))
@@ -43,7 +43,7 @@ impl Record {
             is_asleep: has(&["POWERING_DOWN", "POWERED_DOWN"]) && !has(&["POWERING_UP"]),
             is_down: has(&["DOWN"]),
             is_drained: has(&["DRAIN"]),
-            is_silent: has(&["NOT_RESPONDING"]),
+            is_not_responding: has(&["NOT_RESPONDING"]),
             reason: reason.into(),
             comment: comment.split(' ').next().unwrap_or_default().into(),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),
@@ -51,24 +51,21 @@ impl Record {
     }
 }
 
-pub(crate) async fn records(client: &Client) -> Result<Records, ReadError> {
-    let by_rest = client.rest.as_ref().map(|rest| rest.records());
-    client.either(by_rest, by_scontrol(client)).await
+pub(crate) fn command() -> Command {
+    Command::read("scontrol").args(["--all", "--future", "--oneliner", "show", "node"])
 }
 
-async fn by_scontrol(client: &Client) -> Result<Records, ReadError> {
-    let command =
-        Command::read("scontrol").args(["--all", "--future", "--oneliner", "show", "node"]);
-    let output = client.read(command).await?;
+pub(crate) fn parse(output: &str) -> Records {
     let parse_line = |line: &str| {
         let name = line.strip_prefix("NodeName=")?.split(' ').next()?;
         let reason = line.split_once(" Reason=").and_then(|(_, rest)| rest.split(" [").next());
         let address = value_of(line, "NodeAddr").unwrap_or_default();
-        let comment = value_of(line, "Comment").filter(|it| *it != "(null)").unwrap_or_default();
+        let comment =
+            value_of(line, "Comment").filter(|text| *text != "(null)").unwrap_or_default();
         Some((
             name.into(),
             Record::new(address, value_of(line, "State")?, reason.unwrap_or_default(), comment),
         ))
     };
-    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect())
+    output.lines().filter_map(parse_line).collect()
 }

@@ -2,36 +2,37 @@
 
 use dronekeeper_api::{NodeStatus, Power};
 
-/// All that `StateLong` and `StateComplete` say of a node. Either may lack what the other has.
+/// All that `sinfo`'s `StateLong` and `StateComplete` say of a node. Either may lack a flag that the
+/// other has, so both are read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct State {
-    /// It has jobs.
-    pub(crate) busy: bool,
-    /// It has the drain flag.
-    pub(crate) drain: bool,
-    /// It has the fail flag, which only someone else can have set.
-    pub(crate) fail: bool,
-    pub(crate) planned: bool,
-    pub(crate) reserved: bool,
-    pub(crate) down: bool,
-    pub(crate) cloud: bool,
-    pub(crate) completing: bool,
-    /// Its own daemon, or `scontrol create`, made its record.
-    pub(crate) dynamic: bool,
+pub(super) struct State {
+    /// The node has jobs.
+    pub(super) busy: bool,
+    pub(super) drain: bool,
+    /// The fail flag. dronekeeper never sets it.
+    pub(super) fail: bool,
+    pub(super) planned: bool,
+    pub(super) reserved: bool,
+    pub(super) down: bool,
+    pub(super) cloud: bool,
+    pub(super) completing: bool,
+    /// The node's own daemon, or `scontrol create`, made its record.
+    pub(super) dynamic: bool,
     powering_up: bool,
     powering_down: bool,
     powered_down: bool,
     not_responding: bool,
-    /// It takes no jobs.
+    /// The node takes no jobs.
     unusable: bool,
-    /// It works as usual while it has jobs, and is kept from new ones once empty.
-    claimed: bool,
-    /// Its base state is one that runs jobs.
+    /// The node is wanted for something else, such as a reservation or a reboot. It counts as
+    /// available while it has jobs, and no longer once it is empty.
+    set_aside: bool,
+    /// The node's base state, such as `idle` or `mixed`, is one that runs jobs.
     working: bool,
 }
 
 impl State {
-    pub(crate) fn parse(long: &str, complete: &str) -> Self {
+    pub(super) fn parse(long: &str, complete: &str) -> Self {
         let mut state = Self::default();
         let word = long.trim_end_matches(|suffix| flag_for_suffix(suffix).is_some());
         let suffixes = long[word.len()..].chars().filter_map(flag_for_suffix);
@@ -53,11 +54,11 @@ impl State {
             "failing" => (self.fail, self.busy) = (true, true),
             "down" => self.down = true,
             "not_responding" => self.not_responding = true,
-            "maint" | "maintenance" | "reserved" => (self.claimed, self.reserved) = (true, true),
-            "reboot_requested" | "power_down" | "blocked" | "perfctrs" => self.claimed = true,
+            "maint" | "maintenance" | "reserved" => (self.set_aside, self.reserved) = (true, true),
+            "reboot_requested" | "power_down" | "blocked" | "perfctrs" => self.set_aside = true,
             "cloud" => self.cloud = true,
             "dynamic_norm" => self.dynamic = true,
-            // These say what kind of record it is, or name an order, and leave the state open.
+            // These name a kind of record or a command, and say nothing about the node's state.
             "external" | "dynamic_future" | "cancel_reboot" | "undrain" | "resume" => {}
             "powering_up" => (self.unusable, self.powering_up) = (true, true),
             "powering_down" => (self.unusable, self.powering_down) = (true, true),
@@ -70,12 +71,13 @@ impl State {
         }
     }
 
-    pub(crate) fn is_dead(self) -> bool {
+    pub(super) fn is_dead(self) -> bool {
         self.down && self.not_responding
     }
 
-    /// A node that is asked to wake again while it wakes has two of the flags.
-    pub(crate) fn power(self) -> Power {
+    /// A node can have two of the flags, as when it is asked to wake while it wakes. The first arm
+    /// that matches decides.
+    pub(super) fn power(self) -> Power {
         match self {
             Self { powering_up: true, .. } => Power::Waking,
             Self { powering_down: true, .. } => Power::Suspending,
@@ -84,8 +86,8 @@ impl State {
         }
     }
 
-    /// The first row that fits decides.
-    pub(crate) fn status(self) -> NodeStatus {
+    /// The first arm that matches decides. docs/slurm.md has the same table.
+    pub(super) fn status(self) -> NodeStatus {
         match self {
             _ if self.is_dead() => NodeStatus::Drained,
             Self { drain: true, busy: true, .. } | Self { fail: true, busy: true, .. } => {
@@ -95,13 +97,14 @@ impl State {
             Self { down: true, .. }
             | Self { not_responding: true, .. }
             | Self { unusable: true, .. }
-            | Self { claimed: true, busy: false, .. }
+            | Self { set_aside: true, busy: false, .. }
             | Self { working: false, .. } => NodeStatus::NotAvailable,
             Self { working: true, .. } => NodeStatus::Available,
         }
     }
 }
 
+/// `StateLong` shows some flags as a character after the state, as in `idle~`.
 fn flag_for_suffix(suffix: char) -> Option<&'static str> {
     Some(match suffix {
         '$' => "maintenance",

@@ -6,24 +6,23 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Rest;
-use super::token::Token;
+use super::token::{Token, Tokens};
 
 /// Slurm's own status for a token that the controller has rejected, from 24.11 on.
 const TOKEN_REJECTED: StatusCode = StatusCode::NETWORK_AUTHENTICATION_REQUIRED;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub(super) enum Failure {
-    /// The request never got as far as the controller.
+    /// The request was not sent, or its token was rejected, so it has had no effect.
     #[error("slurmrestd: {0}")]
     NotDelivered(String),
     /// This version, route or method is not served.
     #[error("slurmrestd does not serve {0}")]
     NotServed(String),
-    /// slurmrestd has named an error.
+    /// The reply has `errors`.
     #[error("slurmrestd: {0}")]
     Answered(String),
-    /// Nobody can tell what became of the request.
+    /// No usable reply came, so the request may or may not have had an effect.
     #[error("slurmrestd: {0}")]
     Lost(String),
 }
@@ -34,7 +33,7 @@ impl From<Failure> for ReadError {
     }
 }
 
-/// What every reply has.
+/// The part that every reply has.
 #[derive(Deserialize)]
 struct Envelope {
     #[serde(default)]
@@ -47,17 +46,23 @@ struct Complaint {
     error: Option<String>,
 }
 
-impl Rest {
+pub(super) struct Connection {
+    pub(super) http: reqwest::Client,
+    /// The URL up to `/slurm/v0.0.N`.
+    pub(super) base: String,
+    pub(super) tokens: Tokens,
+}
+
+impl Connection {
     pub(super) async fn get<T: DeserializeOwned>(
         &self,
         version: u32,
         route: &str,
     ) -> Result<T, Failure> {
         let body = match self.send(Method::GET, version, route, None).await {
-            // Before 24.11 a bad token looks like any other error.
-            Err(Failure::Answered(_) | Failure::NotDelivered(_))
-                if self.tokens.distrust().await =>
-            {
+            // Before 24.11 a rejected token looks like any other error. So after an error the read is
+            // repeated once with a new token, if `token_command` can give one.
+            Err(Failure::Answered(_) | Failure::NotDelivered(_)) if self.tokens.discard().await => {
                 self.send(Method::GET, version, route, None).await
             }
             body => body,
@@ -66,7 +71,7 @@ impl Rest {
             .map_err(|error| Failure::Lost(format!("unreadable reply to {route}: {error}")))
     }
 
-    /// The body of a reply that tells of no error.
+    /// Sends one request, and never repeats it. Returns the reply's body, if it reports no error.
     pub(super) async fn send(
         &self,
         method: Method,
@@ -93,12 +98,12 @@ impl Rest {
             dronekeeper_http::Failure::NotDelivered(why) => Failure::NotDelivered(why),
             dronekeeper_http::Failure::Lost(why) => Failure::Lost(why),
         })?;
-        judge(reply.status, &reply.body, &path, &token).map(|()| reply.body)
+        check_reply(reply.status, &reply.body, &path, &token).map(|()| reply.body)
     }
 }
 
 /// A reply with `errors` is a failure whatever its status.
-fn judge(status: StatusCode, body: &[u8], path: &str, token: &Token) -> Result<(), Failure> {
+fn check_reply(status: StatusCode, body: &[u8], path: &str, token: &Token) -> Result<(), Failure> {
     let errors = serde_json::from_slice::<Envelope>(body).map(|envelope| envelope.errors);
     let words = match &errors {
         Ok(errors) if errors.is_empty() && status.is_success() => return Ok(()),
@@ -110,7 +115,7 @@ fn judge(status: StatusCode, body: &[u8], path: &str, token: &Token) -> Result<(
     };
     let expiry = token.expires.filter(|end| *end <= Time::now());
     let hint = expiry.map(|end| format!("; the token expired at {end}")).unwrap_or_default();
-    // A proxy's error page may quote the request.
+    // A proxy's error page may quote the request, and with it the token.
     let words = excerpt(&words.replace(&token.text, "…"));
     let words = format!("{words} (HTTP {}{hint})", status.as_u16());
     Err(match status {

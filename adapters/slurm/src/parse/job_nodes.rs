@@ -1,0 +1,40 @@
+//! Which nodes the jobs in the queue run on, or name. It is read before a node's record is deleted.
+
+use std::collections::HashSet;
+
+use dronekeeper_api::{Command, Name, hostlist};
+
+use super::squeue::SQUEUE_VARIABLES;
+
+#[derive(Default)]
+pub(crate) struct JobNodes {
+    /// The nodes that hold a job.
+    pub(crate) occupied: HashSet<Name>,
+    /// The nodes in any job's `--nodelist` or `--exclude`.
+    pub(crate) named: HashSet<Name>,
+}
+
+impl JobNodes {
+    /// Takes the host lists that one job runs on, requires and excludes.
+    pub(crate) fn add(&mut self, [occupied, required, excluded]: [&str; 3]) {
+        let expand = |list| hostlist::expand(list).unwrap_or_default();
+        self.occupied.extend(expand(occupied));
+        self.named.extend(expand(required).into_iter().chain(expand(excluded)));
+    }
+}
+
+pub(crate) fn command() -> Command {
+    // Before 24.05 only `--format` has the excluded nodes, and `--Format` does not.
+    Command::read("squeue")
+        .args(["--noheader", "--all", "--local", "--format=%N|%n|%x"])
+        .without_env(&SQUEUE_VARIABLES)
+}
+
+pub(crate) fn parse(output: &str) -> JobNodes {
+    let mut found = JobNodes::default();
+    for line in output.lines().filter(|line| *line != "||") {
+        let mut lists = line.split('|');
+        found.add(std::array::from_fn(|_| lists.next().unwrap_or_default()));
+    }
+    found
+}

@@ -1,0 +1,105 @@
+//! The few facts about a cluster that decide how its answers are read.
+
+use dronekeeper_api::{Command, Name, ReadError, excerpt};
+
+use super::visibility::Hidden;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    pub(crate) cluster: Name,
+    /// For Slurm 22.05.8, `release` is `(22, 5)` and `patch` is 8. They are those of the commands,
+    /// or of slurmrestd if the commands do not answer.
+    pub(crate) release: (u32, u32),
+    pub(crate) patch: u32,
+    /// Memory is shared out among jobs, as with `CR_Core_Memory`.
+    pub(crate) allocates_memory: bool,
+    /// Cloud nodes that are powered down are shown to nobody.
+    pub(crate) hides_sleepers: bool,
+    /// The cluster has `PrivateData=jobs`, or may have.
+    pub(crate) hides_jobs: bool,
+    /// The cluster has `PrivateData=reservations`, or may have.
+    pub(crate) hides_reservations: bool,
+    /// Whether `PrivateData` hides jobs from our commands, or from our token.
+    pub(crate) hidden_jobs: Hidden,
+    /// `PrivateData` may hide reservations from our token.
+    pub(crate) rest_lacks_reservations: bool,
+    pub(crate) slurm_user: Option<u32>,
+    pub(crate) slurm_user_name: Option<String>,
+}
+
+/// The running controller's configuration, as [`config_command`] prints it.
+pub(crate) struct LiveConfig(pub(crate) String);
+
+pub(crate) fn config_command() -> Command {
+    Command::read("scontrol").args(["show", "config"])
+}
+
+pub(crate) fn version_command() -> Command {
+    Command::read("squeue").args(["--version"])
+}
+
+impl LiveConfig {
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        let mut pairs = self.0.lines().filter_map(|line| line.split_once('='));
+        let value = pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim());
+        value.filter(|value| *value != "(null)")
+    }
+
+    /// The number that a value such as `60 sec` begins with.
+    pub(crate) fn number(&self, key: &str) -> Option<u64> {
+        self.get(key)?.split(' ').next()?.parse().ok()
+    }
+
+    /// Whether the value of `key` contains `word`, which must be in lower case.
+    pub(crate) fn mentions(&self, key: &str, word: &str) -> bool {
+        self.get(key).is_some_and(|value| value.to_lowercase().contains(word))
+    }
+}
+
+impl Settings {
+    /// `version` is the output of [`version_command`].
+    pub(crate) fn parse(config: &LiveConfig, version: &str) -> Result<Self, ReadError> {
+        // SlurmUser is a name and an id, such as `slurm(64030)`.
+        let user = |part| config.get("SlurmUser").and_then(|user| user.split(['(', ')']).nth(part));
+        let settings = Self {
+            cluster: config
+                .get("ClusterName")
+                .ok_or_else(|| lacking("ClusterName", &config.0))?
+                .into(),
+            allocates_memory: config.get("SelectTypeParameters").is_none()
+                || config.mentions("SelectTypeParameters", "memory"),
+            hides_jobs: config.mentions("PrivateData", "jobs"),
+            hides_reservations: config.mentions("PrivateData", "reservations"),
+            slurm_user: user(1).and_then(|id| id.parse().ok()),
+            slurm_user_name: user(0).map(str::to_owned),
+            ..Self::default()
+        };
+        let settings = settings.with_release(version)?;
+        let hides_sleepers = settings.release < (23, 2) && !config.mentions("PrivateData", "cloud");
+        Ok(Self { hides_sleepers, ..settings })
+    }
+
+    /// What is assumed of a cluster whose configuration has never been read. Jobs are taken to be
+    /// private, so that a queue is believed only from a user who is known to see all of it.
+    pub(crate) fn assumed() -> Self {
+        Self {
+            allocates_memory: true,
+            hides_jobs: true,
+            hides_reservations: true,
+            ..Self::default()
+        }
+    }
+
+    /// `version` ends in a word such as `22.05.8`.
+    pub(crate) fn with_release(self, version: &str) -> Result<Self, ReadError> {
+        let word = version.split_whitespace().last().unwrap_or_default();
+        let mut numbers = word.split(['.', '-']).map_while(|number| number.parse().ok());
+        let release =
+            numbers.next().zip(numbers.next()).ok_or_else(|| lacking("version", version))?;
+        Ok(Self { release, patch: numbers.next().unwrap_or(0), ..self })
+    }
+}
+
+fn lacking(what: &str, text: &str) -> ReadError {
+    ReadError::Unreadable(format!("no {what} in `{}`", excerpt(text)))
+}
