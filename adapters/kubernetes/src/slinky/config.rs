@@ -8,7 +8,7 @@ use dronekeeper_api::{Context, Invalid, Name, Site, SiteConfig, SiteLimits, Term
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, Slinky};
+use super::{ManagedSet, Slinky};
 use crate::cluster::Cluster;
 use crate::connection::{Connection, NAME_RULE, is_object_name};
 use crate::pods::default_start_within;
@@ -76,13 +76,13 @@ impl SiteConfig for SlinkyConfig {
         machines: &BTreeMap<Name, NodeSetType>,
         context: &Context<'_>,
     ) -> Result<Arc<dyn Site>, Invalid> {
-        let fleet = |(name, kind): (&Name, &NodeSetType)| {
-            (name.clone(), Fleet::new(context.name, name, kind))
+        let managed = |(name, kind): (&Name, &NodeSetType)| {
+            (name.clone(), ManagedSet::new(context.name, name, kind))
         };
         Ok(Arc::new(Slinky {
             cluster: Cluster::new(&self.0, context)?,
             resource: Default::default(),
-            fleets: machines.iter().map(fleet).collect(),
+            managed_sets: machines.iter().map(managed).collect(),
         }))
     }
 }

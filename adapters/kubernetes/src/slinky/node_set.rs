@@ -15,13 +15,13 @@ pub(super) const GROUP: &str = "slinky.slurm.net";
 const HOSTNAME: &str = "nodeset.slinky.slurm.net/pod-hostname";
 const FIELD_MANAGER: &str = "dronekeeper";
 
-/// A NodeSet and its pods, the terminating ones too, as the operator counts them.
+/// A NodeSet and its pods, oldest first. Terminating pods are included, as the operator counts them too.
 pub(super) struct NodeSet {
     pub(super) name: String,
     pub(super) replicas: usize,
-    /// The operator's own count of its pods, which lags.
+    /// How many pods the operator last reported in the NodeSet's status. That lags behind.
     pub(super) counted: usize,
-    /// Who has set `replicas` last, besides us.
+    /// A program other than dronekeeper that has set `replicas`, according to the managed fields.
     pub(super) writer: Option<String>,
     pub(super) pods: Vec<Pod>,
     version: Option<String>,
@@ -30,7 +30,7 @@ pub(super) struct NodeSet {
 }
 
 impl NodeSet {
-    /// A pod's name in Slurm, once it has one.
+    /// The name of the pod's node in Slurm, once that is known.
     pub(super) fn node_name(&self, pod: &Pod) -> Option<Name> {
         let spec = pod.spec.as_ref()?;
         let label = pod.metadata.labels.as_ref().and_then(|labels| labels.get(HOSTNAME));
@@ -45,7 +45,7 @@ impl NodeSet {
     }
 }
 
-fn merging() -> PatchParams {
+fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
 }
 
@@ -78,7 +78,7 @@ impl Slinky {
     pub(super) async fn read(&self, name: &str) -> Result<NodeSet, Failure> {
         let object = self.cluster.call(self.node_sets().await?.get(name)).await;
         if object.as_ref().is_err_and(Failure::is_not_found) {
-            // An upgrade may have retired the version.
+            // An upgrade of Slinky may have retired this API version, so discover it again next time.
             *self.resource.lock().await = None;
         }
         let DynamicObject { types, metadata, data } = object?;
@@ -122,17 +122,18 @@ impl Slinky {
             json!({"metadata": {"resourceVersion": set.version}, "spec": {"replicas": replicas}}),
         );
         let api = self.node_sets().await.map_err(Failure::before_the_change)?;
-        self.cluster.call(api.patch_scale(&set.name, &merging(), &change)).await.map(drop)
+        self.cluster.call(api.patch_scale(&set.name, &patch_params(), &change)).await.map(drop)
     }
 
-    /// Sets or clears the deletion cost of this very pod, and not of a successor under its name.
+    /// Sets or clears a pod's deletion cost. The patch names the pod's UID, so that it cannot mark a
+    /// new pod that has taken the same name.
     pub(super) async fn set_cost(&self, pod: &Pod, cost: Option<i32>) -> Result<(), Failure> {
         let cost = cost.map(|cost| cost.to_string());
         let change = Patch::Merge(
             json!({"metadata": {"uid": pod.metadata.uid, "annotations": {COST: cost}}}),
         );
         let api = self.cluster.pods().await?;
-        match self.cluster.call(api.patch(pod_state::name(pod), &merging(), &change)).await {
+        match self.cluster.call(api.patch(pod_state::name(pod), &patch_params(), &change)).await {
             Err(failure) if !failure.is_not_found() => Err(failure),
             _ => Ok(()),
         }

@@ -1,4 +1,8 @@
-//! The order in which the operator removes pods, of releases 0.2 to 1.2.
+//! Predicts which pods the operator removes first when the count is lowered, for Slinky 0.2 to 1.2.
+//!
+//! The operator takes the pods without a host first, then those that do not run, then those that are
+//! not ready. Only among pods that are alike in these does the deletion cost decide. So a low cost is
+//! not enough to have a pod removed: a busy pod that is not ready would go before it.
 
 use std::time::Duration;
 
@@ -10,29 +14,30 @@ use crate::pod_state::{
 };
 
 pub(super) const COST: &str = "nodeset.slinky.slurm.net/pod-deletion-cost";
-/// The least that the operator reads. It is for the pods that are already on their way out.
+/// The lowest cost that the operator reads. It is for chosen pods that are already terminating.
 ///
-/// The operator counts a terminating pod until it is gone, and so goes on looking for one pod too
-/// many. It must keep finding that one: given equal costs it would take the higher ordinal, which
-/// may be a pod that we have only just marked, and then replace it, as the count still covers it.
+/// The operator counts a terminating pod until it is gone, and so goes on looking for a pod to
+/// remove. It must keep finding the terminating pod. At equal costs it would take the pod with the
+/// higher ordinal, which may be one that we have only just marked. It would then replace that pod,
+/// as the count still covers it.
 const LEAVING_COST: i32 = i32::MIN;
 /// For the pods that are to go next.
 const CHOSEN_COST: i32 = LEAVING_COST + 1;
 
-/// For this long a new pod is expected to become ready at any moment. Without a limit, two that
-/// never do would stand in each other's way for good.
+/// For this long, a new pod is expected to become ready at any moment. Without such a limit, two pods
+/// that never become ready would each block the other's removal for ever.
 const STARTING_FOR: Duration = Duration::from_mins(1);
 
 pub(super) fn cost(pod: &Pod) -> Option<i32> {
     annotation(pod, COST)?.parse().ok()
 }
 
-/// Either cost is also our own mark on a pod that is to go.
+/// Whether we have chosen the pod for removal. Our two costs are the only record of that.
 pub(super) fn is_marked(pod: &Pod) -> bool {
     matches!(cost(pod), Some(LEAVING_COST | CHOSEN_COST))
 }
 
-/// The cost that a pod should have. One that stays keeps any cost but ours.
+/// The cost that a pod should have. A pod that is to stay loses a cost of ours, and keeps any other.
 pub(super) fn due_cost(pod: &Pod, is_chosen: bool) -> Option<i32> {
     match is_chosen {
         true if is_terminating(pod) => Some(LEAVING_COST),
@@ -45,8 +50,8 @@ pub(super) fn due_cost(pod: &Pod, is_chosen: bool) -> Option<i32> {
 type Rank = (bool, u8, bool, i32);
 const RUNNING: u8 = 2;
 
-/// The lower goes first. Beyond the cost the operator looks at deadlines, cordons and ordinals,
-/// none of which we rely on.
+/// The pod with the lower rank is removed first. The operator breaks a tie by deadlines, cordons and
+/// ordinals. We rely on none of those, and take a tie to mean that either pod could go.
 fn rank(pod: &Pod, cost: Option<i32>) -> Rank {
     let phase = match phase(pod) {
         "Running" => RUNNING,
@@ -56,8 +61,8 @@ fn rank(pod: &Pod, cost: Option<i32>) -> Rank {
     (host(pod).is_some(), phase, is_ready(pod), cost.unwrap_or(0))
 }
 
-/// The latest place that a pod may have by the time that the operator looks. One that is starting
-/// moves back as it gets a host, runs and becomes ready, and so past others that are starting too.
+/// The highest rank that a pod may have reached by the time that the operator acts. The rank of a
+/// starting pod rises as it gets a host, runs and becomes ready, and another pod may then go first.
 fn latest_rank(pod: &Pod, cost: Option<i32>) -> Rank {
     let is_starting = Time::now().since(created(pod)) < STARTING_FOR
         && matches!(phase(pod), "Pending" | "Running")
@@ -66,18 +71,19 @@ fn latest_rank(pod: &Pod, cost: Option<i32>) -> Rank {
     if is_starting { (true, RUNNING, true, cost.unwrap_or(0)) } else { rank(pod, cost) }
 }
 
-/// The `chosen` pods that the operator might spare, and the pod that it would remove instead.
-/// With `as_if_marked`, as it will be once every pod has its due cost.
+/// The `chosen` pods that the operator might spare, and the pod that it would remove instead; or
+/// `None` if all chosen pods certainly go first. With `as_if_marked`, the prediction is for the time
+/// when every pod has its [`due_cost`].
 pub(super) fn obstructed(
     pods: &[Pod],
     chosen: impl Fn(&Pod) -> bool,
     as_if_marked: bool,
 ) -> Option<(Vec<&Pod>, &Pod)> {
-    let price = |pod: &Pod| if as_if_marked { due_cost(pod, chosen(pod)) } else { cost(pod) };
-    let staying = pods.iter().filter(|pod| !chosen(pod)).map(|pod| (rank(pod, price(pod)), pod));
-    let (place, first) = staying.min_by_key(|&(place, _)| place)?;
+    let cost_of = |pod: &Pod| if as_if_marked { due_cost(pod, chosen(pod)) } else { cost(pod) };
+    let staying = pods.iter().filter(|pod| !chosen(pod)).map(|pod| (rank(pod, cost_of(pod)), pod));
+    let (lowest, first) = staying.min_by_key(|&(rank, _)| rank)?;
     let behind: Vec<_> =
-        pods.iter().filter(|pod| chosen(pod) && latest_rank(pod, price(pod)) >= place).collect();
+        pods.iter().filter(|pod| chosen(pod) && latest_rank(pod, cost_of(pod)) >= lowest).collect();
     (!behind.is_empty()).then_some((behind, first))
 }
 
@@ -103,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_pod_that_is_as_sound_and_dearer_is_safe() {
+    fn only_a_pod_that_is_as_healthy_and_costs_more_is_safe() {
         let cases = [
             (pod("other", "Running", true, ""), false),
             (pod("other", "Running", true, "-5"), false),
