@@ -1,4 +1,4 @@
-//! The output of `-autoformat`, asked for in a way that no value can pass for two.
+//! The output of `-autoformat`, asked for in a way that no value can be taken for two.
 
 use std::str::FromStr;
 
@@ -23,14 +23,16 @@ impl Cell<'_> {
     }
 }
 
-/// Free text, without the tabs and line ends that `-autoformat` would print as they are.
-pub(crate) fn tamed(expression: &str) -> String {
+/// An expression for free text that replaces its control characters by spaces. `-autoformat` would
+/// print tabs and line ends as they are, and they would be taken for the end of a cell or a row.
+pub(crate) fn free_text(expression: &str) -> String {
     format!(
         r#"ifThenElse(isString({expression}), replaceAll("[[:cntrl:]]", {expression}, " "), undefined)"#
     )
 }
 
-/// Runs a query, and makes what it can of each ad. Also says when the query began.
+/// Runs a query, and returns when it began and each ad as `convert` makes it. One ad that cannot be
+/// converted makes the whole read fail.
 pub(crate) async fn read<T>(
     executor: &dyn Executor,
     query: Command,

@@ -17,7 +17,7 @@ use dronekeeper_pilot::{Host, Job, machine_type_in};
 
 pub use self::config::PilotConfig;
 use self::config::PilotType;
-use crate::table::{self, Cell, tamed};
+use crate::table::{self, Cell, free_text};
 
 /// The job attribute that holds a pilot's tag.
 pub(crate) const TAG: &str = "DronekeeperTag";
@@ -135,7 +135,7 @@ impl Host for Schedds {
         let age = "(ServerTime ?: time()) - JobCurrentStartDate";
         let numbers = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode", age, WALLTIME]
             .map(str::to_owned);
-        let columns = [&numbers[..], &["HoldReason", TAG].map(tamed)].concat();
+        let columns = [&numbers[..], &["HoldReason", TAG].map(free_text)].concat();
         let mut found = Vec::new();
         for (options, route) in schedds {
             let query = Command::read("condor_q").args(options);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::{Command, Executor, Name, ReadError};
 
 use super::Pool;
-use crate::table::{self, Cell, tamed};
+use crate::table::{self, Cell, free_text};
 
 const DEFAULT_PORT: &str = "9618";
 
@@ -35,8 +35,11 @@ impl Collector {
     }
 
     pub(super) async fn report(&self, executor: &dyn Executor) -> Result<SelfReport, ReadError> {
-        let columns =
-            ["int(StatsLifetime ?: MonitorSelfAge)".into(), tamed("Machine"), tamed("MyAddress")];
+        let columns = [
+            "int(StatsLifetime ?: MonitorSelfAge)".into(),
+            free_text("Machine"),
+            free_text("MyAddress"),
+        ];
         let parse = |cells: &[Cell<'_>]| {
             let &[age, machine, address] = cells else { return None };
             let by_number = addresses(&address.text().unwrap_or_default()).next();

@@ -13,7 +13,7 @@ use super::slots::{Drain, GRACE_LEFT, Slot};
 /// `condor_drain` takes one startd at a time.
 const DRAINS_AT_ONCE: usize = 8;
 
-/// By startd: what we have done to it that the collector does not show yet.
+/// By startd: our last drain or cancellation, for as long as the collector does not show it.
 pub(super) type Unseen = BTreeMap<Name, Change>;
 
 #[derive(Clone)]
@@ -35,8 +35,9 @@ impl Pool {
                 (Some(Change::TakenBack(request)), Some(drain)) if drain.request == *request => {
                     slot.drain = None;
                 }
-                // An ad from before the drain cannot prove the node empty. So the drain is shown
-                // only once it has to be taken back.
+                // An ad from before the drain cannot prove the node empty: a job may have started
+                // in between. Shown as drained, the node could be ended under that job. So the
+                // drain is shown only when it is about to evict a job, and has to be taken back.
                 (Some(Change::Drained), None) => {
                     let drain = || Drain { request: None, reason: self.signature.as_str().into() };
                     slot.drain = at_risk.contains(&startd).then(drain);

@@ -11,7 +11,7 @@ use dronekeeper_api::{
 use super::Pool;
 use super::collectors::Collector;
 use super::slots::DRONE_ID;
-use crate::table::{self, Cell, tamed};
+use crate::table::{self, Cell, free_text};
 
 const ADVICE: &str = "have its script advertise DroneEnd and use that in START, as start-startd.sh \
                       does, or set demand.restartable_jobs: true";
@@ -61,7 +61,7 @@ impl Pool {
     /// A drain replaces START, so those that drain are left out.
     async fn startds(&self) -> Result<Vec<Startd>, ReadError> {
         let columns = [
-            tamed(&format!("({DRONE_ID} ?: Machine)")),
+            free_text(&format!("({DRONE_ID} ?: Machine)")),
             "int(TotalCpus)".to_owned(),
             r#"DroneEnd > 0 && regexp("DroneEnd", unparse(Start), "i")"#.to_owned(),
         ];

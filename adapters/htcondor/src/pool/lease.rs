@@ -6,7 +6,7 @@ use dronekeeper_api::{Command, ExecError, Executor, Lease, Name, Outcome, ReadEr
 
 use super::Pool;
 use super::collectors::Collector;
-use crate::table::{self, Cell, tamed};
+use crate::table::{self, Cell, free_text};
 
 const ADVERTISE: &str = "condor_advertise";
 /// How a shell exits when it cannot find a program.
@@ -20,7 +20,7 @@ impl Pool {
             r#"DronekeeperManager =?= "{}" && time() - LastHeardFrom <= ClassAdLifetime"#,
             self.manager
         );
-        let columns = ["DronekeeperHolder", "DronekeeperRevision"].map(tamed);
+        let columns = ["DronekeeperHolder", "DronekeeperRevision"].map(free_text);
         let parse = |cells: &[Cell<'_>]| {
             let &[holder, revision] = cells else { return None };
             Some(Lease { holder: holder.text()?, revision: revision.text()? })
@@ -73,12 +73,14 @@ impl Pool {
             Ok(output) => output.code == NOT_FOUND,
             Err(error) => matches!(error, ExecError::NotStarted { .. }),
         };
-        // It is installed with the daemons, where an ordinary account's PATH does not lead.
+        // `condor_advertise` is installed with the daemons, in a folder that is not on an ordinary
+        // account's PATH.
         if is_missing && let Ok(folder) = self.setting("SBIN").await {
             result = self.executor.run(&command(&format!("{folder}/{ADVERTISE}"))).await;
         }
         match result {
-            // It fails if any collector is down, but such a one is not asked for leases either.
+            // The command fails if any collector is down. Reaching one collector is enough, as
+            // leases are not read from a collector that is down either.
             Ok(output)
                 if output.code == 0
                     || String::from_utf8_lossy(&output.stdout).contains("Sent 1 of 1") =>

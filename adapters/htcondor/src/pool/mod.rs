@@ -95,7 +95,7 @@ impl Pool {
         let configured = self.collector_list().await.unwrap_or_default();
 
         let mut ours = self.ours.lock();
-        ours.goes_by(collectors::addresses(&configured).chain(report.addresses));
+        ours.add_addresses(collectors::addresses(&configured).chain(report.addresses));
         let unlisted_busy = ours.protect(&mut nodes, &queues.running);
         let has_heard_all =
             !queues.is_in_doubt && (self.config.reads_demand() || scope == Scope::Everything);

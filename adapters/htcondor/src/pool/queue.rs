@@ -10,7 +10,7 @@ use dronekeeper_api::{
 
 use super::slots::startd_of;
 use crate::pilots::TAG;
-use crate::table::{self, Cell, tamed};
+use crate::table::{self, Cell, free_text};
 
 const IDLE: u8 = 1;
 const HELD: u8 = 5;
@@ -67,7 +67,7 @@ impl Query {
             "DeferralTime ?: 0",
             time_limit,
         ];
-        let texts = ["DroneFeatures", SLOTS, "RemotePool"].map(tamed);
+        let texts = ["DroneFeatures", SLOTS, "RemotePool"].map(free_text);
         Self {
             command: condor_q.args(["-allusers", "-constraint", &constraint]),
             columns: numbers.iter().map(|number| format!("int({number})")).chain(texts).collect(),

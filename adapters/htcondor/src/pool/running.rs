@@ -15,26 +15,29 @@ use super::schedds::Running;
 pub(super) struct OurPool(BTreeSet<Name>);
 
 impl OurPool {
-    pub(super) fn goes_by(&mut self, addresses: impl IntoIterator<Item = Name>) {
+    pub(super) fn add_addresses(&mut self, addresses: impl IntoIterator<Item = Name>) {
         self.0.extend(addresses);
     }
 
-    /// Marks the nodes that have a job, and returns the startds that have one and are no node.
+    /// Marks the nodes that have a job as busy. Returns the startds of our pool that have a job, but
+    /// belong to none of `nodes`.
     pub(super) fn protect(&mut self, nodes: &mut [Node], running: &[Running]) -> BTreeSet<Name> {
         let listed: BTreeSet<Name> =
             nodes.iter().flat_map(|node| node.daemons.iter().cloned()).collect();
         let (here, unlisted): (Vec<_>, Vec<_>) =
             running.iter().partition(|job| listed.contains(&job.startd));
 
-        // A node's ad can be many minutes old. A silent schedd's last word is no newer, though.
+        // A node's ad can be many minutes old, so a schedd's answer outranks it. That does not hold
+        // for the last answer of a schedd that has stopped answering, which may be older still.
         let busy: BTreeSet<&Name> =
-            here.iter().filter(|job| !job.is_last_word).map(|job| &job.startd).collect();
+            here.iter().filter(|job| !job.is_stale).map(|job| &job.startd).collect();
         let has_job = |node: &&mut Node| node.daemons.iter().any(|startd| busy.contains(startd));
         nodes.iter_mut().filter(has_job).for_each(mark_busy);
 
-        // A schedd may know our collector by an alias. A job on one of our nodes gives that away.
+        // A schedd may know our collector by an alias. Whatever it calls the pool of a job on one of
+        // our nodes is therefore a name of our pool.
         let aliases: BTreeSet<&Name> = here.iter().filter_map(|job| job.pool.as_ref()).collect();
-        self.goes_by(aliases.into_iter().flat_map(|list| addresses(list)));
+        self.add_addresses(aliases.into_iter().flat_map(|list| addresses(list)));
         let is_ours = |list: &Name| addresses(list).any(|address| self.0.contains(&address));
         let ours = unlisted.into_iter().filter(|job| job.pool.as_ref().is_none_or(is_ours));
         ours.map(|job| job.startd.clone()).collect()
@@ -59,10 +62,10 @@ mod tests {
 
     #[test]
     fn a_job_protects_its_startd_only_in_this_pool() {
-        let job = |startd: &str, pool: &str, is_last_word| Running {
+        let job = |startd: &str, pool: &str, is_stale| Running {
             startd: startd.into(),
             pool: Some(pool.into()),
-            is_last_word,
+            is_stale,
         };
         let node = |startd: &str| Node {
             daemons: [startd.into()].into(),
@@ -70,7 +73,7 @@ mod tests {
             ..Node::default()
         };
         let (mut pool, mut nodes) = (OurPool::default(), [node("listed"), node("emptied")]);
-        pool.goes_by(addresses("cm.example.org"));
+        pool.add_addresses(addresses("cm.example.org"));
         let running = [
             job("listed", "alias.example.org", false),
             job("emptied", "cm.example.org", true),

@@ -1,7 +1,7 @@
 //! Asks each schedd apart from the others, and says what follows when one does not answer.
 //!
-//! `condor_q -global` would not do. It asks them in turn, so one that hangs holds up all, and its
-//! exit code tells only of the last.
+//! `condor_q -global` would not do. It asks the schedds in turn, so a schedd that hangs holds up all
+//! others, and its exit code tells only of the last schedd.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::PoolConfig;
 use super::collectors::Collector;
 use super::queue::{Host, Query, Queue};
-use crate::table::{self, Cell, tamed};
+use crate::table::{self, Cell, free_text};
 
 /// How long a read waits for a schedd, unless it has been seen to need longer. This is well within
 /// the margin by which a drain is taken back, whatever `timeouts.command` is.
@@ -43,25 +43,27 @@ pub(super) struct Running {
     pub(super) startd: Name,
     /// The collectors of the startd's pool, as the schedd spells them.
     pub(super) pool: Option<Name>,
-    /// That is the last word of a schedd that has fallen silent since.
-    pub(super) is_last_word: bool,
+    /// This comes from the last answer of a schedd that no longer answers, so the job may have ended.
+    pub(super) is_stale: bool,
 }
 
 #[derive(Default)]
 struct Schedd {
-    /// The collectors of its own pool. One that flocks to ours shows in our collector too.
+    /// The collectors of the schedd's own pool. That need not be ours: a schedd that flocks to our
+    /// pool shows in our collector too.
     pool: Option<Name>,
     /// Where its jobs ran when it last answered.
     running: BTreeSet<Host>,
     /// How long that answer took.
     took: Duration,
     silent_since: Option<Instant>,
-    /// Why it last failed, and the query that goes on trying while the reads no longer wait for it.
-    trouble: Option<(ReadError, Asking)>,
+    /// Why the schedd last failed, and the query that retries in the background. Reads do not wait
+    /// for that query, so a hung schedd does not slow each of them.
+    failure: Option<(ReadError, QueryTask)>,
 }
 
-/// A query under way, which ends by `timeouts.command`. It also says how long it took.
-type Asking = JoinHandle<Result<(Queue, Duration), ReadError>>;
+/// A query under way, which ends by `timeouts.command`. Its result includes how long it took.
+type QueryTask = JoinHandle<Result<(Queue, Duration), ReadError>>;
 
 /// A schedd's ad in the collector.
 struct Ad {
@@ -70,7 +72,7 @@ struct Ad {
 }
 
 async fn ads(executor: &Cached, collector: &Collector) -> Result<BTreeMap<Name, Ad>, ReadError> {
-    let columns = [tamed("Name"), tamed("CollectorHost"), "TotalJobAds =?= 0".to_owned()];
+    let columns = [free_text("Name"), free_text("CollectorHost"), "TotalJobAds =?= 0".to_owned()];
     let parse = |cells: &[Cell<'_>]| {
         let &[name, pool, is_empty] = cells else { return None };
         Some((name.text()?, Ad { pool: pool.text(), is_empty: is_empty.is_true() }))
@@ -80,7 +82,7 @@ async fn ads(executor: &Cached, collector: &Collector) -> Result<BTreeMap<Name, 
 }
 
 impl Schedds {
-    /// Asks those that the configuration names, and all others that have jobs.
+    /// Asks the schedds that the configuration names, and all others that have jobs.
     pub(super) async fn read(
         &mut self,
         executor: &Arc<Cached>,
@@ -90,7 +92,8 @@ impl Schedds {
         let ads = ads(executor, collector).await?;
         let with_jobs = ads.iter().filter(|(_, ad)| !ad.is_empty).map(|(name, _)| name);
         let to_ask: BTreeSet<Name> = with_jobs.chain(&config.schedds).cloned().collect();
-        // One that the collector has dropped is remembered for as long as its jobs may outlive it.
+        // A schedd that the collector has dropped is remembered for as long as its jobs may still
+        // run. Otherwise their machines would lose their protection.
         self.0.retain(|name, schedd| {
             to_ask.contains(name) || !ads.contains_key(name) && schedd.may_have_jobs(config)
         });
@@ -121,7 +124,7 @@ impl Schedds {
                 queues.running.extend(schedd.running.iter().map(|host| Running {
                     startd: host.startd.clone(),
                     pool: host.flocked_to.clone().or_else(|| schedd.pool.clone()),
-                    is_last_word: schedd.silent_since.is_some(),
+                    is_stale: schedd.silent_since.is_some(),
                 }));
             }
         }
@@ -144,7 +147,7 @@ impl Queues {
             (false, true) => {
                 self.warnings.push(format!("{silence}, so no drone is given up as lost: {error}"));
             }
-            // The operator has left it out, perhaps because it can never be reached.
+            // The operator takes no demand from this schedd, perhaps because it can never be reached.
             (false, false) => {}
         }
     }
@@ -160,21 +163,23 @@ impl Schedd {
         self.silent_since.get_or_insert_with(Instant::now);
     }
 
-    /// Its waiting jobs. After a failure this returns at once, until a retry has succeeded.
+    /// The schedd's waiting jobs. After a failure this fails at once, until the retry in the background
+    /// has succeeded.
     async fn ask(
         &mut self,
         executor: &Arc<Cached>,
         query: &Query,
     ) -> Result<Vec<JobGroup>, ReadError> {
-        let begin = || -> Asking {
+        let begin = || -> QueryTask {
             let (executor, query, began) = (executor.clone(), query.clone(), Instant::now());
             tokio::spawn(async move { Ok((query.run(&*executor).await?, began.elapsed())) })
         };
-        if let Some((error, mut retry)) = self.trouble.take() {
+        if let Some((error, mut retry)) = self.failure.take() {
             if !retry.is_finished() {
                 return Err(self.fail(error, retry));
             }
-            // Its waiting jobs are older than this read's nodes, so it is asked once more below.
+            // The retry's waiting jobs are older than this read's nodes, and could count twice. So only
+            // its running jobs are kept, and the schedd is asked once more below.
             match answer(&mut retry).await {
                 Ok((queue, took)) => (self.running, self.took) = (queue.running, took),
                 Err(error) => return Err(self.fail(error, begin())),
@@ -194,13 +199,13 @@ impl Schedd {
         }
     }
 
-    fn fail(&mut self, error: ReadError, retry: Asking) -> ReadError {
+    fn fail(&mut self, error: ReadError, retry: QueryTask) -> ReadError {
         self.falls_silent();
-        self.trouble = Some((error.clone(), retry));
+        self.failure = Some((error.clone(), retry));
         error
     }
 }
 
-async fn answer(asking: &mut Asking) -> Result<(Queue, Duration), ReadError> {
+async fn answer(asking: &mut QueryTask) -> Result<(Queue, Duration), ReadError> {
     asking.await.unwrap_or_else(|error| Err(ReadError::Unreadable(error.to_string())))
 }

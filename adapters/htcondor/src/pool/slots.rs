@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{Completing, Drainer, DroneId, Name, Node, NodeStatus, Usage};
 
-use crate::table::{Cell, tamed};
+use crate::table::{Cell, free_text};
 
 /// How long a drain would still let the slot's job run.
 pub(super) const GRACE_LEFT: &str = "RetirementTimeRemaining - MachineMaxVacateTime";
@@ -71,7 +71,14 @@ pub(super) fn columns<'a>(ratios: impl Iterator<Item = &'a String>) -> Vec<Strin
     // An ad can be minutes old.
     let grace = format!("int({GRACE_LEFT} - max({{0, time() - LastHeardFrom}}))");
     let ratios = ratios.map(|ratio| format!("real({ratio})"));
-    texts.map(tamed).into_iter().chain(facts).chain(amounts).chain([grace]).chain(ratios).collect()
+    texts
+        .map(free_text)
+        .into_iter()
+        .chain(facts)
+        .chain(amounts)
+        .chain([grace])
+        .chain(ratios)
+        .collect()
 }
 
 impl Slot {
