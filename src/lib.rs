@@ -1,7 +1,4 @@
 //! dronekeeper lends a batch system machines that it does not own. See docs/architecture.md.
-//!
-//! Each folder imports only those before it: `planner`, `registry`, `hooks`, `operations`,
-//! `telemetry`, `sinks`, `config`, `web`, `tardis`, `manager`, `simulation`, `cli`, `tests`.
 
 mod cli;
 mod config;

@@ -11,6 +11,7 @@
 
 mod cli;
 mod client;
+mod imports;
 mod lab;
 mod stand_in;
 mod support;
