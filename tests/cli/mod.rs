@@ -12,3 +12,4 @@ mod reload;
 mod rest;
 mod simulate;
 pub(crate) mod tardis;
+mod upgrade;
