@@ -37,6 +37,9 @@ pub(crate) struct BackOff {
     pub(crate) until: Time,
     /// The job that did not start. The back-off ends when it leaves the queue.
     pub(crate) job: Name,
+    /// What the job asks for, in words. Release 3a1baa2 had these as the key, and not here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<String>,
 }
 
 impl StuckJobs {
@@ -56,8 +59,9 @@ impl StuckJobs {
         self.backed_off.clone()
     }
 
-    pub(crate) fn back_offs(&self) -> impl Iterator<Item = (&ShapeKey, &BackOff)> {
-        self.backed_off.iter()
+    /// Each back-off, with what its jobs ask for.
+    pub(crate) fn back_offs(&self) -> impl Iterator<Item = (&str, &BackOff)> {
+        self.backed_off.iter().map(|(key, it)| (it.request.as_deref().unwrap_or(key.as_str()), it))
     }
 
     pub(super) fn has_back_offs(&self) -> bool {
@@ -121,6 +125,7 @@ impl StuckJobs {
 
     /// Ends the back-offs whose jobs have left the queue.
     pub(super) fn clear_finished(&mut self, snapshot: &Snapshot) {
+        self.migrate_keys(snapshot);
         let mut gone: HashSet<Name, RandomState> =
             self.backed_off.values().map(|entry| entry.job.clone()).collect();
         for group in &snapshot.jobs {
@@ -132,11 +137,50 @@ impl StuckJobs {
         self.backed_off.retain(|_, entry| !gone.contains(&entry.job));
     }
 
+    /// Release 3a1baa2 stored a back-off under its shape's description, which leaves some fields
+    /// out. The whole shape is known only from the job, so this migration waits for a snapshot.
+    fn migrate_keys(&mut self, snapshot: &Snapshot) {
+        let old: Vec<_> = self.backed_off.extract_if(.., |_, it| it.request.is_none()).collect();
+        for (description, entry) in old {
+            let mut groups = snapshot.jobs.iter().filter(|group| group.first_id == entry.job);
+            if let Some(group) = groups.find(|it| it.shape.to_string() == description.as_str()) {
+                let request = Some(description.as_str().to_owned());
+                self.backed_off.insert(ShapeKey::of(&group.shape), BackOff { request, ..entry });
+            }
+        }
+    }
+
     /// The first pause is four times as long as the wait that was wasted on the job.
     fn back_off(&mut self, shape: &JobShape, job: &Name, wasted: Duration, now: Time) {
         let entry = self.backed_off.entry(ShapeKey::of(shape)).or_default();
         entry.count += 1;
         entry.until = now + back_off(wasted * 4, entry.count, LONGEST_SHAPE_BACK_OFF);
-        entry.job = job.clone();
+        (entry.job, entry.request) = (job.clone(), Some(shape.to_string()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dronekeeper_api::Need;
+    use serde_json::json;
+
+    use super::*;
+    use crate::planner::test_pool::{START, job_group, minutes};
+
+    #[test]
+    fn a_back_off_from_the_first_release_goes_on_until_its_job_leaves_the_queue() {
+        let until = START + minutes(20);
+        let stored = json!({"4 cores": {"strikes": 2, "until": until, "job": "1"}});
+        let mut stuck_jobs = StuckJobs::recover(serde_json::from_value(stored).unwrap(), START);
+        let shape = JobShape::of_tasks(4, Need { cores: 1, ..Need::default() });
+        let queue = Snapshot { jobs: vec![job_group(shape.clone(), 1)], ..Snapshot::default() };
+        for _ in 0..2 {
+            let shown = stuck_jobs.back_offs().map(|(request, it)| (request, it.count));
+            assert_eq!(shown.collect::<Vec<_>>(), [("4 cores", 2)]);
+            stuck_jobs.clear_finished(&queue);
+            assert_eq!(stuck_jobs.backed_off_until(&shape), Some(until));
+        }
+        stuck_jobs.clear_finished(&Snapshot::default());
+        assert!(!stuck_jobs.has_back_offs());
     }
 }

@@ -10,6 +10,7 @@ mod drone;
 mod ends;
 mod event;
 mod ids;
+mod keys;
 mod order;
 mod policy;
 mod proposal;
@@ -26,8 +27,8 @@ pub(crate) use self::alarm::{Alarm, AlarmKind, examples};
 pub(super) use self::clock::Clock;
 pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
 pub(crate) use self::event::Event;
-pub(super) use self::ids::{BreakerKey, ShapeKey};
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
+pub(super) use self::keys::{BreakerKey, ShapeKey};
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{

@@ -64,7 +64,10 @@ fn the_saved_state_keeps_every_field() {
         }},
         "last_refusals": {"aws": [THEN, "no capacity"]},
         "refused": {"aws-0000000003": THEN},
-        "backed_off": {"4 cores, 8GiB": {"strikes": 2, "until": THEN, "job": "17"}},
+        "backed_off": {
+            "4 cores, 8GiB": {"strikes": 2, "until": THEN, "job": "17"},
+            "0123456789abcdef": {"strikes": 1, "until": THEN, "job": "18", "request": "2 cores"},
+        },
         "joined_open": {"hpc/pilot": true},
         "lacks_limits": true,
         "slots": {

@@ -79,7 +79,8 @@ impl Status<'_> {
                 "job {} did not start on idle drones; jobs like it ({shape}) are backed off until {}",
                 back_off.job, back_off.until
             );
-            Alarm::new(AlarmKind::BackedOff, &shape.to_string(), &message)
+            // Unlike jobs can be described alike, and their alarms must not be taken for one.
+            Alarm::new(AlarmKind::BackedOff, &format!("{shape}, like job {}", back_off.job), &message)
         })
     }
 

@@ -1,0 +1,112 @@
+//! The keys under which state is stored. They do not depend on how any message is worded.
+
+use std::fmt;
+
+use dronekeeper_api::{JobShape, Name, Need, digest};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Names the breaker of one machine type in one place.
+///
+/// The text is stored. If it changed, an upgrade would forget which machine types are failing.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct BreakerKey(Name);
+
+impl BreakerKey {
+    pub(super) fn new(site: &str, machine_type: &str, place: Option<&Name>) -> Self {
+        Self(match place {
+            Some(place) => format!("{site}/{machine_type} in {place}").into(),
+            None => format!("{site}/{machine_type}").into(),
+        })
+    }
+}
+
+impl fmt::Display for BreakerKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// Names the jobs that share a back-off: those that ask for exactly the same.
+///
+/// It is a digest of the whole shape, and is stored. If it changed, an upgrade would launch once
+/// more for every job that is backed off.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ShapeKey(String);
+
+impl ShapeKey {
+    pub(crate) fn of(shape: &JobShape) -> Self {
+        // Every field is named, so that a new one does not compile until it has been considered.
+        let JobShape {
+            tasks,
+            per_task,
+            per_node,
+            min_nodes,
+            max_nodes,
+            max_tasks_per_node,
+            gpus,
+            exclusive,
+            whole_memory,
+            min_node_memory_mib,
+            constraint,
+            partitions,
+            excluded,
+            time_limit,
+        } = shape;
+        let amounts = |need: &Need| [need.cores, need.memory_mib, need.gpus];
+        let fields = json!([
+            [tasks, min_nodes, max_nodes, max_tasks_per_node],
+            [amounts(per_task), amounts(per_node)],
+            [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
+            [exclusive, whole_memory, min_node_memory_mib],
+            [constraint.to_string(), partitions, excluded, time_limit.map(|it| it.as_secs())],
+        ]);
+        Self(format!("{:016x}", digest(&fields.to_string())))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use dronekeeper_api::{Constraint, Gpus};
+
+    use super::*;
+
+    #[test]
+    fn stored_keys_keep_their_text() {
+        assert_eq!(BreakerKey::new("aws", "large", None).0, "aws/large");
+        assert_eq!(BreakerKey::new("aws", "large", Some(&"spot".into())).0, "aws/large in spot");
+
+        let shape = JobShape {
+            min_nodes: 2,
+            exclusive: true,
+            gpus: Gpus { kind: Some("a100".into()), per_job: 2, ..Gpus::default() },
+            constraint: Constraint::Feature("fast".into()),
+            time_limit: Some(Duration::from_mins(90)),
+            partitions: ["main".into(), "long".into()].into(),
+            ..JobShape::of_tasks(1, Need { cores: 4, memory_mib: 8192, gpus: 0 })
+        };
+        assert_eq!(ShapeKey::of(&shape).0, "d9b11e9b56acb367");
+    }
+
+    #[test]
+    fn jobs_that_are_described_alike_but_differ_have_different_keys() {
+        let cores = |cores| Need { cores, ..Need::default() };
+        let spread = JobShape::of_tasks(4, cores(1));
+        let others = [
+            JobShape::of_tasks(1, cores(4)),
+            JobShape { max_nodes: 1, ..spread.clone() },
+            JobShape { max_tasks_per_node: 2, ..spread.clone() },
+            JobShape { excluded: ["n1".into()].into(), ..spread.clone() },
+        ];
+        for other in others {
+            assert_eq!(other.to_string(), spread.to_string());
+            assert_ne!(ShapeKey::of(&other), ShapeKey::of(&spread), "{other:?}");
+        }
+    }
+}
