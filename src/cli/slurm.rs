@@ -124,6 +124,7 @@ fn managers_user(config: &Config, spool: &Spool) -> Option<u32> {
 /// The nodes that may be ours, and those that certainly are not. Only the manager knows which
 /// partitions a node is in.
 fn sort_out(policy: &Policy, names: Vec<Name>) -> (Vec<Name>, Vec<Name>) {
-    let goes_by_partitions = policy.machine_types.iter().any(|kind| kind.nodes.is_empty());
+    let goes_by_partitions =
+        policy.machine_types.iter().any(|machine_type| machine_type.nodes.is_empty());
     names.into_iter().partition(|name| goes_by_partitions || policy.claimant(name, None).is_ok())
 }

@@ -230,7 +230,7 @@ fn read_pool(
         sites.iter().flat_map(|site| site.machine_types.clone()).collect();
     let budget = keys.budget.unwrap_or_default();
     let is_capped = budget.per_hour.or(budget.per_month).is_some();
-    let has_prices = machine_types.iter().any(|kind| kind.price_per_hour > 0.0);
+    let has_prices = machine_types.iter().any(|machine_type| machine_type.price_per_hour > 0.0);
     Invalid::unless(
         !is_capped || has_prices,
         "budget",

@@ -52,10 +52,13 @@ pub(crate) fn transitions(transitions: &[Transition]) -> impl Iterator<Item = Li
     batches.sort();
     batches.into_iter().map(|(first, ids)| {
         let step = &transitions[first];
-        let kind = step.machine_type.as_deref().unwrap_or("?");
+        let machine_type = step.machine_type.as_deref().unwrap_or("?");
         let (count, state, reason) = (drones(ids.len()), step.state_name(), &step.reason);
-        let line =
-            format!("{count} of {}/{kind} {state}: {reason} ({})", step.site, examples(&ids));
+        let line = format!(
+            "{count} of {}/{machine_type} {state}: {reason} ({})",
+            step.site,
+            examples(&ids)
+        );
         if reason.warns() { Line::Warning(line) } else { Line::Info(line) }
     })
 }

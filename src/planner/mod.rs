@@ -127,7 +127,7 @@ impl Planner {
                 fleet.take_hook(&hook, now);
             }
             Event::Order(order, by) => {
-                limits.take_order((&order, &by), reads.snapshot(), fleet, policy, now);
+                limits.take_order(&order, &by, reads.snapshot(), fleet, policy, now);
                 fleet.take_order(&order, &by, policy);
             }
         }
@@ -235,9 +235,11 @@ impl Planner {
             Some(cause) => Err(ReadError::Unavailable(cause.to_string())),
             None => read,
         };
-        let Some(news) = self.reads.take_listing(site, read, &self.policy) else { return };
+        let Some((listing, gap)) = self.reads.take_listing(site, read, &self.policy) else {
+            return;
+        };
         let strangers =
-            self.fleet.take_listing(site, news, self.reads.snapshot(), &self.policy, now);
+            self.fleet.take_listing(site, listing, gap, self.reads.snapshot(), &self.policy, now);
         self.reads.add_strangers(site, strangers);
     }
 

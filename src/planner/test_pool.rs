@@ -175,8 +175,8 @@ impl TestPool {
         let listing =
             Listing { began: self.now, machines: self.machines.clone(), ..Listing::default() };
         let (site, policy) = (SiteId::from(0), &self.policy);
-        let news = self.reads.take_listing(site, Ok(listing), policy).unwrap();
-        self.fleet.take_listing(site, news, self.reads.snapshot(), policy, self.now);
+        let (listing, gap) = self.reads.take_listing(site, Ok(listing), policy).unwrap();
+        self.fleet.take_listing(site, listing, gap, self.reads.snapshot(), policy, self.now);
         self
     }
 
@@ -215,7 +215,7 @@ impl TestPool {
 
     pub(super) fn order(&mut self, order: &Order) -> &mut Self {
         let (by, snapshot) = ("root".into(), self.reads.snapshot());
-        self.limits.take_order((order, &by), snapshot, &self.fleet, &self.policy, self.now);
+        self.limits.take_order(order, &by, snapshot, &self.fleet, &self.policy, self.now);
         self.fleet.take_order(order, &by, &self.policy);
         self
     }

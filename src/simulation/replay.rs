@@ -46,9 +46,14 @@ impl Policy {
         let mut policy = self.clone();
         if policy.is_power_saving() {
             policy.demand = DemandPolicy::Queue(QueuePolicy::default());
-            for kind in policy.machine_types.iter_mut().filter(|kind| !kind.nodes.is_empty()) {
-                let slots = kind.nodes.len() as u64;
-                kind.quota.drones = Some(kind.quota.drones.unwrap_or(slots).min(slots));
+            for machine_type in policy
+                .machine_types
+                .iter_mut()
+                .filter(|machine_type| !machine_type.nodes.is_empty())
+            {
+                let slots = machine_type.nodes.len() as u64;
+                machine_type.quota.drones =
+                    Some(machine_type.quota.drones.unwrap_or(slots).min(slots));
             }
         }
         policy
@@ -69,11 +74,11 @@ pub(crate) fn replay(
     if let BatchConfig::Simulated(cluster) = &config.batch_system {
         cluster.furnish(&mut world);
     }
-    for kind in &policy.machine_types {
+    for machine_type in &policy.machine_types {
         world.restrict(
-            policy.sites[kind.site].name.clone(),
-            kind.name.clone(),
-            kind.partitions.clone(),
+            policy.sites[machine_type.site].name.clone(),
+            machine_type.name.clone(),
+            machine_type.partitions.clone(),
         );
     }
     let mut run = Run {

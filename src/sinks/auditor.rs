@@ -87,7 +87,7 @@ impl AuditorConfig {
 impl Auditor {
     fn components(&self, drone: &Drone) -> Vec<Value> {
         let of_site = self.keys.components.get(&drone.site);
-        let given = drone.machine_type.as_ref().and_then(|kind| of_site?.get(kind)).cloned();
+        let given = drone.machine_type.as_ref().and_then(|name| of_site?.get(name)).cloned();
         let hardware = &drone.hardware;
         let plain = [
             ("Cores", hardware.cores.into()),

@@ -61,7 +61,7 @@ impl Draft {
             features: ["drone".into()].into(),
             ..Hardware::default()
         };
-        let kind = DraftType {
+        let machine_type = DraftType {
             name: "standard".into(),
             hardware,
             site_lines: Vec::new(),
@@ -73,7 +73,7 @@ impl Draft {
             is_power_saving: false,
             site_name: "machines",
             site_lines: COMMAND_SITE.map(str::to_owned).into(),
-            types: vec![kind],
+            types: vec![machine_type],
             warnings: Vec::new(),
         }
     }
@@ -168,9 +168,9 @@ sites:
         );
         text.extend(self.site_lines.iter().map(|line| format!("    {line}\n")));
         text += "    machine_types:\n";
-        for kind in &self.types {
-            text += &format!("      {}:\n", scalar(&kind.name));
-            text.extend(kind.lines().iter().map(|line| format!("        {line}\n")));
+        for machine_type in &self.types {
+            text += &format!("      {}:\n", scalar(&machine_type.name));
+            text.extend(machine_type.lines().iter().map(|line| format!("        {line}\n")));
         }
         text
     }

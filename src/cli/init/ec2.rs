@@ -46,15 +46,17 @@ pub(super) async fn use_ec2(
         .map(str::to_owned),
     );
 
-    for kind in &mut draft.types {
-        kind.site_lines.push(match catalogue.smallest_for(&kind.hardware) {
+    for machine_type in &mut draft.types {
+        machine_type.site_lines.push(match catalogue.smallest_for(&machine_type.hardware) {
             Some(fit) if fit.is_burstable => format!(
                 "instance_type: {} # the smallest that fits, but throttled under load",
                 fit.name
             ),
             Some(fit) => format!("instance_type: {} # the smallest that fits", fit.name),
             None => {
-                draft.warnings.push(format!("no instance type in {region} fits {}", kind.name));
+                draft
+                    .warnings
+                    .push(format!("no instance type in {region} fits {}", machine_type.name));
                 "instance_type: none # EDIT: no instance type fits".to_owned()
             }
         });

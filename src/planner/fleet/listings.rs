@@ -16,7 +16,8 @@ impl Fleet {
     pub(crate) fn take_listing(
         &mut self,
         site: SiteId,
-        (listing, gap): (Listing, Duration),
+        listing: Listing,
+        gap: Duration,
         snapshot: &Snapshot,
         policy: &Policy,
         now: Time,

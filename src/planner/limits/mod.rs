@@ -117,7 +117,8 @@ impl Limits {
     /// Takes the orders to pause and to unpause.
     pub(super) fn take_order(
         &mut self,
-        (order, by): (&Order, &Name),
+        order: &Order,
+        by: &Name,
         snapshot: &Snapshot,
         fleet: &Fleet,
         policy: &Policy,

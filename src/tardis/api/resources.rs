@@ -95,6 +95,6 @@ pub(super) async fn sites(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> 
 pub(super) async fn machine_types(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> Answer {
     rest.allow(&headers, READ)?;
     Ok(Json(
-        rest.shared.settings().policy.machine_types.iter().map(|kind| kind.name.as_str()).collect(),
+        rest.shared.settings().policy.machine_types.iter().map(|it| it.name.as_str()).collect(),
     ))
 }

@@ -39,13 +39,15 @@ pub(super) fn auditor(plugin: &Section<'_>, tardis: &Section<'_>, sites: &Json) 
         });
         own.pass_over();
         sizes.pass_over();
-        for kind in site["machine_types"].as_object().into_iter().flat_map(|types| types.keys()) {
-            for resource in sizes.at(kind).entries()? {
+        for machine_type in
+            site["machine_types"].as_object().into_iter().flat_map(|types| types.keys())
+        {
+            for resource in sizes.at(machine_type).entries()? {
                 let amount = resource.number()?;
                 if amount.fract() != 0.0 {
                     resource.warn("is rounded for AUDITOR, which counts in whole numbers");
                 }
-                components[name][kind][resource.key()] = json!({"amount": amount.round() as u64, "scores": scores[kind][resource.key()]});
+                components[name][machine_type][resource.key()] = json!({"amount": amount.round() as u64, "scores": scores[machine_type][resource.key()]});
             }
         }
     }

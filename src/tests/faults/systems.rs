@@ -260,8 +260,9 @@ impl Systems {
             .map_or(usize::MAX, |limit| limit.saturating_sub(self.machines(site).len()));
         let room = if room < launch.count as usize && !launch.accept_fewer { 0 } else { room };
         let refuses = !is_repeat && self.strikes(Some(site), Fault::RefusesTooLate);
-        let kind = self.policy.machine_type_named(site, &launch.machine_type);
-        let walltime = kind.and_then(|kind| self.policy.machine_types[kind].terms.walltime);
+        let machine_type = self.policy.machine_type_named(site, &launch.machine_type);
+        let walltime = machine_type
+            .and_then(|machine_type| self.policy.machine_types[machine_type].terms.walltime);
         let mut outcomes = Vec::new();
         for (place, mut machine) in launch.machines().enumerate() {
             let drone = machine.drone.clone();

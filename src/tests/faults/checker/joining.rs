@@ -29,13 +29,13 @@ impl Joinings {
 
     pub(super) fn observe(&mut self, snapshot: &Snapshot) {
         let new = snapshot.nodes.iter().filter_map(|node| {
-            let kind = self.awaited.remove(node.name.as_str())?;
-            Some((node.status == NodeStatus::Available, kind))
+            let machine_type = self.awaited.remove(node.name.as_str())?;
+            Some((node.status == NodeStatus::Available, machine_type))
         });
-        for (is_open, kind) in new.collect::<BTreeSet<_>>() {
+        for (is_open, machine_type) in new.collect::<BTreeSet<_>>() {
             match is_open {
-                true => self.open.insert(kind),
-                false => self.open.remove(&kind),
+                true => self.open.insert(machine_type),
+                false => self.open.remove(&machine_type),
             };
         }
     }
@@ -44,13 +44,13 @@ impl Joinings {
 impl Checker {
     pub(super) fn endangers_no_job(&mut self, site: SiteId, launch: &Launch) -> Verdict {
         let index = self.policy.machine_type_named(site, &launch.machine_type).unwrap();
-        let kind = &self.policy.machine_types[index];
-        let Some(walltime) = kind.terms.walltime else { return Ok(()) };
+        let machine_type = &self.policy.machine_types[index];
+        let Some(walltime) = machine_type.terms.walltime else { return Ok(()) };
         self.joinings.awaited.extend(launch.drones().map(|drone| (drone, index)));
-        let joins_open = !kind.joins_drained || self.joinings.open.contains(&index);
+        let joins_open = !machine_type.joins_drained || self.joinings.open.contains(&index);
         let outlasts_it = |JobGroup { shape, .. }: &JobGroup| {
             shape.time_limit.is_none_or(|limit| limit > walltime)
-                && shape.per_task.cores <= kind.hardware.cores.into()
+                && shape.per_task.cores <= machine_type.hardware.cores.into()
         };
         require!(
             !joins_open || !self.batch.is_good() || !self.snapshot.jobs.iter().any(outlasts_it),

@@ -278,7 +278,8 @@ impl Checker {
                     <= quota.cores.unwrap_or(u64::MAX)
         };
         let (policy, at) = (&self.policy, &self.policy.sites[site]);
-        let kind = &policy.machine_types[policy.machine_type_named(site, name.unwrap()).unwrap()];
+        let machine_type =
+            &policy.machine_types[policy.machine_type_named(site, name.unwrap()).unwrap()];
         require!(
             is_within(Quota { cores: policy.pool.max_cores, ..Quota::default() }, &|_| true),
             "rule 4: above max_cores"
@@ -289,7 +290,11 @@ impl Checker {
             at.name
         );
         let is_alike = |drone: &Drone| drone.site == at.name && drone.machine_type.as_ref() == name;
-        require!(is_within(kind.quota, &is_alike), "rule 4: above the quota of {}", kind.name);
+        require!(
+            is_within(machine_type.quota, &is_alike),
+            "rule 4: above the quota of {}",
+            machine_type.name
+        );
         let hourly: f64 = registry.values().map(|drone| drone.price_per_hour).sum();
         require!(
             hourly <= policy.budget.per_hour.unwrap_or(f64::MAX) + 1e-6,
@@ -316,8 +321,12 @@ impl Checker {
             && let Some(&(since, _, rounds)) = self.refused.get(site)
         {
             // For each type: doubling pauses up to ten minutes, and then one round in each ten.
-            let types =
-                self.policy.machine_types.iter().filter(|kind| kind.site == *site).count() as u64;
+            let types = self
+                .policy
+                .machine_types
+                .iter()
+                .filter(|machine_type| machine_type.site == *site)
+                .count() as u64;
             let allowed = types * (10 + now.since(since).as_secs() / 600);
             require!(
                 u64::from(rounds) <= allowed,

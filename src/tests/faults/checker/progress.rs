@@ -22,7 +22,8 @@ impl Checker {
             // Which site a job waits for is Slurm's choice.
             DemandPolicy::PowerSave => return Ok(()),
         };
-        let is_last_sites = |kind: &&MachineType| Some(kind.site) == self.sites.last_key();
+        let is_last_sites =
+            |machine_type: &&MachineType| Some(machine_type.site) == self.sites.last_key();
         if self
             .policy
             .machine_types
@@ -105,7 +106,8 @@ impl Checker {
         );
 
         let is_current = |drone: &Drone| {
-            let mut hashes = systems.policy.machine_types.iter().map(|kind| &kind.spec_hash);
+            let mut hashes =
+                systems.policy.machine_types.iter().map(|machine_type| &machine_type.spec_hash);
             drone.spec_hash.as_ref().is_none_or(|hash| hashes.any(|current| current == hash))
         };
         require!(registry.values().all(is_current), "a drone of a changed type was never replaced");

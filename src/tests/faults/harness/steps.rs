@@ -95,18 +95,22 @@ impl Harness {
             Step::Unpause => return self.unpause(),
             Step::Change(site) => {
                 let site = self.target(site).unwrap();
-                for kind in
-                    self.systems.policy.machine_types.iter_mut().filter(|kind| kind.site == site)
+                for machine_type in self
+                    .systems
+                    .policy
+                    .machine_types
+                    .iter_mut()
+                    .filter(|machine_type| machine_type.site == site)
                 {
-                    kind.spec_hash = format!("{}'", kind.spec_hash).into();
+                    machine_type.spec_hash = format!("{}'", machine_type.spec_hash).into();
                 }
                 self.kill();
             }
             Step::Walltime(site, walltime) => {
                 let site = self.target(site).unwrap();
-                let kinds = self.systems.policy.machine_types.iter_mut();
-                for kind in kinds.filter(|kind| kind.site == site) {
-                    (kind.terms.walltime, kind.terms.drain_ahead) =
+                let machine_types = self.systems.policy.machine_types.iter_mut();
+                for machine_type in machine_types.filter(|machine_type| machine_type.site == site) {
+                    (machine_type.terms.walltime, machine_type.terms.drain_ahead) =
                         (Some(*walltime), *walltime / 4);
                 }
                 self.checker.policy = self.systems.policy.clone();
@@ -121,8 +125,10 @@ impl Harness {
             Step::OtherAccount(site) => self.switch_account(self.target(site).unwrap()),
             Step::DeclareOpen(site) => {
                 let site = self.target(site).unwrap();
-                let kinds = self.systems.policy.machine_types.iter_mut();
-                kinds.filter(|kind| kind.site == site).for_each(|kind| kind.joins_drained = false);
+                let machine_types = self.systems.policy.machine_types.iter_mut();
+                machine_types
+                    .filter(|machine_type| machine_type.site == site)
+                    .for_each(|machine_type| machine_type.joins_drained = false);
                 self.checker.policy = self.systems.policy.clone();
                 self.kill();
             }
