@@ -143,7 +143,7 @@ fn progress(Stored { drones: left, report, .. }: &Stored, unread: &[Name]) -> St
         count => format!(" {count} {words}."),
     };
     let unproven = note(
-        Drone::may_be_anothers,
+        Drone::may_be_foreign,
         "from TARDIS never became a node; only `drain --force DRONE` ends those",
     );
     let unlisted = note(

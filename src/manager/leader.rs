@@ -351,7 +351,7 @@ impl<'a> Leader<'a> {
 
         self.scope.send_replace(self.planner.scope());
         self.dispatcher.hold_back(self.planner.paused_sites());
-        self.dispatcher.cut_off(plan.cut_off);
+        self.dispatcher.cut_off(plan.aborts);
         let mark = self.mark.borrow().clone();
         // If this very commit found the disk full, the planner did not know that when it planned.
         // Its launches and undrains are not stored, so after a crash nobody would look for their

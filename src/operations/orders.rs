@@ -107,7 +107,7 @@ impl Request {
                             Err(LostSite::Moved(..))
                         )
                 };
-                receipt.drones = ids(&stored.drones, |it| !it.may_be_anothers() && !is_orphan(it));
+                receipt.drones = ids(&stored.drones, |it| !it.may_be_foreign() && !is_orphan(it));
                 orders.push(if *force { Order::ForcedWindDown } else { Order::WindDown });
                 orders.extend(unless_empty(Order::Force, &receipt.drones).filter(|_| *force));
             }
@@ -136,7 +136,7 @@ fn select(
         return Err(OperationError::Invalid(why.to_owned()));
     }
     if has_filter {
-        return Ok(ids(all, |drone| filter.admits(drone) && !(force && drone.may_be_anothers())));
+        return Ok(ids(all, |drone| filter.admits(drone) && !(force && drone.may_be_foreign())));
     }
     // Several drones can have had the same node name. `all` is in the order of creation, so the
     // newest drone wins.

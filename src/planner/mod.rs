@@ -3,9 +3,8 @@
 //! [`Event`]s go in through [`Planner::observe`]. [`Planner::plan`] then returns what to commit,
 //! what to do once that is committed, and when to ask again.
 //!
-//! The planner owns its parts and calls them in order. It has no rule of its own. Each part keeps
-//! its fields to its folder, and imports point one way. docs/architecture.md has the order of the
-//! folders, and the stages of a plan.
+//! The planner owns its parts and calls them in order. Each part keeps its fields to its folder, and
+//! imports point one way. docs/architecture.md has the order of the folders, and the stages of a plan.
 
 mod demand;
 mod drain;
@@ -148,8 +147,7 @@ impl Planner {
         if self.reads.suffice_for_sizing(&self.policy, clock) {
             self.size_pool(clock);
         }
-        let Moves { steps, cut_off, .. } =
-            self.advance(Pass::MayTerminate { first: &first }, clock);
+        let Moves { steps, aborts, .. } = self.advance(Pass::MayTerminate { first: &first }, clock);
 
         let Self { policy, reads, fleet, limits, .. } = self;
         let mut actions = lifecycle::batch(fleet, steps, Inputs { policy, reads, limits, clock });
@@ -161,12 +159,7 @@ impl Planner {
         }
 
         let timer_step = policy.timeouts.join.min(policy.timeouts.lost) / STEPS_OF_A_TIME_OUT;
-        Plan {
-            changes: self.take_changes(timer_step),
-            actions,
-            cut_off,
-            deadline: clock.deadline(),
-        }
+        Plan { changes: self.take_changes(timer_step), actions, aborts, deadline: clock.deadline() }
     }
 
     /// For a manager that stops: all that the next planner needs to carry on from exactly here.

@@ -228,7 +228,7 @@ impl TestPool {
         self
     }
 
-    pub(super) fn hand_on_events(&mut self) {
+    fn hand_on_events(&mut self) {
         for event in self.fleet.take_events() {
             self.limits.take_event(&event, &self.policy, self.now);
         }
@@ -242,6 +242,10 @@ impl TestPool {
         Inputs { policy: &self.policy, reads: &self.reads, limits: &self.limits, clock }
     }
 
+    pub(super) fn view<'a>(&'a self, clock: &'a Clock) -> PoolView<'a> {
+        PoolView::new(&self.policy, &self.reads, &self.fleet, &self.limits, clock)
+    }
+
     /// Runs one drain rule, which adds to `proposal`.
     pub(super) fn propose(
         &self,
@@ -250,7 +254,7 @@ impl TestPool {
         mut proposal: Proposal,
     ) -> Proposal {
         let clock = Clock::new(self.now);
-        let pool = PoolView::new(&self.policy, &self.reads, &self.fleet, &self.limits, &clock);
+        let pool = self.view(&clock);
         let mut headroom = self.headroom();
         proposal.new_drones().for_each(|machine_type| headroom.take(machine_type, 1));
         rule.propose(&pool, demand, &mut headroom, &mut proposal);

@@ -1,4 +1,4 @@
-//! A manager takes over from release 3a1baa2, which wrote the registry in tests/fixtures/upgrade.
+//! A manager takes over from release 0.1.0, which wrote the registry in tests/fixtures/upgrade.
 
 use crate::support::{Project, column, repository, wait_until};
 

@@ -55,7 +55,7 @@ impl<'a> Shares<'a> {
         shares
     }
 
-    /// That of the machine type's site, and its own. The least full gets the next drone.
+    /// The fullness of the machine type's site, and then its own. The least full gets the next drone.
     pub(super) fn fullness(&self, machine_type: MachineTypeId) -> (f64, f64) {
         let site = self.policy[machine_type].site;
         (self.sites[site].fullness(), self.machine_types[machine_type].fullness())

@@ -37,7 +37,7 @@ pub(crate) struct BackOff {
     pub(crate) until: Time,
     /// The job that did not start. The back-off ends when it leaves the queue.
     pub(crate) job: Name,
-    /// What the job asks for, in words. Release 3a1baa2 had these as the key, and not here.
+    /// What the job asks for, in words. Release 0.1.0 had these as the key, and not here.
     #[serde(skip_serializing_if = "Option::is_none")]
     request: Option<String>,
 }
@@ -137,7 +137,7 @@ impl StuckJobs {
         self.backed_off.retain(|_, entry| !gone.contains(&entry.job));
     }
 
-    /// Release 3a1baa2 stored a back-off under its shape's description, which leaves some fields
+    /// Release 0.1.0 stored a back-off under its shape's description, which leaves some fields
     /// out. The whole shape is known only from the job, so this migration waits for a snapshot.
     fn migrate_keys(&mut self, snapshot: &Snapshot) {
         let old: Vec<_> = self.backed_off.extract_if(.., |_, it| it.request.is_none()).collect();

@@ -71,8 +71,8 @@ impl UtilisationController {
         }
         self.cores = self.cores.min(max_cores).max(min_cores);
 
-        let (held, until) = self.held_target(&policy, pool.clock);
-        let target = held.max(min_cores).max(for_first_job.min(self.cores));
+        let (windowed, until) = self.windowed_target(&policy, pool.clock);
+        let target = windowed.max(min_cores).max(for_first_job.min(self.cores));
         self.target = Some((target, until));
         let to_minimum = grow_to(min_cores, &Reason::MinCores, pool, headroom, &mut proposal);
         let to_target = grow_to(target, &Reason::HighAllocation, pool, headroom, &mut proposal);
@@ -108,11 +108,11 @@ impl UtilisationController {
     }
 
     /// The last target while its window lasts, or else the output rounded down to the granularity.
-    fn held_target(&self, policy: &UtilisationPolicy, clock: &Clock) -> (f64, Time) {
+    fn windowed_target(&self, policy: &UtilisationPolicy, clock: &Clock) -> (f64, Time) {
         let step = policy.granularity as f64;
         let rounded = if step > 1.0 { (self.cores / step).floor() * step } else { self.cores };
-        let held = self.target.filter(|&(_, until)| !clock.reached(until));
-        held.unwrap_or((rounded, clock.now + policy.window))
+        let windowed = self.target.filter(|&(_, until)| !clock.reached(until));
+        windowed.unwrap_or((rounded, clock.now + policy.window))
     }
 }
 

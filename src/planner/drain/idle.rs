@@ -21,9 +21,7 @@ impl DrainRule for Idle {
         proposal: &mut Proposal,
     ) {
         let has_idled = |entry: &&FleetEntry| {
-            let drone = entry.drone();
-            drone.idle_since.is_some_and(|since| pool.clock.reached(since + self.timeout))
-                && !demand.needed.contains(&drone.id)
+            entry.drone().idle_since.is_some_and(|since| pool.clock.reached(since + self.timeout))
         };
         // Most plans have no such drone, and are spared sorting the pool.
         if pool.supply().with(SupplyState::Serving).any(|entry| has_idled(&entry)) {
@@ -57,5 +55,16 @@ mod tests {
         let mut pool = TestPool::new(policy(), available(4));
         let demand = DemandReport { needed: [id(3)].into(), keep_cores: 5.0, ..Default::default() };
         assert_eq!(drained(pool.read_for(minutes(6)), &demand), [2, 1]);
+    }
+
+    #[test]
+    fn drones_that_an_earlier_rule_drains_count_as_gone() {
+        let mut pool = TestPool::new(policy(), available(3));
+        let demand = DemandReport { keep_cores: 4.0, ..Default::default() };
+        let mut earlier = Proposal::default();
+        earlier.drains.push((id(2), Reason::Outdated));
+        let proposal =
+            pool.read_for(minutes(6)).propose(Idle { timeout: minutes(5) }, &demand, earlier);
+        assert_eq!(proposal.drains, [(id(2), Reason::Outdated), (id(1), Reason::Idle)]);
     }
 }

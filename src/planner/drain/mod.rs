@@ -1,8 +1,9 @@
 //! Which working drones to give up. Each file is one [`DrainRule`].
 //!
-//! A rule owns whatever it must remember. It takes the pool, what demand has found and the plan's
-//! headroom, and adds drains to the plan's proposal. It need not care for jobs: the life cycle ends
-//! a drained drone only once its node is empty.
+//! A rule takes the pool, what demand has found and the plan's headroom, and adds drains to the
+//! plan's proposal. It cannot cost a job: the fleet drains only drones that are available, and the
+//! life cycle ends a drone only once its node is empty. A rule may keep state of its own from one
+//! plan to the next, but that is not stored, and a reload makes the rules anew.
 //!
 //! To add a rule, write its file, give it a `Reason`, and list it in [`rules`]. A drone that must go
 //! whatever the rest of the pool does is a matter for `lifecycle/must_leave.rs`.
@@ -21,11 +22,11 @@ use self::surplus::Surplus;
 use super::demand::{DemandReport, PoolView, SupplyState};
 use super::fleet::FleetEntry;
 use super::limits::Headroom;
-use super::model::{DemandPolicy, Policy, Proposal, Reason};
+use super::model::{DemandPolicy, Drone, Policy, Proposal, Reason};
 
 pub(super) trait DrainRule: Send + Sync {
-    /// Adds to `proposal`, which has what demand and the earlier rules want. A rule must not drain a
-    /// drone that is leaving already, and must take any drone that it launches from `headroom`.
+    /// Adds to `proposal`, which has what demand and the earlier rules want. A rule must take any
+    /// drone that it launches from `headroom`.
     fn propose(
         &mut self,
         pool: &PoolView<'_>,
@@ -46,8 +47,8 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
     vec![for_lack_of_demand, Box::new(OverLimit), Box::new(Outdated)]
 }
 
-/// Drains each of the serving `candidates` in turn that the pool can spare, and still keep the cores
-/// that demand wants.
+/// For the rules that give up sound drones to save money. Drains each of the serving `candidates` in
+/// turn, unless a waiting job counts on it, or the pool would fall below the cores that demand keeps.
 fn drain_spare<'a>(
     candidates: impl Iterator<Item = &'a FleetEntry>,
     reason: &Reason,
@@ -55,10 +56,14 @@ fn drain_spare<'a>(
     demand: &DemandReport,
     proposal: &mut Proposal,
 ) {
-    let mut serving = pool.supply().cores(SupplyState::Serving);
-    for drone in candidates.map(FleetEntry::drone) {
+    let leaving = proposal.leaving();
+    let is_staying = |drone: &&Drone| !leaving.contains(&drone.id);
+    let staying =
+        pool.supply().with(SupplyState::Serving).map(FleetEntry::drone).filter(is_staying);
+    let mut serving: u64 = staying.map(|drone| u64::from(drone.hardware.cores)).sum();
+    for drone in candidates.map(FleetEntry::drone).filter(is_staying) {
         let rest = serving - u64::from(drone.hardware.cores);
-        if rest as f64 >= demand.keep_cores {
+        if rest as f64 >= demand.keep_cores && !demand.needed.contains(&drone.id) {
             serving = rest;
             proposal.drains.push((drone.id.clone(), reason.clone()));
         }

@@ -22,21 +22,39 @@ impl Fleet {
             }
         }
 
-        let undrains =
-            proposal.undrains.iter().map(|id| (id, State::Integrating, Reason::NeededAgain));
-        let drains = proposal.drains.iter().map(|(id, why)| (id, State::Draining, why.clone()));
-        for (id, state, reason) in undrains.chain(drains) {
-            if let Some(entry) = self.entries.get_mut(id) {
-                // Otherwise a drone that is needed again would at once be idle for too long.
-                entry.edit().idle_since = None;
-                self.transitions.push(entry.enter(state, reason, now));
-            }
+        // Whatever a rule asks for, only these two moves are made. Draining a drone that has not
+        // joined could end the job that its slot wakes for. Undraining one that leaves for any other
+        // reason could put a job on a machine that is broken, or whose termination is under way.
+        for id in &proposal.undrains {
+            let is_reusable = |it: &Drone| {
+                matches!(it.state, State::Draining | State::Drained) && it.reason.may_undrain()
+            };
+            self.move_if(is_reusable, id, State::Integrating, Reason::NeededAgain, now);
+        }
+        for (id, reason) in &proposal.drains {
+            let is_available = |it: &Drone| it.state == State::Available;
+            self.move_if(is_available, id, State::Draining, reason.clone(), now);
         }
 
         let first_serial = self.next_serial;
         for request in proposal.launches() {
             self.request(request, first_serial, snapshot, policy, now);
             self.next_serial += request.drones.len() as u64;
+        }
+    }
+
+    fn move_if(
+        &mut self,
+        may_move: impl Fn(&Drone) -> bool,
+        id: &DroneId,
+        state: State,
+        reason: Reason,
+        now: Time,
+    ) {
+        if let Some(entry) = self.entries.get_mut(id).filter(|entry| may_move(&entry.drone)) {
+            // Otherwise a drone that is needed again would at once be idle for too long.
+            entry.edit().idle_since = None;
+            self.transitions.push(entry.enter(state, reason, now));
         }
     }
 
@@ -80,6 +98,42 @@ impl Fleet {
             if (0..count).all(|position| !self.entries.contains_key(&first.offset(position))) {
                 return first;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+    use crate::planner::test_pool::{TestPool, drone, id};
+
+    fn state_after(drone: Drone, propose: fn(&mut Proposal)) -> State {
+        let (mut pool, mut proposal) = (TestPool::of(drone), Proposal::default());
+        propose(&mut proposal);
+        pool.fleet.apply(&proposal, pool.reads.snapshot(), &pool.policy, pool.now);
+        pool.entry().drone().state
+    }
+
+    #[test]
+    fn a_proposal_drains_only_an_available_drone() {
+        for &state in State::VARIANTS {
+            let after = state_after(drone(0, state), |it| it.drains.push((id(0), Reason::Idle)));
+            assert_eq!(after, if state == State::Available { State::Draining } else { state });
+        }
+    }
+
+    #[test]
+    fn a_proposal_undrains_only_a_drone_that_drains_for_lack_of_demand() {
+        let undrained = |drone| state_after(drone, |it| it.undrains.push(id(0)));
+        for &state in State::VARIANTS {
+            let is_reusable = matches!(state, State::Draining | State::Drained);
+            assert_eq!(
+                undrained(drone(0, state)),
+                if is_reusable { State::Integrating } else { state }
+            );
+            assert_eq!(undrained(Drone { reason: Reason::Lost, ..drone(0, state) }), state);
         }
     }
 }

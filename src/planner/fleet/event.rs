@@ -42,9 +42,9 @@ pub(crate) struct LaunchRecord {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fault {
-    /// The site did not take a launch.
+    /// The site refused a launch, or gave no clear answer.
     Refusal,
-    /// The site did not take a launch, and has no room for a smaller one either.
+    /// The site has no room for even one machine, or has kept one in its queue for too long.
     NoCapacity,
     /// A machine never joined, or died young.
     BadMachine,

@@ -113,11 +113,11 @@ impl FleetEntry {
     /// a node, so the one most alive speaks for the drone, and all are ended together.
     fn take_machines(&mut self, machines: &[Machine], now: Time, policy: &Policy) {
         let rank = |machine: &&Machine| (machine.state, machine.remote_id != self.drone.remote_id);
-        let Some(speaker) = machines.iter().min_by_key(rank) else { return };
-        self.machine.note_listed(speaker, machines, now);
+        let Some(primary) = machines.iter().min_by_key(rank) else { return };
+        self.machine.note_listed(primary, machines, now);
         self.timers.unlisted = Timer::default();
 
-        let starts_to_run = speaker.state == MachineState::Running && !self.drone.has_run;
+        let starts_to_run = primary.state == MachineState::Running && !self.drone.has_run;
         if !self.drone.listed || starts_to_run {
             // The time to boot counts from when the site lists the machine, and the time to join
             // from when the site says that it runs.
@@ -133,7 +133,7 @@ impl FleetEntry {
         if has_survived_termination {
             self.set(|drone| &mut drone.is_unreached, true);
         }
-        self.learn(speaker.clone());
+        self.learn(primary.clone());
         if self.drone.has_run
             && self.drone.expires.is_none()
             && let Some(walltime) = self.machine_type_in(policy).and_then(|it| it.terms.walltime)

@@ -27,13 +27,13 @@ impl MachineEvidence {
         }
     }
 
-    /// A listing has shown `machines` for the drone, and `speaker` is the one that counts.
-    pub(super) fn note_listed(&mut self, speaker: &Machine, machines: &[Machine], now: Time) {
+    /// A listing has shown `machines` for the drone, and `primary` is the one that counts.
+    pub(super) fn note_listed(&mut self, primary: &Machine, machines: &[Machine], now: Time) {
         let is_twin =
-            |other: &&Machine| !std::ptr::eq(*other, speaker) && other.state != MachineState::Ended;
+            |other: &&Machine| !std::ptr::eq(*other, primary) && other.state != MachineState::Ended;
         self.twins = machines.iter().filter(is_twin).map(|twin| twin.remote_id.clone()).collect();
-        (self.state, self.missed) = (Some(speaker.state), 0);
-        match speaker.state {
+        (self.state, self.missed) = (Some(primary.state), 0);
+        match primary.state {
             MachineState::Queued => self.last_queued = now,
             MachineState::Running => self.last_running = now,
             _ => {}

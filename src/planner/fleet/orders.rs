@@ -24,7 +24,7 @@ impl Fleet {
     /// drones that are adopted while it lasts. Force spares a machine that may be someone else's.
     pub(crate) fn wind_down(&mut self, order: &Ordered) {
         let rest = self.drones().filter(|drone| match order.is_forced {
-            true => !drone.is_forced() && !drone.may_be_anothers(),
+            true => !drone.is_forced() && !drone.may_be_foreign(),
             false => drone.ordered.is_none(),
         });
         self.order_out(&rest.map(|drone| drone.id.clone()).collect::<Vec<_>>(), order);

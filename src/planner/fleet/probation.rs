@@ -13,7 +13,8 @@ pub(crate) enum Probation {
     Pending,
     /// The drone has served. It can still fail if its node dies young.
     Passed,
-    /// The drone has counted against the breaker, and will not count again.
+    /// The drone counts no further. It has counted against the breaker, or was leaving already when
+    /// the planner started.
     Failed,
 }
 
@@ -76,7 +77,8 @@ impl FleetEntry {
                 let is_dead = self.node_in(reads.snapshot()).is_some_and(|node| node.dead);
                 (is_young && is_dead).then(|| "new nodes are dying".into())
             }
-            // If it was withdrawn for being overdue, it failed above. Any other cause is ours.
+            // A drone that was withdrawn for being overdue has failed above. A withdrawal for any
+            // other cause says nothing of the machine type.
             State::Terminating if drone.reason == Reason::NeverStarted => None,
             State::Draining | State::Drained | State::Terminating => {
                 let is_pending = self.probation == Probation::Pending;

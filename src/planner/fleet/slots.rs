@@ -31,7 +31,7 @@ impl Fleet {
     }
 
     /// The slots that have a drone.
-    pub(crate) fn held_slots(&self) -> BTreeSet<Name> {
+    pub(crate) fn occupied_slots(&self) -> BTreeSet<Name> {
         self.drones().filter_map(|drone| drone.node.clone()).collect()
     }
 
@@ -45,8 +45,8 @@ impl Fleet {
         if !policy.is_power_saving() || !self.entries().any(FleetEntry::could_fill_any_slot) {
             return BTreeSet::new();
         }
-        let held = self.held_slots();
-        let is_unknown = |node: &&Node| is_alive(node) && !held.contains(&node.name);
+        let occupied = self.occupied_slots();
+        let is_unknown = |node: &&Node| is_alive(node) && !occupied.contains(&node.name);
         let unknown = snapshot.nodes.iter().filter(is_unknown);
         let claimants = unknown.filter_map(|node| policy.claimant(&node.name, Some(node)).ok());
         claimants.map(|machine_type| policy[machine_type].site).collect()

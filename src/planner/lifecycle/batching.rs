@@ -131,7 +131,7 @@ fn end_machines(
 }
 
 /// A drone's machine and its twins, which stay in one call so that the drone gets one answer. A twin
-/// that has no id of its own cannot be named, and is what the next try finds still listed.
+/// without an id cannot be named. It is ended by a later call, once it is the only one listed.
 fn machines_of(entry: &FleetEntry) -> impl Iterator<Item = MachineRef> {
     let twin = |id: &Name| MachineRef { remote_id: Some(id.clone()), ..entry.drone().machine() };
     let twins = entry.machine().twins().iter().flatten().map(twin);

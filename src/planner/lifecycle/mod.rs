@@ -45,7 +45,7 @@ pub(super) enum Pass<'a> {
 pub(super) struct Moves {
     pub(super) steps: Vec<(DroneId, Step)>,
     /// The drones whose terminations are under way, and must be stopped if they still can be.
-    pub(super) cut_off: Vec<DroneId>,
+    pub(super) aborts: Vec<DroneId>,
     /// The drones that had anything to do, in the order of their ids.
     active: Vec<DroneId>,
 }
@@ -74,7 +74,7 @@ pub(super) fn advance(fleet: &mut Fleet, pass: Pass<'_>, inputs: Inputs<'_>) -> 
         match next {
             Next::Wait | Next::Enter(..) => {}
             Next::Do(step) => moves.steps.push((id.clone(), step)),
-            Next::CutOff => moves.cut_off.push(id.clone()),
+            Next::Abort => moves.aborts.push(id.clone()),
             Next::CallOff(why) => fleet.forget_unlaunched(&id, why),
             Next::Forget => fleet.forget(&id),
         }

@@ -22,7 +22,7 @@ pub(super) enum Next {
     /// Forget the drone before its launch, and give this as the reason.
     CallOff(&'static str),
     /// Stop the drone's termination, which is under way, if that can still be done.
-    CutOff,
+    Abort,
 }
 
 pub(super) fn next(facts: &Facts<'_>) -> Next {
@@ -37,7 +37,7 @@ fn do_if(is_due: bool, step: Step) -> Next {
 }
 
 fn on_whole_reads(facts: &Facts<'_>) -> Next {
-    use Next::{CallOff, CutOff, Do, Enter, Forget, Wait};
+    use Next::{Abort, CallOff, Do, Enter, Forget, Wait};
     use State::{Available, Booting, Drained, Draining, Integrating, Requested, Terminating};
 
     let (drone, actions) = (facts.drone(), facts.entry.actions());
@@ -45,7 +45,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
     match drone.state {
         // A termination that we have sent can still wait within its adapter, for a login, a session
         // or a listing. If the node gets a job meanwhile, the call must not go through.
-        Terminating if facts.has_outlived_its_last_look() => CutOff,
+        Terminating if facts.must_abort_termination() => Abort,
         _ if actions.is_in_flight() => Wait,
 
         // A queued machine can start at any moment, and get a job. Unlike a termination, a
@@ -61,7 +61,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
             // machine is adopted anew, and so gets its whole time-out.
             () if drone.is_unproven() && facts.was_taken_for_gone() && !drone.is_forced() => Forget,
             // The id may mean someone else's machine by now, so we let go of it and end nothing.
-            () if drone.may_be_anothers()
+            () if drone.may_be_foreign()
                 && !drone.is_forced()
                 && drone.reason != Reason::Ambiguous =>
             {
@@ -105,8 +105,8 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
         Booting => Wait,
 
         Integrating => match facts.present() {
-            // We drained this node before the registry was lost, and may have sent its termination
-            // too. So it is never opened to jobs again.
+            // A manager whose registry was lost may have drained this node, and sent its termination
+            // too. So the node is never opened to jobs.
             Some(node) if node.drainer == Some(Drainer::Us) && facts.is_newly_adopted() => {
                 Enter(Draining, Reason::StillDrained)
             }

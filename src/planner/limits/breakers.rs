@@ -29,7 +29,7 @@ pub(crate) struct Breaker {
     failed_at: Time,
     retry_at: Time,
     cause: String,
-    /// That of the drone which failed last.
+    /// The `spec_hash` of the drone that failed last.
     #[serde(rename = "make")]
     spec_hash: Option<Name>,
 }

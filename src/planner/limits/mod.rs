@@ -33,7 +33,7 @@ use self::spending::Spending;
 pub(crate) use self::spending::rounded;
 use self::throttles::Throttles;
 use super::fleet::{Fault, Fleet, FleetEvent};
-use super::model::{Order, Policy, SiteId};
+use super::model::{MachineTypeKey, Order, Policy, SiteId};
 use super::reads::Reads;
 
 pub(super) struct Limits {
@@ -54,7 +54,7 @@ pub(super) struct SavedLimits {
     breakers: Breakers,
     last_refusals: BTreeMap<Name, (Time, String)>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    joined_open: BTreeMap<String, bool>,
+    joined_open: BTreeMap<MachineTypeKey, bool>,
     #[serde(skip_serializing_if = "std::ops::Not::not", rename = "lacks_limits")]
     lacks_slot_time_limits: bool,
     pauses: Pauses,

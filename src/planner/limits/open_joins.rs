@@ -10,12 +10,12 @@ use dronekeeper_api::{Blocked, JobGroup, Name, Node, Room, Snapshot};
 
 use super::Limit;
 use crate::planner::fleet::{Fleet, FleetEntry};
-use crate::planner::model::{MachineType, MachineTypeId, Policy};
+use crate::planner::model::{MachineType, MachineTypeId, MachineTypeKey, Policy};
 
 pub(crate) struct OpenJoins {
-    /// The machine types, as `site/type`, whose last node should have joined drained and did not.
+    /// The machine types whose last node should have joined drained and did not.
     /// Each has what its `joins_drained` was at the time.
-    joined_open: BTreeMap<String, bool>,
+    joined_open: BTreeMap<MachineTypeKey, bool>,
     endangered: BTreeMap<MachineTypeId, Endangered>,
 }
 
@@ -30,10 +30,13 @@ struct Endangered {
 impl OpenJoins {
     /// Forgets a machine type that has gone, has lost its walltime, or whose `joins_drained` the
     /// operator has changed since, which is their word that the script has changed too.
-    pub(super) fn recover(mut joined_open: BTreeMap<String, bool>, policy: &Policy) -> Self {
-        joined_open.retain(|name, joins_drained| {
+    pub(super) fn recover(
+        mut joined_open: BTreeMap<MachineTypeKey, bool>,
+        policy: &Policy,
+    ) -> Self {
+        joined_open.retain(|key, joins_drained| {
             policy.machine_types.iter_enumerated().any(|(id, machine_type)| {
-                policy.full_name(id) == *name
+                policy.key_of(id) == *key
                     && policy.longest_job(machine_type).is_some()
                     && machine_type.joins_drained == *joins_drained
             })
@@ -41,21 +44,20 @@ impl OpenJoins {
         Self { joined_open, endangered: BTreeMap::new() }
     }
 
-    pub(super) fn saved(&self) -> BTreeMap<String, bool> {
+    pub(super) fn saved(&self) -> BTreeMap<MachineTypeKey, bool> {
         self.joined_open.clone()
     }
 
     pub(super) fn note_first_sight(&mut self, id: MachineTypeId, is_open: bool, policy: &Policy) {
         match is_open {
-            true => self.joined_open.insert(policy.full_name(id), policy[id].joins_drained),
-            false => self.joined_open.remove(&policy.full_name(id)),
+            true => self.joined_open.insert(policy.key_of(id), policy[id].joins_drained),
+            false => self.joined_open.remove(&policy.key_of(id)),
         };
     }
 
     /// An operator says that the scripts have been mended, at one site or at all.
     pub(super) fn trust_scripts(&mut self, site: Option<&Name>) {
-        let prefix = site.map(|site| format!("{site}/")).unwrap_or_default();
-        self.joined_open.retain(|name, _| !name.starts_with(&prefix));
+        self.joined_open.retain(|key, _| site.is_some_and(|site| !key.is_at(site)));
     }
 
     pub(super) fn find_endangered_jobs(
@@ -102,7 +104,7 @@ impl OpenJoins {
     }
 
     pub(crate) fn has_joined_open(&self, id: MachineTypeId, policy: &Policy) -> bool {
-        self.joined_open.contains_key(&policy.full_name(id))
+        self.joined_open.contains_key(&policy.key_of(id))
     }
 }
 

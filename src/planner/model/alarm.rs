@@ -68,10 +68,13 @@ pub(crate) enum AlarmKind {
     /// A waking slot gets no machine, and is left to wait.
     Unserved,
     Upkeep,
+    /// A kind that a later release has stored. It must not keep this one from reading the registry.
+    #[serde(other)]
+    Other,
 }
 
 impl AlarmKind {
-    /// Whether machines may leak until an operator acts. Such an alarm is logged as an error.
+    /// Whether the alarm is logged as an error, and not as a warning.
     pub(crate) fn is_severe(self) -> bool {
         matches!(self, Self::Frozen | Self::Orphaned | Self::RegistryFull | Self::RegistryLoss)
     }

@@ -186,7 +186,7 @@ impl Drone {
             node: self.node_name().clone(),
             is_slot: self.is_slot,
             is_inherited: self.is_inherited,
-            unproven_since: self.may_be_anothers().then_some(self.created),
+            unproven_since: self.may_be_foreign().then_some(self.created),
             joins_drained: false,
             machine_type: self.machine_type.clone(),
             hardware: self.hardware.clone(),
@@ -202,7 +202,7 @@ impl Drone {
     /// The drone is unproven, and its machine bears no mark of ours either. All that we have is an
     /// id from TARDIS's registry, which the site may have given to someone else's machine since.
     /// So only an order that names the drone ends it.
-    pub(crate) fn may_be_anothers(&self) -> bool {
+    pub(crate) fn may_be_foreign(&self) -> bool {
         self.is_unproven() && self.is_inherited && !self.has_unique_id
     }
 

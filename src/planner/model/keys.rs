@@ -2,9 +2,23 @@
 
 use std::fmt;
 
-use dronekeeper_api::{JobShape, Name, Need, digest};
+use dronekeeper_api::{Constraint, JobShape, Name, Need, digest};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
+
+/// Names a machine type.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct MachineTypeKey(Name);
+
+impl MachineTypeKey {
+    pub(super) fn new(site: &str, machine_type: &str) -> Self {
+        Self(format!("{site}/{machine_type}").into())
+    }
+
+    pub(crate) fn is_at(&self, site: &str) -> bool {
+        self.0.split_once('/').is_some_and(|(own, _)| own == site)
+    }
+}
 
 /// Names the breaker of one machine type in one place.
 ///
@@ -13,10 +27,10 @@ use serde_json::json;
 pub(crate) struct BreakerKey(Name);
 
 impl BreakerKey {
-    pub(super) fn new(site: &str, machine_type: &str, place: Option<&Name>) -> Self {
+    pub(super) fn new(MachineTypeKey(key): MachineTypeKey, place: Option<&Name>) -> Self {
         Self(match place {
-            Some(place) => format!("{site}/{machine_type} in {place}").into(),
-            None => format!("{site}/{machine_type}").into(),
+            Some(place) => format!("{key} in {place}").into(),
+            None => key,
         })
     }
 }
@@ -59,7 +73,7 @@ impl ShapeKey {
             [amounts(per_task), amounts(per_node)],
             [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
             [exclusive, whole_memory, min_node_memory_mib],
-            [constraint.to_string(), partitions, excluded, time_limit.map(|it| it.as_secs())],
+            [tree_of(constraint), partitions, excluded, time_limit.map(|it| it.as_secs())],
         ]);
         Self(format!("{:016x}", digest(&fields.to_string())))
     }
@@ -69,18 +83,33 @@ impl ShapeKey {
     }
 }
 
+fn tree_of(constraint: &Constraint) -> Value {
+    let trees = |parts: &[Constraint]| parts.iter().map(tree_of).collect::<Value>();
+    match constraint {
+        Constraint::None => Value::Null,
+        Constraint::Feature(name) => json!(name),
+        Constraint::All(parts) => json!({"all": trees(parts)}),
+        Constraint::Any(parts) => json!({"any": trees(parts)}),
+        Constraint::Same(parts) => json!({"same": trees(parts)}),
+        Constraint::Count(condition, nodes) => json!([tree_of(condition), nodes]),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
-    use dronekeeper_api::{Constraint, Gpus};
+    use dronekeeper_api::Gpus;
 
     use super::*;
 
     #[test]
     fn stored_keys_keep_their_text() {
-        assert_eq!(BreakerKey::new("aws", "large", None).0, "aws/large");
-        assert_eq!(BreakerKey::new("aws", "large", Some(&"spot".into())).0, "aws/large in spot");
+        assert_eq!(BreakerKey::new(MachineTypeKey::new("aws", "large"), None).0, "aws/large");
+        assert_eq!(
+            BreakerKey::new(MachineTypeKey::new("aws", "large"), Some(&"spot".into())).0,
+            "aws/large in spot"
+        );
 
         let shape = JobShape {
             min_nodes: 2,

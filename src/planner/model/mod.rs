@@ -28,7 +28,7 @@ pub(super) use self::clock::Clock;
 pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
 pub(crate) use self::event::Event;
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
-pub(super) use self::keys::{BreakerKey, ShapeKey};
+pub(super) use self::keys::{BreakerKey, MachineTypeKey, ShapeKey};
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{

@@ -7,7 +7,7 @@ use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BreakerKey, MachineTypeId, PerMachineType, PerSite, SiteId};
+use super::{BreakerKey, MachineTypeId, MachineTypeKey, PerMachineType, PerSite, SiteId};
 
 /// It can be indexed by a [`SiteId`] or a [`MachineTypeId`].
 #[derive(Debug, Clone)]
@@ -66,12 +66,16 @@ impl Policy {
         matches!(self.demand, DemandPolicy::PowerSave)
     }
 
+    pub(in crate::planner) fn key_of(&self, machine_type: MachineTypeId) -> MachineTypeKey {
+        MachineTypeKey::new(&self.site_of(machine_type).name, &self[machine_type].name)
+    }
+
     pub(in crate::planner) fn breaker_key(
         &self,
         machine_type: MachineTypeId,
         place: Option<&Name>,
     ) -> BreakerKey {
-        BreakerKey::new(&self.site_of(machine_type).name, &self[machine_type].name, place)
+        BreakerKey::new(self.key_of(machine_type), place)
     }
 
     /// One key for each of the machine type's places, or a single key if it has no places.

@@ -148,6 +148,7 @@ impl Reason {
     }
 }
 
+/// A reason that carries text needs an arm here, or the text is not shown.
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -21,9 +21,9 @@ pub(crate) const EXPIRY_JITTER_EARLIER: Duration = Duration::from_secs(5);
 
 /// Jobs must end this long before their machine does. Slurm takes up to half a minute to notice
 /// that a job's time is up, gives it `KillWait`, and then runs the epilog.
-pub(crate) const END_MARGIN: Duration = Duration::from_mins(2);
+pub(super) const END_MARGIN: Duration = Duration::from_mins(2);
 /// A short walltime gives up no more than one part in so many to that margin.
-pub(crate) const END_MARGIN_ONE_IN: u32 = 10;
+pub(super) const END_MARGIN_ONE_IN: u32 = 10;
 /// After so many failures to reserve its machine's end, a node that takes jobs is drained instead.
 pub(crate) const TRIES_TO_RESERVE: u32 = 3;
 
@@ -67,7 +67,8 @@ pub(crate) const UPKEEP_CYCLES: u32 = 30;
 /// packing would take time quadratic in the number of shapes.
 pub(crate) const LOOK_AHEAD: usize = 64;
 
-/// Without any quota, a mistaken job of a million nodes must not become a million launches.
+/// The most drones of a pool that has no quota. It bounds the work that a mistaken job, of billions
+/// of tasks say, can cause the planner.
 pub(crate) const MOST_DRONES: u64 = 1_000_000;
 
 impl Policy {
@@ -79,7 +80,7 @@ impl Policy {
 
     /// A termination is sent only this soon after a read of the nodes has come in. While reads come
     /// on time, that is always. While one hangs, the last one is too old to end a machine on.
-    pub(in crate::planner) fn last_look_holds(&self) -> Duration {
+    pub(in crate::planner) fn max_read_age(&self) -> Duration {
         self.interval * 2
     }
 

@@ -220,12 +220,14 @@ impl<'a> Packer<'a> {
 }
 
 impl ClassState {
-    /// Notes the verdict on `count` jobs, the first of which has `place` others before it in its group.
-    fn note(&mut self, verdict: Verdict, group: &JobGroup, place: u64, count: u64) {
+    /// Notes the verdict on `count` jobs, the first of which has `position` others before it in its group.
+    fn note(&mut self, verdict: Verdict, group: &JobGroup, position: u64, count: u64) {
         match self.runs.last_mut() {
             Some((last, length)) if *last == verdict => *length += count,
             _ => {
-                self.first_ids.entry(verdict.clone()).or_insert_with(|| group.id_at(place).clone());
+                self.first_ids
+                    .entry(verdict.clone())
+                    .or_insert_with(|| group.id_at(position).clone());
                 self.runs.push((verdict, count));
             }
         }

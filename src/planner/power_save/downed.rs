@@ -90,6 +90,7 @@ impl DownedNode {
         };
         // Setting a node down kills its jobs, so that is never done while any could be running.
         let may_run_jobs = node.power == Power::On && node.busy && !self.has_lost_its_machine;
+        // The count bounds how often a slot is set down again, should someone keep resuming it.
         let was_just_set_down =
             last_call.is_some_and(|call| call.step() == Move::SetDown && call.count() <= 2);
         let next = match taken_out_by(node) {
@@ -209,9 +210,9 @@ impl PowerSave {
         if !has_work || !reads.batch_system().is_fresh(clock.now, policy) {
             return Vec::new();
         }
-        let (snapshot, held) = (reads.snapshot(), fleet.held_slots());
+        let (snapshot, occupied) = (reads.snapshot(), fleet.occupied_slots());
         if policy.is_power_saving() {
-            self.find_downed(snapshot, &held, policy, clock.now);
+            self.find_downed(snapshot, &occupied, policy, clock.now);
         }
         if self.downed.is_empty() {
             return Vec::new();
@@ -228,7 +229,7 @@ impl PowerSave {
                 // The slot's last drone must be gone before the slot may be woken again.
                 () if leaving.contains(name) => None,
                 // A machine has turned up for the slot, and its drone now answers for the node.
-                () if held.contains(name) => return false,
+                () if occupied.contains(name) => return false,
                 () if last_call.and_then(Retry::finished) >= Some(snapshot.began) => None,
                 () => downed.next(nodes.get(name).copied(), snapshot, clock),
             };
@@ -254,12 +255,12 @@ impl PowerSave {
     fn find_downed(
         &mut self,
         snapshot: &Snapshot,
-        held: &BTreeSet<Name>,
+        occupied: &BTreeSet<Name>,
         policy: &Policy,
         now: Time,
     ) {
         for node in snapshot.nodes.iter().filter(|node| taken_out_by(node) == Some(Drainer::Us)) {
-            if policy.claimant(&node.name, Some(node)).is_ok() && !held.contains(&node.name) {
+            if policy.claimant(&node.name, Some(node)).is_ok() && !occupied.contains(&node.name) {
                 let why = node.reason.as_deref().unwrap_or_default();
                 let found = || DownedNode::found_down(why, now + policy.no_capacity_pause());
                 self.downed.entry(node.name.clone()).or_insert_with(found);

@@ -162,3 +162,83 @@ fn propose_launches(granted: Vec<SlotsByType>, headroom: &Headroom<'_>) -> Propo
     }
     proposal
 }
+
+#[cfg(test)]
+mod tests {
+    use dronekeeper_api::{Node, Power};
+
+    use super::*;
+    use crate::planner::model::{Action, Clock, DemandPolicy, Hook, HookCall};
+    use crate::planner::test_pool::{START, TestPool, first_type, policy};
+
+    fn names(text: &str) -> Vec<Name> {
+        text.split_whitespace().map(Name::from).collect()
+    }
+
+    /// Five slots wake: c1 and c2 for job 1, c3 and c4 for job 2, and c5 for no known job.
+    fn waking(max_drones: u64) -> (TestPool, PowerSave) {
+        let (mut policy, nodes) = (policy(), names("c1 c2 c3 c4 c5"));
+        policy.demand = DemandPolicy::PowerSave;
+        policy.machine_types[first_type()].nodes = nodes.clone().into();
+        policy.pool.max_cores = Some(max_drones * 4);
+        let mut pool = TestPool::new(policy, Vec::new());
+        let node =
+            |name: &Name| Node { name: name.clone(), power: Power::Waking, ..Node::default() };
+        pool.snapshot.nodes = nodes.iter().map(node).collect();
+
+        let jobs = [("1".into(), names("c1 c2")), ("2".into(), names("c3 c4"))].into();
+        let mut power_save = PowerSave::recover(Default::default(), &pool.policy, START);
+        let hook = Hook { call: HookCall::Resume, given: START, nodes, jobs };
+        power_save.take_hook(&hook, &pool.policy, START);
+        (pool, power_save)
+    }
+
+    /// Reads and plans once. Returns each launch's slots with whether it accepts fewer, and the
+    /// slots that are set down.
+    fn plan(
+        pool: &mut TestPool,
+        power_save: &mut PowerSave,
+    ) -> (Vec<(Vec<Name>, bool)>, Vec<Name>) {
+        let clock = Clock::new(pool.read().now);
+        let (proposal, _) = power_save.size(&pool.view(&clock), &mut pool.headroom());
+        pool.fleet.apply(&proposal, pool.reads.snapshot(), &pool.policy, pool.now);
+        let launches = proposal.launches().map(|launch| {
+            (launch.drones.iter().filter_map(|it| it.slot.clone()).collect(), launch.accept_fewer)
+        });
+        let actions = power_save.actions(&pool.policy, &pool.reads, &pool.fleet, &clock);
+        let set_down = actions.into_iter().flat_map(|action| match action {
+            Action::SetDown(slots, _) => slots,
+            other => panic!("{other:?}"),
+        });
+        (launches.collect(), set_down.map(|slot| slot.name).collect())
+    }
+
+    #[test]
+    fn a_job_gets_all_its_slots_or_none_and_no_slot_gets_two_drones() {
+        let (mut pool, mut power_save) = waking(3);
+        let launches = vec![(names("c1 c2"), false), (names("c5"), true)];
+        assert_eq!(plan(&mut pool, &mut power_save), (launches, names("c3 c4")));
+        assert_eq!(plan(&mut pool, &mut power_save), (vec![], vec![]));
+    }
+
+    #[test]
+    fn a_slot_whose_job_cannot_be_requeued_waits_and_gets_a_drone_when_there_is_room() {
+        let (mut pool, mut power_save) = waking(3);
+        pool.snapshot.awaited_without_requeue.extend(names("c3 c4"));
+        assert_eq!(plan(&mut pool, &mut power_save).1, names(""));
+        assert_eq!(power_save.unserved().len(), 2);
+        pool.policy.pool.max_cores = None;
+        assert_eq!(plan(&mut pool, &mut power_save), (vec![(names("c3 c4"), false)], vec![]));
+    }
+
+    #[test]
+    fn the_rest_of_a_job_that_loses_a_slot_is_dismissed() {
+        let (mut pool, mut power_save) = waking(2);
+        plan(&mut pool, &mut power_save);
+        let first = pool.entry().drone().id.clone();
+        pool.fleet.forget_unlaunched(&first, "refused");
+        pool.policy.pool.max_cores = Some(4);
+        assert_eq!(plan(&mut pool, &mut power_save), (vec![], names("c1")));
+        assert_eq!(pool.entry().drone().dismissed, Some(Reason::JobIncomplete));
+    }
+}

@@ -65,11 +65,11 @@ impl PowerSave {
         if self.wakes.is_empty() {
             return wanted;
         }
-        let (snapshot, held) = (pool.snapshot(), pool.fleet.held_slots());
+        let (snapshot, occupied) = (pool.snapshot(), pool.fleet.occupied_slots());
         let nodes = nodes_by_name(snapshot);
         for (name, wake) in &self.wakes {
             // Two machines under one name would kill each other's jobs.
-            let is_free = !held.contains(name) && !self.downed.contains_key(name);
+            let is_free = !occupied.contains(name) && !self.downed.contains_key(name);
             if !is_free || wake.is_newer_than(snapshot) {
                 continue;
             }

@@ -20,7 +20,7 @@ pub(crate) struct Plan {
     /// None of these may be sent before the changes are committed.
     pub(crate) actions: Vec<Action>,
     /// The drones whose termination is under way, and must be stopped if it still can be.
-    pub(crate) cut_off: Vec<DroneId>,
+    pub(crate) aborts: Vec<DroneId>,
     /// Until this time, planning again changes nothing unless an event comes in.
     pub(crate) deadline: Option<Time>,
 }

@@ -125,3 +125,13 @@ fn a_report_keeps_its_kinds_of_alarm_and_health() {
         "is_removing_placeholders": true,
     }));
 }
+
+#[test]
+fn a_report_with_words_of_a_later_release_can_be_read() {
+    let report: Report = serde_json::from_value(json!({
+        "alarms": [{"kind": "new", "subject": "", "message": "text"}],
+        "sites": [{"name": "aws", "health": "new"}],
+    }))
+    .unwrap();
+    assert_eq!((&*report.alarms[0].message, &*report.sites[0].name), ("text", "aws"));
+}

@@ -59,7 +59,7 @@ impl Status<'_> {
                 "matches several nodes, or shares its node; it ends once none has had a job for \
                  timeouts.held",
             ),
-            () if drone.may_be_anothers() && should_be_a_node => (
+            () if drone.may_be_foreign() && should_be_a_node => (
                 AlarmKind::Unproven,
                 "taken over from TARDIS but never seen as a node, so only `drain --force DRONE` ends it",
             ),

@@ -82,7 +82,7 @@ impl Queue {
         let groups = &self.snapshot.jobs;
         let (mut first, mut causes) = (None, BTreeMap::<Option<Verdict>, u64>::new());
         for (index, group) in groups.iter().enumerate() {
-            for (offset, count) in places(group, id).chain(places(group, &first_of_cluster)) {
+            for (offset, count) in positions(group, id).chain(positions(group, &first_of_cluster)) {
                 let before = || groups[..index].iter();
                 let runnable = before().filter(|other| other.blocked.is_none());
                 let own = if group.blocked.is_none() { offset } else { 0 };
@@ -91,8 +91,8 @@ impl Queue {
                 });
                 let class = JobClass::of(group);
                 let alike = before().filter(|other| JobClass::of(other) == class);
-                let place = alike.map(|other| other.count).sum::<u64>() + offset;
-                for (verdict, count) in self.verdicts_on(group, place, count) {
+                let position = alike.map(|other| other.count).sum::<u64>() + offset;
+                for (verdict, count) in self.verdicts_on(group, position, count) {
                     *causes.entry(verdict).or_default() += count;
                 }
             }
@@ -111,9 +111,14 @@ impl Queue {
         }
     }
 
-    /// The verdicts on `count` jobs of a group, the first of which has `place` jobs of its class
+    /// The verdicts on `count` jobs of a group, the first of which has `position` jobs of its class
     /// before it. Each comes with how many of the jobs it holds for.
-    fn verdicts_on(&self, group: &JobGroup, place: u64, count: u64) -> Vec<(Option<Verdict>, u64)> {
+    fn verdicts_on(
+        &self,
+        group: &JobGroup,
+        position: u64,
+        count: u64,
+    ) -> Vec<(Option<Verdict>, u64)> {
         let Some(runs) = self.verdicts.get(&JobClass::of(group)) else {
             return vec![(group.blocked.clone().map(Verdict::Blocked), count)];
         };
@@ -121,7 +126,7 @@ impl Queue {
         let overlaps = runs.iter().filter_map(|(verdict, length)| {
             let start = end;
             end += length;
-            let shared = end.min(place + count).saturating_sub(start.max(place));
+            let shared = end.min(position + count).saturating_sub(start.max(position));
             (shared > 0).then(|| (Some(verdict.clone()), shared))
         });
         overlaps.collect()
@@ -129,7 +134,7 @@ impl Queue {
 }
 
 /// For each entry of the job in the group: how many jobs come before it, and how many tasks it has.
-fn places<'a>(group: &'a JobGroup, id: &'a str) -> impl Iterator<Item = (u64, u64)> + 'a {
+fn positions<'a>(group: &'a JobGroup, id: &'a str) -> impl Iterator<Item = (u64, u64)> + 'a {
     let members = group.members().scan(0, |offset, (member, count): (&Name, u64)| {
         *offset += count;
         Some((member, *offset - count, count))

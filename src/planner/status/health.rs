@@ -30,6 +30,9 @@ pub(crate) enum Health {
     Failing,
     Paused,
     Unreadable,
+    /// A word that a later release has stored. It must not keep this one from reading the registry.
+    #[serde(other)]
+    Other,
 }
 
 impl Status<'_> {

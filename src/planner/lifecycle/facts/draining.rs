@@ -140,6 +140,9 @@ mod tests {
         assert_eq!(needs_drain_and_is_empty(pool.read()), (true, false));
         pool.snapshot.nodes[1].drainer = Some(Drainer::Us);
         assert_eq!(needs_drain_and_is_empty(pool.read()), (false, true));
+        pool.fleet.enter(&id(0), State::Draining, Reason::Ambiguous, pool.now);
+        pool.snapshot.nodes[1].busy = true;
+        assert_eq!(needs_drain_and_is_empty(pool.read()), (false, false));
     }
 
     #[test]
@@ -206,5 +209,16 @@ mod tests {
         };
         assert!(has_a_successor(State::Terminating));
         assert!(!has_a_successor(State::Drained));
+    }
+
+    #[test]
+    fn a_drained_node_whose_machine_is_stopped_is_empty_whatever_jobs_it_shows() {
+        let mut pool = TestPool::of(drone(0, State::Draining));
+        (pool.node().busy, pool.machines[0].state) = (true, MachineState::Stopped);
+        assert_eq!(needs_drain_and_is_empty(pool.read()), (true, false));
+        pool.node().drainer = Some(Drainer::Us);
+        assert_eq!(needs_drain_and_is_empty(pool.read()), (false, true));
+        pool.machines[0].state = MachineState::Error;
+        assert_eq!(needs_drain_and_is_empty(pool.read()), (false, false));
     }
 }

@@ -40,7 +40,7 @@ impl Facts<'_> {
             false => !self.was_taken_for_gone() || self.machine().is_some() && self.may_end(),
         };
         let since_read = self.clock().now.since(self.inputs.reads.snapshot_arrived());
-        let has_just_looked = since_read <= self.policy().last_look_holds();
+        let has_just_looked = since_read <= self.policy().max_read_age();
         let is_safe = self.is_empty() && has_just_looked && self.no_change_is_pending()
             || self.has_a_successor() && !self.was_taken_for_gone();
         // Just after a start, it is not known yet whether the site still lists the machine, and so
@@ -49,7 +49,7 @@ impl Facts<'_> {
     }
 
     /// While the termination is on its way, the node has been resumed or has got a job.
-    pub(crate) fn has_outlived_its_last_look(&self) -> bool {
+    pub(crate) fn must_abort_termination(&self) -> bool {
         let facts = self.of_partial_read().unwrap_or(*self);
         let has_or_takes_jobs = match facts.present() {
             Some(node) => node.status == NodeStatus::Available || !self.has_no_job(node),
@@ -146,11 +146,11 @@ impl Facts<'_> {
 
 #[cfg(test)]
 mod tests {
-    use dronekeeper_api::{Outcome, RefusalKind};
+    use dronekeeper_api::{Outcome, ReadError, RefusalKind};
 
     use super::*;
     use crate::planner::model::{Drone, Order, State};
-    use crate::planner::test_pool::{TestPool, drone, id, minutes};
+    use crate::planner::test_pool::{TestPool, drone, id, minutes, policy};
 
     /// A drone whose node we have drained, and that has no job.
     fn emptied(state: State) -> TestPool {
@@ -212,13 +212,13 @@ mod tests {
     }
 
     #[test]
-    fn a_termination_under_way_is_cut_off_if_the_node_is_resumed() {
+    fn a_termination_under_way_is_aborted_if_the_node_is_resumed() {
         let mut pool = emptied(State::Terminating);
         pool.read().begin(Step::Terminate);
-        assert!(!pool.read().ask(|it| it.has_outlived_its_last_look()));
+        assert!(!pool.read().ask(|it| it.must_abort_termination()));
         (pool.node().status, pool.node().drainer) = (NodeStatus::Available, None);
-        assert!(pool.read().ask(|it| it.has_outlived_its_last_look()));
-        assert!(!pool.order(&Order::Force(vec![id(0)])).ask(|it| it.has_outlived_its_last_look()));
+        assert!(pool.read().ask(|it| it.must_abort_termination()));
+        assert!(!pool.order(&Order::Force(vec![id(0)])).ask(|it| it.must_abort_termination()));
     }
 
     #[test]
@@ -272,5 +272,43 @@ mod tests {
         assert!(!pool.read().ask(|it| it.is_record_gone()));
         assert!(!pool.call(Step::Remove, Outcome::Done(())).ask(|it| it.is_record_gone()));
         assert!(pool.read().ask(|it| it.is_record_gone()));
+    }
+
+    #[test]
+    fn a_termination_is_aborted_for_a_job_in_a_partial_read_or_on_an_unlisted_node() {
+        let mut pool = emptied(State::Terminating);
+        pool.read().begin(Step::Terminate);
+        pool.snapshot.partial = Some(ReadError::Unavailable("squeue failed".into()));
+        assert!(!pool.read().ask(|it| it.must_abort_termination()));
+        pool.node().busy = true;
+        assert!(pool.read().ask(|it| it.must_abort_termination()));
+        pool.snapshot.nodes.clear();
+        assert!(!pool.read().ask(|it| it.must_abort_termination()));
+        pool.snapshot.unlisted_busy.insert(id(0).as_name().clone());
+        assert!(pool.read().ask(|it| it.must_abort_termination()));
+    }
+
+    #[test]
+    fn a_machine_that_was_taken_for_gone_is_terminated_only_if_it_is_listed_and_may_end() {
+        let mut pool = emptied(State::Available);
+        pool.fleet.enter(&id(0), State::Terminating, Reason::MachineGone("".into()), pool.now);
+        let machines = std::mem::take(&mut pool.machines);
+        assert!(!pool.read().ask(|it| it.may_terminate()));
+        (pool.machines, pool.node().dead) = (machines, true);
+        assert!(!pool.read().ask(|it| it.may_terminate()));
+        pool.node().dead = false;
+        assert!(pool.read().ask(|it| it.may_terminate()));
+    }
+
+    #[test]
+    fn a_successors_job_holds_up_only_a_termination_that_no_drain_came_before() {
+        for (reason, expected) in [(Reason::Idle, true), (Reason::MachineGone("".into()), false)] {
+            let named = |drone| Drone { node: Some("n1".into()), ..drone };
+            let old = Drone { reason, ..named(drone(0, State::Terminating)) };
+            let mut pool = TestPool::new(policy(), vec![old, named(drone(1, State::Available))]);
+            pool.snapshot.nodes.truncate(1);
+            pool.node().busy = true;
+            assert_eq!(pool.read().ask(|it| it.may_terminate()), expected);
+        }
     }
 }

@@ -13,8 +13,8 @@ impl Facts<'_> {
         self.present().is_some_and(|node| !node.busy)
     }
 
-    /// Slurm ends or requeues the jobs that wait on a waking slot when the slot is drained. So a
-    /// slot is drained only once its machine has joined, or while no job waits on it.
+    /// Slurm ends or requeues the jobs that wait on a waking slot when the slot is drained. So an
+    /// order, or a second machine in the slot, waits until the machine has joined or no job waits.
     pub(crate) fn may_be_drained(&self) -> bool {
         !self.drone().is_slot || self.drone().joined.is_some() || self.is_seen_without_jobs()
     }
@@ -148,5 +148,20 @@ mod tests {
         machine.state = MachineState::Ended;
         pool.machines.push(machine);
         assert!(pool.read().ask(|it| it.may_leave_slot()));
+    }
+
+    #[test]
+    fn a_slot_is_empty_without_a_drain_if_it_has_slept_or_is_set_down_and_has_no_job() {
+        let mut slept = TestPool::of(in_slot(State::Draining));
+        slept.node().busy = true;
+        assert!(!slept.read().ask(|it| it.is_empty()));
+        slept.node().power = Power::Waking;
+        assert!(slept.read().ask(|it| it.is_empty()), "that job is the next machine's");
+
+        let mut down = TestPool::of(in_slot(State::Draining));
+        (down.node().downer, down.node().busy) = (Some(Drainer::Other), true);
+        assert!(!down.read().ask(|it| it.is_empty()));
+        down.node().busy = false;
+        assert!(down.read().ask(|it| it.is_empty()));
     }
 }

@@ -11,7 +11,7 @@ impl Facts<'_> {
     /// If its machine may be someone else's, silence is no ground to end it at all.
     pub(crate) fn awaits_proof(&self) -> bool {
         let drone = self.drone();
-        let is_overdue = self.has_been_silent() && !drone.may_be_anothers();
+        let is_overdue = self.has_been_silent() && !drone.may_be_foreign();
         drone.is_unproven() && !is_overdue && !self.has_been_ambiguous()
     }
 
@@ -44,7 +44,7 @@ impl Facts<'_> {
         if !self.entry.machine().is(MachineState::Queued) || !self.site_has_caught_up() {
             return false;
         }
-        if drone.may_be_anothers() {
+        if drone.may_be_foreign() {
             // Only the danger to a job is worth touching a machine that may not be ours. The site
             // first makes sure that the id still means the machine that TARDIS queued.
             return self.would_endanger_a_job() && !drone.is_forced();

@@ -163,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_is_written_off_at_once_only_if_its_machine_is_stopped() {
+    fn an_absent_node_is_written_off_at_once_if_its_machine_is_stopped() {
         let mut pool = without_nodes(available(1));
         assert!(!pool.read().ask(|it| it.is_written_off()));
         pool.machines[0].state = MachineState::Stopped;

@@ -373,8 +373,8 @@ impl Harness {
             self.deadline = Some(self.now + pause);
             self.after(pause, Scheduled::Deadline);
         }
-        if !plan.cut_off.is_empty() {
-            self.cut_off(&plan.cut_off);
+        if !plan.aborts.is_empty() {
+            self.cut_off(&plan.aborts);
         }
         if crash != Some(Crash::AfterCommit) {
             plan.actions.into_iter().try_for_each(|action| self.dispatch(action))?;
