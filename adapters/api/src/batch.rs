@@ -14,15 +14,15 @@ const NO_POWER_SAVING: &str = "this batch system has no power saving";
 
 /// Reads a pool in bulk and changes its nodes in batches.
 ///
-/// Each change answers with one outcome for each node, in the order given. The manager trusts
-/// none of them before a later read agrees.
+/// Each change returns one outcome for each node, in the order given. The manager trusts an outcome
+/// only once a later read agrees with it.
 #[async_trait]
 pub trait BatchSystem: Send + Sync {
     /// The cluster's own name.
     async fn cluster(&self) -> Result<Name, ReadError>;
 
-    /// The nodes and the waiting jobs. If only the nodes can be had whole, the snapshot says so in
-    /// [`Snapshot::partial`].
+    /// Reads the nodes and the waiting jobs. If all nodes were read but jobs may be missing, the
+    /// snapshot says so in [`Snapshot::partial`].
     async fn read(&self, scope: Scope) -> Result<Snapshot, ReadError>;
 
     /// Finds out, without changing anything, whether this user may change nodes.
@@ -41,21 +41,25 @@ pub trait BatchSystem: Send + Sync {
     /// configuration declares are kept, and count as done.
     async fn remove(&self, nodes: &[Removal]) -> Vec<Outcome>;
 
-    /// Keeps every job that could outlast a node's end off that node. A repeat moves the end.
+    /// Keeps every job that could outlast a node's end off that node. Calling this again for the
+    /// same node moves its end.
     ///
-    /// Where a node's own daemon must turn such jobs away, this refuses one that does not.
+    /// In some batch systems only the node's own daemon can turn such jobs away. There, this
+    /// refuses each node whose daemon does not do so.
     async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
         vec![Outcome::Done(()); ends.len()]
     }
 
-    /// Puts back what this manager needs in the batch system and has gone missing, and deletes
-    /// what it has left there for drones that have ended.
+    /// Restores whatever this manager needs in the batch system and has gone missing. Also deletes
+    /// what the manager has left there for drones that have ended.
     async fn tidy(&self, _upkeep: &Upkeep) -> Outcome {
         Outcome::Done(())
     }
 
     /// The leases on this manager's name that have not run out, by the batch system's own clock.
-    /// `None` if it keeps none: it lives inside the manager's process, or the operator says so.
+    ///
+    /// `None` if the batch system keeps no leases, either because it lives inside the manager's
+    /// process or because the operator has turned them off.
     async fn leases(&self) -> Result<Option<Vec<Lease>>, ReadError> {
         Ok(None)
     }
@@ -65,40 +69,42 @@ pub trait BatchSystem: Send + Sync {
         Outcome::Done(())
     }
 
-    /// Ends `holder`'s lease. One that is gone already counts as done.
+    /// Ends `holder`'s lease. A lease that is gone already counts as done.
     async fn end_lease(&self, _holder: &Name) -> Outcome {
         Outcome::Done(())
     }
 
-    /// Sets declared nodes that have no machine down, which requeues their jobs, and has them
-    /// powered down.
+    /// Takes declared nodes that have no machine out of service: sets them down, which requeues
+    /// their jobs, and has the batch system power them down.
     async fn bench(&self, nodes: &[Removal], _why: &str) -> Vec<Outcome> {
         vec![Outcome::refused(RefusalKind::Invalid, NO_POWER_SAVING); nodes.len()]
     }
 
-    /// Lets benched nodes be woken again. One that is not out of service counts as done.
+    /// Undoes `bench`, so that jobs can wake the nodes again. A node that is in service already
+    /// counts as done.
     async fn restore(&self, nodes: &[Name]) -> Vec<Outcome> {
         vec![Outcome::refused(RefusalKind::Invalid, NO_POWER_SAVING); nodes.len()]
     }
 
-    /// Tells it which drones run at a site, which only one that pretends has to know.
+    /// Tells the batch system which drones run at a site. Only the fake batch system needs this, as
+    /// no real daemon registers with it.
     fn notice(&self, _site: &Name, _running: &mut dyn Iterator<Item = &DroneId>) {}
 
-    /// Something has changed, so the next read must come from no cache.
+    /// Tells the adapter that something has changed, so its next read must not come from a cache.
     fn expect_news(&self) {}
 
-    /// The id of the user that its controller runs hooks as, if that is known.
+    /// The id of the user as whom the batch system's controller runs hooks, if that is known.
     async fn hook_user(&self) -> Result<Option<u32>, ReadError> {
         Ok(None)
     }
 
-    /// Says how its own configuration meets `requirements`, changing nothing.
+    /// Compares the batch system's own configuration with `requirements`, changing nothing.
     async fn inspect(&self, _requirements: &Requirements) -> Vec<Finding> {
         Vec::new()
     }
 
-    /// Makes the batch system accept jobs for these kinds of machine while it has none of them,
-    /// and withdraws what this manager offered before.
+    /// Makes the batch system accept jobs for these machine types even while no such machine
+    /// exists. Withdraws what this manager offered before.
     async fn offer(&self, _machine_types: &[Offer]) -> Outcome {
         Outcome::Done(())
     }
@@ -107,9 +113,9 @@ pub trait BatchSystem: Send + Sync {
 /// How much of the cluster to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// What the operator's filters leave.
+    /// Only the nodes that pass the operator's filters.
     Configured,
-    /// The filtered-out nodes too: only this can show that a node is absent.
+    /// The filtered-out nodes too. Only such a read can prove that a node is absent.
     Everything,
 }
 
@@ -132,17 +138,18 @@ pub struct Snapshot {
     pub awaited_without_requeue: BTreeSet<Name>,
     /// The waiting jobs, highest priority first.
     pub jobs: Vec<JobGroup>,
-    /// Why jobs may be missing from this read. It then serves only to protect jobs: nothing is
-    /// launched or ended on its account.
+    /// Why jobs may be missing from this read, if they may. A partial snapshot is used only to
+    /// protect jobs: nothing is launched or ended because of it.
     pub partial: Option<ReadError>,
     /// What else an operator should look into.
     pub warnings: Vec<String>,
 }
 
-/// A manager's word, kept in the batch system, that it is at work there under its name.
+/// A record in the batch system which says that a manager of this name is at work there.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
-    /// Which process it is, as a [plain name](crate::is_plain_name) of at most 128 bytes.
+    /// The process that holds the lease, as a [plain name](crate::is_plain_name) of at most 128
+    /// bytes.
     pub holder: Name,
     /// Any text that changes with each renewal, such as the time at which the lease runs out.
     pub revision: Name,
@@ -157,7 +164,7 @@ pub struct NodeEnd {
     pub at: Time,
 }
 
-/// Declared nodes whose machines last only for so long, whenever they are started.
+/// Declared nodes whose machines have a limited lifetime, counted from each machine's start.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobLimit {
     /// Their names, sorted.
@@ -169,11 +176,11 @@ pub struct JobLimit {
 /// All that a manager should have in the batch system.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Upkeep {
-    /// The nodes of all its drones.
+    /// The nodes of all the manager's drones.
     pub nodes: BTreeSet<Name>,
-    /// The ends of those that have one.
+    /// The ends of those nodes whose machines will be taken away at a known time.
     pub ends: Vec<NodeEnd>,
-    /// The limits on its declared nodes, each with another `longest`.
+    /// The job limits on the manager's declared nodes. No two have the same `longest`.
     pub limits: Vec<JobLimit>,
 }
 
@@ -190,12 +197,12 @@ pub struct NodeSpec {
     pub declared: Option<Declared>,
 }
 
-/// The machine that a declared node has this time, for the batch system's records.
+/// The machine that currently fills a declared node, for the batch system's records.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Declared {
-    /// The site's own id for it.
+    /// The site's own id for the machine.
     pub instance_id: Option<Name>,
-    /// The site's own name for its type.
+    /// The site's own name for the machine's type.
     pub instance_type: Option<Name>,
 }
 
@@ -206,13 +213,13 @@ pub struct Removal {
     pub name: Name,
     /// Jobs died with the machine, and the batch system should requeue them now.
     pub requeue: bool,
-    /// Its site took the machine away, some time after this. Jobs that were killed since then
-    /// should run again, although they count as failed.
+    /// Set if the site took the machine away, which it did at some point after this time. Jobs that
+    /// were killed since then should run again, although they count as failed.
     pub lost_after: Option<Time>,
 }
 
 impl Removal {
-    /// A node that has lost no job.
+    /// The removal of a node that has lost no job.
     pub fn of(name: Name) -> Self {
         Self { name, requeue: false, lost_after: None }
     }
@@ -225,6 +232,6 @@ pub struct Offer {
     pub machine_type: Name,
     /// What each machine has.
     pub hardware: Hardware,
-    /// How many nodes stand in for it.
+    /// How many placeholder nodes stand in for this machine type.
     pub placeholders: u32,
 }

@@ -19,12 +19,16 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
     /// A machine type's own keys. Given on the site, they are defaults for all its types.
     type Machine: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static;
 
-    /// Those of a machine type's keys that say how a machine is come by, not what it is. A change
-    /// of any other has the type's drones replaced.
+    /// The keys of a machine type that say how a machine is obtained, rather than what it is.
+    /// Changing these leaves existing drones alone. Changing any other key replaces the type's
+    /// drones.
     const ORDERING_KEYS: &[&str] = &[];
 
-    /// Whether a machine is named after its drone, and has a remote id that never comes to mean
-    /// another, as a job id may. Only then is a drone from TARDIS surely ours before its node is seen.
+    /// Whether each machine is named after its drone, and has a remote id that is never reused for
+    /// another machine. Job ids, for example, can be reused.
+    ///
+    /// Only with unique ids is a drone taken over from TARDIS known to be ours before its node has
+    /// been seen.
     const HAS_UNIQUE_IDS: bool = false;
 
     /// Checks the values and fills in defaults, touching neither files nor the network.
@@ -34,13 +38,14 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
         context: &Context<'_>,
     ) -> Result<(), Invalid>;
 
-    /// What decides which machines the site can see, such as a region. It cannot change while the
-    /// site has drones. A `*` at the end stands for a part that may still be filled in.
+    /// The settings that decide which machines the site can see, such as a region. The value must
+    /// not change while the site has drones, or they would drop out of its listing. A `*` at the
+    /// end stands for a setting that is not given yet, and may be filled in later.
     fn whereabouts(&self) -> String {
         String::new()
     }
 
-    /// How much the site takes at once.
+    /// How large the site's batches may be, and how many may be under way at once.
     fn limits(&self) -> SiteLimits;
 
     /// What the planner must know of a machine type besides its size and price.
@@ -86,7 +91,7 @@ pub fn normalise_text(text: &str) -> Cow<'_, str> {
 /// The terms on which a site lends one machine type.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Terms {
-    /// Where to ask, in order. One that has no capacity is passed over for a while.
+    /// The places to ask, in order. A place that has no capacity is passed over for a while.
     pub places: Vec<Place>,
     /// What the provider calls the type, if not by the machine type's name.
     pub instance_type: Option<Name>,
@@ -96,7 +101,7 @@ pub struct Terms {
     pub start_within: Option<Duration>,
     /// How long the site lets a machine run.
     pub walltime: Option<Duration>,
-    /// How long before [`Machine::expires`](crate::Machine::expires) it is drained.
+    /// How long before [`Machine::expires`](crate::Machine::expires) a machine is drained.
     pub drain_ahead: Duration,
 }
 
@@ -155,7 +160,7 @@ impl Invalid {
         if holds { Ok(()) } else { Err(Self::new(key, message)) }
     }
 
-    /// The same error, seen from further out.
+    /// The same error, with the `keys` of the enclosing sections put in front of its path.
     #[must_use]
     pub fn within(mut self, keys: &[&str]) -> Self {
         self.path.splice(..0, keys.iter().map(Name::new));

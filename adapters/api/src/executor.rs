@@ -10,11 +10,12 @@ use crate::{ReadError, Time, duration, excerpt};
 /// Runs a [`Command`] to its end, or to a time-out.
 #[async_trait]
 pub trait Executor: Send + Sync {
-    /// Any exit code is an [`Output`]. A command that changes something is run at most once.
+    /// Runs the command. An exit code other than 0 is still an [`Output`], not an error. A command
+    /// that changes something is run at most once.
     async fn run(&self, command: &Command) -> Result<Output, ExecError>;
 
-    /// The same, for output that may be too large to keep. `reader` gets it in pieces, even if
-    /// the command then fails, and [`Output::stdout`] need not hold it.
+    /// Like `run`, for output that may be too large to keep. `reader` gets the output in pieces,
+    /// even if the command then fails, and [`Output::stdout`] may be empty.
     async fn stream(
         &self,
         command: &Command,
@@ -49,7 +50,7 @@ pub struct Command {
     pub input: String,
     /// Whether it changes anything.
     pub effect: Effect,
-    /// Whether it may copy its environment into a job, where others can read it.
+    /// Whether the command may copy its environment into a job, where others can read it.
     pub submits_a_job: bool,
 }
 
@@ -83,7 +84,7 @@ impl Command {
         self
     }
 
-    /// Gives it lines to read.
+    /// Sets the command's standard input.
     #[must_use]
     pub fn input(self, input: String) -> Self {
         Self { input, ..self }
@@ -132,13 +133,13 @@ impl Output {
         }
     }
 
-    /// The output of a read by `program`, which counts only if it succeeded.
+    /// Returns this output if `program` exited with 0, and otherwise a failed read.
     pub fn successful(self, program: &str) -> Result<Self, ReadError> {
         if self.code == 0 { Ok(self) } else { Err(ReadError::Unavailable(self.complaint(program))) }
     }
 }
 
-/// A command gave no exit code. Only after `NotStarted` is it certain that it did nothing.
+/// Why a command gave no exit code. Only `NotStarted` proves that the command did nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ExecError {
     /// It never ran.

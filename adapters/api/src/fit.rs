@@ -67,7 +67,8 @@ impl Room {
 }
 
 impl JobShape {
-    /// Whether a node is of a kind that the job may use. No `partitions` means all.
+    /// Whether the job may use a node with these features, partitions and GPU type. A node with
+    /// empty `partitions` serves all partitions.
     pub fn admits(&self, features: &[Name], partitions: &[Name], gpu_type: Option<&Name>) -> bool {
         let shares_partition = partitions.is_empty()
             || self.partitions.is_empty()
@@ -111,7 +112,8 @@ impl JobShape {
             && (!self.exclusive || room.free == room.total)
     }
 
-    /// What `tasks` of its tasks and `gpus` of its job-wide GPUs take from a node.
+    /// What the job takes from a node that gets `tasks` of its tasks and `gpus` of its job-wide
+    /// GPUs.
     fn need_in(&self, room: &Room, tasks: u64, gpus: u64) -> Need {
         let need = self.per_task.times(tasks).zip(self.per_node, u64::max);
         let mut need = need.zip(self.with_each_gpu().times(need.gpus.max(gpus)), u64::max);
@@ -132,7 +134,8 @@ impl JobShape {
 #[derive(Debug, Clone)]
 pub struct Spread<'a> {
     shape: &'a JobShape,
-    /// The smallest on top, to be dropped when the job may have no more nodes.
+    /// The nodes gathered so far. The smallest share is on top, and is dropped when there are more
+    /// nodes than the job may have.
     shares: BinaryHeap<Reverse<Share>>,
     tasks: u64,
     gpus: u64,
@@ -153,7 +156,7 @@ impl<'a> Spread<'a> {
         Self { shape, shares: BinaryHeap::new(), tasks: 0, gpus: 0 }
     }
 
-    /// Considers the node with the caller's number `node`.
+    /// Adds a node, if the job can use it. `node` is the caller's own number for that node.
     pub fn offer(&mut self, node: usize, room: &Room) {
         let shape = self.shape;
         if !shape.can_use(room) {
@@ -197,7 +200,7 @@ impl<'a> Spread<'a> {
         let mut nodes_left = shares.len() as u64;
         let take = |share: Share| {
             nodes_left -= 1;
-            // Every later node must still get one of each.
+            // Leave at least one task and one GPU for each later node.
             let tasks = share.tasks.min(tasks_left.saturating_sub(nodes_left)).max(1);
             let gpus = share.gpus.min(gpus_left.saturating_sub(nodes_left).max(1));
             (tasks_left, gpus_left) =

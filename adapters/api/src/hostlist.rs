@@ -76,7 +76,8 @@ impl<'a> Pattern<'a> {
         sizes.map(|sizes| sizes.fold(0, u64::saturating_add)).fold(1, u64::saturating_mul)
     }
 
-    /// The last bracket runs fastest. Of the others, oddly, the first does.
+    /// The names in Slurm's order: the last bracket varies fastest, and of the other brackets,
+    /// oddly, the first does.
     fn names(&self) -> Vec<Name> {
         let spell = |(before, runs): &(&str, Vec<Run>)| -> Vec<String> {
             let numbers =

@@ -13,7 +13,8 @@ pub type Name = smol_str::SmolStr;
 /// A list of names, shared between the many nodes or jobs that have the same one.
 pub type Names = Arc<[Name]>;
 
-/// Whether `text` can stand unquoted in a host list, a tag filter or a shell word, and is no option.
+/// Whether `text` can stand unquoted in a host list, a tag filter or a shell word, and cannot be
+/// mistaken for an option.
 pub fn is_plain_name(text: &str) -> bool {
     is_word(text, b"._-")
 }
@@ -34,17 +35,18 @@ fn is_word(text: &str, punctuation: &[u8]) -> bool {
 pub struct Mark {
     /// The manager's `name`.
     pub manager: Name,
-    /// The batch system's own name, which keeps a staging copy of a configuration apart.
+    /// The batch system's own name. With it, a copy of a configuration that runs against a staging
+    /// cluster does not take the original's machines for its own.
     pub cluster: Name,
 }
 
 impl Mark {
-    /// The mark and the site as one word, for a machine that can bear no more.
+    /// The mark and the site's name as one word, for sites that keep only one string for a machine.
     pub fn prefix(&self, site: &str) -> String {
         format!("dronekeeper/{}/{}/{site}/", self.manager, self.cluster)
     }
 
-    /// The `DRONE_*` variables that tell a program whose machines it is about.
+    /// The `DRONE_*` variables that tell a program the manager, the cluster and the site.
     pub fn variables(&self, site: &str) -> [(&'static str, String); 3] {
         let values = [
             ("DRONE_MANAGER", &*self.manager),
@@ -83,7 +85,7 @@ impl DroneId {
         Self::new(self.parts().0, self.number().wrapping_add(places.into()))
     }
 
-    /// The number that it was made from.
+    /// The number that the id was made from.
     pub fn number(&self) -> u64 {
         u64::from_str_radix(self.parts().1, 16).unwrap_or(0)
     }

@@ -1,4 +1,5 @@
-//! Machines that another program started, and that so bear no mark.
+//! Inherited machines: another program, such as TARDIS, started them, so they bear no mark. A site
+//! recognises them by the ids that the registry holds.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +14,13 @@ pub struct Inheritance(Mutex<BTreeMap<Key, MachineRef>>);
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     RemoteId(Name),
-    /// The other program was stopped before it had learnt the remote id.
+    /// For a machine whose remote id is unknown, because the other program was stopped before it
+    /// had learnt that id.
     DroneId(Name),
 }
 
 impl Inheritance {
-    /// Keeps those of `machines` that are inherited.
+    /// Remembers those of `machines` that are inherited, in place of any remembered before.
     pub fn recall(&self, machines: &[MachineRef]) {
         let key = |machine: &MachineRef| match &machine.remote_id {
             Some(id) => Key::RemoteId(id.clone()),
@@ -28,12 +30,13 @@ impl Inheritance {
         *self.0.lock() = inherited.map(|machine| (key(machine), machine.clone())).collect();
     }
 
-    /// The machine with this remote id, if it is one of them.
+    /// The inherited machine that has this remote id, if there is one.
     pub fn machine(&self, remote_id: &str, state: MachineState) -> Option<Machine> {
         self.find(&Key::RemoteId(remote_id.into()), state)
     }
 
-    /// The machine that is named after one of them whose remote id is not known yet.
+    /// The inherited machine whose drone's id is `name`. Only machines whose remote id is not known
+    /// yet are found in this way.
     pub fn named(&self, name: &str, state: MachineState) -> Option<Machine> {
         self.find(&Key::DroneId(name.into()), state)
     }
@@ -46,7 +49,7 @@ impl Inheritance {
         })
     }
 
-    /// Whether there are none, so that a listing can go by the mark alone.
+    /// Whether the site has no inherited machines, so that a listing can go by the mark alone.
     pub fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }

@@ -45,7 +45,7 @@ pub struct JobShape {
     pub max_nodes: u32,
     /// The most tasks that may share a node.
     pub max_tasks_per_node: u32,
-    /// Its further wishes for GPUs.
+    /// What the job asks of GPUs beyond the counts in `per_task` and `per_node`.
     pub gpus: Gpus,
     /// It shares no node with other jobs.
     pub exclusive: bool,
@@ -185,11 +185,12 @@ pub struct JobGroup {
     pub shape: Arc<JobShape>,
     /// How many they are.
     pub count: u64,
-    /// The priority of the first; higher goes first.
+    /// The priority of the first job. A higher priority is served first.
     pub priority: i64,
     /// The id of the first.
     pub first_id: Name,
-    /// The ids of the others, each with the jobs that it stands for: an array has many.
+    /// The ids of the other jobs, each with the number of jobs that it stands for. An array's id
+    /// stands for many.
     pub later_ids: Vec<(Name, u64)>,
     /// Since when they could have run.
     pub eligible_since: Time,
@@ -198,7 +199,7 @@ pub struct JobGroup {
 }
 
 impl JobGroup {
-    /// Each id in order, with the jobs that it stands for.
+    /// Each id in order, with the number of jobs that it stands for.
     pub fn members(&self) -> impl Iterator<Item = (&Name, u64)> {
         let later = self.later_ids.iter().map(|(id, count)| (id, *count));
         let first = self.count - later.clone().map(|(_, count)| count).sum::<u64>();

@@ -1,7 +1,12 @@
-//! What dronekeeper and its adapters have in common: the [`BatchSystem`], [`Site`] and
-//! [`Executor`] traits, and the words they speak.
+//! What dronekeeper and its adapters have in common: the [`BatchSystem`], [`Site`] and [`Executor`]
+//! traits, and the types that their calls take and return.
 //!
-//! Adapters report and obey. They never decide to launch, drain or end anything.
+//! A read returns a `Snapshot` of the batch system, a `Listing` of a site, or a `ReadError`. An
+//! action takes a batch of nodes or machines, and returns an `Outcome` for each. The crate also
+//! holds what both sides need: ids, time, units, host lists, and the arithmetic of fitting jobs.
+//!
+//! Adapters report what they see and do what they are told. They never decide to launch, drain or
+//! end anything.
 
 mod batch;
 mod config;

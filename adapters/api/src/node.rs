@@ -45,14 +45,15 @@ pub enum Drainer {
 /// Where a node is in the batch system's own power saving.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Power {
-    /// It is taken to have a machine. So is every node that is never powered down.
+    /// The batch system assumes that the node has a machine. A node that is never powered down is
+    /// always `On`.
     #[default]
     On,
     /// A machine has been asked for, and has not registered. Jobs may be waiting on the node.
     Waking,
     /// Its machine has been given up, and it gets no jobs.
     Suspending,
-    /// It is taken to have no machine. A job that is given to it wakes it.
+    /// The batch system assumes that the node has no machine. Giving it a job wakes it.
     Off,
 }
 
@@ -84,10 +85,11 @@ impl Usage {
     }
 }
 
-/// A job that has ended, and that its node still holds on to.
+/// A job that has ended, but that its node has not finished cleaning up after.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Completing {
-    /// Tells one that is stuck from several in a row, as a job's id does.
+    /// Identifies the job, as its id does. This tells one stuck job from several jobs that complete
+    /// one after another.
     pub job: Name,
     /// The node has no job that runs, or that could run again.
     pub is_all_it_has: bool,
@@ -127,17 +129,19 @@ pub struct Node {
     /// Who drained it, if anyone did.
     #[serde(skip)]
     pub drainer: Option<Drainer>,
-    /// Who is to bring it back, if it is down. That is us also if the batch system itself has set
-    /// it down for want of a working machine.
+    /// Who is to bring the node back, if it is down. This is also `Us` if the batch system itself
+    /// has set the node down because it had no working machine.
     #[serde(skip)]
     pub downer: Option<Drainer>,
-    /// The batch system lets a job outlast a drain only for so long, and that is all but over.
+    /// A drain would soon evict a job here. The batch system lets a job run on under a drain only
+    /// for a limited time, and that time is almost over.
     #[serde(skip)]
     pub drain_would_evict: bool,
-    /// The names by which running jobs refer to it, where that is not its own name.
+    /// The names by which running jobs refer to the node, where those differ from `name`.
     #[serde(skip)]
     pub daemons: Names,
-    /// What it has not finished cleaning up after. That takes moments unless it is stuck.
+    /// An ended job that the node is still cleaning up after. That takes only moments, unless the
+    /// clean-up is stuck.
     #[serde(skip)]
     pub completing: Option<Box<Completing>>,
     /// It exists only while it is powered up.

@@ -71,7 +71,7 @@ impl<T> From<ExecError> for Outcome<T> {
 /// Why an action was refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
-    /// What to do next.
+    /// The kind of refusal, which tells the caller what to do next.
     pub kind: RefusalKind,
     /// The provider's own words.
     pub message: String,

@@ -1,4 +1,5 @@
-//! What a configuration asks of the batch system's own.
+//! What dronekeeper's configuration requires of the batch system's configuration, and the findings
+//! of comparing the two.
 
 use std::time::Duration;
 
@@ -34,8 +35,8 @@ pub struct NodeKind {
     pub time_to_join: Duration,
     /// The most drones that it can have at once, if anything limits that.
     pub most_drones: Option<u64>,
-    /// The longest job that may start on a new machine, if its site ends it at a walltime and the
-    /// pool's jobs are not restartable.
+    /// The longest job that may start on a new machine. Set only if the site ends its machines at a
+    /// walltime, and the pool's jobs are not restartable.
     pub longest_job: Option<Duration>,
 }
 
@@ -81,9 +82,10 @@ impl Finding {
     }
 }
 
-/// Whether a type with these `nodes`, sorted, and `partitions` claims the node called `name`.
+/// Whether a machine type with these `nodes` (sorted) and `partitions` claims the node `name`.
 ///
-/// A partition may hold the cluster's own machines too, so it yields only its cloud nodes.
+/// A type that lists nodes claims just those. Otherwise it claims the cloud nodes of its
+/// partitions, and no others, because a partition may hold the cluster's own machines too.
 pub fn claims(nodes: &[Name], partitions: &[Name], name: &Name, node: Option<&Node>) -> bool {
     let is_in =
         |node: &Node| partitions.iter().any(|partition| node.partitions.contains(partition));

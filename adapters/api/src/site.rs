@@ -11,33 +11,38 @@ use crate::{
 
 /// Starts, lists and ends machines.
 ///
-/// Each action answers with one outcome for each drone, in the order given, within a bounded
-/// time. When in doubt the answer is [`Outcome::Unknown`], never a refusal.
+/// Each action returns one outcome for each drone, in the order given, within a bounded time. If
+/// the action may have had an effect, the outcome must be [`Outcome::Unknown`], never a refusal:
+/// the planner takes a refusal as proof that nothing happened.
 #[async_trait]
 pub trait Site: Send + Sync {
-    /// Every machine that bears the mark: all of them, or an error.
+    /// Lists every machine that bears the mark. Returns an error rather than a part of the list, as
+    /// the machines left out would seem gone.
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError>;
 
-    /// Starts machines that bear the mark, their drone's id and any slot from their first moment.
+    /// Starts machines. The very call that makes a machine must set its mark, its drone's id and
+    /// any slot. Otherwise a lost reply could leave a machine that no listing shows as ours.
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>>;
 
-    /// Ends machines. One that is already gone counts as done. To defer that, refuse as
-    /// [`RefusalKind::Throttled`].
+    /// Ends machines. A machine that is already gone counts as done. To put a termination off,
+    /// refuse it as [`RefusalKind::Throttled`].
     async fn terminate(&self, mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome>;
 
-    /// Whether a termination may be dropped halfway, as it is when one of its nodes gets a job
-    /// after all. A site says no if it would then have something to put back.
+    /// Whether a call of `terminate` may be dropped halfway. The manager does that when one of the
+    /// call's nodes may get a job after all. A site returns false if a dropped call would leave
+    /// behind a change that has to be undone.
     fn may_be_cut_off(&self) -> bool {
         true
     }
 
-    /// Takes back machines that are [`MachineState::Queued`], and only if they still are. One that
-    /// has started is refused, and runs on undisturbed.
+    /// Takes back machines that are [`MachineState::Queued`], and only if they still are. A machine
+    /// that has started meanwhile is refused, and runs on undisturbed.
     async fn withdraw(&self, _mark: &Mark, machines: &[MachineRef]) -> Vec<Outcome> {
         vec![Outcome::refused(RefusalKind::Invalid, "this site has no queue"); machines.len()]
     }
 
-    /// Tries, without changing anything, whatever else could stop a launch.
+    /// Looks, without changing anything, for whatever could stop a launch that a listing would not
+    /// reveal.
     async fn check(&self, _mark: &Mark) -> Result<(), ReadError> {
         Ok(())
     }
@@ -46,7 +51,7 @@ pub trait Site: Send + Sync {
     fn recall(&self, _mark: &Mark, _machines: &[MachineRef]) {}
 }
 
-/// How much a site takes at once.
+/// How large a site's batches may be, and how many may be under way at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SiteLimits {
     /// The most drones in one launch.
@@ -103,19 +108,21 @@ pub struct Launch {
     pub count: u32,
     /// For each drone, the declared node that it is started for. Empty if the nodes are dynamic.
     pub slots: Vec<Name>,
-    /// Fewer than `count` are better than none.
+    /// Fewer than `count` machines are better than none, so the site should start as many as it
+    /// can.
     pub accept_fewer: bool,
     /// The machine type's name in the configuration.
     pub machine_type: Name,
     /// Which of the type's [`Terms::places`](crate::Terms::places) to use, if it has any.
     pub place: Option<Name>,
-    /// An earlier try may have had an effect.
+    /// This launch was tried before, and that try may have made machines.
     pub is_repeat: bool,
     /// What each machine offers.
     pub hardware: Hardware,
     /// How long each is expected to take until it joins.
     pub boot_time: Duration,
-    /// Each node must join drained, as it may take no job before the batch system knows its end.
+    /// Each node must join drained. Otherwise it could take a job before the batch system knows
+    /// when its machine ends, and that job could outlast the machine.
     pub joins_drained: bool,
 }
 
@@ -125,7 +132,7 @@ impl Launch {
         (0..self.count).map(|place| self.first.offset(place))
     }
 
-    /// The machines to be, in order.
+    /// The machines that this launch is to make, in order.
     pub fn machines(&self) -> impl Iterator<Item = MachineRef> {
         self.drones().enumerate().map(|(place, drone)| MachineRef {
             node: self.slots.get(place).unwrap_or(drone.as_name()).clone(),
@@ -175,7 +182,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// The machine that a [`MachineRef::label`] tells of.
+    /// The machine that a [`MachineRef::label`] describes, or `None` if `label` is malformed.
     pub fn labelled(label: &str, state: MachineState) -> Option<Self> {
         let (drone, node) =
             label.split_once('@').map_or((label, None), |(id, node)| (id, Some(node)));
@@ -206,7 +213,7 @@ pub struct Listing {
     pub began: Time,
     /// The machines that bear our mark.
     pub machines: Vec<Machine>,
-    /// What the site listed that cannot be a drone's id. It is reported and left alone.
+    /// Entries of the site's list that cannot be read as a drone. They are reported and left alone.
     pub strangers: Vec<Name>,
     /// What else an operator should look into.
     pub warnings: Vec<String>,
@@ -223,10 +230,11 @@ pub struct MachineRef {
     pub node: Name,
     /// The batch system declares that node, and the machine only fills it.
     pub is_slot: bool,
-    /// Another program started it, so it has no mark. It goes by its remote id, or by its name
-    /// until that is known.
+    /// Another program started the machine, so it has no mark. The site finds it by its remote id,
+    /// or by its name until that id is known.
     pub is_inherited: bool,
-    /// When that program asked for it, if nothing has shown since that its remote id still means it.
+    /// When the other program asked for this inherited machine. Set only while nothing has shown
+    /// that the remote id still means that machine, rather than a later one with the same id.
     pub unproven_since: Option<Time>,
     /// As [`Launch::joins_drained`].
     pub joins_drained: bool,
@@ -253,7 +261,8 @@ impl MachineRef {
         }
     }
 
-    /// `DRONE`, or `DRONE@NODE` for a slot: what a site that keeps one word of a machine must keep.
+    /// `DRONE`, or `DRONE@NODE` for a slot. A site that can store only one word to identify a
+    /// machine must store this.
     pub fn label(&self) -> String {
         match self.is_slot {
             true => format!("{}@{}", self.drone, self.node),

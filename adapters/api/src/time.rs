@@ -15,8 +15,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Time(i64);
 
 impl Time {
-    /// The present: the wall clock when first asked, plus the monotonic clock since. Setting the
-    /// system's clock therefore expires no time-out.
+    /// The present: the wall clock at the first call, plus the monotonic time since then. Setting
+    /// the system's clock therefore makes no time-out expire.
     pub fn now() -> Self {
         static START: LazyLock<(Time, Instant)> =
             LazyLock::new(|| (Time(Timestamp::now().as_millisecond()), Instant::now()));

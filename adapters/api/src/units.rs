@@ -17,7 +17,7 @@ impl Memory {
     /// 4 PiB: beyond any machine, and small enough that sums over a fleet cannot overflow.
     const LIMIT_MIB: f64 = u32::MAX as f64;
 
-    /// This many MiB, or the limit: whatever can be written can be read back.
+    /// This many MiB, capped at the limit so that every value that is written can be parsed again.
     pub fn from_mib(mib: u64) -> Self {
         Self(mib.min(Self::LIMIT_MIB as u64))
     }

@@ -15,7 +15,7 @@ use crate::{Invalid, MachineRef, Mark, read_text};
 pub struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    /// Each must have a variable's name, and a value on one line.
+    /// Checks that each name is a valid variable name, and that each value is one line.
     pub fn check(&self, key: &str) -> Result<(), Invalid> {
         for (name, value) in &self.0 {
             Invalid::unless(is_variable(name), name, "is not a variable's name")
@@ -30,7 +30,7 @@ impl Variables {
         self.0.iter().map(move |(name, value)| (name.clone(), value.replace("$DRONE_ID", drone)))
     }
 
-    /// The `DRONE_*` variables, and then these.
+    /// The `DRONE_*` variables, followed by the operator's own.
     pub fn environment(
         &self,
         mark: &Mark,
@@ -55,7 +55,8 @@ pub fn is_variable(name: &str) -> bool {
 pub struct Secret(String);
 
 impl Secret {
-    /// The one line that a file holds. `key` is the one that names the file.
+    /// Reads a secret from a file that holds one line. `key` is the configuration key that names
+    /// the file, for error messages.
     pub fn read(key: &str, file: &Path) -> Result<Self, Invalid> {
         let blame = |why: &str| Invalid::new(key, format!("{}: {why}", file.display()));
         let text = read_text(file, 64 << 10).map_err(|why| blame(&why))?;

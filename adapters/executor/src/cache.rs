@@ -1,4 +1,4 @@
-//! Sharing one read between all who ask for it at about the same time.
+//! Lets callers who run the same read at about the same time share one run of it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,14 +8,16 @@ use async_trait::async_trait;
 use dronekeeper_api::{Command, Effect, ExecError, Executor, Output, Reader};
 use moka::future::Cache;
 
-/// Some 25,000 jobs.
+/// A larger streamed output is not cached. This much holds some 25,000 jobs.
 const LARGEST_STREAM_TO_KEEP: usize = 4 << 20;
 
 /// Reuses successful reads for a while, and forgets them all whenever a command changes something.
 pub struct Cached {
     inner: Arc<dyn Executor>,
-    /// Part of every key. Clearing the cache would not do: a read in flight would then store, and
-    /// new readers would join, an answer from before the change.
+    /// Part of every key, and raised by each change, so that older entries are never found again.
+    ///
+    /// Clearing the cache would not be enough. A read that began before the change could still
+    /// store its old answer afterwards, and new callers could join that read.
     generation: AtomicU64,
     outputs: Cache<(u64, Command), Output>,
 }
@@ -40,7 +42,8 @@ impl Cached {
 
     async fn read(&self, command: &Command) -> Result<Output, ExecError> {
         let key = self.key(command).await;
-        // An `Err` reaches those who wait for this very call, and is not stored.
+        // Pass a failure as `Err`. The cache hands that to the callers who wait for this very run,
+        // and does not store it.
         let fresh = async {
             match self.inner.run(command).await {
                 Ok(output) if output.code == 0 => Ok(output),
@@ -51,7 +54,7 @@ impl Cached {
     }
 }
 
-/// Starts a new generation when a change ends, however it ends.
+/// Starts a new generation when dropped, and so when a change ends, even if it fails or is cut off.
 struct Invalidation<'a>(&'a AtomicU64);
 
 impl Drop for Invalidation<'_> {

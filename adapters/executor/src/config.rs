@@ -26,7 +26,8 @@ pub enum ExecutorConfig {
     Pod(Box<crate::PodConfig>),
 }
 
-/// The loader picks the variant by `type` itself. Serde's own tagging would lose line numbers.
+/// What `ExecutorConfig` is deserialised from. The loader picks the variant by `type` itself,
+/// because serde's own tagging would lose the line numbers.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ByType {

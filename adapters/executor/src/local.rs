@@ -10,8 +10,10 @@ use dronekeeper_api::{Command, Context, ExecError, Executor, Output, Reader, Tim
 use crate::Environment;
 use crate::process::Process;
 
-/// What the manager itself may take from its environment, to open the registry and to use a cloud.
-/// `sbatch` copies its whole environment into the job, and so onto a cluster that is not ours.
+/// The variables that may hold the manager's own credentials, for the registry and for a cloud.
+///
+/// They are removed for a command that submits a job. `sbatch` copies its whole environment into
+/// the job, which would put them onto a cluster that is not ours.
 const CREDENTIALS: [&str; 6] = [
     "DRONEKEEPER_REGISTRY",
     "PGPASSWORD",
@@ -70,7 +72,7 @@ impl Executor for Local {
         })?;
         let cut_off = |cause| ExecError::CutOff { program: program(), cause };
         let conversation = async {
-            // If it has stopped reading, its exit will say why.
+            // Ignore a failed write. If the process has stopped reading, its exit will say why.
             let _unheard = process.send(&command.input).await;
             process.finish_into(reader).await
         };

@@ -56,7 +56,8 @@ impl Executor for InPod {
         let program = || command.program.clone();
         let not_started = |cause| ExecError::NotStarted { program: program(), cause };
         let cut_off = |cause| ExecError::CutOff { program: program(), cause };
-        // On standard input, as the arguments of an exec end up in the server's audit log.
+        // Send the command on standard input, because the arguments of an exec end up in the API
+        // server's audit log.
         let script = script::for_command(command, &self.env, self.timeout);
         let script = script.map_err(|error| not_started(error.to_string()))?;
         let mut session = self.shell.open().await.map_err(not_started)?;

@@ -10,14 +10,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
-/// A million queued jobs take about half of this.
+/// The limit on standard output. A list of a million queued jobs takes about half of this.
 const MAX_STDOUT: usize = 512 << 20;
-/// What a pipe holds.
+/// How much is read at once: as much as a pipe holds.
 const PIECE: usize = 64 << 10;
-/// Standard error only ever ends up in a message.
+/// How much of standard error is kept. It is only ever used in messages.
 const MAX_STDERR: usize = 16 << 10;
-/// How long to wait for the pipes to close after the exit. What the process wrote is in them by
-/// then; only a daemon that it left behind keeps them open.
+/// How long to wait for the pipes to close after the process has exited. All its output is in the
+/// pipes by then. Only a daemon that it left behind keeps them open, and we must not wait for that.
 const LINGER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Process {
@@ -28,21 +28,21 @@ pub(crate) struct Process {
     group: Group,
 }
 
-/// Kills the process group unless its leader has exited by itself: a launch program may well
-/// leave a daemon behind on purpose.
+/// Kills the process group when dropped. After the leader has exited by itself the group is spared,
+/// because a launch program may leave a daemon behind on purpose.
 struct Group(Option<Pid>);
 
 impl Drop for Group {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
-            // It fails only if the group is already gone.
+            // The kill fails only if the group is already gone.
             let _ = kill_process_group(leader, Signal::KILL);
         }
     }
 }
 
 pub(crate) struct Exit {
-    /// `Err` holds the signal that ended it.
+    /// The exit code, or as `Err` the signal that ended the process.
     pub(crate) code: Result<i32, i32>,
     pub(crate) stdout: Vec<u8>,
     pub(crate) stderr: String,
@@ -86,7 +86,7 @@ impl Process {
         Ok(Exit { stdout, ..exit })
     }
 
-    /// The same, with standard output going to `reader`.
+    /// Like `finish`, with standard output going to `reader`.
     pub(crate) async fn finish_into(self, reader: &mut Reader<'_>) -> io::Result<Exit> {
         let Self { mut child, stdin, mut stdout, mut stderr, mut group } = self;
         drop(stdin);
@@ -111,7 +111,7 @@ impl Process {
             }
         };
         group.0 = None;
-        // Closing the pipes would kill a daemon that still writes to them.
+        // Keep reading both pipes. Closing them would kill a daemon that still writes to them.
         tokio::spawn(discard(stdout));
         tokio::spawn(discard(stderr));
         let code = status.code().ok_or_else(|| status.signal().unwrap_or_default());

@@ -1,7 +1,7 @@
-//! What is said to a remote `sh`.
+//! The scripts that are sent to a remote `sh`, and the parsing of its replies.
 //!
-//! The command travels on standard input. So no secret shows in an argument list, the login
-//! shell may be any, and the one quoting that is needed is POSIX's.
+//! The command travels on standard input. So no secret shows in an argument list, the account's
+//! login shell does not matter, and only POSIX quoting is needed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +10,19 @@ use dronekeeper_api::{Command, ExecError, Output, Time};
 
 use crate::Environment;
 
-/// Answered before the command is sent. Until then it certainly has not run.
+/// The remote shell echoes this before we send the command. If a session fails before then, the
+/// command certainly has not run.
 pub(crate) const READY: &str = "dronekeeper-ready";
-/// Follows the output with the exit code, which tells it from the transport's own and proves it whole.
+/// Printed after the command's output, and followed by its exit code. This tells the command's exit
+/// code from that of the transport, such as ssh, and proves that the output is complete.
 const EXIT: &str = "\ndronekeeper-exit ";
 
 pub(crate) fn greeting() -> String {
     format!("echo {READY}\n")
 }
 
-/// One `{ … }` group, which the shell runs only if all of it arrives.
+/// The script that runs `command`. It is a single `{ … }` group, which the shell runs only once all
+/// of it has arrived, so a broken connection cannot run half a command.
 pub(crate) fn for_command(
     command: &Command,
     env: &Environment,
@@ -34,7 +37,8 @@ pub(crate) fn for_command(
             None => format!("unset {name}\n"),
         };
     }
-    // Hanging up does not end a remote command, and one that lands late could do harm.
+    // Have the remote host enforce the time-out too. Hanging up does not end a remote command, and
+    // a change that took effect after we had given up on it could do harm.
     let seconds = timeout.as_secs() + 1;
     let run = match command.input.as_str() {
         "" => "\"$@\" </dev/null".to_owned(),
@@ -51,7 +55,8 @@ pub(crate) fn for_command(
         ))
 }
 
-/// One plain line, which is all that a wrapper that vets commands will take. Any input follows it.
+/// The command as one plain line, followed by any input. A wrapper that vets commands accepts
+/// nothing more elaborate.
 pub(crate) fn for_wrapper(
     command: &Command,
     env: &Environment,
@@ -81,7 +86,7 @@ pub(crate) fn take_exit_code(stdout: &mut Vec<u8>) -> Option<i32> {
     Some(code)
 }
 
-/// What came of a command that the shell has seen to its end.
+/// The result of a command whose exit code has arrived from the remote shell.
 pub(crate) fn output(
     command: &Command,
     began: Time,
@@ -90,7 +95,8 @@ pub(crate) fn output(
     stderr: String,
 ) -> Result<Output, ExecError> {
     match code {
-        // How a shell reports a signal. Slurm's own failures use 255.
+        // A shell reports a signal as 128 plus its number. The range leaves out 255, which Slurm's
+        // commands use for their own failures.
         129..=192 => Err(ExecError::CutOff {
             program: command.program.clone(),
             cause: format!("signal {}", code - 128),

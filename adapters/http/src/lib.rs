@@ -1,5 +1,7 @@
-//! HTTP for adapters and sinks: verified TLS, no redirections, bounded replies, and failures that
-//! say whether the request may have had an effect.
+//! HTTP for adapters and sinks: verified TLS, no redirections, and bounded replies.
+//!
+//! `client` and `finish` make a client from the configuration. `send` takes a request, and returns
+//! a whole `Reply`, or a `Failure` that says whether the request may have had an effect.
 
 use std::error::Error;
 use std::net::IpAddr;
@@ -11,16 +13,16 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, Url, redirect};
 use serde::de::DeserializeOwned;
 
-/// As for the output of a command.
+/// The largest reply that is accepted. A command's output has the same limit.
 const MAX_BYTES: usize = 512 << 20;
 
-/// A request got no whole reply. The words hold no URL, which may be a secret.
+/// A request got no whole reply. The message never holds the full URL, which may be a secret.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Failure {
-    /// It never reached the server.
+    /// The request never reached the server.
     #[error("{0}")]
     NotDelivered(String),
-    /// Nobody can tell what became of it.
+    /// The request may or may not have had an effect.
     #[error("{0}")]
     Lost(String),
 }
@@ -58,8 +60,8 @@ impl Reply {
         serde_json::from_slice(&self.body).map_err(unreadable)
     }
 
-    /// Its status, after the server's own `words` or else its body, without `secret`: a proxy's
-    /// error page may quote the request.
+    /// An error message: the server's own `words`, or else the body, followed by the status.
+    /// `secret` is blanked out, because a proxy's error page may quote the request.
     pub fn complaint(&self, words: Option<&str>, secret: &str) -> String {
         let words = words.map_or_else(|| String::from_utf8_lossy(&self.body), Into::into);
         let words = if secret.is_empty() { words } else { words.replace(secret, "…").into() };
@@ -67,7 +69,7 @@ impl Reply {
     }
 }
 
-/// The value of `key`, which must be a URL to which a path can be added.
+/// Parses `text`, the value of the configuration key `key`, as a URL to which a path can be added.
 pub fn base_url(key: &str, text: &str) -> Result<Url, Invalid> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| Invalid::new(key, "must begin with https:// or http://"))?;
@@ -75,19 +77,21 @@ pub fn base_url(key: &str, text: &str) -> Result<Url, Invalid> {
     Invalid::unless(is_bare, key, "must hold no user, password or query").map(|()| url)
 }
 
-/// The makings of a client for `url`, that trusts `ca_file` or else the system.
+/// A builder of a client for `url`. The client trusts the certificates in `ca_file`, or else the
+/// system's.
 pub fn client(
     url: &Url,
     ca_file: Option<&Path>,
     timeout: Duration,
 ) -> Result<ClientBuilder, Invalid> {
-    // A redirection could take a token anywhere.
+    // Follow no redirection, as it could send our token to any host.
     let builder = Client::builder().redirect(redirect::Policy::none()).timeout(timeout);
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_here = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let builder = if is_here { builder.no_proxy() } else { builder };
     let Some(file) = ca_file else {
-        // A host that has no certificates at all can still speak plain HTTP.
+        // Load no system certificates for plain HTTP, so that a host that has none can still use
+        // it.
         return Ok(if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) });
     };
     let bad = |cause: &str| Invalid::new("ca_file", format!("{}: {cause}", file.display()));
@@ -96,7 +100,7 @@ pub fn client(
     Ok(builder.tls_certs_only(roots.ok_or_else(|| bad("holds no PEM certificate"))?))
 }
 
-/// The client. A failure is laid to `key`.
+/// Builds the client. A failure is reported as an error in the configuration key `key`.
 pub fn finish(builder: ClientBuilder, key: &str) -> Result<Client, Invalid> {
     builder.build().map_err(|error| Invalid::new(key, causes(error)))
 }

@@ -12,8 +12,9 @@ use super::Answers;
 use crate::SshConfig;
 use crate::process::Process;
 
-/// Ends the process group when its standard input closes, so that the connection cannot outlive
-/// a manager that was killed.
+/// A shell script that runs ssh, and kills the process group when its own standard input closes.
+/// The manager holds the other end of that pipe, so the connection cannot outlive a manager that
+/// was killed.
 const LIFELINE: &str = r#"exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@""#;
 
 /// Given on the command line, these outrank ssh_config.
@@ -38,7 +39,8 @@ impl Master {
         let folder = tempfile::Builder::new().prefix("dronekeeper-ssh").tempdir();
         let folder = folder.map_err(|error| format!("no folder for ssh's socket: {error}"))?;
         let mut ssh = Command::new("sh");
-        // A log file cannot fill up and stall the connection, as an unread pipe would.
+        // ssh logs to a file. Nobody reads its pipes while it runs, and a full pipe would stall the
+        // connection.
         ssh.args(["-c", LIFELINE, "sh", "ssh", "-M", "-N", "-E"]).arg(folder.path().join("log"));
         ssh.arg("-S").arg(folder.path().join("socket"));
         ssh.args(["-o", if answers.is_empty() { "BatchMode=yes" } else { "BatchMode=no" }]);
@@ -70,7 +72,8 @@ impl Master {
     async fn last_words(self) -> String {
         let stderr = self.process.finish().await.map(|exit| exit.stderr).unwrap_or_default();
         let log = std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
-        // A changed host key gets a page of warnings, of which the end says what matters.
+        // Keep the last two lines. For a changed host key ssh prints a page of warnings, and only
+        // the end says what matters.
         let mut lines: Vec<&str> = stderr.lines().chain(log.lines()).rev().take(2).collect();
         lines.reverse();
         excerpt(&lines.join(" "))

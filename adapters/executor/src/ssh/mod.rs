@@ -1,4 +1,9 @@
 //! Commands on another host, as sessions of one SSH connection.
+//!
+//! `Ssh` owns that connection, reconnects when it breaks, and limits how many sessions are open. It
+//! takes a `Command`, and returns its `Output`. A read that is cut off is run once more. A change
+//! is not, as it may have taken effect. `master` makes the connection, and `totp` answers its
+//! prompts.
 
 mod master;
 mod totp;
@@ -18,15 +23,18 @@ use crate::SshConfig;
 use crate::process::{Exit, Process};
 use crate::script;
 
-/// How long a failure to connect answers for everyone, so that a queue of commands does not
-/// become a burst of logins that gets the manager's address banned.
+/// After a failure to connect, all commands fail with the same error for this long. Otherwise a
+/// queue of commands would become a burst of logins, which could get the manager's address banned.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
-/// A code that is denied may just have been used by `check`, so the next one is tried. After that
-/// codes are tried far less often, as some centres lock an account after a few wrong ones.
+/// The pauses after the first denied one-time code, and after later ones.
+///
+/// The first code may only have been used up by `check`, so the next code is tried soon. After
+/// that, codes are tried far less often, as some centres lock an account after a few wrong ones.
 const TOTP_PAUSES: [Duration; 2] = [Duration::from_secs(30), Duration::from_mins(10)];
 const SSH_FAILED: i32 = 255;
 const SESSION_REFUSED: &str = "Session open refused";
-/// The server frees a session a moment after the client has seen it end.
+/// The pause before another try to open a session. The server frees a session only a moment after
+/// the client has seen it end.
 const SESSION_PAUSE: Duration = Duration::from_millis(20);
 /// How often a session may fail to open for any reason but the server's limit.
 const OPEN_ATTEMPTS: u32 = 3;
@@ -37,7 +45,7 @@ pub(crate) struct Ssh {
     timeout: Duration,
     link: Mutex<Link>,
     sessions: Semaphore,
-    /// The permits that `sessions` has in all. Falls to what the server turns out to allow.
+    /// The total number of permits in `sessions`. It falls to what the server turns out to allow.
     session_limit: AtomicU16,
 }
 
@@ -59,7 +67,8 @@ impl Ssh {
         }
     }
 
-    /// The master's socket. The lock lets only one caller reconnect.
+    /// Returns the control master's socket, connecting first if need be. The lock lets only one
+    /// caller reconnect.
     async fn socket(&self) -> Result<PathBuf, String> {
         let mut link = self.link.lock().await;
         match &mut *link {
@@ -93,7 +102,7 @@ impl Ssh {
         if was_a_wrong_code { TOTP_PAUSES[usize::from(failed_before)] } else { RECONNECT_PAUSE }
     }
 
-    /// The server allows fewer sessions than we thought.
+    /// Gives up one permit for good, as the server has refused a session. The last permit is kept.
     fn lower_limit(&self, permit: SemaphorePermit<'_>) {
         let lower = |limit: u16| (limit > 1).then(|| limit - 1);
         if self.session_limit.fetch_update(Ordering::SeqCst, Ordering::SeqCst, lower).is_ok() {
@@ -108,7 +117,8 @@ impl Ssh {
             let permit = self.sessions.acquire().await.map_err(|error| error.to_string())?;
             let socket = self.socket().await?;
             let opened = match &self.config.wrapper {
-                // A wrapper may read all its input before it answers, so it cannot be greeted.
+                // Do not greet a wrapper. It may read all its input before it answers, so we would
+                // wait in vain.
                 Some(wrapper) => session(&socket, wrapper),
                 None => greet(session(&socket, "sh")?).await,
             };
@@ -145,7 +155,7 @@ impl Ssh {
             let (mut session, permit) = opened.map_err(not_started)?;
             let began = Time::now();
             let conversation = async {
-                // If the session is gone, its exit will say why.
+                // Ignore a failed write. If the session is gone, its exit will say why.
                 let _unheard = session.send(&script).await;
                 session.finish().await
             };
@@ -170,7 +180,7 @@ impl Ssh {
     }
 }
 
-/// The server opened no session, so nothing ran.
+/// Whether the server refused to open the session, in which case the command did not run.
 fn was_refused(exit: &Exit) -> bool {
     let first_line = exit.stderr.lines().next().unwrap_or_default();
     exit.code == Ok(SSH_FAILED)
@@ -181,7 +191,8 @@ fn was_refused(exit: &Exit) -> bool {
 /// Starts `program` through the master.
 fn session(socket: &Path, program: &str) -> Result<Process, String> {
     let mut ssh = tokio::process::Command::new("ssh");
-    // Without the failing proxy, ssh would quietly open a connection of its own when refused.
+    // When the server refuses a session, ssh quietly opens a connection of its own instead.
+    // `ProxyCommand=false` makes that attempt fail.
     ssh.args(["-F", "/dev/null", "-o", "ProxyCommand=false", "-T", "-S"]).arg(socket);
     Process::spawn(ssh.args(["--", "master", program])).map_err(|error| error.to_string())
 }

@@ -14,7 +14,8 @@ use totp_rs::{Builder, Secret, Totp};
 
 const STEP: u64 = 30;
 
-/// What ssh asks instead of a terminal. It is given the codes of the moment, never the secrets.
+/// The script that ssh runs to answer a prompt, in place of asking at a terminal. The script gets
+/// only the current codes, never the secrets.
 const ASKPASS: &str = r#"#!/bin/sh
 n=0
 while eval "prompt=\${TOTP_PROMPT_$n-} code=\${TOTP_CODE_$n-}" && [ "$code" ]; do
@@ -49,7 +50,7 @@ impl TotpConfig {
             Some(file) => dronekeeper_api::read_text(file, 4096)?,
             None => self.secret.iter().map(dronekeeper_api::Secret::expose).collect(),
         };
-        // Enrolment pages show it in groups, and in either case.
+        // Enrolment pages show the secret in groups, and in upper or lower case.
         Ok(text
             .to_uppercase()
             .chars()
@@ -60,7 +61,7 @@ impl TotpConfig {
 
 pub(crate) struct Answers {
     entries: Vec<(String, Totp)>,
-    /// Tells one set of secrets from another.
+    /// A digest of the secrets, by which `claim_step` recognises logins that share them.
     digest: u64,
 }
 
@@ -91,7 +92,8 @@ impl Answers {
         self.entries.is_empty()
     }
 
-    /// Claims the codes of the moment, unless some login with these secrets, to any host, has.
+    /// Claims the current 30-second step for one login. `None` if a login with the same secrets, to
+    /// any host, has already used this step's codes.
     fn claim_step(&self) -> Option<u64> {
         static USED: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
         let step = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / STEP;
@@ -99,8 +101,8 @@ impl Answers {
         (used.insert(self.digest, step) != Some(step)).then_some(step)
     }
 
-    /// The variables that make ssh answer by itself. A server takes each code only once, so a
-    /// second login within the same half minute waits for the next.
+    /// The variables that make ssh answer prompts by itself. A server accepts each code only once,
+    /// so a second login within the same 30 seconds waits here for the next code.
     pub(super) async fn variables(&self, folder: &Path) -> io::Result<Vec<(String, String)>> {
         let step = loop {
             match self.claim_step() {
