@@ -14,9 +14,10 @@ use serde_json::Value;
 
 use crate::{Template, TemplateError};
 
-/// What a template has beside the names that all have, as it is for one machine.
+/// The names that these sites add to a template's built-in names. They can, because they render the
+/// template for one machine at a time.
 const OWN_NAMES: [&str; 3] = ["drone", "node", "node_kind"];
-/// Options that hold, or often hold, a secret.
+/// Options that hold, or often hold, a secret. Their values are hidden when serialised.
 const HIDDEN: [&str; 5] = ["adminPass", "password", "personality", "sshkeypairs", "userdata"];
 
 /// What to make.
@@ -50,7 +51,7 @@ impl Serialize for Options {
 }
 
 impl Options {
-    /// Each of `required` must be there, and none of `reserved` in any letter case.
+    /// Checks that every `required` option is given, and no `reserved` one. Letter case is ignored.
     pub fn check(&self, required: &[&str], reserved: &[&str]) -> Result<(), Invalid> {
         for key in self.0.keys() {
             let is_free = !reserved.iter().any(|ours| ours.eq_ignore_ascii_case(key));

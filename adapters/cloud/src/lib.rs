@@ -1,7 +1,9 @@
 //! What the sites whose drones are virtual machines have in common.
 //!
 //! A [`Provider`] speaks to a cloud that makes one machine at a time, and says only later whether
-//! it had room for it. [`Cloud`] makes a site of it.
+//! it had room for that machine. [`Cloud`] takes a provider and the machine types' keys, and
+//! returns a `Site`. It recognises our machines, makes repeated launches safe, and deletes the
+//! remains of a machine that found no room. The crate also owns the templates for boot scripts.
 
 mod config;
 mod site;
@@ -17,15 +19,15 @@ pub use self::template::{Template, TemplateError};
 /// A cloud's API.
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// The most user data that it takes, in bytes before base64.
+    /// The most user data that the cloud takes, in bytes before base64.
     const MAX_USER_DATA: usize;
-    /// What a boot script's template has for `metadata_server`, unless the operator gives it.
+    /// The default of the variable `metadata_server` in a boot script's template.
     const METADATA_SERVER: Option<&str> = None;
 
-    /// The account's machines, each once: all of them, or an error.
+    /// Lists all of the account's machines, each once. Returns an error rather than a part of them.
     async fn machines(&self) -> Result<Vec<Vm>, ReadError>;
 
-    /// Asks for a machine that bears the order's `owner` and `label` from its first moment.
+    /// Asks for a machine. The very call that makes it must set the order's `owner` and `label`.
     async fn create(&self, order: &Order<'_>) -> Outcome<Receipt>;
 
     /// Finds out, without changing anything, whether an order with these options would be refused
@@ -34,10 +36,10 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
-    /// How far the cloud has come with finding room for it.
+    /// Asks whether the cloud has found a host for the ordered machine yet.
     async fn placement(&self, receipt: &Receipt) -> Result<Placement, ReadError>;
 
-    /// Ends a machine. One that does not exist counts as done.
+    /// Ends a machine. A machine that does not exist counts as done.
     async fn delete(&self, id: &str) -> Outcome;
 }
 
@@ -46,17 +48,17 @@ pub trait Provider: Send + Sync {
 pub struct Order<'a> {
     /// Its name, which is its drone's id.
     pub name: &'a str,
-    /// Whose it is, and of which machine type.
+    /// The mark, the site and the machine type, as one word.
     pub owner: String,
-    /// Its drone, and any slot.
+    /// The drone's id, with its slot if it has one.
     pub label: String,
     /// The operator's own parameters.
     pub options: &'a Options,
-    /// In base64.
+    /// The user data, in base64.
     pub user_data: Option<String>,
 }
 
-/// What the cloud gave for an order.
+/// The cloud's reply to an order that it has accepted.
 #[derive(Debug, Clone)]
 pub struct Receipt {
     /// The machine's id.
@@ -68,11 +70,11 @@ pub struct Receipt {
 /// What has become of an order.
 #[derive(Debug)]
 pub enum Placement {
-    /// The cloud is still looking.
+    /// The cloud is still looking for a host.
     Pending,
     /// The machine has a host.
     Placed,
-    /// It never started, for this reason, and its remains must be deleted.
+    /// The machine never started, for this reason. Its remains must be deleted.
     Failed(Outcome),
 }
 
@@ -81,13 +83,13 @@ pub enum Placement {
 pub struct Vm {
     /// The cloud's id for it, which is never used again.
     pub id: Name,
-    /// Where one of ours has [`Order::owner`].
+    /// The field in which a machine of ours carries [`Order::owner`].
     pub owner: String,
-    /// Where one of ours has [`Order::label`]. Any other gives its name.
+    /// The [`Order::label`] of a machine of ours. For any other machine, its name.
     pub label: String,
     /// Its state.
     pub state: MachineState,
-    /// Its addresses, each after its network's name, the best first.
+    /// Its addresses as pairs of network name and address, the preferred ones first.
     pub addresses: Vec<(String, Name)>,
     /// Its state in the cloud's words.
     pub note: Name,

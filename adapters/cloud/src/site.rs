@@ -16,7 +16,8 @@ use tokio::time::{sleep, timeout};
 use crate::config::UserData;
 use crate::{MachineConfig, Order, Placement, Provider, Receipt, Vm};
 
-/// A scheduler decides within seconds. A later failure shows in the listing.
+/// How long a launch waits for the cloud to find a host. A scheduler decides within seconds, and a
+/// later failure shows in the listing.
 const LONGEST_PLACEMENT: Duration = Duration::from_secs(15);
 const FIRST_LOOK: Duration = Duration::from_millis(200);
 
@@ -27,11 +28,12 @@ pub struct Cloud<P> {
     types: BTreeMap<Name, (MachineConfig, UserData)>,
     timeout: Duration,
     inheritance: Inheritance,
-    /// The recent launches, each with when it ended.
+    /// The recent launches by drone, each with the time at which it ended, or `None` while it is
+    /// under way. `list` uses this to hide their machines.
     launches: Mutex<BTreeMap<DroneId, Option<Time>>>,
 }
 
-/// Marks a launch as ended, even if it is cut off.
+/// Records the end of a launch when dropped, so also if the launch is cut off.
 struct UnderWay<'a, P>(&'a Cloud<P>, &'a DroneId);
 
 impl<P> Drop for UnderWay<'_, P> {
@@ -41,7 +43,7 @@ impl<P> Drop for UnderWay<'_, P> {
 }
 
 impl<P> Cloud<P> {
-    /// Each machine takes its own calls.
+    /// The batches are small, because each machine needs calls of its own.
     pub const LIMITS: SiteLimits =
         SiteLimits { launch_batch: 1, terminate_batch: 4, concurrency: 16 };
 }
@@ -109,7 +111,8 @@ impl<P: Provider + 'static> Cloud<P> {
     }
 
     async fn start(&self, mark: &Mark, launch: &Launch, machine: MachineRef) -> Outcome<Machine> {
-        // These clouds have no client tokens, so a repeat looks first.
+        // These clouds have no client tokens with which to recognise a repeated request. So look
+        // for the machine of the earlier try first, or the drone could get two.
         if launch.is_repeat {
             match self.find(mark, &machine.drone).await.map(|mut found| found.pop()) {
                 Ok(Some(earlier)) => return Outcome::Done(earlier),
@@ -144,7 +147,11 @@ impl<P: Provider + 'static> Cloud<P> {
         })
     }
 
-    /// A failure is a refusal only once its remains are deleted. Until then there is a machine.
+    /// Waits until the cloud has placed the machine, or has failed to.
+    ///
+    /// A failure is returned as a refusal only once the machine's remains are deleted, because a
+    /// refusal promises that nothing exists. If the deletion fails, or the placement cannot be
+    /// read, the launch counts as done, and the listing shows what became of the machine.
     async fn settle(&self, receipt: &Receipt) -> Outcome {
         let mut pause = FIRST_LOOK;
         loop {
@@ -189,7 +196,9 @@ impl<P: Provider + 'static> Site for Cloud<P> {
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
         let began = Time::now();
         let mut machines = self.read(mark).await?;
-        // A launch that overlaps this read may yet be refused, and must then have left no trace.
+        // Hide the machines whose launch overlaps this read. Such a launch may still find no room,
+        // delete its machine and be refused. A refused launch must leave no trace, so no listing
+        // may show that machine.
         let mut launches = self.launches.lock();
         launches.retain(|_, ended| ended.is_none_or(|ended| ended >= began));
         machines.retain(|machine| !launches.contains_key(&machine.drone));

@@ -64,7 +64,7 @@ pub struct Template {
 }
 
 impl Template {
-    /// The operator's variables must not have a name of ours.
+    /// Checks that none of the operator's variables has a built-in name.
     pub fn check_names(variables: &BTreeMap<String, String>) -> Result<(), Invalid> {
         match variables.keys().find(|key| BUILT_IN.contains(&key.as_str())) {
             Some(key) => Err(Invalid::new(key, "is set by dronekeeper").within(&["variables"])),
@@ -72,7 +72,8 @@ impl Template {
         }
     }
 
-    /// `limit` is how many bytes the cloud takes, before base64.
+    /// Reads a template, and checks that every name that it needs is defined. `limit` is how many
+    /// bytes of user data the cloud takes, before base64.
     pub fn load(
         file: &Path,
         variables: BTreeMap<String, String>,
@@ -85,7 +86,8 @@ impl Template {
         Ok(template)
     }
 
-    /// The user data for one launch, in base64. `own` outranks the variables.
+    /// The user data for one launch, in base64. The caller's `own` values take precedence over the
+    /// operator's variables.
     pub fn render(
         &self,
         mark: &Mark,

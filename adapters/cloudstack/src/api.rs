@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha1::Sha1;
 
-/// Generous, for clocks that differ.
+/// How long a signed request is valid. This is generous, as the cloud's clock may differ from ours.
 const SIGNATURE_LIFE: Duration = Duration::from_mins(10);
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub(crate) struct Api {
 /// Why a call or a job did not succeed.
 pub(crate) enum Trouble {
     Transport(Failure),
-    /// With one of CloudStack's own error codes.
+    /// CloudStack answered with one of its own error codes, and this message.
     Answered(u64, String),
 }
 
@@ -59,7 +59,8 @@ impl Trouble {
         }
     }
 
-    /// For a question about a job, which goes on whatever the answer.
+    /// Turns a failed query about a job into an unknown outcome. The job goes on whatever happens
+    /// to the query, so the failure must not count as a refusal.
     pub(crate) fn lost(self) -> Self {
         Failure::Lost(self.words()).into()
     }
@@ -73,7 +74,7 @@ impl Trouble {
             && (self.says("does not exist") || self.says("unable to find"))
     }
 
-    /// The account's role lacks the command.
+    /// Whether the account's role is not allowed to use the command.
     pub(crate) fn is_forbidden(&self) -> bool {
         matches!(self, Self::Answered(401 | 432 | 531, _))
     }
@@ -83,7 +84,8 @@ impl Trouble {
     }
 
     pub(crate) fn outcome<T>(self) -> Outcome<T> {
-        // A deployment's job reports the want of a host as an internal error.
+        // When no host has room, a deployment's job reports an internal error (530). Only its words
+        // tell that from other internal errors.
         let is_full = self.says("insufficient") || self.says("unable to create a deployment");
         let kind = match self {
             Self::Transport(failure) => return failure.into(),
@@ -99,12 +101,12 @@ impl Trouble {
     }
 }
 
-/// As Java's URLEncoder has it, but for the space.
+/// Encodes as Java's URLEncoder does, except that a space becomes `%20`.
 fn encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// Over the parameters in the order of their names, which are not encoded.
+/// Signs the parameters, sorted by name. The values are URL-encoded, and the names are not.
 fn signature(parameters: &BTreeMap<&str, &str>, secret_key: &str) -> String {
     let pairs: Vec<_> =
         parameters.iter().map(|(name, value)| format!("{name}={}", encoded(value))).collect();
@@ -115,7 +117,8 @@ fn signature(parameters: &BTreeMap<&str, &str>, secret_key: &str) -> String {
 }
 
 impl Api {
-    /// By POST, which takes long user data and keeps the keys out of access logs.
+    /// Makes one signed call. It uses POST, which takes long user data and keeps the keys out of
+    /// access logs.
     pub(crate) async fn call<'a, T: DeserializeOwned>(
         &self,
         command: &str,
@@ -147,7 +150,7 @@ impl Api {
             .header("Content-Type", "application/x-www-form-urlencoded");
         let reply = send(request.body(form)).await?;
 
-        // The one key is named for the command, or for the error.
+        // The reply is an object with a single key, which is named after the command or the error.
         let body =
             reply.json::<BTreeMap<String, Value>>().ok().and_then(|mut body| body.pop_first());
         let body = body
@@ -168,7 +171,8 @@ impl Api {
         }
     }
 
-    /// How a job has ended, if it has.
+    /// The result of an asynchronous job, or `None` while the job runs. The outer error means that
+    /// the query itself failed.
     pub(crate) async fn job(&self, id: &str) -> Result<Option<Result<(), Trouble>>, Trouble> {
         #[derive(Deserialize)]
         struct Job {

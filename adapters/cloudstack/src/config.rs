@@ -51,7 +51,7 @@ fn check_options(options: &Options) -> Result<(), Invalid> {
             "must be a single value; write a list as `a,b`, and a map as `details[0].key`",
         )?;
     }
-    // With another owner, an instance would not be in our listing.
+    // These options would give the instance another owner, and our listing would not show it.
     let owners = ["projectid", "account", "domainid"];
     let ours = [
         "name",

@@ -1,4 +1,8 @@
 //! The `cloudstack` site: each drone is an instance. See docs/clouds.md.
+//!
+//! This crate implements `Provider` of the `cloud` crate, which makes a site of it. It takes the
+//! site's keys as `CloudStackConfig`, turns orders into signed API calls, and returns the account's
+//! instances as `Vm`s.
 
 mod api;
 mod config;
@@ -17,7 +21,8 @@ use tokio::time::timeout;
 use self::api::{Api, Trouble};
 pub use self::config::CloudStackConfig;
 
-/// Pages go by position, so a change between two of them can hide an instance.
+/// How often a listing is tried. Pages are counted by position, so if the instances change between
+/// two pages one can be skipped, and the listing has to start again.
 const LISTING_TRIES: usize = 3;
 
 #[derive(Clone)]
@@ -26,14 +31,15 @@ struct CloudStack {
     page_size: u16,
     expunges: bool,
     keeps_volumes: bool,
-    /// How the cloud has refused to delete a data disk, if it has. That stops launches until a reload.
+    /// The cloud's words when it refused to delete a data disk, if it has. Launches then stop until
+    /// a reload, as each new instance could leave more disks behind.
     refused_deletion: Arc<OnceLock<String>>,
     timeout: Duration,
 }
 
 #[derive(Deserialize)]
 struct Page {
-    /// Of all pages.
+    /// The number of instances on all pages together.
     #[serde(default)]
     count: usize,
     #[serde(default)]
@@ -49,7 +55,7 @@ struct Instance {
     displayname: Option<String>,
     #[serde(default)]
     group: String,
-    /// 0 while a job works on it.
+    /// 0 while an asynchronous job is working on the instance.
     jobstatus: Option<u8>,
     #[serde(default)]
     nic: Vec<Nic>,
@@ -74,10 +80,11 @@ impl From<Instance> for Vm {
     fn from(instance: Instance) -> Self {
         let state = match instance.state.as_str() {
             "Starting" | "Present" => MachineState::Booting,
-            // So it is between its creation and its start.
+            // A new instance is `Stopped`, with a job under way, between its creation and its
+            // start.
             "Stopped" if instance.jobstatus == Some(0) => MachineState::Booting,
             "Running" | "Migrating" => MachineState::Running,
-            // Only a deployment that failed leads to Error.
+            // Only a failed deployment leads to CloudStack's `Error`, so that instance has no jobs.
             "Stopped" | "Shutdown" | "Shutdowned" | "Error" => MachineState::Stopped,
             "Destroyed" | "Expunging" | "Expunged" => MachineState::Ended,
             _ => MachineState::Error,
@@ -98,7 +105,7 @@ impl From<Instance> for Vm {
 }
 
 impl CloudStack {
-    /// `None` if the instances changed between two pages.
+    /// Reads every page of instances. `None` if the instances changed between two pages.
     async fn all_pages(&self) -> Result<Option<Vec<Vm>>, Trouble> {
         let (mut all, mut total, size) = (BTreeMap::new(), None, self.page_size.to_string());
         for number in 1_u32.. {
@@ -127,7 +134,7 @@ impl CloudStack {
 impl Provider for CloudStack {
     /// The default of `vm.userdata.max.length` is 32 KiB of base64.
     const MAX_USER_DATA: usize = 24 << 10;
-    /// The name by which a network's router knows itself.
+    /// The host name of a network's router, which serves the metadata.
     const METADATA_SERVER: Option<&str> = Some("data-server");
 
     async fn machines(&self) -> Result<Vec<Vm>, ReadError> {
@@ -139,7 +146,8 @@ impl Provider for CloudStack {
         Err(ReadError::Unavailable("the instances kept changing between pages".to_owned()))
     }
 
-    /// Tags take a call of their own, so the mark is the instance's group.
+    /// The mark goes into the instance's `group`. Tags can be set only by a second call, and the
+    /// instance would be unmarked if that call never came.
     async fn create(&self, order: &Order<'_>) -> Outcome<Receipt> {
         if let Err(why) = self.check_volume_rights().await {
             return Outcome::refused(RefusalKind::NotAuthorised, &why);
@@ -172,7 +180,8 @@ impl Provider for CloudStack {
             {
                 None => Placement::Pending,
                 Some(Err(refusal @ Outcome::Refused(_))) => Placement::Failed(refusal),
-                // The listing will show what has become of it.
+                // The job has succeeded, or has failed with an unknown outcome. The listing will
+                // show what has become of the instance.
                 Some(_) => Placement::Placed,
             },
         )

@@ -32,8 +32,10 @@ struct Volume {
 }
 
 impl Volume {
-    /// A deployment makes `ROOT-7`, and then `DATA-7` or `DATA-7-1`, after the instance's number.
-    /// A disk that was attached later has another name, or is older.
+    /// Whether this is a data disk that was made together with `root`.
+    ///
+    /// A deployment makes `ROOT-7`, and then `DATA-7` or `DATA-7-1`, where 7 is the instance's
+    /// number. A disk that was attached later has another name, or is older than the root disk.
     fn was_deployed_with(&self, root: &Self) -> bool {
         let number = self.name.strip_prefix("DATA-").and_then(|rest| rest.split('-').next());
         self.kind == "DATADISK"
@@ -44,8 +46,8 @@ impl Volume {
 }
 
 impl CloudStack {
-    /// Fails if a new instance's data disks could not be ended with it. Any instance may have
-    /// some, as a template can bring its own.
+    /// Fails if a new instance's data disks could not be deleted with it. This is checked whatever
+    /// the options say, because a template can bring data disks of its own.
     pub(crate) async fn check_volume_rights(&self) -> Result<(), String> {
         if self.keeps_volumes {
             return Ok(());
@@ -56,7 +58,8 @@ impl CloudStack {
             (None, Err(trouble)) if trouble.is_forbidden() => {
                 format!("listVolumes: {}", trouble.words())
             }
-            // The call that follows meets any other trouble too, and reports it.
+            // Any other trouble is ignored here. The call that follows meets it too, and reports
+            // it.
             (None, _) => return Ok(()),
         };
         Err(format!("data disks would stay behind, and keep_volumes is not set: {refusal}"))
@@ -65,7 +68,7 @@ impl CloudStack {
     pub(crate) async fn remove(&self, id: &str) -> Result<(), Trouble> {
         let disks = match self.own_disks(id).await {
             Err(trouble) if trouble.is_not_found() => Vec::new(),
-            // The instance costs more than its disks, so it goes even if they cannot.
+            // The instance costs more than its disks, so destroy it even if we may not list them.
             Err(trouble) if trouble.is_forbidden() => {
                 tracing::warn!(
                     "any data disks of {id} stay behind: listVolumes: {}",
@@ -75,7 +78,9 @@ impl CloudStack {
             }
             disks => disks?,
         };
-        // The call may be cut off up to here. Once the instance goes, its disks must follow.
+        // Our caller may drop this future at any point, which is harmless up to here. Once the
+        // instance is being destroyed, its disks must be deleted too, or they would leak. So the
+        // rest runs in a task of its own, which a drop does not stop.
         let (cloud, id) = (self.clone(), id.to_owned());
         let removal = tokio::spawn(async move { cloud.remove_with(&id, &disks).await });
         removal.await.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
@@ -114,7 +119,9 @@ impl CloudStack {
         Ok(own.map(|disk| disk.id.clone()).collect())
     }
 
-    /// Each release has its own words and codes for refusing to expunge, so any answer counts.
+    /// Expunges the instance if so configured, and merely destroys it if the cloud refuses that.
+    /// Each release has its own words and codes for that refusal, so any error answer counts as
+    /// one.
     async fn expunge_or_destroy(&self, id: &str, disks: &[Name]) -> Result<(), Trouble> {
         match self.destroy(id, disks, self.expunges).await {
             Err(Trouble::Answered(..)) if self.expunges => self.destroy(id, disks, false).await,
@@ -122,7 +129,8 @@ impl CloudStack {
         }
     }
 
-    /// The one job takes the disks too, so they go even if we do not live to see its end.
+    /// Destroys the instance, and waits for the job to end. The same job deletes the disks, so they
+    /// go even if the manager stops before then.
     async fn destroy(&self, id: &str, disks: &[Name], expunge: bool) -> Result<(), Trouble> {
         let list = disks.join(",");
         let mut parameters = vec![("id", id)];
@@ -138,7 +146,8 @@ impl CloudStack {
         }
     }
 
-    /// A job that fails half way leaves the disks, and so does any release before 4.12.
+    /// Deletes a disk that has outlived its instance. That happens when the destroying job fails
+    /// half way, and always in releases before 4.12.
     async fn delete_if_left(&self, disk: &str) -> Result<(), Trouble> {
         let is_left = |volume: &Volume| matches!(volume.state.as_str(), "Allocated" | "Ready");
         match self.volumes("id", disk).await {

@@ -12,7 +12,8 @@ const PAGE: i32 = 100;
 /// The instance types that an ordinary image for one architecture can run on.
 pub struct Catalogue(Vec<InstanceType>);
 
-/// One of them. The order of its fields is what makes one smaller, or else better, than another.
+/// An instance type. The derived order compares the fields from top to bottom, so their order
+/// decides which type counts as smaller, or among equally large types as better.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InstanceType {
     gpus: u32,
@@ -37,7 +38,8 @@ impl Catalogue {
         Ok(Self(usable.filter_map(InstanceType::of).collect()))
     }
 
-    /// A node without GPUs gets none, and one with a type of GPU gets that type.
+    /// The smallest type that has all that `node` needs. A node without GPUs gets a type without
+    /// GPUs, and a node that names a GPU type gets just that GPU.
     pub fn smallest_for(&self, node: &Hardware) -> Option<&InstanceType> {
         let plain = |name: &str| name.to_lowercase().replace([' ', '-', '_'], "");
         let fits = |kind: &&InstanceType| {
@@ -75,7 +77,7 @@ impl InstanceType {
     fn of(info: &InstanceTypeInfo) -> Option<Self> {
         let gpus = info.gpu_info().map(|info| info.gpus()).unwrap_or_default();
         let count: i32 = gpus.iter().filter_map(|gpu| gpu.count()).sum();
-        // A type with a fraction of a GPU counts none, and suits no node.
+        // A type with a fraction of a GPU reports a count of 0. It suits no node, so leave it out.
         if count == 0 && !gpus.is_empty() {
             return None;
         }

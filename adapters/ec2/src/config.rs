@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::pace::Pace;
 use crate::{Ec2, instances};
 
-/// EC2 allows 50 tags on a resource, and we set six, and more for the names of slots.
+/// The most tags that the operator may give. EC2 allows 50 on a resource. We set six, and more for
+/// the names of slots.
 const MAX_OWN_TAGS: usize = 40;
 const MAX_USER_DATA: usize = 16 << 10;
 
@@ -75,7 +76,8 @@ pub(crate) enum Market {
 }
 
 impl MachineConfig {
-    /// Each subnet in the type's own market, and then each on demand.
+    /// The places to try, in order: each subnet in the type's own market, and then, if the type has
+    /// an `on_demand_price`, each subnet on demand.
     pub(crate) fn places(&self) -> impl Iterator<Item = (Place, Market, Option<&String>)> {
         let fallback = self.on_demand_price.map(|price| (Market::OnDemand, Some(price)));
         [(self.market, None)].into_iter().chain(fallback).flat_map(|(market, price_per_hour)| {
@@ -142,13 +144,15 @@ impl Ec2Config {
     pub(crate) async fn connect(&self, timeout: Duration) -> Client {
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .region(Region::new(self.region.clone()))
-            // After a hidden retry, a refusal would no longer prove that nothing was launched.
+            // The SDK must not retry by itself. Its first try might launch instances and its second
+            // be refused, and we would take that refusal as proof that nothing was launched.
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::builder().operation_timeout(timeout).build());
         if let Some(profile) = &self.profile {
             loader = loader.profile_name(profile);
         }
-        // Only EC2's own: STS and SSO, which credentials may come from, keep theirs.
+        // `endpoint` applies to EC2 alone. STS and SSO, which credentials may come from, keep their
+        // usual endpoints.
         let mut config = aws_sdk_ec2::config::Builder::from(&loader.load().await);
         if let Some(endpoint) = &self.endpoint {
             config = config.endpoint_url(endpoint);

@@ -24,12 +24,12 @@ impl Failure {
         Self::refused(RefusalKind::Invalid, message)
     }
 
-    /// A look-up failed, so the launch that needed it was certainly not made.
+    /// Turns a failed look-up into a refusal: the launch that needed it was certainly not made.
     pub(crate) fn before_launch(self) -> Self {
         Self { refusal: self.refusal.or(Some(RefusalKind::Invalid)), ..self }
     }
 
-    /// Names the call, for when it is not the one that the operator would think of.
+    /// Puts the call's name before the message, for a call that the operator would not think of.
     pub(crate) fn during(self, call: &str) -> Self {
         Self { message: format!("{call}: {}", self.message), ..self }
     }
@@ -38,7 +38,7 @@ impl Failure {
         self.refusal == Some(RefusalKind::Throttled)
     }
 
-    /// EC2 has said no, and would say so again.
+    /// Whether EC2 has refused the call, and would refuse it again.
     fn is_lasting(&self) -> bool {
         self.refusal.is_some() && !self.is_throttled()
     }
@@ -58,8 +58,12 @@ impl Failure {
         self.code == "InvalidInstanceID.NotFound"
     }
 
-    /// Any refusal may, but for those of our pace and our credentials. Under a policy that goes by
-    /// tags, even an instance that no longer exists gives `UnauthorizedOperation`.
+    /// Whether a single instance of a batch may have caused this failure, so that splitting the
+    /// batch can help.
+    ///
+    /// That holds for any refusal except throttling and bad credentials. `UnauthorizedOperation`
+    /// counts too: under an IAM policy that goes by tags, even an instance that no longer exists
+    /// gives that error.
     pub(crate) fn may_blame_one_instance(&self) -> bool {
         match self.refusal {
             Some(RefusalKind::NotAuthorised) => self.code == "UnauthorizedOperation",
@@ -76,7 +80,7 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> 
             SdkError::ConstructionFailure(_) => Some(RefusalKind::Invalid),
             _ => None,
         };
-        // Not the SDK's own full report, which holds the raw exchange.
+        // Avoid the SDK's own full report, which holds the raw request and reply.
         let message = match error.message() {
             Some(message) => format!("{code}: {message}"),
             None => {
@@ -116,9 +120,9 @@ fn classify(code: &str, status: u16) -> Option<RefusalKind> {
         | "SignatureDoesNotMatch"
         | "ExpiredToken"
         | "RequestExpired" => RefusalKind::NotAuthorised,
-        // An earlier call with this token did launch something.
+        // An earlier call with this client token did launch something, so this is no refusal.
         _ if code.starts_with("Idempotent") => return None,
-        // Without a code, it may be a proxy that answers.
+        // A reply without an error code may come from a proxy, and so is no proof that EC2 refused.
         _ if (400..500).contains(&status) && !code.is_empty() => RefusalKind::Invalid,
         _ => return None,
     })

@@ -1,6 +1,7 @@
-//! How an instance says whose it is, and which drone.
+//! The tags by which an instance says whose it is, and which drone.
 //!
-//! One launch tags all its instances alike. The launch index tells them apart.
+//! One launch gives all its instances the same tags, which name the launch's first drone. An
+//! instance's own drone id is that id plus the instance's launch index.
 
 use aws_sdk_ec2::types::{Filter, Instance, InstanceStateName};
 use dronekeeper_api::{
@@ -13,7 +14,8 @@ const CLUSTER: &str = "dronekeeper:cluster";
 const SITE: &str = "dronekeeper:site";
 const FIRST_DRONE: &str = "dronekeeper:first-drone";
 const MACHINE_TYPE: &str = "dronekeeper:machine-type";
-/// The slots of the whole launch in order, as a host list that goes on in `…-2` and so on.
+/// The slots of the whole launch in order, as a host list. A list that is too long for one tag
+/// continues in `dronekeeper:nodes-2` and so on.
 const SLOTS: &str = "dronekeeper:nodes";
 /// This instance's slot. Only people and their tools read it.
 pub(crate) const NODE: &str = "dronekeeper:node";
@@ -53,7 +55,8 @@ fn tag<'a>(instance: &'a Instance, key: &str) -> Option<&'a str> {
 }
 
 pub(crate) fn add_to(listing: &mut Listing, instance: &Instance, site: &str, mark: &Mark) {
-    // A filter takes `*` and `?` for wildcards.
+    // Compare the tags exactly. EC2's filters take `*` and `?` for wildcards, and so could match an
+    // instance that is not ours.
     if ownership(site, mark).iter().any(|&(key, value)| tag(instance, key) != Some(value)) {
         return;
     }
@@ -91,7 +94,8 @@ fn state(instance: &Instance) -> MachineState {
     match instance.state().and_then(|state| state.name()) {
         Some(InstanceStateName::Running) => MachineState::Running,
         Some(InstanceStateName::Stopping | InstanceStateName::Stopped) => MachineState::Stopped,
-        // Billing stops with the shutdown, and there is no way back from it.
+        // An instance that is shutting down counts as ended: it is no longer billed, and cannot
+        // come back.
         Some(InstanceStateName::ShuttingDown | InstanceStateName::Terminated) => {
             MachineState::Ended
         }

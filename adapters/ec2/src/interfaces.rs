@@ -1,5 +1,5 @@
-//! The network interfaces that a launch template makes. One that outlives its instance keeps an
-//! address of the subnet for good.
+//! Has the network interfaces that a launch template makes be deleted with their instance. An
+//! interface that outlived its instance would hold one of the subnet's addresses for good.
 
 use aws_sdk_ec2::types::{
     ConnectionTrackingSpecificationRequest, EnaSrdSpecificationRequest,
@@ -10,7 +10,8 @@ use aws_sdk_ec2::types::{
 
 use crate::sources::Sources;
 
-/// `None` if the template's own will do. Those of a launch take their place, so they are repeated in full.
+/// The interfaces to name in the launch, or `None` if the template's need no change. A launch's
+/// interfaces replace the template's, so all of the template's are repeated in full.
 pub(crate) fn of(sources: &Sources) -> Option<Vec<InstanceNetworkInterfaceSpecification>> {
     let given = sources.template.as_ref()?.network_interfaces();
     let would_stay = |it: &TemplateInterface| is_new(it) && it.delete_on_termination == Some(false);

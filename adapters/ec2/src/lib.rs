@@ -1,4 +1,8 @@
 //! The `ec2` site: each drone is an on-demand or spot instance.
+//!
+//! This crate takes the site's keys as `Ec2Config`, and builds a `Site`. A launch becomes one
+//! RunInstances call, and a listing returns the instances whose tags hold our mark. `Catalogue`
+//! helps `init` to choose instance types. See docs/ec2.md.
 
 mod catalogue;
 mod config;
@@ -131,7 +135,8 @@ impl Site for Ec2 {
         let ids: Vec<&Name> =
             machines.iter().filter_map(|machine| machine.remote_id.as_ref()).collect();
         let outcomes = self.terminator.terminate(self.client().await, &self.pace, &ids).await;
-        // A drone without an id was never launched, as far as any reply or listing has shown.
+        // A drone without an instance id counts as ended: no reply or listing has shown that it was
+        // ever launched.
         let outcome = |machine: &MachineRef| outcomes.get(machine.remote_id.as_ref()?).cloned();
         machines.iter().map(|machine| outcome(machine).unwrap_or(Outcome::Done(()))).collect()
     }

@@ -1,4 +1,5 @@
-//! Tags each instance of a launch with its own slot, which the launch itself cannot.
+//! Tags each instance of a launch with the name of its own slot. The launch cannot do that, as it
+//! gives all its instances the same tags.
 //!
 //! The manager does not depend on these tags, so nothing waits for them.
 
@@ -17,7 +18,7 @@ use crate::pace::Pace;
 /// The tag that the console shows.
 pub(crate) const NAME: &str = "Name";
 
-/// EC2 may deny for a minute that a new instance exists.
+/// The seconds to wait before each try. EC2 may deny for a minute that a new instance exists.
 const PAUSES: [u64; 5] = [0, 2, 8, 30, 60];
 
 pub(crate) async fn tag_each(

@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::errors::Failure;
 
-/// A launch that would wait longer goes back to the planner, which may no longer need it.
+/// The longest that a launch waits for tokens. A launch that would wait longer is refused as
+/// throttled, and so goes back to the planner, which may no longer need it.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// So does a termination that has not left this long after it was asked for, as its node may have
-/// been given a job by then.
+/// A termination that cannot be sent within this time is refused as throttled. Its node may have
+/// been given a job by then, so the planner has to look again before the instance is ended.
 pub(crate) const LONGEST_TERMINATION_DELAY: Duration = Duration::from_secs(3);
 
 pub(crate) struct Pace {
@@ -23,7 +24,8 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    /// EC2's default buckets, but for the rate of launched instances.
+    /// The buckets have EC2's default sizes and rates, except that `launch_rate` sets the rate of
+    /// launched instances.
     pub(crate) fn new(launch_rate: f64) -> Self {
         Self {
             launch_calls: Bucket::new(5.0, 2.0),
@@ -49,7 +51,8 @@ impl Pace {
         sleep(self.tag_calls.take(1.0)).await;
     }
 
-    /// Refuses if the call could not leave by `deadline`.
+    /// Waits until a call may end this many instances. Refuses as throttled, and takes no tokens,
+    /// if that would be after `deadline`.
     pub(crate) async fn terminate(
         &self,
         instances: usize,
@@ -84,7 +87,8 @@ impl Bucket {
         Self { size, per_second, level: Mutex::new((size, Instant::now())) }
     }
 
-    /// Takes the tokens, and says how long it is until they have been earned.
+    /// Takes the tokens, and returns how long the caller must wait until the bucket has refilled
+    /// that far. A negative number gives tokens back.
     fn take(&self, tokens: f64) -> Duration {
         let mut level = self.level.lock();
         let refilled = (level.0 + level.1.elapsed().as_secs_f64() * self.per_second).min(self.size);

@@ -1,5 +1,5 @@
-//! The parameters of RunInstances. They depend on the launch and its sources alone, as a retry must
-//! repeat them.
+//! The parameters of RunInstances. They depend only on the launch, its AMI and its launch template,
+//! because a retry with the same client token must repeat them exactly.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,8 @@ impl Details<'_> {
         let count = launch.count.try_into().unwrap_or(i32::MAX);
         let mut groups = Some(machine.security_groups.clone()).filter(|groups| !groups.is_empty());
         let (mut subnet, mut interfaces) = (self.place().1, interfaces::of(self.sources));
-        // A launch that names interfaces must have its subnet and groups within the first of them.
+        // If a launch names network interfaces, EC2 wants the subnet and the security groups on the
+        // first interface, and not on the request itself.
         let mut all = interfaces.iter_mut().flatten();
         if let Some(first) = all.find(|it| it.device_index.unwrap_or(0) == 0) {
             first.subnet_id = subnet.take().or(first.subnet_id.take());
@@ -57,7 +58,8 @@ impl Details<'_> {
             .set_block_device_mappings(self.volumes.clone())
             .set_network_interfaces(interfaces)
             .set_metadata_options(machine.launch_template.is_none().then(|| tokens_only.build()))
-            // So that a machine which gives up and powers off leaves no disk to pay for.
+            // A machine that gives up powers itself off. If that only stopped the instance, its
+            // disks would still be paid for.
             .instance_initiated_shutdown_behavior(ShutdownBehavior::Terminate)
             .set_disable_api_termination(protection)
             .set_disable_api_stop(protection)
@@ -65,7 +67,7 @@ impl Details<'_> {
             .tag_specifications(self.tags(ResourceType::Volume))
     }
 
-    /// The planner's choice, or else the first.
+    /// The market and subnet of the place that the planner chose, or else of the first place.
     fn place(&self) -> (Market, Option<String>) {
         let is_chosen = |name: &Name| self.launch.place.as_ref().is_none_or(|place| place == name);
         let chosen = self.machine.places().find(|(place, ..)| is_chosen(&place.name));
@@ -84,25 +86,28 @@ impl Details<'_> {
         })
     }
 
-    /// Protection from termination, and from stops too, would keep us from ending the instance.
+    /// Whether the launch template may protect the instance from termination or from stops. The
+    /// launch then turns both off, as either would keep us from ending the instance.
     fn may_be_protected(&self) -> bool {
         match &self.sources.template {
             Some(data) => {
                 [data.disable_api_termination, data.disable_api_stop].contains(&Some(true))
             }
-            // A spot instance can have neither.
+            // If there is a template whose settings are unknown, assume that it does. A spot
+            // instance, though, can have neither protection.
             None => self.machine.launch_template.is_some() && self.place().0 != Market::Spot,
         }
     }
 
-    /// Spot, if the machine type or its template says so.
+    /// The options of a spot request, if the place or the launch template asks for spot.
     fn market(&self) -> Option<InstanceMarketOptionsRequest> {
         let of_template = (self.sources.template.as_ref())
             .and_then(|data| data.instance_market_options())
             .filter(|options| options.market_type == Some(MarketType::Spot));
         let max_price = (self.machine.max_price.map(|price| price.to_string()))
             .or_else(|| of_template?.spot_options()?.max_price.clone());
-        // A persistent request would bring back every instance that we end.
+        // Always make a one-time request. A persistent one would replace every instance that we
+        // end.
         let options = SpotMarketOptions::builder()
             .spot_instance_type(SpotInstanceType::OneTime)
             .instance_interruption_behavior(InstanceInterruptionBehavior::Terminate)

@@ -1,7 +1,8 @@
-//! Reads the AMI and the launch template, whose settings a launch takes on unless it overrides them.
+//! Reads the AMI and the launch template, whose settings a launch inherits unless it overrides
+//! them.
 //!
-//! They can hold a volume, a network interface or a spot request that would outlive the drone. So
-//! nothing is launched from one that cannot be read.
+//! Those settings can include a volume, a network interface or a spot request that would outlive
+//! the drone. So nothing is launched from an AMI or a template that cannot be read.
 
 use std::collections::BTreeMap;
 
@@ -15,16 +16,17 @@ use crate::errors::Failure;
 /// What a machine type is launched from.
 #[derive(Default)]
 pub(crate) struct Sources {
-    /// `None` if the launch changes none of its volumes.
+    /// The AMI. `None` if the launch changes none of its volumes, and so need not read it.
     pub(crate) image: Option<Image>,
     pub(crate) template: Option<ResponseLaunchTemplateData>,
-    /// The version that was read. The launch names it, as `$Default` and `$Latest` can move.
+    /// The template's version that was read. The launch names this number, because `$Default` and
+    /// `$Latest` could move to a version that we have not read.
     pub(crate) template_version: Option<i64>,
 }
 
 #[derive(Default)]
 pub(crate) struct Reader {
-    /// By id. An AMI's volumes never change.
+    /// The AMIs read so far, by id. An AMI's volumes never change, so each is read once.
     images: Mutex<BTreeMap<String, Image>>,
 }
 
@@ -73,7 +75,8 @@ async fn template(
     name: &str,
     version: &str,
 ) -> Result<(ResponseLaunchTemplateData, Option<i64>), Failure> {
-    // A template may name its AMI by a parameter in Systems Manager.
+    // A template may name its AMI by a parameter in Systems Manager. `resolve_alias` has EC2 return
+    // the AMI's id instead.
     let request = client.describe_launch_template_versions().versions(version).resolve_alias(true);
     let request = match is_template_id(name) {
         true => request.launch_template_id(name),

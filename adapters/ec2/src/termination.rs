@@ -1,5 +1,8 @@
-//! Ends instances in bulk. One that is unknown, protected or forbidden fails a whole call, so a
-//! refused call is split in two until the culprit stands alone.
+//! Ends instances in bulk.
+//!
+//! A single instance that is unknown, protected or forbidden makes EC2 refuse the whole call. So a
+//! refused batch is halved again and again, until the instance at fault is alone and the others
+//! have been ended.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +16,9 @@ use crate::pace::{LONGEST_TERMINATION_DELAY, Pace};
 
 #[derive(Default)]
 pub(crate) struct Terminator {
-    /// By instance: the size of its batch when that was put off. The next try goes on from there,
-    /// or a search that takes longer than one try would never end.
+    /// For each instance whose termination was throttled, the size of the batch that it was in. The
+    /// next try resumes with batches of that size. If each try began with the whole batch again, a
+    /// search that takes longer than one try would never finish.
     put_off: Mutex<BTreeMap<Name, usize>>,
 }
 

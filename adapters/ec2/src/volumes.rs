@@ -1,5 +1,5 @@
-//! The block devices of a launch. Each volume among them is made by that launch, as RunInstances
-//! cannot attach an existing one, and so each may go with its instance.
+//! The block devices of a launch. RunInstances cannot attach an existing volume, so every volume
+//! here is new, and can safely be deleted with its instance.
 
 use aws_sdk_ec2::types::{BlockDeviceMapping, EbsBlockDevice, LaunchTemplateBlockDeviceMapping};
 
@@ -7,18 +7,19 @@ use crate::config::MachineConfig;
 use crate::errors::Failure;
 use crate::sources::Sources;
 
-/// `None` if the AMI's and the template's own will do.
+/// The mappings to name in the launch, or `None` if the AMI's and the template's need no change.
 pub(crate) fn mappings(
     machine: &MachineConfig,
     sources: &Sources,
 ) -> Result<Option<Vec<BlockDeviceMapping>>, Failure> {
-    // A mapping of the launch takes the place of the template's, so those are repeated in full.
+    // The launch's mappings replace the template's, so the template's are repeated in full.
     let of_template = sources.template.iter().flat_map(|data| data.block_device_mappings());
     let given: Vec<_> = of_template.map(repeated).collect();
     let mut all = given.clone();
 
     if !machine.keep_volumes {
-        // It is merged with the AMI's, though, which keeps its snapshot.
+        // The AMI's mappings need not be repeated in full. EC2 merges ours with them, so each
+        // volume keeps its snapshot.
         for device in sources.image.iter().flat_map(|image| image.block_device_mappings()) {
             if let (Some(name), Some(volume)) = (device.device_name(), device.ebs())
                 && volume.delete_on_termination != Some(true)

@@ -1,4 +1,4 @@
-//! One namespace of one cluster, and calls to it that end in time.
+//! A client for one cluster and its default namespace, with a time-out on its calls.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use crate::connection::Connection;
 use crate::errors::Failure;
 
-/// As `kubectl` asks for.
+/// The size of a listing's pages, the same as `kubectl` asks for.
 const PAGE: u32 = 500;
 
 pub(crate) struct Cluster {
@@ -71,7 +71,8 @@ impl Cluster {
         self.list(self.pods().await?, selector, without_bulk).await
     }
 
-    /// All objects with these labels. The server gives every page as of one moment.
+    /// All objects with these labels, each passed through `trim`. The server answers all pages from
+    /// the same moment, so no object can slip between two pages.
     pub(crate) async fn list<K: Clone + Debug + DeserializeOwned>(
         &self,
         api: Api<K>,
@@ -114,7 +115,8 @@ impl Cluster {
         };
         let mut question = SelfSubjectAccessReview::default();
         question.spec.resource_attributes = Some(attributes);
-        // Where the question itself is not allowed, the first real call will tell.
+        // Only a clear denial fails. If we may not even ask, the first real call will show whether
+        // we have the right.
         match self.call(Api::all(client).create(&PostParams::default(), &question)).await {
             Ok(SelfSubjectAccessReview { status: Some(answer), .. }) if !answer.allowed => Err(
                 Failure::refused(RefusalKind::NotAuthorised, format!("may not {verb} {resource}")),
@@ -124,7 +126,7 @@ impl Cluster {
     }
 }
 
-/// Most of a pod's size is in what we never read.
+/// Drops the fields that we never read, which make up most of a pod's size.
 fn without_bulk(mut pod: Pod) -> Pod {
     pod.metadata.managed_fields = None;
     if let Some(spec) = &mut pod.spec {

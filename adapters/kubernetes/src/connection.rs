@@ -80,7 +80,8 @@ impl Connection {
     fn read_kubeconfig(&self) -> Result<Option<Kubeconfig>, Invalid> {
         let read = |file: &PathBuf| {
             Kubeconfig::read_from(file).map_err(|error| {
-                // Later lines would quote the file, which holds credentials.
+                // Keep only the error's first line. The others would quote the file, which holds
+                // credentials.
                 let cause = excerpt(error.to_string().lines().next().unwrap_or_default());
                 Invalid::new("kubeconfig", format!("{}: {cause}", file.display()))
             })
@@ -116,7 +117,8 @@ impl Connection {
                     .to_owned(),
             );
         }
-        // After a hidden retry, a refusal would no longer prove that nothing was done.
+        // The client must not retry by itself. Its first try might take effect and its second be
+        // refused, and we would take that refusal as proof that nothing was done.
         config.default_retry = false;
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         Ok(config)
@@ -134,7 +136,8 @@ fn of_host(host: &str) -> Result<Config, Invalid> {
     })
 }
 
-/// Plain HTTP will do for `kubectl proxy` on this host.
+/// Whether the connection uses verified TLS. Plain HTTP is accepted on loopback, for
+/// `kubectl proxy`.
 fn is_verified(config: &Config) -> bool {
     let url = &config.cluster_url;
     match url.scheme_str() {

@@ -26,7 +26,7 @@ impl Failure {
         Self { refusal: None, status: 0, message: message.into() }
     }
 
-    /// A read failed, so the change that needed it was certainly not made.
+    /// Turns a failed read into a refusal: the change that needed it was certainly not made.
     pub(crate) fn before_the_change(self) -> Self {
         Self { refusal: self.refusal.or(Some(RefusalKind::Invalid)), ..self }
     }
@@ -66,7 +66,7 @@ impl From<kube::Error> for Failure {
                 status: reply.code,
                 message: excerpt(&format!("{} (HTTP {})", reply.message.trim(), reply.code)),
             },
-            // Not its own words, which may quote what a credential plug-in printed.
+            // Leave out the error's own message, which may quote what a credential plug-in printed.
             kube::Error::Auth(_) => Self::refused(
                 RefusalKind::NotAuthorised,
                 "the credentials for Kubernetes could not be loaded",
@@ -89,7 +89,8 @@ fn classify(status: u16, message: &str) -> Option<RefusalKind> {
         403 if message.contains("cannot ") && message.contains("User ") => {
             RefusalKind::NotAuthorised
         }
-        // Others were quicker, at the object itself or at the count of a quota.
+        // A conflict (409) means that another client changed the object, or a quota's count, before
+        // us. As after 429, a later try may succeed.
         409 | 429 => RefusalKind::Throttled,
         408 => return None,
         400..500 => RefusalKind::Invalid,

@@ -1,11 +1,13 @@
-//! How an object says whose it is, and which drone.
+//! The labels and annotations by which an object says whose it is, and which drone.
 
 use dronekeeper_api::{
     DroneId, Machine, MachineRef, MachineState, Mark, Name, digest, is_plain_name,
 };
 use kube::api::ObjectMeta;
 
-/// A label takes only short, plain values, so this one holds a digest of the annotation.
+/// The key of both an annotation and a label. The annotation holds the mark and the site. The
+/// label, which listings select by, holds a digest of that, as labels take only short, plain
+/// values.
 const OWNER: &str = "dronekeeper/owner";
 const DRONE: &str = "dronekeeper/drone";
 const MACHINE_TYPE: &str = "dronekeeper/machine-type";
@@ -59,7 +61,8 @@ pub(crate) fn read(
 ) -> Option<Machine> {
     let annotation = |key: &str| metadata.annotations.as_ref()?.get(key);
     let drone = DroneId::parse(annotation(DRONE)?)?;
-    // A copy, such as `kubectl debug` makes, has all the same annotations.
+    // Check the name too. A copy of our pod, such as `kubectl debug` makes, has all the same
+    // annotations, and must not be taken for the drone.
     let is_ours =
         *annotation(OWNER)? == owner(mark, site) && metadata.name == Some(object_name(&drone));
     is_ours.then(|| Machine {

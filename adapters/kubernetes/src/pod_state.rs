@@ -5,10 +5,10 @@ use std::time::Duration;
 use dronekeeper_api::{DroneId, Machine, MachineState, Name, Time, excerpt};
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
 
-/// A pod that is gone is listed as ended for this long, which outlasts any retry on its behalf.
+/// How long a pod that is gone is still listed, as ended. This outlasts any retry of a call for it.
 pub(crate) const ENDED_STAY_LISTED: Duration = Duration::from_mins(20);
 
-/// Why a container waits, if waiting longer will hardly help.
+/// The reasons for a container to wait that more time is unlikely to mend.
 const HOPELESS: [&str; 7] = [
     "ErrImagePull",
     "ImagePullBackOff",
@@ -35,7 +35,7 @@ pub(crate) fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or("Pending")
 }
 
-/// The Kubernetes node that it has been given.
+/// The Kubernetes node on which the pod has been scheduled, if any.
 pub(crate) fn host(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
 }
@@ -92,7 +92,8 @@ pub(crate) fn machine(drone: DroneId, pod: &Pod) -> Machine {
                 cause.or_else(|| of_condition("DisruptionTarget")).or_else(exit),
             )
         }
-        // Its jobs may go on for as long as its grace period.
+        // A pod that is being deleted may run its jobs until its grace period is over, so it does
+        // not count as stopped yet.
         _ if is_terminating(pod) => (
             MachineState::Error,
             of_condition("DisruptionTarget").or(Some("the pod is being deleted".into())),
@@ -104,7 +105,7 @@ pub(crate) fn machine(drone: DroneId, pod: &Pod) -> Machine {
             (MachineState::Error, words(stuck.reason.as_ref(), stuck.message.as_ref()))
         }
         ("Pending", None) => (MachineState::Booting, None),
-        // Whether it works is for its node in Slurm to say.
+        // The pod runs. Whether it can take jobs is shown by its node in the batch system.
         _ => (MachineState::Running, None),
     };
     Machine { remote_id: Some(uid(pod).into()), note, ..Machine::new(drone, state) }

@@ -16,7 +16,7 @@ const BUFFER: usize = 64 << 10;
 pub enum Target {
     /// The one with this name.
     Named(String),
-    /// The first that is ready of those with these labels.
+    /// The first ready pod that has these labels.
     Selected(String),
 }
 
@@ -51,7 +51,7 @@ impl Target {
 }
 
 impl PodShell {
-    /// It connects when first used.
+    /// Makes no connection yet. That happens when the first shell is opened.
     pub fn new(
         connection: &Connection,
         target: Target,
@@ -61,7 +61,8 @@ impl PodShell {
         Ok(Self { cluster: Cluster::new(connection, context)?, target, container })
     }
 
-    /// Starts a shell, or says why not. It has been given no command either way.
+    /// Starts a shell, or says why it could not. No command has been sent yet, so a failure proves
+    /// that none has run.
     pub async fn open(&self) -> Result<Session, String> {
         self.try_open().await.map_err(|failure| failure.message)
     }

@@ -1,4 +1,4 @@
-//! Who we are to the cloud, in the words of clouds.yaml.
+//! The account with which we log in, in the format of clouds.yaml.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -46,7 +46,7 @@ struct CloudsFile {
 }
 
 fn clouds_in(file: &Path) -> Result<BTreeMap<String, Account>, String> {
-    // The parser's own words could quote a password.
+    // Report only the line's number. The parser's own message could quote a password.
     let misread = |error: serde_saphyr::Error| match error.location() {
         Some(at) => format!("line {} is not as a clouds.yaml has it", at.line()),
         None => "is no clouds.yaml".to_owned(),
@@ -57,7 +57,7 @@ fn clouds_in(file: &Path) -> Result<BTreeMap<String, Account>, String> {
 }
 
 impl Account {
-    /// With the secrets of a secure.yaml beside the file.
+    /// Reads `cloud` from `file`, and adds the secrets from a secure.yaml beside that file.
     pub(crate) fn load(file: &Path, cloud: &str) -> Result<Self, String> {
         let mut clouds = clouds_in(file)?;
         let names = clouds.keys().cloned().collect::<Vec<_>>().join(", ");
@@ -92,7 +92,7 @@ impl Auth {
         parts.into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
     }
 
-    /// A user or a project: by its id, or by its name in its domain.
+    /// How a token request names a user or a project: by its id, or by its name and its domain.
     fn named(&self, [id, name, domain_id, domain_name]: [&Option<String>; 4]) -> Option<Value> {
         let domains = [
             ("id", domain_id),
@@ -124,7 +124,8 @@ impl Auth {
                 "application_credential_secret",
                 "is required",
             )?;
-            // It is bound to its project, and Keystone refuses a scope.
+            // Send no scope. An application credential is bound to its project, and Keystone
+            // refuses a scope with it.
             let method = "application_credential";
             return Ok(
                 json!({"auth": {"identity": {"methods": [method], method: {"id": id, "secret": secret}}}}),

@@ -32,7 +32,7 @@ pub struct OpenStackConfig {
 }
 
 impl OpenStackConfig {
-    /// Where OpenStack's own clients look.
+    /// Finds clouds.yaml, in the places where OpenStack's own clients look.
     fn clouds_file(&self, folder: &Path) -> Result<PathBuf, String> {
         let named = self
             .clouds_file
@@ -107,7 +107,8 @@ impl SiteConfig for OpenStackConfig {
 
     fn whereabouts(&self) -> String {
         let account = self.cloud.clone().or(self.auth.as_ref().map(Auth::whereabouts));
-        // A cloud that gains a second region makes its users name the first.
+        // An unset region is `*`, so that it can be filled in while drones exist. That is needed
+        // when a cloud gains a second region, and its users suddenly have to name the first.
         format!("{} {}", account.unwrap_or_default(), self.region.as_deref().unwrap_or("*"))
     }
 

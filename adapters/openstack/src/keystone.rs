@@ -1,4 +1,4 @@
-//! Tokens, and Nova's place in the catalogue.
+//! Logs in at Keystone, keeps the token, and finds Nova's endpoint in the catalogue.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 use crate::account::Account;
 use crate::{Trouble, complaint};
 
-/// Keystone may lock an account that keeps giving a wrong password.
+/// How many intervals to wait after a refused login. Keystone may lock an account that keeps giving
+/// a wrong password.
 const INTERVALS_AFTER_REFUSAL: u32 = 30;
 
 pub(crate) struct Keystone {
@@ -23,7 +24,7 @@ pub(crate) struct Keystone {
     request: Value,
     account: Account,
     interval: Duration,
-    /// The last login, and until when it stands.
+    /// The result of the last login, and the time until which it is reused.
     last: Mutex<Option<(Login, Time)>>,
 }
 
@@ -68,7 +69,8 @@ impl Keystone {
         let client_for = |url: &Url| {
             finish(client(url, account.cacert.as_deref(), context.timeout)?, "auth_url")
         };
-        // Nova may speak TLS even if Keystone does not.
+        // The same client calls Nova, which may use TLS even if Keystone does not. So try for a
+        // client that has root certificates in any case.
         let mut secure = url.clone();
         let with_roots = secure.set_scheme("https").ok().and_then(|()| client_for(&secure).ok());
         Ok(Self {
@@ -81,7 +83,8 @@ impl Keystone {
         })
     }
 
-    /// One that is not `rejected`. The lock makes a burst of calls wait for one login.
+    /// Returns a session other than `rejected`, logging in if need be. The lock makes a burst of
+    /// calls wait for one login.
     pub(crate) async fn session(&self, rejected: Option<&Session>) -> Login {
         let mut last = self.last.lock().await;
         let is_rejected = |login: &Login| {
@@ -104,7 +107,7 @@ impl Keystone {
         last.insert((login, Time::now() + span)).0.clone()
     }
 
-    /// With how long the token lasts, by Keystone's own clock.
+    /// Returns a new session, and how long its token lasts by Keystone's own clock.
     async fn log_in(&self) -> Result<(Session, Duration), (RefusalKind, String)> {
         let failed = |why: String| (RefusalKind::Invalid, format!("Keystone: {why}"));
         let reply = send(with_json(self.http.post(&self.url), &self.request)).await;

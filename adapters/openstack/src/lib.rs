@@ -1,4 +1,8 @@
 //! The `openstack` site: each drone is a Nova server. See docs/clouds.md.
+//!
+//! This crate implements `Provider` of the `cloud` crate, which makes a site of it. It takes the
+//! site's keys as `OpenStackConfig`, logs in at Keystone, turns orders into calls to Nova, and
+//! returns the project's servers as `Vm`s.
 
 mod account;
 mod config;
@@ -21,7 +25,7 @@ pub use self::config::OpenStackConfig;
 use self::keystone::Keystone;
 use self::server::{LABEL, OWNER, Server};
 
-/// Outside the `server` object in a request, unlike the other options.
+/// The one option that goes beside the `server` object in a request, rather than inside it.
 const HINTS: &str = "os:scheduler_hints";
 
 struct Nova {
@@ -34,7 +38,8 @@ struct Nova {
 #[derive(Clone)]
 enum Trouble {
     Transport(Failure),
-    /// Nova was not asked, as there is no token or the launch would leave something behind.
+    /// The request was not sent to Nova, either because there is no token or because the launch
+    /// would leave volumes behind.
     NotSent(RefusalKind, String),
     Answered(StatusCode, String),
 }
@@ -77,7 +82,8 @@ fn is_about_quota(words: &str) -> bool {
     words.contains("quota") || words.contains("exceed")
 }
 
-/// Both services wrap a `message` in an object that is named for the error.
+/// The error message of a reply. Keystone and Nova both put their `message` into an object that is
+/// named after the error.
 fn complaint(service: &str, reply: &Reply, secret: &str) -> String {
     let body: Value = reply.json().unwrap_or_default();
     let message =
@@ -93,13 +99,14 @@ struct One<T> {
 #[derive(Deserialize)]
 struct Page {
     servers: Vec<Server>,
-    /// Only `next` is ever there.
+    /// Not empty if another page follows: `next` is the only link that Nova puts here.
     #[serde(default)]
     servers_links: Vec<IgnoredAny>,
 }
 
 impl Nova {
-    /// A call that is refused for its token has had no effect, and is made again with a new one.
+    /// Makes one call to Nova. If Nova rejects the token, the call has had no effect, so it is
+    /// safely made once more with a new token.
     async fn call(
         &self,
         method: Method,
@@ -115,7 +122,8 @@ impl Nova {
                 request.header("X-Auth-Token", &session.token).header("Accept", "application/json");
             if let Some(body) = body {
                 request = with_json(request, body);
-                // Reads keep to 2.1, whose replies later versions change.
+                // Only a request with a body, which is a launch, gets the microversion. Reads stay
+                // at 2.1, because later versions change the replies that we parse.
                 if let Some(version) = &self.microversion {
                     request = request.header("X-OpenStack-Nova-API-Version", version);
                 }
@@ -139,7 +147,8 @@ impl Nova {
         Ok(self.call(Method::GET, path, None).await?.json()?)
     }
 
-    /// The `server` object for these options, in which each new volume goes with the server.
+    /// The `server` object for these options. Its new volumes are marked for deletion with the
+    /// server, unless `keep_volumes` or a volume's own options say otherwise.
     async fn server_for(&self, options: &Options) -> Result<Value, Trouble> {
         let mut server = json!(options.0);
         if self.keeps_volumes {
@@ -172,10 +181,11 @@ impl Nova {
 
 #[async_trait]
 impl Provider for Nova {
-    /// 65,535 characters of base64.
+    /// Nova takes 65,535 characters of base64.
     const MAX_USER_DATA: usize = 49_149;
 
-    /// Nova cannot filter by metadata, and anyone in the project may rename a server.
+    /// Lists all of the project's servers. Nova cannot filter by the metadata that holds the mark.
+    /// A filter by name could miss a server of ours, as anyone in the project may rename it.
     async fn machines(&self) -> Result<Vec<Vm>, ReadError> {
         let (mut all, mut seen, mut query) = (Vec::new(), BTreeSet::new(), String::new());
         loop {
@@ -187,7 +197,8 @@ impl Provider for Nova {
                     .filter(|server| seen.insert(server.id.clone()))
                     .map(Vm::from),
             );
-            // The link itself may name a host behind a proxy, which must not get the token.
+            // Ask for the next page by its marker instead of following Nova's link. The link may
+            // name a host behind a proxy, which must not get our token.
             match last.filter(|_| !page.servers_links.is_empty()) {
                 None => return Ok(all),
                 Some(id) if all.len() > before && is_plain_name(&id) => {

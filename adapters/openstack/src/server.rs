@@ -26,7 +26,8 @@ pub(crate) struct Server {
     task: Option<String>,
     #[serde(rename = "hostId", default)]
     host: String,
-    /// A cloud that hides this leaves open whether it has run.
+    /// When the server first ran, or `None` if it never has. If the cloud hides this field, we
+    /// assume that the server may have run, and so may have jobs.
     #[serde(rename = "OS-SRV-USG:launched_at", default = "perhaps")]
     launched: Option<String>,
 }
@@ -56,7 +57,8 @@ impl Server {
             "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" => MachineState::Stopped,
             "ERROR" if self.launched.is_none() => MachineState::Stopped,
             "DELETED" | "SOFT_DELETED" => MachineState::Ended,
-            // Paused, suspended, out of reach, or in error after a failed migration: it may have jobs.
+            // Paused, suspended, out of reach, or in error after a failed migration. Such a server
+            // may still have jobs, so it must not count as stopped.
             _ => MachineState::Error,
         }
     }

@@ -1,9 +1,10 @@
-//! Has the volumes that a launch makes go with their server. Nova's own default is to keep them.
+//! Has the volumes that a launch makes be deleted with their server. Nova's default is to keep
+//! them.
 
 use serde_json::{Value, json};
 
 const DEVICES: &str = "block_device_mapping_v2";
-/// What Nova notes of a volume in a snapshot, and takes in a launch.
+/// The keys of a volume that Nova records in a snapshot's metadata, and also accepts in a launch.
 const REPEATED: [&str; 7] = [
     "source_type",
     "destination_type",
@@ -14,7 +15,7 @@ const REPEATED: [&str; 7] = [
     "volume_size",
 ];
 
-/// Sets `delete_on_termination` on each new volume in the `server` object that leaves it open.
+/// Sets `delete_on_termination` on each new volume in `server`, unless the operator has given it.
 pub(crate) fn delete_with(server: &mut Value) {
     for key in [DEVICES, "block_device_mapping"] {
         let devices = server.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten();
@@ -44,14 +45,18 @@ fn is_root(device: &Value) -> bool {
     device["boot_index"] == 0 || device["boot_index"] == "0"
 }
 
-/// The snapshot of a volume-backed server is an image whose `metadata` maps volumes of its own, each
-/// with the flag that it had then. A mapping of the launch takes the place of one with the same
-/// device name, so those that would stay are repeated in `server`.
+/// Has the volumes that the image itself brings be deleted with the server.
+///
+/// The snapshot of a volume-backed server is an image whose `metadata` maps volumes of its own.
+/// Each has the `delete_on_termination` that it had when the snapshot was taken. A mapping in the
+/// launch replaces the image's mapping of the same device name. So each volume that would stay is
+/// repeated in `server`, with that flag set.
 pub(crate) fn repeat_those_of_image(
     server: &mut Value,
     metadata: &Value,
 ) -> Result<(), &'static str> {
-    // Nova gives each such snapshot this key, and without it refuses a volume in the root's place.
+    // Nova gives every such snapshot this key. If the key is missing, Nova refuses a volume in the
+    // root device's place, so nothing is repeated.
     if metadata["root_device_name"].is_null() {
         return Ok(());
     }
@@ -71,7 +76,7 @@ pub(crate) fn repeat_those_of_image(
         }
     }
     if devices.len() > given {
-        // Nova refuses a mix of its two forms.
+        // Nova refuses a launch that has both the older and the newer form of mapping.
         if !server["block_device_mapping"].is_null() {
             return Err(
                 "the image's volumes would outlive the server; use block_device_mapping_v2",

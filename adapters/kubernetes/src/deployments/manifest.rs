@@ -26,7 +26,7 @@ pub(super) fn deployment(
         .into_iter()
         .chain(kind.requests.iter().map(|(name, amount)| (name.as_str(), amount.clone())))
         .collect();
-    // `$$` is a plain `$`.
+    // Kubernetes expands `$(NAME)` in a value, so write each `$` as `$$`, which is a plain `$`.
     let variable =
         |(name, value): (String, String)| json!({"name": name, "value": value.replace('$', "$$")});
     let env: Vec<_> =
@@ -57,7 +57,8 @@ pub(super) fn autoscaler(
             "minReplicas": scaling.min_replicas,
             "maxReplicas": scaling.max_replicas,
             "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": goal}}],
-            // It would remove pods without a drain. They go with their drone instead.
+            // The autoscaler must not scale down, as it would remove pods without a drain. The pods
+            // go when their drone ends.
             "behavior": {"scaleDown": {"selectPolicy": "Disabled"}},
         },
     }))

@@ -1,4 +1,8 @@
 //! The `deployment` site: each drone is a Deployment, named after it, as TARDIS makes them.
+//!
+//! `Deployments` implements `Site`. A launch creates the Deployment, and any autoscaler, that
+//! `manifest` describes. A listing returns the Deployments that bear our mark or are inherited,
+//! from the namespaces of all machine types.
 
 mod config;
 mod manifest;
@@ -88,7 +92,8 @@ impl Deployments {
             manifest::deployment(kind, mark, &self.name, machine).map_err(malformed)?,
         );
         let made = match self.cluster.call(api.create(&options, &wanted)).await {
-            // A repeated launch finds its own Deployment in the way.
+            // The refusal may be caused by this drone's own Deployment, which an earlier try has
+            // made. If a Deployment of that name exists, go on with it.
             Err(failure) if failure.is_refusal() => self
                 .cluster
                 .call(api.get(&marks::object_name(&machine.drone)))
@@ -104,7 +109,7 @@ impl Deployments {
                 self.cluster.api(namespace).await?,
                 manifest::autoscaler(scaling, &made).map_err(malformed)?,
             );
-            // The drone works without it.
+            // Only warn if the autoscaler cannot be made, as the drone works without it.
             if let Some(failure) = self
                 .cluster
                 .call(api.create(&options, &autoscaler))
@@ -122,7 +127,9 @@ impl Deployments {
         let metadata = &deployment.metadata;
         let (name, namespace) =
             (metadata.name.as_deref().unwrap_or_default(), metadata.namespace.as_deref());
-        // Ours belongs to its Deployment, and goes with it. There may be none, nor a right to one.
+        // An autoscaler that we made is owned by its Deployment, and is deleted with it. That of an
+        // inherited Deployment has to be deleted here. A refusal is ignored: there may be no
+        // autoscaler, or we may have no right to delete one.
         if is_inherited {
             let api = self.cluster.api::<HorizontalPodAutoscaler>(namespace).await?;
             if let Some(failure) = self
@@ -173,7 +180,7 @@ impl Site for Deployments {
             Ok(found) => found,
             Err(failure) => return vec![failure.before_the_change().outcome(); machines.len()],
         };
-        // All at once, so that none waits behind a call that hangs.
+        // Delete all at once, so that no deletion waits behind a call that hangs.
         let found = &found;
         join_all(machines.iter().map(|known| async move {
             let deleted = match found.iter().find(|(machine, _)| machine.drone == known.drone) {

@@ -39,7 +39,7 @@ fn default_gpu_resource() -> String {
     "nvidia.com/gpu".to_owned()
 }
 
-/// Enough for a cluster's autoscaler to add a node.
+/// Long enough for a cluster's autoscaler to add a node.
 pub(crate) fn default_start_within() -> Duration {
     Duration::from_mins(5)
 }

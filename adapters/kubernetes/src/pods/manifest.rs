@@ -13,7 +13,8 @@ use crate::{marks, pod_state};
 
 const CONTAINER: &str = "slurmd";
 
-/// They keep autoscalers from moving a pod under its jobs.
+/// Annotations that keep the cluster autoscaler and Karpenter from evicting a pod, which would kill
+/// its jobs.
 pub(crate) const DO_NOT_DISTURB: [(&str, &str); 2] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
     ("karpenter.sh/do-not-disrupt", "true"),
@@ -47,7 +48,8 @@ pub(super) fn pod(kind: &PodType, mark: &Mark, site: &str, machine: &MachineRef)
 
     let mut spec = kind.pod_template.spec.clone().unwrap_or_default();
     spec.restart_policy.get_or_insert("Never".to_owned());
-    // Users' jobs run in here. And a service called `slurm` would set SLURM_* variables.
+    // Users' jobs run in this pod, so by default it gets no service account token. It gets no
+    // service links either, as a service called `slurm` would set SLURM_* variables.
     spec.automount_service_account_token.get_or_insert(false);
     spec.enable_service_links.get_or_insert(false);
     if machine.is_slot
@@ -81,7 +83,8 @@ fn fill(
     container.image = kind.image.clone().or(container.image.take());
     container.command = kind.command.clone().or(container.command.take());
     container.args = kind.args.clone().or(container.args.take());
-    // First, so that the template's own variables can refer to them. `$$` is a plain `$`.
+    // Our variables go first, so that the template's own can refer to them. Each `$` is written as
+    // `$$`, so that Kubernetes expands nothing in our values.
     let variable = |(name, value): (&str, String)| EnvVar {
         name: name.to_owned(),
         value: Some(value.replace('$', "$$")),
@@ -90,7 +93,7 @@ fn fill(
     container.env.get_or_insert_default().splice(..0, variables.map(variable));
 }
 
-/// What the template asks for itself is kept.
+/// Requests the machine's cores, memory and GPUs. An amount that the template gives is kept.
 fn request(container: &mut Container, kind: &PodType, machine: &MachineRef) {
     let (hardware, resources) = (&machine.hardware, container.resources.get_or_insert_default());
     let ask = |amounts: &mut Option<BTreeMap<String, Quantity>>, name: &str, amount: String| {
@@ -99,12 +102,13 @@ fn request(container: &mut Container, kind: &PodType, machine: &MachineRef) {
     ask(&mut resources.requests, "cpu", hardware.cores.to_string());
     ask(&mut resources.requests, "memory", format!("{}Mi", hardware.memory.mib()));
     if hardware.gpus > 0 {
-        // Devices are asked for by their limit, which is their request too.
+        // Kubernetes takes a device's limit as its request too, so GPUs are given as a limit.
         ask(&mut resources.limits, &kind.gpu_resource, hardware.gpus.to_string());
     }
 }
 
-/// A port may be a name or a number, and the configuration's reader leaves both as text.
+/// Turns the numeric ports of probes and hooks into numbers. A port may be a name or a number, but
+/// the configuration's reader leaves both as text, which Kubernetes would take for a name.
 fn number_ports(container: &mut Container) {
     let probes = [
         &mut container.liveness_probe,

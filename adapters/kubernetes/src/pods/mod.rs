@@ -1,4 +1,8 @@
 //! The `kubernetes` site: each drone is a bare pod, named after it.
+//!
+//! `Pods` implements `Site`. A launch creates the pod that `manifest` describes, and a listing
+//! returns the pods that bear our mark. `Pods` also remembers which pods have existed, so that it
+//! can list a deleted pod as ended.
 
 mod config;
 mod manifest;
@@ -27,14 +31,15 @@ struct Pods {
     name: Name,
     cluster: Cluster,
     types: BTreeMap<Name, PodType>,
-    /// By selector and drone: the pods that have existed. Kubernetes keeps no word of a deleted one.
+    /// The pods that have existed, by selector and drone. Kubernetes keeps no record of a deleted
+    /// pod, so without this we could not list one as ended.
     known: Mutex<BTreeMap<(String, DroneId), Known>>,
 }
 
 #[derive(Clone)]
 struct Known {
     uid: Name,
-    /// When it was last shown to exist, or else when it was first shown to be gone.
+    /// When the pod was last seen to exist or, if `is_gone`, when it was first seen to be gone.
     since: Time,
     is_gone: bool,
 }
@@ -51,8 +56,10 @@ impl Pods {
         self.cluster.call(self.cluster.pods().await?.get_opt(&marks::object_name(drone))).await
     }
 
-    /// The pods that were ours before `began`, and that a look at their name shows gone. A pod
-    /// that has only lost its label is not.
+    /// The pods that were ours before `began` and have since been deleted, as ended machines.
+    ///
+    /// A pod that the listing lacks is looked up by name first. It may only have lost its label,
+    /// and reporting it as ended would give up a machine that still runs.
     async fn ended(&self, mark: &Mark, began: Time) -> Result<Vec<Machine>, Failure> {
         let selector = marks::selector(mark, &self.name);
         self.known
@@ -85,8 +92,9 @@ impl Pods {
             (self.cluster.pods().await?, manifest::pod(kind, mark, &self.name, machine));
         let options = PostParams { dry_run, field_manager: Some("dronekeeper".to_owned()) };
         let pod = match self.cluster.call(api.create(&options, &pod)).await {
-            // The name is the drone's, so a repeated launch finds its own pod in the way. A quota
-            // is checked before the name, and that very pod may have filled it.
+            // A pod is named after its drone, so a repeated launch is refused if the earlier try
+            // made the pod. Look for that pod after any refusal, not only after a conflict:
+            // Kubernetes checks the quota before the name, and that very pod may have filled it.
             Err(failure) if failure.is_refusal() && !dry_run => {
                 self.get(&machine.drone).await.ok().flatten().ok_or(failure)?
             }
@@ -97,8 +105,11 @@ impl Pods {
         manifest::machine(&pod, mark, &self.name).ok_or_else(taken)
     }
 
-    /// With `only_if_queued`, the deletion is void if anything, such as its scheduling, has
-    /// changed the pod since we saw it waiting.
+    /// Deletes the drone's pod, if it exists and is ours.
+    ///
+    /// With `only_if_queued`, the deletion is conditional on the version in which we saw the pod
+    /// waiting. If the pod has been scheduled or otherwise changed since, the server refuses, so a
+    /// pod that has just started is never withdrawn.
     async fn delete(
         &self,
         mark: &Mark,
@@ -188,7 +199,8 @@ impl Site for Pods {
             };
             self.create(mark, &machine, true).await.map_err(refused)?;
         }
-        // A site that could launch but not terminate would leak every pod.
+        // Check the right to delete too. A site that could launch but not terminate would leak
+        // every pod.
         self.cluster.require_right("delete", "", "pods", None).await.map_err(ReadError::from)
     }
 
