@@ -86,7 +86,8 @@ impl SiteConfig for CommandConfig {
         _: &BTreeMap<Name, NoKeys>,
         context: &Context<'_>,
     ) -> Result<Arc<dyn Site>, Invalid> {
-        // A site that could launch but not terminate would leak every machine.
+        // Check all three programs now. A site that could launch but not terminate would leak every
+        // machine.
         for (key, program) in
             [("launch", &self.launch), ("list", &self.list), ("terminate", &self.terminate)]
         {

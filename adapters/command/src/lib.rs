@@ -1,4 +1,8 @@
 //! The `command` site: the operator's own three programs start, list and end machines.
+//!
+//! This crate takes the site's keys as `CommandConfig`, and builds a `Site`. `launch` and
+//! `terminate` run once for each drone, with the `DRONE_*` variables, and their exit codes become
+//! the outcomes. The lines that `list` prints become the listing. See docs/command-site.md.
 
 mod config;
 mod listing;
@@ -16,7 +20,7 @@ use crate::config::Program;
 #[cfg(fuzzing)]
 pub use crate::listing::fuzz;
 
-/// `EX_TEMPFAIL` of sysexits.h.
+/// The exit code by which a program says that it has no capacity: `EX_TEMPFAIL` of sysexits.h.
 const NO_CAPACITY: i32 = 75;
 
 struct CommandSite {

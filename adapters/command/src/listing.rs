@@ -5,7 +5,7 @@ use dronekeeper_api::{
     normalise_text,
 };
 
-/// One bad line spoils the listing: skipping it would make its machine seem gone.
+/// One bad line makes the whole listing fail. Skipping the line would make its machine seem gone.
 pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
     let mut listing = Listing { began, ..Listing::default() };
     for (index, line) in normalise_text(output).lines().enumerate() {
@@ -32,7 +32,8 @@ pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
         let mut machine = Machine::new(drone, state);
         for word in words {
             match word.split_once('=') {
-                // What a script prints for a variable that is not set yet.
+                // An empty value is ignored: a script prints that for a variable that is not set
+                // yet.
                 Some(("address" | "machine_type" | "node", "")) => {}
                 Some(("address", value)) if is_address(value) => {
                     machine.address = Some(value.into())
@@ -50,7 +51,8 @@ pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
     Ok(listing)
 }
 
-/// Whatever `list` prints, no name that comes of it could be read as a list or an option.
+/// Asserts that, whatever `list` prints, no parsed name or address could be mistaken for a host
+/// list or an option.
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(test, expect(unreachable_pub))]
 pub fn fuzz(output: &str) {

@@ -50,7 +50,7 @@ impl Signal {
 }
 
 impl Source {
-    /// Never below zero.
+    /// The signal's present value, which is never below zero.
     pub(crate) fn value(&self) -> f64 {
         let Signal { mean, sigma, amplitude, period, phase, .. } = self.signal;
         let mut value = mean;

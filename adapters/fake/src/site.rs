@@ -43,7 +43,7 @@ impl SiteConfig for FakeSiteConfig {
 struct FakeSite {
     delay: Source,
     boot: Source,
-    /// With when each is up.
+    /// The machines, each with the time at which it has finished booting.
     machines: Mutex<BTreeMap<DroneId, Time>>,
 }
 
@@ -85,7 +85,8 @@ impl Site for FakeSite {
             .collect()
     }
 
-    /// Real machines outlive the manager, so these are brought back.
+    /// Recreates the machines that the registry knows. Real machines survive a restart of the
+    /// manager, but this table does not.
     fn recall(&self, _: &Mark, machines: &[MachineRef]) {
         self.machines
             .lock()

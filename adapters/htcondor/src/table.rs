@@ -1,4 +1,5 @@
-//! The output of `-autoformat`, asked for in a way that no value can be taken for two.
+//! Runs queries with `-autoformat` and parses their output. The columns are asked for in such a way
+//! that no value can be mistaken for two cells or rows.
 
 use std::str::FromStr;
 
@@ -42,7 +43,7 @@ pub(crate) async fn read<T>(
     // In brackets, no expression can be taken for an option.
     let query = query.args(["-af:tV"]).args(columns.iter().map(|column| format!("({column})")));
     let output = executor.run(&query).await?.successful(&query.program)?;
-    // Of several schedds, only the last decides the exit code.
+    // The exit code is not enough: if several schedds are asked, it tells only of the last.
     if output.stderr.contains("Failed to fetch ads") {
         return Err(ReadError::Unavailable(output.complaint(&query.program)));
     }

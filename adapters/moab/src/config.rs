@@ -46,7 +46,7 @@ pub struct PilotType {
     start_within: Duration,
 }
 
-/// Moab may take minutes to hand a job on.
+/// The default is long, because Moab may take minutes to hand a job on.
 fn default_start_within() -> Duration {
     Duration::from_mins(15)
 }

@@ -1,4 +1,9 @@
-//! The `moab` site: each drone is a pilot job on a cluster that Moab schedules. See docs/opportunistic.md.
+//! The `moab` site: each drone is a pilot job on a cluster that Moab schedules. See
+//! docs/opportunistic.md.
+//!
+//! This crate takes the site's keys as `MoabConfig`, and implements `Host` of the `pilot` crate,
+//! which makes a site of it. It submits with `msub`, holds with `mjobctl`, ends with `canceljob`,
+//! and returns the jobs that `showq` lists.
 
 mod config;
 mod showq;
@@ -17,7 +22,8 @@ use tokio::sync::OnceCell;
 pub use self::config::MoabConfig;
 use self::config::PilotType;
 
-/// Stands for the slashes of a tag, as a job's name is also that of its output file.
+/// Replaces the slashes of a tag in a job's name, because that name is also used for the job's
+/// output file.
 const SLASH: &str = "+";
 
 struct Moab {
@@ -79,8 +85,8 @@ impl Moab {
         if let Some(command) = &kind.start_command {
             return Ok(msub.input(format!("#!/bin/sh\n{}{command}\n", exports(&variables)?)));
         }
-        // msub's list has no room for a comma, a space or a quote. Such a variable is listed by
-        // its name alone, and msub then takes the value from its own environment.
+        // A value in msub's `-v` list cannot hold a comma, a space, a quote or a semicolon. Such a
+        // variable is listed by its name alone, and msub takes the value from its own environment.
         let (mut msub, mut listed) = (msub, Vec::new());
         for (name, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()) {
             if value.contains([',', ' ', '\'', '"', ';']) {
@@ -105,7 +111,8 @@ impl Moab {
     }
 }
 
-/// An id is a number, after or before a server's name.
+/// The outcome of an `msub`, with the job's id. An id is a number, perhaps with a server's name
+/// before or after it.
 fn submitted(output: &Output) -> Outcome<Name> {
     let stdout = String::from_utf8_lossy(&output.stdout);
     let is_id = |line: &&str| {
@@ -130,7 +137,8 @@ fn submitted(output: &Output) -> Outcome<Name> {
 
 #[async_trait]
 impl Host for Moab {
-    /// The completed ones last, so that a job that ends in between is in one list or both.
+    /// Reads the unfinished jobs first, and then the completed ones. A job that ends between the
+    /// two reads is then in one list or both. In the other order it could be in neither.
     async fn jobs(&self) -> Result<Vec<Job>, ReadError> {
         let mut jobs = BTreeMap::new();
         for which in [None, Some("-c")] {
@@ -168,7 +176,7 @@ impl Host for Moab {
         showq::submit_times(&self.showq(None).await?)
     }
 
-    /// There is one queue.
+    /// All machine types submit to the same queue.
     fn shares_a_queue(&self, _: &Name, _: &Name) -> bool {
         true
     }

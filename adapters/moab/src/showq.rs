@@ -9,7 +9,9 @@ use roxmltree::{Document, Node};
 
 use crate::SLASH;
 
-/// A list of the living has its queue of active jobs even if that is empty.
+/// Parses the jobs. `lists_the_living` says that this is the list of unfinished jobs. That list
+/// always has a queue of active jobs, even an empty one, so without that queue it is incomplete and
+/// is refused.
 pub(crate) fn parse(xml: &str, lists_the_living: bool) -> Result<Vec<Job>, ReadError> {
     let document = document(xml)?;
     let elements = |name: &'static str| {
@@ -28,7 +30,7 @@ pub(crate) fn parse(xml: &str, lists_the_living: bool) -> Result<Vec<Job>, ReadE
         .collect()
 }
 
-/// By job id.
+/// When each job was submitted, by job id.
 pub(crate) fn submit_times(xml: &str) -> Result<BTreeMap<Name, Time>, ReadError> {
     let submitted = |job: Node<'_, '_>| {
         let seconds = job.attribute("SubmissionTime")?.parse().ok()?;
@@ -51,7 +53,8 @@ fn number(node: Node<'_, '_>, attribute: &str) -> Option<u64> {
     node.attribute(attribute)?.parse().ok()
 }
 
-/// The queue that a job is in says more than its word, of which each resource manager has its own.
+/// A job's state goes mainly by the queue that lists it. Its `State` says less, because each
+/// resource manager has its own words for that.
 fn job(node: Node<'_, '_>, now: Option<u64>) -> Option<Job> {
     let (id, word) = (node.attribute("JobID")?, node.attribute("State")?);
     let state = match (node.parent()?.attribute("option")?, word) {
@@ -64,7 +67,7 @@ fn job(node: Node<'_, '_>, now: Option<u64>) -> Option<Job> {
     let end = number(node, "StartTime")
         .zip(number(node, "ReqAWDuration"))
         .map(|(start, limit)| start.saturating_add(limit));
-    // By the host's own clock.
+    // Compute the time that is left by the host's own clock, which may differ from ours.
     let left = end
         .zip(now)
         .filter(|_| state == MachineState::Running)
@@ -72,7 +75,7 @@ fn job(node: Node<'_, '_>, now: Option<u64>) -> Option<Job> {
     Some(Job {
         id: id.into(),
         route: Name::default(),
-        // An array's task, say, is no pilot.
+        // A job whose id is no plain name, such as an array's task, is no pilot, and gets no tag.
         tag: node
             .attribute("JobName")
             .filter(|_| is_plain_name(id))

@@ -1,7 +1,8 @@
 //! What the sites whose drones are jobs on another batch system have in common.
 //!
-//! A [`Host`] speaks to that system. [`Pilots`] makes a site of it: one that never submits a drone
-//! twice, and never touches a job that it has not just seen to be a drone's.
+//! A [`Host`] speaks to that batch system. [`Pilots`] takes a host, and is the `Site`. It never
+//! submits a drone twice, and never touches a job that it has not just seen to be a drone's. The
+//! crate also owns the tags by which a job is recognised, and the variables that a pilot gets.
 
 mod payload;
 mod short_tag;
@@ -18,16 +19,19 @@ use dronekeeper_api::{
 pub use self::payload::{check_payload, check_walltime, environment, exports, walltime_variable};
 pub use self::short_tag::short_tag;
 
-/// TARDIS submits a pilot within seconds of asking for it. The rest allows for the host's clock.
+/// How far a job's submit time may be from the time at which TARDIS asked for the drone, for the
+/// job to count as that drone's. TARDIS submits within seconds. The rest allows for a host whose
+/// clock differs from ours.
 const SUBMITTED_WITHIN: Duration = Duration::from_mins(10);
 
 /// A batch system that takes pilot jobs.
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// The account's jobs, each once: all of them, or an error.
+    /// Lists all of the account's jobs, each once. Returns an error rather than a part of them.
     async fn jobs(&self) -> Result<Vec<Job>, ReadError>;
 
-    /// Submits a job for each machine, with [`tag`] of it. What is done is the job's id.
+    /// Submits a job for each machine, carrying that machine's [`tag`]. A successful outcome holds
+    /// the job's id.
     async fn submit(
         &self,
         mark: &Mark,
@@ -35,19 +39,21 @@ pub trait Host: Send + Sync {
         machines: &[MachineRef],
     ) -> Vec<Outcome<Name>>;
 
-    /// Keeps those of the jobs that have not started from starting, and leaves the others alone.
+    /// Holds those of the jobs that have not started, so that they cannot start. Leaves the others
+    /// alone.
     async fn hold(&self, route: &Name, ids: &[&str]) -> Outcome;
 
-    /// Ends jobs. One that has ended counts as done.
+    /// Ends jobs. A job that has already ended counts as done.
     async fn cancel(&self, route: &Name, ids: &[&str]) -> Outcome;
 
-    /// When the account's jobs were submitted, by id. Only this shows that a job without a tag is
-    /// still the one that an inherited id once meant.
+    /// When the account's jobs were submitted, by id. An inherited job has no tag, and its id may
+    /// have been reused. Only its submit time shows that it is still the job that the id once
+    /// meant.
     async fn submit_times(&self, _route: &Name) -> Result<BTreeMap<Name, Time>, ReadError> {
         Ok(BTreeMap::new())
     }
 
-    /// The id as [`Host::jobs`] gives it.
+    /// Completes an id from the registry to the form in which [`Host::jobs`] gives it.
     fn full_id(id: &Name) -> Name {
         id.clone()
     }
@@ -59,23 +65,25 @@ pub trait Host: Send + Sync {
 /// A job on the host.
 #[derive(Debug, Clone)]
 pub struct Job {
-    /// Its id, which means another job in another queue, or once the ids have wrapped.
+    /// The job's id. The same id can mean another job in another queue, or once the ids have
+    /// wrapped.
     pub id: Name,
-    /// The machine type with whose options it was found.
+    /// The machine type whose options were used to find the job. Holding or cancelling the job
+    /// needs the same options, to reach the same queue.
     pub route: Name,
-    /// Where a pilot has its [`tag`], after any [`short_tag`] and a `/`.
+    /// The text in which a pilot carries its [`tag`], after any [`short_tag`] and a `/`.
     pub tag: String,
     /// Its state as a machine.
     pub state: MachineState,
-    /// It is queued, and cannot start.
+    /// The job is queued and held, so it cannot start.
     pub is_held: bool,
-    /// When its time is up.
+    /// When the host will end the job.
     pub expires: Option<Time>,
     /// Its state in the host's words.
     pub note: Name,
 }
 
-/// What a pilot carries to say whose it is, and which drone.
+/// The text that a pilot carries to say whose it is, and which machine type and drone.
 pub fn tag(mark: &Mark, site: &str, machine: &MachineRef) -> String {
     let kind = machine.machine_type.as_deref().unwrap_or_default();
     format!("{}{kind}/{}", mark.prefix(site), machine.label())
@@ -118,7 +126,8 @@ impl<H: Host> Pilots<H> {
         Ok(jobs.filter_map(|job| self.recognise(job, &prefix, &owner)).collect())
     }
 
-    /// `prefix` and `owner` are how our tags and our short tags begin.
+    /// The pilot that `job` is, if it is ours by its tag, its short tag or an inherited id. Our
+    /// tags begin with `prefix`, and our short tags with `owner`.
     fn recognise(&self, mut job: Job, prefix: &str, owner: &str) -> Option<Pilot> {
         let is_here = |kind: &Name| self.host.shares_a_queue(kind, &job.route);
         let (drone, tag) = short_tag::split(&job.tag, owner, &self.name).unzip();
@@ -141,7 +150,7 @@ impl<H: Host> Pilots<H> {
         Some(Pilot { machine: Machine { remote_id, note, expires: job.expires, ..machine }, job })
     }
 
-    /// Those of the machines that have not ended.
+    /// Reads the host's jobs afresh, and returns the pilots of `machines` that have not ended.
     async fn find(&self, mark: &Mark, machines: &[MachineRef]) -> Result<Vec<Pilot>, ReadError> {
         let wanted: BTreeSet<_> =
             machines.iter().map(|it| (&it.drone, it.remote_id.as_ref())).collect();
@@ -157,7 +166,8 @@ impl<H: Host> Pilots<H> {
     async fn cancel(&self, pilots: &[Pilot]) -> Outcome {
         let mut outcome = Outcome::Done(());
         for (route, ids) in by_route(pilots) {
-            // Another route's jobs may be gone by now, so no refusal holds for all.
+            // Report any failure as unknown. The jobs of another route may have been cancelled, so
+            // a refusal, which promises no effect, would not hold for the whole batch.
             if let Some(problem) = self.host.cancel(route, &ids).await.problem() {
                 outcome = Outcome::Unknown(problem);
             }
@@ -165,8 +175,8 @@ impl<H: Host> Pilots<H> {
         outcome
     }
 
-    /// Those of the pilots whose inherited id may mean another job by now, as the job was not
-    /// submitted when its drone was asked for.
+    /// The inherited drones whose job id may by now mean another job. That is assumed unless the
+    /// job was submitted at about the time at which the drone was asked for.
     async fn doubtful(
         &self,
         pilots: &[Pilot],
@@ -188,8 +198,11 @@ impl<H: Host> Pilots<H> {
         Ok(doubtful)
     }
 
-    /// To cancel "if still queued" races with the job's start. One that is held, and then seen
-    /// queued, cannot start.
+    /// Withdraws queued pilots: holds them, reads the queue again, and cancels those seen held.
+    ///
+    /// Cancelling a job because it was queued at the last read would race with its start, and could
+    /// kill a pilot that has just taken jobs. A job that is held, and is then still seen queued,
+    /// can no longer start.
     async fn hold_and_cancel(
         &self,
         mark: &Mark,
@@ -200,7 +213,8 @@ impl<H: Host> Pilots<H> {
         let doubtful = self.doubtful(&queued, machines).await?;
         let is_certain = |pilot: &Pilot| !doubtful.contains(&pilot.machine.drone);
         queued.retain(is_certain);
-        // It may fail for a job that has just started or ended. The next read says whom it reached.
+        // The hold may fail for a job that has just started or ended. Go on regardless: the next
+        // read shows which jobs are held.
         let mut trouble = None;
         for (route, ids) in by_route(&queued) {
             trouble = self.host.hold(route, &ids).await.problem().or(trouble);
@@ -245,7 +259,8 @@ impl<H: Host> Site for Pilots<H> {
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
-        // A batch system has no client tokens, so a repeat looks for the tag first.
+        // A batch system has no client tokens with which to recognise a repeated submission. So
+        // look for the tags of the earlier try first, or a drone could get two pilots.
         let found = if launch.is_repeat { self.read(mark).await } else { Ok(Vec::new()) };
         let found = match found {
             Ok(pilots) => pilots,

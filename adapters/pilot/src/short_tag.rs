@@ -1,7 +1,8 @@
 //! A tag in 15 characters, for a host that keeps only the start of a job's name, as PBS does.
-//! A pilot whose tag is cut would else never be listed, and so never be ended.
+//! Without it, a pilot whose full tag is cut short would never be listed, and so never be ended.
 //!
-//! It is a `d`, a digest of the mark and the site, and the drone's number, all in base 32.
+//! The short tag is a `d`, followed by a digest of the mark and the site, and then the drone's
+//! number, both in base 32.
 
 use dronekeeper_api::{DroneId, Mark, digest};
 
@@ -11,12 +12,12 @@ const DIGEST_DIGITS: u32 = 6;
 /// Enough for the 40 bits of a drone's number.
 const NUMBER_DIGITS: u32 = 8;
 
-/// What says whose pilot it is, and which drone, even if all that follows it is lost.
+/// The start of a job's name. It identifies the owner and the drone, even if the rest is cut off.
 pub fn short_tag(mark: &Mark, site: &str, drone: &DroneId) -> String {
     owner(mark, site) + &digits(drone.number(), NUMBER_DIGITS)
 }
 
-/// The drone that a short tag at the start of `name` tells of, and what follows that tag.
+/// If `name` begins with a short tag of `owner`, returns that tag's drone and the rest of the name.
 pub(crate) fn split<'a>(name: &'a str, owner: &str, site: &str) -> Option<(DroneId, &'a str)> {
     let (number, rest) = name.strip_prefix(owner)?.split_at_checked(NUMBER_DIGITS as usize)?;
     let drone = DroneId::new(site, u64::from_str_radix(number, RADIX).ok()?);
@@ -25,7 +26,7 @@ pub(crate) fn split<'a>(name: &'a str, owner: &str, site: &str) -> Option<(Drone
 
 /// How the short tags of all the site's pilots begin.
 pub(crate) fn owner(mark: &Mark, site: &str) -> String {
-    // The digest's high bits are the ones that depend on all of the text.
+    // Use the digest's high bits, as only they depend on all of the text.
     format!("d{}", digits(digest(&mark.prefix(site)) >> 32, DIGEST_DIGITS))
 }
 

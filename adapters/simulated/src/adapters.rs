@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobStream, World};
 
-/// The process's one world, brought up to the present. As with real systems, the cluster and the
-/// sites meet in it without knowing of each other.
+/// The process's one world, advanced to the present. The cluster's adapter and the sites' adapters
+/// all act on it, and so, like real systems, need not know of each other.
 fn world() -> MutexGuard<'static, World> {
     static WORLD: LazyLock<Mutex<World>> =
         LazyLock::new(|| Mutex::new(World::new(Time::now(), std::iter::empty())));
@@ -70,14 +70,15 @@ impl SimulatedCluster {
         }
     }
 
-    /// Gives `world` the nodes that it powers up and down.
+    /// Gives `world` the cloud nodes, which its power saving powers up and down.
     pub fn declare_slots(&self, world: &mut World) {
         for (name, hardware) in self.cloud_nodes.iter().flat_map(|nodes| nodes.named("cloud")) {
             world.declare_slot(name, hardware);
         }
     }
 
-    /// Starts the world, with this cluster and its jobs. As with a real one, no reload changes it.
+    /// Starts the world, with this cluster and its jobs. Only the first call does so: a reload does
+    /// not change a real cluster either.
     pub fn build(&self) -> Arc<dyn BatchSystem> {
         static STARTED: Once = Once::new();
         STARTED.call_once(|| {
@@ -178,7 +179,7 @@ struct Yard {
 }
 
 impl Yard {
-    /// Where the world keeps this site's machines of one manager.
+    /// The site name under which the world keeps the machines that have this site and this mark.
     fn corner(&self, mark: &Mark) -> Name {
         smol_str::format_smolstr!("{}/{}/{}", self.name, mark.manager, mark.cluster)
     }
@@ -211,7 +212,8 @@ impl Site for Yard {
         vec![Outcome::Done(()); machines.len()]
     }
 
-    /// Real machines outlive the manager, so these are brought back.
+    /// Recreates the machines that the registry knows. Real machines survive a restart of the
+    /// manager, but the world does not.
     fn recall(&self, mark: &Mark, machines: &[MachineRef]) {
         let mut world = world();
         for machine in machines {

@@ -1,6 +1,8 @@
 //! A made-up cluster and site: for the demo, for replaying job histories, and for tests.
 //!
-//! The [`World`] is synchronous and knows no clock. The adapters run one in real time.
+//! The [`World`] owns the machines, nodes and jobs. It is synchronous and has no clock: it takes a
+//! stream of jobs and the time to advance to, and returns snapshots and listings. The adapters
+//! `SimulatedCluster` and `SimulatedSite` run one world in real time.
 
 mod adapters;
 mod power;

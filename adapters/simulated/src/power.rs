@@ -6,13 +6,13 @@ use dronekeeper_api::{Drainer, DroneId, Hardware, Name, Names, Node, NodeStatus,
 
 use crate::world::{Record, World};
 
-/// As the keys of slurm.conf.
+/// These three stand for `SuspendTime`, `SuspendTimeout` and `ResumeTimeout` of slurm.conf.
 const SUSPEND_TIME: Duration = Duration::from_secs(120);
 const SUSPEND_TIMEOUT: Duration = Duration::from_secs(60);
 const RESUME_TIMEOUT: Duration = Duration::from_secs(420);
 pub(crate) const SCAN_EVERY: Duration = Duration::from_secs(10);
 
-/// A call of one of Slurm's programs.
+/// A call that Slurm would make to one of its power-save programs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PowerCall {
     /// For the nodes of one job.
@@ -26,7 +26,7 @@ pub enum PowerCall {
 #[derive(Debug)]
 pub(crate) struct Slot {
     power: Power,
-    /// When that last changed, or the node last had a job.
+    /// When `power` last changed, or the node last had a job.
     since: Time,
     /// The machine whose daemon has registered.
     pub(crate) machine: Option<DroneId>,
@@ -38,7 +38,7 @@ impl Slot {
         (node.is_cloud, node.power) = (true, self.power);
         node.downer = node.dead.then_some(Drainer::Us);
         if self.power != Power::On && node.status == NodeStatus::Available {
-            // Its job is allocated to it already.
+            // A waking node counts as busy, as the job that woke it is already allocated to it.
             (node.status, node.busy) = (NodeStatus::NotAvailable, self.power == Power::Waking);
         }
     }
@@ -56,7 +56,8 @@ impl Record {
         self.slot = Some(Slot { power, since: now, machine: None, must_power_down: false });
     }
 
-    /// A machine's daemon registers for a slot. As with `ReturnToService=2`, that mends a down one.
+    /// A machine's daemon registers for a slot. As with `ReturnToService=2`, a slot that was down
+    /// comes back into service.
     pub(crate) fn take_machine(&mut self, drone: &DroneId, now: Time) {
         if let Some(slot) = self.slot.as_mut().filter(|slot| slot.power != Power::Suspending) {
             (slot.power, slot.since, slot.machine) = (Power::On, now, Some(drone.clone()));
@@ -73,12 +74,14 @@ impl World {
         self.plan_power_scan();
     }
 
-    /// From now on keeps the calls of Slurm's programs, and returns those since it was last asked.
+    /// Returns the calls of the power-save programs since this was last called. They are recorded
+    /// only from the first call on.
     pub fn take_power_calls(&mut self) -> Vec<(Time, PowerCall)> {
         self.power_calls.replace(Vec::new()).unwrap_or_default()
     }
 
-    /// Drains a slot, and unless that would kill a job sets it down and has it powered down.
+    /// Drains a slot, sets it down, and has it powered down. A slot that has a job is only drained,
+    /// unless `even_if_busy` is set.
     pub fn bench(&mut self, name: &Name, even_if_busy: bool) {
         self.set_drainer(name, Some(Drainer::Us));
         if even_if_busy || !self.is_busy(name) {
@@ -123,13 +126,15 @@ impl World {
         self.plan_power_scan();
     }
 
-    /// Gives each waiting job nodes of its own: those that are waking, or else new ones.
+    /// Wakes slots until each waiting job has nodes of its own. Slots that are already waking are
+    /// counted first.
     fn wake_slots(&mut self) -> Vec<PowerCall> {
         let in_service =
             |power| self.nodes.iter().filter(move |(_, record)| record.is_in_service_and(power));
         let mut waking = in_service(Power::Waking).count();
         let mut sleepers: Vec<_> = in_service(Power::Off).collect();
-        // Those that have slept longest, so that one that keeps failing does not starve the rest.
+        // Wake the slots that have slept longest first. Otherwise a slot that keeps failing would
+        // be chosen again and again, and the others never.
         sleepers.sort_by_key(|(_, record)| record.slot.as_ref().map(|slot| slot.since));
         let mut gangs: Vec<Vec<Name>> = Vec::new();
         for (shape, jobs) in self.waiting() {

@@ -28,7 +28,7 @@ pub struct Tally {
     pub interrupted: u64,
     /// The core-seconds of the completed ones.
     pub used_core_seconds: f64,
-    /// How long each start had been waited for; only kept if asked for.
+    /// How long each job waited before each of its starts. Kept only after `World::keep_waits`.
     pub waits: Option<Vec<Duration>>,
 }
 
@@ -41,9 +41,10 @@ struct Run {
 #[derive(Debug, Default)]
 pub(crate) struct Scheduler {
     submitted: u64,
-    /// By shape, then by number, so that a long queue costs no more than its shapes.
+    /// The waiting jobs by shape, and then by number. Scheduling a long queue thus costs only as
+    /// much as it has shapes.
     queue: BTreeMap<Arc<JobShape>, BTreeMap<u64, Job>>,
-    /// By end and number.
+    /// The running jobs, by end time and number.
     running: BTreeMap<(Time, u64), Run>,
     pub(crate) tally: Tally,
 }
@@ -110,7 +111,8 @@ impl Scheduler {
         };
         let mut heads: BTreeSet<(u64, Arc<JobShape>)> =
             self.queue.iter().filter_map(head).collect();
-        // If one job of a shape does not fit, none behind it does.
+        // Try only the first job of each shape. If it does not fit, no later job of that shape
+        // does.
         while let Some((number, shape)) = heads.pop_first() {
             let Some(shares) = place(&shape, nodes, now) else { continue };
             let Some(jobs) = self.queue.get_mut(&shape) else { continue };

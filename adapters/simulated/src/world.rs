@@ -21,12 +21,14 @@ pub struct World {
     arrivals: Peekable<Box<dyn Iterator<Item = Job> + Send>>,
     scheduler: Scheduler,
     pub(crate) nodes: BTreeMap<Name, Record>,
-    /// Records that no daemon has claimed yet, and who has drained them. No read shows them.
+    /// Node records for which no daemon has registered yet, each with whoever has drained it. No
+    /// snapshot shows them.
     unclaimed: BTreeMap<Name, Option<Drainer>>,
     machines: BTreeMap<DroneId, Host>,
     agenda: BTreeSet<(Time, Due)>,
     registered: u64,
-    /// By site and machine type. Others serve all.
+    /// The partitions that a machine type serves, by site and type. A type without an entry serves
+    /// all.
     partitions: BTreeMap<(Name, Name), Names>,
     pub(crate) power_calls: Option<Vec<(Time, PowerCall)>>,
 }
@@ -43,7 +45,7 @@ struct Host {
     site: Name,
     machine: MachineRef,
     state: MachineState,
-    /// Its daemon will never start.
+    /// The machine's daemon has been killed, or will never start.
     broken: bool,
 }
 
@@ -58,9 +60,9 @@ pub(crate) struct Record {
     pub(crate) answers: bool,
     pub(crate) down: bool,
     pub(crate) slot: Option<Slot>,
-    /// From when it is reserved. No job starts that could run beyond that.
+    /// The start of the node's reservation. No job starts that could run beyond this time.
     pub(crate) cut_off: Option<Time>,
-    /// An epilog hangs on it.
+    /// An epilog hangs on the node.
     is_completing: bool,
 }
 
@@ -110,7 +112,8 @@ impl Record {
             dead: self.down,
             ..Node::default()
         };
-        // Jobs that do not say how much memory they need must not make a node look unused.
+        // Count memory only if some is allocated. Otherwise jobs that do not say how much memory
+        // they need would make the node look unused.
         let memory = Some(usages[1]).filter(|memory| memory.allocated > 0);
         node.set_ratios([Some(usages[0]), memory, Some(usages[2])].into_iter().flatten());
         self.slot.iter().for_each(|slot| slot.show_in(&mut node));
@@ -306,7 +309,8 @@ impl World {
         }
     }
 
-    /// A slot may have gone to sleep since it fell silent, or have got another machine.
+    /// Sets a silent node down, if it is still silent. A slot may have gone to sleep since it fell
+    /// silent, or have got another machine, and is then left alone.
     fn give_up_on(&mut self, node: &Name) {
         let is_silent = |record: &Record| {
             !record.answers && record.slot.as_ref().is_none_or(|slot| slot.machine.is_some())
@@ -316,7 +320,8 @@ impl World {
         }
     }
 
-    /// Deletes a node's record, unless it is busy and its jobs are not to be requeued.
+    /// Deletes a node's record, and returns whether it did. A busy node is kept, unless `requeue`
+    /// allows its jobs to be interrupted.
     pub fn remove_node(&mut self, node: &Name, requeue: bool) -> bool {
         if requeue {
             self.set_down(node);

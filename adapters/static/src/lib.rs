@@ -1,6 +1,10 @@
 //! The `static` site: a fixed list of spare servers, each lent as one drone at a time.
 //!
-//! A server keeps its own claim, so the listing needs neither the registry nor the manager's memory.
+//! This crate takes the site's keys as `StaticConfig`, and builds a `Site`. A launch claims a free
+//! server over SSH and runs `start` there. A termination runs `stop`, and removes the claim.
+//!
+//! The claim, which names the manager and the drone, is kept on the server itself. So a listing of
+//! the servers that answer needs neither the registry nor the manager's memory.
 
 mod config;
 mod server;
@@ -20,9 +24,10 @@ use crate::server::{Answer, Lent, Server};
 
 struct Static {
     name: Name,
-    /// In the order in which they are lent.
+    /// The servers, in the order in which they are lent.
     servers: Vec<Server>,
-    /// By server: the drone that it holds or may hold. This stands in for one that does not answer.
+    /// The drone that each server holds or may hold. A listing uses this for a server that does not
+    /// answer.
     claims: Mutex<BTreeMap<Name, DroneId>>,
 }
 
@@ -53,10 +58,13 @@ impl Static {
         let found = match server.read_claim(remembered.is_some()).await {
             Answer::Claim(claim) => (claim.strip_prefix(&self.owner(mark)))
                 .and_then(|label| Machine::labelled(label, MachineState::Running)),
-            // Silence is no proof that the drone has gone. Its node will tell.
+            // A server that does not answer may still run its drone, so go on listing that drone.
+            // Its node in the batch system will show whether it is lost.
             Answer::Silence => return remembered.map(|drone| self.machine(&server.name, drone)),
         };
-        // A launch may have claimed the server while it was being asked.
+        // Update the remembered claim only if it is unchanged, and no launch is using the server. A
+        // launch may have claimed the server while it was being asked, and this older answer would
+        // erase that claim.
         let mut claims = self.claims.lock();
         if claims.get(&server.name) == remembered.as_ref() && !server.is_in_use() {
             claims.remove(&server.name);
@@ -141,7 +149,8 @@ impl Site for Static {
         for machine in launch.machines() {
             outcomes.push(match found.iter().find(|lent| lent.drone == machine.drone) {
                 Some(lent) => Outcome::Done(lent.clone()),
-                // The first try may have reached the very server that is silent now.
+                // The earlier try may have claimed the very server that is silent now. Lending
+                // another could give the drone two servers, so the outcome stays unknown.
                 None if launch.is_repeat
                     && let Some(trouble) = self.trouble_with(&launch.machine_type) =>
                 {

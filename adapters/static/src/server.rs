@@ -1,4 +1,7 @@
-//! One spare server. Its claim is a symbolic link, which is made, with its text, in one step.
+//! One spare server, and the scripts that read, make and remove its claim.
+//!
+//! The claim is a symbolic link whose target is the claim's text. A link is made together with its
+//! text in one step, which fails if the link exists. So two managers cannot both claim a server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +12,15 @@ use parking_lot::Mutex;
 /// A listing waits no longer than this for one server.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The claim is named after the server, as servers often share their home folders.
+/// Names the scripts' arguments. The claim is named after the server, as servers often share their
+/// home folders.
 const PRELUDE: &str = r#"claim=$HOME/.dronekeeper/$1 text=$2 start=$3 stop=$4"#;
-/// In a home folder that is not mounted, every claim would seem gone.
+/// Prints the claim, or nothing if the server is free. Fails if the home folder cannot be read: in
+/// a folder that is not mounted, every claim would seem gone.
 const READ: &str = r#"ls "$HOME/." >/dev/null && { [ ! -L "$claim" ] || readlink "$claim"; }"#;
-/// The output goes to a file, so that a daemon which `start` leaves behind holds no session open.
+/// Claims the server and runs `start`. If that fails, runs `stop`, and gives the claim up only if
+/// `stop` succeeds. Their output goes to a file, so that a daemon which `start` leaves behind holds
+/// no SSH session open.
 const START: &str = r#"
     mkdir -p "${claim%/*}" || exit 70
     ln -s "$text" "$claim" 2>/dev/null || { echo "it is lent already" >&2; exit 70; }
@@ -31,7 +38,7 @@ pub(crate) struct Server {
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) start: String,
     pub(crate) stop: String,
-    /// How long it is passed over after it has failed.
+    /// How long the server is passed over after it has failed.
     pub(crate) rest: Duration,
     /// When it last failed, and how.
     pub(crate) failure: Mutex<Option<(Time, String)>>,
@@ -39,7 +46,7 @@ pub(crate) struct Server {
 }
 
 pub(crate) enum Answer {
-    /// Empty if it is free.
+    /// The text of the server's claim, which is empty if the server is free.
     Claim(String),
     Silence,
 }
@@ -59,7 +66,7 @@ impl Server {
         cause
     }
 
-    /// What went wrong with it lately.
+    /// The server's last failure, if that was less than `rest` ago.
     pub(crate) fn trouble(&self) -> Option<String> {
         self.failure
             .lock()
@@ -81,7 +88,7 @@ impl Server {
     }
 
     fn command(&self, kind: fn(String) -> Command, script: &str, claim: &str) -> Command {
-        // An SSH wrapper may read only one line.
+        // Join the script into one line, as an SSH wrapper may read no more than that.
         let one_line = format!("{PRELUDE}; {}", script.trim().replace('\n', ";"));
         kind("sh".to_owned()).args([
             "-c",
@@ -94,7 +101,8 @@ impl Server {
         ])
     }
 
-    /// A server that has failed is left in peace for a while, unless it `holds_a_drone`.
+    /// Asks the server for its claim. A server that has failed lately is not asked, and counts as
+    /// silent, unless it `holds_a_drone`.
     pub(crate) async fn read_claim(&self, holds_a_drone: bool) -> Answer {
         if self.is_passed_over() && !holds_a_drone {
             return Answer::Silence;

@@ -58,16 +58,17 @@ fn default_bulk_size() -> u16 {
     100
 }
 
-/// A negotiator may take minutes to come round.
+/// The default is long, because a negotiator may take minutes to get to a new job.
 fn default_start_within() -> Duration {
     Duration::from_mins(15)
 }
 
 impl PilotType {
-    /// The options that lead the other commands to the schedd that it submits to. Pilots that
-    /// were looked for anywhere else would never be found, nor ended.
+    /// The options that point the other commands at the schedd to which this type submits. If those
+    /// commands asked any other schedd, the pilots would never be found, and never ended.
     pub(super) fn schedd(&self) -> Vec<String> {
-        // condor_submit takes an option by its first letters, and the last of two.
+        // Read the options as condor_submit does: it accepts abbreviations, and of two options the
+        // last one counts.
         let value_of = |options: &[(&str, usize)]| {
             let is_meant = |pair: &&[String]| {
                 let word = pair[0].strip_prefix('-').unwrap_or_default().trim_start_matches('-');

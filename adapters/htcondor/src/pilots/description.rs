@@ -11,8 +11,8 @@ use super::{Kind, TAG, WALLTIME, template};
 const ID: &str = "$(DronekeeperId)";
 const NODE: &str = "$(DronekeeperNode)";
 
-/// A pilot that has exited stays in the queue for a while, which tells it from one that a
-/// listing has missed.
+/// Keeps a pilot that has exited in the queue for 20 minutes. A listing then shows it as ended,
+/// which tells it from a pilot that the listing has merely missed.
 const DEFAULTS: &str = "leave_in_queue = JobStatus == 4 && time() - EnteredCurrentStatus < 1200\n";
 
 impl Kind {
@@ -22,7 +22,8 @@ impl Kind {
         self.describe(&mark, "any", &[MachineRef::new(drone, None, Hardware::default())]).map(drop)
     }
 
-    /// One `queue` statement, as HTCondor 24 allows no more.
+    /// The submit description for all of `machines`. It has a single `queue` statement, as HTCondor
+    /// 24 allows no more.
     pub(super) fn describe(
         &self,
         mark: &Mark,

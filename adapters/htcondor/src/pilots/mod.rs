@@ -1,4 +1,8 @@
 //! The `htcondor` site: each drone is a pilot job in another pool.
+//!
+//! `Schedds` implements `Host` of the `pilot` crate, which makes a site of it. It takes machines to
+//! submit and job ids to hold or remove, and returns the schedds' jobs. `description` and
+//! `template` turn the operator's submit file into the description of one batch.
 
 mod config;
 mod description;
@@ -21,7 +25,8 @@ use crate::table::{self, Cell, free_text};
 
 /// The job attribute that holds a pilot's tag.
 pub(crate) const TAG: &str = "DronekeeperTag";
-/// The job attribute that holds its walltime in seconds, which outlasts a change of the configuration.
+/// The job attribute that holds a pilot's walltime in seconds. It is stored in the job, so that the
+/// pilot's end stays known when the configuration changes.
 const WALLTIME: &str = "DronekeeperWalltime";
 const OUR_HOLD: &str = "withdrawn by dronekeeper";
 const SPOOLING: u32 = 16;
@@ -49,7 +54,8 @@ impl Schedds {
     }
 }
 
-/// The ids come from our own parsing of numbers.
+/// A constraint that matches the jobs with these ids. The ids need no escaping, as we have built
+/// them from parsed numbers.
 fn any_of(ids: &[&str]) -> String {
     format!(r#"stringListMember(strcat(ClusterId, ".", ProcId), "{}")"#, ids.join(","))
 }
@@ -70,7 +76,7 @@ fn job(cells: &[Cell<'_>], route: &Name, types: &BTreeMap<Name, Kind>) -> Option
         5 if why.starts_with(OUR_HOLD) => (MachineState::Queued, "held"),
         5 if hold_code.number() == Some(SPOOLING) => (MachineState::Booting, "spooling"),
         5 => (MachineState::Stopped, "held"),
-        // Its jobs may yet go on.
+        // A suspended pilot may be resumed, and its jobs with it, so it does not count as stopped.
         _ => (MachineState::Error, "suspended"),
     };
     let note = if word == "held" {
@@ -79,7 +85,8 @@ fn job(cells: &[Cell<'_>], route: &Name, types: &BTreeMap<Name, Kind>) -> Option
         format!("job {id} is {word}")
     };
     let tag = tag.text().unwrap_or_default();
-    // A pilot from before its type was given a walltime is ended by the host all the same.
+    // A pilot that was submitted before its type was given a walltime lacks the attribute. The host
+    // ends it all the same, so fall back on the configured walltime.
     let configured = || types.get(machine_type_in(&tag)?)?.keys.walltime;
     let walltime = walltime.number().map(Duration::from_secs).or_else(configured);
     let has_started = matches!(state, MachineState::Running | MachineState::Error);
@@ -95,7 +102,7 @@ fn job(cells: &[Cell<'_>], route: &Name, types: &BTreeMap<Name, Kind>) -> Option
     })
 }
 
-/// From lines such as `7.0 - 7.2`.
+/// The job ids in the output of `condor_submit -terse`, which has lines such as `7.0 - 7.2`.
 fn submitted_ids(stdout: &str) -> impl Iterator<Item = Name> {
     let ranges = stdout.lines().filter_map(|line| {
         let (first, last) = line.trim().split_once(" - ")?;
@@ -110,7 +117,9 @@ fn submitted_ids(stdout: &str) -> impl Iterator<Item = Name> {
     })
 }
 
-/// A batch is one transaction, so an error before its commit means that nothing was submitted.
+/// The outcome of a `condor_submit` that did not return the expected ids. A batch is one
+/// transaction, so an error before its commit proves that nothing was submitted. In any other case
+/// the outcome is unknown.
 fn failure<T>(output: &Output) -> Outcome<T> {
     let (said, complaint) = (output.stderr.to_lowercase(), output.complaint("condor_submit"));
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
@@ -127,11 +136,12 @@ fn failure<T>(output: &Output) -> Outcome<T> {
 
 #[async_trait]
 impl Host for Schedds {
-    /// One `condor_q` for each schedd; usually that is one.
+    /// Runs one `condor_q` for each schedd that a machine type submits to. Usually there is just
+    /// one.
     async fn jobs(&self) -> Result<Vec<Job>, ReadError> {
         let schedds: BTreeMap<_, _> =
             self.types.iter().map(|(name, kind)| (kind.keys.schedd(), name)).collect();
-        // By the schedd's clock alone, which may differ from ours.
+        // Compute a pilot's age by the schedd's clock alone, as that clock may differ from ours.
         let age = "(ServerTime ?: time()) - JobCurrentStartDate";
         let numbers = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode", age, WALLTIME]
             .map(str::to_owned);
@@ -192,7 +202,7 @@ impl Host for Schedds {
         self.change(Command::change("condor_rm"), route, &any_of(ids)).await
     }
 
-    /// Old releases of TARDIS kept only the cluster's number.
+    /// Adds `.0` to a bare cluster number, which is all that old releases of TARDIS kept.
     fn full_id(id: &Name) -> Name {
         if id.contains('.') { id.clone() } else { format!("{id}.0").into() }
     }

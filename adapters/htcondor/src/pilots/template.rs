@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use dronekeeper_api::normalise_text;
 
-/// Any other `$`, as that of `$(Cluster)`, is HTCondor's own. The `queue` line is ours to write.
+/// Fills in the template. Any other `$`, as in `$(Cluster)`, is left for HTCondor. A `queue` line
+/// is dropped, because we write our own.
 pub(super) fn fill(template: &str, values: &BTreeMap<String, String>) -> Result<String, String> {
     let is_queue = |line: &str| {
         line.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("queue"))
@@ -37,7 +38,7 @@ fn fill_line(line: &str, values: &BTreeMap<String, String>) -> Result<String, St
             .map_or(after, |end| &after[..end]);
         let (name, next) = match after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
             Some(braced) => braced,
-            // As `$ENV(HOME)` is.
+            // Leave HTCondor's own macros, such as `$(Cluster)` and `$ENV(HOME)`, as they are.
             None if word.is_empty() || after[word.len()..].starts_with('(') => {
                 filled.push('$');
                 rest = after.strip_prefix('$').unwrap_or(after);

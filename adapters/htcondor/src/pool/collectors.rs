@@ -19,7 +19,8 @@ pub(super) struct Collector(Option<String>);
 
 /// What a collector says of itself.
 pub(super) struct SelfReport {
-    /// A collector that has just started knows no node yet, and does not say so.
+    /// How long the collector has run. A collector that has just started knows no node yet, and its
+    /// answers give no other sign of that.
     pub(super) age: Duration,
     /// Where it can be reached, as [`addresses`] spells that.
     pub(super) addresses: Vec<Name>,
@@ -92,7 +93,8 @@ impl Pool {
         &self,
         ask: impl Fn(Collector) -> Answer,
     ) -> Result<(Collector, T), ReadError> {
-        // An account that may run only certain commands gets by with HTCondor's own choice.
+        // Ignore a failure to list the collectors: the account may be allowed only certain
+        // commands. HTCondor then picks the collector itself.
         let list = self.collector_list().await.unwrap_or_default();
         let mut collectors: Vec<_> = entries(&list).map(|it| Collector(Some(it.into()))).collect();
         if collectors.len() < 2 {

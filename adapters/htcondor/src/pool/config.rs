@@ -108,7 +108,7 @@ impl PoolConfig {
             config: self.clone(),
             manager: context.name.clone(),
             signature: format!("dronekeeper {}:", context.name),
-            // Time to see it coming, and to take the drain back.
+            // Long enough for us to see that a drain will evict a job, and to take the drain back.
             margin: Duration::from_mins(5) + context.interval * 3,
             unseen: Default::default(),
             cluster: Default::default(),

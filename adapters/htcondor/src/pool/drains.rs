@@ -13,13 +13,13 @@ use super::slots::{Drain, GRACE_LEFT, Slot};
 /// `condor_drain` takes one startd at a time.
 const DRAINS_AT_ONCE: usize = 8;
 
-/// By startd: our last drain or cancellation, for as long as the collector does not show it.
+/// Our last drain or cancellation for each startd, kept until the collector shows it.
 pub(super) type Unseen = BTreeMap<Name, Change>;
 
 #[derive(Clone)]
 pub(super) enum Change {
     Drained,
-    /// With the id of the drain, if the collector had shown it.
+    /// We have cancelled the drain. This holds the drain's id, if the collector had shown it.
     TakenBack(Option<Name>),
 }
 
@@ -50,7 +50,9 @@ impl Pool {
     }
 
     pub(super) async fn begin_drains(&self, nodes: &[Name], why: &str) -> Vec<Outcome> {
-        // The startd itself checks this, so a job that began after our last read is safe too.
+        // The startd accepts the drain only if this holds: each slot has no job, or its job has
+        // more than `margin` left before a drain would evict it. The startd itself checks that, so
+        // a job that began after our last read is safe too.
         let is_safe = format!(
             r#"State =!= "Claimed" || Activity =?= "Idle" || Activity =?= "Cleaning" || {GRACE_LEFT} > {}"#,
             self.margin.as_secs()

@@ -1,5 +1,8 @@
-//! Pilots' ends. Only a drone's own START can keep a job from outlasting it, and only if the job has
-//! a time limit. So there is nothing to reserve, but only to make sure of that START.
+//! Keeps jobs from outlasting a pilot that has a walltime.
+//!
+//! In HTCondor only the drone's own START expression can turn such a job away, and only if the job
+//! has a time limit. So there is no reservation to make. This module checks that each such drone's
+//! START refers to its end.
 
 use std::collections::BTreeSet;
 
@@ -49,7 +52,7 @@ impl Pool {
             Ok(startds) => ending.iter().map(|kind| judge_drones(kind, &startds)).collect(),
             Err(error) => vec![Finding::failure("drones' ends", error.to_string())],
         };
-        // That the pool cannot be read has a finding of its own.
+        // A failed read is ignored here, as another finding already reports it.
         if self.config.reads_demand()
             && let Ok(snapshot) = self.read(Scope::Configured).await
         {
@@ -58,7 +61,7 @@ impl Pool {
         findings
     }
 
-    /// A drain replaces START, so those that drain are left out.
+    /// The drones' startds. Those that are draining are left out, because a drain replaces START.
     async fn startds(&self) -> Result<Vec<Startd>, ReadError> {
         let columns = [
             free_text(&format!("({DRONE_ID} ?: Machine)")),
@@ -83,7 +86,7 @@ impl Pool {
 fn judge_drones(kind: &NodeKind, startds: &[Startd]) -> Finding {
     let what = format!("end of {}", kind.name);
     let site = kind.name.split('/').next().unwrap_or_default();
-    // An ad does not name its machine type, so the site and the size have to tell.
+    // An ad does not name its machine type, so match it by its site and its number of cores.
     let is_of_kind = |it: &&Startd| it.drone.is_of(site) && it.cores == Some(kind.hardware.cores);
     let drones = || startds.iter().filter(is_of_kind);
     let verdict = match drones().find(|startd| !startd.heeds_its_end) {

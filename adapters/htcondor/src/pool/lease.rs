@@ -14,8 +14,8 @@ const NOT_FOUND: i32 = 127;
 
 impl Pool {
     pub(super) async fn read_leases(&self) -> Result<Vec<Lease>, ReadError> {
-        // A collector clears old ads away only every quarter of an hour. It evaluates this
-        // constraint itself, so no other clock has a say.
+        // Filter out expired leases, as a collector clears old ads away only every quarter of an
+        // hour. The collector evaluates this constraint itself, so only its own clock counts.
         let is_current = format!(
             r#"DronekeeperManager =?= "{}" && time() - LastHeardFrom <= ClassAdLifetime"#,
             self.manager
@@ -29,7 +29,8 @@ impl Pool {
             let query = collector.status().args(["-generic", "-constraint", &is_current]);
             table::read(&*self.executor, query, &columns, parse)
         };
-        // Two managers that start together must each see what the other has just written.
+        // Bypass the cache. Two managers that start together must each see the lease that the other
+        // has just written.
         self.executor.forget_reads();
         let (_, (_, leases)) = self.ask_a_collector(ask).await?;
         Ok(leases)

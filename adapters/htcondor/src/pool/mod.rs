@@ -1,4 +1,10 @@
-//! An HTCondor pool as the batch system. Its nodes come and go by themselves.
+//! An HTCondor pool as the batch system. Startds join and leave by themselves, so there are no node
+//! records to create or remove.
+//!
+//! `Pool` implements `BatchSystem`. A read takes the slots from one collector and the jobs from
+//! each schedd, and returns both as one snapshot. The only changes are drains, their cancellation,
+//! and the lease. Between reads, `Pool` remembers the drains that the collector does not show yet,
+//! and each schedd's last answer.
 
 mod collectors;
 mod config;
@@ -36,7 +42,8 @@ struct Pool {
     manager: Name,
     /// How the reason of every drain of ours begins.
     signature: String,
-    /// The least that a drain must leave a job to run.
+    /// The least time that a job must have left before a drain would evict it. With less, the drain
+    /// is refused or taken back.
     margin: Duration,
     unseen: Mutex<Unseen>,
     cluster: OnceLock<Name>,
@@ -87,10 +94,12 @@ impl Pool {
         let (mut began, mut nodes) = self.nodes(collector.clone()).await?;
         let queues = self.queues(&collector, scope, &nodes).await;
         if queues.is_in_doubt {
-            // The wait for a schedd may have aged them, and they tell when a drain would evict.
+            // Read the nodes again. The wait for a silent schedd may have left them out of date,
+            // and they are what tells us that a drain is about to evict a job.
             (began, nodes) = self.nodes(collector.clone()).await?;
         }
-        // Its age is asked for last, so that a restart in between shows.
+        // Ask for the collector's age last. If it has restarted during this read, it then shows as
+        // young, and a node's absence is not believed.
         let report = collector.report(&*self.executor).await?;
         let configured = self.collector_list().await.unwrap_or_default();
 
@@ -132,7 +141,8 @@ impl BatchSystem for Pool {
         Ok(self.ask_a_collector(|collector| self.snapshot(collector, scope)).await?.1)
     }
 
-    /// Each startd decides who may drain it, so this can only look for the program.
+    /// Only checks that `condor_drain` can be run. Each startd decides for itself who may drain it,
+    /// so the right cannot be tested beforehand.
     async fn check_rights(&self) -> Result<(), ReadError> {
         Ok(self.executor.run(&Command::read("condor_drain").args(["-help"])).await.map(drop)?)
     }

@@ -15,10 +15,10 @@ use crate::table::{self, Cell, free_text};
 const IDLE: u8 = 1;
 const HELD: u8 = 5;
 
-/// Running, transferring its output, or suspended, and that on a startd.
+/// Matches a job that is on a startd, and is running, transferring its output, or suspended.
 const IS_ON_A_STARTD: &str = "member(JobStatus, {2, 6, 7}) && RemoteHost =!= undefined";
 
-/// `RemoteHost` names only the first of a parallel job's slots.
+/// The slots that a job runs on. For a parallel job, `RemoteHost` would name only the first.
 const SLOTS: &str =
     "ifThenElse(JobUniverse == 11, AllRemoteHosts ?: RemoteHosts ?: RemoteHost, RemoteHost)";
 
@@ -45,14 +45,16 @@ pub(super) struct Host {
 }
 
 impl Query {
-    /// `condor_q` is that command, aimed at one schedd. Of the waiting jobs, it gets those for which
-    /// `chosen` holds.
+    /// `condor_q` must already be aimed at one schedd. The query gets all jobs that are on a
+    /// startd, and those waiting jobs for which the expression `chosen` holds.
     pub(super) fn new(condor_q: Command, chosen: &str, time_limit: &str) -> Self {
-        // Idle or held, and for a startd: not in the scheduler, grid or local universe, and no pilot.
+        // A job waits for a startd if it is idle or held, is not in the scheduler, grid or local
+        // universe, and is not itself a pilot.
         let waits = format!(
             "member(JobStatus, {{{IDLE}, {HELD}}}) && !member(JobUniverse, {{7, 9, 12}}) && {TAG} =?= undefined"
         );
-        // In this order, an error in the operator's expression cannot hide a running job.
+        // The test for running jobs comes first, so that an error in the operator's expression
+        // cannot hide a running job.
         let constraint = format!("({IS_ON_A_STARTD}) || ({waits} && ({chosen}))");
         let numbers = [
             "JobStatus",
@@ -119,7 +121,8 @@ fn waiting_job(cells: &[Cell<'_>], shapes: &mut BTreeSet<Arc<JobShape>>) -> Opti
     Some(JobGroup {
         shape,
         count: 1,
-        // A job's own priority ranks it only among its owner's, so the oldest goes first.
+        // HTCondor's job priority ranks a job only among those of its owner, so it is of no use
+        // here. Serve the oldest job first instead.
         priority: -time(queued).as_millis(),
         first_id: Name::new(format!("{}.{}", cluster.number::<u64>()?, process.number::<u64>()?)),
         later_ids: Vec::new(),

@@ -45,7 +45,8 @@ impl OurPool {
 }
 
 fn mark_busy(node: &mut Node) {
-    // An ad that does not show the job does not tell how long a drain would let it run either.
+    // If the ad does not show the job, it does not tell how long a drain would let that job run
+    // either. So assume that a new drain would evict it.
     node.drain_would_evict |= !node.busy && node.drainer.is_none();
     node.busy = true;
     if node.status == NodeStatus::Drained {

@@ -154,7 +154,9 @@ impl Queues {
 }
 
 impl Schedd {
-    /// A startd gives a job up once it has not heard from the schedd for the job's lease.
+    /// Whether jobs of this schedd may still be running. For a silent schedd that holds for
+    /// `schedd_grace`: a startd gives a job up once it has not heard from the schedd for as long as
+    /// the job's lease lasts.
     fn may_have_jobs(&self, config: &PoolConfig) -> bool {
         self.silent_since.is_none_or(|since| since.elapsed() < config.schedd_grace)
     }

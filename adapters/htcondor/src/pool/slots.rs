@@ -10,14 +10,15 @@ use crate::table::{Cell, free_text};
 /// How long a drain would still let the slot's job run.
 pub(super) const GRACE_LEFT: &str = "RetirementTimeRemaining - MachineMaxVacateTime";
 
-/// By default an ad is sent every five minutes, and kept for fifteen.
+/// Holds when the collector is about to drop the ad. By default a startd sends its ad every five
+/// minutes, and the collector keeps it for fifteen.
 const IS_FADING: &str = "time() - LastHeardFrom > 0.85 * (ClassAdLifetime ?: 900)";
 
 /// Which drone a slot says it belongs to.
 pub(super) const DRONE_ID: &str = "(DroneId ?: TardisDroneUuid)";
 
 pub(super) struct Slot {
-    /// As commands address its startd.
+    /// The slot's name, by which commands also address its startd.
     pub(super) name: Name,
     machine: Name,
     drone: Option<Name>,
@@ -32,7 +33,7 @@ pub(super) struct Slot {
     /// Cores, memory and GPUs.
     usage: [Option<Usage>; 3],
     pub(super) drain: Option<Drain>,
-    /// The collector has not heard of it for so long that it is about to drop it.
+    /// The collector has not heard from the slot for so long that it is about to drop its ad.
     is_fading: bool,
     grace_left: Option<i64>,
     ratios: Vec<Option<f64>>,
@@ -68,7 +69,7 @@ pub(super) fn columns<'a>(ratios: impl Iterator<Item = &'a String>) -> Vec<Strin
         );
         [format!("int(TotalSlot{resource} ?: {resource} ?: 0)"), format!("int({free})")]
     });
-    // An ad can be minutes old.
+    // Subtract the ad's age from the time that is left, as an ad can be minutes old.
     let grace = format!("int({GRACE_LEFT} - max({{0, time() - LastHeardFrom}}))");
     let ratios = ratios.map(|ratio| format!("real({ratio})"));
     texts
@@ -121,27 +122,30 @@ impl Slot {
         startd_of(&self.name)
     }
 
-    /// All startds of one drone are one node.
+    /// The name of the node that this slot belongs to. All startds of one drone form one node,
+    /// which is named after the drone. Any other startd is a node of its own.
     pub(super) fn node_name(&self) -> &str {
         let host = self.machine.split('.').next().filter(|host| DroneId::parse(host).is_some());
         self.drone.as_deref().or(host).unwrap_or_else(|| self.startd())
     }
 
-    /// Once its ad is gone, its startd can no longer be reached to take a drain back.
+    /// Whether a drain would evict the slot's job within `margin`. A slot whose ad is about to be
+    /// dropped counts too: without the ad, we could no longer reach its startd to take a drain
+    /// back.
     pub(super) fn drain_would_evict(&self, margin: Duration) -> bool {
         let has_job = self.state == "Claimed" && !self.is_between_jobs();
         let is_short = self.grace_left.is_none_or(|left| left <= margin.as_secs().cast_signed());
         self.is_fading || has_job && is_short
     }
 
-    /// Any state but the known idle ones may hide a job.
+    /// Only the states that are known to be idle count, as any other may hide a job.
     fn is_idle(&self) -> bool {
         matches!(&*self.state, "Unclaimed" | "Owner" | "Drained")
             && matches!(&*self.activity, "Idle" | "Benchmarking")
     }
 
-    /// It is taken, yet runs no job. That is usually over in moments, but HTCondor does not always
-    /// end it: a schedd may keep a claim that it does not use, and a process may refuse to die.
+    /// Whether the slot is taken, yet runs no job. That usually lasts only moments, but can last
+    /// for good: a schedd may keep a claim that it does not use, and a process may refuse to die.
     fn is_between_jobs(&self) -> bool {
         matches!(
             (&*self.state, &*self.activity),
@@ -161,7 +165,8 @@ fn completing(slots: &[&Slot]) -> Option<Completing> {
     let between = slots.iter().filter(|slot| slot.is_between_jobs());
     let Slot { name, state, activity, entered, .. } =
         between.min_by_key(|slot| (slot.entered, &slot.name))?;
-    // A dynamic slot whose ad is missing may have a job.
+    // If the collector lists fewer dynamic slots than have been split off, a missing one may have a
+    // job.
     let children = slots.iter().fold(0, |sum, slot| slot.children.saturating_add(sum));
     let are_all_listed = children <= slots.iter().filter(|slot| slot.is_dynamic).count();
     Some(Completing {
@@ -171,7 +176,8 @@ fn completing(slots: &[&Slot]) -> Option<Completing> {
     })
 }
 
-/// `signature` begins the reason of our own drains. A drain must leave jobs `margin` to run.
+/// Groups the slots into nodes. A drain is ours if its reason begins with `signature`. A node whose
+/// job has no more than `margin` left under a drain gets `drain_would_evict`.
 pub(super) fn nodes(slots: &[Slot], signature: &str, margin: Duration) -> Vec<Node> {
     let mut by_name: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
     slots.iter().for_each(|slot| by_name.entry(slot.node_name()).or_default().push(slot));
@@ -179,7 +185,7 @@ pub(super) fn nodes(slots: &[Slot], signature: &str, margin: Duration) -> Vec<No
 }
 
 fn node(name: &str, slots: &[&Slot], signature: &str, margin: Duration) -> Node {
-    // A dynamic slot is counted in its parent.
+    // Leave out the dynamic slots, as their resources are counted in their parent slot.
     let whole = || slots.iter().filter(|slot| !slot.is_dynamic);
     let [cores, memory_mib, gpus] = [0, 1, 2].map(|resource| {
         let add = |sum: Usage, slot: &&Slot| {
