@@ -35,6 +35,7 @@ pub(super) struct JobClass {
 }
 
 impl JobClass {
+    /// `Packer::index_of` caches this, and must be kept in step with it.
     pub(super) fn of(group: &JobGroup) -> Self {
         Self { shape: group.shape.clone() }
     }

@@ -55,41 +55,48 @@ impl<'a> Packer<'a> {
         };
         for (class, count) in unplaced {
             let fits = Some(Fits::of(&class.shape, policy));
-            let index = packer.index_of(class);
+            let index = packer.index_of_class(class);
             (packer.classes[index].unplaced, packer.classes[index].fits) = (count, fits);
         }
         packer
     }
 
-    fn index_of(&mut self, class: JobClass) -> usize {
-        // A field that is added to the class must be added to this key as well.
-        let JobClass { shape } = &class;
-        *self.by_address.entry(Arc::as_ptr(shape)).or_insert_with(|| {
-            *self.by_value.entry(class.clone()).or_insert_with(|| {
-                self.classes.push(ClassState {
-                    class,
-                    fits: None,
-                    cursor: 0,
-                    stuck: None,
-                    unplaced: 0,
-                    runs: Vec::new(),
-                    first_ids: BTreeMap::new(),
-                    outcome: None,
-                });
-                self.classes.len() - 1
-            })
+    fn index_of(&mut self, group: &JobGroup) -> usize {
+        // This key must have all that `JobClass::of` reads, or unlike jobs would be packed alike.
+        let address = Arc::as_ptr(&group.shape);
+        if let Some(&index) = self.by_address.get(&address) {
+            return index;
+        }
+        let index = self.index_of_class(JobClass::of(group));
+        self.by_address.insert(address, index);
+        index
+    }
+
+    fn index_of_class(&mut self, class: JobClass) -> usize {
+        *self.by_value.entry(class.clone()).or_insert_with(|| {
+            self.classes.push(ClassState {
+                class,
+                fits: None,
+                cursor: 0,
+                stuck: None,
+                unplaced: 0,
+                runs: Vec::new(),
+                first_ids: BTreeMap::new(),
+                outcome: None,
+            });
+            self.classes.len() - 1
         })
     }
 
     /// Notes why a group's jobs are not packed.
     pub(super) fn pass_over(&mut self, group: &JobGroup, verdict: Verdict) {
-        let index = self.index_of(JobClass::of(group));
+        let index = self.index_of(group);
         self.classes[index].note(verdict, group, 0, group.count);
     }
 
     /// Packs `count` jobs of a group. True if any found a place.
     pub(super) fn add(&mut self, group: &JobGroup, count: u64) -> bool {
-        let index = self.index_of(JobClass::of(group));
+        let index = self.index_of(group);
         let (mut left, mut idle_drones, mut awaits_drones) = (count, 0, false);
         while left > 0 {
             let attempt = self.place(index, left);

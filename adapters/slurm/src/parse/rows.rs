@@ -1,6 +1,7 @@
 //! Cuts a command's output into rows as it arrives, so that a large output need not be kept whole.
 
 use dronekeeper_api::{ReadError, excerpt};
+use encoding_rs::UTF_8;
 
 use super::table::{FIELD_END, ROW_END};
 
@@ -43,7 +44,8 @@ impl<Visit: FnMut(&str) -> Result<(), ReadError>> Rows<Visit> {
             row.strip_prefix(b"\n")
         };
         if let (Some(row), Ok(())) = (row, &self.result) {
-            self.result = (self.visit)(&String::from_utf8_lossy(row));
+            // This gives the same text as `String::from_utf8_lossy`, and is much faster on ASCII.
+            self.result = (self.visit)(&UTF_8.decode_without_bom_handling(row).0);
         }
     }
 
