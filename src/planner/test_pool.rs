@@ -112,15 +112,7 @@ pub(super) fn available(count: u64) -> Vec<Drone> {
 
 /// Runnable jobs that have waited since the start.
 pub(super) fn job_group(shape: JobShape, count: u64) -> JobGroup {
-    JobGroup {
-        shape: Arc::new(shape),
-        count,
-        priority: 1,
-        first_id: "1".into(),
-        later_ids: Vec::new(),
-        eligible_since: START,
-        blocked: None,
-    }
+    JobGroup { count, priority: 1, ..JobGroup::single("1".into(), Arc::new(shape), START) }
 }
 
 pub(super) struct TestPool {

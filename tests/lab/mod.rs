@@ -3,6 +3,7 @@
 //! Each test runs again inside new network, mount and process namespaces. So it has loopback and
 //! nothing else, may use any port, and all that it started dies with it, however it ends.
 
+mod accounting;
 mod benchmarks;
 mod browser;
 mod clouds;
@@ -10,6 +11,7 @@ mod command_site;
 mod conformance;
 mod dashboard;
 mod deadlines;
+mod differential;
 #[cfg(feature = "ec2")]
 mod ec2;
 #[cfg(feature = "ec2")]
@@ -18,6 +20,8 @@ mod ends;
 #[cfg(feature = "postgres")]
 mod failover;
 mod federation;
+mod feedback;
+mod first_hour;
 mod host;
 mod htcondor;
 #[cfg(feature = "kubernetes")]
@@ -36,6 +40,8 @@ mod power_save;
 mod proxy;
 mod queue;
 mod registry;
+mod requests;
+mod rules;
 mod sinks;
 mod slurm;
 mod slurm_adapter;
@@ -58,8 +64,10 @@ const ROOT: &str = "/run/lab";
 /// Outside a lab no such file exists, which keeps Slurm's commands from searching DNS.
 pub(crate) const SLURM_CONF: &str = "/run/lab/slurm.conf";
 const INSIDE: &str = "DRONEKEEPER_LAB";
-const PASSED_ON: [&str; 9] = [
+const PASSED_ON: [&str; 11] = [
     "PATIENCE",
+    "SEED",
+    "CASES",
     "KUBERNETES",
     "MOTO_SERVER",
     "NEWER_SLURM",

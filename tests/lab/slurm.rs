@@ -55,6 +55,20 @@ impl Slurm {
         Self { submitted: Cell::new(0) }
     }
 
+    /// The same, with nodes of the cluster's own, `own1` and so on. `nodes` has the keys of each.
+    pub(super) fn with_own_nodes(nodes: &[&str], extra_conf: &str) -> Self {
+        let numbered = || (1..).zip(nodes);
+        let line = |(at, keys)| {
+            format!("NodeName=own{at} NodeAddr=127.0.0.1 Port={} {keys}\n", 17_000 + at)
+        };
+        let slurm = Self::start(&(numbered().map(line).collect::<String>() + extra_conf));
+        for name in numbered().map(|(at, _)| format!("own{at}")) {
+            serve(&name, Command::new("slurmd").args(["-D", "-N", &name]));
+            wait_until("the own node is up", || sh(&format!("sinfo -h -n {name} -o %T")) == "idle");
+        }
+        slurm
+    }
+
     /// Submits `count` jobs that run until [`Slurm::release_jobs`].
     pub(super) fn submit(&self, count: usize, options: &str) {
         self.submit_idle(count, options);

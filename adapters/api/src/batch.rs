@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use crate::{
     DroneId, Finding, Hardware, JobGroup, Name, Node, Outcome, ReadError, RefusalKind,
-    Requirements, Time,
+    Requirements, Rules, Time,
 };
 
 const NO_POWER_SAVING: &str = "this batch system has no power saving";
@@ -138,6 +138,8 @@ pub struct Snapshot {
     pub awaited_without_requeue: BTreeSet<Name>,
     /// The waiting jobs, highest priority first.
     pub jobs: Vec<JobGroup>,
+    /// What else decides where and when the waiting jobs can start.
+    pub rules: Box<Rules>,
     /// Why jobs may be missing from this read, if they may. A partial snapshot is used only to
     /// protect jobs: nothing is launched or ended because of it.
     pub partial: Option<ReadError>,
@@ -234,4 +236,14 @@ pub struct Offer {
     pub hardware: Hardware,
     /// How many placeholder nodes stand in for this machine type.
     pub placeholders: u32,
+}
+
+impl Offer {
+    /// A word for a machine type, from which its placeholders take their names. It holds a digest
+    /// of the hardware, so a machine type that has changed gets new placeholders.
+    pub fn key(machine_type: &str, hardware: &Hardware) -> Name {
+        let fnv1a = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        let digest = hardware.slurm_keys().join(" ").bytes().fold(0x811c_9dc5, fnv1a);
+        format!("{}-{digest:08x}", machine_type.replace(['.', '_'], "-")).into()
+    }
 }

@@ -1,142 +1,31 @@
-//! Waiting jobs, grouped by what they ask for.
+//! Waiting jobs: whose they are, and what the batch system says of them.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
-use crate::{Constraint, Memory, Name, Names, Time, duration};
+use crate::{JobShape, Name, Names, Time};
 
-/// Amounts of the resources that jobs take from a node.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Need {
-    /// CPUs.
-    pub cores: u64,
-    /// Memory in MiB.
-    pub memory_mib: u64,
-    /// GPUs.
-    pub gpus: u64,
-}
-
-/// The GPUs that a job wants beyond those of its tasks and nodes.
+/// Whose a job is. The batch system's rules and limits go by these three.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Gpus {
-    /// The type that all its GPUs must have.
-    pub kind: Option<Name>,
-    /// How many the whole job needs, however they lie on its nodes.
-    pub per_job: u64,
-    /// The CPUs that go with each GPU.
-    pub cores_each: u64,
-    /// The memory that goes with each GPU, in MiB.
-    pub memory_mib_each: u64,
+pub struct JobOwner {
+    /// Empty where the batch system has no users.
+    pub user: Name,
+    /// The account, or accounting group, that pays for the job.
+    pub account: Option<Name>,
+    /// The quality of service that it runs under.
+    pub qos: Option<Name>,
 }
 
-/// What one job asks for: equal tasks, which may lie on several nodes.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobShape {
-    /// How many tasks it has.
-    pub tasks: u32,
-    /// What each task takes from its node.
-    pub per_task: Need,
-    /// The least that it takes from each of its nodes, however few tasks lie there.
-    pub per_node: Need,
-    /// The fewest nodes that it accepts.
-    pub min_nodes: u32,
-    /// The most nodes that it accepts.
-    pub max_nodes: u32,
-    /// The most tasks that may share a node.
-    pub max_tasks_per_node: u32,
-    /// What the job asks of GPUs beyond the counts in `per_task` and `per_node`.
-    pub gpus: Gpus,
-    /// It shares no node with other jobs.
-    pub exclusive: bool,
-    /// It takes all the memory of its nodes.
-    pub whole_memory: bool,
-    /// The memory in MiB that its nodes must have, where the batch system does not share it out.
-    pub min_node_memory_mib: u64,
-    /// The features that it needs.
-    pub constraint: Constraint,
-    /// The partitions that it may run in; empty where the batch system has none.
-    pub partitions: Names,
-    /// The nodes that it must not run on, sorted.
-    pub excluded: Names,
-    /// How long it may run, if it has a limit.
-    pub time_limit: Option<Duration>,
-}
-
-impl JobShape {
-    /// `tasks` tasks that may lie anywhere.
-    pub fn of_tasks(tasks: u32, per_task: Need) -> Self {
-        Self {
-            tasks,
-            per_task,
-            per_node: Need::default(),
-            min_nodes: 1,
-            max_nodes: u32::MAX,
-            max_tasks_per_node: u32::MAX,
-            gpus: Gpus::default(),
-            exclusive: false,
-            whole_memory: false,
-            min_node_memory_mib: 0,
-            constraint: Constraint::None,
-            partitions: Names::default(),
-            excluded: Names::default(),
-            time_limit: None,
-        }
-    }
-
-    /// The least that the whole job takes.
-    pub fn total(&self) -> Need {
-        let total = |per_task: u64, per_node: u64| {
-            let by_task = per_task.saturating_mul(self.tasks.into());
-            by_task.max(per_node.saturating_mul(self.min_nodes.into()))
-        };
-        let gpus = total(self.per_task.gpus, self.per_node.gpus).max(self.gpus.per_job);
-        Need {
-            cores: total(self.per_task.cores, self.per_node.cores)
-                .max(gpus.saturating_mul(self.gpus.cores_each)),
-            memory_mib: total(self.per_task.memory_mib, self.per_node.memory_mib)
-                .max(gpus.saturating_mul(self.gpus.memory_mib_each)),
-            gpus,
-        }
-    }
-
-    /// Whether it wants any GPU.
-    pub fn needs_gpus(&self) -> bool {
-        self.per_task.gpus > 0 || self.per_node.gpus > 0 || self.gpus.per_job > 0
-    }
-}
-
-impl fmt::Display for JobShape {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let total = self.total();
-        write!(out, "{} core{}", total.cores, if total.cores == 1 { "" } else { "s" })?;
-        if self.whole_memory {
-            write!(out, ", all memory")?;
-        } else if total.memory_mib > 0 {
-            write!(out, ", {}", Memory::from_mib(total.memory_mib))?;
-        }
-        match &self.gpus.kind {
-            Some(kind) => write!(out, ", {} {kind} GPU", total.gpus)?,
-            None if total.gpus > 0 => write!(out, ", {} GPU", total.gpus)?,
-            None => {}
-        }
-        if self.min_nodes > 1 {
-            write!(out, ", {} nodes", self.min_nodes)?;
-        }
-        if self.exclusive {
-            write!(out, ", exclusive")?;
-        }
-        if self.constraint != Constraint::None {
-            write!(out, ", features {}", self.constraint)?;
-        }
-        if let Some(limit) = self.time_limit {
-            write!(out, ", for {}", duration::display(limit))?;
-        }
-        if !self.partitions.is_empty() {
-            write!(out, ", in {}", self.partitions.join(","))?;
-        }
-        Ok(())
-    }
+/// What the batch system's scheduler says of a waiting job.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Forecast {
+    /// Why the job waits, in the batch system's own words. Empty if it gives none.
+    pub reason: Name,
+    /// When the job is expected to start, if no node is added and all jobs run to their limits.
+    pub start: Option<Time>,
+    /// The nodes that the scheduler keeps for the job from `start` on. A job of lower priority
+    /// starts on them only if it will have ended by then.
+    pub nodes: Names,
 }
 
 /// Why more machines would not start a job.
@@ -183,6 +72,10 @@ impl fmt::Display for Blocked {
 pub struct JobGroup {
     /// What each asks for.
     pub shape: Arc<JobShape>,
+    /// Whose they are. Adapters should share one allocation among the jobs of an owner.
+    pub owner: Arc<JobOwner>,
+    /// What the scheduler says of them.
+    pub forecast: Arc<Forecast>,
     /// How many they are.
     pub count: u64,
     /// The priority of the first job. A higher priority is served first.
@@ -199,6 +92,23 @@ pub struct JobGroup {
 }
 
 impl JobGroup {
+    /// One runnable job that has no owner, and of which the scheduler says nothing.
+    pub fn single(id: Name, shape: Arc<JobShape>, eligible_since: Time) -> Self {
+        static NOBODY: LazyLock<Arc<JobOwner>> = LazyLock::new(Arc::default);
+        static NO_FORECAST: LazyLock<Arc<Forecast>> = LazyLock::new(Arc::default);
+        Self {
+            shape,
+            owner: NOBODY.clone(),
+            forecast: NO_FORECAST.clone(),
+            count: 1,
+            priority: 0,
+            first_id: id,
+            later_ids: Vec::new(),
+            eligible_since,
+            blocked: None,
+        }
+    }
+
     /// Each id in order, with the number of jobs that it stands for.
     pub fn members(&self) -> impl Iterator<Item = (&Name, u64)> {
         let later = self.later_ids.iter().map(|(id, count)| (id, *count));
@@ -225,7 +135,9 @@ impl JobGroup {
         jobs.dedup_by(|next, group| {
             let alike = (next.eligible_since, &next.blocked)
                 == (group.eligible_since, &group.blocked)
-                && next.shape == group.shape;
+                && next.shape == group.shape
+                && next.owner == group.owner
+                && next.forecast == group.forecast;
             if alike {
                 group.count += next.count;
                 group.later_ids.extend(next.members().map(|(id, count)| (id.clone(), count)));

@@ -95,6 +95,19 @@ pub struct Completing {
     pub is_all_it_has: bool,
 }
 
+/// A part of a node that a job cannot reach beyond, such as one of HTCondor's static slots.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct NodePart {
+    /// Its CPUs.
+    pub cores: Usage,
+    /// Its memory, in MiB.
+    pub memory_mib: Usage,
+    /// Its GPUs.
+    pub gpus: Usage,
+    /// It runs one job at a time, however small that is.
+    pub is_static: bool,
+}
+
 /// One node. A value that the batch system did not give is `None`, never zero.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Node {
@@ -126,6 +139,9 @@ pub struct Node {
     pub gpus: Option<Usage>,
     /// The type of its GPUs, if they have one and the same.
     pub gpu_type: Option<Name>,
+    /// The parts that it is divided into. Empty if a job can use all of it.
+    #[serde(skip)]
+    pub parts: Box<[NodePart]>,
     /// Who drained it, if anyone did.
     #[serde(skip)]
     pub drainer: Option<Drainer>,

@@ -70,15 +70,7 @@ impl FakeBatch {
 fn any_job(now: Time) -> JobGroup {
     let shape = Arc::new(JobShape::of_tasks(1, Need { cores: 1, ..Need::default() }));
     let first_id = now.as_millis().to_string().into();
-    JobGroup {
-        shape,
-        count: 1,
-        priority: 0,
-        first_id,
-        later_ids: Vec::new(),
-        eligible_since: now,
-        blocked: None,
-    }
+    JobGroup::single(first_id, shape, now)
 }
 
 #[async_trait]

@@ -72,13 +72,12 @@ impl Scheduler {
     pub(crate) fn groups(&self) -> Vec<JobGroup> {
         let groups = self.queue.iter().flat_map(|(shape, jobs)| {
             jobs.iter().map(|(&number, job)| JobGroup {
-                shape: shape.clone(),
-                count: 1,
                 priority: -number.cast_signed(),
-                first_id: smol_str::format_smolstr!("{number}"),
-                later_ids: Vec::new(),
-                eligible_since: job.submitted,
-                blocked: None,
+                ..JobGroup::single(
+                    smol_str::format_smolstr!("{number}"),
+                    shape.clone(),
+                    job.submitted,
+                )
             })
         });
         JobGroup::in_order(groups.collect())

@@ -66,6 +66,7 @@ impl ShapeKey {
             partitions,
             excluded,
             time_limit,
+            ..
         } = shape;
         let amounts = |need: &Need| [need.cores, need.memory_mib, need.gpus];
         let fields = json!([

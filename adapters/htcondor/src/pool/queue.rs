@@ -118,19 +118,16 @@ fn waiting_job(cells: &[Cell<'_>], shapes: &mut BTreeSet<Arc<JobShape>>) -> Opti
     };
     let shape = shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
     shapes.insert(shape.clone());
+    let id = Name::new(format!("{}.{}", cluster.number::<u64>()?, process.number::<u64>()?));
     Some(JobGroup {
-        shape,
-        count: 1,
         // HTCondor's job priority ranks a job only among those of its owner, so it is of no use
         // here. Serve the oldest job first instead.
         priority: -time(queued).as_millis(),
-        first_id: Name::new(format!("{}.{}", cluster.number::<u64>()?, process.number::<u64>()?)),
-        later_ids: Vec::new(),
-        eligible_since: time(entered),
         blocked: match () {
             () if status.number() == Some(HELD) => Some(Blocked::Held),
             () if need().is_none() => Some(Blocked::Unreadable("a request is no number".into())),
             () => (time(due) > Time::now()).then_some(Blocked::NotDue),
         },
+        ..JobGroup::single(id, shape, time(entered))
     })
 }

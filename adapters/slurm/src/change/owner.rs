@@ -20,6 +20,11 @@ impl Owner {
         format!("{} {}", self.signature, why.replace('"', "'"))
     }
 
+    /// How the names of our placeholders begin. An `Offer::key`, a dash and a number follow.
+    pub(crate) fn placeholder_prefix(&self) -> String {
+        format!("{}-placeholder-", self.manager)
+    }
+
     /// The comment on the records of our drones' nodes.
     pub(super) fn comment(&self) -> String {
         format!("dronekeeper:{}", self.manager)

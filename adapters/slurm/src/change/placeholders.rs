@@ -18,7 +18,7 @@ pub(crate) async fn set(
     owner: &Owner,
     offers: &[Offer],
 ) -> Result<Outcome, ReadError> {
-    let prefix = &format!("{}-placeholder-", owner.manager);
+    let prefix = &owner.placeholder_prefix();
     let wanted: BTreeMap<Name, &Offer> = offers
         .iter()
         .flat_map(|offer| names(prefix, offer).map(move |name| (name, offer)))
@@ -50,11 +50,8 @@ pub(crate) async fn set(
     Ok(if is_settled { Outcome::Done(()) } else { failure.or_refused(NOT_CREATED) })
 }
 
-/// Slurm cannot change a record's size. So each name holds a digest of the size, and a machine type
-/// that has changed gets new records.
+/// Slurm cannot change a record's size, which is why the key in each name depends on the size.
 fn names(prefix: &str, offer: &Offer) -> impl Iterator<Item = Name> + use<> {
-    let fnv1a = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let digest = offer.hardware.slurm_keys().join(" ").bytes().fold(0x811c_9dc5, fnv1a);
-    let stem = format!("{prefix}{}-{digest:08x}", offer.machine_type.replace(['.', '_'], "-"));
+    let stem = format!("{prefix}{}", Offer::key(&offer.machine_type, &offer.hardware));
     (1..=offer.placeholders).map(move |number| Name::new(format!("{stem}-{number}")))
 }

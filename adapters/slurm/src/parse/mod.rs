@@ -13,6 +13,7 @@ pub(crate) mod partitions;
 pub(crate) mod queue;
 pub(crate) mod records;
 pub(crate) mod request;
+mod request_columns;
 pub(crate) mod reservations;
 pub(crate) mod rows;
 pub(crate) mod settings;

@@ -134,14 +134,16 @@ impl Queue {
             over_node_limit: job.reason == "PartitionNodeLimit",
         });
         self.groups.last_mut().into_iter().for_each(|group| group.later_ids.shrink_to_fit());
+        let (id, shape) = (
+            array.unwrap_or_else(|| job_id(job.id)),
+            self.requests[request.0 as usize].shape.clone(),
+        );
+        let eligible_since = if blocked.is_none() { eligible } else { Time::default() };
         self.groups.push(JobGroup {
-            shape: self.requests[request.0 as usize].shape.clone(),
             count: count.unwrap_or(1),
             priority,
-            first_id: array.unwrap_or_else(|| job_id(job.id)),
-            later_ids: Vec::new(),
-            eligible_since: if blocked.is_none() { eligible } else { Time::default() },
             blocked,
+            ..JobGroup::single(id, shape, eligible_since)
         });
     }
 

@@ -5,13 +5,13 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, Name, ReadError, Time};
+use dronekeeper_api::{Command, ReadError, Time};
 
 use super::queue::{JobRow, JobState, Queue, RequestId};
-use super::request::RequestRow;
+use super::request_columns::{request_fields, request_row};
 use super::rows::split_off;
 use super::settings::Settings;
-use super::table::{self, given, parse_mib, parse_time_limit};
+use super::table::{self, given};
 
 /// The columns of a [`JobRow`], which come first.
 const JOB_FIELDS: [&str; 13] = [
@@ -29,39 +29,6 @@ const JOB_FIELDS: [&str; 13] = [
     "Requeue",
     "BatchFlag",
 ];
-
-/// The columns of a [`RequestRow`]. `Feature` is the user's own text, so it must come last.
-fn request_fields(settings: &Settings) -> [&'static str; 19] {
-    [
-        "Partition",
-        "NumCPUs",
-        "NumNodes",
-        "MaxNodes",
-        "NumTasks",
-        "cpus-per-task",
-        "MinCPUs",
-        "NTPerNode",
-        "MinMemory",
-        "tres-alloc",
-        "tres-per-node",
-        "tres-per-job",
-        "tres-per-task",
-        "mem-per-tres",
-        "cpus-per-tres",
-        if has_exclusive_field(settings) { "Exclusive" } else { "OverSubscribe" },
-        "TimeLimit",
-        // Before 24.05 there is no `ExcNodes`. `ReqNodes` fills its place, as that is empty for
-        // every job that counts as demand.
-        if settings.release >= (24, 5) { "ExcNodes" } else { "ReqNodes" },
-        "Feature",
-    ]
-}
-
-/// Before 26.05, `OverSubscribe` is `NO` for exclusive jobs only. From then on it is `NO` for nearly
-/// all jobs, and `Exclusive` is `NODE` for the exclusive ones.
-fn has_exclusive_field(settings: &Settings) -> bool {
-    settings.release >= (26, 5)
-}
 
 /// Environment variables that would make `squeue` hide jobs or change their rows.
 pub(crate) const SQUEUE_VARIABLES: [&str; 15] = [
@@ -186,54 +153,4 @@ fn job_row<'a>(
 /// `Requeue` says of an interactive job.
 pub(super) fn may_be_requeued(requeue: &str, is_batch: &str) -> bool {
     requeue == "1" && is_batch != "0"
-}
-
-fn request_row<'a>(columns: &'a str, settings: &Settings) -> Result<RequestRow<'a>, ReadError> {
-    let [
-        partitions,
-        cpus,
-        nodes,
-        max_nodes,
-        tasks,
-        cpus_per_task,
-        cpus_per_node,
-        tasks_per_node,
-        min_memory,
-        tres,
-        gres_per_node,
-        gres_per_job,
-        gres_per_task,
-        memory_per_gres,
-        cpus_per_gres,
-        sharing,
-        time_limit,
-        excluded,
-        features,
-    ] = split_off(columns)?.0;
-    let optional = |field: &str| field.parse::<u32>().ok().filter(|&number| number > 0);
-    // Of a range such as `2-4`, the lower end.
-    let required = |field: &str| {
-        optional(field.split('-').next().unwrap_or(field)).ok_or_else(|| Name::new(field))
-    };
-    Ok(RequestRow {
-        partitions,
-        cpus: required(cpus),
-        nodes: required(nodes),
-        max_nodes: optional(max_nodes),
-        tasks: optional(tasks),
-        cpus_per_task: optional(cpus_per_task),
-        cpus_per_node: optional(cpus_per_node),
-        tasks_per_node: optional(tasks_per_node),
-        min_memory_mib: parse_mib(min_memory).ok_or_else(|| min_memory.into()),
-        tres,
-        gres_per_node,
-        gres_per_job,
-        gres_per_task,
-        memory_per_gres,
-        cpus_per_gres,
-        is_exclusive: sharing == if has_exclusive_field(settings) { "NODE" } else { "NO" },
-        time_limit: parse_time_limit(time_limit),
-        excluded,
-        features,
-    })
 }

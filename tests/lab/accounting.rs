@@ -1,0 +1,1 @@
+//! A real slurmdbd, on MariaDB.

@@ -1,0 +1,1 @@
+//! The planner against real Slurm, on made-up requests and machine types.

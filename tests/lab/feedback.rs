@@ -1,0 +1,1 @@
+//! What the planner learns from jobs that do not start and drones that get no job.

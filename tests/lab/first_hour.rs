@@ -1,0 +1,1 @@
+//! Setting up beside production partitions, on real Slurm.

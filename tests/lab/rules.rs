@@ -1,0 +1,1 @@
+//! Partitions, reservations, licences and limits, on real Slurm.
