@@ -16,7 +16,7 @@ pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<()
         json["manager_running"] = dry_run.has_manager.into();
         return print_json(&json);
     }
-    let Explanation { job, request, ahead, reasons, .. } = explanation;
+    let Explanation { job, request, ahead, reasons, scheduler, .. } = explanation;
     let Some(request) = request else {
         return print(&format!("Job {job} is not waiting: it runs, has ended, or is not known."));
     };
@@ -26,6 +26,7 @@ pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<()
         1 => format!("Why it waits: {}.", cause.reason),
         _ => format!("Why {} of its array's tasks wait: {}.", cause.count, cause.reason),
     }));
+    lines.extend(scheduler.words().map(|words| format!("The batch system says: {words}.")));
     lines.extend(
         (!dry_run.has_manager)
             .then(|| "The manager is not running, so nothing is launched.".to_owned()),

@@ -135,10 +135,12 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     let down_row =
         |nodes: &SetDown<'_>| vec![hostlist::compress(&nodes.nodes), nodes.reason.to_owned()];
     section("Would set down:", &["NODES", "REASON"], set_down.iter().map(down_row).collect());
-    let waiting = waiting
-        .into_iter()
-        .map(|jobs| vec![jobs.count.to_string(), jobs.first_job.into(), jobs.request, jobs.reason]);
-    section("Waiting jobs:", &["JOBS", "FIRST", "EACH ASKS FOR", "REASON"], waiting.collect());
+    let waiting = waiting.into_iter().map(|jobs| {
+        let says = or_dash(jobs.scheduler.words().as_ref());
+        vec![jobs.count.to_string(), jobs.first_job.into(), jobs.request, jobs.reason, says]
+    });
+    let header = ["JOBS", "FIRST", "EACH ASKS FOR", "REASON", "THE BATCH SYSTEM SAYS"];
+    section("Waiting jobs:", &header, waiting.collect());
     section(
         "Alarms:",
         &["ALARM", "DETAIL"],

@@ -250,11 +250,13 @@ impl Planner {
         let pool = PoolView::new(policy, reads, fleet, limits, clock);
         let mut headroom = limits.headroom(policy, reads, fleet, clock);
 
-        demand.clear_finished_back_offs(reads.snapshot());
         let (mut proposal, report) = match policy.demand {
             DemandPolicy::Queue(it) => demand.size_by_queue(it, &pool, &mut headroom),
             DemandPolicy::Utilisation(it) => demand.size_by_utilisation(it, &pool, &mut headroom),
-            DemandPolicy::PowerSave => self.power_save.size(&pool, &mut headroom),
+            DemandPolicy::PowerSave => {
+                demand.forget_feedback();
+                self.power_save.size(&pool, &mut headroom)
+            }
         };
         for rule in &mut self.drain_rules {
             rule.propose(&pool, &report, &mut headroom, &mut proposal);

@@ -1,4 +1,4 @@
-//! Adds drones to a proposal: those that packing has chosen, or enough to reach a number of cores.
+//! Adds enough drones to a proposal to reach a number of cores.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -9,22 +9,7 @@ use super::shares::Shares;
 use super::{PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::{Headroom, Limit};
-use crate::planner::model::{DemandPolicy, MachineTypeId, Proposal, Reason};
-
-/// Proposes to undrain the reusable ones among the `claimed` drones, and to launch `launch`.
-pub(super) fn propose_packed<'a>(
-    claimed: impl Iterator<Item = (SupplyState, &'a FleetEntry)>,
-    launch: &[MachineTypeId],
-    headroom: &Headroom<'_>,
-) -> Proposal {
-    let mut proposal = Proposal::default();
-    let reusable = claimed.filter(|(state, _)| *state == SupplyState::Reusable);
-    proposal.undrains.extend(reusable.map(|(_, entry)| entry.drone().id.clone()));
-    for &machine_type in launch {
-        proposal.launch(headroom.target(machine_type), Reason::JobsWait);
-    }
-    proposal
-}
+use crate::planner::model::{DemandPolicy, MachineTypeId, Policy, Proposal, Reason};
 
 /// Undrains, and then launches, drones of any machine type until the pool will have `target` cores.
 /// An error says what stopped that.
@@ -48,19 +33,9 @@ pub(super) fn grow_to(
     let is_spread = matches!(policy.demand, DemandPolicy::Utilisation(it) if it.spread);
     let mut shares = (is_spread && cores < target).then(|| Shares::of(pool, proposal));
     while cores < target {
-        // The preferred site first, and there the cheapest cores. Cores beyond the target are of no
-        // use, so a large machine is charged in full for the few that are wanted.
-        let lacking = (target - cores).ceil();
-        let rank = |&machine_type: &MachineTypeId| {
-            let useful = f64::from(policy[machine_type].hardware.cores).min(lacking);
-            (
-                -i64::from(policy.site_of(machine_type).priority),
-                shares.as_ref().map(|shares| shares.fullness(machine_type)),
-                headroom.cost(machine_type) / useful,
-            )
-        };
         let by_rank = |a: &MachineTypeId, b: &MachineTypeId| {
-            rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal)
+            let rank = |id| rank(id, (target - cores).ceil(), shares.as_ref(), policy, headroom);
+            rank(*a).partial_cmp(&rank(*b)).unwrap_or(Ordering::Equal)
         };
         let all = || policy.machine_types.keys();
         let Some(best) = all().filter(|&it| headroom.allows_one(it)).min_by(by_rank) else {
@@ -72,4 +47,32 @@ pub(super) fn grow_to(
         cores += f64::from(policy[best].hardware.cores);
     }
     Ok(())
+}
+
+/// The machine type that [`grow_to`] would launch first for so many cores, unless it shares them out.
+pub(crate) fn best_type_for(
+    cores: f64,
+    policy: &Policy,
+    headroom: &Headroom<'_>,
+) -> Option<MachineTypeId> {
+    let rank = |id: &MachineTypeId| rank(*id, cores, None, policy, headroom);
+    let allowed = policy.machine_types.keys().filter(|&id| headroom.allows_one(id));
+    allowed.min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal))
+}
+
+/// The preferred site first, and there the cheapest cores. Cores beyond those that are `lacking`
+/// are of no use, so a large machine is charged in full for the few that are wanted.
+fn rank(
+    id: MachineTypeId,
+    lacking: f64,
+    shares: Option<&Shares<'_>>,
+    policy: &Policy,
+    headroom: &Headroom<'_>,
+) -> (i64, Option<(f64, f64)>, f64) {
+    let useful = f64::from(policy[id].hardware.cores).min(lacking);
+    (
+        -i64::from(policy.site_of(id).priority),
+        shares.map(|it| it.fullness(id)),
+        headroom.cost(id) / useful,
+    )
 }

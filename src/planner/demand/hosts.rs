@@ -1,79 +1,125 @@
 //! Turns the cluster's own nodes and the drones into hosts for packing.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
-use dronekeeper_api::NodeStatus;
+use dronekeeper_api::{Name, Node, NodeStatus, Reservation};
+use foldhash::fast::RandomState;
 
 use super::{PoolView, SupplyState};
-use crate::planner::fleet::{FleetEntry, Sighting};
-use crate::planner::model::{DemandPolicy, MachineType};
-use crate::planner::packing::{Host, Readiness};
+use crate::planner::fleet::FleetEntry;
+use crate::planner::limits::Headroom;
+use crate::planner::model::{MachineType, is_set_aside};
+use crate::planner::packing::{Host, NewHosts, Readiness};
 
-/// The cluster's available nodes that are not drones.
-pub(super) fn of_own_nodes<'a>(pool: &PoolView<'a>) -> impl Iterator<Item = Host<'a>> + use<'a> {
-    let nodes = &pool.snapshot().nodes;
-    let mut is_drone = vec![false; nodes.len()];
-    for entry in pool.fleet.entries() {
-        if let Sighting::Present(index) = entry.node().sighting() {
-            is_drone[index] = true;
+/// The hosts that exist or are on their way, in the order in which jobs are put on them.
+pub(super) struct Hosts<'a, 'p> {
+    pool: &'p PoolView<'a>,
+    /// By node: the next reservation that holds it.
+    reservations: HashMap<&'a Name, &'a Reservation, RandomState>,
+    pub(super) list: Vec<Host<'a>>,
+    /// For each host of the list: its drone, if it is one.
+    pub(super) drones: Vec<Option<(SupplyState, &'a FleetEntry)>>,
+}
+
+impl<'a, 'p> Hosts<'a, 'p> {
+    pub(super) fn new(pool: &'p PoolView<'a>) -> Self {
+        let mut latest_first: Vec<&Reservation> = pool.reservations().collect();
+        latest_first.sort_by_key(|it| std::cmp::Reverse(it.start));
+        let held = |it: &'a Reservation| it.nodes.iter().map(move |node| (node, it));
+        let reservations = latest_first.into_iter().flat_map(held).collect();
+        Self { pool, reservations, list: Vec::new(), drones: Vec::new() }
+    }
+
+    /// A node that is set aside by a reservation that the snapshot lacks counts as free. Most
+    /// likely that reservation has just ended. If not, the jobs that count on the node do not start.
+    pub(super) fn add_own_nodes(&mut self) {
+        for node in self.pool.own_nodes() {
+            let is_usable = node.status == NodeStatus::Available || is_set_aside(node);
+            if let Some(host) = Host::of_node(node).filter(|_| is_usable) {
+                self.push(host, Some(node), None);
+            }
         }
     }
-    let own = nodes.iter().zip(is_drone).filter(|(_, is_drone)| !is_drone).map(|(node, _)| node);
-    own.filter(|node| node.status == NodeStatus::Available).filter_map(Host::of_node)
-}
 
-/// A drone counts as what its machine type promises until jobs run on it, and then as its node.
-///
-/// An idle node may break the promise, by being in another partition, say. It must still count for
-/// the job that it was started for, so that this job is found stuck and is backed off. Otherwise
-/// the job would get one drone after another.
-pub(super) fn of_drone<'a>(
-    entry: &'a FleetEntry,
-    state: SupplyState,
-    pool: &PoolView<'a>,
-) -> Host<'a> {
-    let (drone, policy, now) = (entry.drone(), pool.policy, pool.clock.now);
-    let machine_type = entry.machine_type_in(policy);
-    let node = entry.node_in(pool.snapshot()).filter(|_| drone.joined.is_some());
+    /// A drone counts as what its machine type promises until jobs run on it, and then as its node.
+    ///
+    /// An idle node may break the promise, by being in another partition, say. It must still count
+    /// for the job that it was started for, so that this job is found stuck and is backed off.
+    /// Otherwise the job would get one drone after another.
+    pub(super) fn add_drone(
+        &mut self,
+        (state, entry): (SupplyState, &'a FleetEntry),
+        new_hosts: &NewHosts<'a>,
+        headroom: &Headroom<'_>,
+    ) {
+        let (drone, policy, now) = (entry.drone(), self.pool.policy, self.pool.clock.now);
+        let (id, machine_type) = (entry.machine_type(), entry.machine_type_in(policy));
+        let node = entry.node_in(self.pool.snapshot()).filter(|_| drone.joined.is_some());
+        let is_unused = self.is_new_and_unused(entry);
 
-    // A job whose limit is the whole lifetime must still count on the drone started for it.
-    let slack = policy.scheduler_patience();
-    let lifetime_left = entry.end_of_lifetime(policy).map(|end| (end + slack).since(now));
-    let promised_time = machine_type.and_then(|it| policy.longest_job(it));
-    let time_left = entry.cut_off(policy).map(|end| end.since(now));
-    let (expires_in, longest_job) = match is_new_and_unused(entry, pool) {
-        true => (None, promised_time.or(time_left)),
-        false => (drone.expires.map(|end| end.since(now)), time_left.or(promised_time)),
-    };
-    let lives = [lifetime_left, expires_in, machine_type.and_then(MachineType::life)];
+        // A job whose limit is the whole lifetime must still count on the drone started for it.
+        let slack = policy.scheduler_patience();
+        let lifetime_left = entry.end_of_lifetime(policy).map(|end| (end + slack).since(now));
+        let promised_time = machine_type.and_then(|it| policy.longest_job(it));
+        let time_left = entry.cut_off(policy).map(|end| end.since(now));
+        // A pilot that was slow to join has less time left than its machine type promised.
+        let (expires_in, longest_job) = match is_unused {
+            true => (None, promised_time.or(time_left)),
+            false => (drone.expires.map(|end| end.since(now)), time_left.or(promised_time)),
+        };
+        let lives = [lifetime_left, expires_in, machine_type.and_then(MachineType::life)];
 
-    let as_it_is = node.filter(|node| node.busy || machine_type.is_none()).and_then(Host::of_node);
-    let as_promised =
-        || Host::of_hardware(&drone.hardware, machine_type.map_or(&[], |it| &it.partitions));
-    Host {
-        name: node.map(|node| &node.name),
-        life: lives.into_iter().flatten().min(),
-        longest_job,
-        readiness: match state {
-            SupplyState::Serving if node.is_some_and(|node| !node.busy) => Readiness::IdleDrone,
-            SupplyState::Serving => Readiness::Ready,
-            _ => Readiness::Coming,
-        },
-        ..as_it_is.unwrap_or_else(as_promised)
+        let in_use = node.filter(|node| node.busy || machine_type.is_none());
+        let as_promised = || match id.map(|id| (&policy[id], &new_hosts.by_type[id])) {
+            Some((it, new)) if it.hardware == drone.hardware => new.clone(),
+            _ => Host::of_hardware(&drone.hardware, machine_type.map_or(&[], |it| &it.partitions)),
+        };
+        let reservation = id.and_then(|id| new_hosts.by_type[id].reservation);
+        let host = Host {
+            name: node.map(|node| &node.name),
+            machine_type: id,
+            life: lives.into_iter().flatten().min(),
+            longest_job,
+            reservation: reservation.map(|(it, _)| (it, it.start.since(now))),
+            // The scheduler takes the node for another job. While there is room, the next drone may
+            // be spared that. Once there is none, this drone's replacement would fare no better.
+            ignores_plans: is_unused
+                && node.is_some()
+                && id.is_some_and(|id| !headroom.allows_one(id)),
+            readiness: match state {
+                SupplyState::Serving if node.is_some_and(|node| !node.busy) => Readiness::IdleDrone,
+                SupplyState::Serving => Readiness::BusyDrone,
+                _ => Readiness::Coming,
+            },
+            ..in_use.and_then(Host::of_node).unwrap_or_else(as_promised)
+        };
+        self.push(host, in_use, Some((state, entry)));
     }
-}
 
-/// A pilot that was slow to join has less time left than its machine type promised. The job that it
-/// was started for must count on it until that job is backed off, or the job would get one pilot
-/// after another and run on none.
-fn is_new_and_unused(entry: &FleetEntry, pool: &PoolView<'_>) -> bool {
-    let (drone, patience) = (entry.drone(), pool.policy.scheduler_patience());
-    let idle_timeout = match pool.policy.demand {
-        DemandPolicy::Queue(policy) => policy.idle_timeout,
-        DemandPolicy::Utilisation(_) | DemandPolicy::PowerSave => Duration::ZERO,
-    };
-    drone.joined.is_none_or(|joined| {
-        drone.idle_since == Some(joined)
-            && pool.clock.now < joined + idle_timeout.max(patience) + patience
-    })
+    /// Adds the host, or each part of `node` if it has any.
+    fn push(
+        &mut self,
+        mut host: Host<'a>,
+        node: Option<&Node>,
+        drone: Option<(SupplyState, &'a FleetEntry)>,
+    ) {
+        let named =
+            host.name.filter(|_| !host.ignores_plans).and_then(|it| self.reservations.get(it));
+        let named = named.map(|&it| (it, it.start.since(self.pool.clock.now)));
+        host.reservation = named.into_iter().chain(host.reservation).min_by_key(|it| it.1);
+        match node.map_or(&[][..], |node| &node.parts) {
+            [] => self.list.push(host),
+            parts => self.list.extend(parts.iter().map(|part| host.part(part))),
+        }
+        self.drones.resize(self.list.len(), drone);
+    }
+
+    /// The drone has had no job, and the job that it was started for is not yet known to be stuck.
+    fn is_new_and_unused(&self, entry: &FleetEntry) -> bool {
+        let (drone, pool) = (entry.drone(), self.pool);
+        drone.joined.is_none_or(|joined| {
+            drone.idle_since == Some(joined)
+                && pool.clock.now < joined + pool.longest_idle() + pool.scheduler_patience()
+        })
+    }
 }

@@ -1,40 +1,48 @@
 //! How large the pool should be.
 //!
-//! [`Demand`] owns the utilisation controller, and the record of jobs that do not start. It takes a
-//! [`PoolView`] and the plan's headroom. It returns a `Proposal` with the drones to launch or
-//! undrain, and a [`DemandReport`], from which the drain rules choose the drones to give up.
+//! [`Demand`] owns the utilisation controller, and what has been learnt from jobs that do not start.
+//! It takes a [`PoolView`] and the plan's headroom. It returns a `Proposal` with the drones to launch
+//! or undrain, and a [`DemandReport`], from which the drain rules choose the drones to give up.
 //!
-//! `queue.rs` and `utilisation.rs` are the two ways to size the pool. `admission.rs` decides which
-//! waiting jobs count for either.
+//! `queue.rs` and `utilisation.rs` are the two ways to size the pool. Both pack jobs through
+//! `placing.rs`, for which `admission.rs` decides which jobs count, and `watch.rs` checks afterwards
+//! whether they really start.
 
 mod admission;
+mod allowances;
 mod growth;
 mod hosts;
+mod lessons;
+mod new_hosts;
+mod node_sizes;
+mod placing;
+mod probes;
 mod queue;
 mod report;
 mod shares;
-mod stuck_jobs;
 mod supply;
 mod utilisation;
 mod view;
+mod watch;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dronekeeper_api::{Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::growth::best_type_for;
+use self::placing::{Feedback, Placing};
 pub(super) use self::report::DemandReport;
-use self::stuck_jobs::{BackOff, StuckJobs};
 pub(super) use self::supply::{Supply, SupplyState};
 use self::utilisation::UtilisationController;
 pub(super) use self::view::PoolView;
+pub(super) use self::watch::Claims;
 use super::limits::Headroom;
-use super::model::{Proposal, QueuePolicy, ShapeKey, UtilisationPolicy};
+use super::model::{Proposal, QueuePolicy, UtilisationPolicy};
 
 pub(super) struct Demand {
     controller: UtilisationController,
-    stuck_jobs: StuckJobs,
+    placing: Placing,
 }
 
 /// What demand stores.
@@ -44,7 +52,8 @@ pub(super) struct SavedDemand {
     /// The utilisation controller's output.
     #[serde(rename = "demand")]
     cores: f64,
-    backed_off: BTreeMap<ShapeKey, BackOff>,
+    #[serde(flatten)]
+    feedback: Feedback,
 }
 
 impl Demand {
@@ -52,17 +61,17 @@ impl Demand {
     pub(super) fn recover(saved: SavedDemand, least_cores: f64, now: Time) -> Self {
         Self {
             controller: UtilisationController::recover(saved.cores.max(least_cores)),
-            stuck_jobs: StuckJobs::recover(saved.backed_off, now),
+            placing: Placing::recover(saved.feedback, now),
         }
     }
 
     /// After a reload: goes on watching the jobs that were being watched.
     pub(super) fn carry_on_from(&mut self, earlier: Self) {
-        self.stuck_jobs.carry_on_from(earlier.stuck_jobs);
+        self.placing.carry_on_from(earlier.placing);
     }
 
     pub(super) fn saved(&self) -> SavedDemand {
-        SavedDemand { cores: self.controller.cores(), backed_off: self.stuck_jobs.saved() }
+        SavedDemand { cores: self.controller.cores(), feedback: self.feedback().clone() }
     }
 
     /// `gap` is the time for which the snapshot is evidence.
@@ -72,10 +81,9 @@ impl Demand {
         }
     }
 
-    /// Ends the back-offs whose jobs have left the queue. This is done under every type of demand,
-    /// so that none is left over from an earlier type.
-    pub(super) fn clear_finished_back_offs(&mut self, snapshot: &Snapshot) {
-        self.stuck_jobs.clear_finished(snapshot);
+    /// Under power saving nothing is packed, and no lesson of an earlier type of demand may be left.
+    pub(super) fn forget_feedback(&mut self) {
+        self.placing.feedback = Feedback::default();
     }
 
     pub(super) fn size_by_queue<'a>(
@@ -84,7 +92,7 @@ impl Demand {
         pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
-        queue::size(policy, &mut self.stuck_jobs, pool, headroom)
+        queue::size(policy, &mut self.placing, pool, headroom)
     }
 
     pub(super) fn size_by_utilisation<'a>(
@@ -93,7 +101,7 @@ impl Demand {
         pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
-        self.controller.size(policy, &mut self.stuck_jobs, pool, headroom)
+        self.controller.size(policy, &mut self.placing, pool, headroom)
     }
 
     /// The cores that the utilisation controller asks for.
@@ -101,7 +109,7 @@ impl Demand {
         self.controller.cores()
     }
 
-    pub(super) fn stuck_jobs(&self) -> &StuckJobs {
-        &self.stuck_jobs
+    pub(super) fn feedback(&self) -> &Feedback {
+        &self.placing.feedback
     }
 }

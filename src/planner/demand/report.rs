@@ -1,11 +1,10 @@
 //! What demand has found in one plan.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dronekeeper_api::{DroneId, Snapshot};
+use dronekeeper_api::Snapshot;
 
-use super::PoolView;
+use super::{Claims, PoolView};
 use crate::planner::limits::Limit;
 use crate::planner::packing::{Verdicts, Waiting};
 
@@ -14,8 +13,7 @@ use crate::planner::packing::{Verdicts, Waiting};
 pub(crate) struct DemandReport {
     /// So many cores must go on serving, whatever is drained for lack of demand.
     pub(crate) keep_cores: f64,
-    /// The drones that waiting jobs count on.
-    pub(crate) needed: BTreeSet<DroneId>,
+    pub(crate) claims: Claims,
     pub(crate) waiting: Vec<Waiting>,
     /// What kept the pool from growing to the cores that it should have.
     pub(crate) shortfall: Option<Limit>,

@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use dronekeeper_api::{Drainer, MachineState, Node, NodeStatus, Snapshot};
+use dronekeeper_api::{Drainer, MachineState, Node, NodeStatus, Snapshot, Time};
 
 use crate::planner::fleet::{Fleet, FleetEntry, LaunchState};
-use crate::planner::model::{Clock, Policy, Proposal, State};
+use crate::planner::model::{Clock, Policy, Proposal, State, is_set_aside};
 use crate::planner::reads::Reads;
 
 /// A drone that is in none of these states is no supply, and demand replaces it.
@@ -29,7 +29,10 @@ impl SupplyState {
         match (drone.state, node) {
             _ if drone.ordered.is_some() || entry.is_stuck_completing(policy) => None,
             (State::Available, Some(node)) => {
-                (node.status == NodeStatus::Available).then_some(Self::Serving)
+                // A drone that is set aside is not replaced just for that. Packing knows which jobs it
+                // can take, and it goes once it has been idle for long.
+                let is_serving = node.status == NodeStatus::Available || is_set_aside(node);
+                is_serving.then_some(Self::Serving)
             }
             (State::Available, None) => Some(Self::Unseen),
             (State::Requested, _) if entry.actions().launch() == LaunchState::GivenUp => None,
@@ -62,6 +65,7 @@ impl SupplyState {
 pub(crate) struct Supply<'a> {
     policy: &'a Policy,
     snapshot: &'a Snapshot,
+    now: Time,
     drones: Vec<(SupplyState, &'a FleetEntry)>,
     /// By state.
     cores: [u64; 4],
@@ -86,7 +90,7 @@ impl<'a> Supply<'a> {
         }
         ranked.sort_by_key(|&(rank, _)| rank);
         let drones = ranked.into_iter().map(|((state, ..), entry)| (state, entry)).collect();
-        Self { policy, snapshot: reads.snapshot(), drones, cores }
+        Self { policy, snapshot: reads.snapshot(), now: clock.now, drones, cores }
     }
 
     /// In the order in which jobs are packed onto them: by state, and then as they were planned.
@@ -98,7 +102,7 @@ impl<'a> Supply<'a> {
         self.drones.iter().filter(move |(state, _)| *state == wanted).map(|(_, entry)| *entry)
     }
 
-    pub(super) fn serving(&self) -> impl Iterator<Item = (&'a FleetEntry, &'a Node)> {
+    pub(crate) fn serving(&self) -> impl Iterator<Item = (&'a FleetEntry, &'a Node)> {
         let serving = self.with(SupplyState::Serving);
         serving.filter_map(|entry| Some((entry, entry.node_in(self.snapshot)?)))
     }
@@ -132,12 +136,19 @@ impl<'a> Supply<'a> {
     pub(crate) fn mean(&self, ratio: fn(&Node) -> Option<f64>) -> Option<f64> {
         let (mut sum, mut cores) = (0.0, 0.0);
         for (entry, node) in self.serving() {
-            // The scheduler keeps a planned node for a job, so it is as good as taken.
-            let ratio = if node.planned { Some(1.0) } else { ratio(node) };
+            let ratio = if self.is_as_good_as_taken(entry, node) { Some(1.0) } else { ratio(node) };
             let weight = ratio.map_or(0.0, |_| f64::from(entry.drone().hardware.cores));
             (sum, cores) = (sum + weight * ratio.unwrap_or(0.0), cores + weight);
         }
         (cores > 0.0).then(|| sum / cores)
+    }
+
+    /// The scheduler keeps the node for a job. That job may be due in a day, so this counts only for
+    /// as long as a new drone would take to boot.
+    fn is_as_good_as_taken(&self, entry: &FleetEntry, node: &Node) -> bool {
+        let boot_time =
+            entry.machine_type_in(self.policy).map(|it| it.boot_time).unwrap_or_default();
+        node.planned && entry.drone().idle_since.is_none_or(|since| self.now < since + boot_time)
     }
 
     /// No drone has a job, and none is on its way or unseen.
@@ -154,8 +165,12 @@ impl<'a> Supply<'a> {
     pub(crate) fn least_needed_first(&self) -> impl DoubleEndedIterator<Item = &'a FleetEntry> {
         let key = |(entry, node): &(&FleetEntry, &Node)| {
             let drone = entry.drone();
-            let usage =
-                (!node.is_idle(), node.allocation.unwrap_or(1.0), node.utilisation.unwrap_or(1.0));
+            let usage = (
+                node.busy,
+                node.planned,
+                node.allocation.unwrap_or(1.0),
+                node.utilisation.unwrap_or(1.0),
+            );
             let price_per_core = drone.price_per_hour / f64::from(drone.hardware.cores.max(1));
             (usage, self.policy[entry.site()].priority, -price_per_core, u64::MAX - drone.serial)
         };

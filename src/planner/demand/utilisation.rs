@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use dronekeeper_api::Time;
 
-use super::admission::Admission;
-use super::growth::{grow_to, propose_packed};
-use super::stuck_jobs::StuckJobs;
-use super::{DemandReport, PoolView, Supply, SupplyState, hosts};
+use super::growth::grow_to;
+use super::placing::{Jobs, Placing};
+use super::{DemandReport, PoolView, Supply, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::{Clock, Controller, Proposal, Reason, UtilisationPolicy};
-use crate::planner::packing::{self, Packing, Verdict};
 
 pub(super) struct UtilisationController {
     /// The controller's output.
@@ -40,7 +38,7 @@ impl UtilisationController {
     pub(super) fn size<'a>(
         &mut self,
         policy: UtilisationPolicy,
-        stuck_jobs: &mut StuckJobs,
+        placing: &mut Placing,
         pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
@@ -50,20 +48,24 @@ impl UtilisationController {
         self.follow_ratios(&policy, pool);
 
         // The ratios of an idle pool cannot show what waits, so the first job that does decides.
-        let (mut proposal, mut packed) = (Proposal::default(), Packing::default());
+        let (mut proposal, mut report) = (Proposal::default(), DemandReport::new(pool));
         let mut for_first_job = 0.0;
         if supply.is_empty_or_idle() {
-            (proposal, packed) = pack_first_job(stuck_jobs, pool, headroom);
-            if packed.waiting.iter().any(|waiting| waiting.verdict.wants_drones()) {
+            (proposal, report) = placing.place(Jobs::First, pool, headroom);
+            // Packing has stopped at that job, so its verdicts do not explain the queue.
+            report.verdicts = Default::default();
+            if report.waiting.iter().any(|waiting| waiting.verdict.wants_drones()) {
                 // If the job gets no drone at all, the idle ones must be free to go: they may hold
                 // the very quota that the job needs.
-                if !packed.claimed.is_empty() || !packed.launch.is_empty() {
+                if !report.claims.needed.is_empty() || proposal.launches().next().is_some() {
                     for_first_job = supply.cores_after(&proposal) as f64;
                 }
                 self.cores = self.cores.max(for_first_job);
             } else if supply.committed_cores() == 0 {
                 self.cores = 0.0;
             }
+        } else {
+            placing.skip(pool);
         }
         // An adopted fleet is demand that someone had, and must not be drained at once.
         if supply.drones().iter().any(|(_, entry)| has_just_been_adopted(entry, pool)) {
@@ -83,14 +85,7 @@ impl UtilisationController {
             self.cores = self.cores.min(reached + 1.0).max(min_cores);
         }
 
-        let Packing { waiting, .. } = packed;
-        if let Some(job) = waiting.iter().find(|waiting| waiting.verdict == Verdict::Launching) {
-            stuck_jobs.watch_first_job(job, pool.snapshot(), pool.policy, pool.clock.now);
-        }
-        (
-            proposal,
-            DemandReport { keep_cores: target, waiting, shortfall, ..DemandReport::new(pool) },
-        )
+        (proposal, DemandReport { keep_cores: target, shortfall, ..report })
     }
 
     /// Takes one step of the feedback loop, if a snapshot has come in since the last.
@@ -130,33 +125,13 @@ fn control(policy: &UtilisationPolicy, cores: f64, supply: &Supply<'_>, elapsed:
         Controller::Linear => cores,
         Controller::RelativeSupply if is_ill_used => {
             // A tenth of a small pool is less than a drone, and would never release one.
-            let idle = supply.serving().filter(|(_, node)| node.is_idle());
+            let idle = supply.serving().filter(|(_, node)| !node.busy);
             let smallest_idle = idle.map(|(entry, _)| entry.drone().hardware.cores).min();
             (joined * policy.low_scale).min(joined - f64::from(smallest_idle.unwrap_or(0)))
         }
         Controller::RelativeSupply if is_full => joined * policy.high_scale,
         Controller::RelativeSupply => joined,
     }
-}
-
-/// Proposes what the first job that can run needs: one drone, unless the job spans several.
-fn pack_first_job<'a>(
-    stuck_jobs: &StuckJobs,
-    pool: &PoolView<'a>,
-    headroom: &mut Headroom<'a>,
-) -> (Proposal, Packing) {
-    let drones = if pool.has_runnable_jobs() { pool.supply().drones() } else { &[] };
-    let hosts = drones.iter().map(|&(state, entry)| {
-        // A reusable drone is undrained even if it is full, as its jobs will end.
-        let mut host = hosts::of_drone(entry, state, pool);
-        host.room.free = host.room.total;
-        host
-    });
-    let mut admission = Admission::new(Duration::ZERO, stuck_jobs, pool.clock);
-    let (jobs, admit) = (&pool.snapshot().jobs, |group: &_| admission.check(group));
-    let packed = packing::pack_first(pool.policy, jobs, hosts.collect(), headroom, admit);
-    let claimed = packed.claimed.iter().map(|&host| drones[host]);
-    (propose_packed(claimed, &packed.launch, headroom), packed)
 }
 
 /// Jobs wait, and drones are on their way or have only just joined. The first drones of a wide job

@@ -1,13 +1,15 @@
 //! What a deciding stage may read.
 
 use std::cell::OnceCell;
+use std::time::Duration;
 
-use dronekeeper_api::Snapshot;
+use dronekeeper_api::{Node, Reservation, Snapshot};
 
 use super::Supply;
-use crate::planner::fleet::Fleet;
+use crate::planner::fleet::{Fleet, Sighting};
 use crate::planner::limits::Limits;
-use crate::planner::model::{Clock, Policy};
+use crate::planner::model::tunables::SCHEDULER_PASSES;
+use crate::planner::model::{Clock, DemandPolicy, Policy};
 use crate::planner::reads::Reads;
 
 /// It is built once in each plan, and nothing in it changes while the stages decide.
@@ -38,6 +40,38 @@ impl<'a> PoolView<'a> {
     /// This sorts the whole fleet, which power saving seldom needs, so it is done on first use.
     pub(crate) fn supply(&self) -> &Supply<'a> {
         self.supply.get_or_init(|| Supply::of(self.policy, self.reads, self.fleet, self.clock))
+    }
+
+    /// The nodes that are not drones.
+    pub(super) fn own_nodes(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let nodes = &self.snapshot().nodes;
+        let mut is_drone = vec![false; nodes.len()];
+        for entry in self.fleet.entries() {
+            if let Sighting::Present(index) = entry.node().sighting() {
+                is_drone[index] = true;
+            }
+        }
+        nodes.iter().zip(is_drone).filter(|(_, is_drone)| !is_drone).map(|(node, _)| node)
+    }
+
+    /// The reservations that are not over.
+    pub(super) fn reservations(&self) -> impl Iterator<Item = &'a Reservation> + use<'a> {
+        let clock = self.clock;
+        self.snapshot().rules.reservations.iter().filter(|it| !clock.reached(it.end))
+    }
+
+    /// How long the scheduler is given to start a job on nodes that are free for it.
+    pub(crate) fn scheduler_patience(&self) -> Duration {
+        let pass = self.snapshot().rules.scheduler_pass.unwrap_or_default();
+        self.policy.scheduler_patience().max(pass.saturating_mul(SCHEDULER_PASSES))
+    }
+
+    /// How long a drone is idle before a job that counts on it is taken to be stuck.
+    pub(super) fn longest_idle(&self) -> Duration {
+        match self.policy.demand {
+            DemandPolicy::Queue(queue) => queue.idle_timeout.max(self.scheduler_patience()),
+            DemandPolicy::Utilisation(_) | DemandPolicy::PowerSave => self.scheduler_patience(),
+        }
     }
 
     /// Whether any job waits that nothing but a lack of machines holds back.

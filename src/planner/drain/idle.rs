@@ -1,6 +1,9 @@
 //! Under queue demand: drains the drones that have been idle for long, and that no job counts on.
 
+use std::collections::HashMap;
 use std::time::Duration;
+
+use dronekeeper_api::{Name, Time};
 
 use super::{DrainRule, drain_spare};
 use crate::planner::demand::{DemandReport, PoolView, SupplyState};
@@ -25,10 +28,45 @@ impl DrainRule for Idle {
         };
         // Most plans have no such drone, and are spared sorting the pool.
         if pool.supply().with(SupplyState::Serving).any(|entry| has_idled(&entry)) {
+            let starts = planned_starts(pool);
             let candidates = pool.supply().least_needed_first().filter(has_idled);
+            let candidates = candidates.filter(|entry| !self.has_a_job_due(entry, &starts, pool));
             drain_spare(candidates, &Reason::Idle, pool, demand, proposal);
         }
     }
+}
+
+impl Idle {
+    /// The scheduler expects to start a job on the drone sooner than a new one could boot. A
+    /// forecast can slip for ever, so it keeps the drone for one such boot at most.
+    fn has_a_job_due(
+        &self,
+        entry: &FleetEntry,
+        starts: &HashMap<&Name, Time>,
+        pool: &PoolView<'_>,
+    ) -> bool {
+        let (drone, clock) = (entry.drone(), pool.clock);
+        let boot_time =
+            entry.machine_type_in(pool.policy).map(|it| it.boot_time).unwrap_or_default();
+        let latest = self.timeout + boot_time + pool.scheduler_patience();
+        starts.get(drone.node_name()).is_some_and(|&start| start <= clock.now + boot_time)
+            && drone.idle_since.is_some_and(|since| !clock.reached(since + latest))
+    }
+}
+
+/// By node: when the scheduler expects to start the first of the jobs that it keeps the node for.
+fn planned_starts<'a>(pool: &PoolView<'a>) -> HashMap<&'a Name, Time> {
+    let mut starts = HashMap::new();
+    for forecast in pool.snapshot().jobs.iter().map(|group| &group.forecast) {
+        for (node, start) in forecast.nodes.iter().filter_map(|node| Some((node, forecast.start?)))
+        {
+            starts
+                .entry(node)
+                .and_modify(|first: &mut Time| *first = start.min(*first))
+                .or_insert(start);
+        }
+    }
+    starts
 }
 
 #[cfg(test)]
@@ -53,7 +91,8 @@ mod tests {
     #[test]
     fn the_drones_that_jobs_count_on_and_the_cores_to_keep_stay() {
         let mut pool = TestPool::new(policy(), available(4));
-        let demand = DemandReport { needed: [id(3)].into(), keep_cores: 5.0, ..Default::default() };
+        let mut demand = DemandReport { keep_cores: 5.0, ..Default::default() };
+        demand.claims.needed.insert(id(3));
         assert_eq!(drained(pool.read_for(minutes(6)), &demand), [2, 1]);
     }
 

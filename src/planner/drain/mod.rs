@@ -8,12 +8,14 @@
 //! To add a rule, write its file, give it a `Reason`, and list it in [`rules`]. A drone that must go
 //! whatever the rest of the pool does is a matter for `lifecycle/must_leave.rs`.
 
+mod dearer;
 mod idle;
 mod no_slot;
 mod outdated;
 mod over_limit;
 mod surplus;
 
+use self::dearer::Dearer;
 use self::idle::Idle;
 use self::no_slot::NoSlot;
 use self::outdated::Outdated;
@@ -22,7 +24,7 @@ use self::surplus::Surplus;
 use super::demand::{DemandReport, PoolView, SupplyState};
 use super::fleet::FleetEntry;
 use super::limits::Headroom;
-use super::model::{DemandPolicy, Drone, Policy, Proposal, Reason};
+use super::model::{DemandPolicy, Drone, Policy, Proposal, QueuePolicy, Reason};
 
 pub(super) trait DrainRule: Send + Sync {
     /// Adds to `proposal`, which has what demand and the earlier rules want. A rule must take any
@@ -44,7 +46,16 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
         DemandPolicy::Utilisation(_) => Box::new(Surplus),
         DemandPolicy::PowerSave => Box::new(NoSlot),
     };
-    vec![for_lack_of_demand, Box::new(OverLimit), Box::new(Outdated)]
+    let mut rules = vec![for_lack_of_demand, Box::new(OverLimit), Box::new(Outdated)];
+    let idle_for = match policy.demand {
+        _ if policy.pool.min_cores == 0 => None,
+        DemandPolicy::Queue(queue) => Some(queue.idle_timeout),
+        // Drones that are shared out over all machine types are not chosen by price.
+        DemandPolicy::Utilisation(it) => (!it.spread).then(|| QueuePolicy::default().idle_timeout),
+        DemandPolicy::PowerSave => None,
+    };
+    rules.extend(idle_for.map(|idle_for| Box::new(Dearer { idle_for }) as Box<dyn DrainRule>));
+    rules
 }
 
 /// For the rules that give up sound drones to save money. Drains each of the serving `candidates` in
@@ -63,8 +74,12 @@ fn drain_spare<'a>(
     let mut serving: u64 = staying.map(|drone| u64::from(drone.hardware.cores)).sum();
     for drone in candidates.map(FleetEntry::drone).filter(is_staying) {
         let rest = serving - u64::from(drone.hardware.cores);
-        if rest as f64 >= demand.keep_cores && !demand.needed.contains(&drone.id) {
+        if rest as f64 >= demand.keep_cores && !demand.claims.needed.contains(&drone.id) {
             serving = rest;
+            // The next job that counts on such a drone must not get it back, or a stream of jobs
+            // that never start would keep it for ever.
+            let is_unused = demand.claims.unused.contains(&drone.id);
+            let reason = if is_unused { &Reason::Unused } else { reason };
             proposal.drains.push((drone.id.clone(), reason.clone()));
         }
     }

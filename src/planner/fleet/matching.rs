@@ -9,7 +9,7 @@ use dronekeeper_api::{
 use foldhash::fast::RandomState;
 
 use super::{Fleet, FleetEntry, FleetEvent, Sighting};
-use crate::planner::model::{Policy, SiteId, State};
+use crate::planner::model::{Policy, SiteId, State, is_set_aside};
 use crate::planner::reads::Reads;
 
 impl Fleet {
@@ -181,10 +181,10 @@ impl FleetEntry {
         let has_machine = !self.drone.is_slot || node.power == Power::On;
         let drone = &self.drone;
         let is_seen = drone.seen_as_node || has_machine || drone.launch_group.is_none();
-        let works = has_machine && (node.status == NodeStatus::Available || node.busy);
+        let works = has_machine && (node.status == NodeStatus::Available || node.busy)
+            || !drone.is_slot && is_set_aside(node);
         let joined = drone.joined.or(works.then_some(now));
-        let idle_since =
-            drone.idle_since.or(Some(now)).filter(|_| node.is_idle() && joined.is_some());
+        let idle_since = drone.idle_since.or(Some(now)).filter(|_| !node.busy && joined.is_some());
         if (is_seen, joined, idle_since) != (drone.seen_as_node, drone.joined, drone.idle_since) {
             let drone = self.edit();
             (drone.seen_as_node, drone.joined, drone.idle_since) = (is_seen, joined, idle_since);

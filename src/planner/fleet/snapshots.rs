@@ -5,7 +5,7 @@ use std::time::Duration;
 use dronekeeper_api::{Drainer, MachineState, Name, Node, NodeStatus, Power, Snapshot, digest};
 
 use super::{Fleet, FleetEntry, Sighting};
-use crate::planner::model::{Policy, State, Timer};
+use crate::planner::model::{Policy, State, Timer, is_set_aside};
 
 impl Fleet {
     /// `gap` is the time that the snapshot adds to the time-outs. `is_about_to_wake` tells whether a
@@ -87,6 +87,8 @@ impl FleetEntry {
             return true;
         }
         match node.status {
+            // The drain rules see to a drone that is set aside, as to any other without a job.
+            NodeStatus::NotAvailable if is_set_aside(node) && !self.drone.is_slot => false,
             NodeStatus::NotAvailable => !self.is_booting(),
             NodeStatus::Drained => [node.drainer, node.downer].contains(&Some(Drainer::Other)),
             NodeStatus::Available | NodeStatus::Draining => false,

@@ -10,7 +10,7 @@ use dronekeeper_api::{Drainer, MachineState, NodeStatus};
 use super::facts::{Facts, Seen};
 use super::must_leave::{must_leave, must_take_no_more_jobs, newly_forced, newly_ordered};
 use crate::planner::fleet::LaunchState;
-use crate::planner::model::{Reason, State, Step};
+use crate::planner::model::{Reason, State, Step, is_set_aside};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Next {
@@ -114,6 +114,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
                 do_if(facts.may_undrain(), Step::Undrain)
             }
             Some(node) if node.status == NodeStatus::Available => Enter(Available, Reason::Joined),
+            Some(node) if is_set_aside(node) && !drone.is_slot => Enter(Available, Reason::Joined),
             _ => Wait,
         },
 

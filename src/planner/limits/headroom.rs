@@ -123,28 +123,41 @@ impl<'a> Headroom<'a> {
         (room.permit, room.place, room.has_failed) = (permit, target.place, target.has_failed);
     }
 
-    /// Whether `count` more of a machine type may be launched, for one job or as one probe. If
-    /// several limits stand in the way, the order of the arms decides which one is reported.
+    /// Whether `count` more of a machine type may be launched, for one job or as one probe. The
+    /// error is the first of its [`Self::limits`].
     pub(crate) fn allows(&self, machine_type: MachineTypeId, count: u64) -> Result<(), Limit> {
+        self.limits(machine_type, count).next().map_or(Ok(()), Err)
+    }
+
+    /// All that stands in the way of `count` more of a machine type.
+    pub(crate) fn limits(
+        &self,
+        machine_type: MachineTypeId,
+        count: u64,
+    ) -> impl Iterator<Item = Limit> + use<> {
         let (hardware, site) =
             (&self.policy[machine_type].hardware, self.policy[machine_type].site);
         let TypeRoom { quota, permit, .. } = &self.machine_types[machine_type];
         let price = self.price(machine_type) * count as f64;
         let site_name = || self.policy[site].name.clone();
-        Err(match permit {
+        let (before_quotas, after_quotas) = match permit {
             LaunchPermit::Blocked(limit @ (Limit::Paused(_) | Limit::SlotTimeLimitMissing)) => {
-                limit.clone()
+                (Some(limit.clone()), None)
             }
-            _ if self.pool.fits(hardware) < count => Limit::MaxCores,
-            _ if self.sites[site].quota.fits(hardware) < count => Limit::SiteQuota(site_name()),
-            _ if quota.fits(hardware) < count => {
-                Limit::TypeQuota(self.policy.full_name(machine_type).into())
-            }
-            _ if price > 0.0 && price > self.per_hour + ROUNDING => Limit::HourlyBudget,
-            LaunchPermit::Blocked(limit) => limit.clone(),
-            _ if self.sites[site].queue < count => Limit::SiteQueue(site_name()),
-            LaunchPermit::Allowed | LaunchPermit::ProbeOnly => return Ok(()),
-        })
+            LaunchPermit::Blocked(limit) => (None, Some(limit.clone())),
+            LaunchPermit::Allowed | LaunchPermit::ProbeOnly => (None, None),
+        };
+        let limits = [
+            before_quotas,
+            (self.pool.fits(hardware) < count).then_some(Limit::MaxCores),
+            (self.sites[site].quota.fits(hardware) < count).then(|| Limit::SiteQuota(site_name())),
+            (quota.fits(hardware) < count)
+                .then(|| Limit::TypeQuota(self.policy.full_name(machine_type).into())),
+            (price > 0.0 && price > self.per_hour + ROUNDING).then_some(Limit::HourlyBudget),
+            after_quotas,
+            (self.sites[site].queue < count).then(|| Limit::SiteQueue(site_name())),
+        ];
+        limits.into_iter().flatten()
     }
 
     pub(crate) fn allows_one(&self, machine_type: MachineTypeId) -> bool {
@@ -163,14 +176,21 @@ impl<'a> Headroom<'a> {
 
     /// Whether one drone of a machine type could be launched once `old` is gone.
     pub(crate) fn could_replace(&self, old: &FleetEntry, machine_type: MachineTypeId) -> bool {
+        self.without(old).allows_one(machine_type)
+    }
+
+    /// The headroom once `old` is gone.
+    pub(crate) fn without(&self, old: &FleetEntry) -> Self {
         let (mut after, hardware) = (self.clone(), &old.drone().hardware);
         after.pool.give_back(hardware);
         after.sites[old.site()].quota.give_back(hardware);
-        if counts_for(machine_type, old.site(), old.machine_type(), self.policy) {
-            after.machine_types[machine_type].quota.give_back(hardware);
+        for (machine_type, room) in after.machine_types.iter_mut_enumerated() {
+            if counts_for(machine_type, old.site(), old.machine_type(), self.policy) {
+                room.quota.give_back(hardware);
+            }
         }
         after.per_hour += old.drone().price_per_hour;
-        after.allows_one(machine_type)
+        after
     }
 
     pub(crate) fn target(&self, machine_type: MachineTypeId) -> LaunchTarget<'a> {
@@ -223,7 +243,8 @@ impl<'a> Headroom<'a> {
         Ok(())
     }
 
-    fn price(&self, machine_type: MachineTypeId) -> f64 {
+    /// In the place where the machine type would be launched now.
+    pub(crate) fn price(&self, machine_type: MachineTypeId) -> f64 {
         self.policy[machine_type].price_in(self.machine_types[machine_type].place)
     }
 

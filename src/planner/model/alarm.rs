@@ -62,6 +62,8 @@ pub(crate) enum AlarmKind {
     Stale,
     Stranger,
     Twins,
+    /// A machine type's nodes offer less than it declares.
+    Undersized,
     Undrainable,
     Unlisted,
     Unproven,

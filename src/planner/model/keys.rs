@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use dronekeeper_api::{Constraint, JobShape, Name, Need, digest};
+use dronekeeper_api::{Constraint, JobOwner, JobShape, Name, Need, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -41,11 +41,20 @@ impl fmt::Display for BreakerKey {
     }
 }
 
-/// Names the jobs that share a back-off: those that ask for exactly the same.
+/// Names the jobs that share a lesson: those of one owner that ask for exactly the same.
 ///
-/// It is a digest of the whole shape, and is stored. If it changed, an upgrade would launch once
-/// more for every job that is backed off.
+/// It is stored. If it changed, an upgrade would launch once more for every job that is backed off.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct JobKey(String);
+
+impl JobKey {
+    pub(crate) fn new(JobOwner { user, account, qos }: &JobOwner, shape: &ShapeKey) -> Self {
+        let [account, qos] = [account, qos].map(|it| it.as_deref().unwrap_or_default());
+        Self([&*shape.0, user, account, qos].join("/"))
+    }
+}
+
+/// A digest of all that a job asks for.
 pub(crate) struct ShapeKey(String);
 
 impl ShapeKey {
@@ -65,8 +74,11 @@ impl ShapeKey {
             constraint,
             partitions,
             excluded,
+            // It changes with the nodes, while the job stays the same.
+            mismatched: _,
             time_limit,
-            ..
+            licences,
+            components,
         } = shape;
         let amounts = |need: &Need| [need.cores, need.memory_mib, need.gpus];
         let fields = json!([
@@ -75,12 +87,10 @@ impl ShapeKey {
             [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
             [exclusive, whole_memory, min_node_memory_mib],
             [tree_of(constraint), partitions, excluded, time_limit.map(|it| it.as_secs())],
+            licences,
+            components.iter().map(|it| Self::of(it).0).collect::<Value>(),
         ]);
         Self(format!("{:016x}", digest(&fields.to_string())))
-    }
-
-    pub(crate) fn as_str(&self) -> &str {
-        &self.0
     }
 }
 
@@ -121,7 +131,7 @@ mod tests {
             partitions: ["main".into(), "long".into()].into(),
             ..JobShape::of_tasks(1, Need { cores: 4, memory_mib: 8192, gpus: 0 })
         };
-        assert_eq!(ShapeKey::of(&shape).0, "d9b11e9b56acb367");
+        assert_eq!(ShapeKey::of(&shape).0, "9be05e7557bc9a27");
     }
 
     #[test]
@@ -136,7 +146,7 @@ mod tests {
         ];
         for other in others {
             assert_eq!(other.to_string(), spread.to_string());
-            assert_ne!(ShapeKey::of(&other), ShapeKey::of(&spread), "{other:?}");
+            assert_ne!(ShapeKey::of(&other).0, ShapeKey::of(&spread).0, "{other:?}");
         }
     }
 }

@@ -11,6 +11,7 @@ mod ends;
 mod event;
 mod ids;
 mod keys;
+mod node;
 mod order;
 mod policy;
 mod proposal;
@@ -28,7 +29,8 @@ pub(super) use self::clock::Clock;
 pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
 pub(crate) use self::event::Event;
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
-pub(super) use self::keys::{BreakerKey, MachineTypeKey, ShapeKey};
+pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
+pub(super) use self::node::is_set_aside;
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{

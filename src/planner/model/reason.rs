@@ -28,6 +28,8 @@ pub(crate) enum Reason {
 
     // On the way out.
     Idle,
+    Unused,
+    Dearer,
     LowUtilisation,
     AboveLimit,
     Lifetime,
@@ -112,6 +114,8 @@ impl Reason {
             Self::Resumed => (Routine, "resumed by someone else"),
             Self::StillDrained => (Routine, "the node still has an earlier drain of ours"),
             Self::Idle => (LackOfDemand, "idle for idle_timeout"),
+            Self::Unused => (Routine, "the jobs that it was kept for did not start on it"),
+            Self::Dearer => (Routine, "cheaper drones can keep min_cores"),
             Self::LowUtilisation => (LackOfDemand, "supply is above demand"),
             Self::AboveLimit => (Routine, "the pool is above a quota or max_cores"),
             Self::Lifetime => (Routine, "its lifetime is over"),

@@ -57,7 +57,18 @@ pub(crate) const LONGEST_BACK_OFF: Duration = Duration::from_mins(10);
 /// Throttling passes by itself while work waits, so its retries come sooner than others.
 pub(crate) const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 /// Each try for a job that will not start costs a boot and an idle time-out, so such tries are rare.
-pub(crate) const LONGEST_SHAPE_BACK_OFF: Duration = Duration::from_hours(6);
+pub(crate) const LONGEST_JOB_BACK_OFF: Duration = Duration::from_hours(6);
+/// If jobs of so many users, or of so many shapes of one user, have not started on a machine type,
+/// the cause is probably not in the jobs.
+pub(crate) const LESSONS_TO_DOUBT: usize = 3;
+
+/// A scheduler can miss a job in one pass, and the read that shows its start comes later still.
+pub(crate) const SCHEDULER_PASSES: u32 = 3;
+
+/// A node must have been idle for so many intervals before its size speaks against its machine type.
+pub(crate) const READS_TO_BELIEVE_SIZE: u32 = 3;
+/// Finding out a machine type's real size again can cost a drone, so that is rare.
+pub(crate) const NODE_SIZE_MEMORY: Duration = Duration::from_hours(24);
 
 /// A slurmctld that restarts without its state forgets the placeholders and the reservations, so
 /// they are sent again after so many intervals.
@@ -90,7 +101,7 @@ impl Policy {
         self.timeouts.command * 2
     }
 
-    /// How long a scheduler is given to put a waiting job on a node that suits it. Slurm
+    /// The least time that a scheduler is given to put a waiting job on a node that suits it. Slurm
     /// usually needs seconds, and at worst its `sched_interval` of a minute.
     pub(in crate::planner) fn scheduler_patience(&self) -> Duration {
         (self.interval * 10).max(Duration::from_secs(15))

@@ -2,39 +2,43 @@
 
 use dronekeeper_api::{JobShape, Room, Spread};
 
-use super::verdict::Misfit;
-use super::{Host, Verdict};
+use super::verdict::{Misfit, Obstacles};
+use super::{Host, NewHosts, Obstacle, Terms, Verdict};
 use crate::planner::limits::Headroom;
 use crate::planner::model::tunables::MOST_DRONES;
 use crate::planner::model::{MachineTypeId, Policy};
 
-/// The machine types that could run a shape.
+/// The machine types that could run the jobs of a class.
 #[derive(Debug, Clone)]
 pub(super) struct Fits {
     /// Each with how many such jobs one machine takes, or 1 if they span machines.
     types: Vec<(MachineTypeId, u64)>,
+    /// The types that would fit as well, and what keeps these jobs off each.
+    barred: Vec<(MachineTypeId, Obstacle)>,
 }
 
 impl Fits {
-    pub(super) fn of(shape: &JobShape, policy: &Policy) -> Self {
-        let fit = |machine_type| {
-            let host =
-                Some(Host::of_type(policy, machine_type)).filter(|host| host.suits(shape))?;
+    pub(super) fn of(shape: &JobShape, terms: &Terms, new_hosts: &NewHosts<'_>) -> Self {
+        let fit = |(machine_type, host): (MachineTypeId, &Host<'_>)| {
             let jobs = match shape.is_single_node() {
+                _ if !host.suits(shape) => 0,
                 true => shape.jobs_in(&host.room).0,
-                false => hosts_needed(Spread::new(shape), 0, &host).is_some().into(),
+                false => hosts_needed(Spread::new(shape), 0, host).is_some().into(),
             };
             (jobs > 0).then_some((machine_type, jobs))
         };
-        let mut types: Vec<(MachineTypeId, u64)> =
-            policy.machine_types.keys().filter_map(fit).collect();
-        let has_no_gpus =
-            |&(machine_type, _): &(MachineTypeId, u64)| policy[machine_type].hardware.gpus == 0;
+        let mut types: Vec<_> = new_hosts.by_type.iter_enumerated().filter_map(fit).collect();
+        let has_no_gpus = |&(it, _): &(MachineTypeId, u64)| new_hosts.policy[it].hardware.gpus == 0;
         // A job without GPUs is put on a GPU machine only if no other machine can run it.
         if !shape.needs_gpus() && types.iter().any(has_no_gpus) {
             types.retain(has_no_gpus);
         }
-        Self { types }
+        let mut barred = Vec::new();
+        types.retain(|&(machine_type, _)| {
+            let obstacle = terms.obstacle(shape, &new_hosts.by_type[machine_type]);
+            obstacle.map(|obstacle| barred.push((machine_type, obstacle))).is_none()
+        });
+        Self { types, barred }
     }
 
     /// What one job costs on a full machine of the type that suits it best.
@@ -67,21 +71,22 @@ impl Fits {
         &self,
         shape: &JobShape,
         unplaced: u64,
-        policy: &Policy,
+        new_hosts: &NewHosts<'_>,
         headroom: &Headroom<'_>,
         spare_worth: impl Fn(Host<'_>) -> f64,
     ) -> Result<MachineTypeId, Verdict> {
+        let policy = new_hosts.policy;
         let offer = |machine_type: MachineTypeId, jobs: u64| {
             let is_peer = |other: MachineTypeId| {
                 priority(policy, other) == priority(policy, machine_type)
                     && headroom.allows_one(other)
             };
             let rest = self.cost_of(unplaced.saturating_sub(jobs), policy, is_peer);
-            let mut host = Host::of_type(policy, machine_type);
+            let mut host = new_hosts.by_type[machine_type].clone();
             host.room.take(shape.jobs_in(&host.room).1.times(unplaced.min(jobs)));
             Some((1, headroom.cost(machine_type) + rest - spare_worth(host)))
         };
-        self.best(shape, policy, headroom, offer).map(|(machine_type, _)| machine_type)
+        self.best(shape, new_hosts, headroom, offer).map(|(machine_type, _)| machine_type)
     }
 
     /// Chooses enough machines of one type to complete `spread`. They will be the hosts from the
@@ -91,38 +96,41 @@ impl Fits {
         shape: &JobShape,
         spread: &Spread<'_>,
         next: usize,
-        policy: &Policy,
+        new_hosts: &NewHosts<'_>,
         headroom: &Headroom<'_>,
     ) -> Result<(MachineTypeId, u64), Verdict> {
-        self.best(shape, policy, headroom, |machine_type, _| {
-            let count = hosts_needed(spread.clone(), next, &Host::of_type(policy, machine_type))?;
+        self.best(shape, new_hosts, headroom, |machine_type, _| {
+            let count = hosts_needed(spread.clone(), next, &new_hosts.by_type[machine_type])?;
             Some((count, headroom.cost(machine_type) * count as f64))
         })
     }
 
     /// `offer` gives a machine type's count and cost. Of the offers that the headroom allows, this
     /// takes the cheapest at the most preferred site. If it allows none, the error says what stops
-    /// the best one.
+    /// each, beginning with the best.
     fn best(
         &self,
         shape: &JobShape,
-        policy: &Policy,
+        new_hosts: &NewHosts<'_>,
         headroom: &Headroom<'_>,
         offer: impl Fn(MachineTypeId, u64) -> Option<(u64, f64)>,
     ) -> Result<(MachineTypeId, u64), Verdict> {
-        let offers = self.types.iter().filter_map(|&(machine_type, jobs)| {
-            let (count, cost) = offer(machine_type, jobs)?;
-            Some((headroom.allows(machine_type, count), machine_type, count, cost))
+        let policy = new_hosts.policy;
+        let with_type =
+            |&(machine_type, jobs): &_| Some((machine_type, offer(machine_type, jobs)?));
+        let mut offers: Vec<_> = self.types.iter().filter_map(with_type).collect();
+        offers.sort_by(|(a, (_, a_cost)), (b, (_, b_cost))| {
+            priority(policy, *b).cmp(&priority(policy, *a)).then(a_cost.total_cmp(b_cost))
         });
-        let best = offers.min_by(|a, b| {
-            let tier = |allowed: &Result<(), _>, machine_type| {
-                (allowed.is_err(), -priority(policy, machine_type))
-            };
-            tier(&a.0, a.1).cmp(&tier(&b.0, b.1)).then(a.3.total_cmp(&b.3))
+        let offers = offers.into_iter().map(|(machine_type, (count, _))| (machine_type, count));
+        if let Some(best) = offers.clone().find(|&(it, count)| headroom.allows(it, count).is_ok()) {
+            return Ok(best);
+        }
+        let limits = offers.flat_map(|(machine_type, count)| {
+            headroom.limits(machine_type, count).map(move |it| (machine_type, Obstacle::Limit(it)))
         });
-        let (allowed, machine_type, count, _) =
-            best.ok_or_else(|| Verdict::NoFit(misfit(shape, policy)))?;
-        allowed.map(|()| (machine_type, count)).map_err(Verdict::Limited)
+        let obstacles = Obstacles::new(limits.chain(self.barred.iter().cloned()), policy);
+        Err(obstacles.map_or_else(|| Verdict::NoFit(misfit(shape, new_hosts)), Verdict::stopped_by))
     }
 }
 
@@ -138,17 +146,14 @@ fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<
 }
 
 /// What the machine type that comes closest to running the job lacks.
-fn misfit(shape: &JobShape, policy: &Policy) -> Misfit {
-    let lacks = |machine_type| {
-        let host = Host::of_type(policy, machine_type);
+fn misfit(shape: &JobShape, new_hosts: &NewHosts<'_>) -> Misfit {
+    let lacks = |host: &Host<'_>| {
         let Room { total, .. } = host.room;
         let nodes = u64::from(shape.max_nodes.min(shape.tasks));
         let (all, each) = (shape.total(), shape.per_task);
         let is_short =
             |all: u64, least: u64, has: u64| least > has || all > has.saturating_mul(nodes);
-        let any_feature =
-            JobShape { constraint: Default::default(), gpus: Default::default(), ..shape.clone() };
-        if !any_feature.admits(&[], host.partitions, None) {
+        if !host.serves_a_partition_of(shape) {
             Misfit::Partition
         } else if !shape.constraint.admits(host.features) {
             Misfit::Features
@@ -167,5 +172,5 @@ fn misfit(shape: &JobShape, policy: &Policy) -> Misfit {
             Misfit::Memory
         }
     };
-    policy.machine_types.keys().map(lacks).max().unwrap_or(Misfit::Partition)
+    new_hosts.by_type.iter().map(lacks).max().unwrap_or(Misfit::Partition)
 }

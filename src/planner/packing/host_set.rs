@@ -1,45 +1,40 @@
 //! The hosts as they fill up, and the placing of jobs that span several.
 
-use dronekeeper_api::{JobShape, Need, Spread};
+use std::collections::HashMap;
+
+use dronekeeper_api::{Forecast, JobShape, Name, Need, Spread, Time};
+use foldhash::fast::RandomState;
 
 use super::choice::Fits;
 use super::free_room::FreeRoomIndex;
-use super::{Host, Readiness, Verdict};
-use crate::planner::limits::{Headroom, Limit};
-use crate::planner::model::{MachineTypeId, Policy};
+use super::{Host, NewHosts, Readiness, Terms, Verdict};
+use crate::planner::limits::Headroom;
+use crate::planner::model::MachineTypeId;
 
 /// The hosts, and all else that placing a job changes.
-#[derive(Clone)]
-pub(super) struct HostSet<'a> {
-    pub(super) policy: &'a Policy,
+pub(super) struct HostSet<'a, 'n> {
+    pub(super) new_hosts: &'n NewHosts<'a>,
     pub(super) hosts: Vec<Host<'a>>,
     pub(super) free_room: FreeRoomIndex,
-    /// For each of the hosts that were given: whether a job counts on it.
-    pub(super) claimed: Vec<bool>,
-    pub(super) launch: Vec<MachineTypeId>,
     /// `None` in a round that may not launch.
     pub(super) headroom: Option<Headroom<'a>>,
+    /// Made when first needed, as most queues have no job that nodes are kept for.
+    by_name: Option<HashMap<&'a Name, usize, RandomState>>,
 }
 
-/// Jobs that were placed together.
-#[derive(Clone, Copy)]
-pub(super) struct Placed {
-    pub(super) jobs: u64,
-    pub(super) readiness: Readiness,
-    pub(super) idle_drones: u64,
-}
+/// What a job takes of each of its hosts, by index.
+pub(super) type Shares = Vec<(usize, Need)>;
 
-/// Why a job was not placed, and how many idle drones are kept for it all the same.
-pub(super) type NotPlaced = (Verdict, u64);
+/// Why a job was not placed, and the hosts that are kept for it all the same.
+pub(super) type NotPlaced = (Verdict, Vec<usize>);
 
-impl<'a> HostSet<'a> {
+impl<'a, 'n> HostSet<'a, 'n> {
     pub(super) fn new(
-        policy: &'a Policy,
+        new_hosts: &'n NewHosts<'a>,
         hosts: Vec<Host<'a>>,
         headroom: Option<Headroom<'a>>,
     ) -> Self {
-        let (claimed, free_room) = (vec![false; hosts.len()], FreeRoomIndex::default());
-        Self { policy, hosts, free_room, claimed, launch: Vec::new(), headroom }
+        Self { new_hosts, hosts, free_room: FreeRoomIndex::default(), headroom, by_name: None }
     }
 
     /// Adds new hosts at the end.
@@ -47,95 +42,102 @@ impl<'a> HostSet<'a> {
         if let Some(headroom) = &mut self.headroom {
             headroom.take(machine_type, count);
         }
-        for _ in 0..count {
-            self.hosts.push(Host::of_type(self.policy, machine_type));
-            self.launch.push(machine_type);
-        }
+        let host = &self.new_hosts.by_type[machine_type];
+        self.hosts.extend(std::iter::repeat_n(host.clone(), count as usize));
     }
 
-    /// Places one job, which takes so much of each of these hosts.
-    pub(super) fn occupy(&mut self, shares: &[(usize, Need)]) -> Placed {
-        let mut placed = Placed { jobs: 1, readiness: Readiness::Ready, idle_drones: 0 };
-        for &(index, need) in shares {
+    /// Takes the shares from their hosts, and returns those.
+    pub(super) fn occupy(&mut self, shares: Shares) -> Vec<usize> {
+        let take = |(index, need): (usize, Need)| {
             let host = &mut self.hosts[index];
             debug_assert!(host.room.holds(need), "{need:?} overfills {host:?}");
-            host.room.take(need);
+            host.room.take(if host.takes_one_job { host.room.free } else { need });
             self.free_room.note_change(index);
-            placed.readiness = placed.readiness.max(host.readiness);
-            placed.idle_drones += u64::from(host.readiness == Readiness::IdleDrone);
-            if let Some(claimed) = self.claimed.get_mut(index) {
-                *claimed = true;
-            }
-        }
-        placed
+            index
+        };
+        shares.into_iter().map(take).collect()
     }
 
-    /// Places one job on as many hosts as it needs, or on none. It looks from the index `from` on.
+    /// For a job that has found no place: the scheduler goes on keeping these nodes for it, so the
+    /// jobs behind it can use them only until it is due.
+    pub(super) fn keep_planned_nodes(&mut self, forecast: &Forecast, now: Time) {
+        let Some(start) = forecast.start.filter(|_| !forecast.nodes.is_empty()) else { return };
+        let names = self.hosts.iter().zip(0..).filter_map(|(host, at)| Some((host.name?, at)));
+        let by_name = self.by_name.get_or_insert_with(|| names.collect());
+        for &index in forecast.nodes.iter().filter_map(|name| by_name.get(name)) {
+            let host = &mut self.hosts[index];
+            if !host.ignores_plans {
+                host.longest_job = host.longest_job.into_iter().chain([start.since(now)]).min();
+            }
+        }
+    }
+
+    /// Finds as many hosts as one job needs, or none, and opens those that are missing. It looks
+    /// from the index `from` on, and passes over the hosts in `taken`.
     pub(super) fn spread(
         &mut self,
-        shape: &JobShape,
+        (shape, terms): (&JobShape, &Terms),
         from: usize,
+        taken: &[(usize, Need)],
         fits: &mut Option<Fits>,
-    ) -> Result<Placed, NotPlaced> {
+    ) -> Result<Shares, NotPlaced> {
         let mut spread = Spread::new(shape);
-        let mut suitable =
-            self.hosts.iter().enumerate().skip(from).filter(|(_, host)| host.suits(shape));
+        let is_free = |index| taken.iter().all(|(other, _)| *other != index);
+        let mut suitable = (self.hosts.iter().enumerate().skip(from))
+            .filter(|&(index, host)| terms.allow(shape, host) && is_free(index));
         while !spread.is_enough()
             && let Some((index, host)) = suitable.next()
         {
             spread.offer(index, &host.room);
         }
         if !spread.is_enough() {
-            let headroom = self.headroom.as_ref().ok_or((Verdict::Launching, 0))?;
-            let (fits, next) =
-                (fits.get_or_insert_with(|| Fits::of(shape, self.policy)), self.hosts.len());
-            match fits.choose_many(shape, &spread, next, self.policy, headroom) {
+            let headroom = self.headroom.as_ref().ok_or((Verdict::Launching, Vec::new()))?;
+            let fits = fits.get_or_insert_with(|| Fits::of(shape, terms, self.new_hosts));
+            let next = self.hosts.len();
+            match fits.choose_many(shape, &spread, next, self.new_hosts, headroom) {
                 Ok((machine_type, count)) => self.open(machine_type, count),
                 // The missing hosts may come soon. So the job claims those that it has, without
                 // taking any room, and they are not drained as idle just yet.
-                Err(verdict @ Verdict::Limited(Limit::Failing { .. } | Limit::Probing(_))) => {
-                    let kept: Vec<_> = spread
-                        .finish()
-                        .into_iter()
-                        .map(|(host, _)| (host, Need::default()))
-                        .collect();
-                    return Err((verdict, self.occupy(&kept).idle_drones));
+                Err(verdict) if verdict.awaits_a_retry() => {
+                    let kept = spread.finish().into_iter().map(|(host, _)| host);
+                    return Err((verdict, kept.collect()));
                 }
-                Err(verdict) => return Err((verdict, 0)),
+                Err(verdict) => return Err((verdict, Vec::new())),
             }
             for (index, host) in self.hosts.iter().enumerate().skip(next) {
                 spread.offer(index, &host.room);
             }
         }
-        Ok(self.occupy(&spread.finish()))
+        Ok(spread.finish())
     }
 
-    /// Places all the parts of the first alternative that can be placed whole.
-    pub(super) fn place_one_of(
+    /// Finds hosts for all the parts of the first alternative that can be placed whole. No two parts
+    /// share a host.
+    pub(super) fn spread_one_of(
         &mut self,
         alternatives: &[Vec<JobShape>],
-    ) -> Result<Placed, NotPlaced> {
+        terms: &Terms,
+    ) -> Result<Shares, NotPlaced> {
         let mut closest = None;
         for parts in alternatives {
-            let mut trial = self.clone();
-            let nothing = Placed { jobs: 1, readiness: Readiness::Ready, idle_drones: 0 };
-            let placed = parts.iter().try_fold(nothing, |so_far, part| {
-                let more = trial.spread(part, 0, &mut None)?;
-                let idle_drones = so_far.idle_drones + more.idle_drones;
-                Ok(Placed {
-                    readiness: so_far.readiness.max(more.readiness),
-                    idle_drones,
-                    ..so_far
-                })
+            let before = (self.hosts.len(), self.headroom.clone());
+            let shares = parts.iter().try_fold(Shares::new(), |mut shares, part| {
+                let holds = |host: &Host<'_>| terms.allow(part, host);
+                let from = self.free_room.search(&self.hosts, 0, part.least_need(), holds);
+                shares.extend(self.spread((part, terms), from, &shares, &mut None)?);
+                Ok(shares)
             });
-            match placed {
-                Ok(placed) => {
-                    *self = trial;
-                    return Ok(placed);
-                }
-                Err((verdict, _)) => closest = closest.into_iter().chain([verdict]).min(),
-            }
+            let Err((verdict, _)) = shares else { return shares };
+            closest = closest.into_iter().chain([verdict]).min();
+            self.free_room.note_change(before.0);
+            self.hosts.truncate(before.0);
+            self.headroom = before.1;
         }
-        Err((closest.unwrap_or(Verdict::Launching), 0))
+        Err((closest.unwrap_or(Verdict::Launching), Vec::new()))
+    }
+
+    /// The readiness of the least ready of these hosts.
+    pub(super) fn readiness(&self, hosts: &[usize]) -> Readiness {
+        hosts.iter().map(|&host| self.hosts[host].readiness).max().unwrap_or(Readiness::OwnNode)
     }
 }

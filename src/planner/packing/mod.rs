@@ -8,118 +8,123 @@
 //! hosts are on their way, packing again repeats every choice and launches nothing.
 
 mod choice;
+mod class;
 mod free_room;
 mod host;
 mod host_set;
 mod packer;
 mod parts;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use dronekeeper_api::{JobGroup, Time};
 
-use dronekeeper_api::{JobGroup, JobShape, Name};
-
+pub(super) use self::class::Terms;
 pub(super) use self::host::{Host, Readiness};
 use self::packer::Packer;
-pub(super) use self::verdict::Verdict;
+pub(super) use self::tally::{Verdicts, Waiting};
+pub(super) use self::verdict::{Obstacle, SiteObstacle, Verdict};
 use super::limits::Headroom;
-use super::model::{MachineTypeId, Policy};
+use super::model::{MachineTypeId, PerMachineType, Policy};
 
-/// Jobs that packing treats alike. If one of them finds no place, the next is not tried again.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct JobClass {
-    shape: Arc<JobShape>,
+/// Decides which jobs are packed, and on what terms. Each round of packing works on a clone.
+pub(super) trait Admit: Clone {
+    /// The terms for the group's next jobs, and the most jobs that they hold for. An error says why
+    /// the rest of the group is no demand just now.
+    fn admit(&mut self, group: &JobGroup) -> Result<(Terms, u64), Verdict>;
+
+    /// So many jobs that were admitted on these terms have been placed on `hosts`.
+    fn note_placed<'a>(
+        &mut self,
+        group: &JobGroup,
+        terms_and_jobs: (&Terms, u64),
+        hosts: impl Iterator<Item = &'a Host<'a>> + Clone,
+    );
 }
 
-impl JobClass {
-    /// `Packer::index_of` caches this, and must be kept in step with it.
-    pub(super) fn of(group: &JobGroup) -> Self {
-        Self { shape: group.shape.clone() }
-    }
+/// What a launch would bring.
+pub(super) struct NewHosts<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) by_type: PerMachineType<Host<'a>>,
 }
 
-/// For each class: the verdicts on its jobs in their order, each with how many in a row it holds for.
-pub(super) type Verdicts = BTreeMap<JobClass, Vec<(Verdict, u64)>>;
-
-/// Jobs of one class that wait for the same reason.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Waiting {
-    pub(super) shape: Arc<JobShape>,
-    pub(super) first_id: Name,
-    pub(super) count: u64,
-    pub(super) verdict: Verdict,
+/// What is to be packed, and onto what.
+pub(super) struct Input<'a, 'n> {
+    pub(super) jobs: &'a [JobGroup],
+    pub(super) hosts: Vec<Host<'a>>,
+    pub(super) new_hosts: &'n NewHosts<'a>,
+    pub(super) now: Time,
 }
 
-/// How the admitted jobs of one class fared.
-#[derive(Debug, Clone)]
-pub(super) struct ClassOutcome {
-    pub(super) shape: Arc<JobShape>,
-    pub(super) first_id: Name,
-    pub(super) count: u64,
-    /// How often the jobs counted on an idle drone.
-    pub(super) idle_drones: u64,
-    /// Some of the jobs count on a drone that is not there yet.
-    pub(super) awaits_drones: bool,
+/// Jobs of one group that count on the same hosts.
+#[derive(Debug)]
+pub(super) struct Placement<'a> {
+    pub(super) group: &'a JobGroup,
+    /// Indices into [`Packing::hosts`].
+    pub(super) hosts: Vec<usize>,
+    /// If not, the job lacks further hosts, whose machine type is about to be tried again.
+    pub(super) is_whole: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Packing {
-    /// The machine type of each new host. They have been taken from the headroom.
-    pub(super) launch: Vec<MachineTypeId>,
-    /// The given hosts that jobs count on, by index.
-    pub(super) claimed: Vec<usize>,
+pub(super) struct Packing<'a> {
+    /// The hosts that were given, and then the new ones, which have been taken from the headroom.
+    pub(super) hosts: Vec<Host<'a>>,
+    pub(super) placements: Vec<Placement<'a>>,
     pub(super) waiting: Vec<Waiting>,
     pub(super) verdicts: Verdicts,
-    pub(super) classes: Vec<ClassOutcome>,
 }
 
-/// Packs all `jobs` that `admit` lets in. The others keep the verdict that it gives them.
+impl Packing<'_> {
+    /// The machine type of each new host.
+    pub(super) fn launches(&self) -> impl Iterator<Item = MachineTypeId> {
+        let new = self.hosts.iter().filter(|host| host.readiness == Readiness::New);
+        new.filter_map(|host| host.machine_type)
+    }
+}
+
+/// Packs all jobs that `admission` lets in. The others keep the verdict that it gives them.
 pub(super) fn pack<'a>(
-    policy: &'a Policy,
-    jobs: &[JobGroup],
-    hosts: Vec<Host<'a>>,
+    input: Input<'a, '_>,
     headroom: &mut Headroom<'a>,
-    mut admit: impl FnMut(&JobGroup) -> Result<(), Verdict>,
-) -> Packing {
-    let mut run = |mut packer: Packer<'a>| {
+    admission: impl Admit,
+) -> Packing<'a> {
+    let Input { jobs, hosts, new_hosts, now } = input;
+    let run = |hosts, headroom, unplaced| {
+        let mut packer = Packer::new(new_hosts, hosts, headroom, admission.clone(), unplaced);
         for group in jobs {
-            match admit(group) {
-                Ok(()) => _ = packer.add(group, group.count),
-                Err(verdict) => packer.pass_over(group, verdict),
+            if packer.add(group, group.count) < group.count {
+                packer.keep_planned_nodes(group, now);
             }
         }
         packer
     };
     let mut unplaced = Vec::new();
-    if policy.machine_types.keys().any(|machine_type| headroom.allows_one(machine_type)) {
+    if new_hosts.by_type.keys().any(|machine_type| headroom.allows_one(machine_type)) {
         // A first round without launches tells what work the new hosts will have to share. Without
         // that, the first job would choose a machine that is just large enough for itself.
-        let trial = run(Packer::new(policy, hosts.clone(), None, Vec::new()));
+        let trial = run(hosts.clone(), None, Vec::new());
         unplaced = trial.unplaced();
         if unplaced.is_empty() {
             return trial.finish(headroom);
         }
     }
-    run(Packer::new(policy, hosts, Some(headroom.clone()), unplaced)).finish(headroom)
+    run(hosts, Some(headroom.clone()), unplaced).finish(headroom)
 }
 
 /// Packs only the first admitted job that finds a place.
 pub(super) fn pack_first<'a>(
-    policy: &'a Policy,
-    jobs: &[JobGroup],
-    hosts: Vec<Host<'a>>,
+    input: Input<'a, '_>,
     headroom: &mut Headroom<'a>,
-    mut admit: impl FnMut(&JobGroup) -> Result<(), Verdict>,
-) -> Packing {
-    let mut packer = Packer::new(policy, hosts, Some(headroom.clone()), Vec::new());
+    admission: impl Admit,
+) -> Packing<'a> {
+    let Input { jobs, hosts, new_hosts, .. } = input;
+    let mut packer = Packer::new(new_hosts, hosts, Some(headroom.clone()), admission, Vec::new());
     for group in jobs {
-        match admit(group) {
-            Ok(()) if packer.add(group, 1) => break,
-            Ok(()) => {}
-            Err(verdict) => packer.pass_over(group, verdict),
+        if packer.add(group, 1) > 0 {
+            break;
         }
     }
     packer.finish(headroom)

@@ -3,22 +3,34 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use dronekeeper_api::{JobGroup, JobShape, Name};
+use dronekeeper_api::{JobGroup, JobShape, Time};
 
 use super::choice::Fits;
-use super::host_set::{HostSet, NotPlaced, Placed};
-use super::{ClassOutcome, Host, JobClass, Packing, Readiness, Verdict, Waiting, parts};
+use super::class::JobClass;
+use super::host_set::{HostSet, NotPlaced, Shares};
+use super::tally::Tally;
+use super::{Admit, Host, NewHosts, Packing, Placement, Readiness, Terms, Verdict, parts};
 use crate::planner::limits::Headroom;
+use crate::planner::model::MachineTypeId;
 use crate::planner::model::tunables::LOOK_AHEAD;
-use crate::planner::model::{MachineTypeId, Policy};
 
-pub(super) struct Packer<'a> {
-    host_set: HostSet<'a>,
-    /// In the order in which they first appear.
+pub(super) struct Packer<'a, 'n, Admission> {
+    host_set: HostSet<'a, 'n>,
+    admission: Admission,
+    /// Both are in the order in which they first appear.
+    shapes: Vec<ShapeState>,
     classes: Vec<ClassState>,
-    by_value: BTreeMap<JobClass, usize>,
-    /// Most groups of one class share their shape's allocation, which spares comparing the shapes.
+    by_value: BTreeMap<Arc<JobShape>, usize>,
+    /// Most groups of one shape share its allocation, which spares comparing the shapes.
     by_address: HashMap<*const JobShape, usize, foldhash::fast::RandomState>,
+    placements: Vec<Placement<'a>>,
+}
+
+struct ShapeState {
+    shape: Arc<JobShape>,
+    /// The indices of the shape's classes.
+    classes: BTreeMap<Terms, usize>,
+    tally: Tally,
 }
 
 /// How the jobs of one class have fared so far.
@@ -32,165 +44,171 @@ struct ClassState {
     stuck: Option<(Verdict, usize)>,
     /// How many of the jobs are expected to need new hosts.
     unplaced: u64,
-    /// The verdicts on the jobs in their order, each with how many in a row it holds for.
-    runs: Vec<(Verdict, u64)>,
-    /// The first job that got each verdict.
-    first_ids: BTreeMap<Verdict, Name>,
-    outcome: Option<ClassOutcome>,
 }
 
-impl<'a> Packer<'a> {
+impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
     /// Without `headroom`, the round opens no hosts. `unplaced` is what such a round has left over.
     pub(super) fn new(
-        policy: &'a Policy,
+        new_hosts: &'n NewHosts<'a>,
         hosts: Vec<Host<'a>>,
         headroom: Option<Headroom<'a>>,
+        admission: Admission,
         unplaced: Vec<(JobClass, u64)>,
     ) -> Self {
         let mut packer = Self {
-            host_set: HostSet::new(policy, hosts, headroom),
+            host_set: HostSet::new(new_hosts, hosts, headroom),
+            admission,
+            shapes: Vec::new(),
             classes: Vec::new(),
             by_value: BTreeMap::new(),
             by_address: HashMap::default(),
+            placements: Vec::new(),
         };
-        for (class, count) in unplaced {
-            let fits = Some(Fits::of(&class.shape, policy));
-            let index = packer.index_of_class(class);
+        for (JobClass { shape, terms }, count) in unplaced {
+            let fits = Some(Fits::of(&shape, &terms, new_hosts));
+            let shape = packer.index_of_shape(&shape);
+            let index = packer.index_of_class(shape, terms);
             (packer.classes[index].unplaced, packer.classes[index].fits) = (count, fits);
         }
         packer
     }
 
-    fn index_of(&mut self, group: &JobGroup) -> usize {
-        // This key must have all that `JobClass::of` reads, or unlike jobs would be packed alike.
-        let address = Arc::as_ptr(&group.shape);
-        if let Some(&index) = self.by_address.get(&address) {
-            return index;
-        }
-        let index = self.index_of_class(JobClass::of(group));
-        self.by_address.insert(address, index);
-        index
+    fn index_of_shape(&mut self, shape: &Arc<JobShape>) -> usize {
+        *self.by_address.entry(Arc::as_ptr(shape)).or_insert_with(|| {
+            *self.by_value.entry(shape.clone()).or_insert_with(|| {
+                let (classes, tally) = Default::default();
+                self.shapes.push(ShapeState { shape: shape.clone(), classes, tally });
+                self.shapes.len() - 1
+            })
+        })
     }
 
-    fn index_of_class(&mut self, class: JobClass) -> usize {
-        *self.by_value.entry(class.clone()).or_insert_with(|| {
+    fn index_of_class(&mut self, shape: usize, terms: Terms) -> usize {
+        let ShapeState { shape, classes, .. } = &mut self.shapes[shape];
+        *classes.entry(terms).or_insert_with_key(|terms| {
+            let class = JobClass { shape: shape.clone(), terms: terms.clone() };
             self.classes.push(ClassState {
                 class,
                 fits: None,
                 cursor: 0,
                 stuck: None,
                 unplaced: 0,
-                runs: Vec::new(),
-                first_ids: BTreeMap::new(),
-                outcome: None,
             });
             self.classes.len() - 1
         })
     }
 
-    /// Notes why a group's jobs are not packed.
-    pub(super) fn pass_over(&mut self, group: &JobGroup, verdict: Verdict) {
-        let index = self.index_of(group);
-        self.classes[index].note(verdict, group, 0, group.count);
-    }
-
-    /// Packs `count` jobs of a group. True if any found a place.
-    pub(super) fn add(&mut self, group: &JobGroup, count: u64) -> bool {
-        let index = self.index_of(group);
-        let (mut left, mut idle_drones, mut awaits_drones) = (count, 0, false);
-        while left > 0 {
-            let attempt = self.place(index, left);
-            let state = &mut self.classes[index];
-            match attempt {
-                Ok(placed) => {
-                    state.note(Verdict::placed(placed.readiness), group, count - left, placed.jobs);
-                    if placed.readiness == Readiness::New {
-                        state.unplaced = state.unplaced.saturating_sub(placed.jobs);
-                    }
-                    left -= placed.jobs;
-                    idle_drones += placed.idle_drones;
-                    awaits_drones |= placed.readiness >= Readiness::Coming;
+    /// Packs up to `count` jobs of a group, and returns how many found a place. If any finds none,
+    /// its verdict holds for all the rest of the group.
+    pub(super) fn add(&mut self, group: &'a JobGroup, count: u64) -> u64 {
+        let (shape, mut placed) = (self.index_of_shape(&group.shape), 0);
+        while placed < count {
+            match self.add_next(group, shape, count - placed) {
+                Ok((verdict, jobs)) => {
+                    self.shapes[shape].tally.note(verdict, group, placed, jobs);
+                    placed += jobs;
                 }
-                Err((verdict, kept)) => {
-                    state.stuck = Some((verdict.clone(), self.host_set.hosts.len()));
-                    state.unplaced =
-                        if self.host_set.headroom.is_some() { 0 } else { state.unplaced + left };
-                    state.note(verdict, group, count - left, left);
-                    idle_drones += kept;
+                Err(verdict) => {
+                    self.shapes[shape].tally.note(verdict, group, placed, group.count - placed);
                     break;
                 }
             }
         }
-        let outcome = self.classes[index].outcome.get_or_insert_with(|| ClassOutcome {
-            shape: group.shape.clone(),
-            first_id: group.first_id.clone(),
-            count: 0,
-            idle_drones: 0,
-            awaits_drones: false,
-        });
-        outcome.count += count;
-        outcome.idle_drones += idle_drones;
-        outcome.awaits_drones |= awaits_drones;
-        left < count
+        placed
     }
 
-    /// Places at least one and at most `count` jobs of a class.
-    fn place(&mut self, index: usize, count: u64) -> Result<Placed, NotPlaced> {
-        let ClassState { class: JobClass { shape }, stuck, cursor, .. } = &mut self.classes[index];
-        if let Some((verdict, _)) =
-            stuck.as_ref().filter(|(_, hosts)| *hosts == self.host_set.hosts.len())
-        {
-            return Err((verdict.clone(), 0));
+    pub(super) fn keep_planned_nodes(&mut self, group: &JobGroup, now: Time) {
+        self.host_set.keep_planned_nodes(&group.forecast, now);
+    }
+
+    /// Places at least one of the `left` jobs of a group, and returns the verdict on how many.
+    fn add_next(
+        &mut self,
+        group: &'a JobGroup,
+        shape: usize,
+        left: u64,
+    ) -> Result<(Verdict, u64), Verdict> {
+        let (terms, most) = self.admission.admit(group)?;
+        let (class, count) = (self.index_of_class(shape, terms), left.min(most));
+        let attempt = self.place(class, count);
+        let state = &mut self.classes[class];
+        match attempt {
+            Ok((jobs, shares)) => {
+                let hosts = self.host_set.occupy(shares);
+                let readiness = self.host_set.readiness(&hosts);
+                if readiness == Readiness::New {
+                    state.unplaced = state.unplaced.saturating_sub(jobs);
+                }
+                let used = hosts.iter().map(|&host| &self.host_set.hosts[host]);
+                self.admission.note_placed(group, (&state.class.terms, jobs), used);
+                self.placements.push(Placement { group, hosts, is_whole: true });
+                Ok((Verdict::placed(readiness), jobs))
+            }
+            Err((verdict, kept)) => {
+                state.stuck = Some((verdict.clone(), self.host_set.hosts.len()));
+                state.unplaced =
+                    if self.host_set.headroom.is_some() { 0 } else { state.unplaced + count };
+                if !kept.is_empty() {
+                    self.placements.push(Placement { group, hosts: kept, is_whole: false });
+                }
+                Err(verdict)
+            }
         }
-        let shape = shape.clone();
-        if let Some(alternatives) = parts::alternatives(&shape) {
-            return self.host_set.place_one_of(&alternatives);
+    }
+
+    /// Finds hosts for at least one and at most `count` jobs of a class, and says for how many.
+    fn place(&mut self, index: usize, count: u64) -> Result<(u64, Shares), NotPlaced> {
+        let host_set = &mut self.host_set;
+        let ClassState { class, stuck, cursor, fits, .. } = &mut self.classes[index];
+        let JobClass { shape, terms } = &*class;
+        if let Some((verdict, _)) = stuck.as_ref().filter(|it| it.1 == host_set.hosts.len()) {
+            return Err((verdict.clone(), Vec::new()));
+        }
+        if let Some(alternatives) = parts::alternatives(shape) {
+            return Ok((1, host_set.spread_one_of(&alternatives, terms)?));
         }
         let holds = |host: &Host<'_>| {
-            host.suits(&shape) && (!shape.is_single_node() || shape.jobs_in(&host.room).0 > 0)
+            terms.allow(shape, host) && (!shape.is_single_node() || shape.jobs_in(&host.room).0 > 0)
         };
-        *cursor = self.host_set.free_room.search(
-            &self.host_set.hosts,
-            *cursor,
-            shape.least_need(),
-            holds,
-        );
-        let cursor = *cursor;
+        *cursor = host_set.free_room.search(&host_set.hosts, *cursor, shape.least_need(), holds);
         if !shape.is_single_node() {
-            return self.host_set.spread(&shape, cursor, &mut self.classes[index].fits);
+            return Ok((1, host_set.spread((shape, terms), *cursor, &[], fits)?));
         }
-        if cursor == self.host_set.hosts.len() {
-            let machine_type = self.choose_one(index, count).map_err(|verdict| (verdict, 0))?;
+        let (shape, cursor) = (shape.clone(), *cursor);
+        if cursor == host_set.hosts.len() {
+            let machine_type = self.choose_one(index, count).map_err(|it| (it, Vec::new()))?;
             self.host_set.open(machine_type, 1);
         }
-        let (fit, need) = shape.jobs_in(&self.host_set.hosts[cursor].room);
-        let jobs = fit.min(count);
-        Ok(Placed { jobs, ..self.host_set.occupy(&[(cursor, need.times(jobs))]) })
+        let host = &self.host_set.hosts[cursor];
+        let (fit, need) = shape.jobs_in(&host.room);
+        let jobs = if host.takes_one_job { 1 } else { fit.min(count) };
+        Ok((jobs, vec![(cursor, need.times(jobs))]))
     }
 
     /// Chooses the machine type to open for a job, with an eye to what other classes could use.
     fn choose_one(&mut self, index: usize, count: u64) -> Result<MachineTypeId, Verdict> {
-        let policy = self.host_set.policy;
+        let new_hosts = self.host_set.new_hosts;
         let headroom = self.host_set.headroom.as_ref().ok_or(Verdict::Launching)?;
-        let ClassState { class: JobClass { shape }, fits, unplaced, .. } = &mut self.classes[index];
-        let (shape, unplaced) = (shape.clone(), count.max(*unplaced));
-        let fits = fits.get_or_insert_with(|| Fits::of(&shape, policy)).clone();
+        let ClassState { class, fits, unplaced, .. } = &mut self.classes[index];
+        let (shape, unplaced) = (class.shape.clone(), count.max(*unplaced));
+        let fits = fits.get_or_insert_with(|| Fits::of(&shape, &class.terms, new_hosts)).clone();
         let spare_worth = |mut host: Host<'_>| {
             let others = self.classes.iter().enumerate().filter(|(other, state)| {
                 *other != index && state.unplaced > 0 && state.class.shape.is_single_node()
             });
             let mut worth = 0.0;
             for (_, other) in others.take(if host.room.free.cores > 0 { LOOK_AHEAD } else { 0 }) {
-                if let Some(fits) = other.fits.as_ref().filter(|_| host.suits(&other.class.shape)) {
-                    let (fit, need) = other.class.shape.jobs_in(&host.room);
+                let JobClass { shape, terms } = &other.class;
+                if let Some(fits) = other.fits.as_ref().filter(|_| terms.allow(shape, &host)) {
+                    let (fit, need) = shape.jobs_in(&host.room);
                     let jobs = fit.min(other.unplaced);
                     host.room.take(need.times(jobs));
-                    worth += fits.cost_per_job(policy) * jobs as f64;
+                    worth += fits.cost_per_job(new_hosts.policy) * jobs as f64;
                 }
             }
             worth
         };
-        fits.choose_one(&shape, unplaced, policy, headroom, spare_worth)
+        fits.choose_one(&shape, unplaced, new_hosts, headroom, spare_worth)
     }
 
     /// After a round without launches: how many jobs of each class found no place.
@@ -200,43 +218,15 @@ impl<'a> Packer<'a> {
     }
 
     /// Takes the new hosts from `headroom`.
-    pub(super) fn finish(self, headroom: &mut Headroom<'a>) -> Packing {
-        let HostSet { claimed, launch, headroom: used, .. } = self.host_set;
+    pub(super) fn finish(self, headroom: &mut Headroom<'a>) -> Packing<'a> {
+        let HostSet { hosts, headroom: used, .. } = self.host_set;
         if let Some(used) = used {
             *headroom = used;
         }
-        let claimed = (0..claimed.len()).filter(|&host| claimed[host]).collect();
-        let mut packing = Packing { launch, claimed, ..Packing::default() };
-        for ClassState { class, runs, first_ids, outcome, .. } in self.classes {
-            let mut counts = BTreeMap::<&Verdict, u64>::new();
-            for (verdict, length) in &runs {
-                *counts.entry(verdict).or_default() += length;
-            }
-            let waiting = |((verdict, first_id), count)| Waiting {
-                shape: class.shape.clone(),
-                first_id,
-                count,
-                verdict,
-            };
-            packing.waiting.extend(first_ids.into_iter().zip(counts.into_values()).map(waiting));
-            packing.classes.extend(outcome);
-            packing.verdicts.insert(class, runs);
+        let mut packing = Packing { hosts, placements: self.placements, ..Packing::default() };
+        for ShapeState { shape, tally, .. } in self.shapes {
+            tally.finish(shape, &mut packing.waiting, &mut packing.verdicts);
         }
         packing
-    }
-}
-
-impl ClassState {
-    /// Notes the verdict on `count` jobs, the first of which has `position` others before it in its group.
-    fn note(&mut self, verdict: Verdict, group: &JobGroup, position: u64, count: u64) {
-        match self.runs.last_mut() {
-            Some((last, length)) if *last == verdict => *length += count,
-            _ => {
-                self.first_ids
-                    .entry(verdict.clone())
-                    .or_insert_with(|| group.id_at(position).clone());
-                self.runs.push((verdict, count));
-            }
-        }
     }
 }

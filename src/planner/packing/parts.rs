@@ -2,14 +2,22 @@
 
 use dronekeeper_api::{Constraint, JobShape};
 
-/// The ways to run the job, each a list of plain jobs that must all be placed. `None` if the job
-/// is plain itself.
+/// The ways to run the job, each a list of plain jobs that must all be placed, on different hosts.
+/// `None` if the job is plain itself.
 pub(super) fn alternatives(shape: &JobShape) -> Option<Vec<Vec<JobShape>>> {
     let choices = shape.constraint.choices();
-    if shape.constraint.counts().is_empty() && (choices.len() == 1 || shape.is_single_node()) {
+    if shape.components.is_empty()
+        && shape.constraint.counts().is_empty()
+        && (choices.len() == 1 || shape.is_single_node())
+    {
         return None;
     }
-    let with = |constraint| split_by_counts(JobShape { constraint, ..shape.clone() });
+    // Only the first component's choices are tried one by one, as their product could be huge.
+    let components = shape.components.iter().cloned().flat_map(split_by_counts);
+    let with = |constraint| {
+        let first = JobShape { constraint, components: Vec::new(), ..shape.clone() };
+        split_by_counts(first).into_iter().chain(components.clone()).collect()
+    };
     Some(choices.into_iter().map(with).collect())
 }
 
@@ -28,8 +36,6 @@ fn split_by_counts(shape: JobShape) -> Vec<JobShape> {
         part.gpus.per_job =
             shape.gpus.per_job.div_ceil(all_nodes.into()).saturating_mul(nodes.into());
         (part.min_nodes, part.max_nodes) = (nodes, nodes);
-        // So that no two parts share a node.
-        part.exclusive = true;
         part
     };
     counts.into_iter().filter(|(_, nodes)| *nodes > 0).map(part).collect()

@@ -1,5 +1,6 @@
 //! What must hold of packing, whatever the jobs and machine types. The sums are done here anew.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dronekeeper_api::{Constraint, Gpus, JobGroup, JobShape, Name, Need, Room, Spread};
@@ -7,15 +8,44 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::planner::model::{MachineType, Quota, SiteId, SitePolicy};
-use crate::planner::test_pool::{self, first_type, job_group as group, machine_type, site};
+use crate::planner::test_pool::{self, START, first_type, job_group as group, machine_type, site};
+
+/// Admits every job, on the same terms.
+impl Admit for Terms {
+    fn admit(&mut self, _: &JobGroup) -> Result<(Terms, u64), Verdict> {
+        Ok((self.clone(), u64::MAX))
+    }
+
+    fn note_placed<'a>(
+        &mut self,
+        _: &JobGroup,
+        _: (&Terms, u64),
+        _: impl Iterator<Item = &'a Host<'a>>,
+    ) {
+    }
+}
+
+struct Packed {
+    launch: Vec<MachineTypeId>,
+    claimed: BTreeSet<usize>,
+    waiting: Vec<Waiting>,
+}
+
+fn pack_hosts<'a>(policy: &'a Policy, jobs: &'a [JobGroup], hosts: Vec<Host<'a>>) -> Packed {
+    let mut headroom = Headroom::unused(policy);
+    hosts.iter().filter_map(|host| host.machine_type).for_each(|it| headroom.take(it, 1));
+    let by_type = policy.machine_types.keys().map(|it| Host::of_type(policy, it)).collect();
+    let input = Input { jobs, hosts, new_hosts: &NewHosts { policy, by_type }, now: START };
+    let packing = pack(input, &mut headroom, Terms::default());
+    let claimed = packing.placements.iter().flat_map(|it| it.hosts.clone()).collect();
+    Packed { launch: packing.launches().collect(), claimed, waiting: packing.waiting }
+}
 
 /// Packs onto drones of these types, all on their way.
-fn pack_onto(policy: &Policy, jobs: &[JobGroup], coming: &[MachineTypeId]) -> Packing {
-    let mut headroom = Headroom::unused(policy);
-    coming.iter().for_each(|&machine_type| headroom.take(machine_type, 1));
+fn pack_onto(policy: &Policy, jobs: &[JobGroup], coming: &[MachineTypeId]) -> Packed {
     let host =
         |&it: &MachineTypeId| Host { readiness: Readiness::Coming, ..Host::of_type(policy, it) };
-    pack(policy, jobs, coming.iter().map(host).collect(), &mut headroom, |_| Ok(()))
+    pack_hosts(policy, jobs, coming.iter().map(host).collect())
 }
 
 prop_compose! {
@@ -238,8 +268,20 @@ fn a_job_does_not_count_on_a_node_that_it_excludes() {
     let (policy, name) = (cloud(), Name::new("n1"));
     let launches = |excluded: &str| {
         let jobs = [group(JobShape { excluded: [excluded.into()].into(), ..job(1, 1) }, 1)];
-        let host = Host { name: Some(&name), ..Host::of_type(&policy, first_type()) };
-        pack(&policy, &jobs, vec![host], &mut Headroom::unused(&policy), |_| Ok(())).launch.len()
+        let host = Host {
+            name: Some(&name),
+            readiness: Readiness::IdleDrone,
+            ..Host::of_type(&policy, first_type())
+        };
+        pack_hosts(&policy, &jobs, vec![host]).launch.len()
     };
     assert_eq!([launches("n1"), launches("n2")], [1, 0]);
+}
+
+#[test]
+fn the_components_of_a_job_get_different_hosts_or_none_and_share_them_with_other_jobs() {
+    let of = |second| JobShape { components: vec![second], ..job(1, 1) };
+    assert_eq!(outcome(vec![(of(job(1, 1)), 2)]), "two two");
+    assert_eq!(outcome(vec![(of(job(16, 1)), 1)]), "two sixteen");
+    assert_eq!(outcome(vec![(of(job(33, 1)), 1)]), "(1: fits no machine type: too many cores)");
 }

@@ -1,12 +1,14 @@
 //! Why a job waits.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, Time, duration};
+use dronekeeper_api::{Blocked, Name, Reservation, Time, duration};
 
 use super::Readiness;
 use crate::planner::limits::Limit;
+use crate::planner::model::{MachineTypeId, Policy};
 
 /// The variants' names, in snake case, are the codes that scripts see.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -16,12 +18,64 @@ pub(crate) enum Verdict {
     FreeCapacity,
     DronesComing,
     Launching,
-    Limited(Limit),
+    Limited(Arc<Obstacles>),
+    /// Each machine type that fits has been tried, and such a job did not start there.
+    BackedOff(Arc<Obstacles>),
     NoFit(Misfit),
     // The rest are the reasons for which admission keeps a job out of packing.
     TooYoung,
-    BackedOff(Time),
     Blocked(Blocked),
+}
+
+/// What keeps a job from getting a drone of a machine type that fits it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Obstacle {
+    Limit(Limit),
+    /// This reservation would take the drone in, before the job could end.
+    Reserved {
+        name: Name,
+        start: Time,
+        end: Time,
+    },
+    /// The job has reached this limit of the batch system's, in the drones' partition.
+    Allowance(Name),
+    /// Such a job did not start on idle drones of the type, which is not tried again until then.
+    BackedOff(Time),
+    /// Jobs did not start on idle drones of the type, and another is trying it now.
+    Probing,
+}
+
+/// An obstacle, and where it stands.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SiteObstacle {
+    pub(crate) site: Name,
+    pub(crate) machine_type: Name,
+    pub(crate) obstacle: Obstacle,
+}
+
+/// All that stops a job at each machine type that fits it, beginning with the best type.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Obstacles(Vec<SiteObstacle>);
+
+impl Obstacle {
+    pub(super) fn reserved(Reservation { name, start, end, .. }: &Reservation) -> Self {
+        Self::Reserved { name: name.clone(), start: *start, end: *end }
+    }
+}
+
+impl Obstacles {
+    /// `None` if there are none.
+    pub(super) fn new(
+        obstacles: impl Iterator<Item = (MachineTypeId, Obstacle)>,
+        policy: &Policy,
+    ) -> Option<Self> {
+        let locate = |(id, obstacle): (MachineTypeId, _)| SiteObstacle {
+            site: policy.site_of(id).name.clone(),
+            machine_type: policy[id].name.clone(),
+            obstacle,
+        };
+        Some(Self(obstacles.map(locate).collect())).filter(|all| !all.0.is_empty())
+    }
 }
 
 /// What the machine type that comes closest lacks, from the furthest off to the closest.
@@ -41,15 +95,38 @@ impl Verdict {
     /// The verdict on a job that was placed, given the readiness of its least ready host.
     pub(super) fn placed(readiness: Readiness) -> Self {
         match readiness {
-            Readiness::Ready | Readiness::IdleDrone => Self::FreeCapacity,
+            Readiness::OwnNode | Readiness::BusyDrone | Readiness::IdleDrone => Self::FreeCapacity,
             Readiness::Coming => Self::DronesComing,
             Readiness::New => Self::Launching,
         }
     }
 
+    pub(super) fn stopped_by(obstacles: Obstacles) -> Self {
+        let is_back_off =
+            |it: &SiteObstacle| matches!(it.obstacle, Obstacle::BackedOff(_) | Obstacle::Probing);
+        match obstacles.0.iter().all(is_back_off) {
+            true => Self::BackedOff(obstacles.into()),
+            false => Self::Limited(obstacles.into()),
+        }
+    }
+
+    pub(crate) fn obstacles(&self) -> &[SiteObstacle] {
+        match self {
+            Self::Limited(obstacles) | Self::BackedOff(obstacles) => &obstacles.0,
+            _ => &[],
+        }
+    }
+
+    /// The best machine type has failed, and will be tried again.
+    pub(super) fn awaits_a_retry(&self) -> bool {
+        let first = self.obstacles().first().map(|it| &it.obstacle);
+        matches!(first, Some(Obstacle::Limit(Limit::Failing { .. } | Limit::Probing(_))))
+    }
+
     /// More drones would start the job, whether or not they can be had.
     pub(crate) fn wants_drones(&self) -> bool {
-        matches!(self, Self::Launching | Self::DronesComing | Self::Limited(_))
+        matches!(self, Self::Launching | Self::DronesComing)
+            || self.obstacles().iter().any(|it| matches!(it.obstacle, Obstacle::Limit(_)))
     }
 
     /// A word for scripts.
@@ -64,14 +141,49 @@ impl fmt::Display for Verdict {
             Self::FreeCapacity => write!(out, "fits on free nodes; waits for the scheduler"),
             Self::DronesComing => write!(out, "waits for drones that are on their way"),
             Self::Launching => write!(out, "waits for the drones to be launched now"),
-            Self::Limited(limit) => limit.fmt(out),
+            Self::Limited(obstacles) | Self::BackedOff(obstacles) => obstacles.fmt(out),
             Self::NoFit(misfit) => write!(out, "fits no machine type: {misfit}"),
             Self::TooYoung => write!(out, "has not waited for min_pending_age yet"),
-            Self::BackedOff(until) => {
-                write!(out, "did not start on idle drones, so it is backed off until {until}")
-            }
             Self::Blocked(blocked) => blocked.fmt(out),
         }
+    }
+}
+
+impl fmt::Display for SiteObstacle {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { site, machine_type, obstacle } = self;
+        match obstacle {
+            Obstacle::Limit(limit) => limit.fmt(out),
+            Obstacle::Reserved { name, start, end } => {
+                write!(out, "reservation {name} holds every new node from {start} until {end}")
+            }
+            Obstacle::Allowance(limit) => {
+                write!(out, "stopped in the drones' partition by {limit}")
+            }
+            Obstacle::BackedOff(until) => write!(
+                out,
+                "did not start on idle drones of {site}/{machine_type}, so it is backed off until \
+                 {until}"
+            ),
+            Obstacle::Probing => write!(
+                out,
+                "jobs did not start on idle drones of {site}/{machine_type}, so they try it one at \
+                 a time"
+            ),
+        }
+    }
+}
+
+/// An obstacle that several machine types share, such as the budget, is named once.
+impl fmt::Display for Obstacles {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut named = Vec::new();
+        for words in self.0.iter().map(SiteObstacle::to_string) {
+            if !named.contains(&words) {
+                named.push(words);
+            }
+        }
+        out.write_str(&named.join("; "))
     }
 }
 

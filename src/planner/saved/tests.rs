@@ -64,10 +64,15 @@ fn the_saved_state_keeps_every_field() {
         }},
         "last_refusals": {"aws": [THEN, "no capacity"]},
         "refused": {"aws-0000000003": THEN},
-        "backed_off": {
-            "4 cores, 8GiB": {"strikes": 2, "until": THEN, "job": "17"},
-            "0123456789abcdef": {"strikes": 1, "until": THEN, "job": "18", "request": "2 cores"},
-        },
+        "backed_off": {"4 cores, 8GiB": {"strikes": 2, "until": THEN, "job": "17"}},
+        "lessons": {"0123456789abcdef/ada/bio/normal": {
+            "user": "ada", "job": "18", "request": "2 cores", "avoids_own_nodes": true,
+            "avoids_busy_drones": true,
+            "back_offs": {"aws/large": {"tries": 1, "until": THEN, "spec_hash": "0123456789abcdef"}},
+        }},
+        "node_sizes": {"aws/large": {
+            "cores": 4, "memory_mib": 3700, "gpus": 0, "spec_hash": "0123456789abcdef", "until": THEN,
+        }},
         "joined_open": {"hpc/pilot": true},
         "lacks_limits": true,
         "slots": {
@@ -94,7 +99,7 @@ fn states_reasons_and_orders_keep_their_words() {
         found_after_refusal running joined needed_again resumed still_drained idle low_utilisation
         above_limit lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
         never_started never_joined never_booted never_seen end_not_reserved ambiguous
-        stuck_completing lost twins";
+        stuck_completing lost twins unused dearer";
     words(plain).for_each(|reason| assert_round_trip::<Reason>(json!(reason)));
     let with_text =
         "ordered forced drained_by_other unusable abandoned machine_failed machine_gone refused";
@@ -110,7 +115,7 @@ fn states_reasons_and_orders_keep_their_words() {
 fn a_report_keeps_its_kinds_of_alarm_and_health() {
     let kinds = "action ambiguous backed_off batch_system benched budget completing failing frozen
         joined_open min_cores orphaned placeholders registry_full registry_loss reload sink site slow
-        stale stranger twins undrainable unlisted unproven unserved upkeep";
+        stale stranger twins undersized undrainable unlisted unproven unserved upkeep";
     let alarm = |kind| json!({"kind": kind, "subject": "aws", "message": "text"});
     let site = |health| {
         json!({

@@ -19,6 +19,7 @@ impl Status<'_> {
         alarms.extend(self.failing_machine_types(now));
         alarms.extend(self.backed_off_jobs(now));
         alarms.extend(policy.machine_types.keys().filter_map(|it| self.open_join(it)));
+        alarms.extend(policy.machine_types.keys().filter_map(|it| self.undersized(it)));
         alarms.extend(self.pool_alarms(now));
         alarms.extend(self.drone_alarms(now));
         alarms
@@ -73,15 +74,41 @@ impl Status<'_> {
     }
 
     fn backed_off_jobs(&self, now: Time) -> impl Iterator<Item = Alarm> {
-        let in_force = self.demand.stuck_jobs().back_offs().filter(move |(_, it)| it.until > now);
-        in_force.map(|(shape, back_off)| {
+        let policy = self.policy;
+        self.demand.feedback().lessons.iter().filter_map(move |(_, lesson)| {
+            let back_off = |id| Some((lesson.backed_off_until(id, policy)?, policy.full_name(id)));
+            let all = policy.machine_types.keys().filter_map(back_off);
+            let (ends, types): (Vec<_>, Vec<_>) = all.filter(|(until, _)| *until > now).unzip();
+            let (job, request, until) = (&lesson.job, &lesson.request, ends.into_iter().min()?);
+            let whose =
+                if lesson.user.is_empty() { String::new() } else { format!("{}'s ", lesson.user) };
             let message = format!(
-                "job {} did not start on idle drones; jobs like it ({shape}) are backed off until {}",
-                back_off.job, back_off.until
+                "job {job} did not start on idle drones of {}; {whose}jobs like it ({request}) are \
+                 backed off there until {until}",
+                types.join(", ")
             );
             // Unlike jobs can be described alike, and their alarms must not be taken for one.
-            Alarm::new(AlarmKind::BackedOff, &format!("{shape}, like job {}", back_off.job), &message)
+            Some(Alarm::new(AlarmKind::BackedOff, &format!("{request}, like job {job}"), &message))
         })
+    }
+
+    fn undersized(&self, machine_type: MachineTypeId) -> Option<Alarm> {
+        let size = self.demand.feedback().node_sizes.of(machine_type, self.policy)?;
+        let (name, declared) =
+            (self.policy.full_name(machine_type), &self.policy[machine_type].hardware);
+        let amounts = [
+            (size.cores, declared.cores.into(), " cores"),
+            (size.memory_mib, declared.memory.mib(), "MiB of memory"),
+            (size.gpus, declared.gpus.into(), " GPUs"),
+        ];
+        let short = amounts.iter().filter(|(offered, declared, _)| offered < declared);
+        let short: Vec<_> =
+            short.map(|(has, declared, unit)| format!("{has}{unit}, not {declared}")).collect();
+        let message = format!(
+            "the nodes of {name} offer {}; jobs are packed by what they offer. Correct the machine type",
+            short.join(", and ")
+        );
+        Some(Alarm::new(AlarmKind::Undersized, &name, &message))
     }
 
     fn open_join(&self, machine_type: MachineTypeId) -> Option<Alarm> {

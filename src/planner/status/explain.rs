@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dronekeeper_api::{JobGroup, Name, Snapshot, printable};
+use dronekeeper_api::{Forecast, JobGroup, Name, Snapshot, Time, printable};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Status;
 use crate::planner::demand::DemandReport;
-use crate::planner::packing::{JobClass, Verdict, Verdicts};
+use crate::planner::packing::{SiteObstacle, Verdict, Verdicts};
 
 /// Jobs of one shape that wait for the same reason.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -19,6 +19,50 @@ pub(crate) struct WaitingJobs {
     pub(crate) request: String,
     pub(crate) code: &'static str,
     pub(crate) reason: String,
+    pub(crate) obstacles: Vec<Obstacle>,
+    /// About the first job.
+    #[serde(flatten)]
+    pub(crate) scheduler: SchedulerView,
+}
+
+/// What the batch system itself says of a waiting job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+pub(crate) struct SchedulerView {
+    /// Why it waits, in the batch system's own words.
+    pub(crate) batch_system_reason: Option<String>,
+    /// When it is expected to start if no drone is added, and all jobs run to their time limits.
+    pub(crate) expected_start: Option<Time>,
+}
+
+/// What stops a job at one machine type that could run it. A type can have several.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub(crate) struct Obstacle {
+    site: Name,
+    machine_type: Name,
+    reason: String,
+}
+
+impl SchedulerView {
+    fn of(Forecast { reason, start, .. }: &Forecast) -> Self {
+        let batch_system_reason = (!reason.is_empty()).then(|| printable(reason));
+        Self { batch_system_reason, expected_start: *start }
+    }
+
+    /// `None` if the batch system says nothing.
+    pub(crate) fn words(&self) -> Option<String> {
+        let start = self.expected_start.map(|start| format!("expected to start at {start}"));
+        let parts: Vec<String> = self.batch_system_reason.iter().cloned().chain(start).collect();
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+}
+
+fn obstacles(verdict: &Verdict) -> Vec<Obstacle> {
+    let describe = |it: &SiteObstacle| Obstacle {
+        site: it.site.clone(),
+        machine_type: it.machine_type.clone(),
+        reason: printable(&it.to_string()),
+    };
+    verdict.obstacles().iter().map(describe).collect()
 }
 
 /// The queue, as demand last saw it. It is cheap to clone, so that a job can be explained on another
@@ -42,6 +86,8 @@ pub(crate) struct Explanation {
     pub(crate) ahead: u64,
     /// The tasks of an array can wait for different reasons.
     pub(crate) reasons: Vec<Cause>,
+    #[serde(flatten)]
+    pub(crate) scheduler: SchedulerView,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -49,6 +95,7 @@ pub(crate) struct Cause {
     pub(crate) count: u64,
     pub(crate) code: &'static str,
     pub(crate) reason: String,
+    pub(crate) obstacles: Vec<Obstacle>,
 }
 
 impl Status<'_> {
@@ -59,6 +106,8 @@ impl Status<'_> {
             request: waiting.shape.to_string(),
             code: waiting.verdict.code(),
             reason: waiting.verdict.to_string(),
+            obstacles: obstacles(&waiting.verdict),
+            scheduler: SchedulerView::of(&waiting.forecast),
         });
         waiting.collect()
     }
@@ -89,8 +138,7 @@ impl Queue {
                 first.get_or_insert_with(|| {
                     (group, runnable.map(|other| other.count).sum::<u64>() + own)
                 });
-                let class = JobClass::of(group);
-                let alike = before().filter(|other| JobClass::of(other) == class);
+                let alike = before().filter(|other| other.shape == group.shape);
                 let position = alike.map(|other| other.count).sum::<u64>() + offset;
                 for (verdict, count) in self.verdicts_on(group, position, count) {
                     *causes.entry(verdict).or_default() += count;
@@ -100,6 +148,7 @@ impl Queue {
         let cause = |(verdict, count): (Option<Verdict>, u64)| Cause {
             count,
             code: verdict.as_ref().map_or("not_demand", Verdict::code),
+            obstacles: verdict.as_ref().map(obstacles).unwrap_or_default(),
             reason: verdict.map_or(self.otherwise.to_owned(), |it| printable(&it.to_string())),
         };
         Explanation {
@@ -108,6 +157,9 @@ impl Queue {
             request: first.map(|(group, _)| printable(&group.shape.to_string())),
             ahead: first.map_or(0, |(_, ahead)| ahead),
             reasons: causes.into_iter().map(cause).collect(),
+            scheduler: first
+                .map(|(group, _)| SchedulerView::of(&group.forecast))
+                .unwrap_or_default(),
         }
     }
 
@@ -119,7 +171,7 @@ impl Queue {
         position: u64,
         count: u64,
     ) -> Vec<(Option<Verdict>, u64)> {
-        let Some(runs) = self.verdicts.get(&JobClass::of(group)) else {
+        let Some(runs) = self.verdicts.get(&group.shape) else {
             return vec![(group.blocked.clone().map(Verdict::Blocked), count)];
         };
         let mut end = 0;

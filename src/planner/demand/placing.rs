@@ -1,0 +1,116 @@
+//! Packs the waiting jobs by what has been learnt so far, and learns from how they have fared.
+
+use std::time::Duration;
+
+use dronekeeper_api::Time;
+use serde::{Deserialize, Serialize};
+
+use super::admission::Admission;
+use super::hosts::Hosts;
+use super::lessons::Lessons;
+use super::node_sizes::NodeSizes;
+use super::probes::Learnt;
+use super::watch::{Claims, Turn, Watch};
+use super::{DemandReport, PoolView, SupplyState, new_hosts};
+use crate::planner::limits::Headroom;
+use crate::planner::model::{Proposal, Reason};
+use crate::planner::packing::{self, Input, Packing};
+
+pub(super) struct Placing {
+    pub(super) feedback: Feedback,
+    watch: Watch,
+}
+
+/// Where the batch system has proved the planner's picture of it wrong. All of it is stored.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Feedback {
+    #[serde(flatten)]
+    pub(crate) lessons: Lessons,
+    #[serde(skip_serializing_if = "NodeSizes::is_empty")]
+    pub(crate) node_sizes: NodeSizes,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Jobs {
+    /// All that have waited for so long, on the cluster's own nodes too.
+    OlderThan(Duration),
+    /// Only the first that can run, and only on drones, as if those were empty.
+    First,
+}
+
+impl Placing {
+    pub(super) fn recover(mut feedback: Feedback, now: Time) -> Self {
+        feedback.lessons.clamp_times(now);
+        Self { feedback, watch: Watch::default() }
+    }
+
+    pub(super) fn carry_on_from(&mut self, earlier: Self) {
+        self.watch = earlier.watch;
+    }
+
+    /// For a plan that packs nothing.
+    pub(super) fn skip(&mut self, pool: &PoolView<'_>) {
+        let index = self.feedback.lessons.review(pool.snapshot(), pool.policy);
+        std::mem::take(&mut self.watch).review_probes(&mut self.feedback.lessons, &index, pool);
+    }
+
+    /// Proposes the drones that the jobs lack.
+    pub(super) fn place<'a>(
+        &mut self,
+        jobs: Jobs,
+        pool: &PoolView<'a>,
+        headroom: &mut Headroom<'a>,
+    ) -> (Proposal, DemandReport) {
+        let Feedback { lessons, node_sizes } = &mut self.feedback;
+        let index = lessons.review(pool.snapshot(), pool.policy);
+        self.watch.review_probes(lessons, &index, pool);
+        node_sizes.review(pool);
+
+        let (new_hosts, mut hosts) = (new_hosts::of(pool, node_sizes), Hosts::new(pool));
+        if pool.has_runnable_jobs() {
+            // The cluster's own nodes come first, so that no drone is kept for a job that fits on them.
+            if matches!(jobs, Jobs::OlderThan(_)) {
+                hosts.add_own_nodes();
+            }
+            let drones = pool.supply().drones().iter().filter(|it| it.0 != SupplyState::Unseen);
+            drones.for_each(|&drone| hosts.add_drone(drone, &new_hosts, headroom));
+        }
+        let (learnt, Hosts { list, drones, .. }) = (Learnt::new(lessons, &index, pool), hosts);
+        let admission = |min_pending_age| Admission::new(min_pending_age, &learnt, pool);
+        let mut input = Input {
+            jobs: &pool.snapshot().jobs,
+            hosts: list,
+            new_hosts: &new_hosts,
+            now: pool.clock.now,
+        };
+        let packed = match jobs {
+            Jobs::OlderThan(age) => packing::pack(input, headroom, admission(age)),
+            Jobs::First => {
+                // A reusable drone is undrained even if it is full, as its jobs will end.
+                input.hosts.iter_mut().for_each(|host| host.room.free = host.room.total);
+                packing::pack_first(input, headroom, admission(Duration::ZERO))
+            }
+        };
+
+        let (last, claims) = (std::mem::take(&mut self.watch), Claims::default());
+        let mut turn = Turn { watch: &mut self.watch, lessons, index: &index, pool, last, claims };
+        for placement in &packed.placements {
+            let describe = |&at: &usize| {
+                let drone = drones.get(at).copied().flatten();
+                (packed.hosts[at].readiness, drone.map(|(_, entry)| entry))
+            };
+            turn.note(placement, &placement.hosts.iter().map(describe).collect::<Vec<_>>());
+        }
+        let (claims, mut proposal) = (turn.claims, Proposal::default());
+        let reusable = pool.supply().with(SupplyState::Reusable).map(|entry| &entry.drone().id);
+        proposal.undrains.extend(reusable.filter(|id| claims.needed.contains(*id)).cloned());
+        packed.launches().for_each(|it| proposal.launch(headroom.target(it), Reason::JobsWait));
+
+        let Packing { waiting, verdicts, .. } = packed;
+        (
+            proposal,
+            DemandReport { claims, waiting, verdicts: verdicts.into(), ..DemandReport::new(pool) },
+        )
+    }
+}

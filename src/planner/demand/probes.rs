@@ -1,0 +1,113 @@
+//! Applies the lessons in one round of packing.
+//!
+//! Once a back-off has run out, one job at a time tries that machine type again: the *probe*. If
+//! unlike jobs have failed on a type and none of its drones has a job, the cause is probably not
+//! theirs alone. Then the further jobs of that user, or of everyone, go one at a time as well.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dronekeeper_api::{JobGroup, Name, Time};
+
+use super::PoolView;
+use super::lessons::{Lesson, LessonIndex, Lessons};
+use crate::planner::model::tunables::LESSONS_TO_DOUBT;
+use crate::planner::model::{Clock, JobKey, MachineTypeId, PerMachineType};
+use crate::planner::packing::{Obstacle, Terms};
+
+/// What the lessons mean in this plan.
+pub(super) struct Learnt<'a> {
+    index: &'a LessonIndex,
+    /// Each lesson, with the ends of its back-offs.
+    lessons: BTreeMap<&'a JobKey, (&'a Lesson, PerMachineType<Option<Time>>)>,
+    /// The jobs that share one probe although they have no lesson.
+    doubts: PerMachineType<BTreeSet<Scope<'a>>>,
+}
+
+/// Jobs of which only one at a time may count on a machine type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope<'a> {
+    Alike(&'a JobKey),
+    User(&'a Name),
+    Everyone,
+}
+
+impl<'a> Learnt<'a> {
+    pub(super) fn new(lessons: &'a Lessons, index: &'a LessonIndex, pool: &PoolView<'_>) -> Self {
+        let (policy, types) = (pool.policy, || pool.policy.machine_types.keys());
+        let ends =
+            |lesson: &Lesson| types().map(|id| lesson.backed_off_until(id, policy)).collect();
+        let lessons: BTreeMap<_, (_, PerMachineType<_>)> =
+            lessons.iter().map(|(key, lesson)| (key, (lesson, ends(lesson)))).collect();
+        let doubts_about = |id: MachineTypeId| {
+            let mut by_user = BTreeMap::<&Name, usize>::new();
+            for (lesson, _) in lessons.values().filter(|(_, ends)| ends[id].is_some()) {
+                *by_user.entry(&lesson.user).or_default() += 1;
+            }
+            let users = by_user.iter().filter(|(_, count)| **count >= LESSONS_TO_DOUBT);
+            let everyone = (by_user.len() >= LESSONS_TO_DOUBT).then_some(Scope::Everyone);
+            let doubts: BTreeSet<_> =
+                users.map(|(user, _)| Scope::User(user)).chain(everyone).collect();
+            let mut drones =
+                pool.supply().serving().filter(|(it, _)| it.machine_type() == Some(id));
+            if doubts.is_empty() || drones.any(|(_, node)| node.busy) {
+                BTreeSet::new()
+            } else {
+                doubts
+            }
+        };
+        Self { index, doubts: types().map(doubts_about).collect(), lessons }
+    }
+
+    fn scopes(&self, group: &JobGroup, id: MachineTypeId) -> impl Iterator<Item = Scope<'a>> {
+        let key = self.index.key_of(group).filter(|key| self.lessons[key].1[id].is_some());
+        let doubts = self.doubts[id].iter().copied();
+        let doubts =
+            doubts.filter(|it| [Scope::Everyone, Scope::User(&group.owner.user)].contains(it));
+        key.map(Scope::Alike).into_iter().chain(doubts)
+    }
+}
+
+/// The probes that one round of packing has given out.
+#[derive(Clone)]
+pub(super) struct Probes<'a> {
+    learnt: &'a Learnt<'a>,
+    taken: BTreeSet<(MachineTypeId, Scope<'a>)>,
+}
+
+impl<'a> Probes<'a> {
+    pub(super) fn new(learnt: &'a Learnt<'a>) -> Self {
+        Self { learnt, taken: BTreeSet::new() }
+    }
+
+    /// Adds to the terms for the group's next jobs, and returns for how many those hold at most.
+    pub(super) fn restrict(&self, group: &JobGroup, terms: &mut Terms, clock: &Clock) -> u64 {
+        let (learnt, mut most) = (self.learnt, u64::MAX);
+        if learnt.lessons.is_empty() {
+            return most;
+        }
+        let lesson = learnt.index.key_of(group).map(|key| &learnt.lessons[key]);
+        if let Some((lesson, _)) = lesson {
+            terms.avoids_own_nodes = lesson.avoids_own_nodes;
+            terms.avoids_busy_drones = lesson.avoids_busy_drones;
+        }
+        for (id, doubts) in learnt.doubts.iter_enumerated() {
+            match lesson.and_then(|(_, ends)| ends[id]) {
+                None if doubts.is_empty() => {}
+                Some(end) if !clock.reached(end) => {
+                    terms.barred.push((id, Obstacle::BackedOff(end)))
+                }
+                _ if learnt.scopes(group, id).any(|scope| self.taken.contains(&(id, scope))) => {
+                    terms.barred.push((id, Obstacle::Probing));
+                }
+                _ if learnt.scopes(group, id).next().is_some() => most = 1,
+                _ => {}
+            }
+        }
+        most
+    }
+
+    /// A job of the group counts on a drone of this machine type.
+    pub(super) fn take(&mut self, group: &JobGroup, id: MachineTypeId) {
+        self.taken.extend(self.learnt.scopes(group, id).map(|scope| (id, scope)));
+    }
+}

@@ -1,0 +1,12 @@
+//! What the planner makes of a node's state.
+
+use dronekeeper_api::{Node, NodeStatus, Power};
+
+/// The node is empty, and would take jobs but for a reservation that has begun.
+pub(crate) fn is_set_aside(node: &Node) -> bool {
+    node.reserved
+        && node.status == NodeStatus::NotAvailable
+        && !node.busy
+        && node.downer.is_none()
+        && node.power == Power::On
+}

@@ -1,0 +1,61 @@
+//! Jobs that packing treats alike.
+
+use std::sync::Arc;
+
+use dronekeeper_api::{JobShape, Name};
+
+use super::{Host, Obstacle, Readiness};
+use crate::planner::model::MachineTypeId;
+
+/// If one job of a class finds no place, the next is not tried again.
+#[derive(Debug, Clone)]
+pub(super) struct JobClass {
+    pub(super) shape: Arc<JobShape>,
+    pub(super) terms: Terms,
+}
+
+/// How the hosts that are open to a job differ from those that its shape would fit. For most jobs
+/// they do not.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Terms {
+    pub(crate) avoids_own_nodes: bool,
+    pub(crate) avoids_busy_drones: bool,
+    /// No host of these machine types is open to the job.
+    pub(crate) barred: Vec<(MachineTypeId, Obstacle)>,
+    /// Those of the job's partitions in which it has reached a limit, each with that limit's name.
+    pub(crate) closed_partitions: Vec<(Name, Name)>,
+    /// The reservations that do not keep the job out.
+    pub(crate) open_reservations: Vec<Name>,
+}
+
+impl Terms {
+    pub(crate) fn is_closed(&self, partition: &Name) -> bool {
+        self.closed_partitions.iter().any(|(closed, _)| closed == partition)
+    }
+
+    /// Whether a job may be placed on the host now.
+    pub(super) fn allow(&self, shape: &JobShape, host: &Host<'_>) -> bool {
+        let is_avoided = match host.readiness {
+            Readiness::OwnNode => self.avoids_own_nodes,
+            Readiness::BusyDrone => self.avoids_busy_drones,
+            Readiness::IdleDrone | Readiness::Coming | Readiness::New => false,
+        };
+        !is_avoided && host.suits(shape) && self.obstacle(shape, host).is_none()
+    }
+
+    /// What keeps a job off a host that suits it.
+    pub(super) fn obstacle(&self, shape: &JobShape, host: &Host<'_>) -> Option<Obstacle> {
+        let closed = &self.closed_partitions;
+        if let Some(reservation) = host.reservation_in_the_way(shape, &self.open_reservations) {
+            Some(Obstacle::reserved(reservation))
+        } else if !closed.is_empty()
+            && shape.partitions.iter().all(|it| self.is_closed(it) || !host.serves(it))
+        {
+            let (_, limit) = closed.iter().find(|(partition, _)| host.serves(partition))?;
+            Some(Obstacle::Allowance(limit.clone()))
+        } else {
+            let bar = self.barred.iter().find(|(barred, _)| Some(*barred) == host.machine_type);
+            bar.map(|(_, obstacle)| obstacle.clone())
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The verdicts of one round of packing, kept by shape.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dronekeeper_api::{Forecast, JobGroup, JobShape, Name};
+
+use super::Verdict;
+
+/// For each shape: the verdicts on its jobs in their order, each with how many in a row it holds for.
+pub(crate) type Verdicts = BTreeMap<Arc<JobShape>, Vec<(Verdict, u64)>>;
+
+/// Jobs of one shape that wait for the same reason.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Waiting {
+    pub(crate) shape: Arc<JobShape>,
+    pub(crate) first_id: Name,
+    /// That of the first job.
+    pub(crate) forecast: Arc<Forecast>,
+    pub(crate) count: u64,
+    pub(crate) verdict: Verdict,
+}
+
+/// The verdicts on the jobs of one shape.
+#[derive(Default)]
+pub(super) struct Tally {
+    runs: Vec<(Verdict, u64)>,
+    /// The first job that got each verdict.
+    firsts: BTreeMap<Verdict, (Name, Arc<Forecast>)>,
+}
+
+impl Tally {
+    /// Notes the verdict on `count` jobs, the first of which has `position` others before it in its group.
+    pub(super) fn note(&mut self, verdict: Verdict, group: &JobGroup, position: u64, count: u64) {
+        match self.runs.last_mut() {
+            Some((last, length)) if *last == verdict => *length += count,
+            _ => {
+                let first = || (group.id_at(position).clone(), group.forecast.clone());
+                self.firsts.entry(verdict.clone()).or_insert_with(first);
+                self.runs.push((verdict, count));
+            }
+        }
+    }
+
+    pub(super) fn finish(
+        self,
+        shape: Arc<JobShape>,
+        waiting: &mut Vec<Waiting>,
+        verdicts: &mut Verdicts,
+    ) {
+        let mut counts = BTreeMap::<&Verdict, u64>::new();
+        for (verdict, length) in &self.runs {
+            *counts.entry(verdict).or_default() += length;
+        }
+        let sum = |((verdict, (first_id, forecast)), count)| Waiting {
+            shape: shape.clone(),
+            first_id,
+            forecast,
+            count,
+            verdict,
+        };
+        waiting.extend(self.firsts.into_iter().zip(counts.into_values()).map(sum));
+        verdicts.insert(shape, self.runs);
+    }
+}
