@@ -443,3 +443,23 @@ fn a_machine_that_is_adopted_without_its_nodes_name_is_kept_until_that_node_slee
         wait_until("it is ended", || sh("ls machines").is_empty());
     });
 }
+
+#[test]
+fn an_alarm_names_a_node_that_slurm_has_drained_until_it_is_resumed() {
+    isolated(|| {
+        let project = command_project(SMALL);
+        project.edit("command: 20s", "command: 20s, held: 2s");
+        let slurm = cluster(&project, &[PROGRAMS, SHOW_SLEEPERS, "Epilog=/bin/false\n"]);
+        let _manager = start(&project);
+        slurm.submit(1, "-p small -w small1");
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("its machine has ended", || project.drones().is_empty());
+        wait_until("an alarm names it", || {
+            let messages = column(&project.json(&["status"])["alarms"], "message");
+            messages.iter().any(|it| it.starts_with("small1: ") && it.contains("Epilog error"))
+        });
+        sh("scontrol update NodeName=small1 State=RESUME");
+        wait_until("the alarm is over", || !project.has_alarm("taken_out"));
+    });
+}

@@ -136,7 +136,9 @@ impl Turn<'_, '_> {
 
     fn back_off<'e>(&mut self, group: &JobGroup, drones: impl Iterator<Item = &'e FleetEntry>) {
         let PoolView { policy, clock, .. } = *self.pool;
-        let idle = drones.filter(|entry| entry.drone().idle_since.is_some());
+        // A node can look idle for minutes after its machine has gone, which is no fault of the job's.
+        let idle =
+            drones.filter(|it| it.drone().idle_since.is_some() && !it.machine().was_missed());
         for id in idle.filter_map(FleetEntry::machine_type).collect::<BTreeSet<_>>() {
             self.lessons.back_off(group, id, self.pool.longest_idle(), policy, clock.now);
         }

@@ -61,6 +61,8 @@ pub(crate) enum AlarmKind {
     Slow,
     Stale,
     Stranger,
+    /// Someone else has drained a slot, or set it down.
+    TakenOut,
     Twins,
     /// A machine type's nodes offer less than it declares.
     Undersized,

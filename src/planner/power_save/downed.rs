@@ -213,6 +213,7 @@ impl PowerSave {
         let (snapshot, occupied) = (reads.snapshot(), fleet.occupied_slots());
         if policy.is_power_saving() {
             self.find_downed(snapshot, &occupied, policy, clock.now);
+            self.taken_out.review(snapshot, policy);
         }
         if self.downed.is_empty() {
             return Vec::new();
@@ -246,6 +247,7 @@ impl PowerSave {
             }
             true
         });
+        restores.iter().for_each(|slot| self.taken_out.note_restored(slot));
         let downs = downs.into_iter().map(|(why, nodes)| Action::SetDown(nodes, why));
         downs.chain((!restores.is_empty()).then_some(Action::Restore(restores))).collect()
     }

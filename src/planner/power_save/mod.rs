@@ -3,7 +3,7 @@
 //! Such a node is a *slot*. It has one drone at a time, and a new one for each wake. The nodes'
 //! states are the truth. Hooks only bring news early, and say which nodes a job needs together.
 //!
-//! [`PowerSave`] owns the record of the slots that are waking, and of those that we have set down.
+//! [`PowerSave`] owns the record of the slots that are waking, or are out of service.
 //! It takes hooks, and the news that a drone has left its slot. As the source of demand it returns
 //! a `Proposal`. It also returns the actions that set slots down and bring them back. It exists
 //! under every type of demand, because downed slots must come back after a change of type.
@@ -11,6 +11,7 @@
 mod downed;
 mod hooks;
 mod launches;
+mod taken_out;
 mod wakes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,12 +20,14 @@ use dronekeeper_api::{Drainer, Name, Node, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 use self::downed::DownedNode;
+use self::taken_out::TakenOut;
 use self::wakes::Wake;
 use super::model::Policy;
 
 pub(super) struct PowerSave {
     wakes: BTreeMap<Name, Wake>,
     downed: BTreeMap<Name, DownedNode>,
+    taken_out: TakenOut,
     /// The waking slots that the last plan gave no machine and left to wait, and why.
     unserved: Vec<(Name, String)>,
 }
@@ -36,19 +39,26 @@ pub(super) struct SavedPowerSave {
     wakes: BTreeMap<Name, Wake>,
     #[serde(rename = "benches")]
     downed: BTreeMap<Name, DownedNode>,
+    #[serde(skip_serializing_if = "TakenOut::is_empty")]
+    taken_out: TakenOut,
 }
 
 impl PowerSave {
     pub(super) fn recover(saved: SavedPowerSave, policy: &Policy, now: Time) -> Self {
-        let SavedPowerSave { mut wakes, mut downed } = saved;
+        let SavedPowerSave { mut wakes, mut downed, taken_out } = saved;
+        let taken_out = if policy.is_power_saving() { taken_out } else { TakenOut::default() };
         // The clock may have been set back since these were stored. No wait may grow by that.
         wakes.values_mut().for_each(|wake| wake.since = wake.since.min(now));
         downed.values_mut().for_each(|node| node.clamp_times(now, policy));
-        Self { wakes, downed, unserved: Vec::new() }
+        Self { wakes, downed, taken_out, unserved: Vec::new() }
     }
 
     pub(super) fn saved(&self) -> SavedPowerSave {
-        SavedPowerSave { wakes: self.wakes.clone(), downed: self.downed.clone() }
+        SavedPowerSave {
+            wakes: self.wakes.clone(),
+            downed: self.downed.clone(),
+            taken_out: self.taken_out.clone(),
+        }
     }
 
     /// A hook has asked for the slot, and no read has shown it waking yet.
@@ -58,6 +68,11 @@ impl PowerSave {
 
     pub(super) fn unserved(&self) -> &[(Name, String)] {
         &self.unserved
+    }
+
+    /// The slots that someone else has taken out of service, each with Slurm's reason.
+    pub(super) fn taken_out(&self) -> impl Iterator<Item = (&Name, &String)> {
+        self.taken_out.iter()
     }
 
     /// The downed slots that an operator should know of, each with what to tell them.

@@ -79,6 +79,7 @@ fn the_saved_state_keeps_every_field() {
             "wakes": {"cloud1": {
                 "since": THEN, "jobs": ["17"], "is_confirmed": true, "was_tried": true,
             }},
+            "taken_out": {"cloud2": "Epilog error"},
             "benches": {"cloud3": {
                 "why": "no capacity", "until": THEN, "is_unannounced": true,
                 "is_unfit_for_its_job": true, "has_lost_its_machine": true, "lost_after": THEN,
@@ -115,7 +116,7 @@ fn states_reasons_and_orders_keep_their_words() {
 fn a_report_keeps_its_kinds_of_alarm_and_health() {
     let kinds = "action ambiguous backed_off batch_system benched budget completing failing frozen
         joined_open min_cores orphaned placeholders registry_full registry_loss reload sink site slow
-        stale stranger twins undersized undrainable unlisted unproven unserved upkeep";
+        stale stranger taken_out twins undersized undrainable unlisted unproven unserved upkeep";
     let alarm = |kind| json!({"kind": kind, "subject": "aws", "message": "text"});
     let site = |health| {
         json!({

@@ -19,6 +19,10 @@ impl Status<'_> {
         for (slot, why) in self.power_save.troubled_slots() {
             add(slot, (AlarmKind::Benched, why));
         }
+        for (slot, reason) in self.power_save.taken_out() {
+            let what = format!("out of service ({reason}) until someone resumes it with scontrol");
+            add(slot, (AlarmKind::TakenOut, what));
+        }
         for entry in self.fleet.entries() {
             if let Some(trouble) = self.trouble(entry, now) {
                 add(entry.drone().id.as_name(), trouble);

@@ -5,7 +5,8 @@
 /** @typedef {{name: string, now: string, summary: Group[], pauses: Pause[], alarms: {kind: string, message: string}[]}} Status */
 /** @typedef {{name: string, health: string, last_refusal: string?, refused_at: string?, next_try: string?}} Site */
 /** @typedef {{at: string, demand_cores: number, supply_cores: number}} Sample */
-/** @typedef {{count: number, first_job: string, request: string, code: string, reason: string}} Waiting */
+/** @typedef {{batch_system_reason: string?, expected_start: string?}} SchedulerView */
+/** @typedef {{count: number, first_job: string, request: string, code: string, reason: string} & SchedulerView} Waiting */
 /**
  * @typedef {object} Plan
  * @property {number} demand_cores
@@ -36,7 +37,7 @@
  */
 /** @typedef {{drones: Drone[], total: number, next: string?}} Drones */
 /** @typedef {{drone: Drone, core_hours: number, cost: number, steps: {at: string, state: string, reason: string}[]}} Story */
-/** @typedef {{job: string, request: string?, ahead: number, reasons: {count: number, reason: string}[]}} Explanation */
+/** @typedef {{job: string, request: string?, ahead: number, reasons: {count: number, reason: string}[]} & SchedulerView} Explanation */
 
 const PATIENCE_MS = 10_000;
 

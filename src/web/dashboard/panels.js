@@ -168,7 +168,7 @@ export const showWaiting = ({ waiting }) => {
 };
 
 /** @type {(explanation: Explanation) => void} */
-export const showExplanation = ({ job, request, ahead, reasons }) => {
+export const showExplanation = ({ job, request, ahead, reasons, batch_system_reason, expected_start }) => {
   const why = reasons.map((cause) =>
     reasons.length > 1 ? `${count(cause.count)} tasks: ${cause.reason}` : cause.reason
   );
@@ -177,6 +177,8 @@ export const showExplanation = ({ job, request, ahead, reasons }) => {
     request === null
       ? `Job ${job} is not waiting: it runs, has ended, or is not known.`
       : `Job ${job} (${request}; ${count(ahead)} ahead of it): ${why.join("; ")}.`,
+    batch_system_reason !== null && ` The batch system says: ${batch_system_reason}.`,
+    expected_start !== null && make("span", {}, " Without new drones it expects a start at ", time(expected_start), "."),
   );
 };
 
