@@ -40,7 +40,7 @@ pub struct Reservation {
 }
 
 /// What an [`Allowance`] counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Measure {
     /// Running jobs.
     Jobs,
