@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dronekeeper_api::{Command, Effect, ExecError, Executor, Output, Reader};
+use dronekeeper_api::{Command, Effect, ExecError, Executor, Output, Reader, Time};
 use moka::future::Cache;
 
 /// A larger streamed output is not cached. This much holds some 25,000 jobs.
@@ -32,6 +32,14 @@ impl Cached {
     /// Makes the next reads fresh, as something has changed by other means.
     pub fn forget_reads(&self) {
         drop(Invalidation(&self.generation));
+    }
+
+    /// Makes the next run of this read fresh, if the stored one began before `time`.
+    pub async fn forget_if_before(&self, command: &Command, time: Time) {
+        let key = self.key(command).await;
+        if self.outputs.get(&key).await.is_some_and(|output| output.began < time) {
+            self.outputs.invalidate(&key).await;
+        }
     }
 
     async fn key(&self, command: &Command) -> (u64, Command) {

@@ -3,10 +3,11 @@
 //! The client asks slurmrestd first, if there is one, and runs one of Slurm's commands if that fails
 //! or cannot do the job. It owns the cache of the commands' output, and that of the settings.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Command, ExecError, Executor, Outcome, Output, ReadError, RefusalKind, Snapshot, Time,
+    Command, ExecError, Executor, Name, Outcome, Output, ReadError, RefusalKind, Snapshot, Time,
 };
 use dronekeeper_executor::Cached;
 use parking_lot::Mutex;
@@ -14,8 +15,11 @@ use parking_lot::Mutex;
 use crate::edit::{
     NO_SUCH_NODE, NO_SUCH_RESERVATION, NodeEdit, ReservationEdit, done_despite, scontrol_outcome,
 };
+use crate::parse::accounting::{self, Accounting};
+use crate::parse::groups::{self, Groups};
 use crate::parse::job_nodes::{self, JobNodes};
 use crate::parse::killed_jobs::{self, LostNodes};
+use crate::parse::licences::{self, Licences};
 use crate::parse::nodes::{self, Ratio};
 use crate::parse::partitions::{self, Partitions};
 use crate::parse::queue::Queue;
@@ -160,12 +164,19 @@ impl Client {
     }
 
     /// When the read began, and all jobs. It fails if `PrivateData` may hide some of them.
-    pub(crate) async fn queue(&self, settings: &Settings) -> Result<(Time, Queue), ReadError> {
+    ///
+    /// The cache is used only for a read that began at `since` or later.
+    pub(crate) async fn queue(
+        &self,
+        settings: &Settings,
+        since: Time,
+    ) -> Result<(Time, Queue), ReadError> {
         let by_squeue = async {
             settings.hidden_jobs.check_commands()?;
             let mut parser = SqueueParser::new(Time::now(), settings);
             let mut rows = Rows::new(|row| parser.add(row));
             let command = self.for_cluster(squeue::command(settings));
+            self.executor.forget_if_before(&command, since).await;
             let output = self.executor.stream(&command, &mut |piece| rows.feed(piece)).await?;
             let began = output.successful(&command.program)?.began;
             rows.finish()?;
@@ -202,7 +213,12 @@ impl Client {
         self.read_either(by_rest, self.partitions_in_full()).await
     }
 
-    /// With the partitions' times, which are read only from `scontrol`.
+    /// Makes the next read of the partitions ask the controller.
+    pub(crate) async fn forget_partitions(&self) {
+        self.executor.forget_if_before(&self.for_cluster(partitions::command()), Time::now()).await;
+    }
+
+    /// With the times of power saving, which are read only from `scontrol`.
     pub(crate) async fn partitions_in_full(&self) -> Result<Partitions, ReadError> {
         self.read_with(partitions::command(), partitions::parse).await
     }
@@ -217,6 +233,47 @@ impl Client {
         let by_rest = self.rest.as_ref().filter(|_| !is_hidden).map(Rest::reservations);
         let by_scontrol = self.read_with(reservations::command(), reservations::parse);
         self.read_either(by_rest, by_scontrol).await
+    }
+
+    pub(crate) async fn licences(&self) -> Result<Licences, ReadError> {
+        let by_scontrol = self.read_with(licences::command(), licences::parse);
+        self.read_either(self.rest.as_ref().map(Rest::licences), by_scontrol).await
+    }
+
+    /// A failure of slurmrestd starts no pause here, as many servers do not offer the accounting.
+    pub(crate) async fn accounting(&self, cluster: &str) -> Result<Accounting, ReadError> {
+        let mut by_rest = String::new();
+        if let Some(rest) = self.rest.as_ref().filter(|rest| !rest.is_paused()) {
+            match rest.accounting(cluster).await {
+                Ok(accounting) => return Ok(accounting),
+                Err(failure) => by_rest = format!("{failure}; and "),
+            }
+        }
+        // `sacctmgr` takes no `--clusters`.
+        let read = async |command: Command| {
+            let output = self.executor.run(&command).await?.successful(&command.program)?;
+            Ok::<_, ReadError>(String::from_utf8_lossy(&output.stdout).into_owned())
+        };
+        let by_sacctmgr = async {
+            let qos = read(accounting::qos_command()).await?;
+            Ok(accounting::parse(&qos, &read(accounting::associations_command(cluster)).await?))
+        };
+        by_sacctmgr
+            .await
+            .map_err(|error: ReadError| ReadError::Unavailable(format!("{by_rest}{error}")))
+    }
+
+    /// Which of `users` are in which of `groups`, as far as the executor's host knows them.
+    pub(crate) async fn groups(&self, groups: BTreeSet<Name>, users: BTreeSet<Name>) -> Groups {
+        let read = async |command: Command| match self.executor.run(&command).await {
+            Ok(output) if groups::has_answered(output.code) => {
+                String::from_utf8_lossy(&output.stdout).into_owned()
+            }
+            _ => String::new(),
+        };
+        let group_lines = read(groups::command("group", &groups)).await;
+        let user_lines = read(groups::command("passwd", &users)).await;
+        Groups::parse((groups, &group_lines), (users, &user_lines))
     }
 
     pub(crate) async fn live_config(&self) -> Result<LiveConfig, ReadError> {

@@ -122,6 +122,7 @@ impl SlurmConfig {
             sinfo_options: options.harmless,
             ratios: self.ratios.clone(),
             keeps_lease: self.lease,
+            interval: context.interval,
         };
         Ok(Arc::new(Slurm::new(client, context.name, options)))
     }

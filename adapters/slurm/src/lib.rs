@@ -5,6 +5,7 @@
 //! | Module | What it does |
 //! |---|---|
 //! | `parse` | Turns the output of Slurm's commands into values, without I/O |
+//! | `rules` | Applies partitions, reservations and limits to the waiting jobs, without I/O |
 //! | `edit` | Describes a change to nodes or reservations, without I/O |
 //! | `rest` | Gets the same values from slurmrestd, and sends edits to it |
 //! | `client` | Makes every read and edit, through slurmrestd or else a command |
@@ -26,6 +27,7 @@ mod pilots;
 #[cfg(test)]
 mod properties;
 mod rest;
+mod rules;
 pub mod setup;
 
 pub use crate::config::SlurmConfig;

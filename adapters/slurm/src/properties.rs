@@ -1,6 +1,6 @@
 //! What must hold of the parsers, whatever they are given.
 
-use dronekeeper_api::{Blocked, Constraint, Name, Time, hostlist};
+use dronekeeper_api::{Blocked, Constraint, JobGroup, Name, Time, hostlist};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -16,20 +16,32 @@ fn output(rows: &[Vec<String>]) -> Vec<u8> {
     rows.iter().map(|row| row.join("\x1f") + "\x1e\n").collect::<String>().into_bytes()
 }
 
+fn settings(release: (u32, u32)) -> Settings {
+    Settings { release, allocates_memory: true, checks_accounts: true, ..Settings::default() }
+}
+
 /// A pending job of one core, with some columns replaced.
-fn job(changes: &[(usize, &str)]) -> Vec<String> {
-    let plain = "7|7|N/A|PENDING||Resources|5|9||(null)|(null)|1|1|main|1|1|1|1|1|1|0|100M|cpu=1,mem=100M,node=1|N/A|N/A|N/A|N/A|N/A|OK|UNLIMITED||(null)";
-    let mut row: Vec<String> = plain.split('|').map(str::to_owned).collect();
-    changes.iter().for_each(|&(column, value)| row[column] = value.to_owned());
-    row
+fn job(changes: &[(&str, &str)]) -> Vec<String> {
+    let plain = "JobID=7 ArrayJobID=7 State=PENDING NodeList= Reason=Resources EligibleTime=5 \
+                 PriorityLong=9 Requeue=1 BatchFlag=1 UserName=ann Partition=main NumCPUs=1 NumNodes=1 \
+                 MaxNodes=1 NumTasks=1 cpus-per-task=1 MinCPUs=1 NTPerNode=0 MinMemory=100M \
+                 tres-alloc=cpu=1,mem=100M,node=1 OverSubscribe=OK TimeLimit=UNLIMITED";
+    let value = |field: &str| {
+        let plain = plain.split(' ').filter_map(|pair| pair.split_once('='));
+        let found = changes.iter().copied().chain(plain).find(|(name, _)| *name == field);
+        found.map_or("N/A", |(_, value)| value).to_owned()
+    };
+    squeue::fields(&settings((22, 5))).into_iter().map(value).collect()
+}
+
+fn groups(rows: &[Vec<String>], release: (u32, u32)) -> Vec<JobGroup> {
+    let queue = squeue::parse(&output(rows), Time::from_millis(10_000), &settings(release));
+    queue.unwrap().into_groups()
 }
 
 /// Each group's count, request and obstacle.
 fn read(rows: &[Vec<String>], release: (u32, u32)) -> Vec<(u64, String, Option<Blocked>)> {
-    let settings = Settings { release, allocates_memory: true, ..Settings::default() };
-    let queue = squeue::parse(&output(rows), Time::from_millis(10_000), &settings).unwrap();
-    queue
-        .into_groups()
+    groups(rows, release)
         .into_iter()
         .map(|group| (group.count, group.shape.to_string(), group.blocked))
         .collect()
@@ -65,17 +77,18 @@ proptest! {
     }
 
     #[test]
-    fn any_jobs_are_read_safely(changes in vec(vec((0..30_usize, CELL), 0..6), 0..6)) {
-        let row = |changes: &Vec<(usize, String)>| job(&changes.iter().map(|(at, value)| (*at, value.as_str())).collect::<Vec<_>>());
+    fn any_jobs_are_read_safely(changes in vec(vec((any::<prop::sample::Index>(), CELL), 0..6), 0..6)) {
+        let fields = squeue::fields(&settings((22, 5)));
+        let row = |changes: &Vec<(prop::sample::Index, String)>| job(&changes.iter().map(|(at, value)| (*at.get(&fields), value.as_str())).collect::<Vec<_>>());
         fuzz::squeue(&output(&changes.iter().map(row).collect::<Vec<_>>()));
     }
 
     #[test]
     fn each_job_keeps_its_id_count_and_obstacle_among_its_like(kinds in vec(0..4_usize, 0..12)) {
-        let changes = [(5, "Priority"), (10, "afterok:1"), (2, "1-3"), (3, "RUNNING")];
-        let row = |(id, &kind): (usize, &usize)| job(&[(0, &id.to_string()), (1, &id.to_string()), changes[kind]]);
+        let changes = [("Reason", "Priority"), ("Dependency", "afterok:1"), ("ArrayTaskID", "1-3"), ("State", "RUNNING")];
+        let row = |(id, &kind): (usize, &usize)| job(&[("JobID", &id.to_string()), ("ArrayJobID", &id.to_string()), changes[kind]]);
         let rows: Vec<_> = kinds.iter().enumerate().map(row).collect();
-        let groups = squeue::parse(&output(&rows), Time::from_millis(10_000), &Settings::default()).unwrap().into_groups();
+        let groups = groups(&rows, (22, 5));
         let read = groups.iter().flat_map(|group| group.members().map(|(id, count)| (id.to_string(), count, group.blocked.is_some())));
         let waiting = kinds.iter().enumerate().filter(|(_, kind)| **kind != 3);
         let expected = waiting.map(|(id, &kind)| (id.to_string(), if kind == 2 { 3 } else { 1 }, kind == 1));
@@ -118,9 +131,18 @@ proptest! {
 #[test]
 fn memory_per_cpu_is_told_from_memory_per_node() {
     let two_cores = |tres| {
-        read(&[job(&[(14, "2"), (18, "2"), (19, "2"), (21, "500M"), (22, tres)])], (22, 5))
-            .remove(0)
-            .1
+        read(
+            &[job(&[
+                ("NumCPUs", "2"),
+                ("cpus-per-task", "2"),
+                ("MinCPUs", "2"),
+                ("MinMemory", "500M"),
+                ("tres-alloc", tres),
+            ])],
+            (22, 5),
+        )
+        .remove(0)
+        .1
     };
     assert_eq!(two_cores("cpu=2,mem=1000M,node=1"), "2 cores, 1000MiB, in main");
     assert_eq!(two_cores("cpu=2,mem=500M,node=1"), "2 cores, 500MiB, in main");
@@ -128,8 +150,9 @@ fn memory_per_cpu_is_told_from_memory_per_node() {
 
 #[test]
 fn no_means_exclusive_only_before_release_26_05() {
-    let is_exclusive =
-        |word, release| read(&[job(&[(28, word)])], release)[0].1.contains("exclusive");
+    let is_exclusive = |word, release| {
+        read(&[job(&[("OverSubscribe", word)])], release)[0].1.contains("exclusive")
+    };
     assert!(
         is_exclusive("NO", (25, 11))
             && !is_exclusive("NO", (26, 5))
@@ -139,9 +162,18 @@ fn no_means_exclusive_only_before_release_26_05() {
 
 #[test]
 fn an_array_wants_only_what_its_throttle_leaves() {
-    let running = job(&[(2, "1"), (3, "RUNNING"), (4, "n1")]);
-    let groups =
-        read(&[job(&[(2, "2-100:2%5"), (5, "JobArrayTaskLimit"), (6, "N/A")]), running], (22, 5));
+    let running = job(&[("ArrayTaskID", "1"), ("State", "RUNNING"), ("NodeList", "n1")]);
+    let groups = read(
+        &[
+            job(&[
+                ("ArrayTaskID", "2-100:2%5"),
+                ("Reason", "JobArrayTaskLimit"),
+                ("EligibleTime", "N/A"),
+            ]),
+            running,
+        ],
+        (22, 5),
+    );
     let counts: Vec<_> = groups.into_iter().map(|(count, _, blocked)| (count, blocked)).collect();
     assert_eq!(counts, [(4, None), (46, Some(Blocked::ArrayThrottle))]);
 }
@@ -149,16 +181,19 @@ fn an_array_wants_only_what_its_throttle_leaves() {
 #[test]
 fn only_a_lack_of_nodes_is_demand() {
     let cases = [
-        ((5, "ReqNodeNotAvail, May be reserved for other job"), None),
-        ((5, "No available nodes in topology"), None),
-        ((5, "BeginTime"), None),
-        ((5, "QOSMaxJobsPerUserLimit"), Some(Blocked::Limit("QOSMaxJobsPerUserLimit".into()))),
-        ((6, "3600"), Some(Blocked::NotDue)),
-        ((7, "0"), Some(Blocked::Held)),
-        ((8, "n[1-2]"), Some(Blocked::NamedNodes)),
-        ((9, "course"), Some(Blocked::Reservation)),
-        ((10, "afterok:1(unfulfilled)"), Some(Blocked::Dependency)),
-        ((31, "$(oops"), Some(Blocked::Unreadable("$(oops".into()))),
+        (("Reason", "ReqNodeNotAvail, May be reserved for other job"), None),
+        (("Reason", "No available nodes in topology"), None),
+        (("Reason", "BeginTime"), None),
+        (
+            ("Reason", "QOSMaxJobsPerUserLimit"),
+            Some(Blocked::Limit("QOSMaxJobsPerUserLimit".into())),
+        ),
+        (("EligibleTime", "3600"), Some(Blocked::NotDue)),
+        (("PriorityLong", "0"), Some(Blocked::Held)),
+        (("ReqNodes", "n[1-2]"), Some(Blocked::NamedNodes)),
+        (("Reservation", "course"), Some(Blocked::Reservation)),
+        (("Dependency", "afterok:1(unfulfilled)"), Some(Blocked::Dependency)),
+        (("Feature", "$(oops"), Some(Blocked::Unreadable("$(oops".into()))),
     ];
     for (change, blocked) in cases {
         assert_eq!(read(&[job(&[change])], (22, 5))[0].2, blocked, "{change:?}");

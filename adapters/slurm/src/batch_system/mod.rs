@@ -2,8 +2,11 @@
 //! `setup`. It owns what must be remembered from one call to the next.
 
 mod rejections;
+mod rules;
+mod slow;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,6 +17,7 @@ use dronekeeper_api::{
 use parking_lot::Mutex;
 
 use self::rejections::Rejections;
+use self::rules::RulesReader;
 use crate::change::reservations::OwnReservations;
 use crate::change::{self, Owner, placeholders, power, removal};
 use crate::client::Client;
@@ -30,14 +34,17 @@ pub(crate) struct Options {
     pub(crate) sinfo_options: Vec<String>,
     pub(crate) ratios: Vec<Ratio>,
     pub(crate) keeps_lease: bool,
+    /// The time between two of the manager's reads.
+    pub(crate) interval: Duration,
 }
 
 /// A Slurm cluster.
 pub(crate) struct Slurm {
-    client: Client,
+    client: Arc<Client>,
     owner: Owner,
     options: Options,
     rejections: Rejections,
+    rules: RulesReader,
     /// The declared nodes that our `limit` reservations hold, as of the last `tidy`.
     limited: Mutex<BTreeSet<Name>>,
 }
@@ -45,7 +52,9 @@ pub(crate) struct Slurm {
 impl Slurm {
     pub(crate) fn new(client: Client, manager: &Name, options: Options) -> Self {
         let (rejections, limited) = Default::default();
-        Self { client, owner: Owner::new(manager), options, rejections, limited }
+        let (client, owner) = (Arc::new(client), Owner::new(manager));
+        let rules = RulesReader::new(client.clone(), &owner, options.interval);
+        Self { client, owner, options, rejections, rules, limited }
     }
 
     fn reservations(&self) -> OwnReservations<'_> {
@@ -57,16 +66,18 @@ impl Slurm {
         self.client.nodes(sinfo_options, filters, &self.owner.signature, ratios).await
     }
 
-    /// Reads the queue, corrects the snapshot's nodes by it, and adds the pending jobs.
+    /// Reads the queue, corrects the snapshot's nodes by it, and adds the pending jobs and the
+    /// rules that they are under.
     async fn add_jobs(
         &self,
         snapshot: &mut Snapshot,
         settings: &Settings,
     ) -> Result<(), ReadError> {
-        let (began, mut queue) = self.client.queue(settings).await?;
+        let (began, mut queue) = self.client.queue(settings, snapshot.began).await?;
         correct_by_queue(snapshot, &mut queue, began);
-        if queue.has_runnable_jobs() {
-            queue.apply_partitions(&self.client.partitions().await?);
+        snapshot.rules.scheduler_pass = settings.scheduler_pass;
+        if queue.has_waiting_jobs() {
+            self.rules.apply(snapshot, &mut queue, settings).await?;
         }
         snapshot.jobs = queue.into_groups();
         Ok(())
@@ -100,6 +111,7 @@ impl BatchSystem for Slurm {
         // The nodes are read before the queue. A job that held a node at the first read is then
         // still in the queue at the second, or has ended. And a job that starts between the reads is
         // missed as demand. In the other order it would count twice: as pending, and on its node.
+        // So a queue from the cache serves only if it is no older than the nodes.
         let mut snapshot = self.read_nodes_in(scope).await?;
         snapshot.hides_sleepers = settings.hides_sleepers;
         snapshot.warnings.extend(settings.hidden_jobs.warning());
@@ -210,6 +222,7 @@ impl BatchSystem for Slurm {
 
     async fn offer(&self, machine_types: &[Offer]) -> Outcome {
         let outcome = placeholders::set(&self.client, &self.owner, machine_types).await;
+        self.rules.forget_placeholders();
         outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
     }
 }

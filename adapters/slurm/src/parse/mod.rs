@@ -4,13 +4,17 @@
 //! columns. `rest` fills the same rows (`NodeRow`, `JobRow`, `RequestRow`) from JSON, so what a
 //! node's or a job's fields mean is decided here alone.
 
+pub(crate) mod accounting;
 pub(crate) mod constraint;
 pub(crate) mod gres;
+pub(crate) mod groups;
 pub(crate) mod job_nodes;
 pub(crate) mod killed_jobs;
+pub(crate) mod licences;
 pub(crate) mod nodes;
 pub(crate) mod partitions;
 pub(crate) mod queue;
+mod reasons;
 pub(crate) mod records;
 pub(crate) mod request;
 mod request_columns;
@@ -19,6 +23,7 @@ pub(crate) mod rows;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod squeue;
+mod started;
 mod state;
 pub(crate) mod table;
 pub(crate) mod visibility;

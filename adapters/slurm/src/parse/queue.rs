@@ -1,16 +1,17 @@
-//! The jobs of one read: which nodes the started jobs hold, and what the pending jobs wait for.
+//! The jobs of one read: whose the pending jobs are, and what they wait for.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, JobGroup, JobShape, Name, Need, ReadError, Time, hostlist, is_plain_name,
+    Blocked, Forecast, JobGroup, JobOwner, JobShape, Name, Need, ReadError, Time, hostlist,
 };
 
-use super::partitions::Partitions;
+use super::reasons::{blocked_by, is_accounting_limit, is_of_one_partition};
 use super::request::{self, RequestRow};
 use super::settings::Settings;
+use super::started::{self, Amounts, Started};
 use super::table::given;
 
 /// Allowed for when one of Slurm's times is compared with ours: Slurm counts in whole seconds, on
@@ -28,15 +29,16 @@ pub(crate) struct JobRow<'a> {
     pub(crate) state: JobState,
     /// The host list that a started job holds.
     pub(crate) nodes: &'a str,
-    /// Slurm's word for why a pending job waits.
-    pub(crate) reason: &'a str,
+    /// The id of the first component, if this is a component of a heterogeneous job.
+    pub(crate) leader: Option<u32>,
     /// A new array has none until the scheduler has looked at it.
     pub(crate) eligible_since: Option<Time>,
     /// 0 means that the job is held.
     pub(crate) priority: Option<i64>,
     /// The job has a `--nodelist`.
     pub(crate) names_nodes: bool,
-    pub(crate) has_reservation: bool,
+    /// What it gave as `--reservation`.
+    pub(crate) reservation: Option<&'a str>,
     pub(crate) has_dependency: bool,
     pub(crate) may_be_requeued: bool,
 }
@@ -48,49 +50,72 @@ pub(crate) enum JobState {
     Configuring,
     /// The job has ended, and its nodes are still cleaning up after it.
     Completing,
-    /// Any other state, such as running or suspended.
+    /// The job keeps its memory, and has given up its CPUs.
+    Suspended,
+    /// Any other state, such as running.
     Started,
 }
 
-/// An index into the requests of the [`Queue`] that gave it out.
-#[derive(Clone, Copy)]
-pub(crate) struct RequestId(u32);
+/// An index into [`Queue::requests`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RequestId(pub(crate) u32);
+
+/// An index into [`Queue::owners`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct OwnerId(pub(crate) u32);
 
 /// Collects the jobs of one read.
 #[derive(Default)]
 pub(crate) struct Queue {
     now: Time,
-    /// The nodes that hold a job that runs, or could run again.
-    pub(super) occupied: HashSet<Name, foldhash::fast::RandomState>,
-    /// By node: the oldest job that has ended, and that the node is still cleaning up after.
-    pub(super) completing: HashMap<Name, Name, foldhash::fast::RandomState>,
-    /// The booting nodes whose job Slurm would end, and not requeue, if they were set down.
-    pub(super) awaited_without_requeue: BTreeSet<Name>,
+    pub(crate) started: Started,
+    /// Each distinct request once, and each distinct owner. The started jobs' are among them.
+    pub(crate) requests: Vec<Request>,
+    pub(crate) owners: Vec<Owner>,
     /// The pending jobs. `details[i]` belongs to `groups[i]`.
-    groups: Vec<JobGroup>,
-    details: Vec<GroupDetails>,
-    /// Each distinct request once.
-    requests: Vec<Request>,
+    pub(crate) groups: Vec<JobGroup>,
+    pub(crate) details: Vec<GroupDetails>,
+    /// Some job waits for a limit of a QOS or an association, so Slurm enforces those.
+    pub(crate) shows_limits: bool,
+    /// The groups that nothing stops but the reservation that they ask for, each with its name.
+    tied: Vec<(usize, Name)>,
+    /// By the id of its leader: the groups that are the components of a heterogeneous job, in order.
+    components: BTreeMap<u32, Vec<usize>>,
     /// By array: how many of its tasks may run at once.
     throttles: HashMap<Name, u64>,
-    /// By array: how many of its tasks have started.
-    started: HashMap<Name, u64>,
 }
 
-struct Request {
-    shape: Arc<JobShape>,
-    blocked: Option<Blocked>,
-    /// The most nodes that any of the request's partitions gives to one job.
-    node_limit: u32,
+pub(crate) struct Request {
+    pub(crate) shape: Arc<JobShape>,
+    /// What a started job with this request has been given.
+    pub(crate) allocation: Option<Amounts>,
+    /// A job with this request waits, and more nodes might start it.
+    pub(crate) is_waiting: bool,
+    unreadable: Option<Name>,
 }
 
-/// What [`Queue::into_groups`] needs to know of a group, once all jobs and partitions are known.
-struct GroupDetails {
-    request: RequestId,
+pub(crate) struct Owner {
+    pub(crate) owner: Arc<JobOwner>,
+    /// A job of this owner waits, and more nodes might start it.
+    pub(crate) is_waiting: bool,
+}
+
+/// What has to be known of a group until all jobs and rules have been read.
+pub(crate) struct GroupDetails {
+    pub(crate) request: RequestId,
+    pub(crate) owner: OwnerId,
+    /// The job is in several partitions, and is blocked by a limit that may not hold in all.
+    pub(crate) has_limit_in_doubt: bool,
     is_array: bool,
-    /// The reason is `PartitionNodeLimit`. Slurm gives it when the partition has too few nodes,
-    /// which drones can mend, and also when the job exceeds its `MaxNodes`, which they cannot.
-    over_node_limit: bool,
+}
+
+/// Takes a job's reason, expected start and scheduled nodes. The caller should share the result
+/// among all jobs that have the same.
+pub(crate) fn forecast(reason: &str, start: Option<Time>, nodes: &str) -> Arc<Forecast> {
+    let mut nodes = hostlist::expand(given(nodes).unwrap_or_default()).unwrap_or_default();
+    nodes.sort();
+    let reason = given(reason).filter(|reason| *reason != "None").unwrap_or_default().into();
+    Arc::new(Forecast { reason, start, nodes: nodes.into() })
 }
 
 impl Queue {
@@ -100,54 +125,93 @@ impl Queue {
 
     /// The caller keeps the id, and uses it for every job that asks for the same.
     pub(crate) fn add_request(&mut self, row: &RequestRow<'_>, settings: &Settings) -> RequestId {
-        let (shape, blocked) = match request::shape(row, settings) {
+        let (shape, unreadable) = match request::shape(row, settings) {
             Ok(shape) => (shape, None),
-            Err(part) => (JobShape::of_tasks(1, Need::default()), Some(Blocked::Unreadable(part))),
+            Err(part) => (JobShape::of_tasks(1, Need::default()), Some(part)),
         };
-        self.requests.push(Request { shape: Arc::new(shape), blocked, node_limit: u32::MAX });
+        let (allocation, shape) = (started::allocation(row.tres, &shape), Arc::new(shape));
+        self.requests.push(Request { shape, allocation, is_waiting: false, unreadable });
         RequestId(self.requests.len() as u32 - 1)
     }
 
-    pub(crate) fn add_pending(&mut self, job: &JobRow<'_>, request: RequestId) {
+    /// Takes a user, an account and a QOS. The caller keeps the id likewise.
+    pub(crate) fn add_owner(&mut self, [user, account, qos]: [&str; 3]) -> OwnerId {
+        let [account, qos] = [account, qos].map(|name| given(name).map(Name::new));
+        let owner = Arc::new(JobOwner { user: user.into(), account, qos });
+        self.owners.push(Owner { owner, is_waiting: false });
+        OwnerId(self.owners.len() as u32 - 1)
+    }
+
+    pub(crate) fn add_pending(
+        &mut self,
+        job: &JobRow<'_>,
+        (owner_id, request_id): (OwnerId, RequestId),
+        forecast: Arc<Forecast>,
+    ) {
+        let (owner, request) =
+            (&mut self.owners[owner_id.0 as usize], &mut self.requests[request_id.0 as usize]);
         let array = job.array_tasks.map(|_| Name::new(job.array_id));
-        let eligible = job.eligible_since.unwrap_or(self.now);
+        let eligible_since = job.eligible_since.unwrap_or(self.now);
         let priority = job.priority.unwrap_or(1);
         let (count, throttle) = job.array_tasks.map_or(Some((1, None)), parse_tasks).unzip();
         if let (Some(array), Some(Some(throttle))) = (&array, throttle) {
             self.throttles.insert(array.clone(), throttle);
         }
+
         // Slurm updates a job's reason only some time after its other fields, so those come first.
-        let blocked = match () {
+        let reason = forecast.reason.as_str();
+        let by_fields = match () {
             () if count.is_none() => {
                 Some(Blocked::Unreadable(job.array_tasks.unwrap_or_default().into()))
             }
-            () if priority == 0 => Some(Blocked::Held),
+            // Slurm itself takes the priority from a job when the nodes that it needs have gone.
+            () if priority == 0 && reason != "BadConstraints" => Some(Blocked::Held),
             () if job.has_dependency => Some(Blocked::Dependency),
-            () if job.has_reservation => Some(Blocked::Reservation),
             () if job.names_nodes => Some(Blocked::NamedNodes),
-            () => blocked_by(job.reason, throttle.flatten().is_some())
-                .or_else(|| (eligible > self.now + CLOCK_SLACK).then_some(Blocked::NotDue)),
+            () if eligible_since > self.now + CLOCK_SLACK => Some(Blocked::NotDue),
+            () => request.unreadable.clone().map(Blocked::Unreadable),
         };
+        let is_in_several = request.shape.partitions.len() > 1;
+        let by_reason = blocked_by(reason, throttle.flatten().is_some())
+            .filter(|_| !(is_in_several && is_of_one_partition(reason)));
+        let is_limited = by_reason.is_some() && is_accounting_limit(reason);
+        self.shows_limits |= is_limited;
+        let has_limit_in_doubt =
+            is_limited && is_in_several && by_fields.is_none() && job.reservation.is_none();
+        let mut blocked = by_fields.or(by_reason);
+        if blocked.is_none() || has_limit_in_doubt {
+            (owner.is_waiting, request.is_waiting) = (true, true);
+        }
+
+        if let (None, Some(reservation)) = (&blocked, job.reservation) {
+            self.tied.push((self.groups.len(), reservation.into()));
+            blocked = Some(Blocked::Reservation);
+        }
+        if let Some(leader) = job.leader {
+            self.components.entry(leader).or_default().push(self.groups.len());
+        }
         self.details.push(GroupDetails {
-            request,
+            request: request_id,
+            owner: owner_id,
+            has_limit_in_doubt,
             is_array: array.is_some(),
-            over_node_limit: job.reason == "PartitionNodeLimit",
         });
         self.groups.last_mut().into_iter().for_each(|group| group.later_ids.shrink_to_fit());
-        let (id, shape) = (
-            array.unwrap_or_else(|| job_id(job.id)),
-            self.requests[request.0 as usize].shape.clone(),
-        );
-        let eligible_since = if blocked.is_none() { eligible } else { Time::default() };
         self.groups.push(JobGroup {
+            shape: request.shape.clone(),
+            owner: owner.owner.clone(),
+            forecast,
             count: count.unwrap_or(1),
             priority,
+            first_id: array.unwrap_or_else(|| job_id(job.id)),
+            later_ids: Vec::new(),
+            eligible_since,
             blocked,
-            ..JobGroup::single(id, shape, eligible_since)
         });
     }
 
-    /// Adds a job that differs from the last pending job only in its id. Neither may be an array.
+    /// Adds a job that differs from the last pending job only in its id. Neither may be an array, or
+    /// a component of a heterogeneous job.
     pub(super) fn repeat_last_pending(&mut self, id: &str) {
         if let Some(group) = self.groups.last_mut() {
             group.count += 1;
@@ -155,73 +219,85 @@ impl Queue {
         }
     }
 
-    /// Takes a job in any state but pending. It fails if the job's nodes cannot be read, as one of
-    /// them could otherwise seem empty.
-    pub(crate) fn add_started(&mut self, job: &JobRow<'_>) -> Result<(), ReadError> {
-        let mut hold = |node: Name| match job.state {
-            JobState::Completing => {
-                self.completing.entry(node).or_insert_with(|| job.id.into());
-            }
-            JobState::Configuring if !job.may_be_requeued => {
-                self.awaited_without_requeue.insert(node.clone());
-                self.occupied.insert(node);
-            }
-            _ => drop(self.occupied.insert(node)),
-        };
-        if is_plain_name(job.nodes) {
-            hold(job.nodes.into());
-        } else {
-            let nodes = hostlist::expand(given(job.nodes).unwrap_or_default());
-            nodes
-                .map_err(|error| ReadError::Unreadable(error.to_string()))?
-                .into_iter()
-                .for_each(hold);
-        }
-        if job.array_tasks.is_some() {
-            *self.started.entry(job.array_id.into()).or_default() += 1;
-        }
-        Ok(())
+    /// Takes a job in any state but pending.
+    pub(crate) fn add_started(
+        &mut self,
+        job: &JobRow<'_>,
+        (owner, request): (OwnerId, RequestId),
+    ) -> Result<(), ReadError> {
+        self.started.add(job, (owner, request), self.requests[request.0 as usize].allocation)
     }
 
-    pub(crate) fn has_runnable_jobs(&self) -> bool {
-        self.groups.iter().any(|job| job.blocked.is_none())
+    /// Whether more nodes might start any job, for all that the queue alone can tell.
+    pub(crate) fn has_waiting_jobs(&self) -> bool {
+        self.owners.iter().any(|owner| owner.is_waiting)
     }
 
-    /// Narrows each request to those of its partitions that start jobs, and blocks it if none does.
-    pub(crate) fn apply_partitions(&mut self, partitions: &Partitions) {
-        for request in self.requests.iter_mut().filter(|request| request.blocked.is_none()) {
-            let is_up = |name: &&Name| partitions.get(*name).is_none_or(|known| known.starts_jobs);
-            let open: Vec<Name> = request.shape.partitions.iter().filter(is_up).cloned().collect();
-            let limit = |name| partitions.get(name).map_or(u32::MAX, |known| known.max_nodes);
-            match open.iter().map(limit).max() {
-                Some(limit) => {
-                    request.node_limit = limit;
-                    if *request.shape.partitions != *open {
-                        Arc::make_mut(&mut request.shape).partitions = open.into();
-                    }
-                }
-                None => request.blocked = Some(Blocked::PartitionDown),
-            }
+    pub(crate) fn waiting_owners(&self) -> impl Iterator<Item = &Arc<JobOwner>> {
+        self.owners.iter().filter(|owner| owner.is_waiting).map(|owner| &owner.owner)
+    }
+
+    pub(crate) fn waiting_shapes(&self) -> impl Iterator<Item = &JobShape> {
+        self.requests.iter().filter(|request| request.is_waiting).map(|request| &*request.shape)
+    }
+
+    /// Unblocks the jobs whose reservation lets them run on nodes outside it.
+    pub(crate) fn untie(&mut self, allows_other_nodes: impl Fn(&Name) -> bool) {
+        for (at, _) in self.tied.drain(..).filter(|(_, name)| allows_other_nodes(name)) {
+            self.groups[at].blocked = None;
         }
     }
 
-    /// The pending jobs, in the order in which they are served. An array with a throttle is split
-    /// into the tasks that could start now, and the blocked rest.
+    /// The pending jobs, in the order in which they are served.
     pub(crate) fn into_groups(mut self) -> Vec<JobGroup> {
+        self.join_components();
+        self.apply_throttles();
+        self.groups.retain_mut(|group| {
+            // Blocked jobs that differ in nothing else can then be merged.
+            if group.blocked.is_some() {
+                group.eligible_since = Time::default();
+            }
+            group.count > 0
+        });
+        JobGroup::in_order(self.groups)
+    }
+
+    /// Makes one group of each heterogeneous job. Its components start together, so what stops or
+    /// delays one of them does so for all.
+    fn join_components(&mut self) {
+        for places in self.components.values() {
+            let Some((&first, others)) = places.split_first() else { continue };
+            let mut whole = self.groups[first].clone();
+            let (shape, forecast) =
+                (Arc::make_mut(&mut whole.shape), Arc::make_mut(&mut whole.forecast));
+            let mut nodes = forecast.nodes.to_vec();
+            for &at in others {
+                let part = &mut self.groups[at];
+                part.count = 0;
+                shape.components.push(JobShape::clone(&part.shape));
+                nodes.extend(part.forecast.nodes.iter().cloned());
+                forecast.start = forecast.start.zip(part.forecast.start).map(|(a, b)| a.max(b));
+                if whole.blocked.is_none() && part.blocked.is_some() {
+                    forecast.reason = part.forecast.reason.clone();
+                    whole.blocked = part.blocked.take();
+                }
+            }
+            nodes.sort();
+            nodes.dedup();
+            forecast.nodes = nodes.into();
+            self.groups[first] = whole;
+        }
+    }
+
+    /// Splits each array with a throttle into the tasks that could start now, and the blocked rest.
+    fn apply_throttles(&mut self) {
         let mut beyond_throttles = Vec::new();
         for (group, details) in self.groups.iter_mut().zip(&self.details) {
-            let request = &self.requests[details.request.0 as usize];
-            let too_wide = details.over_node_limit && request.shape.min_nodes > request.node_limit;
-            if !Arc::ptr_eq(&group.shape, &request.shape) {
-                group.shape = request.shape.clone();
-            }
-            group.blocked = (group.blocked.take().or_else(|| request.blocked.clone()))
-                .or_else(|| too_wide.then(|| Blocked::Limit("PartitionNodeLimit".into())));
             if details.is_array
                 && group.blocked.is_none()
                 && let Some(throttle) = self.throttles.get(&group.first_id)
             {
-                let taken = self.started.entry(group.first_id.clone()).or_default();
+                let taken = self.started.tasks.entry(group.first_id.clone()).or_default();
                 let allowed = group.count.min(throttle.saturating_sub(*taken));
                 *taken += allowed;
                 let (count, blocked) = (group.count - allowed, Some(Blocked::ArrayThrottle));
@@ -230,35 +306,12 @@ impl Queue {
             }
         }
         self.groups.append(&mut beyond_throttles);
-        self.groups.retain(|group| group.count > 0);
-        JobGroup::in_order(self.groups)
     }
 }
 
 /// `Name::new` would cost a function call for each of a million ids, and they all fit inline.
 fn job_id(text: &str) -> Name {
     if text.len() <= Name::INLINE_CAP { Name::new_inline(text) } else { Name::new(text) }
-}
-
-/// What stops a job with this reason, or `None` if more nodes could start it. An unknown reason
-/// counts as a limit, as most of Slurm's reasons are limits.
-fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> {
-    match reason {
-        "Resources" | "Priority" | "None" | "PartitionConfig" | "PartitionNodeLimit"
-        | "NodeDown" | "BadConstraints" | "SchedDefer" => None,
-        _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => None,
-        // Since 26.05, a topology plug-in has its own words for too few nodes.
-        _ if reason.contains("topology") || reason.starts_with("Weight-based") => None,
-        // These two can be out of date. The eligible time, and the count of the array's started
-        // tasks, decide instead.
-        "BeginTime" => None,
-        "JobArrayTaskLimit" => (!knows_throttle).then_some(Blocked::ArrayThrottle),
-        "JobHeldUser" | "JobHeldAdmin" => Some(Blocked::Held),
-        "Dependency" | "DependencyNeverSatisfied" => Some(Blocked::Dependency),
-        "PartitionDown" | "PartitionInactive" => Some(Blocked::PartitionDown),
-        "Reservation" => Some(Blocked::Reservation),
-        _ => Some(Blocked::Limit(reason.into())),
-    }
 }
 
 /// The number of tasks in `1,3,10-100:5%4`, and the throttle.

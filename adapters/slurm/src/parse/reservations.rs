@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dronekeeper_api::{Command, Name, Time};
 
-use super::table::value_of;
+use super::table::{given, items, value_of};
 
 /// By name.
 pub(crate) type Reservations = BTreeMap<Name, Reservation>;
@@ -16,6 +16,21 @@ pub(crate) struct Reservation {
     pub(crate) end: Time,
     /// The reservation has begun, and has not run out.
     pub(crate) is_active: bool,
+    /// Such as `MAINT` or `ALL_NODES`.
+    pub(crate) flags: Vec<Name>,
+    pub(crate) partition: Option<Name>,
+    /// It holds only some cores of its nodes.
+    pub(crate) is_of_cores: bool,
+    /// Who may use it. Users and accounts with a `-` in front are the ones who may not.
+    pub(crate) users: Vec<Name>,
+    pub(crate) groups: Vec<Name>,
+    pub(crate) accounts: Vec<Name>,
+}
+
+impl Reservation {
+    pub(crate) fn has_flag(&self, flag: &str) -> bool {
+        self.flags.iter().any(|own| own == flag)
+    }
 }
 
 pub(crate) fn command() -> Command {
@@ -29,11 +44,18 @@ pub(crate) fn parse(output: &str) -> Reservations {
         let time = |key| {
             Some(Time::from_millis(value_of(line, key)?.parse::<i64>().ok()?.checked_mul(1000)?))
         };
+        let list = |key| items(value_of(line, key).unwrap_or_default());
         let reservation = Reservation {
             nodes: value_of(line, "Nodes")?.to_owned(),
             start: time("StartTime")?,
             end: time("EndTime")?,
             is_active: value_of(line, "State")? == "ACTIVE",
+            flags: list("Flags"),
+            partition: value_of(line, "PartitionName").and_then(given).map(Name::new),
+            is_of_cores: value_of(line, "CoreIDs").is_some(),
+            users: list("Users"),
+            groups: list("Groups"),
+            accounts: list("Accounts"),
         };
         Some((value_of(line, "ReservationName")?.into(), reservation))
     };

@@ -1,7 +1,10 @@
 //! The few facts about a cluster that decide how its answers are read.
 
+use std::time::Duration;
+
 use dronekeeper_api::{Command, Name, ReadError, excerpt};
 
+use super::partitions::MemoryRule;
 use super::visibility::Hidden;
 
 #[derive(Debug, Clone, Default)]
@@ -23,6 +26,17 @@ pub(crate) struct Settings {
     pub(crate) hidden_jobs: Hidden,
     /// `PrivateData` may hide reservations from our token.
     pub(crate) rest_lacks_reservations: bool,
+    /// Every job must have an association, so its account is one that the accounting knows.
+    pub(crate) checks_accounts: bool,
+    /// The limits of QOS and associations are enforced.
+    pub(crate) enforces_limits: bool,
+    /// The configuration has never been read, so the two above are not known.
+    pub(crate) is_assumed: bool,
+    /// These hold in the partitions that have none of their own.
+    pub(crate) default_memory: Option<MemoryRule>,
+    pub(crate) max_memory: Option<MemoryRule>,
+    /// The longest time between two passes of the scheduler.
+    pub(crate) scheduler_pass: Option<Duration>,
     pub(crate) slurm_user: Option<u32>,
     pub(crate) slurm_user_name: Option<String>,
 }
@@ -70,6 +84,17 @@ impl Settings {
                 || config.mentions("SelectTypeParameters", "memory"),
             hides_jobs: config.mentions("PrivateData", "jobs"),
             hides_reservations: config.mentions("PrivateData", "reservations"),
+            checks_accounts: config.mentions("AccountingStorageEnforce", "associations"),
+            enforces_limits: config.mentions("AccountingStorageEnforce", "limits"),
+            default_memory: MemoryRule::either(
+                config.number("DefMemPerCPU"),
+                config.number("DefMemPerNode"),
+            ),
+            max_memory: MemoryRule::either(
+                config.number("MaxMemPerCPU"),
+                config.number("MaxMemPerNode"),
+            ),
+            scheduler_pass: scheduler_pass(config),
             slurm_user: user(1).and_then(|id| id.parse().ok()),
             slurm_user_name: user(0).map(str::to_owned),
             ..Self::default()
@@ -84,6 +109,7 @@ impl Settings {
     pub(crate) fn assumed() -> Self {
         Self {
             allocates_memory: true,
+            is_assumed: true,
             hides_jobs: true,
             hides_reservations: true,
             ..Self::default()
@@ -98,6 +124,20 @@ impl Settings {
             numbers.next().zip(numbers.next()).ok_or_else(|| lacking("version", version))?;
         Ok(Self { release, patch: numbers.next().unwrap_or(0), ..self })
     }
+}
+
+/// The longer of the two schedulers' intervals, as some jobs are started by only one of them. An
+/// interval of -1 turns its scheduler off.
+fn scheduler_pass(config: &LiveConfig) -> Option<Duration> {
+    let parameters = config.get("SchedulerParameters").unwrap_or_default().to_lowercase();
+    let interval = |key: &str, default: u32| {
+        let given = parameters.split(',').find_map(|pair| pair.trim().strip_prefix(key));
+        given.map_or(Some(default), |seconds| seconds.parse().ok())
+    };
+    let backfill =
+        interval("bf_interval=", 30).filter(|_| config.mentions("SchedulerType", "backfill"));
+    let longest = interval("sched_interval=", 60).max(backfill)?;
+    Some(Duration::from_secs(longest.max(1).into()))
 }
 
 fn lacking(what: &str, text: &str) -> ReadError {

@@ -1,13 +1,14 @@
 //! Asks `squeue` for all jobs, and reads its rows into a [`Queue`].
 //!
 //! A queue can have a million rows, most of them alike. So a row that repeats the previous one, or
-//! a request that has been seen before, is recognised by its text and not parsed again.
+//! a request, owner or forecast that has been seen before, is recognised by its text and not parsed again.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use dronekeeper_api::{Command, ReadError, Time};
+use dronekeeper_api::{Command, Forecast, ReadError, Time};
 
-use super::queue::{JobRow, JobState, Queue, RequestId};
+use super::queue::{self, JobRow, JobState, OwnerId, Queue, RequestId};
 use super::request_columns::{request_fields, request_row};
 use super::rows::split_off;
 use super::settings::Settings;
@@ -20,7 +21,6 @@ const JOB_FIELDS: [&str; 13] = [
     "ArrayTaskID",
     "State",
     "NodeList",
-    "Reason",
     "EligibleTime",
     "PriorityLong",
     "ReqNodes",
@@ -28,7 +28,17 @@ const JOB_FIELDS: [&str; 13] = [
     "Dependency",
     "Requeue",
     "BatchFlag",
+    "HetJobID",
 ];
+const FORECAST_FIELDS: [&str; 3] = ["Reason", "StartTime", "SchedNodes"];
+
+/// All columns, in order.
+pub(crate) fn fields(settings: &Settings) -> Vec<&'static str> {
+    // Unless Slurm checks it, the account is any text that the user has typed. It could then hold our
+    // separators, and spoil the read of all jobs. A harmless column fills its place.
+    let owner = ["UserName", if settings.checks_accounts { "Account" } else { "Requeue" }, "QOS"];
+    [&JOB_FIELDS[..], &FORECAST_FIELDS, &owner, &request_fields(settings)].concat()
+}
 
 /// Environment variables that would make `squeue` hide jobs or change their rows.
 pub(crate) const SQUEUE_VARIABLES: [&str; 15] = [
@@ -50,7 +60,7 @@ pub(crate) const SQUEUE_VARIABLES: [&str; 15] = [
 ];
 
 pub(crate) fn command(settings: &Settings) -> Command {
-    let format = table::format_option(&[&JOB_FIELDS[..], &request_fields(settings)].concat());
+    let format = table::format_option(&fields(settings));
     // No `--states`: it compares exactly, and would miss a running job that has a flag as well.
     Command::read("squeue")
         .args(["--all", "--local", "--noconvert", "--sort=i", &format])
@@ -63,46 +73,71 @@ pub(crate) fn command(settings: &Settings) -> Command {
 pub(crate) struct SqueueParser<'a> {
     settings: &'a Settings,
     queue: Queue,
-    /// The last pending job's row without its two ids. It is empty if that job was an array.
+    /// The last pending job's row without its two ids. It is empty if that job was an array, or a
+    /// component of a heterogeneous job.
     last_pending: String,
-    /// The requests that the queue has already, by the text of their columns.
-    requests: HashMap<String, RequestId, foldhash::fast::RandomState>,
+    requests: Seen<RequestId>,
+    owners: Seen<OwnerId>,
+    forecasts: Seen<Arc<Forecast>>,
+}
+
+/// What has been made of some columns, by their text.
+struct Seen<T>(HashMap<String, T, foldhash::fast::RandomState>);
+
+impl<T: Clone> Seen<T> {
+    fn new() -> Self {
+        Self(HashMap::default())
+    }
+
+    fn get_or(
+        &mut self,
+        columns: &str,
+        make: impl FnOnce() -> Result<T, ReadError>,
+    ) -> Result<T, ReadError> {
+        if let Some(known) = self.0.get(columns) {
+            return Ok(known.clone());
+        }
+        Ok(self.0.entry(columns.to_owned()).or_insert(make()?).clone())
+    }
 }
 
 impl<'a> SqueueParser<'a> {
     pub(crate) fn new(now: Time, settings: &'a Settings) -> Self {
-        let (last_pending, requests) = Default::default();
-        Self { settings, queue: Queue::new(now), last_pending, requests }
+        let (requests, owners, forecasts) = (Seen::new(), Seen::new(), Seen::new());
+        let (queue, last_pending) = (Queue::new(now), String::new());
+        Self { settings, queue, last_pending, requests, owners, forecasts }
     }
 
     /// Takes one row, with its fields still joined.
     pub(crate) fn add(&mut self, row: &str) -> Result<(), ReadError> {
+        let Self { settings, queue, last_pending, .. } = self;
         let (ids @ [id, _], without_ids) = split_off(row)?;
         // The jobs of a burst differ only in their ids.
-        if !without_ids.is_empty() && without_ids == self.last_pending {
-            self.queue.repeat_last_pending(id);
+        if !without_ids.is_empty() && without_ids == last_pending {
+            queue.repeat_last_pending(id);
             return Ok(());
         }
-        let (job, request) = job_row(ids, without_ids)?;
+        let (job, from_forecast) = job_row(ids, without_ids)?;
+        let ([reason, start, nodes], from_owner) = split_off(from_forecast)?;
+        let ([user, account, qos], request) = split_off(from_owner)?;
+        let owner = self.owners.get_or(before(from_owner, request), || {
+            Ok(queue.add_owner([user, if settings.checks_accounts { account } else { "" }, qos]))
+        })?;
+        let request = (self.requests).get_or(request, || {
+            Ok(queue.add_request(&request_row(request, settings)?, settings))
+        })?;
         if job.state != JobState::Pending {
-            return self.queue.add_started(&job);
+            return queue.add_started(&job, (owner, request));
         }
-        let request = self.request_id(request)?;
-        self.queue.add_pending(&job, request);
-        self.last_pending.clear();
-        if job.array_tasks.is_none() {
-            self.last_pending.push_str(without_ids);
+        let forecast = self.forecasts.get_or(before(from_forecast, from_owner), || {
+            Ok(queue::forecast(reason, start.parse().ok().map(Time::from_secs), nodes))
+        })?;
+        queue.add_pending(&job, (owner, request), forecast);
+        last_pending.clear();
+        if job.array_tasks.is_none() && job.leader.is_none() {
+            last_pending.push_str(without_ids);
         }
         Ok(())
-    }
-
-    fn request_id(&mut self, columns: &str) -> Result<RequestId, ReadError> {
-        if let Some(&known) = self.requests.get(columns) {
-            return Ok(known);
-        }
-        let id = self.queue.add_request(&request_row(columns, self.settings)?, self.settings);
-        self.requests.insert(columns.to_owned(), id);
-        Ok(id)
     }
 
     pub(crate) fn into_queue(self) -> Queue {
@@ -119,14 +154,19 @@ pub(crate) fn parse(output: &[u8], now: Time, settings: &Settings) -> Result<Que
     rows.finish().map(|()| parser.into_queue())
 }
 
-/// Returns the job, and the columns of its request, still joined.
+/// The part of `columns` that stands before their `rest`.
+fn before<'a>(columns: &'a str, rest: &str) -> &'a str {
+    &columns[..columns.len() - rest.len()]
+}
+
+/// Returns the job, and the further columns, still joined.
 fn job_row<'a>(
     [id, array_id]: [&'a str; 2],
     columns: &'a str,
 ) -> Result<(JobRow<'a>, &'a str), ReadError> {
-    let ([tasks, state, nodes, reason, eligible, priority, required, reservation, after], rest) =
+    let ([tasks, state, nodes, eligible, priority, required, reservation, after], rest) =
         split_off(columns)?;
-    let ([requeue, is_batch], request) = split_off(rest)?;
+    let ([requeue, is_batch, leader], rest) = split_off(rest)?;
     let job = JobRow {
         id,
         array_id,
@@ -135,18 +175,19 @@ fn job_row<'a>(
             "PENDING" => JobState::Pending,
             "CONFIGURING" => JobState::Configuring,
             "COMPLETING" => JobState::Completing,
+            "SUSPENDED" => JobState::Suspended,
             _ => JobState::Started,
         },
         nodes,
-        reason,
+        leader: leader.parse().ok(),
         eligible_since: eligible.parse().ok().map(Time::from_secs),
         priority: priority.parse().ok(),
         names_nodes: given(required).is_some(),
-        has_reservation: given(reservation).is_some(),
+        reservation: given(reservation),
         has_dependency: given(after).is_some(),
         may_be_requeued: may_be_requeued(requeue, is_batch),
     };
-    Ok((job, request))
+    Ok((job, rest))
 }
 
 /// Takes the columns `Requeue` and `BatchFlag`. Only a batch job can be run again, whatever

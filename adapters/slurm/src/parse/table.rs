@@ -41,6 +41,12 @@ pub(super) fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     line.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
 }
 
+/// The items of a comma-separated list, which may be one of Slurm's words for none.
+pub(crate) fn items(field: &str) -> Vec<Name> {
+    let items = given(field).into_iter().flat_map(|list| list.split(','));
+    items.filter(|item| !item.is_empty()).map(Name::new).collect()
+}
+
 /// A size such as `500M` or `1.5G`, in MiB.
 pub(super) fn parse_mib(field: &str) -> Option<u64> {
     let number = field.trim_end_matches(['M', 'G', 'T', 'P']);

@@ -59,16 +59,29 @@ impl Connection {
         version: u32,
         route: &str,
     ) -> Result<T, Failure> {
-        let body = match self.send(Method::GET, version, route, None).await {
+        self.get_path(&format!("/slurm/v0.0.{version}/{route}")).await
+    }
+
+    /// The same from the accounting database, which a server offers only if it has that plug-in.
+    pub(super) async fn get_accounting<T: DeserializeOwned>(
+        &self,
+        version: u32,
+        route: &str,
+    ) -> Result<T, Failure> {
+        self.get_path(&format!("/slurmdb/v0.0.{version}/{route}")).await
+    }
+
+    async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+        let body = match self.send_to(Method::GET, path, None).await {
             // Before 24.11 a rejected token looks like any other error. So after an error the read is
             // repeated once with a new token, if `token_command` can give one.
             Err(Failure::Answered(_) | Failure::NotDelivered(_)) if self.tokens.discard().await => {
-                self.send(Method::GET, version, route, None).await
+                self.send_to(Method::GET, path, None).await
             }
             body => body,
         };
         serde_json::from_slice(&body?)
-            .map_err(|error| Failure::Lost(format!("unreadable reply to {route}: {error}")))
+            .map_err(|error| Failure::Lost(format!("unreadable reply to {path}: {error}")))
     }
 
     /// Sends one request, and never repeats it. Returns the reply's body, if it reports no error.
@@ -79,11 +92,19 @@ impl Connection {
         route: &str,
         body: Option<serde_json::Value>,
     ) -> Result<Vec<u8>, Failure> {
+        self.send_to(method, &format!("/slurm/v0.0.{version}/{route}"), body).await
+    }
+
+    async fn send_to(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<serde_json::Value>,
+    ) -> Result<Vec<u8>, Failure> {
         let token = self.tokens.get().await.map_err(Failure::NotDelivered)?;
         let secret = HeaderValue::from_str(&token.text);
         let mut secret = secret.map_err(|error| Failure::NotDelivered(error.to_string()))?;
         secret.set_sensitive(true);
-        let path = format!("/slurm/v0.0.{version}/{route}");
         let mut request = (self.http.request(method, format!("{}{path}", self.base)))
             .header(ACCEPT, "application/json")
             .header("X-SLURM-USER-TOKEN", secret);
@@ -98,7 +119,7 @@ impl Connection {
             dronekeeper_http::Failure::NotDelivered(why) => Failure::NotDelivered(why),
             dronekeeper_http::Failure::Lost(why) => Failure::Lost(why),
         })?;
-        check_reply(reply.status, &reply.body, &path, &token).map(|()| reply.body)
+        check_reply(reply.status, &reply.body, path, &token).map(|()| reply.body)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::values::{Number, Text};
 use crate::parse::job_nodes::JobNodes;
-use crate::parse::queue::{JobRow, JobState, Queue};
+use crate::parse::queue::{self, JobRow, JobState, Queue};
 use crate::parse::request::RequestRow;
 use crate::parse::settings::Settings;
 use crate::parse::table::given;
@@ -45,6 +45,13 @@ struct RestJob {
     nodes: Text,
     state_reason: Text,
     state_description: Text,
+    start_time: Number,
+    scheduled_nodes: Text,
+    het_job_id: Number,
+    user_id: Number,
+    user_name: Text,
+    account: Text,
+    qos: Text,
     eligible_time: Number,
     priority: Number,
     required_nodes: Text,
@@ -64,6 +71,7 @@ struct RestJob {
     memory_per_cpu: Number,
     memory_per_node: Number,
     tres_req_str: Text,
+    tres_alloc_str: Text,
     tres_per_node: Text,
     tres_per_job: Text,
     tres_per_task: Text,
@@ -79,16 +87,31 @@ impl JobsReply {
         self.jobs.sort_by_key(|job| job.job_id.0);
         let mut queue = Queue::new(now);
         let mut requests = HashMap::with_hasher(foldhash::fast::RandomState::default());
+        let mut owners = HashMap::with_hasher(foldhash::fast::RandomState::default());
+        let mut forecasts = HashMap::with_hasher(foldhash::fast::RandomState::default());
         for job in self.jobs.iter().filter(|job| !job.has_ended()) {
             let (id, array_id, tasks) =
                 (job.job_id.text(), job.array_job_id.text(), job.array_tasks());
             let row = job.row(&id, &array_id, &tasks);
+            let request = requests.entry(job.request_row());
+            let request = *request.or_insert_with_key(|new| queue.add_request(new, settings));
+            // An account that Slurm does not check is left out, as it is from `squeue`.
+            let has_account = settings.checks_accounts || settings.is_assumed;
+            let account = if has_account { job.account.trimmed() } else { "" };
+            let owner = owners.entry((job.user_id.0, account, job.qos.trimmed()));
+            let owner = *owner.or_insert_with_key(|&(_, account, qos)| {
+                let number = job.user_id.text();
+                queue.add_owner([given(job.user_name.trimmed()).unwrap_or(&number), account, qos])
+            });
             if row.state == JobState::Pending {
-                let entry = requests.entry(job.request_row());
-                let request = entry.or_insert_with_key(|new| queue.add_request(new, settings));
-                queue.add_pending(&row, *request);
+                let forecast = forecasts.entry(job.forecast_row()).or_insert_with_key(
+                    |&(reason, start, nodes)| {
+                        queue::forecast(reason, start.map(Time::from_secs), nodes)
+                    },
+                );
+                queue.add_pending(&row, (owner, request), forecast.clone());
             } else {
-                queue.add_started(&row)?;
+                queue.add_started(&row, (owner, request))?;
             }
         }
         Ok(queue)
@@ -114,9 +137,6 @@ impl RestJob {
 
     /// The row borrows the three texts that the reply does not have in that form.
     fn row<'a>(&'a self, id: &'a str, array_id: &'a str, array_tasks: &'a str) -> JobRow<'a> {
-        let reason = [&self.state_description, &self.state_reason]
-            .into_iter()
-            .find(|text| !text.0.is_empty());
         let eligible = Number(self.eligible_time.positive()).count();
         JobRow {
             id,
@@ -126,17 +146,24 @@ impl RestJob {
                 () if self.is(&["COMPLETING"]) => JobState::Completing,
                 () if self.is(&["PENDING"]) && !self.is(&LEAVING) => JobState::Pending,
                 () if self.is(&["CONFIGURING"]) => JobState::Configuring,
+                () if self.is(&["SUSPENDED"]) => JobState::Suspended,
                 () => JobState::Started,
             },
             nodes: self.nodes.trimmed(),
-            reason: reason.map_or("None", Text::trimmed),
+            leader: self.het_job_id.count(),
             eligible_since: eligible.map(Time::from_secs),
             priority: self.priority.0.and_then(|priority| priority.try_into().ok()),
             names_nodes: given(self.required_nodes.trimmed()).is_some(),
-            has_reservation: given(self.resv_name.trimmed()).is_some(),
+            reservation: given(self.resv_name.trimmed()),
             has_dependency: given(self.dependency.trimmed()).is_some(),
             may_be_requeued: self.requeue && self.batch_flag,
         }
+    }
+
+    /// The reason, the expected start and the scheduled nodes.
+    fn forecast_row(&self) -> (&str, Option<u32>, &str) {
+        let reason = given(self.state_description.trimmed()).unwrap_or(self.state_reason.trimmed());
+        (reason, Number(self.start_time.positive()).count(), self.scheduled_nodes.trimmed())
     }
 
     fn request_row(&self) -> RequestRow<'_> {
@@ -156,7 +183,8 @@ impl RestJob {
             cpus_per_node: self.minimum_cpus_per_node.count(),
             tasks_per_node: self.tasks_per_node.count(),
             min_memory_mib: Ok(self.memory_per_cpu.0.or(self.memory_per_node.0).unwrap_or(0)),
-            tres: self.tres_req_str.trimmed(),
+            // As in `squeue`: what the job has been given, or else what it asks for.
+            tres: given(self.tres_alloc_str.trimmed()).unwrap_or(self.tres_req_str.trimmed()),
             gres_per_node: self.tres_per_node.trimmed(),
             gres_per_job: self.tres_per_job.trimmed(),
             gres_per_task: self.tres_per_task.trimmed(),
@@ -198,6 +226,7 @@ mod tests {
                 "priority": {"set": true, "infinite": false, "number": 9}, "partition": "main",
                 "cpus": 2, "node_count": 1, "tasks": 1, "minimum_cpus_per_node": 2, "memory_per_cpu": 500,
                 "tres_req_str": "cpu=2,mem=1000M,node=1", "time_limit": 90, "features": "fast",
+                "start_time": 70, "scheduled_nodes": "n[1-2]", "user_name": "ann", "account": "bio", "qos": "low",
             });
             job.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
             job
@@ -215,7 +244,10 @@ mod tests {
             let request = format!(
                 "main|2|{nodes}|1|1|2|2|0|500M|cpu=2,mem=1000M,node=1|N/A|N/A|N/A|N/A|N/A|{sharing}|1:30:00||fast"
             );
-            format!("{job}|Resources|5|9||(null)|(null)|1|1|{request}\x1e\n").replace('|', "\x1f")
+            format!(
+                "{job}|5|9||(null)|(null)|1|1|N/A|Resources|70|n[1-2]|ann|bio|low|{request}\x1e\n"
+            )
+            .replace('|', "\x1f")
         };
         let rows = [
             row("1|1|N/A|PENDING|", "1", "OK"),
@@ -226,8 +258,12 @@ mod tests {
             row("6|6|N/A|PENDING|", "N/A", "OK"),
         ];
 
-        let settings =
-            Settings { release: (24, 11), allocates_memory: true, ..Settings::default() };
+        let settings = Settings {
+            release: (24, 11),
+            allocates_memory: true,
+            checks_accounts: true,
+            ..Settings::default()
+        };
         let now = Time::from_secs(10);
         let reply: JobsReply = serde_json::from_value(reply).unwrap();
         let groups = reply.into_queue(now, &settings).unwrap().into_groups();

@@ -1,11 +1,10 @@
-//! The replies to `GET nodes` and `GET partitions`.
+//! The reply to `GET nodes`.
 
 use dronekeeper_api::{Name, Node, Usage};
 use serde::Deserialize;
 
 use super::values::{Number, Text};
 use crate::parse::nodes::{self, NodeRow, Ratio};
-use crate::parse::partitions::{Partition, Partitions};
 use crate::parse::records::{Record, Records};
 use crate::parse::table::Lists;
 
@@ -113,43 +112,5 @@ impl NodesReply {
     /// A hidden node may leave an entry without a name.
     fn named(&self) -> impl Iterator<Item = &RestNode> {
         self.nodes.iter().filter(|node| !node.name.0.is_empty())
-    }
-}
-
-#[derive(Deserialize)]
-pub(super) struct PartitionsReply {
-    partitions: Vec<RestPartition>,
-}
-
-/// v0.0.38 has `state` and `maximum_nodes_per_job`. Later versions have the two sections instead.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RestPartition {
-    name: Name,
-    state: Text,
-    maximum_nodes_per_job: Number,
-    partition: Section,
-    maximums: Section,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Section {
-    state: Text,
-    nodes: Number,
-}
-
-impl PartitionsReply {
-    pub(super) fn into_partitions(self) -> Partitions {
-        let read = |one: RestPartition| {
-            let state = one.state.words().chain(one.partition.state.words()).next();
-            let most = one.maximum_nodes_per_job.0.or(one.maximums.nodes.0);
-            let partition = Partition::new(
-                state.unwrap_or_default(),
-                most.and_then(|most| most.try_into().ok()),
-            );
-            (one.name, partition)
-        };
-        self.partitions.into_iter().map(read).collect()
     }
 }

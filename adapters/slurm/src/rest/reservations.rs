@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use dronekeeper_api::{Name, Time};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::values::{Number, Text};
 use crate::parse::reservations::{Reservation, Reservations};
+use crate::parse::table::{given, items};
 
 #[derive(Deserialize)]
 pub(super) struct ReservationsReply {
@@ -20,6 +22,14 @@ struct RestReservation {
     node_list: Text,
     start_time: Number,
     end_time: Number,
+    flags: Text,
+    partition: Text,
+    users: Text,
+    groups: Text,
+    accounts: Text,
+    /// The nodes of which it holds only some cores. v0.0.38 has just their count.
+    core_specializations: Option<Vec<IgnoredAny>>,
+    core_spec_cnt: Number,
 }
 
 impl ReservationsReply {
@@ -27,8 +37,20 @@ impl ReservationsReply {
         let time = |seconds: Number| Time::default() + Duration::from_secs(seconds.0.unwrap_or(0));
         let convert = |found: RestReservation| {
             let (start, end) = (time(found.start_time), time(found.end_time));
-            let (nodes, is_active) = (found.node_list.0, (start..end).contains(&now));
-            (Name::new(found.name.0), Reservation { nodes, start, end, is_active })
+            let reservation = Reservation {
+                nodes: found.node_list.0,
+                start,
+                end,
+                is_active: (start..end).contains(&now),
+                flags: items(&found.flags.0),
+                partition: given(&found.partition.0).map(Name::new),
+                is_of_cores: found.core_spec_cnt.positive().is_some()
+                    || found.core_specializations.is_some_and(|nodes| !nodes.is_empty()),
+                users: items(&found.users.0),
+                groups: items(&found.groups.0),
+                accounts: items(&found.accounts.0),
+            };
+            (Name::new(found.name.0), reservation)
         };
         self.reservations.into_iter().map(convert).collect()
     }

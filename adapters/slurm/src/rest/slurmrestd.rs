@@ -6,14 +6,19 @@ use dronekeeper_api::{Name, Outcome, ReadError, RefusalKind, Snapshot, Time};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::accounting::{self, AssociationsReply, QosReply};
 use super::connection::{Connection, Failure};
 use super::edits;
 use super::jobs::JobsReply;
-use super::nodes::{NodesReply, PartitionsReply};
+use super::licences::LicencesReply;
+use super::nodes::NodesReply;
+use super::partitions::PartitionsReply;
 use super::reservations::ReservationsReply;
 use super::version::{Server, negotiate};
 use crate::edit::{NO_SUCH_NODE, NodeEdit, ReservationEdit};
+use crate::parse::accounting::Accounting;
 use crate::parse::job_nodes::JobNodes;
+use crate::parse::licences::Licences;
 use crate::parse::nodes::Ratio;
 use crate::parse::partitions::Partitions;
 use crate::parse::queue::Queue;
@@ -110,6 +115,20 @@ impl Rest {
 
     pub(crate) async fn partitions(&self) -> Result<Option<Partitions>, ReadError> {
         Ok(Some(self.read::<PartitionsReply>("partitions").await?.into_partitions()))
+    }
+
+    pub(crate) async fn licences(&self) -> Result<Option<Licences>, ReadError> {
+        Ok(Some(self.read::<LicencesReply>("licenses").await?.into_licences()))
+    }
+
+    /// A failure here is slurmdbd's as a rule, and says nothing of the server's other routes.
+    pub(crate) async fn accounting(&self, cluster: &str) -> Result<Accounting, ReadError> {
+        let version = self.server().await?.version;
+        let qos: QosReply = self.connection.get_accounting(version, "qos").await?;
+        let route = format!("associations?cluster={cluster}");
+        let associations: AssociationsReply =
+            self.connection.get_accounting(version, &route).await?;
+        Ok(accounting::combine(qos, associations))
     }
 
     pub(crate) async fn records(&self) -> Result<Option<Records>, ReadError> {

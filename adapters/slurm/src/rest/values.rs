@@ -2,6 +2,7 @@
 
 use dronekeeper_api::Name;
 use serde::Deserialize;
+use serde_json::Value;
 
 /// A number, `null`, or `{set, infinite, number}`.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
@@ -26,7 +27,16 @@ impl From<Option<AnyNumber>> for Number {
     }
 }
 
+/// The value at the first of these JSON pointers that leads to one of the right form.
+fn find<'a, T: Deserialize<'a> + Default>(within: &'a Value, paths: &[&str]) -> T {
+    paths.iter().find_map(|path| T::deserialize(within.pointer(path)?).ok()).unwrap_or_default()
+}
+
 impl Number {
+    pub(super) fn at(within: &Value, paths: &[&str]) -> Self {
+        find(within, paths)
+    }
+
     /// The number, unless it is 0 or Slurm's `NO_VAL` or `INFINITE`, which v0.0.38 gives as they are.
     pub(super) fn positive(self) -> Option<u64> {
         self.0.filter(|number| (1..0xffff_fffe).contains(number))
@@ -71,6 +81,10 @@ impl From<Option<AnyText>> for Text {
 }
 
 impl Text {
+    pub(super) fn at(within: &Value, paths: &[&str]) -> Self {
+        find(within, paths)
+    }
+
     pub(super) fn trimmed(&self) -> &str {
         self.0.trim_ascii()
     }

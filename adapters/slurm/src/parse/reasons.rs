@@ -1,0 +1,41 @@
+//! What Slurm's reason for a pending job says about its use for more nodes.
+
+use dronekeeper_api::Blocked;
+
+/// What stops a job with this reason, or `None` if more nodes could start it. An unknown reason
+/// counts as a limit, as most of Slurm's reasons are limits.
+pub(super) fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> {
+    match reason {
+        "" | "Resources" | "Priority" | "PartitionConfig" | "PartitionNodeLimit" | "NodeDown"
+        | "BadConstraints" | "SchedDefer" => None,
+        _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => None,
+        // Since 26.05, a topology plug-in has its own words for too few nodes.
+        _ if reason.contains("topology") || reason.starts_with("Weight-based") => None,
+        // Slurm also says this of a job that has asked for no reservation, after trying it in a
+        // magnetic one. The job's own field decides instead.
+        "Reservation" => None,
+        // These two can be out of date. The eligible time, and the count of the array's started
+        // tasks, decide instead.
+        "BeginTime" => None,
+        "JobArrayTaskLimit" => (!knows_throttle).then_some(Blocked::ArrayThrottle),
+        "JobHeldUser" | "JobHeldAdmin" => Some(Blocked::Held),
+        "Dependency" | "DependencyNeverSatisfied" => Some(Blocked::Dependency),
+        "PartitionDown" | "PartitionInactive" => Some(Blocked::PartitionDown),
+        _ => Some(Blocked::Limit(reason.into())),
+    }
+}
+
+/// Whether the reason comes from a rule of one partition. A job in several partitions shows the
+/// reason of whichever the scheduler tried last, and may well run in another.
+pub(super) fn is_of_one_partition(reason: &str) -> bool {
+    reason.starts_with("Partition")
+        || matches!(reason, "MaxMemPerLimit" | "AccountNotAllowed" | "QOSNotAllowed")
+        || reason.contains(" use this partition")
+}
+
+/// Whether the reason is a limit of a QOS or an association. Either can differ from one partition to
+/// the next, as a partition's own QOS adds limits and overrides others.
+pub(super) fn is_accounting_limit(reason: &str) -> bool {
+    ["QOSGrp", "QOSMax", "QOSMin", "AssocGrp", "AssocMax"].iter().any(|it| reason.starts_with(it))
+        || reason.starts_with("Max") && reason.ends_with("PerAccount")
+}
