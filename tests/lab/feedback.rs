@@ -160,15 +160,11 @@ fn drones_that_backfill_keeps_for_a_job_of_tomorrow_end() {
         wait_until("both are planned", || {
             sh("sinfo -h -N -O StateComplete:80").matches("idle+dynamic_norm+planned").count() == 2
         });
-        assert_nothing_is_left_nor_started_again_beside_own_nodes(&project, &slurm);
-        assert_eq!(launches().len(), 2);
+        // 22.05's controller crashes if a planned node is deleted.
+        wait_until("nothing is left of them", || project.drones().is_empty() && slurm.drone_records() == ["own1"]);
+        slurm.wait_for_cycles(10);
+        assert_eq!((launches().len(), sh("ls machines")), (2, String::new()));
     });
-}
-
-fn assert_nothing_is_left_nor_started_again_beside_own_nodes(project: &Project, slurm: &Slurm) {
-    wait_until("no drone is left", || project.drones().is_empty());
-    slurm.wait_for_cycles(10);
-    assert_eq!((project.drones(), sh("ls machines")), (vec![], String::new()));
 }
 
 /// The manager does not see that the first user's jobs need a feature that only one type has.
@@ -184,7 +180,7 @@ fn a_job_gives_up_own_nodes_and_then_a_machine_type_and_holds_up_nobody_else() {
             "set -o pipefail; /usr/bin/squeue \"$@\" | sed 's/unread/(null)/'",
         );
         sh(&format!("cd {JOBS}; touch started finished; chmod 666 *"));
-        let _manager = project.start();
+        let manager = project.start();
         wait_until("the placeholders are there", || {
             slurm.records().iter().any(|it| it.contains("dear"))
         });
@@ -195,7 +191,7 @@ fn a_job_gives_up_own_nodes_and_then_a_machine_type_and_holds_up_nobody_else() {
 
         // While the dear type cannot be had, such a job stays backed off.
         project.edit("price_per_hour: 2", "price_per_hour: 2, quota: {drones: 1}");
-        _manager.reload();
+        manager.reload();
         wait_for_state(&sbatch("-c 2 -t 10"), "RUNNING");
         wait_until("only the dear drone is left", || project.drones().len() == 1);
         let stuck = sbatch("-c 2 -C unread");

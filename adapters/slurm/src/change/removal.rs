@@ -11,6 +11,7 @@ use super::reservations::OwnReservations;
 use crate::client::Client;
 use crate::edit::{FirstFailure, LIST_LENGTH, NodeEdit, is_one_node};
 use crate::parse::records::{Record, Records};
+use crate::parse::settings::Settings;
 
 const GONE: &str = "its machine is gone";
 
@@ -43,7 +44,8 @@ pub(crate) async fn remove(
 ///
 /// A record is kept while a job names its node in `--nodelist` or `--exclude`. At the next
 /// `scontrol reconfigure`, Slurm fails every job that names a node which it no longer has, even a
-/// running job. A kept record is set down with our reason, by which `upkeep` finds it later.
+/// running job. It is also kept while backfill has planned a job on it, on the releases whose
+/// controller would crash in its next pass. A kept record is set down with our reason, by which `upkeep` finds it later.
 pub(super) async fn delete_records(
     client: &Client,
     owner: &Owner,
@@ -63,6 +65,13 @@ pub(super) async fn delete_records(
         return Ok(BTreeSet::new());
     }
     let jobs = client.job_nodes().await?;
+    let Settings { release, patch, .. } = client.settings().await?;
+    let crashes_if_planned = (release, patch) < ((22, 5), 9) || (release, patch) == ((23, 2), 0);
+    // The node's flag is set only at the end of a pass, and the job's list of nodes during it.
+    let must_be_kept = |name: &Name| {
+        jobs.named.contains(name)
+            || crashes_if_planned && (before[name].is_planned || jobs.planned.contains(name))
+    };
     // Setting a node down would end its jobs, so a node that the queue shows a job on is left out.
     let must_go_down = deletable.iter().filter(|(name, record)| {
         // Before 23.02.3 an empty node can stay `allocated` after a reconfiguration, and Slurm
@@ -70,7 +79,7 @@ pub(super) async fn delete_records(
         // have started there since the queue was read.
         let is_stuck = record.runs_jobs && record.is_drained;
         let has_our_reason = record.is_down && record.reason.starts_with(&owner.signature);
-        let needs_our_reason = jobs.named.contains(*name) && !has_our_reason;
+        let needs_our_reason = must_be_kept(name) && !has_our_reason;
         (is_stuck || needs_our_reason) && !jobs.occupied.contains(*name)
     });
     let must_go_down: Vec<Name> = must_go_down.map(|(name, _)| (*name).clone()).collect();
@@ -78,7 +87,7 @@ pub(super) async fn delete_records(
 
     let names = deletable.iter().map(|(name, _)| *name);
     let (kept, to_delete): (Vec<&Name>, Vec<&Name>) =
-        names.partition(|name| jobs.named.contains(*name) && !jobs.occupied.contains(*name));
+        names.partition(|name| must_be_kept(name) && !jobs.occupied.contains(*name));
     for batch in to_delete.chunks(LIST_LENGTH) {
         failure.note(client.edit_nodes(NodeEdit::Delete(batch.to_vec())).await);
     }

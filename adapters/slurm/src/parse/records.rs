@@ -21,6 +21,8 @@ pub(crate) struct Record {
     pub(crate) is_down: bool,
     pub(crate) is_drained: bool,
     pub(crate) is_not_responding: bool,
+    /// Backfill keeps the node for a job. A drain does not clear this; its next pass does.
+    pub(crate) is_planned: bool,
     pub(crate) reason: Name,
     /// Only the first word of the node's comment.
     pub(crate) comment: Name,
@@ -44,6 +46,7 @@ impl Record {
             is_down: has(&["DOWN"]),
             is_drained: has(&["DRAIN"]),
             is_not_responding: has(&["NOT_RESPONDING"]),
+is_planned: has(&["PLANNED"]),
             reason: reason.into(),
             comment: comment.split(' ').next().unwrap_or_default().into(),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),
