@@ -21,6 +21,8 @@ mod queue;
 mod report;
 mod shares;
 mod supply;
+#[cfg(test)]
+mod tests;
 mod utilisation;
 mod view;
 mod watch;

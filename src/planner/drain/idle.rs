@@ -71,8 +71,10 @@ fn planned_starts<'a>(pool: &PoolView<'a>) -> HashMap<&'a Name, Time> {
 
 #[cfg(test)]
 mod tests {
+    use dronekeeper_api::{Forecast, JobGroup, JobShape, Need};
+
     use super::*;
-    use crate::planner::test_pool::{TestPool, available, id, minutes, policy};
+    use crate::planner::test_pool::{TestPool, available, id, job_group, minutes, policy};
 
     fn drained(pool: &TestPool, demand: &DemandReport) -> Vec<u64> {
         pool.drained_by(Idle { timeout: minutes(5) }, demand, &Reason::Idle)
@@ -94,6 +96,21 @@ mod tests {
         let mut demand = DemandReport { keep_cores: 5.0, ..Default::default() };
         demand.claims.needed.insert(id(3));
         assert_eq!(drained(pool.read_for(minutes(6)), &demand), [2, 1]);
+    }
+
+    #[test]
+    fn a_planned_drone_stays_only_for_a_job_that_is_due_within_one_boot() {
+        let mut pool = TestPool::new(policy(), available(1));
+        pool.node().planned = true;
+        let mut drained_if_due_in = |span| {
+            let (start, nodes) = (Some(pool.now + span), [id(0).as_name().clone()].into());
+            let forecast = Forecast { start, nodes, ..Forecast::default() }.into();
+            let job = job_group(JobShape::of_tasks(1, Need::default()), 1);
+            pool.snapshot.jobs = vec![JobGroup { forecast, ..job }];
+            drained(pool.read_for(minutes(1)), &DemandReport::default()).len()
+        };
+        let by_minute = [60, 60, 60, 60, 60, 60, 3, 3, 3].map(|it| drained_if_due_in(minutes(it)));
+        assert_eq!(by_minute, [0, 0, 0, 0, 0, 1, 0, 0, 1]);
     }
 
     #[test]
