@@ -161,7 +161,9 @@ fn drones_that_backfill_keeps_for_a_job_of_tomorrow_end() {
             sh("sinfo -h -N -O StateComplete:80").matches("idle+dynamic_norm+planned").count() == 2
         });
         // 22.05's controller crashes if a planned node is deleted.
-        wait_until("nothing is left of them", || project.drones().is_empty() && slurm.drone_records() == ["own1"]);
+        wait_until("nothing is left of them", || {
+            project.drones().is_empty() && slurm.drone_records() == ["own1"]
+        });
         slurm.wait_for_cycles(10);
         assert_eq!((launches().len(), sh("ls machines")), (2, String::new()));
     });

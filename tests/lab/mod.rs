@@ -47,6 +47,7 @@ mod slurm;
 mod slurm_adapter;
 mod slurm_conf;
 mod slurmrestd;
+mod soak;
 mod spool;
 mod ssh;
 mod sshd;

@@ -23,7 +23,7 @@ impl JobNodes {
         let expand = |list| hostlist::expand(list).unwrap_or_default();
         self.occupied.extend(expand(occupied));
         self.named.extend(expand(required).into_iter().chain(expand(excluded)));
-self.planned.extend(given(planned).into_iter().flat_map(expand));
+        self.planned.extend(given(planned).into_iter().flat_map(expand));
     }
 }
 

@@ -46,7 +46,7 @@ impl Record {
             is_down: has(&["DOWN"]),
             is_drained: has(&["DRAIN"]),
             is_not_responding: has(&["NOT_RESPONDING"]),
-is_planned: has(&["PLANNED"]),
+            is_planned: has(&["PLANNED"]),
             reason: reason.into(),
             comment: comment.split(' ').next().unwrap_or_default().into(),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),

@@ -120,7 +120,12 @@ impl JobsReply {
     pub(super) fn into_job_nodes(self) -> JobNodes {
         let mut found = JobNodes::default();
         for job in self.jobs.iter().filter(|job| !job.has_ended()) {
-            found.add([&job.nodes.0, &job.required_nodes.0, &job.excluded_nodes.0, &job.scheduled_nodes.0]);
+            found.add([
+                &job.nodes.0,
+                &job.required_nodes.0,
+                &job.excluded_nodes.0,
+                &job.scheduled_nodes.0,
+            ]);
         }
         found
     }
