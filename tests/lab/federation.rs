@@ -4,40 +4,15 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::accounting::start_database;
 use super::command_site::{self, assert_nothing_is_left_nor_started_again};
 use super::slurm::Slurm;
 use super::{ROOT, isolated, serve, sh, wait_for_port};
 use crate::support::{Project, column, repository, wait_for, wait_until};
 
-const ACCOUNTING: &str = "\
-AccountingStorageType=accounting_storage/slurmdbd
-AccountingStorageHost=127.0.0.1
-";
-const SLURMDBD_CONF: &str = "\
-DbdHost=localhost
-SlurmUser=root
-PidFile=/run/slurmdbd.pid
-StorageType=accounting_storage/mysql
-StorageHost=127.0.0.1
-StorageUser=root
-";
-
 /// Starts the lab's own cluster, and `origin` and `sibling` with one node each, on one slurmdbd.
 fn clusters(are_federated: bool) -> Slurm {
-    sh(&format!("mkdir mysql; (umask 077; echo '{SLURMDBD_CONF}' >slurmdbd.conf)"));
-    let mut mariadb = Command::new("mariadbd");
-    mariadb.args([
-        "--no-defaults",
-        "--user=root",
-        "--skip-grant-tables",
-        "--bind-address=127.0.0.1",
-    ]);
-    mariadb.args(["--datadir=/run/lab/mysql", "--socket=/run/mysql", "--innodb-log-file-size=8M"]);
-    serve("mariadb", &mut mariadb);
-    wait_for_port(3306);
-    serve("slurmdbd", Command::new("slurmdbd").arg("-D"));
-    wait_for_port(6819);
-    let slurm = Slurm::start(ACCOUNTING);
+    let slurm = Slurm::start(start_database(""));
     sh("sacctmgr -i add cluster origin sibling");
     for (name, port) in [("origin", 7817), ("sibling", 8817)] {
         sh(&format!(

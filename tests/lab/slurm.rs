@@ -1,6 +1,7 @@
 //! A real slurmctld, and jobs that prove that they were not killed.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::process::Command;
 
 use super::{ROOT, SLURM_CONF, log, serve, sh, wait_for_port};
@@ -44,12 +45,8 @@ pub(super) struct Slurm {
 impl Slurm {
     pub(super) fn start(extra_conf: &str) -> Self {
         std::fs::write(SLURM_CONF, format!("{CONF}{extra_conf}\n")).unwrap();
-        sh(&format!(
-            "install -d -o slurm state; mkdir {JOBS}; (umask 077; head -c 128 /dev/urandom >munge.key)"
-        ));
-        let files = ["key", "pid", "seed"].map(|kind| format!("--{kind}-file={ROOT}/munge.{kind}"));
-        serve("munged", Command::new("munged").args(["--foreground", "--force"]).args(files));
-        wait_until("munged answers", || sh("munge -n 2>/dev/null || true").starts_with("MUNGE"));
+        sh(&format!("install -d -o slurm state; mkdir {JOBS}"));
+        start_munge();
         serve("slurmctld", Command::new("slurmctld").arg("-D"));
         wait_for_port(6817);
         Self { submitted: Cell::new(0) }
@@ -139,6 +136,17 @@ impl Slurm {
     pub(super) fn wait_for_reads(&self, goal: u64) {
         wait_until("the manager has gone on reading", || reads() >= goal);
     }
+}
+
+/// Starts munged, unless that has been done.
+pub(super) fn start_munge() {
+    if Path::new(ROOT).join("munge.key").exists() {
+        return;
+    }
+    sh("umask 077; head -c 128 /dev/urandom >munge.key");
+    let files = ["key", "pid", "seed"].map(|kind| format!("--{kind}-file={ROOT}/munge.{kind}"));
+    serve("munged", Command::new("munged").args(["--foreground", "--force"]).args(files));
+    wait_until("munged answers", || sh("munge -n 2>/dev/null || true").starts_with("MUNGE"));
 }
 
 fn reads() -> u64 {

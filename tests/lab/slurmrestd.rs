@@ -38,8 +38,11 @@ pub(super) fn slurmrestd() -> u32 {
         "-a",
         "rest_auth/jwt",
     ]);
-    // The other plug-ins need slurmdbd.
-    command.args(["-s", if release() == "22.05" { "v0.0.38" } else { "slurmctld" }]);
+    // Without slurmdbd, the plug-in for the accounting would keep the server from starting.
+    let plug_ins =
+        if release() == "22.05" { ["v0.0.38", "dbv0.0.38"] } else { ["slurmctld", "slurmdbd"] };
+    let has_accounting = sh("cat slurm.conf").contains("slurmdbd");
+    command.args(["-s", &plug_ins[..1 + usize::from(has_accounting)].join(",")]);
     let pid = serve(
         "slurmrestd",
         command.args(["unix:/run/lab/rest/socket", "127.0.0.1:6820"]).env("SLURM_JWT", "daemon"),
@@ -135,11 +138,11 @@ fn shows_the_same() {
     }
 }
 
-fn release() -> String {
+pub(super) fn release() -> String {
     sh("sinfo --version | cut -d ' ' -f 2 | cut -d . -f 1,2")
 }
 
-fn versions_served() -> &'static [u32] {
+pub(super) fn versions_served() -> &'static [u32] {
     match &*release() {
         "22.05" => &[38],
         "24.11" => &[40, 41, 42],

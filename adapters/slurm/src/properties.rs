@@ -5,12 +5,18 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::fuzz;
+use crate::parse::groups::Groups;
 use crate::parse::settings::Settings;
-use crate::parse::{constraint, gres, nodes, squeue};
+use crate::parse::{accounting, constraint, gres, nodes, partitions, squeue};
+use crate::rules::{Policy, admit, allowances};
 
 /// Values that Slurm prints in some column or other, and noise.
 const CELL: &str = "[0-9]{1,3}|[0-9]{9,21}|N/A||PENDING|Resources|idle\\+drain|mixed\\*|[0-2]/1/0/[0-4]|[0-9]{1,4}[MG]|\
                     gres:gpu:[0-9]|gpu:a:[0-9]{1,20}|cpu=[0-9],mem=[0-9]{3}M,node=[0-9]|1-[0-9]{1,12}%[0-9]|n\\[1-[0-9]{1,3}\\]|\\PC{0,6}";
+
+const RULE_KEY: &str = "(Min|Max)Nodes|MaxCPUsPerNode|(Def|Max)MemPer(CPU|Node)|(Max|Default)Time|(Allow|Deny)(Accounts|Qos)";
+/// Values of `sacctmgr`'s columns.
+const LIMIT: &str = "|0|[0-9]{1,20}|(cpu|mem|node|gres/gpu)=[0-9]{1,20}|[0-9]{1,10}-00:00:00";
 
 fn output(rows: &[Vec<String>]) -> Vec<u8> {
     rows.iter().map(|row| row.join("\x1f") + "\x1e\n").collect::<String>().into_bytes()
@@ -93,6 +99,32 @@ proptest! {
         let waiting = kinds.iter().enumerate().filter(|(_, kind)| **kind != 3);
         let expected = waiting.map(|(id, &kind)| (id.to_string(), if kind == 2 { 3 } else { 1 }, kind == 1));
         prop_assert_eq!(read.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn any_rules_are_applied_safely(
+        keys in vec((RULE_KEY, CELL), 0..8),
+        qos in vec(LIMIT, 9),
+        associations in vec(("a|b", "|ann", "|a|b", vec(LIMIT, 5)), 0..4),
+        changes in vec((any::<prop::sample::Index>(), CELL), 0..4),
+    ) {
+        let fields = squeue::fields(&settings((22, 5)));
+        let changes = changes.iter().map(|(at, value)| (*at.get(&fields), value.as_str()));
+        let changes: Vec<_> = changes.chain([("Account", "a"), ("QOS", "q"), ("Partition", "main,other")]).collect();
+        let rows = [job(&changes), job(&[&[("State", "RUNNING"), ("NodeList", "n[1-2]")], &changes[..]].concat())];
+        let settings = settings((23, 11));
+        let Ok(mut queue) = squeue::parse(&output(&rows), Time::default(), &settings) else { return Ok(()) };
+
+        let keys: String = keys.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+        let partitions = partitions::parse(&format!("PartitionName=main State=UP QoS=q{keys}"));
+        let row = |(account, user, parent, limits): &(String, String, String, Vec<String>)| format!("{account}|{user}||{parent}|{}\n", limits.join("|"));
+        let accounting = accounting::parse(&format!("q||{}", qos.join("|")), &associations.iter().map(row).collect::<String>());
+        let (groups, accounting) = (&Groups::default(), Some(&accounting));
+        let policy = Policy { settings: &settings, partitions: &partitions, groups, accounting, checks_accounts: true, enforces_limits: true };
+        admit(&mut queue, &policy, &Default::default());
+        let left = allowances(&queue, &policy, Default::default());
+        prop_assert!(left.by_owner.values().flatten().all(|&at| at < left.limits.len()));
+        prop_assert!(queue.into_groups().iter().all(|group| !group.shape.partitions.is_empty() || group.blocked.is_some()));
     }
 
     #[test]
@@ -198,4 +230,28 @@ fn only_a_lack_of_nodes_is_demand() {
     for (change, blocked) in cases {
         assert_eq!(read(&[job(&[change])], (22, 5))[0].2, blocked, "{change:?}");
     }
+}
+
+#[test]
+fn the_reason_of_one_partition_blocks_only_a_job_that_has_no_other() {
+    for reason in [
+        "PartitionDown",
+        "PartitionTimeLimit",
+        "MaxMemPerLimit",
+        "Job's account not permitted to use this partition (paid allows bio not art)",
+        "uid 7 not in group permitted to use this partition (paid). groups allowed: payers",
+    ] {
+        let is_blocked = |partitions| {
+            read(&[job(&[("Reason", reason), ("Partition", partitions)])], (22, 5))[0].2.is_some()
+        };
+        assert_eq!(["paid", "paid,own"].map(is_blocked), [true, false], "{reason}");
+    }
+}
+
+#[test]
+fn equal_components_of_a_heterogeneous_job_are_not_taken_for_a_burst() {
+    let row = |id, leader| job(&[("JobID", id), ("HetJobID", leader)]);
+    let read = groups(&[row("1", "1"), row("2", "1"), row("3", "3"), row("4", "3")], (22, 5));
+    let ids: Vec<_> = read[0].members().map(|(id, count)| (id.as_str(), count)).collect();
+    assert_eq!((read.len(), ids, read[0].shape.components.len()), (1, vec![("1", 1), ("3", 1)], 1));
 }

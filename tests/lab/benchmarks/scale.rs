@@ -3,53 +3,11 @@
 
 use std::fmt::Write;
 
+use super::busy_slurm::{self, id};
 use super::{OnDisk, benchmark, calls, compare, cpu, memory, show, wait_for_calls};
 use crate::support::Project;
 
-const SHAPES: u64 = 1000;
 const CYCLES: usize = 6;
-
-fn id(drone: usize) -> String {
-    format!("lab-{drone:010x}")
-}
-
-fn table(rows: impl Iterator<Item = String>) -> String {
-    rows.map(|row| row.replace('|', "\x1f") + "\x1e\n").collect()
-}
-
-/// One in a hundred is idle, which `turn` picks. The others have scraps of cores or of memory left.
-fn nodes(drones: usize, turn: usize) -> String {
-    table((0..drones).map(|drone| {
-        let (state, cores, memory) = match drone % 100 {
-            place if place == turn => ("idle", 0, 0),
-            place if place % 2 == 0 => ("mixed", 15, 63_500),
-            place if place % 3 == 0 => ("mixed", 9, 64_000),
-            _ => ("allocated", 16, 20_000),
-        };
-        format!("{0}|{0}|main*|{state}|{state}+dynamic_norm|{cores}/{1}/0/16|{memory}|64000|drone|(null)|gpu:0|none", id(drone), 16 - cores)
-    }))
-}
-
-/// Each `burst` of jobs has one shape, priority and time. The busy drones have a job each.
-fn jobs(drones: usize, burst: usize, turn: usize) -> String {
-    let row = |job: usize, state: &str, seed: u64| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (shape, priority, time) =
-            (random.u64(..SHAPES), random.u32(1..1_000_000), 1_700_000_000 + seed);
-        let (cores, memory, minutes) =
-            (shape % 8 + 1, (shape / 8 % 25 + 2) * 500, shape / 200 + 10);
-        format!(
-            "{job}|{job}|N/A|{state}|{time}|{priority}||(null)|(null)|1|1|main|{cores}|1|0|1|{cores}|{cores}|0|{memory}M|\
-             cpu={cores},mem={memory}M,node=1,billing={cores}|N/A|N/A|N/A|N/A|N/A|OK|{minutes}:00||(null)"
-        )
-    };
-    let running = (0..drones)
-        .filter(|drone| drone % 100 != turn)
-        .map(|drone| row(drone, &format!("RUNNING|{}|None", id(drone)), 0));
-    table(running.chain(
-        (drones..drones * 11).map(|job| row(job, "PENDING||Priority", (job / burst) as u64)),
-    ))
-}
 
 struct Cost {
     cpu_per_cycle: f64,
@@ -75,15 +33,8 @@ sites:
             all
         }),
     );
-    for turn in 0..2 {
-        project.write(&format!("nodes-{turn}"), nodes(drones, turn));
-        project.write(&format!("jobs-{turn}"), jobs(drones, burst, turn));
-    }
     project.script("bin/list", "echo list >>calls; exec cat machines");
-    project.write("records", "");
-    project.script("bin/scontrol", "{ [[ $* == *partition* ]] && echo scontrol || echo upkeep; } >>calls; case $* in create*) echo \"${*:2}\" >>records;; *node) cat records;; *) echo 'ClusterName = lab';; esac");
-    project.script("bin/sinfo", "echo sinfo >>calls; [[ -e settled ]] || echo $(($(grep -c sinfo calls) % 2)) >turn; exec cat nodes-$(<turn)");
-    project.script("bin/squeue", "[[ $1 != --version ]] || exec echo slurm 22.05.8; echo squeue >>calls; exec cat jobs-$(<turn)");
+    busy_slurm::install(&project, drones, burst);
 
     // The first manager adopts them. The second starts as any does, from its registry.
     let registry = OnDisk::new();
@@ -103,7 +54,7 @@ sites:
     let version =
         || db.pragma_query_value(None, "data_version", |row| row.get::<_, i64>(0)).unwrap();
     let version_before = version();
-    let commands = || calls(&project, "") - calls(&project, "upkeep");
+    let commands = || calls(&project, "") - calls(&project, "seldom");
     let before = commands();
     wait_for_calls(&project, "sinfo", CYCLES);
     // The listing runs beside sinfo, and so falls on either side of the count's two ends.

@@ -48,14 +48,17 @@ impl<T: Send + Sync + 'static> Slow<T> {
         read: impl Future<Output = Result<T, ReadError>> + Send + 'static,
     ) -> Option<Arc<T>> {
         if self.begin() {
-            let state = self.state.clone();
+            let (state, is_first) =
+                (self.state.clone(), self.last().is_none() && self.failure().is_none());
             let task = tokio::spawn(async move {
                 let answer = read.await;
                 let mut state = state.lock();
                 state.is_reading = false;
                 state.failure = answer.map(|value| state.last = Some(Arc::new(value))).err();
             });
-            let _ = tokio::time::timeout(PATIENCE, task).await;
+            // There is nothing to go by before the first answer, so that gets the commands' own time-out.
+            let _ =
+                tokio::time::timeout(if is_first { Duration::MAX } else { PATIENCE }, task).await;
         }
         self.last()
     }

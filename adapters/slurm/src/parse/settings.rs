@@ -143,3 +143,24 @@ fn scheduler_pass(config: &LiveConfig) -> Option<Duration> {
 fn lacking(what: &str, text: &str) -> ReadError {
     ReadError::Unreadable(format!("no {what} in `{}`", excerpt(text)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_is_that_of_the_slower_scheduler_that_runs() {
+        for (kind, parameters, seconds) in [
+            ("backfill", "(null)", Some(60)),
+            ("backfill", "defer,sched_interval=5", Some(30)),
+            ("builtin", "sched_interval=5", Some(5)),
+            ("backfill", "sched_min_interval=900,sched_interval=-1,bf_interval=10", Some(10)),
+            ("backfill", "sched_interval=-1,bf_interval=-1", None),
+        ] {
+            let config = LiveConfig(format!(
+                "SchedulerType = sched/{kind}\nSchedulerParameters = {parameters}"
+            ));
+            assert_eq!(scheduler_pass(&config), seconds.map(Duration::from_secs), "{parameters}");
+        }
+    }
+}

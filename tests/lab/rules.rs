@@ -1,1 +1,0 @@
-//! Partitions, reservations, licences and limits, on real Slurm.

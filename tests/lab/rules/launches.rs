@@ -1,0 +1,114 @@
+//! The whole manager launches just the drones on which Slurm's rules let jobs run.
+
+use super::sbatch;
+use crate::lab::accounting::{self, add_users, enrol, open_reports_to_all, sacctmgr};
+use crate::lab::command_site::{RACK, assert_nothing_is_left_nor_started_again, launches, project};
+use crate::lab::slurm::Slurm;
+use crate::lab::{isolated, sh};
+use crate::support::{Manager, Project, column, wait_until};
+
+/// A manager whose drones outlast the test's pauses, and whose placeholders are there.
+fn start(slurm: &Slurm) -> (Project, Manager) {
+    let project = project("", "{type: queue, idle_timeout: 8s, max_cores: 16}", RACK);
+    let manager = project.start();
+    wait_until("a placeholder is there", || slurm.records().concat().contains("placeholder"));
+    (project, manager)
+}
+
+/// Waits until so many jobs have started, and then a while, and finds as many drones.
+fn assert_drones_for(jobs: usize, slurm: &Slurm) {
+    wait_until("the jobs that may run do", || slurm.lines("started") >= jobs);
+    slurm.wait_for_cycles(10);
+    assert_eq!((slurm.lines("started"), launches().len()), (jobs, jobs));
+}
+
+fn assert_all_run_on(drones: usize, project: &Project, slurm: &Slurm) {
+    slurm.release_jobs();
+    slurm.assert_no_job_was_killed();
+    assert_nothing_is_left_nor_started_again(project, slurm);
+    assert_eq!(launches().len(), drones);
+}
+
+#[test]
+fn eight_jobs_that_share_one_licence_get_one_drone() {
+    isolated(|| {
+        let slurm = Slurm::start("Licenses=solver:1");
+        let (project, _manager) = start(&slurm);
+        slurm.submit(8, "-c 2 -L solver");
+        assert_drones_for(1, &slurm);
+        assert_all_run_on(1, &project, &slurm);
+    });
+}
+
+#[test]
+fn eight_jobs_of_a_user_who_may_run_two_get_two_drones_and_hold_up_nobody_else() {
+    isolated(|| {
+        add_users(&["ann", "bob"], &[]);
+        let slurm = accounting::cluster(&[], "");
+        open_reports_to_all();
+        sacctmgr("modify qos normal set MaxJobsPerUser=2\nadd account bio");
+        ["ann", "bob"].iter().for_each(|user| enrol(user, "bio", ""));
+        let (project, _manager) = start(&slurm);
+        slurm.submit(8, "-c 2 --uid ann");
+        assert_drones_for(2, &slurm);
+        slurm.submit(1, "-c 2 --uid bob");
+        assert_drones_for(3, &slurm);
+        assert_all_run_on(3, &project, &slurm);
+    });
+}
+
+#[test]
+fn the_users_of_an_account_share_its_parents_cpus() {
+    isolated(|| {
+        add_users(&["ann", "bob"], &[]);
+        let slurm = accounting::cluster(&[], "");
+        open_reports_to_all();
+        sacctmgr("add account science set GrpTRES=cpu=6\nadd account bio,geo parent=science");
+        enrol("ann", "bio", "");
+        enrol("bob", "geo", "");
+        let (_project, _manager) = start(&slurm);
+        slurm.submit(2, "-c 2 --uid ann");
+        slurm.submit(4, "-c 2 --uid bob");
+        assert_drones_for(3, &slurm);
+    });
+}
+
+#[test]
+fn an_outsider_to_the_drones_partition_gets_none_and_a_member_gets_one() {
+    isolated(|| {
+        add_users(&["ann", "bob"], &[("payers", "ann")]);
+        let slurm = Slurm::with_own_nodes(
+            &["CPUs=2 RealMemory=2000"],
+            "NodeSet=drones Feature=drone
+             PartitionName=own Nodes=own1
+             PartitionName=paid Nodes=drones AllowGroups=payers",
+        );
+        open_reports_to_all();
+        let (project, _manager) = start(&slurm);
+        sbatch("root", "-c 2 -p own", "sleep 999");
+        slurm.submit_idle(1, "-c 2 -p own,paid --array 1-20 --uid bob");
+        slurm.wait_for_cycles(10);
+        assert_eq!(launches().len(), 0);
+        assert_eq!(column(&project.json(&["plan"])["waiting"], "code"), ["no_fit"]);
+        slurm.submit(1, "-c 2 -p own,paid --uid ann");
+        assert_drones_for(1, &slurm);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until("no drone is left", || project.drones().is_empty());
+        assert_eq!(launches().len(), 1);
+    });
+}
+
+#[test]
+fn a_heterogeneous_job_gets_a_drone_for_each_component() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let (project, _manager) = start(&slurm);
+        sh("sbatch -Q -D / -o /dev/null --wrap true -n 1 : -n 1");
+        wait_until("both have run", || {
+            sh("squeue -h -t all -o %T | xargs") == "COMPLETED COMPLETED"
+        });
+        assert_nothing_is_left_nor_started_again(&project, &slurm);
+        assert_eq!(launches().len(), 2);
+    });
+}
