@@ -30,13 +30,18 @@ fn assert_all_run_on(drones: usize, project: &Project, slurm: &Slurm) {
 }
 
 #[test]
-fn eight_jobs_that_share_one_licence_get_one_drone() {
+fn eight_jobs_that_need_a_licence_get_a_drone_for_each_that_is_free() {
     isolated(|| {
-        let slurm = Slurm::start("Licenses=solver:1");
+        let slurm = Slurm::start("Licenses=solver:3");
+        sh(
+            "scontrol create reservation ReservationName=course StartTime=now Duration=60 Licenses=solver:2 Users=nobody Flags=ANY_NODES",
+        );
         let (project, _manager) = start(&slurm);
         slurm.submit(8, "-c 2 -L solver");
         assert_drones_for(1, &slurm);
-        assert_all_run_on(1, &project, &slurm);
+        sh("scontrol delete ReservationName=course");
+        assert_drones_for(3, &slurm);
+        assert_all_run_on(3, &project, &slurm);
     });
 }
 
@@ -53,7 +58,9 @@ fn eight_jobs_of_a_user_who_may_run_two_get_two_drones_and_hold_up_nobody_else()
         assert_drones_for(2, &slurm);
         slurm.submit(1, "-c 2 --uid bob");
         assert_drones_for(3, &slurm);
-        assert_all_run_on(3, &project, &slurm);
+        sacctmgr("modify qos normal set MaxJobsPerUser=4");
+        assert_drones_for(5, &slurm);
+        assert_all_run_on(5, &project, &slurm);
     });
 }
 
