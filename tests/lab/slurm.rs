@@ -166,7 +166,7 @@ impl Drop for Slurm {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let state = sh(
-                "sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; for log in *.log; do grep -H -v -i mpi $log | tail -n 25; done",
+                "set +e; sinfo -N -O NodeList:30,StateComplete:50,Reason; squeue -t all; for log in *.log; do grep -H -v -i mpi $log | tail -n 25; done",
             );
             eprintln!("--- Slurm ---\n{state}\n{}", log("site"));
         }

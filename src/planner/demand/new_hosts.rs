@@ -7,7 +7,7 @@ use dronekeeper_api::{Drainer, Name, Names, NodeStatus, Offer, Reservation};
 
 use super::PoolView;
 use super::node_sizes::NodeSizes;
-use crate::planner::model::MachineTypeId;
+use crate::planner::model::{MachineTypeId, is_set_aside};
 use crate::planner::packing::{Host, NewHosts};
 
 pub(super) fn of<'a>(pool: &PoolView<'a>, sizes: &NodeSizes) -> NewHosts<'a> {
@@ -44,7 +44,10 @@ fn partitions_of_own_nodes<'a>(pool: &PoolView<'a>) -> BTreeSet<&'a Name> {
     for node in pool.own_nodes() {
         match node.drainer {
             Some(Drainer::Us) => visited.extend(&*node.partitions),
-            _ if node.status == NodeStatus::Available => own.extend(&*node.partitions),
+            // A node that has never come up may be a drone that slurm.conf declares.
+            _ if node.status != NodeStatus::NotAvailable && !node.dead || is_set_aside(node) => {
+                own.extend(&*node.partitions)
+            }
             _ => {}
         }
     }

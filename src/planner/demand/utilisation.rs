@@ -99,6 +99,8 @@ impl UtilisationController {
         let slack = |limit: Option<u64>| limit.map_or(f64::INFINITY, |cores| cores as f64);
         let next = control(policy, self.cores, supply, elapsed)
             .clamp(joined - slack(policy.backlog), joined + slack(policy.surplus));
+        // The drones that still finish their jobs look full, and a new one could run nothing.
+        let next = if are_new_nodes_reserved(pool) { next.min(self.cores) } else { next };
         self.cores = if is_still_gathering(pool) { next.max(self.cores) } else { next };
     }
 
@@ -144,6 +146,12 @@ fn is_still_gathering(pool: &PoolView<'_>) -> bool {
         SupplyState::Reusable | SupplyState::Unseen => false,
     };
     pool.has_runnable_jobs() && pool.supply().drones().iter().any(is_new)
+}
+
+/// A reservation has begun that takes in every new node, as one for maintenance does.
+fn are_new_nodes_reserved(pool: &PoolView<'_>) -> bool {
+    let mut begun = pool.reservations().filter(|it| it.start <= pool.clock.now);
+    begun.any(|it| it.new_nodes.as_ref().is_some_and(|partitions| partitions.is_empty()))
 }
 
 /// The drone was adopted, and has gone into service in this very plan.

@@ -75,7 +75,13 @@ impl FleetEntry {
             // The batch system takes minutes to notice a dead node, so the drone may have passed.
             State::Available => {
                 let is_dead = self.node_in(reads.snapshot()).is_some_and(|node| node.dead);
-                (is_young && is_dead).then(|| "new nodes are dying".into())
+                // Any node is out of service for a moment when the controller restarts.
+                let is_held = self.timers.held.covers(policy.scheduler_patience());
+                match () {
+                    () if is_young && is_dead => Some("new nodes are dying".into()),
+                    () if is_young && is_held => Some("new nodes go out of service".into()),
+                    () => None,
+                }
             }
             // A drone that was withdrawn for being overdue has failed above. A withdrawal for any
             // other cause says nothing of the machine type.
@@ -94,6 +100,31 @@ impl FleetEntry {
         let period = PROBATION.min(policy.timeouts.join).min(policy.timeouts.lost);
         let is_over =
             |joined| self.drone.state > State::Available || clock.reached(joined + period);
-        !self.timers.silent.is_running() && self.drone.joined.is_some_and(is_over)
+        // A node looks well for minutes after its machine has gone.
+        let is_in_doubt = self.timers.silent.is_running()
+            || self.timers.held.is_running()
+            || self.machine.was_missed();
+        !is_in_doubt && self.drone.joined.is_some_and(is_over)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dronekeeper_api::NodeStatus;
+
+    use super::*;
+    use crate::planner::test_pool::{TestPool, available, minutes, policy};
+
+    fn after_three_minutes(is_reserved: bool) -> Probation {
+        let mut pool = TestPool::new(policy(), available(1));
+        (pool.node().status, pool.node().reserved) = (NodeStatus::NotAvailable, is_reserved);
+        pool.read_for(minutes(3));
+        pool.fleet.review_probation(&pool.reads, &pool.policy, &Clock::new(pool.now));
+        pool.entry().probation()
+    }
+
+    #[test]
+    fn a_new_node_that_goes_out_of_service_speaks_against_its_type_unless_it_is_reserved() {
+        assert_eq!([false, true].map(after_three_minutes), [Probation::Failed, Probation::Passed]);
     }
 }

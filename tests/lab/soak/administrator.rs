@@ -1,7 +1,7 @@
 //! An administrator who does one thing at a time, and undoes it before the next.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -47,7 +47,7 @@ impl Administrator {
                 "scontrol update PartitionName=batch State=DOWN".into(),
                 "scontrol update PartitionName=batch State=UP".into(),
             ),
-            6 => self.run("scontrol reconfigure".into(), "true".into()),
+            6 => { reconfigure(); "reconfigures".into() }
             7 => {
                 restart_controller();
                 "restarts slurmctld".into()
@@ -80,11 +80,32 @@ impl Administrator {
     }
 }
 
+/// Before 22.05.9 a reconfiguration renumbers the nodes under the backfill scheduler, whose next pass
+/// can then crash the controller. No manager could prevent that, so the administrator watches for it.
+fn reconfigure() {
+    sh("scontrol reconfigure");
+    if sh("sinfo --version").contains("22.05") {
+        let began = Instant::now();
+        wait_until("a few passes are over", || {
+            began.elapsed() > Duration::from_secs(8) || has_stopped()
+        });
+        if has_stopped() {
+            start_controller();
+        }
+    }
+}
+
 fn restart_controller() {
-    // The old one is our child, and stays a zombie.
-    let pid = sh("cat /run/slurmctld.pid");
-    sh(&format!("kill {pid}"));
-    wait_until("it has stopped", || sh(&format!("cut -d ' ' -f 3 /proc/{pid}/stat")) == "Z");
+    sh("scontrol shutdown slurmctld");
+    wait_until("it has stopped", has_stopped);
+    start_controller();
+}
+
+fn has_stopped() -> bool {
+    sh("ps -C slurmctld -o stat= | grep -v Z || true").is_empty()
+}
+
+fn start_controller() {
     serve("slurmctld", Command::new("slurmctld").arg("-D"));
     wait_until("it answers", || sh("scontrol ping || true").contains("UP"));
 }

@@ -13,7 +13,7 @@ use self::administrator::Administrator;
 use self::checker::Checker;
 use self::users::Users;
 use super::command_site::{launches, project};
-use super::{accounting, isolated, sh};
+use super::{accounting, isolated, on_newer_slurm, sh};
 use crate::support::wait_until;
 
 const MAX_CORES: u32 = 24;
@@ -90,12 +90,18 @@ fn soak(length: Duration) {
 }
 
 #[test]
-fn a_minute_and_a_half_on_a_busy_cluster() {
-    isolated(|| soak(Duration::from_secs(90)));
+fn a_minute_and_a_half_on_newer_slurm() {
+    on_newer_slurm(|| soak(Duration::from_secs(90)));
 }
 
 #[test]
 #[ignore = "a soak"]
-fn half_an_hour_on_a_busy_cluster() {
+fn half_an_hour_on_older_slurm() {
     isolated(|| soak(Duration::from_mins(30)));
+}
+
+#[test]
+#[ignore = "a soak"]
+fn half_an_hour_on_newer_slurm() {
+    on_newer_slurm(|| soak(Duration::from_mins(30)));
 }
