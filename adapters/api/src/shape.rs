@@ -62,6 +62,10 @@ pub struct JobShape {
     /// evaluate. They are sorted. Unlike `excluded`, the job does not name them, so a new machine
     /// of the same type may not match either.
     pub mismatched: Names,
+    /// A digest of what the job brings to those rules, or 0 if there are none. It tells apart jobs
+    /// that ask for the same amounts and yet match other machines. Unlike `mismatched`, it does not
+    /// change as nodes come and go.
+    pub match_digest: u64,
     /// How long it may run, if it has a limit.
     pub time_limit: Option<Duration>,
     /// The licences that it holds while it runs, each with its count.
@@ -88,6 +92,7 @@ impl JobShape {
             partitions: Names::default(),
             excluded: Names::default(),
             mismatched: Names::default(),
+            match_digest: 0,
             time_limit: None,
             licences: Vec::new(),
             components: Vec::new(),
