@@ -22,6 +22,11 @@ impl Cell<'_> {
     pub(crate) fn is_true(self) -> bool {
         self.0 == "true"
     }
+
+    /// `None` unless the value is `true` or `false`.
+    pub(crate) fn truth(self) -> Option<bool> {
+        self.0.parse().ok()
+    }
 }
 
 /// An expression for free text that replaces its control characters by spaces. `-autoformat` would

@@ -1,7 +1,9 @@
 //! HTCondor as the batch system, with pilots in a second real pool.
 
+mod demand;
 mod ends;
 mod lease;
+mod matching;
 mod reads;
 
 use std::process::Command;

@@ -35,6 +35,11 @@ impl Collector {
         self.command(Command::read("condor_status"))
     }
 
+    /// A query of all users' jobs at one schedd.
+    pub(super) fn queue(&self, schedd: &str) -> Command {
+        self.command(Command::read("condor_q")).args(["-name", schedd, "-allusers"])
+    }
+
     pub(super) async fn report(&self, executor: &dyn Executor) -> Result<SelfReport, ReadError> {
         let columns = [
             "int(StatsLifetime ?: MonitorSelfAge)".into(),

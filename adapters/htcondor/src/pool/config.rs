@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Pool;
+use super::matching::Matcher;
+use super::negotiator::Negotiator;
 
 /// How to reach the pool, and how to read it.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -103,6 +105,9 @@ impl PoolConfig {
     /// Makes the adapter for the manager called `context.name`.
     pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
         let executor = Cached::new(self.executor.build(context)?, self.max_age.unwrap_or_default());
+        // A read counts as stale after `timeouts.command`. A query that only refines the demand must
+        // not bring that about.
+        let patience = (context.timeout / 6).min(Duration::from_secs(20));
         Ok(Arc::new(Pool {
             executor: Arc::new(executor),
             config: self.clone(),
@@ -115,6 +120,8 @@ impl PoolConfig {
             last_collector: Default::default(),
             schedds: Default::default(),
             ours: Default::default(),
+            matcher: Matcher::new(patience).into(),
+            negotiator: Negotiator::new(patience).into(),
         }))
     }
 }

@@ -2,15 +2,18 @@
 //! records to create or remove.
 //!
 //! `Pool` implements `BatchSystem`. A read takes the slots from one collector and the jobs from
-//! each schedd, and returns both as one snapshot. The only changes are drains, their cancellation,
-//! and the lease. Between reads, `Pool` remembers the drains that the collector does not show yet,
-//! and each schedd's last answer.
+//! each schedd, and returns both as one snapshot. While jobs wait, it adds which slots they match
+//! and what the negotiator's settings allow. The only changes are drains, their cancellation, and
+//! the lease. Between reads, `Pool` remembers the drains that the collector does not show yet, each
+//! schedd's last answer, the matches, and those settings.
 
 mod collectors;
 mod config;
 mod drains;
 mod ends;
 mod lease;
+mod matching;
+mod negotiator;
 mod queue;
 mod running;
 mod schedds;
@@ -23,7 +26,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Command, Executor, Finding, JobGroup, Lease, Name, Node, NodeEnd, NodeSpec,
-    NodeStatus, Outcome, ReadError, Removal, Requirements, Scope, Snapshot, Time, is_plain_name,
+    NodeStatus, Outcome, ReadError, Removal, Requirements, Rules, Scope, Snapshot, Time,
+    is_plain_name,
 };
 use dronekeeper_executor::Cached;
 use parking_lot::Mutex;
@@ -31,6 +35,8 @@ use parking_lot::Mutex;
 use self::collectors::Collector;
 pub use self::config::PoolConfig;
 use self::drains::Unseen;
+use self::matching::Matcher;
+use self::negotiator::Negotiator;
 use self::running::OurPool;
 use self::schedds::{Queues, Schedds};
 use self::slots::Slot;
@@ -51,6 +57,8 @@ struct Pool {
     last_collector: AtomicUsize,
     schedds: tokio::sync::Mutex<Schedds>,
     ours: Mutex<OurPool>,
+    matcher: tokio::sync::Mutex<Matcher>,
+    negotiator: tokio::sync::Mutex<Negotiator>,
 }
 
 impl Pool {
@@ -61,9 +69,9 @@ impl Pool {
         Ok((began, slots))
     }
 
-    async fn nodes(&self, collector: Collector) -> Result<(Time, Vec<Node>), ReadError> {
+    async fn nodes(&self, collector: Collector) -> Result<(Time, Vec<Node>, Vec<Slot>), ReadError> {
         let (began, slots) = self.slots(collector).await?;
-        Ok((began, slots::nodes(&slots, &self.signature, self.margin)))
+        Ok((began, slots::nodes(&slots, &self.signature, self.margin), slots))
     }
 
     async fn queues(&self, collector: &Collector, scope: Scope, nodes: &[Node]) -> Queues {
@@ -89,15 +97,37 @@ impl Pool {
         })
     }
 
+    /// Marks the nodes that the waiting jobs do not match, and returns the rules that bind those
+    /// jobs. Neither protects a job, and the planner copes without them, so a failure only warns.
+    async fn refine_demand(
+        &self,
+        collector: &Collector,
+        nodes: &[Node],
+        slots: &[Slot],
+        queues: &mut Queues,
+    ) -> Rules {
+        // Nothing is launched on a partial read, and it has already taken long.
+        if queues.partial.is_some() {
+            return Rules::default();
+        }
+        let mut matcher = self.matcher.lock().await;
+        let failure = matcher.mark(&*self.executor, collector, slots, &mut queues.waiting).await;
+        queues.warnings.extend(failure.map(|error| {
+            format!("jobs may count on slots that they do not match, as that is unknown: {error}")
+        }));
+        self.negotiator.lock().await.rules(&self.executor, collector, nodes, queues).await
+    }
+
     /// The whole pool as one collector knows it.
     async fn snapshot(&self, collector: Collector, scope: Scope) -> Result<Snapshot, ReadError> {
-        let (mut began, mut nodes) = self.nodes(collector.clone()).await?;
-        let queues = self.queues(&collector, scope, &nodes).await;
+        let (mut began, mut nodes, mut slots) = self.nodes(collector.clone()).await?;
+        let mut queues = self.queues(&collector, scope, &nodes).await;
         if queues.is_in_doubt {
             // Read the nodes again. The wait for a silent schedd may have left them out of date,
             // and they are what tells us that a drain is about to evict a job.
-            (began, nodes) = self.nodes(collector.clone()).await?;
+            (began, nodes, slots) = self.nodes(collector.clone()).await?;
         }
+        let rules = self.refine_demand(&collector, &nodes, &slots, &mut queues).await;
         // Ask for the collector's age last. If it has restarted during this read, it then shows as
         // young, and a node's absence is not believed.
         let report = collector.report(&*self.executor).await?;
@@ -108,13 +138,15 @@ impl Pool {
         let unlisted_busy = ours.protect(&mut nodes, &queues.running);
         let has_heard_all =
             !queues.is_in_doubt && (self.config.reads_demand() || scope == Scope::Everything);
+        let waiting = queues.waiting.into_values().flatten().map(|job| job.group);
         Ok(Snapshot {
             began,
             unfiltered: has_heard_all && report.age >= self.config.collector_warm_up,
             keeps_no_records: true,
             nodes,
             unlisted_busy,
-            jobs: JobGroup::in_order(queues.waiting),
+            jobs: JobGroup::in_order(waiting.collect()),
+            rules: Box::new(rules),
             partial: queues.partial,
             warnings: queues.warnings,
             ..Snapshot::default()

@@ -1,11 +1,13 @@
 //! Reads one schedd's jobs from `condor_q`: those that wait, and where the others run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Command, Constraint, Executor, JobGroup, JobShape, Name, Need, ReadError, Time,
+    Blocked, Command, Constraint, Executor, Forecast, JobGroup, JobOwner, JobShape, Name, Need,
+    ReadError, Time, excerpt,
 };
 
 use super::slots::startd_of;
@@ -22,6 +24,11 @@ const IS_ON_A_STARTD: &str = "member(JobStatus, {2, 6, 7}) && RemoteHost =!= und
 const SLOTS: &str =
     "ifThenElse(JobUniverse == 11, AllRemoteHosts ?: RemoteHosts ?: RemoteHost, RemoteHost)";
 
+/// Why a job is held, or why the negotiator has turned it down. A job keeps the negotiator's words
+/// even after it has run, so those from before it last became idle are left out.
+const REASON: &str = "ifThenElse(JobStatus == 5, HoldReason, \
+    ifThenElse(LastRejMatchTime >= EnteredCurrentStatus, LastRejMatchReason, undefined))";
+
 /// What to ask one schedd.
 #[derive(Clone)]
 pub(super) struct Query {
@@ -32,8 +39,31 @@ pub(super) struct Query {
 /// One schedd's answer.
 #[derive(Default)]
 pub(super) struct Queue {
-    pub(super) waiting: Vec<JobGroup>,
-    pub(super) running: BTreeSet<Host>,
+    pub(super) waiting: Vec<Waiting>,
+    pub(super) running: BTreeMap<Host, Uses>,
+}
+
+/// One job that is idle or held.
+pub(super) struct Waiting {
+    pub(super) group: JobGroup,
+    pub(super) id: JobId,
+    /// A job gets one when the schedd next talks to the negotiator. In a pool without slots, the
+    /// two do not talk.
+    pub(super) autocluster: Option<Autocluster>,
+}
+
+/// Jobs of one schedd that agree in all that decides a match.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Autocluster {
+    id: u32,
+    /// The schedd can give parallel jobs the same id as others, but they need other slots.
+    universe: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct JobId {
+    pub(super) cluster: u32,
+    pub(super) process: u32,
 }
 
 /// A startd that has a job.
@@ -42,6 +72,17 @@ pub(super) struct Host {
     pub(super) startd: Name,
     /// The collectors of its pool, if the job has flocked there.
     pub(super) flocked_to: Option<Name>,
+}
+
+/// Concurrency limits by their names in lower case, each with an amount that is taken of it.
+pub(super) type Uses = Vec<(Name, f64)>;
+
+/// Lets equal values share their memory.
+#[derive(Default)]
+struct Shared {
+    shapes: HashSet<Arc<JobShape>>,
+    owners: HashSet<Arc<JobOwner>>,
+    forecasts: HashMap<Name, Arc<Forecast>>,
 }
 
 impl Query {
@@ -60,6 +101,8 @@ impl Query {
             "JobStatus",
             "ClusterId",
             "ProcId",
+            "AutoClusterId",
+            "JobUniverse",
             "QDate",
             "EnteredCurrentStatus",
             "RequestCpus ?: 1",
@@ -69,36 +112,69 @@ impl Query {
             "DeferralTime ?: 0",
             time_limit,
         ];
-        let texts = ["DroneFeatures", SLOTS, "RemotePool"].map(free_text);
+        let texts = [
+            "DroneFeatures",
+            "Owner",
+            "AccountingGroup",
+            REASON,
+            "ConcurrencyLimits",
+            SLOTS,
+            "RemotePool",
+        ];
+        let numbers = numbers.iter().map(|number| format!("int({number})"));
         Self {
-            command: condor_q.args(["-allusers", "-constraint", &constraint]),
-            columns: numbers.iter().map(|number| format!("int({number})")).chain(texts).collect(),
+            command: condor_q.args(["-constraint", &constraint]),
+            columns: numbers.chain(texts.map(free_text)).collect(),
         }
     }
 
     pub(super) async fn run(self, executor: &dyn Executor) -> Result<Queue, ReadError> {
-        let (mut queue, mut shapes) = (Queue::default(), BTreeSet::new());
+        let (mut queue, mut shared) = (Queue::default(), Shared::default());
         let take = |cells: &[Cell<'_>]| {
-            let (job, &[slots, pool]) = cells.split_last_chunk()?;
+            let (job, &[limits, slots, pool]) = cells.split_last_chunk()?;
+            let uses = uses(&limits.text().unwrap_or_default());
             if matches!(job.first()?.number()?, IDLE | HELD) {
-                queue.waiting.push(waiting_job(job, &mut shapes)?);
-            } else {
-                let host = |slot| Host { startd: startd_of(slot).into(), flocked_to: pool.text() };
-                queue
-                    .running
-                    .extend(slots.text().unwrap_or_default().split_terminator(',').map(host));
+                queue.waiting.push(waiting_job(job, uses, &mut shared)?);
+                return Some(());
+            }
+            for slot in slots.text().unwrap_or_default().split_terminator(',') {
+                let host = Host { startd: startd_of(slot).into(), flocked_to: pool.text() };
+                queue.running.entry(host).or_default().extend_from_slice(&uses);
             }
             Some(())
         };
         table::read(executor, self.command, &self.columns, take).await?;
+        spread_reasons(&mut queue.waiting);
         Ok(queue)
     }
 }
 
-/// Equal shapes share their memory through `shapes`.
-fn waiting_job(cells: &[Cell<'_>], shapes: &mut BTreeSet<Arc<JobShape>>) -> Option<JobGroup> {
-    let (&[status, cluster, process, queued, entered], cells) = cells.split_first_chunk()?;
-    let &[cores, memory, gpus, hosts, due, limit, features] = cells else { return None };
+/// Parses `ConcurrencyLimits`, such as `matlab,disk.home:2.5`. As in the negotiator, an amount that
+/// is missing or not positive is 1.
+fn uses(limits: &str) -> Uses {
+    let entries = limits.split([',', ' ']).filter(|entry| !entry.is_empty());
+    let parse = |entry: &str| {
+        let (name, amount) = entry.split_once(':').unwrap_or((entry, ""));
+        let amount = amount.parse().ok().filter(|it: &f64| it.is_finite() && *it > 0.0);
+        (name.to_lowercase().into(), amount.unwrap_or(1.0))
+    };
+    entries.map(parse).collect()
+}
+
+fn share<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        let value = Arc::new(value);
+        known.insert(value.clone());
+        value
+    })
+}
+
+fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Waiting> {
+    let (&[status, cluster, process, autocluster, universe, queued, entered], cells) =
+        cells.split_first_chunk()?;
+    let &[cores, memory, gpus, hosts, due, limit, features, user, account, reason] = cells else {
+        return None;
+    };
     let time =
         |cell: Cell<'_>| Time::from_millis(cell.number::<i64>().unwrap_or(0).saturating_mul(1000));
     let need = || {
@@ -111,15 +187,25 @@ fn waiting_job(cells: &[Cell<'_>], shapes: &mut BTreeSet<Arc<JobShape>>) -> Opti
     let wanted = features
         .text()
         .map(|list| list.split(',').map(|name| Constraint::Feature(name.trim().into())).collect());
+    let hosts: u32 = hosts.number().unwrap_or(1).max(1);
+    // A parallel job takes its limits once for each slot. Licences are counted in whole numbers,
+    // and to round a fraction up would withhold drones, so such a limit is left out.
+    let licences = uses.into_iter().map(|(name, amount)| (name, amount * f64::from(hosts)));
+    let licences = licences.filter(|(_, amount)| amount.fract() == 0.0);
     let shape = JobShape {
         constraint: wanted.map_or(Constraint::None, Constraint::All),
         time_limit: limit.number().filter(|seconds| *seconds > 0).map(Duration::from_secs),
-        ..JobShape::of_tasks(hosts.number().unwrap_or(1).max(1), need().unwrap_or_default())
+        licences: licences.map(|(name, amount)| (name, amount as u64)).collect(),
+        ..JobShape::of_tasks(hosts, need().unwrap_or_default())
     };
-    let shape = shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
-    shapes.insert(shape.clone());
-    let id = Name::new(format!("{}.{}", cluster.number::<u64>()?, process.number::<u64>()?));
-    Some(JobGroup {
+    let owner =
+        JobOwner { user: user.text().unwrap_or_default(), account: account.text(), qos: None };
+    let reason = excerpt(&reason.text().unwrap_or_default()).into();
+    let id = JobId { cluster: cluster.number()?, process: process.number()? };
+    let name = format!("{}.{}", id.cluster, id.process).into();
+    let group = JobGroup {
+        owner: share(&mut shared.owners, owner),
+        forecast: shared.forecast(reason),
         // HTCondor's job priority ranks a job only among those of its owner, so it is of no use
         // here. Serve the oldest job first instead.
         priority: -time(queued).as_millis(),
@@ -128,6 +214,47 @@ fn waiting_job(cells: &[Cell<'_>], shapes: &mut BTreeSet<Arc<JobShape>>) -> Opti
             () if need().is_none() => Some(Blocked::Unreadable("a request is no number".into())),
             () => (time(due) > Time::now()).then_some(Blocked::NotDue),
         },
-        ..JobGroup::single(id, shape, time(entered))
-    })
+        ..JobGroup::single(name, share(&mut shared.shapes, shape), time(entered))
+    };
+    let universe = universe.number().unwrap_or(0);
+    let autocluster = autocluster.number().map(|id| Autocluster { id, universe });
+    Some(Waiting { group, id, autocluster })
+}
+
+impl Shared {
+    fn forecast(&mut self, reason: Name) -> Arc<Forecast> {
+        let new = |reason: &Name| Forecast { reason: reason.clone(), ..Forecast::default() };
+        self.forecasts.entry(reason).or_insert_with_key(|reason| Arc::new(new(reason))).clone()
+    }
+}
+
+/// Gives the negotiator's reason to all the jobs that it holds for. The negotiator turns down an
+/// owner's autocluster as a whole, and the schedd notes that on only one of its jobs.
+fn spread_reasons(waiting: &mut [Waiting]) {
+    let key = |job: &Waiting| {
+        let autocluster = job.autocluster.filter(|_| job.group.blocked.is_none())?;
+        Some((autocluster, job.group.owner.clone()))
+    };
+    let noted = waiting.iter().filter(|job| !job.group.forecast.reason.is_empty());
+    let reasons: HashMap<_, _> =
+        noted.filter_map(|job| Some((key(job)?, job.group.forecast.clone()))).collect();
+    for job in waiting.iter_mut().filter(|job| job.group.forecast.reason.is_empty()) {
+        if let Some(forecast) = key(job).and_then(|key| reasons.get(&key)) {
+            job.group.forecast = forecast.clone();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_are_read_as_the_negotiator_reads_them() {
+        let expected = [("matlab", 1.0), ("disk.home", 2.5), ("a", 1.0), ("b", 1.0)];
+        assert_eq!(
+            uses("MATLAB, disk.home:2.5,a:-3 b:many"),
+            expected.map(|(name, amount)| (name.into(), amount))
+        );
+    }
 }

@@ -67,6 +67,7 @@ mod tests {
             startd: startd.into(),
             pool: Some(pool.into()),
             is_stale,
+            uses: Vec::new(),
         };
         let node = |startd: &str| Node {
             daemons: [startd.into()].into(),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::{Command, JobGroup, Name, ReadError, duration, excerpt};
+use dronekeeper_api::{Name, ReadError, duration, excerpt};
 use dronekeeper_executor::Cached;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::PoolConfig;
 use super::collectors::Collector;
-use super::queue::{Host, Query, Queue};
+use super::queue::{Host, Query, Queue, Uses, Waiting};
 use crate::table::{self, Cell, free_text};
 
 /// How long a read waits for a schedd, unless it has been seen to need longer. This is well within
@@ -29,7 +29,8 @@ pub(super) struct Schedds(BTreeMap<Name, Schedd>);
 /// What all schedds together have said.
 #[derive(Default)]
 pub(super) struct Queues {
-    pub(super) waiting: Vec<JobGroup>,
+    /// By schedd.
+    pub(super) waiting: BTreeMap<Name, Vec<Waiting>>,
     pub(super) running: Vec<Running>,
     /// Why waiting jobs that would count as demand may be missing.
     pub(super) partial: Option<ReadError>,
@@ -45,6 +46,8 @@ pub(super) struct Running {
     pub(super) pool: Option<Name>,
     /// This comes from the last answer of a schedd that no longer answers, so the job may have ended.
     pub(super) is_stale: bool,
+    /// What the schedd's jobs on this startd take of the concurrency limits.
+    pub(super) uses: Uses,
 }
 
 #[derive(Default)]
@@ -53,7 +56,7 @@ struct Schedd {
     /// pool shows in our collector too.
     pool: Option<Name>,
     /// Where its jobs ran when it last answered.
-    running: BTreeSet<Host>,
+    running: BTreeMap<Host, Uses>,
     /// How long that answer took.
     took: Duration,
     silent_since: Option<Instant>,
@@ -106,9 +109,8 @@ impl Schedds {
 
         let asked = self.0.iter_mut().filter(|(name, _)| to_ask.contains(*name));
         let answers = asked.map(|(name, schedd)| {
-            let condor_q = collector.command(Command::read("condor_q")).args(["-name", name]);
             let chosen = if config.has_demand_at(name) { &config.jobs } else { "false" };
-            let query = Query::new(condor_q, chosen, &config.time_limit);
+            let query = Query::new(collector.queue(name), chosen, &config.time_limit);
             async move { (name.clone(), schedd.ask(executor, &query).await) }
         });
         let mut answers: BTreeMap<_, _> = join_all(answers).await.into_iter().collect();
@@ -116,15 +118,16 @@ impl Schedds {
         let mut queues = Queues::default();
         for (name, schedd) in &mut self.0 {
             match answers.remove(name) {
-                Some(Ok(waiting)) => queues.waiting.extend(waiting),
+                Some(Ok(waiting)) => drop(queues.waiting.insert(name.clone(), waiting)),
                 Some(Err(error)) => queues.do_without(name, schedd, &error, config),
                 None => schedd.falls_silent(),
             }
             if schedd.may_have_jobs(config) {
-                queues.running.extend(schedd.running.iter().map(|host| Running {
+                queues.running.extend(schedd.running.iter().map(|(host, uses)| Running {
                     startd: host.startd.clone(),
                     pool: host.flocked_to.clone().or_else(|| schedd.pool.clone()),
                     is_stale: schedd.silent_since.is_some(),
+                    uses: uses.clone(),
                 }));
             }
         }
@@ -171,7 +174,7 @@ impl Schedd {
         &mut self,
         executor: &Arc<Cached>,
         query: &Query,
-    ) -> Result<Vec<JobGroup>, ReadError> {
+    ) -> Result<Vec<Waiting>, ReadError> {
         let begin = || -> QueryTask {
             let (executor, query, began) = (executor.clone(), query.clone(), Instant::now());
             tokio::spawn(async move { Ok((query.run(&*executor).await?, began.elapsed())) })

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{Completing, Drainer, DroneId, Name, Node, NodeStatus, Usage};
+use dronekeeper_api::{
+    Completing, Drainer, DroneId, Name, Need, Node, NodePart, NodeStatus, Usage,
+};
 
 use crate::table::{Cell, free_text};
 
@@ -28,6 +30,7 @@ pub(super) struct Slot {
     /// When that activity began, by the startd's clock.
     entered: i64,
     is_dynamic: bool,
+    is_partitionable: bool,
     /// How many dynamic slots have been split off it.
     children: usize,
     /// Cores, memory and GPUs.
@@ -58,6 +61,7 @@ pub(super) fn columns<'a>(ratios: impl Iterator<Item = &'a String>) -> Vec<Strin
     let facts = [
         "EnteredCurrentActivity",
         "DynamicSlot =?= true",
+        "PartitionableSlot =?= true",
         "NumDynamicSlots",
         "Draining =?= true",
         IS_FADING,
@@ -86,7 +90,7 @@ impl Slot {
     pub(super) fn parse(cells: &[Cell<'_>]) -> Option<Self> {
         let (&[name, machine, drone, features, state, activity, request, reason], cells) =
             cells.split_first_chunk()?;
-        let (&[entered, is_dynamic, children, is_draining, is_fading], cells) =
+        let (&[entered, is_dynamic, is_partitionable, children, is_draining, is_fading], cells) =
             cells.split_first_chunk()?;
         let (&[cores, free_cores, memory, free_memory, gpus, free_gpus, grace], ratios) =
             cells.split_first_chunk()?;
@@ -103,6 +107,7 @@ impl Slot {
             activity: activity.text().unwrap_or_default(),
             entered: entered.number().unwrap_or(0),
             is_dynamic: is_dynamic.is_true(),
+            is_partitionable: is_partitionable.is_true(),
             children: children.number().unwrap_or(0),
             usage: [usage(cores, free_cores), usage(memory, free_memory), usage(gpus, free_gpus)],
             drain: is_draining.is_true().then(|| Drain {
@@ -136,6 +141,25 @@ impl Slot {
         let has_job = self.state == "Claimed" && !self.is_between_jobs();
         let is_short = self.grace_left.is_none_or(|left| left <= margin.as_secs().cast_signed());
         self.is_fading || has_job && is_short
+    }
+
+    /// The slot as a part of its node. A slot that takes no jobs counts as full. But if the whole
+    /// node is draining, its slots have the room that they would have if it were undrained.
+    fn part(&self, node_drains: bool) -> NodePart {
+        let drains = self.drain.is_some() || self.state == "Drained";
+        let is_closed = matches!(&*self.state, "Owner" | "Preempting") || drains && !node_drains;
+        let [cores, memory_mib, gpus] = self.usage.map(|usage| match usage.unwrap_or_default() {
+            Usage { total, .. } if is_closed => Usage { allocated: total, total },
+            usage => usage,
+        });
+        NodePart { cores, memory_mib, gpus, is_static: !self.is_partitionable }
+    }
+
+    /// What the slot has free, if the negotiator could give it a job now.
+    pub(super) fn room(&self) -> Option<Need> {
+        let NodePart { cores, memory_mib, gpus, .. } = self.part(false);
+        let room = Need { cores: cores.free(), memory_mib: memory_mib.free(), gpus: gpus.free() };
+        (!self.is_dynamic && room.cores > 0).then_some(room)
     }
 
     /// Only the states that are known to be idle count, as any other may hide a job.
@@ -203,6 +227,10 @@ fn node(name: &str, slots: &[&Slot], signature: &str, margin: Duration) -> Node 
     let drains = drains.unwrap_or_default();
     let others = drains.iter().find(|drain| !drain.reason.starts_with(signature));
     let first = whole().next().or(slots.first());
+    let mut parts: Vec<NodePart> = whole().map(|slot| slot.part(!drains.is_empty())).collect();
+    if matches!(*parts, [only] if !only.is_static) {
+        parts.clear();
+    }
     let mut node = Node {
         name: name.into(),
         status: match (drains.is_empty(), busy) {
@@ -235,6 +263,7 @@ fn node(name: &str, slots: &[&Slot], signature: &str, margin: Duration) -> Node 
         cores,
         memory_mib,
         gpus,
+        parts: parts.into(),
         ..Node::default()
     };
     match first.map_or(0, |slot| slot.ratios.len()) {
