@@ -76,6 +76,7 @@ impl ShapeKey {
             excluded,
             // It changes with the nodes, while the job stays the same.
             mismatched: _,
+            match_digest,
             time_limit,
             licences,
             components,
@@ -90,7 +91,7 @@ impl ShapeKey {
             licences,
             components.iter().map(|it| Self::of(it).0).collect::<Value>(),
         ]);
-        Self(format!("{:016x}", digest(&fields.to_string())))
+        Self(format!("{:016x}", digest(&fields.to_string()) ^ match_digest))
     }
 }
 
