@@ -4,16 +4,16 @@
 //! the drone. Without this, such a job would wait for ever beside nodes that seem free, or keep the
 //! pool, and the bill, up for ever.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
-use dronekeeper_api::{DroneId, JobGroup, JobOwner, JobShape, Name, Time};
+use dronekeeper_api::{DroneId, JobGroup, Name, Time};
 use foldhash::fast::RandomState;
 
 use super::PoolView;
 use super::lessons::{Head, LessonIndex, Lessons};
 use crate::planner::fleet::FleetEntry;
-use crate::planner::model::JobKey;
+use crate::planner::model::{JobKey, ShapeKey};
 use crate::planner::packing::{Placement, Readiness};
 
 /// What the last plan's jobs counted on.
@@ -23,7 +23,7 @@ pub(super) struct Watch {
     /// when they have counted on such hosts.
     on_hosts_in_use: HashMap<(Name, Readiness), (u64, Time), RandomState>,
     /// Since when jobs of an owner and shape have counted on an idle drone.
-    on_idle_drones: BTreeMap<(DroneId, Arc<JobOwner>, Arc<JobShape>), Time>,
+    on_idle_drones: BTreeMap<(DroneId, JobKey), Time>,
     /// The drones that jobs with a lesson count on.
     probes: Vec<(DroneId, JobKey, Head)>,
 }
@@ -124,9 +124,11 @@ impl Turn<'_, '_> {
         drones: impl Iterator<Item = &'e FleetEntry>,
     ) -> Option<Time> {
         let pool = self.pool;
+        // The shape itself would not do, as its `mismatched` changes whenever a node gains room.
+        let jobs = LazyCell::new(|| JobKey::new(&group.owner, &ShapeKey::of(&group.shape)));
         let stuck_at = |entry: &FleetEntry| {
             let idle_since = entry.drone().idle_since?;
-            let key = (entry.drone().id.clone(), group.owner.clone(), group.shape.clone());
+            let key = (entry.drone().id.clone(), JobKey::clone(&jobs));
             let since = self.last.on_idle_drones.get(&key).copied().unwrap_or(pool.clock.now);
             self.watch.on_idle_drones.insert(key, since);
             Some((since + pool.scheduler_patience()).max(idle_since + pool.longest_idle()))
