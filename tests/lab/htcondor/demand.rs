@@ -18,6 +18,8 @@ use super::{
 use crate::lab::{ROOT, isolated, sh};
 use crate::support::{wait_for, wait_until};
 
+const LAUNCHING: &str = "waits for the drones to be launched now";
+
 const STATIC_SLOTS: [&str; 3] =
     ["SLOT_TYPE_1=cpus=1", "NUM_SLOTS_TYPE_1=4", "SLOT_TYPE_1_PARTITIONABLE=false"];
 
@@ -123,7 +125,7 @@ fn a_job_too_wide_for_any_static_slot_gets_a_drone_and_narrow_ones_do_not() {
         project.edit("cores: 2", "cores: 4");
         submit(1, "request_cpus=4");
         let plan = project.stdout(&["explain", "1.0"]);
-        assert!(!plan.contains("free nodes"), "{plan}");
+        assert!(plan.contains(LAUNCHING), "{plan}");
         let manager = project.start();
         wait_until("the job runs", || lines("jobs/started") == 1);
         submit(4, "");
@@ -149,7 +151,8 @@ fn a_job_that_an_own_node_refuses_gets_a_drone_and_one_that_it_takes_does_not() 
         // A dry run has not seen the job wait, so only the match can tell it.
         submit(1, r#"+Project="theirs""#);
         wait_until("the plan has a drone", || {
-            !project.stdout(&["explain", "2.0"]).contains("free nodes")
+            let plan = project.stdout(&["explain", "2.0"]);
+            plan.contains(LAUNCHING) && plan.contains("no match found")
         });
         let manager = project.start();
         wait_until("the other job runs", || lines("jobs/started") == 2);
