@@ -198,22 +198,26 @@ fn eight_jobs_that_need_the_one_licence_get_one_drone() {
 #[test]
 fn jobs_come_with_their_owners_their_reasons_and_what_is_left_of_their_limits() {
     isolated(|| {
-        start_with(&["MATLAB_LIMIT=5", "CONCURRENCY_LIMIT_DEFAULT_disk=7"], &[]);
+        start_with(&["MATLAB_LIMIT=5", "CONCURRENCY_LIMIT_DEFAULT_disk=7", "SUM_LIMIT=2 - 1"], &[]);
         start_own_node("own", &[]);
         wait_for_slots(1);
         submit(5, "concurrency_limits=Matlab:2,disk.home");
         submit(1, "accounting_group=physics\\naccounting_group_user=ada\\nrequest_cpus=64");
         submit(1, "request_cpus=64");
+        submit(2, "concurrency_limits=sum");
         sh("condor_hold -reason $'no\\tproxy' 3.0");
         let adapter = Adapter::default();
-        let snapshot = wait_for("two jobs run, and the negotiator has refused the others", || {
-            let has_all = |it: &Snapshot| {
-                it.jobs.iter().map(|group| group.count).sum::<u64>() == 5
-                    && job(it, "1.4").forecast.reason == "concurrency limit matlab reached"
-                    && job(it, "2.0").forecast.reason == "no match found"
-            };
-            Some(adapter.read()).filter(has_all)
-        });
+        let snapshot =
+            wait_for("three jobs run, and the negotiator has refused the others", || {
+                let has_all = |it: &Snapshot| {
+                    it.jobs.iter().map(|group| group.count).sum::<u64>() == 6
+                        // The negotiator also names the limits that stopped the jobs before this one.
+                    && job(it, "4.1").forecast.reason == "concurrency limit matlab, sum reached"
+                        && job(it, "1.4").forecast.reason == "concurrency limit matlab reached"
+                        && job(it, "2.0").forecast.reason == "no match found"
+                };
+                Some(adapter.read()).filter(has_all)
+            });
         let [limited, grouped, held] = ["1.4", "2.0", "3.0"].map(|id| job(&snapshot, id));
         assert_eq!(limited.count, 3);
         assert!(held.forecast.reason.starts_with("no proxy"), "{:?}", held.forecast);
@@ -227,7 +231,8 @@ fn jobs_come_with_their_owners_their_reasons_and_what_is_left_of_their_limits() 
         assert!(*held.owner == owner && Arc::ptr_eq(&held.owner, &limited.owner));
 
         assert_eq!(limited.shape.licences, [("disk.home".into(), 1), ("matlab".into(), 2)]);
-        let left = BTreeMap::from([("disk.home".into(), 5), ("matlab".into(), 1)]);
+        let left =
+            BTreeMap::from([("disk.home".into(), 5), ("matlab".into(), 1), ("sum".into(), 0)]);
         assert_eq!(snapshot.rules.allowances.licences, left);
         // The lab's interval, and what a cycle took.
         assert!((2..30).contains(&snapshot.rules.scheduler_pass.unwrap().as_secs()));

@@ -17,6 +17,9 @@ use crate::table::{self, Cell};
 /// How long the settings are reused. They change only when an administrator changes them.
 const MAX_AGE: Duration = Duration::from_mins(1);
 
+/// How soon a negotiator that has never answered is asked again.
+const RETRY: Duration = Duration::from_secs(10);
+
 /// The names of the settings that are read.
 const WANTED: &str = "_LIMIT$|CONCURRENCY_LIMIT_DEFAULT|NEGOTIATOR_(INTERVAL|CYCLE_DELAY)$";
 
@@ -56,16 +59,16 @@ impl Negotiator {
             self.refresh(executor, collector).await;
         }
         let jobs = queues.waiting.values().flatten().map(|job| &job.group);
-        let jobs = jobs.filter(|job| job.blocked.is_none());
-        let wanted: BTreeSet<&Name> =
-            jobs.flat_map(|job| &job.shape.licences).map(|(name, _)| name).collect();
-        let Some(settings) = &self.settings else {
-            let failure = self.failure.as_ref().filter(|_| !wanted.is_empty());
-            queues.warnings.extend(failure.map(|error| {
-                format!("jobs may get drones beyond their concurrency limits: {error}")
-            }));
-            return Rules::default();
-        };
+        let mut wanted: BTreeMap<&Name, bool> = BTreeMap::new();
+        for job in jobs.filter(|job| job.blocked.is_none()) {
+            for (name, _) in &job.shape.licences {
+                *wanted.entry(name).or_default() |= is_reached(name, &job.forecast.reason);
+            }
+        }
+        if let (None, Some(error), false) = (&self.settings, &self.failure, wanted.is_empty()) {
+            let warning = format!("jobs may get drones beyond their concurrency limits: {error}");
+            queues.warnings.push(warning);
+        }
 
         // What is taken comes from the same answers as the waiting jobs, so a job that has just
         // started counts exactly once. Jobs in other pools draw on the limits of those.
@@ -75,21 +78,26 @@ impl Negotiator {
         for (name, amount) in here.flat_map(|jobs| &jobs.uses) {
             *taken.entry(name).or_default() += amount;
         }
-        let left = |name: &Name| {
-            let left = settings.limit(name)? - taken.get(name).unwrap_or(&0.0);
-            Some((name.clone(), left.max(0.0) as u64))
+        let left = |(name, is_reached): (&Name, bool)| {
+            let taken = taken.get(name).copied();
+            // Where a limit's size is not known, go by the negotiator's word that it is reached. That
+            // word stays on a job until the next negotiation, so it counts only while some is taken.
+            let size = self.settings.as_ref().and_then(|settings| settings.limit(name));
+            let size = size.or(taken.filter(|_| is_reached))?;
+            Some((name.clone(), (size - taken.unwrap_or(0.0)).max(0.0) as u64))
         };
         let licences = wanted.into_iter().filter_map(left).collect();
         Rules {
             allowances: Allowances { licences, ..Allowances::default() },
-            scheduler_pass: settings.pass(),
+            scheduler_pass: self.settings.as_ref().and_then(Settings::pass),
             ..Rules::default()
         }
     }
 
     async fn refresh(&mut self, executor: &Arc<Cached>, collector: &Collector) {
         let mut patience = Duration::ZERO;
-        if self.query.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= MAX_AGE) {
+        let pause = if self.settings.is_some() { MAX_AGE } else { RETRY };
+        if self.query.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= pause) {
             let (executor, collector) = (executor.clone(), collector.clone());
             let query = tokio::spawn(async move { Settings::read(&*executor, &collector).await });
             (self.query, self.asked_at) = (Some(query), Some(Instant::now()));
@@ -105,6 +113,13 @@ impl Negotiator {
             Err(error) => self.failure = Some(error),
         }
     }
+}
+
+/// Whether a reason such as `concurrency limit a, b reached` names this limit.
+fn is_reached(limit: &str, reason: &str) -> bool {
+    let names =
+        reason.strip_prefix("concurrency limit ").and_then(|it| it.strip_suffix(" reached"));
+    names.is_some_and(|names| names.split(", ").any(|name| name == limit))
 }
 
 impl Settings {
