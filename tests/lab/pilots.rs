@@ -88,6 +88,28 @@ fn jobs_run_on_the_first_partition_then_the_second_then_a_spare_server() {
 }
 
 #[test]
+fn a_pilot_is_submitted_although_the_host_predicts_a_long_wait() {
+    isolated(|| {
+        let (slurm, host) = (Slurm::start(""), Host::start());
+        // A job of two nodes heads the queue, and leaves h2 idle for the days that h1 is busy.
+        host.fill("first");
+        host.sh("scontrol create PartitionName=both Nodes=h1,h2
+                 sbatch -Q -p both -N 2 -t 5-0 -o /dev/null --wrap true");
+        let forecast =
+            "SLURM_TIME_FORMAT=%s sbatch --test-only -p both -c 2 -t 60 --wrap true 2>&1";
+        let wait = host.sh(&format!("echo $(($({forecast} | cut -d ' ' -f 7) - $(date +%s)))"));
+        assert!(wait.parse::<u32>().unwrap() > 10 * 3600, "{wait}");
+
+        let project = project(&host, "submit_to: [nowhere, both], start_within: 1m", false);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        slurm.submit(1, "-t 10");
+        slurm.wait_until_all_run();
+        assert_eq!((places(), host.pilots()), ("both".to_owned(), vec!["RUNNING".to_owned()]));
+    });
+}
+
+#[test]
 fn a_link_cut_between_sbatch_and_its_reply_yields_one_pilot() {
     isolated(|| {
         let (slurm, host) = (Slurm::start(""), Host::start());
@@ -112,7 +134,6 @@ fn a_pilot_that_waits_is_withdrawn_but_one_that_starts_just_then_keeps_its_job()
     isolated(|| {
         let (slurm, host) = (Slurm::start(""), Host::start());
         host.fill("first");
-        host.script("sbatch", "[[ $* == *--test-only* ]] || exec /usr/bin/sbatch \"$@\"");
         // The second pilot gets its node, and a job, between the manager's decision and its hold.
         let race = format!(
             "[ -e /run/lab/held-once ] && scancel -n theirs && until [ -e {JOBS}/started ]; do sleep 0.1; done"

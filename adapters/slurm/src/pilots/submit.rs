@@ -1,4 +1,4 @@
-//! Submits a pilot, unless a probe with `sbatch --test-only` says that it would not start in time.
+//! Submits a pilot, unless a probe with `sbatch --test-only` says that the host would refuse it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,16 +6,11 @@ use std::time::Duration;
 
 use dronekeeper_api::{
     Command, Context, Executor, MachineRef, Mark, Name, Outcome, Output, RefusalKind, Time,
-    duration,
 };
 use dronekeeper_pilot::{environment, exports, tag};
 use tokio::sync::Mutex;
 
 use super::machine_type::PilotType;
-
-/// A pilot is refused only if its predicted wait is this many times its `start_within`. Slurm's
-/// prediction assumes that every job runs to its time limit, and so is often too late.
-const FAR_BEYOND: u32 = 4;
 
 /// For how many intervals a probe's result is reused. Each probe uses up a job id, and some of the
 /// controller's time.
@@ -50,8 +45,7 @@ impl Submitter {
             Ok(command) => command,
             Err(refusal) => return refusal,
         };
-        if let Some(refusal) =
-            self.probe(&command, pilot_type, (machine.machine_type.clone(), partition)).await
+        if let Some(refusal) = self.probe(&command, (machine.machine_type.clone(), partition)).await
         {
             return refusal;
         }
@@ -106,8 +100,7 @@ impl Submitter {
             .args([
                 format!("--job-name={}", tag(mark, &self.site, machine)),
                 format!("--time={}", pilot_type.walltime.as_secs().div_ceil(60)),
-            ])
-            .env("SLURM_TIME_FORMAT", "%s");
+            ]);
         let Some(command) = &pilot_type.start_command else {
             // `--export` gets only the names, as it would split a value at a comma. The values go in
             // sbatch's own environment.
@@ -120,14 +113,12 @@ impl Submitter {
         Ok(sbatch.args([format!("--wrap={}{command}", exports(&variables)?)]))
     }
 
-    /// Returns a refusal if the host would refuse this job, or start it far too late. A probe that
-    /// fails refuses nothing. The lock is held throughout, so that a burst of launches shares one probe.
-    async fn probe(
-        &self,
-        sbatch: &Command,
-        pilot_type: &PilotType,
-        key: (Option<Name>, Name),
-    ) -> Option<Outcome<Name>> {
+    /// Returns a refusal if the host would refuse this job. A probe that fails refuses nothing. The
+    /// lock is held throughout, so that a burst of launches shares one probe.
+    ///
+    /// The start that the probe predicts is ignored. Slurm puts it after all waiting jobs of at least
+    /// the same priority, and so names hours for a job that backfill would start at once.
+    async fn probe(&self, sbatch: &Command, key: (Option<Name>, Name)) -> Option<Outcome<Name>> {
         let mut probes = self.probes.lock().await;
         if let Some((_, verdict)) =
             probes.get(&key).filter(|(at, _)| Time::now().since(*at) < self.probe_every)
@@ -137,27 +128,10 @@ impl Submitter {
         let mut trial = sbatch.clone();
         // The option goes first, as sbatch passes whatever follows a script's name to the script.
         trial.args.insert(0, "--test-only".to_owned());
-        let verdict = self.executor.run(&trial).await.ok().and_then(|output| {
-            let wait = predicted_start(&output.stderr)
-                .map(|start| Duration::from_secs(start.since(output.began).as_secs()));
-            let too_long = wait.filter(|&wait| {
-                wait > pilot_type.start_within * FAR_BEYOND + Duration::from_secs(5)
-            });
-            let words = too_long.map(|wait| {
-                format!("sbatch --test-only expects a wait of {}", duration::display(wait))
-            });
-            words
-                .map(|words| Outcome::refused(RefusalKind::NoCapacity, &words))
-                .or_else(|| refusal(&output))
-        });
+        let verdict = self.executor.run(&trial).await.ok().and_then(|output| refusal(&output));
         probes.insert(key, (Time::now(), verdict.clone()));
         verdict
     }
-}
-
-fn predicted_start(stderr: &str) -> Option<Time> {
-    let seconds: i64 = stderr.split_once("to start at ")?.1.split(' ').next()?.parse().ok()?;
-    Some(Time::from_millis(seconds.saturating_mul(1000)))
 }
 
 /// What a failure of `sbatch` means, if it certainly submitted nothing. In any other case there may
