@@ -120,9 +120,8 @@ pub(super) struct MachineKeys {
     #[serde(default = "default_joins_drained")]
     joins_drained: bool,
     weight: Option<u32>,
-    /// How many nodes stand in for it in Slurm: as many as its widest job needs.
-    #[serde(default = "default_placeholders")]
-    placeholders: u16,
+    /// How many nodes stand in for it in Slurm. By default, as many as it can have drones.
+    placeholders: Option<u16>,
     #[serde(default)]
     quota: Quota,
 }
@@ -140,10 +139,6 @@ fn default_weight(priority: i32, price_per_core: f64) -> u32 {
 
 fn default_joins_drained() -> bool {
     true
-}
-
-fn default_placeholders() -> u16 {
-    1
 }
 
 /// Reads the site that will be `site` in the policy, and has the name `context.name`.
@@ -300,7 +295,7 @@ impl MachineKeys {
             lifetime: self.lifetime,
             joins_drained: self.joins_drained,
             quota: self.quota,
-            placeholders: self.placeholders.into(),
+            placeholders: self.placeholders.map(u32::from),
             terms,
         }
     }

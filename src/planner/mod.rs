@@ -151,7 +151,7 @@ impl Planner {
 
         let Self { policy, reads, fleet, limits, .. } = self;
         let mut actions = lifecycle::batch(fleet, steps, Inputs { policy, reads, limits, clock });
-        actions.extend(self.placeholders.offer(policy, reads, limits, now));
+        actions.extend(self.placeholders.offer(policy, reads, fleet, limits, now));
         actions.extend(self.tidying.tidy(policy, reads, fleet, now));
         actions.extend(self.power_save.actions(policy, reads, fleet, clock));
         if fleet.entries().any(FleetEntry::awaits_reads) {

@@ -54,7 +54,7 @@ pub(super) fn machine_type(name: &str, cores: u32, gib: u64, price_per_hour: f64
         lifetime: None,
         joins_drained: false,
         quota: Default::default(),
-        placeholders: 0,
+        placeholders: None,
         terms: Default::default(),
     }
 }

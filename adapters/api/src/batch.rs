@@ -105,7 +105,7 @@ pub trait BatchSystem: Send + Sync {
 
     /// Makes the batch system accept jobs for these machine types even while no such machine
     /// exists. Withdraws what this manager offered before.
-    async fn offer(&self, _machine_types: &[Offer]) -> Outcome {
+    async fn offer(&self, _offers: &Offers) -> Outcome {
         Outcome::Done(())
     }
 }
@@ -227,6 +227,17 @@ impl Removal {
     }
 }
 
+/// All that a manager could start, and what its drones need beside the placeholders.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Offers {
+    /// No two have the same [`Offer::key`].
+    pub machine_types: Vec<Offer>,
+    /// For how many drones in all the batch system must have room.
+    pub room_for_drones: u64,
+    /// The nodes of the manager's drones, which take up a part of that room already.
+    pub drones: BTreeSet<Name>,
+}
+
 /// A kind of machine that could be started.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offer {
@@ -234,8 +245,10 @@ pub struct Offer {
     pub machine_type: Name,
     /// What each machine has.
     pub hardware: Hardware,
-    /// How many placeholder nodes stand in for this machine type.
+    /// How many placeholder nodes stand in for this machine type in any case.
     pub placeholders: u32,
+    /// How many do, if the batch system has room for them.
+    pub most_placeholders: u32,
 }
 
 impl Offer {

@@ -29,8 +29,8 @@ mod units;
 mod variables;
 
 pub use batch::{
-    BatchSystem, Declared, JobLimit, Lease, NodeEnd, NodeSpec, Offer, Removal, Scope, Snapshot,
-    Upkeep,
+    BatchSystem, Declared, JobLimit, Lease, NodeEnd, NodeSpec, Offer, Offers, Removal, Scope,
+    Snapshot, Upkeep,
 };
 pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, normalise_text, read_text};
 pub use executor::{Command, Effect, ExecError, Executor, Output, Reader};

@@ -1,7 +1,7 @@
 //! What comes out of the planner.
 
 use dronekeeper_api::{
-    DroneId, Launch, MachineRef, Name, NodeEnd, NodeSpec, Offer, Removal, Upkeep,
+    DroneId, Launch, MachineRef, Name, NodeEnd, NodeSpec, Offers, Removal, Upkeep,
 };
 
 use super::{Event, SiteId};
@@ -26,7 +26,7 @@ pub(crate) enum Action {
     /// Delete the records of these nodes.
     Remove(Vec<(DroneId, Removal)>),
     /// Keep exactly these placeholders.
-    Offer(Vec<Offer>),
+    Offer(Offers),
     /// Keep exactly these records, reservations and time limits of ours.
     Tidy(Upkeep),
     /// Set these slots down, and give this as the reason.

@@ -11,6 +11,7 @@ mod ends;
 mod event;
 mod ids;
 mod keys;
+mod most_drones;
 mod node;
 mod order;
 mod policy;

@@ -252,7 +252,8 @@ pub(crate) struct MachineType {
     /// The operator says that its script makes the node join drained when asked to.
     pub(crate) joins_drained: bool,
     pub(crate) quota: Quota,
-    pub(crate) placeholders: u32,
+    /// `None` leaves the number to the quotas.
+    pub(crate) placeholders: Option<u32>,
     pub(crate) terms: Terms,
 }
 
