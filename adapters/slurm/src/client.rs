@@ -78,7 +78,7 @@ impl Client {
         self.run(command).await?.successful(&program)
     }
 
-    async fn read_with<T>(
+    pub(crate) async fn read_with<T>(
         &self,
         command: Command,
         parse: impl FnOnce(&str) -> T,

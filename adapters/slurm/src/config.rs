@@ -127,6 +127,11 @@ impl SlurmConfig {
         Ok(Arc::new(Slurm::new(client, context.name, options)))
     }
 
+    /// Whether the cluster is the one that this host's own slurm.conf describes.
+    pub fn is_local_cluster(&self) -> bool {
+        self.executor.is_local() && self.sorted_options().is_ok_and(|it| it.cluster.is_none())
+    }
+
     fn sorted_options(&self) -> Result<SinfoOptions, Invalid> {
         SinfoOptions::parse(&self.options).map_err(|message| Invalid::new("options", message))
     }

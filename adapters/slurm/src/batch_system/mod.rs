@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Finding, Lease, Name, NodeEnd, NodeSpec, Offer, Outcome, ReadError, Removal,
+    BatchSystem, Finding, Lease, Name, NodeEnd, NodeSpec, Offers, Outcome, ReadError, Removal,
     Requirements, Scope, Snapshot, Upkeep,
 };
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use self::rejections::Rejections;
 use self::rules::RulesReader;
 use crate::change::reservations::OwnReservations;
+use crate::change::set_aside::SetAside;
 use crate::change::{self, Owner, placeholders, power, removal};
 use crate::client::Client;
 use crate::parse::nodes::{self, Ratio};
@@ -45,16 +46,17 @@ pub(crate) struct Slurm {
     options: Options,
     rejections: Rejections,
     rules: RulesReader,
+    set_aside: SetAside,
     /// The declared nodes that our `limit` reservations hold, as of the last `tidy`.
     limited: Mutex<BTreeSet<Name>>,
 }
 
 impl Slurm {
     pub(crate) fn new(client: Client, manager: &Name, options: Options) -> Self {
-        let (rejections, limited) = Default::default();
+        let (rejections, set_aside, limited) = Default::default();
         let (client, owner) = (Arc::new(client), Owner::new(manager));
         let rules = RulesReader::new(client.clone(), &owner, options.interval);
-        Self { client, owner, options, rejections, rules, limited }
+        Self { client, owner, options, rejections, rules, set_aside, limited }
     }
 
     fn reservations(&self) -> OwnReservations<'_> {
@@ -119,6 +121,7 @@ impl BatchSystem for Slurm {
         let nodes = snapshot.nodes.iter_mut().filter(|node| limited.contains(&node.name));
         nodes.for_each(ignore_reservation);
         snapshot.partial = self.add_jobs(&mut snapshot, &settings).await.err();
+        self.set_aside.note(&snapshot);
         Ok(snapshot)
     }
 
@@ -128,6 +131,7 @@ impl BatchSystem for Slurm {
 
     async fn integrate(&self, nodes: &[NodeSpec]) -> Vec<Outcome> {
         let outcomes = change::nodes::integrate(&self.client, nodes).await;
+        self.set_aside.take_up(&self.client).await;
         if let Ok(settings) = self.client.settings().await {
             power::name_instances(&self.client, &settings, nodes).await;
         }
@@ -220,8 +224,8 @@ impl BatchSystem for Slurm {
         findings
     }
 
-    async fn offer(&self, machine_types: &[Offer]) -> Outcome {
-        let outcome = placeholders::set(&self.client, &self.owner, machine_types).await;
+    async fn offer(&self, offers: &Offers) -> Outcome {
+        let outcome = placeholders::set(&self.client, &self.owner, &self.set_aside, offers).await;
         self.rules.forget_placeholders();
         outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
     }

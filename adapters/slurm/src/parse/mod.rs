@@ -11,6 +11,7 @@ pub(crate) mod groups;
 pub(crate) mod job_nodes;
 pub(crate) mod killed_jobs;
 pub(crate) mod licences;
+pub(crate) mod members;
 pub(crate) mod nodes;
 pub(crate) mod partitions;
 pub(crate) mod queue;
