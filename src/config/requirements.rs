@@ -1,67 +1,75 @@
 //! What a configuration asks of the batch system's own.
 
-use dronekeeper_api::{NodeKind, Requirements};
+use dronekeeper_api::{NodeKind, Offer, Requirements};
 
 use super::Config;
-use crate::planner::{DemandPolicy, MachineType, Quota, SiteId};
+use crate::planner::DemandPolicy;
 
 impl Config {
     pub(crate) fn requirements(&self) -> Requirements {
         let policy = &self.policy;
-        let pool = Quota { cores: policy.pool.max_cores, ..Quota::default() };
-        let most_of = |machine_type: &MachineType| {
-            let quotas = [machine_type.quota, policy.sites[machine_type.site].quota, pool];
-            quotas.into_iter().filter_map(|quota| most_within(quota, [machine_type])).min()
-        };
-        let most_at = |site: SiteId| {
-            let types = || {
-                policy.machine_types.iter().filter(move |machine_type| machine_type.site == site)
-            };
-            least(sum(types().map(most_of)), most_within(policy.sites[site].quota, types()))
-        };
-        let kinds = policy.machine_types.iter_enumerated().map(|(index, machine_type)| NodeKind {
-            name: policy.full_name(index).into(),
+        let kinds = policy.machine_types.iter_enumerated().map(|(id, machine_type)| NodeKind {
+            name: policy.full_name(id).into(),
+            key: Offer::key(&machine_type.name, &machine_type.hardware),
             hardware: machine_type.hardware.clone(),
             nodes: machine_type.nodes.clone(),
             partitions: machine_type.partitions.clone(),
             time_to_join: machine_type.boot_time,
-            most_drones: most_of(machine_type),
+            most_drones: policy.most_drones_of(&[id]),
             longest_job: policy.longest_job(machine_type),
         });
-        let placeholders =
-            policy.machine_types.iter().map(|machine_type| u64::from(machine_type.placeholders));
+        let offers = match policy.demand {
+            DemandPolicy::Queue(_) => policy.offers(),
+            DemandPolicy::Utilisation(_) | DemandPolicy::PowerSave => Vec::new(),
+        };
         Requirements {
+            manager: self.name.clone(),
             power_save: policy.is_power_saving(),
             interval: policy.interval,
-            most_drones: least(
-                sum(policy.sites.keys().map(most_at)),
-                most_within(pool, &policy.machine_types),
-            ),
-            placeholders: if matches!(policy.demand, DemandPolicy::Queue(_)) {
-                placeholders.sum()
-            } else {
-                0
-            },
+            most_drones: policy.most_drones(),
+            placeholders: offers.iter().map(|offer| u64::from(offer.placeholders)).sum(),
+            most_placeholders: offers.iter().map(|offer| u64::from(offer.most_placeholders)).sum(),
             kinds: kinds.collect(),
         }
     }
 }
 
-/// How many of the smallest of `types` a quota admits. Here and below, `None` is any number.
-fn most_within<'a>(quota: Quota, types: impl IntoIterator<Item = &'a MachineType>) -> Option<u64> {
-    let (cores, gpus): (Vec<u32>, Vec<u32>) = types
-        .into_iter()
-        .map(|machine_type| (machine_type.hardware.cores, machine_type.hardware.gpus))
-        .unzip();
-    let times =
-        |limit: Option<u64>, sizes: Vec<u32>| limit?.checked_div(sizes.into_iter().min()?.into());
-    least(quota.drones, least(times(quota.cores, cores), times(quota.gpus, gpus)))
-}
+#[cfg(test)]
+mod tests {
+    use crate::config::{Config, Overrides};
 
-fn least(one: Option<u64>, other: Option<u64>) -> Option<u64> {
-    one.into_iter().chain(other).min()
-}
+    /// The most drones, and the least and the most placeholders. The sites `a` and `b` have a type
+    /// `m` of the same hardware. `keys` go to `demand`, `budget`, site `a`, and the two types.
+    fn counts([demand, budget, site, at_a, at_b]: [&str; 5]) -> (Option<u64>, u64, u64) {
+        let size = "cores: 4, memory: 8GiB, gpus: 2, price_per_hour: 0.1";
+        let text = format!(
+            "name: a\nbatch_system: {{type: simulated}}\ndemand: {{type: queue, {demand}}}\nbudget: {{{budget}}}\nsites:
+              a: {{type: simulated, machine_types: {{m: {{{size}, {at_a}}}}}, {site}}}
+              b: {{type: simulated, machine_types: {{m: {{{size}, {at_b}}}}}}}"
+        );
+        let config = Config::parse(&text, "a.yaml".as_ref(), &Overrides::default()).unwrap();
+        let needs = config.requirements();
+        (needs.most_drones, needs.placeholders, needs.most_placeholders)
+    }
 
-fn sum(mut counts: impl Iterator<Item = Option<u64>>) -> Option<u64> {
-    counts.try_fold(0, |sum: u64, count| Some(sum.saturating_add(count?)))
+    #[test]
+    fn the_placeholders_follow_from_every_limit() {
+        let two = "quota: {drones: 2}";
+        for (keys, expected) in [
+            (["", "", "", "", ""], (None, 1, 64)),
+            (["", "per_month: 1", "", "", ""], (None, 1, 64)),
+            (["max_cores: 403", "", "", "", ""], (Some(100), 1, 100)),
+            (["max_cores: 400", "per_hour: 0.3", "", "", ""], (Some(3), 1, 3)),
+            (["", "", "quota: {cores: 12}", "", two], (Some(5), 1, 5)),
+            (["", "", "", "quota: {gpus: 9}", two], (Some(6), 1, 6)),
+            (["max_cores: 12", "", "", two, two], (Some(3), 1, 3)),
+            (["max_cores: 2", "", "", "", ""], (Some(0), 1, 1)),
+            (["max_cores: 4000000", "", "", "", ""], (Some(1_000_000), 1, 65_535)),
+            (["max_cores: 40", "", "", "placeholders: 3", "placeholders: 2"], (Some(10), 3, 3)),
+            (["", "", "", "placeholders: 0", "placeholders: 0"], (None, 0, 0)),
+            (["", "", "", "placeholders: 1", two], (None, 1, 2)),
+        ] {
+            assert_eq!(counts(keys), expected, "{keys:?}");
+        }
+    }
 }

@@ -8,14 +8,18 @@ use crate::{Hardware, Name, Names, Node};
 /// All that the batch system must be set up for.
 #[derive(Debug, Clone)]
 pub struct Requirements {
+    /// The manager's name.
+    pub manager: Name,
     /// The batch system declares the nodes and says when to start them.
     pub power_save: bool,
     /// How often the manager reads.
     pub interval: Duration,
     /// The most drones that there can be at once, if anything limits that.
     pub most_drones: Option<u64>,
-    /// How many records stand in for machines not yet started.
+    /// How many records stand in for machines not yet started, in any case.
     pub placeholders: u64,
+    /// How many it takes for an empty pool to accept every job that it could serve.
+    pub most_placeholders: u64,
     /// The machine types.
     pub kinds: Vec<NodeKind>,
 }
@@ -25,6 +29,8 @@ pub struct Requirements {
 pub struct NodeKind {
     /// `site/type`.
     pub name: Name,
+    /// Its [`Offer::key`](crate::Offer::key).
+    pub key: Name,
     /// What each machine offers.
     pub hardware: Hardware,
     /// The declared nodes that it claims by name, sorted.

@@ -1,7 +1,7 @@
 //! The changes that the manager asks of Slurm, each a series of reads and edits.
 //!
-//! Each function takes the `Client` and the nodes to change, and returns `Outcome`s. No state is kept
-//! between calls: a function reads what it needs from Slurm, so it is safe to repeat after a failure.
+//! Each function takes the `Client` and the nodes to change, and returns `Outcome`s. A function reads
+//! what it needs from Slurm, so it is safe to repeat after a failure. Only `set_aside` keeps any state.
 
 pub(crate) mod nodes;
 mod owner;
@@ -10,6 +10,7 @@ pub(crate) mod power;
 pub(crate) mod removal;
 mod requeue;
 pub(crate) mod reservations;
+pub(crate) mod set_aside;
 pub(crate) mod upkeep;
 
 pub(crate) use self::owner::Owner;

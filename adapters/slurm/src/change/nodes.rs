@@ -65,6 +65,18 @@ async fn update(
     }
 }
 
+/// The edit that creates records of one `size`. `addresses[i]` is that of `nodes[i]`.
+pub(super) fn creation(nodes: &[&Name], addresses: &[&Name], size: &[String]) -> NodeEdit<'static> {
+    let identity = [
+        list("NodeName", nodes.iter().copied()),
+        list("NodeAddr", addresses.iter().copied()),
+        list("NodeHostname", nodes.iter().copied()),
+        // A FUTURE node gets no jobs until its daemon registers.
+        "State=FUTURE".to_owned(),
+    ];
+    NodeEdit::Create([&identity[..], size].concat())
+}
+
 /// Gives each node a record with its address: creates the missing records, and corrects the others.
 pub(crate) async fn integrate(
     client: &Client,
@@ -97,16 +109,7 @@ pub(crate) async fn integrate(
                 batch.iter().map(|node| (&node.name, &node.address)).unzip();
             let edit = match &size {
                 None => NodeEdit::Addresses { nodes, addresses },
-                Some(size) => {
-                    let identity = [
-                        list("NodeName", nodes.clone()),
-                        list("NodeAddr", addresses),
-                        list("NodeHostname", nodes),
-                        // A FUTURE node gets no jobs until its daemon registers.
-                        "State=FUTURE".to_owned(),
-                    ];
-                    NodeEdit::Create([&identity[..], size].concat())
-                }
+                Some(size) => creation(&nodes, &addresses, size),
             };
             failure.note(client.edit_nodes(edit).await);
         }
