@@ -15,6 +15,7 @@ sites:
       pilot:
         cores: 32
         memory: 120GiB
+        features: [drone]
         submit_to: [scavenge, short]
         walltime: 12h
         drain_ahead: 30m # until then it takes the jobs whose time limit still fits
@@ -30,6 +31,7 @@ sites:
       rack:
         cores: 16
         memory: 60GiB
+        features: [drone]
         servers: [spare1.example.org, spare2.example.org]
         start: >-
           systemd-run --collect --unit drone slurmd -D -Z -N "$DRONE_NODE_NAME"
@@ -44,4 +46,4 @@ sites:
     user_data: ec2-boot.sh
     variables: {controller: slurm.example.org}
     machine_types:
-      c6i.4xlarge: {cores: 16, memory: 30GiB, market: spot, price_per_hour: 0.31, on_demand_price: 0.78}
+      c6i.4xlarge: {cores: 16, memory: 30GiB, features: [drone], market: spot, price_per_hour: 0.31, on_demand_price: 0.78}

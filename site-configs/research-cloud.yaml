@@ -15,7 +15,7 @@ sites:
       imageRef: 00000000-0000-0000-0000-000000000001
       networks: [{uuid: 00000000-0000-0000-0000-000000000002}]
     machine_types:
-      large: {cores: 8, memory: 15GiB, options: {flavorRef: '4'}}
+      large: {cores: 8, memory: 15GiB, features: [drone], options: {flavorRef: '4'}}
 
   hoster:
     type: cloudstack
@@ -28,6 +28,7 @@ sites:
       large:
         cores: 8
         memory: 15GiB
+        features: [drone]
         price_per_hour: 0.4
         options: {zoneid: ZONE, templateid: TEMPLATE, serviceofferingid: OFFERING}
 

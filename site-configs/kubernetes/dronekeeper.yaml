@@ -33,5 +33,4 @@ sites:
         memory: 120GiB
         features: [hpc]
         partitions: [hpc]
-        placeholders: 16 # the widest job
         quota: {drones: 16}

@@ -1,7 +1,12 @@
 //! `check`.
 
+use std::io::ErrorKind;
+use std::net::TcpListener;
+use std::path::Path;
+
 use dronekeeper_api::{BatchSystem, Finding, Mark, ReadError, Scope, Severity, Site, printable};
 use futures_util::future::join_all;
+use rustix::fs::{Access, access};
 use serde_json::json;
 
 use super::output::{complain, print, print_json, table};
@@ -82,8 +87,7 @@ fn summary(config: &Config) -> String {
 async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
     let batch = &systems.batch;
     let cluster = batch.cluster().await;
-    let drones = stored(config).await.map(|(stored, _)| format!("drones: {}", stored.drones.len()));
-    let mut checks = vec![Finding::of("registry", drones)];
+    let mut checks = try_this_host(config).await;
     match &cluster {
         Err(error) => checks.push(Finding::of("read the batch system", Err(error.clone()))),
         Ok(name) => {
@@ -114,6 +118,69 @@ async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
         checks.extend(batch.inspect(&config.requirements()).await);
     }
     checks
+}
+
+/// What `run` needs of this host, and would exit without.
+async fn try_this_host(config: &Config) -> Vec<Finding> {
+    let stored = stored(config).await.map_err(|failure| failure.to_string());
+    let is_running = stored.as_ref().is_ok_and(|(_, leader)| leader.is_some());
+    // SQLite keeps further files beside the registry, so it always needs the folder.
+    let writable = config
+        .settings
+        .registry
+        .file()
+        .map_or(Ok(()), |file| may_write(file).and_then(|()| may_create(file)));
+    let drones = writable.and(stored).map(|(stored, _)| format!("drones: {}", stored.drones.len()));
+    let mut checks = vec![Finding::of("registry", drones)];
+
+    let log = config.log_file.as_ref().and_then(|log| may_write(&log.path).err());
+    checks.extend(log.map(|why| Finding::failure("log_file", why)));
+    let addresses = [
+        config.api.as_ref().and_then(|api| api.address().ok()),
+        config.from_tardis.rest_address().ok().flatten(),
+        config.from_tardis.gauges_address().ok().flatten(),
+    ];
+    for address in addresses.into_iter().flatten() {
+        match TcpListener::bind(address) {
+            Err(error) if error.kind() != ErrorKind::AddrInUse => {
+                checks.push(Finding::failure("listen", format!("{address}: {error}")));
+            }
+            // The port may be that of the program which the manager is about to replace.
+            Err(error) if !is_running => {
+                checks.push(Finding::warning(
+                    "listen",
+                    format!("{address}: {error}; `run` would exit"),
+                ));
+            }
+            _ => {}
+        }
+    }
+    checks
+}
+
+fn may_write(file: &Path) -> Result<(), String> {
+    let name = file.display();
+    match access(file, Access::WRITE_OK) {
+        Ok(()) if file.is_dir() => Err(format!("{name} is a folder, and must be a file")),
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound => may_create(file),
+        Err(error) => Err(format!("this user cannot write {name}: {error}")),
+    }
+}
+
+/// Whether files can be made in the folder that `file` is in, or that it leads to if it is a link.
+fn may_create(file: &Path) -> Result<(), String> {
+    let file = file.canonicalize().or_else(|_| std::path::absolute(file)).unwrap_or(file.into());
+    let folder = file.parent().unwrap_or(&file);
+    access(folder, Access::WRITE_OK | Access::EXEC_OK).map_err(|error| {
+        let folder = folder.display();
+        match error.kind() {
+            ErrorKind::NotFound => format!(
+                "the folder {folder} does not exist; make it for the manager's user, as with `install -d -o slurm {folder}`"
+            ),
+            _ => format!("this user cannot make files in {folder}: {error}"),
+        }
+    })
 }
 
 async fn try_lease(config: &Config, batch: &dyn BatchSystem) -> Vec<Finding> {

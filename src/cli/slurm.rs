@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dronekeeper_api::{Name, Time, excerpt, hostlist, is_plain_name};
-use dronekeeper_slurm::setup::{PROGRAMS, needed_lines};
+use dronekeeper_slurm::setup::{Declarations, NeededLines, PROGRAMS, needed_lines};
 use serde_json::json;
 
 use super::output::{complain, print, print_json};
 use super::{DEFAULT_CONFIG, Failure, Format};
-use crate::config::Config;
+use crate::config::{BatchConfig, Config};
 use crate::hooks::{Call, Spool};
 use crate::planner::{ClaimError, HookCall, Policy};
+
+const USUAL_SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -24,7 +26,13 @@ pub(super) enum Command {
     /// Be Slurm's ResumeFailProgram: end the nodes' machines, and bring the nodes back later
     ResumeFail(Nodes),
     /// Print the lines of slurm.conf that the configuration needs
-    Conf(Format),
+    Conf {
+        /// The slurm.conf that they are for [default: this host's, if Slurm's commands run here]
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 #[derive(clap::Args)]
@@ -48,7 +56,7 @@ pub(super) fn arguments() -> Vec<OsString> {
 }
 
 /// Slurm gives its programs no environment but `SLURM_CONF`, so the file may lie beside that.
-pub(super) fn config_beside_slurm_conf() -> Option<std::path::PathBuf> {
+pub(super) fn config_beside_slurm_conf() -> Option<PathBuf> {
     let beside = Path::new(&std::env::var_os("SLURM_CONF")?).with_file_name("dronekeeper.yaml");
     // It may be a link, and relative paths in the file must lead where they lead the manager.
     beside.canonicalize().ok().filter(|_| !Path::new(DEFAULT_CONFIG).exists())
@@ -59,15 +67,29 @@ pub(super) fn run(config: &Config, command: Command) -> Result<(), Failure> {
         Command::Resume(nodes) => hook(config, HookCall::Resume, nodes.hostlist),
         Command::Suspend(nodes) => hook(config, HookCall::Suspend, nodes.hostlist),
         Command::ResumeFail(nodes) => hook(config, HookCall::ResumeFail, nodes.hostlist),
-        Command::Conf(format) => conf(config, format),
+        Command::Conf { from, format } => conf(config, from.as_deref(), format),
     }
 }
 
-fn conf(config: &Config, format: Format) -> Result<(), Failure> {
+fn conf(config: &Config, from: Option<&Path>, format: Format) -> Result<(), Failure> {
     let program =
         std::env::current_exe().map_err(|error| Failure::Io("find this program".into(), error))?;
-    let lines = needed_lines(&config.requirements(), &program);
+    let declared = match from {
+        Some(file) => Some(Declarations::read(file)?),
+        None => local_slurm_conf(config),
+    };
+    let NeededLines { lines, warnings } =
+        needed_lines(&config.requirements(), declared.as_ref(), &program);
+    warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
     if format.json { print_json(&json!({ "lines": lines })) } else { print(&lines.join("\n")) }
+}
+
+/// The file that Slurm's commands would read here, if it is that of the manager's cluster.
+fn local_slurm_conf(config: &Config) -> Option<Declarations> {
+    let is_local = matches!(&config.batch_system, BatchConfig::Slurm(it) if it.is_local_cluster());
+    let file = std::env::var_os("SLURM_CONF").map_or(USUAL_SLURM_CONF.into(), PathBuf::from);
+    let read = (is_local && file.exists()).then(|| Declarations::read(&file))?;
+    read.inspect_err(|error| complain(&format!("warning: {error}"))).ok()
 }
 
 /// Asks no other system and starts no runtime, as slurmctld should not wait.

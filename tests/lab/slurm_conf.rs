@@ -10,7 +10,7 @@ use super::{isolated, on_newer_slurm, sh};
 use crate::support::{Project, column};
 
 /// The checks that did not end in a plain `ok`.
-fn findings(project: &Project) -> Vec<String> {
+pub(super) fn findings(project: &Project) -> Vec<String> {
     let output = project.run(&["check", "--connect", "--json"]);
     let checks =
         serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["checks"].take();
@@ -61,6 +61,9 @@ fn lines_for_power_saving() {
 
     // And back again.
     project.write("dronekeeper.yaml", project.stdout(&["init", "--from", "/run/lab/slurm.conf"]));
+    for program in ["launch-node", "list-nodes", "terminate-node"] {
+        project.script(program, "");
+    }
     let types = project.json(&["check"])["sites"]["machines"]["machine_types"].take();
     assert_eq!(
         (&types["c"]["nodes"][0], &types["spare-gpu"]["gpus"]),
@@ -89,8 +92,17 @@ fn check_names_each_mismatch() {
             findings(&project("", "{type: queue, max_cores: 400}", KINDS)),
             [
                 "failed: MaxNodeCount is 100, and must be at least 206 (own nodes: 4, drones: 200, placeholders: 2)",
-                "warning: partitions spare/cpu names cheap, which the cluster does not have",
+                "failed: partitions spare/cpu names cheap, which the cluster does not have",
+                "failed: partitions no drone of spare/gpu can join dear, whose Nodes take in none of its features; \
+                 `dronekeeper slurm conf` prints the lines",
+                "failed: partitions main holds own nodes, and takes in drones of spare/cpu, which does not name it, \
+                 so one job may span both; `dronekeeper slurm conf` prints the lines",
             ]
+        );
+        assert_eq!(
+            findings(&project("", "{type: queue, max_cores: 100}", KINDS))[0],
+            "warning: MaxNodeCount is 100; below 107 (own nodes: 4, drones: 50, placeholders: 53), \
+             an empty pool may reject wide jobs"
         );
         let kinds = KINDS.replace("partitions: cheap", "nodes: 'c[2,4,9]'");
         let mut found = findings(&project("", "{type: power_save}", &kinds));

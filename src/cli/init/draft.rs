@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dronekeeper_api::{Hardware, Memory, Name, duration, hostlist, is_plain_name, printable};
+use dronekeeper_api::{
+    Hardware, Memory, Name, Names, duration, hostlist, is_plain_name, printable,
+};
 use dronekeeper_slurm::setup::{Declarations, NodeGroup};
 
 const USUAL_BOOT_TIME: Duration = Duration::from_mins(2);
@@ -12,12 +14,15 @@ const USUAL_RESUME_TIMEOUT: Duration = Duration::from_secs(60);
 /// Leaves room for a suffix within the 64 characters of a machine type's name.
 const LONGEST_STEM: usize = 56;
 
+/// `max_cores`, unless one machine has more.
+const USUAL_POOL: u32 = 256;
+
 const COMMAND_SITE: [&str; 5] = [
-    "# Your own three programs start, list and end machines. See docs/command-site.md.",
+    "# Your own three programs start, list and end machines; ./ is this file's folder. See docs/command-site.md.",
     "type: command",
-    "launch: launch-node # EDIT",
-    "list: list-nodes # EDIT",
-    "terminate: terminate-node # EDIT",
+    "launch: ./launch-node # EDIT",
+    "list: ./list-nodes # EDIT",
+    "terminate: ./terminate-node # EDIT",
 ];
 
 pub(super) struct Draft {
@@ -66,7 +71,7 @@ impl Draft {
             hardware,
             site_lines: Vec::new(),
             nodes: Vec::new(),
-            partitions: Vec::new(),
+            partitions: vec!["drones".into()],
         };
         Self {
             name: "campus".into(),
@@ -78,9 +83,13 @@ impl Draft {
         }
     }
 
-    /// A machine type for each kind of cloud node. Without any, one like each kind of own node.
+    /// A machine type for each kind of cloud node. Without any, one of each size of own node.
     pub(super) fn of(cluster: Declarations) -> Self {
         let mut draft = Self::example();
+        // A drone is not on the cluster's network, and need not have any other feature of the own
+        // nodes. It gets a feature of its own, and by that a partition that no own node is in.
+        let features: Names = [cluster.feature_for_drones()].into();
+        let partition = cluster.partition_for_drones();
         draft.name = cluster.cluster.filter(|name| is_plain_name(name)).unwrap_or(draft.name);
         draft.is_power_saving = cluster.groups.iter().any(|group| group.is_cloud);
         if !draft.is_power_saving {
@@ -91,11 +100,19 @@ impl Draft {
             let usual = duration::display(USUAL_BOOT_TIME);
             draft.warnings.push(format!("ResumeTimeout is below the default boot_time, {usual}; raise the one or lower the other"));
         }
-        let groups: Vec<NodeGroup> = cluster
+        let mut groups: Vec<NodeGroup> = cluster
             .groups
             .into_iter()
             .filter(|group| group.is_cloud == draft.is_power_saving)
             .collect();
+        let mut sizes = BTreeSet::new();
+        groups.retain_mut(|group| {
+            if !group.is_cloud {
+                (group.hardware.features, group.hardware.weight) = (features.clone(), 0);
+                group.partitions = vec![partition.clone()];
+            }
+            group.is_cloud || sizes.insert(group.hardware.slurm_keys())
+        });
         if !groups.is_empty() {
             draft.types.clear();
         }
@@ -136,19 +153,20 @@ impl Draft {
     }
 
     pub(super) fn render(&self) -> String {
+        let cores = self.types.iter().map(|it| it.hardware.cores).fold(USUAL_POOL, u32::max);
         let demand = match self.is_power_saving {
             true => {
-                "  type: power_save # Slurm says when each node needs a machine. See docs/power-save.md"
+                "  type: power_save # Slurm says when each node needs a machine. See docs/power-save.md".to_owned()
             }
-            false => {
-                "  type: queue # start what the waiting jobs need\n  idle_timeout: 5m\n  max_cores: 256 # EDIT: the pool never grows beyond this"
-            }
+            false => format!(
+                "  type: queue # start what the waiting jobs need\n  idle_timeout: 5m\n  max_cores: {cores} # EDIT: the pool never grows beyond this"
+            ),
         };
         let mut text = format!(
             "# dronekeeper's configuration. docs/configuration.md has all keys.
 # `dronekeeper slurm conf` prints what it needs in slurm.conf, and `dronekeeper check --connect` tries it.
 name: {} # marks every machine that this manager starts; keep it while any runs
-registry: /var/lib/dronekeeper/drones.db
+registry: /var/lib/dronekeeper/drones.db # EDIT, or make this folder for the manager's user
 
 batch_system:
   type: slurm
@@ -179,15 +197,19 @@ sites:
 impl DraftType {
     fn lines(&self) -> Vec<String> {
         let hardware = &self.hardware;
+        // Nothing vouches for the size, unless it is that of cloud nodes or has chosen an instance type.
+        let is_guess = self.nodes.is_empty() && self.site_lines.is_empty();
+        let size =
+            |line: String| if is_guess { line + " # EDIT: what each machine offers" } else { line };
         let own = [
             (!self.nodes.is_empty())
                 .then(|| format!("nodes: {}", scalar(&hostlist::compress(&self.nodes)))),
             (!self.partitions.is_empty())
                 .then(|| format!("partitions: {}", list(&self.partitions))),
-            Some(format!("cores: {}", hardware.cores)),
-            Some(format!("memory: {}", hardware.memory)),
-            (hardware.gpus > 0).then(|| format!("gpus: {}", hardware.gpus)),
-            hardware.gpu_type.as_ref().map(|kind| format!("gpu_type: {}", scalar(kind))),
+            Some(size(format!("cores: {}", hardware.cores))),
+            Some(size(format!("memory: {}", hardware.memory))),
+            (hardware.gpus > 0).then(|| size(format!("gpus: {}", hardware.gpus))),
+            hardware.gpu_type.as_ref().map(|kind| size(format!("gpu_type: {}", scalar(kind)))),
             (!hardware.features.is_empty())
                 .then(|| format!("features: {}", list(&hardware.features))),
         ];

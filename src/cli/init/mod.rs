@@ -19,7 +19,7 @@ pub(super) struct Options {
     /// Write the demo's instead: a simulated cluster that runs as it is
     #[arg(long, conflicts_with_all = ["from", "site", "region"])]
     demo: bool,
-    /// Take the machine types from this slurm.conf: its cloud nodes, or else its partitions
+    /// Take the machine types from this slurm.conf: its cloud nodes, or else the sizes of its own
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
     /// The kind of site [default: ec2 with --region, else command]
@@ -78,7 +78,11 @@ pub(super) fn run(options: &Options, target: Option<&Path>) -> Result<(), Failur
     std::mem::take(&mut draft.warnings)
         .iter()
         .for_each(|warning| complain(&format!("warning: {warning}")));
-    deliver(&text, target, "Fill in the lines marked EDIT, then run `dronekeeper check --connect`")
+    deliver(
+        &text,
+        target,
+        "Fill in the lines marked EDIT, apply what `dronekeeper slurm conf` prints, and run `dronekeeper check --connect`",
+    )
 }
 
 fn deliver(text: &str, target: Option<&Path>, next_step: &str) -> Result<(), Failure> {

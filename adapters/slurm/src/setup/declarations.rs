@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use dronekeeper_api::{Hardware, Memory, Name, excerpt, hostlist, is_plain_name};
 
-use super::syntax::{self, ConfError, Line};
+use super::syntax::{self, ConfError, Line, Source};
 use crate::parse::gres;
 
 /// The most node names that are expanded in all, so that no file costs much time or memory. It is far
 /// more than Slurm itself takes.
 const MAX_NAMES: usize = 4 << 20;
 
-/// What a slurm.conf declares, from which `dronekeeper init` drafts a configuration.
-#[derive(Debug, PartialEq)]
+/// What a slurm.conf declares, which the set-up for drones must leave working.
+#[derive(Debug, Default)]
 pub struct Declarations {
     /// `ClusterName`.
     pub cluster: Option<Name>,
@@ -22,6 +22,22 @@ pub struct Declarations {
     pub resume_timeout: Option<Duration>,
     /// The nodes, in the file's order.
     pub groups: Vec<NodeGroup>,
+    pub(super) sets: BTreeMap<Name, NodeList>,
+    /// In the file's order.
+    pub(super) partitions: Vec<(Name, NodeList)>,
+    /// The lines whose keys belong to the whole cluster.
+    settings: Vec<Line>,
+}
+
+/// A partition or a node set.
+#[derive(Debug)]
+pub(super) struct NodeList {
+    /// With the keys that it has from `DEFAULT` lines.
+    pub(super) line: Line,
+    /// The nodes and node sets that its `Nodes` names, or `ALL`.
+    pub(super) items: Vec<Name>,
+    /// The declared nodes that it holds.
+    pub(super) members: BTreeSet<Name>,
 }
 
 /// Nodes that are alike, and in the same partitions.
@@ -41,8 +57,7 @@ pub struct NodeGroup {
 struct Cluster {
     /// For each `NodeName` line: the names, their hardware, and whether they are cloud nodes.
     nodes: Vec<(Vec<Name>, Hardware, bool)>,
-    /// The members of each `NodeSet`.
-    sets: BTreeMap<Name, BTreeSet<Name>>,
+    sets: BTreeMap<Name, NodeList>,
     /// Counts towards [`MAX_NAMES`].
     names_read: usize,
 }
@@ -50,7 +65,11 @@ struct Cluster {
 impl Declarations {
     /// Reads a slurm.conf, and the files that it includes.
     pub fn read(file: &Path) -> Result<Self, ConfError> {
-        let lines = syntax::read(file)?;
+        Self::read_from(file, &mut syntax::from_disk)
+    }
+
+    pub(super) fn read_from(file: &Path, source: Source<'_>) -> Result<Self, ConfError> {
+        let mut lines = syntax::read(file, source)?;
         let mut cluster = Cluster::default();
         for (names, line) in with_defaults(&lines, "nodename") {
             let is_cloud =
@@ -59,24 +78,77 @@ impl Declarations {
             cluster.nodes.push((names, hardware(&line)?, is_cloud));
         }
         for (name, line) in with_defaults(&lines, "nodeset") {
-            let members = cluster.members(&line)?;
-            cluster.sets.insert(name.into(), members);
+            let set = cluster.node_list(line)?;
+            cluster.sets.insert(name.into(), set);
         }
         let mut partitions = Vec::new();
         for (name, line) in with_defaults(&lines, "partitionname") {
-            partitions.push((Name::new(name), cluster.members(&line)?));
+            partitions.push((Name::new(name), cluster.node_list(line)?));
         }
 
-        let setting = |key| {
-            lines.iter().rev().filter(|line| !is_record(line)).find_map(|line| line.get(&[key]))
-        };
-        let seconds = setting("resumetimeout").and_then(|seconds| seconds.parse::<u16>().ok());
-        Ok(Self {
-            cluster: setting("clustername").map(|name| name.to_lowercase().into()),
-            resume_timeout: seconds.map(|seconds| Duration::from_secs(seconds.into())),
-            groups: cluster.into_groups(&partitions),
-        })
+        lines.retain(|line| !is_record(line));
+        let sets = std::mem::take(&mut cluster.sets);
+        let groups = cluster.into_groups(&partitions);
+        let mut read = Self { groups, sets, partitions, settings: lines, ..Self::default() };
+        read.cluster = read.setting("ClusterName").map(|(name, _)| name.to_lowercase().into());
+        read.resume_timeout = read.number("ResumeTimeout").map(Duration::from_secs);
+        Ok(read)
     }
+
+    /// A name for a partition that holds none of the declared nodes: `drones`, if that is free.
+    pub fn partition_for_drones(&self) -> Name {
+        free_name("drones", |name| self.partition(name).is_some_and(|it| !it.members.is_empty()))
+    }
+
+    /// A feature that no declared node has: `drone`, if that is free.
+    pub fn feature_for_drones(&self) -> Name {
+        free_name("drone", |name| self.nodes_with(name).next().is_some())
+    }
+
+    /// The value of one of the cluster's keys, and the line that gives it.
+    pub(super) fn setting(&self, key: &str) -> Option<(&str, &Line)> {
+        let key = key.to_ascii_lowercase();
+        self.settings.iter().rev().find_map(|line| Some((line.get(&[&key])?, line)))
+    }
+
+    pub(super) fn number(&self, key: &str) -> Option<u64> {
+        self.setting(key)?.0.parse().ok()
+    }
+
+    pub(super) fn partition(&self, name: &str) -> Option<&NodeList> {
+        self.partitions.iter().rev().find(|(other, _)| other == name).map(|(_, list)| list)
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Name> {
+        self.groups.iter().flat_map(|group| &group.nodes)
+    }
+
+    pub(super) fn nodes_with(&self, feature: &str) -> impl Iterator<Item = &Name> {
+        let has_it =
+            move |group: &&NodeGroup| group.hardware.features.iter().any(|it| it == feature);
+        self.groups.iter().filter(has_it).flat_map(|group| &group.nodes)
+    }
+
+    /// Whether this item of a partition's `Nodes` takes in a new node with these features.
+    pub(super) fn takes_in(&self, item: &str, features: &[Name]) -> bool {
+        let set_takes_in = |set: &NodeList| {
+            let feature = set.line.get(&["feature"]);
+            set.items.iter().any(|item| is_all(item))
+                || features.iter().any(|it| Some(&**it) == feature)
+        };
+        is_all(item) || self.sets.get(item).is_some_and(set_takes_in)
+    }
+}
+
+pub(super) fn is_all(item: &str) -> bool {
+    item.eq_ignore_ascii_case("all")
+}
+
+/// `stem`, or else the first of `stem-2`, `stem-3` and so on that is not taken.
+pub(super) fn free_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> Name {
+    let numbered = (2_u64..).map(|number| format!("{stem}-{number}"));
+    let mut names = [stem.to_owned()].into_iter().chain(numbered);
+    names.find(|name| !is_taken(name)).unwrap_or_default().into()
 }
 
 /// Whether the line's keys belong to a node, a node set or a partition, and not to the whole cluster.
@@ -125,28 +197,32 @@ impl Cluster {
         }
     }
 
-    /// The nodes of a partition or a node set.
-    fn members(&mut self, line: &Line) -> Result<BTreeSet<Name>, ConfError> {
+    fn node_list(&mut self, line: Line) -> Result<NodeList, ConfError> {
         let (list, feature) = (line.get(&["nodes"]).unwrap_or_default(), line.get(&["feature"]));
-        let is_all = list.eq_ignore_ascii_case("all");
         let has_feature =
             |hardware: &Hardware| hardware.features.iter().any(|has| Some(&**has) == feature);
-        let matching = self.nodes.iter().filter(|(_, hardware, _)| is_all || has_feature(hardware));
+        let matching =
+            self.nodes.iter().filter(|(_, hardware, _)| is_all(list) || has_feature(hardware));
         let mut members: BTreeSet<Name> = matching.flat_map(|(names, ..)| names.clone()).collect();
-        for name in self.expand(list, line)? {
-            let named = self.sets.get(&name).cloned().unwrap_or_else(|| [name].into());
-            self.count(named.len(), line)?;
+        // Slurm's manual gives `Nodes=" "` for a partition without nodes.
+        let items = self.expand(list.trim(), &line)?;
+        for name in items.iter().filter(|item| !is_all(item)) {
+            let named = self
+                .sets
+                .get(name)
+                .map_or_else(|| [name.clone()].into(), |set| set.members.clone());
+            self.count(named.len(), &line)?;
             members.extend(named);
         }
-        self.count(members.len(), line).map(|()| members)
+        self.count(members.len(), &line).map(|()| NodeList { line, items, members })
     }
 
-    fn into_groups(self, partitions: &[(Name, BTreeSet<Name>)]) -> Vec<NodeGroup> {
+    fn into_groups(self, partitions: &[(Name, NodeList)]) -> Vec<NodeGroup> {
         let (mut groups, mut positions) = (Vec::<NodeGroup>::new(), BTreeMap::new());
         for (names, hardware, is_cloud) in self.nodes {
             let size = hardware.slurm_keys().join(" ");
             for name in names {
-                let own = partitions.iter().filter(|(_, members)| members.contains(&name));
+                let own = partitions.iter().filter(|(_, list)| list.members.contains(&name));
                 let partitions: Vec<Name> = own.map(|(partition, _)| partition.clone()).collect();
                 let position = positions
                     .entry((size.clone(), is_cloud, partitions.clone()))

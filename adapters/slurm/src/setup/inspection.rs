@@ -7,9 +7,13 @@ use dronekeeper_api::{
     hostlist,
 };
 
+use super::joining::Joining;
 use super::lines::{PROGRAMS, least_suspend_timeout};
+use super::live_file;
+use super::syntax::LARGEST;
 use crate::client::Client;
-use crate::parse::partitions::{Partition, Partitions};
+use crate::parse::members;
+use crate::parse::partitions::{self, Partition, Partitions};
 use crate::parse::records::Records;
 use crate::parse::settings::{LiveConfig, Settings};
 
@@ -38,11 +42,23 @@ pub(crate) async fn inspect(
         records: client.records().await?,
         findings: Vec::new(),
     };
+    inspection.unapplied_changes();
     if needs.power_save {
         inspection.programs();
         inspection.claims();
     } else if !needs.kinds.is_empty() {
         inspection.dynamic_nodes();
+        inspection.gang_scheduling();
+        inspection.topology();
+        let joining = Joining {
+            needs,
+            release: settings.release,
+            records: &inspection.records,
+            partitions: &inspection.partitions,
+            members: client.read_with(partitions::command(), members::parse).await?,
+            file: live_file::read(client, &inspection.config, settings).await,
+        };
+        inspection.findings.extend(joining.findings());
     }
     needs.kinds.iter().for_each(|kind| inspection.machine_type(kind));
     let has_walltimes = needs.kinds.iter().any(|kind| kind.longest_job.is_some());
@@ -79,19 +95,46 @@ impl<'a> Inspection<'a> {
         self.findings.push(Finding::warning(what, detail));
     }
 
+    fn unapplied_changes(&mut self) {
+        if self.config.mentions("HASH_VAL", "different") {
+            let detail = "is not the one that slurmctld has read; make it the same on all hosts, and restart slurmctld";
+            self.warn("slurm.conf", detail.to_owned());
+        }
+    }
+
+    /// The nodes that slurm.conf declares, as far as they are not hidden.
+    fn own_nodes(&self) -> u64 {
+        self.records.values().filter(|record| !record.dynamic).count() as u64
+    }
+
     fn dynamic_nodes(&mut self) {
         if let Some(other) =
             self.config.get("SelectType").filter(|name| !name.ends_with("cons_tres"))
         {
             self.fail("SelectType", format!("is {other}, and dynamic nodes need select/cons_tres"));
         }
-        let own = self.records.values().filter(|record| !record.dynamic).count() as u64;
+        let own = self.own_nodes();
         let (drones, placeholders) = (self.needs.most_drones, self.needs.placeholders);
         let needed = drones.unwrap_or(1).saturating_add(own + placeholders);
-        if let Some(most) = self.config.number("MaxNodeCount").filter(|&most| most < needed) {
+        let most_placeholders = self.needs.most_placeholders;
+        let wanted = drones.map(|drones| drones.saturating_add(own + most_placeholders));
+        let sum = |placeholders| {
             let drones = drones.map_or("at least 1".to_owned(), |drones| drones.to_string());
-            let sum = format!("own nodes: {own}, drones: {drones}, placeholders: {placeholders}");
-            self.fail("MaxNodeCount", format!("is {most}, and must be at least {needed} ({sum})"));
+            format!("own nodes: {own}, drones: {drones}, placeholders: {placeholders}")
+        };
+        match (self.config.number("MaxNodeCount"), wanted) {
+            (Some(most), _) if most < needed => {
+                let sum = sum(placeholders);
+                self.fail(
+                    "MaxNodeCount",
+                    format!("is {most}, and must be at least {needed} ({sum})"),
+                );
+            }
+            (Some(most), Some(wanted)) if most < wanted.min(LARGEST) => {
+                let (sum, harm) = (sum(most_placeholders), "an empty pool may reject wide jobs");
+                self.warn("MaxNodeCount", format!("is {most}; below {wanted} ({sum}), {harm}"));
+            }
+            _ => {}
         }
         let width = self.config.number("TreeWidth").filter(|_| self.settings.release < (23, 11));
         if let Some(width) = width.filter(|&width| width < needed) {
@@ -99,6 +142,49 @@ impl<'a> Inspection<'a> {
                 "TreeWidth",
                 format!("is {width}; set 65533, as drones cannot forward messages"),
             );
+        }
+    }
+
+    /// Before 23.11 the gang scheduler counts the nodes' cores only when slurmctld starts, and so
+    /// takes a node that joins later to have none. If no node has any, it crashes.
+    fn gang_scheduling(&mut self) {
+        if self.settings.release >= (23, 11) || !self.config.mentions("PreemptMode", "gang") {
+            return;
+        }
+        let detail = |harm| {
+            format!(
+                "has GANG, with which Slurm before 23.11 {harm}; drop it, upgrade, or use power saving"
+            )
+        };
+        match self.own_nodes() {
+            0 => self.fail(
+                "PreemptMode",
+                detail("crashes at the first jobs on drones, if it has no node of its own"),
+            ),
+            _ => self
+                .warn("PreemptMode", detail("never suspends the jobs that share a drone's cores")),
+        }
+    }
+
+    /// A drone is under no switch of topology.conf, and the tree plugin then gives it no job, not
+    /// even one of a single node.
+    fn topology(&mut self) {
+        let is_flat =
+            |plugin: &&str| ["none", "default", "flat"].iter().any(|it| plugin.ends_with(it));
+        let Some(plugin) = self.config.get("TopologyPlugin").filter(|it| !is_flat(it)) else {
+            return;
+        };
+        if self.config.mentions("TopologyParam", "topooptional") {
+            return;
+        }
+        let detail = format!(
+            "is {plugin}, which gives no job to a node that topology.conf lacks; set \
+             TopologyParam=TopoOptional, or use power saving and list its nodes there"
+        );
+        // From 25.05 on, the drones' partition may have a topology of its own.
+        match plugin.ends_with("tree") && self.settings.release < (25, 5) {
+            true => self.fail("TopologyPlugin", detail),
+            false => self.warn("TopologyPlugin", detail),
         }
     }
 
@@ -184,16 +270,6 @@ impl<'a> Inspection<'a> {
         if kind.hardware.gpus > 0 && !self.config.mentions("GresTypes", "gpu") {
             self.warn("GresTypes", format!("lacks gpu, which {name} has"));
         }
-        for partition in kind.partitions.iter() {
-            let detail = format!("{name} names {partition}, which the cluster does not have");
-            match self.partitions.contains_key(partition) {
-                true => {}
-                false if self.needs.power_save && kind.nodes.is_empty() => {
-                    self.fail("partitions", detail)
-                }
-                false => self.warn("partitions", detail),
-            }
-        }
         if let Some(longest) = kind.longest_job {
             let served = (self.partitions.iter())
                 .filter(|(name, _)| kind.partitions.is_empty() || kind.partitions.contains(name));
@@ -231,6 +307,14 @@ impl<'a> Inspection<'a> {
 
     fn declared_nodes(&mut self, kind: &'a NodeKind) {
         let (name, hardware) = (&kind.name, &kind.hardware);
+        for partition in kind.partitions.iter() {
+            let detail = format!("{name} names {partition}, which the cluster does not have");
+            match self.partitions.contains_key(partition) {
+                true => {}
+                false if kind.nodes.is_empty() => self.fail("partitions", detail),
+                false => self.warn("partitions", detail),
+            }
+        }
         let unknown = kind.nodes.iter().filter(|node| !self.records.contains_key(*node));
         if let Some(nodes) = host_list(unknown).filter(|_| !self.settings.hides_sleepers) {
             self.fail("nodes", format!("{name} claims {nodes}, which the cluster does not have"));

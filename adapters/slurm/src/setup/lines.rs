@@ -1,10 +1,13 @@
 //! Writes the lines of slurm.conf that a configuration needs.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use dronekeeper_api::{Name, NodeKind, Requirements, hostlist};
+use dronekeeper_api::{Requirements, printable};
+
+use super::declarations::Declarations;
+use super::partition_lines::{self, NoFeature};
+use super::syntax::LARGEST;
 
 /// The keys of slurm.conf that name a program, each with the name of the link to dronekeeper that
 /// acts as that program.
@@ -14,13 +17,12 @@ pub const PROGRAMS: [(&str, &str); 3] = [
     ("ResumeFailProgram", "dronekeeper-resume-fail"),
 ];
 
-// The lines need a number even where the configuration has no quota, or names no nodes.
+/// `MaxNodeCount` needs a number even where the configuration has no quota.
 const ASSUMED_DRONES: u64 = 1000;
-const ASSUMED_NODES: u64 = 10;
-/// Added to `MaxNodeCount`, as the number of the cluster's own nodes is not known here.
-const ROOM_FOR_OWN_NODES: u64 = 1000;
-/// The most that slurm.conf takes for a number of seconds or a tree's width.
-const LARGEST: u64 = 65_533;
+/// Added to `MaxNodeCount` for own nodes that are not known here: all of them if the file was not
+/// read, and else those still to be bought.
+const ROOM_FOR_ALL_OWN_NODES: u64 = 1000;
+const ROOM_FOR_MORE_OWN_NODES: u64 = 100;
 
 /// In seconds. A machine is ended within three intervals of its node's suspension. With a shorter
 /// `SuspendTimeout`, Slurm could wake the node for a job while the last machine is still there.
@@ -28,122 +30,143 @@ pub(super) fn least_suspend_timeout(interval: Duration) -> u64 {
     (interval * 3).as_secs_f64().ceil() as u64
 }
 
-/// The lines to add to slurm.conf. `program` is the path of dronekeeper itself.
-pub fn needed_lines(requirements: &Requirements, program: &Path) -> Vec<String> {
-    let mut lines = vec![
-        "# Add these to slurm.conf, merging any key that it has already.".to_owned(),
-        "SelectType=select/cons_tres".to_owned(),
-        format!("TreeWidth={LARGEST} # before 23.11, drones cannot forward messages"),
-    ];
-    if requirements.kinds.iter().any(|kind| kind.hardware.gpus > 0) {
-        lines.push("GresTypes=gpu".to_owned());
-    }
-    lines.extend(match requirements.power_save {
-        true => for_power_saving(requirements, program),
-        false => for_dynamic_nodes(requirements),
-    });
-    lines
+/// What slurm.conf needs.
+#[derive(Debug, Default)]
+pub struct NeededLines {
+    /// The lines, with comments.
+    pub lines: Vec<String>,
+    /// What the lines cannot see to. Each is among them as a comment, too.
+    pub warnings: Vec<String>,
 }
 
-fn for_dynamic_nodes(requirements: &Requirements) -> Vec<String> {
-    let (kinds, placeholders) = (&requirements.kinds, requirements.placeholders);
-    let drones = requirements.most_drones.unwrap_or(ASSUMED_DRONES);
-    let guess = if requirements.most_drones.is_none() { " (no quota limits them)" } else { "" };
-    let mut lines = vec![
-        "SlurmctldParameters=enable_configless".to_owned(),
-        format!(
-            "MaxNodeCount={} # drones: {drones}{guess}, placeholders: {placeholders}, your own nodes: up to {ROOM_FOR_OWN_NODES}",
-            drones.saturating_add(placeholders + ROOM_FOR_OWN_NODES)
-        ),
-    ];
-    let mut partitions: Vec<&Name> = kinds.iter().flat_map(|kind| kind.partitions.iter()).collect();
-    partitions.sort();
-    partitions.dedup();
-    let mut sets: Vec<&Name> = Vec::new();
-    let mut partition_lines = Vec::new();
-    for &partition in &partitions {
-        let serves =
-            |kind: &&NodeKind| kind.partitions.is_empty() || kind.partitions.contains(partition);
-        // A dynamic node joins a partition by a feature. The feature must be one that no machine type
-        // outside the partition has, or that type's nodes would join too.
-        let is_distinctive = |feature: &&Name| {
-            kinds.iter().all(|kind| serves(&kind) || !kind.hardware.features.contains(feature))
-        };
-        let features = kinds
-            .iter()
-            .filter(serves)
-            .map(|kind| kind.hardware.features.iter().find(is_distinctive));
-        partition_lines.push(match features.collect::<Option<Vec<&Name>>>() {
-            Some(mut features) => {
-                features.sort();
-                features.dedup();
-                let names: Vec<String> = features.iter().map(|feature| format!("drones-{feature}")).collect();
-                sets.extend(features);
-                format!("PartitionName={partition} Nodes={}", names.join(","))
-            }
-            None => format!("PartitionName={partition} Nodes=ALL # to narrow it, give its machine types a feature of their own"),
+struct Writer<'a> {
+    needs: &'a Requirements,
+    conf: &'a Declarations,
+    is_known: bool,
+    written: NeededLines,
+}
+
+/// The lines to put into `conf`, or into any slurm.conf if that is not known. `program` is the path
+/// of dronekeeper itself.
+pub fn needed_lines(
+    needs: &Requirements,
+    conf: Option<&Declarations>,
+    program: &Path,
+) -> NeededLines {
+    let (empty, is_known) = (Declarations::default(), conf.is_some());
+    let mut writer =
+        Writer { needs, conf: conf.unwrap_or(&empty), is_known, written: NeededLines::default() };
+    writer.written.lines.push(String::from(match is_known {
+        true => "# Put each line in the place of the one that it replaces, and add the new ones at the end.",
+        false => "# Add these to slurm.conf, merging any key that it has already. With --from slurm.conf that is done for you.",
+    }));
+    // Nodes that slurm.conf declares work with any select plugin.
+    if !needs.power_save || writer.conf.setting("SelectType").is_none() {
+        writer.set("SelectType", "select/cons_tres", None);
+    }
+    writer.set(
+        "TreeWidth",
+        &LARGEST.to_string(),
+        Some("only before 23.11, where drones cannot forward messages"),
+    );
+    if needs.kinds.iter().any(|kind| kind.hardware.gpus > 0) {
+        writer.add_to_list("GresTypes", &["gpu"], None);
+    }
+    match needs.power_save {
+        true => writer.power_saving(program),
+        false => writer.dynamic_nodes(),
+    }
+    writer.written
+}
+
+impl Writer<'_> {
+    fn set(&mut self, key: &str, value: &str, remark: Option<&str>) {
+        let place = self.conf.setting(key).map(|(old, line)| {
+            format!("{} {}", if old == value { "as in" } else { "replaces" }, line.origin)
         });
+        let remarks: Vec<&str> = place.as_deref().into_iter().chain(remark).collect();
+        let sign = if remarks.is_empty() { "" } else { " # " };
+        self.written.lines.push(printable(&format!("{key}={value}{sign}{}", remarks.join("; "))));
     }
-    sets.sort();
-    sets.dedup();
-    lines.extend(sets.iter().map(|feature| format!("NodeSet=drones-{feature} Feature={feature}")));
-    lines.extend(partition_lines);
-    if partitions.is_empty() {
-        lines.push(
-            "PartitionName=drones Nodes=ALL # or put Nodes=ALL on a partition of yours".to_owned(),
-        );
-    }
-    lines
-}
 
-fn for_power_saving(requirements: &Requirements, program: &Path) -> Vec<String> {
-    let slowest = requirements.kinds.iter().map(|kind| kind.time_to_join).max().unwrap_or_default();
-    let resume_timeout = (slowest * 2 + requirements.interval * 3).as_secs().clamp(60, LARGEST);
-    let mut lines = vec![
-        "SlurmctldParameters=enable_configless,cloud_reg_addrs".to_owned(),
-        "PrivateData=cloud # 22.05 hides sleeping nodes without it".to_owned(),
-    ];
-    for (key, name) in PROGRAMS {
-        let link = program.with_file_name(name);
-        let missing = (!link.exists())
-            .then(|| format!(" # first: ln -s {} {}", program.display(), link.display()));
-        lines.push(format!("{key}={}{}", link.display(), missing.unwrap_or_default()));
+    /// Of two lines with one key Slurm takes the later, so the line must have the file's words too.
+    fn add_to_list(&mut self, key: &str, words: &[&str], remark: Option<&str>) {
+        let old = self.conf.setting(key).map_or("", |(old, _)| old);
+        let old = || old.split(',').filter(|word| !word.is_empty());
+        let new =
+            words.iter().copied().filter(|word| !old().any(|it| it.eq_ignore_ascii_case(word)));
+        self.set(key, &old().chain(new).collect::<Vec<_>>().join(","), remark);
     }
-    lines.extend([
-        format!("ResumeTimeout={resume_timeout}"),
-        format!(
-            "SuspendTimeout={}",
-            least_suspend_timeout(requirements.interval).clamp(30, LARGEST)
-        ),
-        "ResumeRate=0 # a job's nodes come in one call; dronekeeper paces the launches".to_owned(),
-        "SuspendRate=0".to_owned(),
-    ]);
 
-    let mut partitions: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for kind in &requirements.kinds {
-        let mut named = kind.nodes.to_vec();
-        hostlist::sort(&mut named);
-        let nodes = match named.is_empty() {
-            false => hostlist::compress(&named),
-            true => {
-                let count = kind.most_drones.unwrap_or(ASSUMED_NODES).clamp(1, LARGEST);
-                format!("{}-[1-{count}]", kind.name.to_lowercase().replace(['/', '.', '_'], "-"))
-            }
+    fn raise(&mut self, key: &str, least: u64, remark: Option<&str>) {
+        let value = least.min(LARGEST).max(self.conf.number(key).unwrap_or(0));
+        self.set(key, &value.to_string(), remark);
+    }
+
+    fn warn(&mut self, warning: &str) {
+        self.written.lines.push(printable(&format!("# Warning: {warning}.")));
+        self.written.warnings.push(printable(warning));
+    }
+
+    fn dynamic_nodes(&mut self) {
+        let (needs, conf) = (self.needs, self.conf);
+        self.add_to_list("SlurmctldParameters", &["enable_configless"], None);
+        let (drones, placeholders) =
+            (needs.most_drones.unwrap_or(ASSUMED_DRONES), needs.most_placeholders);
+        let guess = if needs.most_drones.is_none() { " (no quota limits them)" } else { "" };
+        let own = match self.is_known {
+            true => conf.nodes().count() as u64 + ROOM_FOR_MORE_OWN_NODES,
+            false => ROOM_FOR_ALL_OWN_NODES,
         };
-        lines
-            .push(format!("NodeName={nodes} State=CLOUD {}", kind.hardware.slurm_keys().join(" ")));
-        let own = kind.partitions.iter().map(Name::as_str);
-        for partition in own.chain(kind.partitions.is_empty().then_some("cloud")) {
-            partitions.entry(partition).or_default().push(nodes.clone());
+        let sum = format!(
+            "drones: {drones}{guess}, placeholders: {placeholders}, your own nodes: up to {own}"
+        );
+        self.raise("MaxNodeCount", drones.saturating_add(placeholders + own), Some(&sum));
+
+        match partition_lines::for_dynamic_nodes(&needs.kinds, conf, self.is_known) {
+            Ok(lines) => self.written.lines.extend(lines),
+            Err(NoFeature(kind, partition)) => self.warn(&format!(
+                "there are no lines for the partitions, as a drone joins one by a feature. Give {} one \
+                 that no node outside {partition} has, as with `features: [{}]`, and run this again",
+                kind.name,
+                if kind.hardware.features.is_empty() { conf.feature_for_drones() } else { partition.clone() },
+            )),
+        }
+        if conf.setting("SelectType").is_some_and(|(old, _)| old.ends_with("linear")) {
+            self.warn(
+                "dynamic nodes need select/cons_tres, under which jobs share nodes. To keep whole nodes \
+                 for each job, give your partitions OverSubscribe=EXCLUSIVE",
+            );
         }
     }
-    lines.push(
-        "# SuspendTime is how long a node idles. Set for all, it would suspend your own nodes too."
-            .to_owned(),
-    );
-    let partition = |(name, nodes): (&&str, &Vec<String>)| {
-        format!("PartitionName={name} Nodes={} SuspendTime=300", nodes.join(","))
-    };
-    lines.extend(partitions.iter().map(partition));
-    lines
+
+    fn power_saving(&mut self, program: &Path) {
+        let Requirements { kinds, interval, .. } = self.needs;
+        self.add_to_list("SlurmctldParameters", &["enable_configless", "cloud_reg_addrs"], None);
+        self.add_to_list(
+            "PrivateData",
+            &["cloud"],
+            Some("22.05 hides sleeping nodes without cloud"),
+        );
+        for (key, name) in PROGRAMS {
+            let link = program.with_file_name(name);
+            let missing = (!link.exists())
+                .then(|| format!("first: ln -s {} {}", program.display(), link.display()));
+            self.set(key, &link.to_string_lossy(), missing.as_deref());
+        }
+        let slowest = kinds.iter().map(|kind| kind.time_to_join).max().unwrap_or_default();
+        self.raise("ResumeTimeout", (slowest * 2 + *interval * 3).as_secs().max(60), None);
+        self.raise("SuspendTimeout", least_suspend_timeout(*interval).max(30), None);
+        self.set(
+            "ResumeRate",
+            "0",
+            Some("a job's nodes come in one call; dronekeeper paces the launches"),
+        );
+        self.set("SuspendRate", "0", None);
+        self.written.lines.extend(partition_lines::for_power_saving(
+            kinds,
+            self.conf,
+            self.is_known,
+        ));
+    }
 }

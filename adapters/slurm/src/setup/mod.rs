@@ -2,16 +2,19 @@
 //!
 //! | File | Takes | Returns | For |
 //! |---|---|---|---|
-//! | `declarations`, `syntax` | A slurm.conf | Its nodes and partitions | `dronekeeper init` |
-//! | `lines` | The manager's `Requirements` | The lines that slurm.conf needs | `dronekeeper slurm conf` |
-//! | `inspection` | The same, and a running cluster | Where the two differ | `dronekeeper check --connect` |
+//! | `declarations`, `syntax` | A slurm.conf | Its nodes, partitions and settings | `dronekeeper init`, and all below |
+//! | `lines`, `partition_lines` | The manager's `Requirements` | The lines that slurm.conf needs | `dronekeeper slurm conf` |
+//! | `inspection`, `joining`, `live_file` | The same, and a running cluster | Where the two differ | `dronekeeper check --connect` |
 
 mod declarations;
 mod inspection;
+mod joining;
 mod lines;
+mod live_file;
+mod partition_lines;
 mod syntax;
 
 pub use self::declarations::{Declarations, NodeGroup};
 pub(crate) use self::inspection::inspect;
-pub use self::lines::{PROGRAMS, needed_lines};
+pub use self::lines::{NeededLines, PROGRAMS, needed_lines};
 pub use self::syntax::ConfError;

@@ -1,7 +1,7 @@
 //! The syntax of slurm.conf: comments, continued lines, `Include`, and pairs of keys and values.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use dronekeeper_api::{excerpt, normalise_text, printable};
@@ -11,6 +11,9 @@ use dronekeeper_api::{excerpt, normalise_text, printable};
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 10_000;
 const MAX_DEPTH: usize = 16;
+
+/// The most that slurm.conf takes for a number of seconds or of nodes.
+pub(super) const LARGEST: u64 = 65_533;
 
 /// A slurm.conf that cannot be read: the file, the line and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -23,8 +26,11 @@ pub struct ConfError {
 /// One logical line. Its keys are in lower case.
 #[derive(Debug, Clone)]
 pub(super) struct Line {
-    origin: String,
+    /// `file:number`.
+    pub(super) origin: String,
     pub(super) pairs: Vec<(String, String)>,
+    /// Each pair that the file has on this line, as it is spelt there.
+    spelling: Vec<String>,
 }
 
 impl Line {
@@ -34,12 +40,33 @@ impl Line {
         pairs.find(|(key, _)| keys.contains(&key.as_str())).map(|(_, value)| value.as_str())
     }
 
+    /// The line as the file has it, without its comment.
+    pub(super) fn text(&self) -> String {
+        printable(&self.spelling.join(" ").replace('\\', r"\\").replace('#', r"\#"))
+    }
+
+    /// The same, with `nodes` as its `Nodes`.
+    pub(super) fn text_with_nodes(&self, nodes: &str) -> String {
+        let is_nodes = |pair: &String| {
+            pair.split('=').next().is_some_and(|key| key.trim().eq_ignore_ascii_case("nodes"))
+        };
+        let mut line = self.clone();
+        let place = line.spelling.iter().position(is_nodes).unwrap_or(1);
+        line.spelling.retain(|pair| !is_nodes(pair));
+        line.spelling.insert(place.min(line.spelling.len()), format!("Nodes={nodes}"));
+        line.text()
+    }
+
     pub(super) fn error(&self, message: impl ToString) -> ConfError {
         ConfError { origin: self.origin.clone(), message: message.to_string() }
     }
 }
 
-struct Reader {
+/// Gives a file's bytes.
+pub(super) type Source<'a> = &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>;
+
+struct Reader<'a> {
+    source: Source<'a>,
     /// The main file's folder. A relative `Include` starts here, even in a file that lies elsewhere.
     folder: PathBuf,
     lines: Vec<Line>,
@@ -47,9 +74,15 @@ struct Reader {
     files: usize,
 }
 
-pub(super) fn read(file: &Path) -> Result<Vec<Line>, ConfError> {
+/// The [`Source`] for this host's files. It stops just beyond the limit of size.
+pub(super) fn from_disk(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub(super) fn read(file: &Path, source: Source<'_>) -> Result<Vec<Line>, ConfError> {
     let folder = file.parent().unwrap_or(file).to_owned();
-    let mut reader = Reader { folder, lines: Vec::new(), bytes_left: MAX_BYTES, files: 0 };
+    let mut reader = Reader { source, folder, lines: Vec::new(), bytes_left: MAX_BYTES, files: 0 };
     let error = |message| ConfError { origin: file.display().to_string(), message };
     let text = reader.load(file).map_err(error)?;
     reader.add_lines(file, &text, 0)?;
@@ -59,12 +92,9 @@ pub(super) fn read(file: &Path) -> Result<Vec<Line>, ConfError> {
     }
 }
 
-impl Reader {
+impl Reader<'_> {
     fn load(&mut self, file: &Path) -> Result<String, String> {
-        let mut bytes = Vec::new();
-        File::open(file)
-            .and_then(|file| file.take(self.bytes_left + 1).read_to_end(&mut bytes))
-            .map_err(|cause| format!("cannot be read: {cause}"))?;
+        let bytes = (self.source)(file).map_err(|cause| format!("cannot be read: {cause}"))?;
         self.files += 1;
         let left =
             self.bytes_left.checked_sub(bytes.len() as u64).filter(|_| self.files <= MAX_FILES);
@@ -79,14 +109,14 @@ impl Reader {
 
     fn add_lines(&mut self, file: &Path, text: &str, depth: usize) -> Result<(), ConfError> {
         for (number, text) in logical_lines(text) {
-            let mut line =
-                Line { origin: format!("{}:{number}", file.display()), pairs: Vec::new() };
+            let origin = format!("{}:{number}", file.display());
+            let mut line = Line { origin, pairs: Vec::new(), spelling: Vec::new() };
             match text.split_once(char::is_whitespace) {
                 Some((word, name)) if word.eq_ignore_ascii_case("include") => {
                     self.include(&line, name.trim(), depth)?;
                 }
                 _ => {
-                    line.pairs = pairs(&text).map_err(|message| line.error(message))?;
+                    add_pairs(&mut line, &text).map_err(|message| line.error(message))?;
                     self.lines.push(line);
                 }
             }
@@ -137,8 +167,7 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
     trimmed.filter(|(_, line)| !line.is_empty()).collect()
 }
 
-fn pairs(mut rest: &str) -> Result<Vec<(String, String)>, String> {
-    let mut pairs = Vec::new();
+fn add_pairs(line: &mut Line, mut rest: &str) -> Result<(), String> {
     while !rest.is_empty() {
         let malformed = || format!("`{}` is not of the form Key=Value", excerpt(rest));
         let (key, after) = rest.split_once('=').ok_or_else(malformed)?;
@@ -150,8 +179,9 @@ fn pairs(mut rest: &str) -> Result<Vec<(String, String)>, String> {
             Some(quoted) => quoted.split_once('"').ok_or("a quotation mark is not closed")?,
             None => after.split_once(char::is_whitespace).unwrap_or((after, "")),
         };
-        pairs.push((key.to_ascii_lowercase(), value.to_owned()));
+        line.pairs.push((key.to_ascii_lowercase(), value.to_owned()));
+        line.spelling.push(rest[..rest.len() - after.len()].trim_end().to_owned());
         rest = after.trim_start();
     }
-    Ok(pairs)
+    Ok(())
 }
