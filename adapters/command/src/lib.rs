@@ -23,6 +23,8 @@ pub use crate::listing::fuzz;
 /// The exit code by which a program says that it has no capacity: `EX_TEMPFAIL` of sysexits.h.
 const NO_CAPACITY: i32 = 75;
 
+const LOOK_FOR_PROGRAM: &str = r#"command -v -- "$1" >/dev/null || echo missing"#;
+
 struct CommandSite {
     name: Name,
     executor: Arc<dyn Executor>,
@@ -56,6 +58,26 @@ impl Site for CommandSite {
         let command = self.list.command(Command::read).envs(mark.variables(&self.name));
         let output = self.executor.run(&command).await?.successful(&command.program)?;
         listing::parse(&String::from_utf8_lossy(&output.stdout), output.began)
+    }
+
+    /// A listing has shown that `list` is there. The other two cannot be tried, only looked for. If
+    /// even that fails, as where only certain commands may be run, nothing is known against them.
+    async fn check(&self, _mark: &Mark) -> Result<(), ReadError> {
+        for (key, program) in [("launch", &self.launch), ("terminate", &self.terminate)] {
+            let name = program.command(Command::read).program;
+            let look = Command::read("sh").args(["-c", LOOK_FOR_PROGRAM, "sh", &name]);
+            if self
+                .executor
+                .run(&look)
+                .await
+                .is_ok_and(|output| output.stdout.ends_with(b"missing\n"))
+            {
+                return Err(ReadError::Unavailable(format!(
+                    "{key}: {name} is not found; a name without a slash, unlike ./name, is looked for in PATH"
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
