@@ -92,9 +92,12 @@ fn init_writes_a_valid_configuration_and_overwrites_nothing() {
     let project = Project::new("");
     project
         .write("etc/slurm.conf", "ClusterName=Uni\nInclude nodes\nPartitionName=burst Nodes=ALL");
-    for (nodes, demand) in [
-        ("NodeName=n[01-16] CPUs=8 RealMemory=8192 State=CLOUD", "power_save"),
-        ("NodeName=n1 CPUs=8 RealMemory=8192", "queue"),
+    for program in ["launch-node", "list-nodes", "terminate-node"] {
+        project.script(program, "");
+    }
+    for (nodes, demand, partition) in [
+        ("NodeName=n[01-16] CPUs=8 RealMemory=8192 State=CLOUD", "power_save", "burst"),
+        ("NodeName=n1 CPUs=8 RealMemory=8192", "queue", "drones"),
     ] {
         project.write("etc/nodes", nodes);
         project.stdout(&["init", "--from", "etc/slurm.conf", "-c", demand]);
@@ -102,10 +105,10 @@ fn init_writes_a_valid_configuration_and_overwrites_nothing() {
         let kind = &config["sites"]["machines"]["machine_types"]["n"];
         assert_eq!(
             [&config["name"], &config["demand"]["type"], &kind["memory"], &kind["partitions"][0]],
-            ["uni", demand, "8GiB", "burst"]
+            ["uni", demand, "8GiB", partition]
         );
     }
     assert!(project.failure(&["init", "-c", "queue"], 2).contains("exists, and is left as it is"));
-    assert!(project.read("queue").contains("burst"));
+    assert!(project.read("queue").contains("name: uni"));
     assert!(project.failure(&["init", "--from", "nowhere"], 2).contains("nowhere: cannot be read"));
 }

@@ -74,7 +74,7 @@ fn a_late_duplicate_is_found_and_ends_with_its_twin_once_drained() {
         moto.boot_instances();
         let project = project(&moto, "{type: queue}", "");
         let _manager = project.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         slurm.submit(1, "");
         slurm.wait_until_all_run();
         moto.plant("lab", &project.drones()[0].0);
@@ -98,7 +98,7 @@ fn fifty_kills_under_a_stream_of_jobs_lose_no_job_and_no_machine() {
         proxy.state().lag = Duration::from_secs(1);
         let project = behind_proxy(&moto, "{type: queue, idle_timeout: 500ms, max_cores: 10}");
         let first = project.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         drop(first);
 
         for kill in 0..50 {

@@ -77,7 +77,8 @@ fn a_job_without_a_time_limit_gets_no_pilot_unless_jobs_are_restartable() {
 #[test]
 fn check_warns_of_settings_that_let_a_job_run_past_its_time_limit() {
     isolated(|| {
-        let _slurm = Slurm::start("OverTimeLimit=10\nPreemptMode=GANG");
+        let _slurm =
+            Slurm::start("OverTimeLimit=10\nPreemptMode=GANG\nNodeName=own NodeAddr=127.0.9.1");
         let checked = project(&Host::start(), TEN_MINUTES, false).stdout(&["check", "--connect"]);
         assert!(checked.contains("is 10 min, so a job may still run"), "{checked}");
         assert!(checked.contains("suspends jobs"), "{checked}");

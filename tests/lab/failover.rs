@@ -55,7 +55,7 @@ fn a_killed_and_then_a_frozen_leader_hand_over_and_the_thawed_one_does_no_harm()
         let (slurm, _postgres) = (Slurm::start(""), Postgres::start());
         let (first, second, third) = (host(), host(), host());
         let killed = first.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         let frozen = stand_by(&second);
         slurm.submit(2, "");
         slurm.wait_until_all_run();
@@ -89,7 +89,7 @@ fn a_leader_that_loses_the_database_stops_acting_until_it_is_back() {
     isolated(|| {
         let (slurm, postgres, host) = (Slurm::start(""), Postgres::start(), host());
         let _manager = host.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         postgres.control("stop");
         slurm.submit(1, "");
         wait_until("it has failed to reconnect", || {
@@ -119,7 +119,7 @@ fn a_commit_under_an_old_epoch_writes_nothing() {
             &format!("/usr/bin/squeue \"$@\" >read; grep -q PENDING read && {usurp}; cat read"),
         );
         let _manager = host.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         slurm.submit(1, "");
         wait_until("it stands by", || {
             host.read("log").contains("standing by while another manager acts (x)")

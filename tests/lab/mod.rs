@@ -33,6 +33,7 @@ mod moab_site;
 mod moto;
 mod operating;
 mod pilots;
+mod placeholders;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod power_save;

@@ -204,7 +204,7 @@ fn a_drain_waits_for_its_job_and_a_forced_end_requeues_it() {
             "rack: {cores: 1, memory: 1000MiB}",
         );
         let _manager = project.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         slurm.submit(2, "");
         slurm.wait_until_all_run();
         let [drained, forced] = [1, 2].map(|job| sh(&format!("squeue -h -j {job} -o %N")));
@@ -246,7 +246,7 @@ fn explain_tells_each_of_many_like_jobs_its_own_reason() {
         );
         project.stdout(&["pause"]);
         let manager = project.start();
-        wait_until("the placeholder is there", || slurm.records().len() == 1);
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
         drop(manager);
         slurm.submit_idle(3, "");
         slurm.submit_idle(1, "--array 1-4%3");

@@ -9,8 +9,8 @@ use crate::support::{column, wait_until};
 
 const QUEUE: &str = "{type: queue, idle_timeout: 2s}";
 const SMALL: &str = "small: {cores: 2, memory: 2000MiB, features: [plain], price_per_hour: 0.1}";
-const OTHERS: &str = "large: {cores: 2, memory: 16000MiB, price_per_hour: 0.4}, \
-                      gpu: {cores: 2, memory: 4000MiB, gpus: 2, price_per_hour: 1}";
+const OTHERS: &str = "large: {cores: 2, memory: 16000MiB, price_per_hour: 0.4, placeholders: 1}, \
+                      gpu: {cores: 2, memory: 4000MiB, gpus: 2, price_per_hour: 1, placeholders: 1}";
 
 fn launched_by_type() -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
@@ -70,12 +70,13 @@ fn placeholders_follow_the_configuration_and_leave_other_records_alone() {
     isolated(|| {
         let slurm = Slurm::start("");
         sh("scontrol create NodeName=theirs-placeholder-a NodeAddr=127.0.0.1 CPUs=1 State=FUTURE");
-        let project = project("", QUEUE, &format!("{SMALL}, {OTHERS}"));
+        let small = SMALL.replace("cores", "placeholders: 1, cores");
+        let project = project("", QUEUE, &format!("{small}, {OTHERS}"));
         let manager = project.start();
         wait_until("there is a placeholder for each type", || slurm.records().len() == 4);
         assert!(manager.stop().success());
 
-        project.write("dronekeeper.yaml", config("", QUEUE, &SMALL.replace("2000MiB", "3000MiB")));
+        project.write("dronekeeper.yaml", config("", QUEUE, &small.replace("2000MiB", "3000MiB")));
         let _manager = project.start();
         wait_until("only the changed type has one", || slurm.records().len() == 2);
         assert!(slurm.records().contains(&"theirs-placeholder-a".to_owned()));

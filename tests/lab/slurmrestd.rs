@@ -12,7 +12,7 @@ use crate::support::{Project, column, text, wait_until};
 pub(super) const REST: &str =
     "rest: {url: 'http://127.0.0.1:6820', token_command: [/usr/bin/scontrol, token, lifespan=4]}";
 const QUEUE: &str = "{type: queue, idle_timeout: 1s}";
-const KINDS: &str = "rack: {cores: 2, memory: 2000MiB, features: [drone], boot_time: 2s}, \
+const KINDS: &str = "rack: {cores: 2, memory: 2000MiB, features: [drone], boot_time: 2s, placeholders: 1}, \
                      gpu: {cores: 2, memory: 4000MiB, gpus: 2, price_per_hour: 1, placeholders: 2}";
 
 /// Makes the key for tokens, and returns the lines for slurm.conf.

@@ -75,7 +75,7 @@ fn commands_run_in_the_controllers_pod_and_in_no_other() {
                 &format!(
                     "executor: {{type: pod, connection: {{kubeconfig: {KUBECONFIG}}}, {keys}}}"
                 ),
-                "type: simulated\n    machine_types: {m: {cores: 1, memory: 1GiB}}",
+                "type: simulated\n    machine_types: {m: {cores: 1, memory: 1GiB, placeholders: 1}}",
             );
             ["sinfo", "squeue", "scontrol"]
                 .iter()

@@ -22,7 +22,7 @@ fn lab(version: &'static str, hpc_replicas: u32) -> (Slurm, Operator, Project) {
     }
     let kind = |name| {
         format!(
-            "{name}: {{nodeset: slurm-worker-{name}, cores: 2, memory: 2000MiB, features: [{name}], partitions: [{name}]}}"
+            "{name}: {{nodeset: slurm-worker-{name}, cores: 2, memory: 2000MiB, placeholders: 1, features: [{name}], partitions: [{name}]}}"
         )
     };
     let site = format!(
