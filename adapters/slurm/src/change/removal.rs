@@ -11,7 +11,6 @@ use super::reservations::OwnReservations;
 use crate::client::Client;
 use crate::edit::{FirstFailure, LIST_LENGTH, NodeEdit, is_one_node};
 use crate::parse::records::{Record, Records};
-use crate::parse::settings::Settings;
 
 const GONE: &str = "its machine is gone";
 
@@ -65,8 +64,7 @@ pub(super) async fn delete_records(
         return Ok(BTreeSet::new());
     }
     let jobs = client.job_nodes().await?;
-    let Settings { release, patch, .. } = client.settings().await?;
-    let crashes_if_planned = (release, patch) < ((22, 5), 9) || (release, patch) == ((23, 2), 0);
+    let crashes_if_planned = client.settings().await?.crashes_on_lost_planned_nodes();
     // The node's flag is set only at the end of a pass, and the job's list of nodes during it.
     let must_be_kept = |name: &Name| {
         jobs.named.contains(name)

@@ -116,6 +116,13 @@ impl Settings {
         }
     }
 
+    /// Whether the controller crashes if a node that backfill has planned a job on is no longer in
+    /// its place at the next pass.
+    pub(crate) fn crashes_on_lost_planned_nodes(&self) -> bool {
+        let version = (self.release, self.patch);
+        version < ((22, 5), 9) || version == ((23, 2), 0)
+    }
+
     /// `version` ends in a word such as `22.05.8`.
     pub(crate) fn with_release(self, version: &str) -> Result<Self, ReadError> {
         let word = version.split_whitespace().last().unwrap_or_default();

@@ -74,7 +74,13 @@ pub(crate) async fn inspect(
         inspection.findings.push(report("reservations", detail));
     }
     if inspection.findings.is_empty() {
-        return Ok(vec![Finding::of("slurm.conf", Ok::<_, &str>("no mismatch found".to_owned()))]);
+        inspection
+            .findings
+            .push(Finding::of("slurm.conf", Ok::<_, &str>("no mismatch found".to_owned())));
+    }
+    // This is a fault of the release, and no mismatch.
+    if !needs.power_save && !needs.kinds.is_empty() {
+        inspection.backfill();
     }
     Ok(inspection.findings)
 }
@@ -163,6 +169,18 @@ impl<'a> Inspection<'a> {
             ),
             _ => self
                 .warn("PreemptMode", detail("never suspends the jobs that share a drone's cores")),
+        }
+    }
+
+    /// The manager deletes no planned node on these releases. But a reconfiguration moves the nodes
+    /// into the gaps that deleted ones have left, which is as bad.
+    fn backfill(&mut self) {
+        if self.settings.crashes_on_lost_planned_nodes()
+            && self.config.mentions("SchedulerType", "backfill")
+        {
+            let detail = "with dynamic nodes, backfill can crash this release of slurmctld after `scontrol reconfigure`; \
+                          restart slurmctld instead, or upgrade to 22.05.9 or 23.02.1";
+            self.warn("SchedulerType", detail.to_owned());
         }
     }
 
