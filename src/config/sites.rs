@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Context, Hardware, Invalid, Memory, Name, Names, Site, SiteConfig, Terms, digest, duration,
-    is_plain_name,
+    Context, Generic, Hardware, Invalid, Memory, Name, Names, Site, SiteConfig, Terms, digest,
+    duration, is_plain_name,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -88,12 +88,20 @@ pub(super) struct SiteKeys {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct MachineKeys {
+    /// Its node's CPUs, which count each thread.
     cores: u32,
+    sockets: Option<u32>,
+    threads_per_core: Option<u32>,
     /// What its node offers, which is less than the machine has.
     memory: Memory,
     #[serde(default)]
     gpus: u32,
     gpu_type: Option<Name>,
+    /// Its other generic resources, and its GPUs if they have several types.
+    #[serde(default)]
+    gres: Vec<Generic>,
+    /// Its node's `TmpDisk`, for jobs that ask for `--tmp`.
+    tmp_disk: Option<Memory>,
     #[serde(default)]
     features: Vec<Name>,
     /// The nodes that it claims for power saving, as host lists.
@@ -252,7 +260,30 @@ impl MachineKeys {
         )?;
         Invalid::unless(self.gpu_type.iter().all(|name| is_plain_name(name)), "gpu_type", plain)?;
         Invalid::unless(self.gpu_type.is_none() || self.gpus > 0, "gpu_type", "needs `gpus`")?;
-        Invalid::unless(self.lifetime != Some(Duration::ZERO), "lifetime", "must be above 0")
+        Invalid::unless(self.lifetime != Some(Duration::ZERO), "lifetime", "must be above 0")?;
+        self.check_layout()?;
+        self.check_gres()
+    }
+
+    fn check_layout(&self) -> Result<(), Invalid> {
+        let threads = self.threads_per_core.unwrap_or(1);
+        let message = "must divide `cores`, which counts each thread";
+        Invalid::unless(self.cores.is_multiple_of(threads), "threads_per_core", message)?;
+        let is_even = (self.cores / threads).is_multiple_of(self.sockets.unwrap_or(1));
+        Invalid::unless(is_even, "sockets", "must each have the same number of whole cores")
+    }
+
+    fn check_gres(&self) -> Result<(), Invalid> {
+        let distinct: BTreeSet<_> = self.gres.iter().map(|it| &it.resource).collect();
+        Invalid::unless(distinct.len() == self.gres.len(), "gres", "names a resource twice")?;
+        let gpus: Vec<_> = self.gres.iter().filter(|it| it.resource.is_gpu()).collect();
+        let is_typed = |it: &&Generic| it.resource.kind.is_some() && !it.is_lasting;
+        Invalid::unless(
+            gpus.is_empty() || gpus.len() > 1 && self.gpus == 0 && gpus.iter().all(is_typed),
+            "gres",
+            "takes GPUs only if they have several types, and then without `gpus`",
+        )?;
+        Invalid::unless(gpus.iter().all(|it| it.count <= 65_533), "gres", "has too many GPUs")
     }
 
     /// The digest of all that a machine of this type is made from. A drone whose stored digest
@@ -262,7 +293,7 @@ impl MachineKeys {
     /// filled in, a release that added a key would replace every drone.
     fn spec_hash_with(&self, own: &Value) -> Name {
         let features: BTreeSet<&Name> = self.features.iter().collect();
-        let all = json!([
+        let mut all = json!([
             self.cores,
             self.memory.mib(),
             self.gpus,
@@ -270,11 +301,19 @@ impl MachineKeys {
             features,
             own.canonical()
         ]);
+        // These count only if one of them is set, so that a type without them keeps its digest.
+        let gres: BTreeSet<&Generic> = self.gres.iter().collect();
+        let further = json!([self.sockets, self.threads_per_core, self.tmp_disk, gres]);
+        if further != json!([null, null, null, []]) {
+            all = json!([all, further]);
+        }
         format!("{:016x}", digest(&all.to_string())).into()
     }
 
     fn into_type(self, name: &Name, site: SiteId, terms: Terms) -> MachineType {
-        let Self { cores, memory, gpus, gpu_type, .. } = self;
+        let Self { cores, memory, gpu_type, sockets, threads_per_core, tmp_disk, .. } = self;
+        let listed_gpus = self.gres.iter().filter(|it| it.resource.is_gpu());
+        let gpus = listed_gpus.fold(self.gpus, |sum, it| sum.saturating_add(it.count as u32));
         let weight = self.weight.unwrap_or_default();
         MachineType {
             site,
@@ -286,6 +325,10 @@ impl MachineKeys {
                 gpu_type,
                 features: self.features.into(),
                 weight,
+                sockets,
+                threads_per_core,
+                generic: self.gres,
+                tmp_disk,
             },
             spec_hash: self.spec_hash,
             nodes: self.slots,
@@ -329,5 +372,55 @@ mod tests {
         let digests: Vec<&str> =
             types.map(|machine_type| machine_type.spec_hash.as_str()).collect();
         assert_eq!(digests, ["6046a43a8fb447b1", "a27d7768f8bfd67c"]);
+    }
+
+    /// The digest of a machine type of eight cores with these further keys, and its keys for Slurm.
+    fn read(keys: &str) -> Result<(String, String), String> {
+        let text = format!(
+            "{{name: a, batch_system: {{type: simulated}}, demand: {{type: queue}}, sites: {{b: {{type: \
+             simulated, machine_types: {{m: {{cores: 8, memory: 1GiB, weight: 1, {keys}}}}}}}}}}}"
+        );
+        let config = Config::parse(&text, "a.yaml".as_ref(), &Overrides::default());
+        let config = config.map_err(|error| error.to_string())?;
+        let it = config.policy.machine_types.iter().next().unwrap();
+        Ok((it.spec_hash.to_string(), it.hardware.slurm_keys()[3..].join(" ")))
+    }
+
+    #[test]
+    fn a_layout_and_generic_resources_reach_slurm_and_the_digest() {
+        let cases = [
+            ("", ""),
+            ("sockets: 2", "Sockets=2 CoresPerSocket=4 ThreadsPerCore=1"),
+            ("threads_per_core: 2", "Sockets=1 CoresPerSocket=4 ThreadsPerCore=2"),
+            ("tmp_disk: 2GiB", "TmpDisk=2048"),
+            ("gres: 'nic:2'", "Gres=nic:2"),
+            ("gpus: 1, gres: ['scratch:9G']", "Gres=gpu:1,scratch:9G"),
+            ("gres: ['gpu:a:2', 'gpu:b:1']", "Gres=gpu:a:2,gpu:b:1"),
+        ];
+        let mut digests = std::collections::BTreeSet::new();
+        for (keys, for_slurm) in cases {
+            let (digest, found) = read(keys).unwrap();
+            assert_eq!(found, for_slurm);
+            assert!(digests.insert(digest), "{keys}");
+        }
+    }
+
+    #[test]
+    fn a_layout_or_resource_that_no_node_could_have_is_refused() {
+        for keys in [
+            "sockets: 0",
+            "sockets: 3",
+            "sockets: 8, threads_per_core: 2",
+            "threads_per_core: 0",
+            "threads_per_core: 16",
+            "gres: [nic]",
+            "gres: ['nic:1 State=DOWN:1']",
+            "gres: ['nic:1', 'nic:2']",
+            "gres: ['gpu:2']",
+            "gres: ['gpu:a:1', 'gpu:b:1'], gpus: 2",
+        ] {
+            let (key, _) = keys.split_once(':').unwrap();
+            assert!(read(keys).unwrap_err().contains(key), "{keys}");
+        }
     }
 }

@@ -1,22 +1,24 @@
-//! The arithmetic of putting jobs on nodes.
+//! The arithmetic of putting a job, or a part of one, on one node.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use crate::{CpuUnit, JobShape, Layout, Name, Need, Resource, Room};
 
-use crate::{Hardware, JobShape, Name, Need};
+/// What a job can never have, as a node lacks it.
+const UNAVAILABLE: u64 = u64::MAX;
 
 impl Need {
     /// How many times `self` goes into `room`.
     fn times_in(self, room: Self) -> u64 {
-        let times = |need: u64, room: u64| room.checked_div(need).unwrap_or(u64::MAX);
-        times(self.cores, room.cores)
-            .min(times(self.memory_mib, room.memory_mib))
-            .min(times(self.gpus, room.gpus))
+        let Self { cores, memory_mib, gpus, generic } =
+            self.zip(room, |need, room| room.checked_div(need).unwrap_or(u64::MAX));
+        generic.into_iter().fold(cores.min(memory_mib).min(gpus), u64::min)
     }
 
     /// Whether `room` has at least as much of everything.
     pub fn is_within(self, room: Self) -> bool {
-        self.cores <= room.cores && self.memory_mib <= room.memory_mib && self.gpus <= room.gpus
+        self.cores <= room.cores
+            && self.memory_mib <= room.memory_mib
+            && self.gpus <= room.gpus
+            && self.generic.iter().zip(&room.generic).all(|(need, room)| need <= room)
     }
 
     /// `self`, `factor` times over.
@@ -24,70 +26,60 @@ impl Need {
         self.zip(self, |amount, _| amount.saturating_mul(factor))
     }
 
-    fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+    pub(crate) fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             cores: combine(self.cores, other.cores),
             memory_mib: combine(self.memory_mib, other.memory_mib),
             gpus: combine(self.gpus, other.gpus),
+            generic: std::array::from_fn(|at| combine(self.generic[at], other.generic[at])),
         }
     }
 }
 
-/// A node's resources, and what is left of them.
+/// Why a job cannot start on some number of equal, empty nodes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Room {
-    /// All that the node has.
-    pub total: Need,
-    /// What no job holds.
-    pub free: Need,
-}
-
-impl Room {
-    /// A machine without jobs.
-    pub fn empty(hardware: &Hardware) -> Self {
-        let (cores, gpus) = (hardware.cores.into(), hardware.gpus.into());
-        let total = Need { cores, memory_mib: hardware.memory.mib(), gpus };
-        Self { total, free: total }
-    }
-
-    /// Whether `need` is free.
-    pub fn holds(&self, need: Need) -> bool {
-        need.is_within(self.free)
-    }
-
-    /// Gives `need` to a job.
-    pub fn take(&mut self, need: Need) {
-        self.free = self.free.zip(need, u64::saturating_sub);
-    }
-
-    /// Gets `need` back from a job.
-    pub fn give_back(&mut self, need: Need) {
-        self.free = self.free.zip(need, u64::saturating_add);
-    }
+pub enum Shortfall {
+    /// Too few GPUs, or none of the right type.
+    Gpus,
+    /// Too little of another generic resource, or of temporary disk.
+    Generic,
+    /// Too few sockets, cores in a socket, or threads in a core.
+    Layout,
+    /// Too few CPUs.
+    Cores,
+    /// Too little memory.
+    Memory,
 }
 
 impl JobShape {
-    /// Whether the job may use a node with these features, partitions and GPU type. A node with
-    /// empty `partitions` serves all partitions.
-    pub fn admits(&self, features: &[Name], partitions: &[Name], gpu_type: Option<&Name>) -> bool {
+    /// Whether the job may use a node with these features and partitions. A node with empty
+    /// `partitions` serves all partitions.
+    pub fn admits(&self, features: &[Name], partitions: &[Name]) -> bool {
         let shares_partition = partitions.is_empty()
             || self.partitions.is_empty()
             || self.partitions.iter().any(|partition| partitions.contains(partition));
-        shares_partition
-            && self.gpus.kind.as_ref().is_none_or(|kind| gpu_type == Some(kind))
-            && self.constraint.admits(features)
+        shares_partition && self.constraint.admits(features)
+    }
+
+    /// The most nodes that the job can lie on. Each needs a task or a job-wide GPU to be of use.
+    pub fn most_nodes(&self) -> u32 {
+        let gpus = self.gpus.per_job.try_into().unwrap_or(u32::MAX);
+        self.max_nodes.min(self.tasks.max(gpus))
     }
 
     /// Whether the job must lie on one node.
     pub fn is_single_node(&self) -> bool {
-        self.min_nodes <= 1 && (self.max_nodes == 1 || self.tasks == 1)
+        self.min_nodes <= 1 && self.most_nodes() <= 1
     }
 
     /// How many such jobs fit whole into `room`, and what each takes.
     pub fn jobs_in(&self, room: &Room) -> (u64, Need) {
         let need = self.need_in(room, self.tasks.into(), self.gpus.per_job);
-        let allowed = self.tasks <= self.max_tasks_per_node && self.may_enter(room);
-        (if allowed { need.times_in(room.free) } else { 0 }, need)
+        let allowed = u64::from(self.tasks) <= self.task_limit(room) && self.may_enter(room);
+        // The last of the jobs must still find enough CPUs to enter.
+        let beyond = self.cpus_to_enter(room).saturating_sub(need.cores);
+        let free = Need { cores: room.free.cores.saturating_sub(beyond), ..room.free };
+        (if allowed { need.times_in(free) } else { 0 }, need)
     }
 
     /// Whether any part of the job fits into `room`.
@@ -99,115 +91,320 @@ impl JobShape {
 
     /// The least that the job takes from any node that it runs on.
     pub fn least_need(&self) -> Need {
-        let (tasks, gpus) = if self.is_single_node() {
-            (self.tasks, self.gpus.per_job)
-        } else {
-            (1, self.gpus.per_job.min(1))
+        match self.is_single_node() {
+            true => self.asked(self.tasks.into(), self.gpus.per_job),
+            false => self.asked(1, self.gpus.per_job.min(1)),
+        }
+    }
+
+    /// For a job that no number of nodes like `room` can run: what they lack.
+    pub fn shortfall(&self, room: &Room) -> Shortfall {
+        let nodes = u64::from(self.most_nodes().max(1));
+        let (tasks, gpus) =
+            (u64::from(self.tasks).div_ceil(nodes), self.gpus.per_job.div_ceil(nodes));
+        let (need, has) = (self.need_in(room, tasks, gpus), room.total);
+        let lacks_generic = |is_gpu: bool| {
+            let mut amounts = room.generic().iter().zip(need.generic.iter().zip(has.generic));
+            amounts.any(|(it, (&need, has))| it.resource.is_gpu() == is_gpu && need > has)
         };
-        self.need_in(&Room::empty(&Hardware::default()), tasks.into(), gpus)
+        let is_absent = need.generic.contains(&UNAVAILABLE);
+        match () {
+            () if need.gpus > has.gpus || lacks_generic(true) && !is_absent => Shortfall::Gpus,
+            () if is_absent || lacks_generic(false) => Shortfall::Generic,
+            () if room.tmp_disk_mib < self.min_tmp_disk_mib => Shortfall::Generic,
+            () if !self.suits_layout(room) => Shortfall::Layout,
+            () if need.cores > has.cores => Shortfall::Cores,
+            () if tasks > self.task_limit(room) => Shortfall::Layout,
+            () => Shortfall::Memory,
+        }
+    }
+
+    /// The most tasks, and the most job-wide GPUs, that a room which the job can use would take.
+    pub(crate) fn most_in(&self, room: &Room) -> (u64, u64) {
+        let one_gpu = self.gpus.per_job.min(1);
+        let tasks = self.per_task.times_in(room.free).min(self.task_limit(room));
+        let tasks = tasks.min(self.tasks.into());
+        let gpus = self.gpus.per_job.min(room.free.gpus);
+        (
+            largest(tasks, |tasks| room.holds(self.need_in(room, tasks, one_gpu))),
+            largest(gpus, |gpus| room.holds(self.need_in(room, 1, gpus))),
+        )
     }
 
     fn may_enter(&self, room: &Room) -> bool {
         room.total.memory_mib >= self.min_node_memory_mib
+            && room.tmp_disk_mib >= self.min_tmp_disk_mib
             && (!self.exclusive || room.free == room.total)
+            && self.suits_layout(room)
+            && self.cpus_to_enter(room) <= room.free.cores
     }
 
-    /// What the job takes from a node that gets `tasks` of its tasks and `gpus` of its job-wide
-    /// GPUs.
-    fn need_in(&self, room: &Room, tasks: u64, gpus: u64) -> Need {
+    /// The CPUs that must be free, even if the job then takes fewer. Slurm wants room for all the
+    /// tasks that the job allows on one socket or core, and for the sockets and cores that it names.
+    fn cpus_to_enter(&self, room: &Room) -> u64 {
+        let for_tasks = match self.cpus.tasks_per_socket.or(self.cpus.tasks_per_core).map(u64::from)
+        {
+            Some(tasks @ 2..) if self.max_tasks_per_node == u32::MAX => {
+                self.cores_for(room, tasks, self.per_task.cores.saturating_mul(tasks)).1
+            }
+            _ => 0,
+        };
+        let threads = u64::from(room.layout().threads_per_core);
+        let in_last = u64::from(self.cpus.min_cores_per_socket.max(1)) * threads;
+        match self.cpus.min_sockets.saturating_sub(1) {
+            0 => for_tasks.max(in_last),
+            others => for_tasks
+                .max(room.cpus_per_socket().saturating_mul(others.into()).saturating_add(in_last)),
+        }
+    }
+
+    fn suits_layout(&self, room: &Room) -> bool {
+        let (wanted, Layout { sockets, threads_per_core }) = (&self.cpus, room.layout());
+        let cores = u64::from(wanted.min_cores_per_socket) * u64::from(threads_per_core);
+        let in_socket = cores.max(wanted.tasks_per_socket.unwrap_or(0).into());
+        let on_node = Some(self.max_tasks_per_node).filter(|&tasks| tasks < u32::MAX);
+        wanted.min_sockets <= sockets
+            && on_node.is_none_or(|tasks| self.task_limit(room) == u64::from(tasks))
+            && wanted.threads_per_core.is_none_or(|threads| threads <= threads_per_core)
+            && in_socket.saturating_mul(sockets.into()) <= room.total.cores
+    }
+
+    /// The most tasks that may lie on the node, however large it is.
+    fn task_limit(&self, room: &Room) -> u64 {
+        let on_sockets = |each: u32| {
+            let (mut each, of_task) = (u64::from(each), self.per_task.cores.max(1));
+            if self.cpus.fills_cores {
+                let cores = self.cores_for(room, each, of_task.saturating_mul(each)).0;
+                each = each.max(cores.saturating_mul(self.threads_used(room)) / of_task);
+            }
+            each.saturating_mul(room.layout().sockets.into())
+        };
+        self.cpus.tasks_per_socket.map_or(u64::MAX, on_sockets).min(self.max_tasks_per_node.into())
+    }
+
+    /// What the job asks of any node that gets `tasks` of its tasks and `gpus` of its job-wide GPUs.
+    fn asked(&self, tasks: u64, gpus: u64) -> Need {
         let need = self.per_task.times(tasks).zip(self.per_node, u64::max);
-        let mut need = need.zip(self.with_each_gpu().times(need.gpus.max(gpus)), u64::max);
+        let with_each_gpu = Need::new(self.gpus.cores_each, self.gpus.memory_mib_each, 1);
+        let need = need.zip(with_each_gpu.times(need.gpus.max(gpus)), u64::max);
+        Need { cores: need.cores.max(1), ..need }
+    }
+
+    /// What it really takes from this node, which may be more.
+    pub(crate) fn need_in(&self, room: &Room, tasks: u64, gpus: u64) -> Need {
+        let mut need = self.asked(tasks, gpus);
+        if self.exclusive && (self.gpus.kind.is_none() || self.gpus.kind == room.gpu_type) {
+            // It is given all GPUs, and so the memory that goes with each.
+            need.memory_mib =
+                need.memory_mib.max(self.gpus.memory_mib_each.saturating_mul(room.total.gpus));
+        }
+        let (taken, usable) = self.cpus_in(room, tasks, need.cores);
+        need.cores = taken;
+        need.memory_mib = need.memory_mib.max(self.cpus.memory_mib_each.saturating_mul(usable));
+        if let Some(kind) = &self.gpus.kind
+            && room.gpu_type.as_ref() != Some(kind)
+        {
+            let resource = Resource { name: Name::new_static("gpu"), kind: Some(kind.clone()) };
+            let count = need.gpus;
+            add_generic(&mut need, room, &resource, count);
+        }
+        for wanted in &self.generic {
+            // The types of the job-wide GPUs are taken to be mixed alike on all nodes.
+            let of_job = wanted.per_job.saturating_mul(gpus).div_ceil(self.gpus.per_job.max(1));
+            let count = wanted.per_task.saturating_mul(tasks).max(wanted.per_node).max(of_job);
+            add_generic(&mut need, room, &wanted.resource, count);
+        }
         if self.exclusive {
             need = need.zip(room.total, u64::max);
         } else if self.whole_memory {
             need.memory_mib = need.memory_mib.max(room.total.memory_mib);
         }
-        Need { cores: need.cores.max(1), ..need }
+        need
     }
 
-    fn with_each_gpu(&self) -> Need {
-        Need { cores: self.gpus.cores_each, memory_mib: self.gpus.memory_mib_each, gpus: 1 }
-    }
-}
-
-/// Gathers nodes for one job, in the order offered, until they are enough.
-#[derive(Debug, Clone)]
-pub struct Spread<'a> {
-    shape: &'a JobShape,
-    /// The nodes gathered so far. The smallest share is on top, and is dropped when there are more
-    /// nodes than the job may have.
-    shares: BinaryHeap<Reverse<Share>>,
-    tasks: u64,
-    gpus: u64,
-}
-
-/// The most that one node could take of a job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Share {
-    gpus: u64,
-    tasks: u64,
-    node: Reverse<usize>,
-    total: Need,
-}
-
-impl<'a> Spread<'a> {
-    /// No nodes yet.
-    pub fn new(shape: &'a JobShape) -> Self {
-        Self { shape, shares: BinaryHeap::new(), tasks: 0, gpus: 0 }
-    }
-
-    /// Adds a node, if the job can use it. `node` is the caller's own number for that node.
-    pub fn offer(&mut self, node: usize, room: &Room) {
-        let shape = self.shape;
-        if !shape.can_use(room) {
-            return;
+    /// For `tasks` tasks that ask for `asked` CPUs: how many CPUs they keep from other jobs, and for
+    /// how many they get memory. A job takes whole cores, even if it uses one thread of each.
+    fn cpus_in(&self, room: &Room, tasks: u64, asked: u64) -> (u64, u64) {
+        let (wanted, layout) = (&self.cpus, room.layout());
+        let threads = u64::from(layout.threads_per_core);
+        if threads == 1 && wanted.unit != CpuUnit::Socket && !self.exclusive {
+            return (asked, asked);
         }
-        let with_gpus = shape.with_each_gpu().times(shape.per_task.gpus);
-        let tasks = shape.per_task.zip(with_gpus, u64::max).times_in(room.free);
-        let share = Share {
-            gpus: shape.with_each_gpu().times_in(room.free).min(shape.gpus.per_job),
-            tasks: tasks.min(shape.max_tasks_per_node.min(shape.tasks).into()),
-            node: Reverse(node),
-            total: room.total,
-        };
-        (self.tasks, self.gpus) = (self.tasks + share.tasks, self.gpus + share.gpus);
-        self.shares.push(Reverse(share));
-        if self.shares.len() > self.most_nodes()
-            && let Some(Reverse(smallest)) = self.shares.pop()
-        {
-            (self.tasks, self.gpus) = (self.tasks - smallest.tasks, self.gpus - smallest.gpus);
+        let mut cores = self.cores_for(room, tasks, asked).0;
+        let all_cores = room.total.cores / threads;
+        if self.exclusive {
+            cores = cores.max(all_cores);
+        } else if wanted.unit == CpuUnit::Socket {
+            let of_socket = (room.cpus_per_socket() / threads).max(1);
+            cores = cores.div_ceil(of_socket).saturating_mul(of_socket);
+        }
+        let allowed = wanted.threads_per_core.map_or(threads, u64::from).min(threads);
+        (cores.saturating_mul(threads), cores.saturating_mul(allowed))
+    }
+
+    /// The cores that these tasks use, and the CPUs in those cores.
+    fn cores_for(&self, room: &Room, tasks: u64, asked: u64) -> (u64, u64) {
+        let used = self.threads_used(room);
+        let mut cores = asked.div_ceil(used);
+        if self.cpus.tasks_per_core == Some(1) {
+            cores = cores.max(self.per_task.cores.div_ceil(used).saturating_mul(tasks));
+        }
+        (cores, cores.saturating_mul(room.layout().threads_per_core.into()))
+    }
+
+    /// How many threads of each core the job uses.
+    pub(crate) fn threads_used(&self, room: &Room) -> u64 {
+        let by_tasks = |each| u64::from(each).saturating_mul(self.per_task.cores);
+        let limits =
+            [self.cpus.threads_per_core.map(u64::from), self.cpus.tasks_per_core.map(by_tasks)];
+        limits.into_iter().flatten().fold(room.layout().threads_per_core.into(), u64::min).max(1)
+    }
+}
+
+/// Adds `count` of a generic resource to `need`. If the node lacks it, `need` can then not be held.
+fn add_generic(need: &mut Need, room: &Room, wanted: &Resource, count: u64) {
+    if wanted.is_gpu() && (wanted.kind.is_none() || wanted.kind == room.gpu_type) {
+        // `need.gpus` counts these already.
+        return;
+    }
+    let matching = room.generic().iter().enumerate().filter(|(_, has)| {
+        has.resource.name == wanted.name
+            && (wanted.kind.is_none() || wanted.kind == has.resource.kind)
+            && count <= has.count
+    });
+    let free = |slot: usize| room.free.generic.get(slot).copied().unwrap_or(u64::MAX);
+    match matching.max_by_key(|&(slot, _)| free(slot)) {
+        Some((_, has)) if has.is_lasting => {}
+        Some((slot, _)) => need.generic[slot] = need.generic[slot].saturating_add(count),
+        None if wanted.is_gpu() => need.gpus = UNAVAILABLE,
+        None => need.generic[0] = UNAVAILABLE,
+    }
+}
+
+/// The largest number up to `most` that `fits`, given that 1 does, and all below one that does.
+fn largest(most: u64, fits: impl Fn(u64) -> bool) -> u64 {
+    if most <= 1 || fits(most) {
+        return most;
+    }
+    let (mut fitting, mut too_large) = (1, most);
+    while too_large - fitting > 1 {
+        let middle = fitting.midpoint(too_large);
+        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+    }
+    fitting
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{Cpus, GenericNeed, Gpus, Hardware, Memory, Spread};
+
+    /// Two sockets of four cores, each with two threads.
+    fn room(generic: &[&str]) -> Room {
+        let generic: Vec<crate::Generic> = generic.iter().map(|it| it.parse().unwrap()).collect();
+        Room::empty(&Hardware {
+            cores: 16,
+            memory: Memory::from_mib(16_000),
+            gpus: generic.iter().filter(|it| it.resource.is_gpu()).map(|it| it.count as u32).sum(),
+            sockets: Some(2),
+            threads_per_core: Some(2),
+            generic,
+            ..Hardware::default()
+        })
+    }
+
+    fn job(cores: u64, cpus: Cpus) -> JobShape {
+        JobShape { cpus, ..JobShape::of_tasks(1, Need::new(cores, 0, 0)) }
+    }
+
+    fn needing(name: &str, kind: Option<&str>, per_node: u64) -> JobShape {
+        let resource = Resource { name: name.into(), kind: kind.map(Name::new) };
+        let generic = vec![GenericNeed { resource, per_node, ..GenericNeed::default() }];
+        JobShape { generic, ..job(1, Cpus::default()) }
+    }
+
+    #[test]
+    fn a_job_takes_whole_cores_or_sockets() {
+        let plain = Cpus::default;
+        let cases = [
+            (job(1, plain()), 8),
+            (job(3, plain()), 4),
+            (job(3, Cpus { threads_per_core: Some(1), ..plain() }), 2),
+            (job(1, Cpus { threads_per_core: Some(4), ..plain() }), 0),
+            (job(1, Cpus { unit: CpuUnit::Socket, ..plain() }), 2),
+            (job(1, Cpus { memory_mib_each: 2000, ..plain() }), 4),
+            (job(1, Cpus { min_sockets: 2, ..plain() }), 4),
+            (job(1, Cpus { min_cores_per_socket: 5, ..plain() }), 0),
+        ];
+        for (shape, jobs) in cases {
+            assert_eq!(shape.jobs_in(&room(&[])).0, jobs, "{shape}");
         }
     }
 
-    /// The most nodes that the job can lie on.
-    pub fn most_nodes(&self) -> usize {
-        self.shape.max_nodes.min(self.shape.tasks) as usize
-    }
-
-    /// Whether the job fits on the nodes so far.
-    pub fn is_enough(&self) -> bool {
-        self.shares.len() >= self.shape.min_nodes as usize
-            && self.tasks >= self.shape.tasks.into()
-            && self.gpus >= self.shape.gpus.per_job
-    }
-
-    /// What the job takes from each of its nodes, earlier nodes being filled first.
-    pub fn finish(self) -> Vec<(usize, Need)> {
-        let shape = self.shape;
-        let mut shares: Vec<Share> = self.shares.into_iter().map(|Reverse(share)| share).collect();
-        shares.sort_by_key(|share| share.node.0);
-        let (mut tasks_left, mut gpus_left) = (u64::from(shape.tasks), shape.gpus.per_job);
-        let mut nodes_left = shares.len() as u64;
-        let take = |share: Share| {
-            nodes_left -= 1;
-            // Leave at least one task and one GPU for each later node.
-            let tasks = share.tasks.min(tasks_left.saturating_sub(nodes_left)).max(1);
-            let gpus = share.gpus.min(gpus_left.saturating_sub(nodes_left).max(1));
-            (tasks_left, gpus_left) =
-                (tasks_left.saturating_sub(tasks), gpus_left.saturating_sub(gpus));
-            let room = Room { total: share.total, free: share.total };
-            (share.node.0, shape.need_in(&room, tasks, gpus))
+    #[test]
+    fn generic_resources_are_shared_out_by_name_and_type() {
+        let room = room(&["gpu:a:2", "gpu:b:1", "fpga:x:6", "net:no_consume:4", "fifth:3"]);
+        let gpu_of = |kind: &str| JobShape {
+            gpus: Gpus { kind: Some(kind.into()), per_job: 1, ..Gpus::default() },
+            ..job(1, Cpus::default())
         };
-        shares.into_iter().map(take).collect()
+        let cases = [
+            (gpu_of("a"), 2),
+            (gpu_of("b"), 1),
+            (gpu_of("c"), 0),
+            (needing("fpga", None, 2), 3),
+            (needing("fpga", Some("y"), 1), 0),
+            (needing("net", None, 4), 8),
+            (needing("net", None, 5), 0),
+            (needing("fifth", None, 3), 8),
+            (needing("fifth", None, 4), 0),
+        ];
+        for (shape, jobs) in cases {
+            assert_eq!(shape.jobs_in(&room).0, jobs, "{shape}");
+        }
+        assert_eq!(gpu_of("c").shortfall(&room), Shortfall::Gpus);
+        assert_eq!(needing("fpga", None, 7).shortfall(&room), Shortfall::Generic);
+    }
+
+    #[test]
+    fn a_spread_job_leaves_a_node_that_it_does_not_need() {
+        let shape = JobShape::of_tasks(32, Need::new(1, 0, 0));
+        let (mut spread, mut nearly_full) = (Spread::new(&shape), room(&[]));
+        nearly_full.take(Need::new(14, 0, 0));
+        for (node, room) in [nearly_full, room(&[]), room(&[])].iter().enumerate() {
+            spread.offer(node, room);
+        }
+        assert_eq!(spread.finish(), [1, 2].map(|node| (node, Need::new(16, 0, 0))));
+    }
+
+    proptest! {
+        #[test]
+        fn a_spread_job_gets_all_that_it_asks_for_and_overfills_no_node(
+            (tasks, cores, min_nodes, gpus) in (1..40_u32, 1..6_u64, 1..4_u32, 0..8_u64),
+            limits in [proptest::option::of(1..3_u32), proptest::option::of(1..3_u32)],
+            (memory_mib_each, cores_each) in (0..3000_u64, 0..4_u64),
+            taken in proptest::collection::vec(0..8_u64, 1..12),
+        ) {
+            let [threads_per_core, tasks_per_core] = limits;
+            let shape = JobShape {
+                min_nodes,
+                cpus: Cpus { threads_per_core, tasks_per_core, memory_mib_each, ..Cpus::default() },
+                gpus: Gpus { per_job: gpus, cores_each, ..Gpus::default() },
+                ..JobShape::of_tasks(tasks.max(min_nodes), Need::new(cores, 0, 0))
+            };
+            let mut rooms = vec![room(&["gpu:a:2", "gpu:b:1"]); taken.len()];
+            let mut spread = Spread::new(&shape);
+            for (node, room) in rooms.iter_mut().enumerate() {
+                room.take(Need::new(2 * taken[node], 0, 0));
+                spread.offer(node, room);
+            }
+            let (is_enough, shares) = (spread.is_enough(), spread.finish());
+            prop_assert!(shares.iter().all(|&(node, need)| rooms[node].holds(need)));
+            let sum = |sum: Need, share: &(usize, Need)| sum.zip(share.1, u64::saturating_add);
+            let given = shares.iter().fold(Need::default(), sum);
+            prop_assert!(!is_enough || shape.total().is_within(given), "{shares:?}");
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Names};
+use crate::{Generic, Layout, Name, Names};
 
 /// What a node is good for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -108,6 +108,15 @@ pub struct NodePart {
     pub is_static: bool,
 }
 
+/// What a node keeps for its own system, and gives to no job.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Specialised {
+    /// CPUs.
+    pub cores: u64,
+    /// Memory in MiB.
+    pub memory_mib: u64,
+}
+
 /// One node. A value that the batch system did not give is `None`, never zero.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Node {
@@ -139,6 +148,19 @@ pub struct Node {
     pub gpus: Option<Usage>,
     /// The type of its GPUs, if they have one and the same.
     pub gpu_type: Option<Name>,
+    /// Its other generic resources, each with the amount that jobs hold. If its GPUs have several
+    /// types, each type is among them.
+    #[serde(skip)]
+    pub generic: Box<[(Generic, u64)]>,
+    /// How its CPUs are arranged.
+    #[serde(skip)]
+    pub layout: Option<Layout>,
+    /// Its temporary disk, in MiB.
+    #[serde(skip)]
+    pub tmp_disk_mib: u64,
+    /// The part of `cores` and `memory_mib` that jobs cannot have.
+    #[serde(skip)]
+    pub specialised: Specialised,
     /// The parts that it is divided into. Empty if a job can use all of it.
     #[serde(skip)]
     pub parts: Box<[NodePart]>,

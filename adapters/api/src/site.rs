@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DroneId, Mark, Memory, Name, Names, Outcome, ReadError, RefusalKind, Time, is_plain_name,
+    DroneId, Generic, Layout, Mark, Memory, Name, Names, Outcome, ReadError, RefusalKind, Time,
+    is_plain_name,
 };
 
 /// Starts, lists and ends machines.
@@ -77,9 +78,48 @@ pub struct Hardware {
     pub features: Names,
     /// Nodes of lower weight are filled first.
     pub weight: u32,
+    /// Its sockets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sockets: Option<u32>,
+    /// How many of its CPUs make one core.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads_per_core: Option<u32>,
+    /// Its other generic resources. If its GPUs have several types, each type is among them.
+    #[serde(default, rename = "gres", skip_serializing_if = "Vec::is_empty")]
+    pub generic: Vec<Generic>,
+    /// Its temporary disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tmp_disk: Option<Memory>,
 }
 
 impl Hardware {
+    /// How its CPUs are arranged, if anything is known of that.
+    pub fn layout(&self) -> Option<Layout> {
+        self.sockets.or(self.threads_per_core).map(|_| Layout {
+            sockets: self.sockets.unwrap_or(1).max(1),
+            threads_per_core: self.threads_per_core.unwrap_or(1).max(1),
+        })
+    }
+
+    /// Its GPUs and other generic resources as one list in Slurm's words, if it has any.
+    pub fn gres(&self) -> Option<String> {
+        let gpus = match (self.gpus, &self.gpu_type) {
+            _ if self.generic.iter().any(|generic| generic.resource.is_gpu()) => None,
+            (0, _) => None,
+            (count, Some(kind)) => Some(format!("gpu:{kind}:{count}")),
+            (count, None) => Some(format!("gpu:{count}")),
+        };
+        let gres: Vec<_> =
+            gpus.into_iter().chain(self.generic.iter().map(Generic::to_string)).collect();
+        (!gres.is_empty()).then(|| gres.join(","))
+    }
+
+    /// The names of its generic resources, with `gpu` if it has GPUs. A name may come twice.
+    pub fn gres_names(&self) -> impl Iterator<Item = &str> {
+        let others = self.generic.iter().map(|generic| generic.resource.name.as_str());
+        (self.gpus > 0).then_some("gpu").into_iter().chain(others)
+    }
+
     /// The machine as the keys of a Slurm node line, for `scontrol create` or `slurmd --conf`.
     pub fn slurm_keys(&self) -> Vec<String> {
         let mut keys = vec![
@@ -90,11 +130,15 @@ impl Hardware {
         if !self.features.is_empty() {
             keys.push(format!("Features={}", self.features.join(",")));
         }
-        match (self.gpus, &self.gpu_type) {
-            (0, _) => {}
-            (count, Some(kind)) => keys.push(format!("Gres=gpu:{kind}:{count}")),
-            (count, None) => keys.push(format!("Gres=gpu:{count}")),
+        keys.extend(self.gres().map(|gres| format!("Gres={gres}")));
+        if let Some(Layout { sockets, threads_per_core }) = self.layout() {
+            keys.extend([
+                format!("Sockets={sockets}"),
+                format!("CoresPerSocket={}", self.cores / sockets / threads_per_core),
+                format!("ThreadsPerCore={threads_per_core}"),
+            ]);
         }
+        keys.extend(self.tmp_disk.map(|size| format!("TmpDisk={}", size.mib())));
         keys
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use dronekeeper_api::{Constraint, JobOwner, JobShape, Name, Need, digest};
+use dronekeeper_api::{Constraint, CpuUnit, GenericNeed, JobOwner, JobShape, Name, Need, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -67,10 +67,14 @@ impl ShapeKey {
             min_nodes,
             max_nodes,
             max_tasks_per_node,
+            cpus,
             gpus,
+            generic,
             exclusive,
+            exclusive_to_user,
             whole_memory,
             min_node_memory_mib,
+            min_tmp_disk_mib,
             constraint,
             partitions,
             excluded,
@@ -82,11 +86,18 @@ impl ShapeKey {
             components,
         } = shape;
         let amounts = |need: &Need| [need.cores, need.memory_mib, need.gpus];
+        let generic_amounts = |it: &GenericNeed| {
+            json!([it.resource.name, it.resource.kind, it.per_node, it.per_task, it.per_job])
+        };
         let fields = json!([
             [tasks, min_nodes, max_nodes, max_tasks_per_node],
             [amounts(per_task), amounts(per_node)],
             [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
-            [exclusive, whole_memory, min_node_memory_mib],
+            [cpus.unit == CpuUnit::Socket, cpus.memory_mib_each],
+            [cpus.min_sockets, cpus.min_cores_per_socket, cpus.threads_per_core],
+            [cpus.tasks_per_core, cpus.tasks_per_socket, cpus.fills_cores],
+            generic.iter().map(generic_amounts).collect::<Value>(),
+            [exclusive, exclusive_to_user, whole_memory, min_node_memory_mib, min_tmp_disk_mib],
             [tree_of(constraint), partitions, excluded, time_limit.map(|it| it.as_secs())],
             licences,
             components.iter().map(|it| Self::of(it).0).collect::<Value>(),
@@ -130,9 +141,9 @@ mod tests {
             constraint: Constraint::Feature("fast".into()),
             time_limit: Some(Duration::from_mins(90)),
             partitions: ["main".into(), "long".into()].into(),
-            ..JobShape::of_tasks(1, Need { cores: 4, memory_mib: 8192, gpus: 0 })
+            ..JobShape::of_tasks(1, Need::new(4, 8192, 0))
         };
-        assert_eq!(ShapeKey::of(&shape).0, "9be05e7557bc9a27");
+        assert_eq!(ShapeKey::of(&shape).0, "ea8aa4bab207319e");
     }
 
     #[test]

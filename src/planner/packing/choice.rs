@@ -1,6 +1,6 @@
 //! Which machine type to open for a job.
 
-use dronekeeper_api::{JobShape, Room, Spread};
+use dronekeeper_api::{JobShape, Shortfall, Spread};
 
 use super::verdict::{Misfit, Obstacles};
 use super::{Host, NewHosts, Obstacle, Terms, Verdict};
@@ -148,28 +148,24 @@ fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<
 /// What the machine type that comes closest to running the job lacks.
 fn misfit(shape: &JobShape, new_hosts: &NewHosts<'_>) -> Misfit {
     let lacks = |host: &Host<'_>| {
-        let Room { total, .. } = host.room;
-        let nodes = u64::from(shape.max_nodes.min(shape.tasks));
-        let (all, each) = (shape.total(), shape.per_task);
-        let is_short =
-            |all: u64, least: u64, has: u64| least > has || all > has.saturating_mul(nodes);
+        let is_large_enough = hosts_needed(Spread::new(shape), 0, host).is_some();
         if !host.serves_a_partition_of(shape) {
             Misfit::Partition
         } else if !shape.constraint.admits(host.features) {
             Misfit::Features
-        } else if !shape.admits(host.features, host.partitions, host.gpu_type)
-            || is_short(all.gpus, each.gpus.max(shape.per_node.gpus), total.gpus)
-        {
-            Misfit::Gpus
-        } else if is_short(all.cores, each.cores.max(shape.per_node.cores), total.cores) {
-            Misfit::Cores
-        } else if !host.lasts_for(shape) {
+        } else if is_large_enough && !host.lasts_for(shape) {
             match (shape.time_limit, host.longest_job) {
                 (None, Some(longest)) => Misfit::NoTimeLimit(longest),
                 _ => Misfit::Lifetime,
             }
         } else {
-            Misfit::Memory
+            match shape.shortfall(&host.room) {
+                Shortfall::Gpus => Misfit::Gpus,
+                Shortfall::Generic => Misfit::Generic,
+                Shortfall::Layout => Misfit::Layout,
+                Shortfall::Cores => Misfit::Cores,
+                Shortfall::Memory => Misfit::Memory,
+            }
         }
     };
     new_hosts.by_type.iter().map(lacks).max().unwrap_or(Misfit::Partition)

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{
-    Hardware, JobShape, Name, Names, Need, Node, NodePart, Reservation, Room, Usage,
-};
+use dronekeeper_api::{Hardware, JobShape, Name, Names, Node, NodePart, Reservation, Room};
 
 use crate::planner::model::{MachineTypeId, Policy};
 
@@ -15,13 +13,14 @@ pub(crate) struct Host<'a> {
     pub(crate) name: Option<&'a Name>,
     pub(crate) machine_type: Option<MachineTypeId>,
     pub(crate) room: Room,
+    /// Jobs ran on it before this packing began.
+    pub(crate) had_jobs: bool,
     /// One job takes all of it, however small that job is.
     pub(crate) takes_one_job: bool,
     pub(crate) features: &'a [Name],
     /// Empty if the host serves all partitions but `foreign_partitions`.
     pub(crate) partitions: &'a [Name],
     pub(crate) foreign_partitions: Option<Names>,
-    pub(crate) gpu_type: Option<&'a Name>,
     /// How long the host will go on taking jobs.
     pub(crate) life: Option<Duration>,
     /// The machine will be taken away, or is kept for another job. So the batch system lets no job
@@ -53,11 +52,11 @@ impl<'a> Host<'a> {
             name: None,
             machine_type: None,
             room: Room::empty(hardware),
+            had_jobs: false,
             takes_one_job: false,
             features: &hardware.features,
             partitions,
             foreign_partitions: None,
-            gpu_type: hardware.gpu_type.as_ref(),
             life: None,
             longest_job: None,
             reservation: None,
@@ -71,12 +70,12 @@ impl<'a> Host<'a> {
         Some(Self {
             name: Some(&node.name),
             machine_type: None,
-            room: room_of(node.cores?, node.memory_mib?, node.gpus.unwrap_or_default()),
+            room: Room::of_node(node)?,
+            had_jobs: node.busy,
             takes_one_job: false,
             features: &node.features,
             partitions: &node.partitions,
             foreign_partitions: None,
-            gpu_type: node.gpu_type.as_ref(),
             life: None,
             longest_job: None,
             reservation: None,
@@ -98,7 +97,7 @@ impl<'a> Host<'a> {
 
     /// One part of this host's node.
     pub(crate) fn part(&self, part: &NodePart) -> Self {
-        let room = room_of(part.cores, part.memory_mib, part.gpus);
+        let room = Room::plain(part.cores, part.memory_mib, part.gpus);
         Self { room, takes_one_job: part.is_static, ..self.clone() }
     }
 
@@ -139,16 +138,12 @@ impl<'a> Host<'a> {
     }
 
     pub(super) fn suits(&self, shape: &JobShape) -> bool {
-        shape.can_use(&self.room)
+        // If the jobs there were all its own user's, the job would have started beside them.
+        !(shape.exclusive_to_user && self.had_jobs)
+            && shape.can_use(&self.room)
             && !self.is_refused_by_name(shape)
             && self.lasts_for(shape)
             && self.serves_a_partition_of(shape)
-            && shape.admits(self.features, self.partitions, self.gpu_type)
+            && shape.admits(self.features, self.partitions)
     }
-}
-
-fn room_of(cores: Usage, memory: Usage, gpus: Usage) -> Room {
-    let need =
-        |of: fn(Usage) -> u64| Need { cores: of(cores), memory_mib: of(memory), gpus: of(gpus) };
-    Room { total: need(|usage| usage.total), free: need(Usage::free) }
 }

@@ -32,11 +32,20 @@ fn split_by_counts(shape: JobShape) -> Vec<JobShape> {
     let part = |(condition, nodes): (&Constraint, u32)| {
         let mut part = shape.clone();
         part.constraint = Constraint::All(vec![shape.constraint.clone(), condition.clone()]);
-        part.tasks = shape.tasks.div_ceil(all_nodes).saturating_mul(nodes);
+        part.tasks =
+            shape.tasks.div_ceil(all_nodes).min(shape.max_tasks_per_node).saturating_mul(nodes);
         part.gpus.per_job =
             shape.gpus.per_job.div_ceil(all_nodes.into()).saturating_mul(nodes.into());
         (part.min_nodes, part.max_nodes) = (nodes, nodes);
         part
     };
-    counts.into_iter().filter(|(_, nodes)| *nodes > 0).map(part).collect()
+    let mut parts: Vec<JobShape> =
+        counts.into_iter().filter(|(_, nodes)| *nodes > 0).map(part).collect();
+    // If the job may have more nodes than it counts, its last part takes all further tasks and nodes.
+    if let Some((last, others)) = parts.split_last_mut() {
+        let placed = others.iter().fold(0_u32, |sum, part| sum.saturating_add(part.tasks));
+        last.tasks = shape.tasks.saturating_sub(placed).max(last.min_nodes);
+        last.max_nodes = last.max_nodes.saturating_add(shape.max_nodes.saturating_sub(all_nodes));
+    }
+    parts
 }

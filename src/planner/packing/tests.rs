@@ -80,11 +80,11 @@ prop_compose! {
         JobShape {
             min_nodes,
             max_nodes: min_nodes + extra_nodes,
-            per_node: Need { cores, memory_mib: node_mib, gpus: u64::from(gpu_way == 0) },
+            per_node: Need::new(cores, node_mib, u64::from(gpu_way == 0)),
             gpus: Gpus { per_job: if gpu_way == 1 { 3 } else { 0 }, ..Gpus::default() },
             exclusive,
             constraint: if is_fast { Constraint::Feature("fast".into()) } else { Constraint::None },
-            ..JobShape::of_tasks(tasks, Need { cores, memory_mib: mib, gpus: u64::from(gpu_way == 2) })
+            ..JobShape::of_tasks(tasks, Need::new(cores, mib, u64::from(gpu_way == 2)))
         }
     }
 }
@@ -98,6 +98,12 @@ fn any_jobs() -> impl Strategy<Value = Vec<JobGroup>> {
 
 fn amounts(need: Need) -> [u64; 3] {
     [need.cores, need.memory_mib, need.gpus]
+}
+
+fn room(total: Need, free: Need) -> Room {
+    let mut room = Room::default();
+    (room.total, room.free) = (total, free);
+    room
 }
 
 proptest! {
@@ -137,8 +143,8 @@ proptest! {
         shape in any_shape(),
         nodes in prop::collection::vec((0..17_u64, 0..32_768_u64, 0..5_u64), 0..12),
     ) {
-        let total = Need { cores: 16, memory_mib: 32_768, gpus: 4 };
-        let rooms: Vec<Room> = nodes.iter().map(|&(cores, memory_mib, gpus)| Room { total, free: Need { cores, memory_mib, gpus } }).collect();
+        let total = Need::new(16, 32_768, 4);
+        let rooms: Vec<Room> = nodes.iter().map(|&(cores, memory_mib, gpus)| room(total, Need::new(cores, memory_mib, gpus))).collect();
         let mut spread = Spread::new(&shape);
         if rooms.iter().enumerate().any(|(index, room)| { spread.offer(index, room); spread.is_enough() }) {
             let shares = spread.finish();
@@ -175,7 +181,7 @@ fn cloud() -> Policy {
 }
 
 fn job(cores: u64, gib: u64) -> JobShape {
-    JobShape::of_tasks(1, Need { cores, memory_mib: gib * 1024, gpus: 0 })
+    JobShape::of_tasks(1, Need::new(cores, gib * 1024, 0))
 }
 
 /// The types launched, and the verdicts that launch nothing.
@@ -196,15 +202,14 @@ fn outcome(jobs: Vec<(JobShape, u64)>) -> String {
 fn the_cheapest_types_are_chosen() {
     assert_eq!(outcome(vec![(job(1, 1), 3)]), "two two");
     assert_eq!(outcome(vec![(job(1, 1), 17)]), "two sixteen");
-    let all_different =
-        (1..=16).map(|mib| (JobShape::of_tasks(1, Need { cores: 1, memory_mib: mib, gpus: 0 }), 1));
+    let all_different = (1..=16).map(|mib| (JobShape::of_tasks(1, Need::new(1, mib, 0)), 1));
     assert_eq!(outcome(all_different.collect()), "sixteen");
     assert_eq!(outcome(vec![(job(1, 1), 1), (job(1, 100), 1)]), "fat");
 }
 
 #[test]
 fn gpu_machines_go_to_gpu_jobs_first_and_to_others_only_if_nothing_else_fits() {
-    let gpu = JobShape::of_tasks(1, Need { cores: 32, memory_mib: 0, gpus: 1 });
+    let gpu = JobShape::of_tasks(1, Need::new(32, 0, 1));
     let quota = "the quota of site cloud would be exceeded";
     assert_eq!(
         outcome(vec![(job(16, 1), 4), (gpu, 1)]),
@@ -215,10 +220,8 @@ fn gpu_machines_go_to_gpu_jobs_first_and_to_others_only_if_nothing_else_fits() {
 
 #[test]
 fn a_wide_job_gets_all_its_nodes_or_none_and_hides_no_job_behind_it() {
-    let wide = |nodes| JobShape {
-        min_nodes: nodes,
-        ..JobShape::of_tasks(nodes, Need { cores: 16, memory_mib: 0, gpus: 0 })
-    };
+    let wide =
+        |nodes| JobShape { min_nodes: nodes, ..JobShape::of_tasks(nodes, Need::new(16, 0, 0)) };
     assert_eq!(
         outcome(vec![(wide(5), 1), (wide(3), 1), (job(2, 1), 1)]),
         "sixteen sixteen sixteen two (1: the quota of site cloud would be exceeded)"
@@ -228,7 +231,7 @@ fn a_wide_job_gets_all_its_nodes_or_none_and_hides_no_job_behind_it() {
     let of = |constraint| JobShape {
         min_nodes: 3,
         constraint,
-        ..JobShape::of_tasks(3, Need { cores: 1, memory_mib: 0, gpus: 0 })
+        ..JobShape::of_tasks(3, Need::new(1, 0, 0))
     };
     let counts = vec![
         Constraint::Count(Box::new(feature("a")), 1),

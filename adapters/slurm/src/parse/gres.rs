@@ -1,6 +1,6 @@
-//! GPUs in Slurm's lists of generic resources.
+//! Slurm's lists of generic resources.
 
-use dronekeeper_api::Name;
+use dronekeeper_api::{Generic, Name, Resource};
 
 use super::table::given;
 
@@ -16,22 +16,70 @@ pub(crate) struct GpuCount {
 /// `None` if a count of GPUs is not understood.
 pub(crate) fn gpus(list: &str) -> Option<GpuCount> {
     let mut total = GpuCount::default();
-    for entry in entries(given(list).unwrap_or_default()) {
-        let entry = entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")).unwrap_or(entry);
-        let mut parts = entry.split([':', '=']).filter(|part| *part != "no_consume");
-        if parts.next() != Some("gpu") {
-            continue;
-        }
-        let (kind, count) = match (parts.next(), parts.next()) {
-            (None, _) => (None, 1),
-            (Some(only), None) => count(only).map_or((Some(only), 1), |count| (None, count)),
-            (Some(kind), Some(number)) => (given(kind), count(number)?),
-        };
-        let kind = kind.map(Name::new);
+    for (Resource { kind, .. }, count, _) in parse(list).filter(|(it, ..)| it.is_gpu()) {
         total.kind = if total.count == 0 || total.kind == kind { kind } else { None };
-        total.count = total.count.checked_add(count)?;
+        total.count = total.count.checked_add(count?)?;
     }
     Some(total)
+}
+
+/// All generic resources in such a list, with one entry for each type. `None` if a count is not
+/// understood.
+pub(crate) fn all(list: &str) -> Option<Vec<Generic>> {
+    let mut all: Vec<Generic> = Vec::new();
+    for (resource, count, is_lasting) in parse(list) {
+        match all.iter_mut().find(|known| known.resource == resource) {
+            Some(known) => known.count = known.count.checked_add(count?)?,
+            None => all.push(Generic { resource, count: count?, is_lasting }),
+        }
+    }
+    all.retain(|generic| generic.count > 0);
+    Some(all)
+}
+
+/// What a node has besides GPUs that are all alike, each with the amount that jobs hold.
+pub(crate) fn of_node(installed: &str, in_use: &str) -> Box<[(Generic, u64)]> {
+    let mut installed = all(installed).unwrap_or_default();
+    if installed.iter().filter(|it| it.resource.is_gpu()).count() == 1 {
+        installed.retain(|it| !it.resource.is_gpu());
+    }
+    if installed.is_empty() {
+        return Box::default();
+    }
+    let in_use = all(in_use).unwrap_or_default();
+    let with_use = |generic: Generic| {
+        let Resource { name, kind } = &generic.resource;
+        // A node that has never registered gives what is in use without the type.
+        let is_same = |it: &&Generic| {
+            it.resource.name == *name && (it.resource.kind == *kind || it.resource.kind.is_none())
+        };
+        let used = in_use.iter().filter(is_same).map(|it| it.count).max().unwrap_or(0);
+        (generic, used)
+    };
+    installed.into_iter().map(with_use).collect()
+}
+
+/// Each entry's resource, its count if that is understood, and whether it has `no_consume`.
+fn parse(list: &str) -> impl Iterator<Item = (Resource, Option<u64>, bool)> {
+    entries(given(list).unwrap_or_default()).filter_map(|entry| {
+        let entry = match entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")) {
+            Some(rest) => rest,
+            // In a job's list, `cpu=2` and the like stand among the generic resources.
+            None if entry.contains(['=', '/']) || entry.starts_with("cpu:") => return None,
+            None => entry,
+        };
+        let mut parts = entry.split([':', '=']).filter(|part| *part != "no_consume");
+        let name = parts.next().and_then(given)?.into();
+        let (kind, count) = match (parts.next(), parts.next()) {
+            (None, _) => (None, Some(1)),
+            (Some(only), None) => match Generic::parse_count(only) {
+                None => (Some(only), Some(1)),
+                count => (None, count),
+            },
+            (Some(kind), Some(number)) => (given(kind), Generic::parse_count(number)),
+        };
+        Some((Resource { name, kind: kind.map(Name::new) }, count, entry.contains(":no_consume")))
+    })
 }
 
 /// The entries without their notes in brackets, which may hold commas and colons.
@@ -50,16 +98,6 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
         Some((before, _)) if entry.ends_with(')') => before,
         _ => entry,
     })
-}
-
-/// A number that may end in a binary multiplier.
-fn count(text: &str) -> Option<u64> {
-    let (digits, factor) = match text.char_indices().last()? {
-        (end, 'K' | 'k') => (&text[..end], 1 << 10),
-        (end, 'M' | 'm') => (&text[..end], 1 << 20),
-        _ => (text, 1),
-    };
-    digits.parse::<u64>().ok()?.checked_mul(factor)
 }
 
 #[cfg(test)]
@@ -83,5 +121,20 @@ mod tests {
             assert_eq!(gpus(list), Some(GpuCount { count, kind: kind.map(Name::new) }), "{list}");
         }
         assert_eq!(gpus("gpu:a100:many"), None);
+    }
+
+    #[test]
+    fn a_node_lists_its_gpus_only_if_they_differ() {
+        let shown = |installed, in_use| -> Vec<String> {
+            of_node(installed, in_use).iter().map(|(it, used)| format!("{used} of {it}")).collect()
+        };
+        assert_eq!(
+            shown("gpu:a:2(S:0),gpu:a:2(S:1),nic:2", "gpu:a:1(IDX:0),nic:1"),
+            ["1 of nic:2"]
+        );
+        assert_eq!(
+            shown("gpu:a:2,gpu:b:1,net:no_consume:4G", "gpu:a:0(IDX:N/A),gpu:b:1(IDX:2),net:0"),
+            ["0 of gpu:a:2", "1 of gpu:b:1", "0 of net:no_consume:4G"]
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! Asks `sinfo` for the nodes, and works out from each row what its node is good for.
 
 use dronekeeper_api::{
-    Command, Completing, Drainer, Name, Names, Node, NodeStatus, ReadError, Usage,
+    Command, Completing, Drainer, Layout, Name, Names, Node, NodeStatus, ReadError, Usage,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use super::state::State;
 use super::table::{self, Lists, given};
 use super::{gres, rows};
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 14] = [
     "NodeList",
     "NodeAddr",
     "Partition",
@@ -22,6 +22,8 @@ const FIELDS: [&str; 12] = [
     "Features",
     "Gres",
     "GresUsed",
+    "SocketCoreThread",
+    "Disk",
     "Reason",
 ];
 
@@ -70,6 +72,9 @@ pub(crate) struct NodeRow<'a> {
     pub(crate) features: &'a str,
     pub(crate) gres: &'a str,
     pub(crate) gres_used: &'a str,
+    /// The sockets, and the cores in each.
+    pub(crate) sockets_and_cores: Option<(u32, u32)>,
+    pub(crate) tmp_disk_mib: Option<u64>,
     pub(crate) reason: &'a str,
 }
 
@@ -125,8 +130,11 @@ fn node_row(fields: [&str; FIELDS.len()]) -> NodeRow<'_> {
         features,
         gres,
         gres_used,
+        layout,
+        tmp_disk,
         reason,
     ] = fields;
+    let mut layout = layout.split(':').map(|count| count.parse().ok());
     NodeRow {
         name,
         address,
@@ -138,6 +146,8 @@ fn node_row(fields: [&str; FIELDS.len()]) -> NodeRow<'_> {
         features,
         gres,
         gres_used,
+        sockets_and_cores: layout.next().flatten().zip(layout.next().flatten()),
+        tmp_disk_mib: tmp_disk.parse().ok(),
         reason,
     }
 }
@@ -176,6 +186,9 @@ pub(crate) fn node(
         memory_mib,
         gpus,
         gpu_type: installed.and_then(|gpus| gpus.kind),
+        generic: gres::of_node(row.gres, row.gres_used),
+        layout: layout(row),
+        tmp_disk_mib: row.tmp_disk_mib.unwrap_or(0),
         drainer: (state.drain || state.fail).then_some(if is_ours {
             Drainer::Us
         } else {
@@ -203,6 +216,14 @@ pub(crate) fn node(
         Ratio::Gpu => gpus,
     }));
     node
+}
+
+/// A node may be declared with one CPU for each core, although its cores have more threads. So the
+/// threads that jobs can ask for follow from its CPUs.
+fn layout(row: &NodeRow<'_>) -> Option<Layout> {
+    let (sockets, cores) = row.sockets_and_cores?;
+    let threads = row.cores?.total.checked_div(u64::from(sockets) * u64::from(cores))?;
+    Some(Layout { sockets, threads_per_core: threads.max(1).try_into().ok()? })
 }
 
 /// `sinfo` and slurmrestd list a node's partitions in different orders. Sorted, both give the same node.

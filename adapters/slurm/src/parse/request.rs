@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Constraint, Gpus, JobShape, Name, Need, hostlist};
+use dronekeeper_api::{
+    Blocked, Constraint, CpuUnit, Cpus, Generic, GenericNeed, Gpus, JobShape, Name, Need, hostlist,
+};
 
 use super::settings::Settings;
 use super::table::{given, parse_mib};
@@ -17,13 +19,22 @@ pub(crate) struct RequestRow<'a> {
     /// Separated by commas.
     pub(crate) partitions: &'a str,
     pub(crate) cpus: Result<u32, Name>,
-    /// The least number of nodes, or Slurm's estimate if the job names no number.
+    /// Slurm's estimate of the nodes that the job will get.
     pub(crate) nodes: Result<u32, Name>,
+    /// If the job has no maximum, `squeue` repeats `nodes` here.
     pub(crate) max_nodes: Option<u32>,
+    /// If the job names no number, Slurm gives one for each of its least number of nodes.
     pub(crate) tasks: Option<u32>,
     pub(crate) cpus_per_task: Option<u32>,
     pub(crate) cpus_per_node: Option<u32>,
     pub(crate) tasks_per_node: Option<u32>,
+    pub(crate) tasks_per_socket: Option<u32>,
+    /// Under `CR_ONE_TASK_PER_CORE`, Slurm itself fills this in.
+    pub(crate) tasks_per_core: Option<u32>,
+    pub(crate) sockets_per_node: Option<u32>,
+    pub(crate) cores_per_socket: Option<u32>,
+    pub(crate) threads_per_core: Option<u32>,
+    pub(crate) tmp_disk_mib: u64,
     /// For each CPU or for each node: `squeue` does not say which.
     pub(crate) min_memory_mib: Result<u64, Name>,
     /// The whole job's totals, such as `cpu=2,mem=1000M,node=1`.
@@ -31,85 +42,294 @@ pub(crate) struct RequestRow<'a> {
     pub(crate) gres_per_node: &'a str,
     pub(crate) gres_per_job: &'a str,
     pub(crate) gres_per_task: &'a str,
+    pub(crate) gres_per_socket: &'a str,
     pub(crate) memory_per_gres: &'a str,
     pub(crate) cpus_per_gres: &'a str,
+    /// Such as `solver:2,viewer`.
+    pub(crate) licences: &'a str,
     pub(crate) is_exclusive: bool,
+    /// `--exclusive=user` or `--exclusive=mcs`.
+    pub(crate) is_exclusive_to_user: bool,
     pub(crate) time_limit: Option<Duration>,
+    /// `--time-min`. It may also be zero if the job has none.
+    pub(crate) min_time: Option<Duration>,
     /// The host list of `--exclude`.
     pub(crate) excluded: &'a str,
     /// The expression of `--constraint`.
     pub(crate) features: &'a str,
+    /// Without these, they are guessed from the other fields.
+    pub(crate) details: Option<Details>,
+    /// Some or all of the details are missing.
+    pub(crate) lacks_details: bool,
 }
 
-/// The job's shape, or the value that could not be read.
-pub(super) fn shape(row: &RequestRow<'_>, settings: &Settings) -> Result<JobShape, Name> {
-    let gpus = |field: &str| gres::gpus(field).ok_or_else(|| Name::new(field));
-    let total = |key: &str| row.tres.split(',').find_map(|pair| pair.strip_prefix(key));
+/// What `squeue` has no column for. slurmrestd and `scontrol show job` give it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Details {
+    /// This tells `-n 16`, which may lie on any number of nodes, from `-N 1 -n 16`.
+    pub(crate) max_nodes: Option<u32>,
+    pub(crate) is_memory_per_cpu: bool,
+    /// `--ntasks-per-gpu`, which by itself asks for GPUs.
+    pub(crate) tasks_per_gpu: Option<u32>,
+}
 
-    // Without `--nodes`, Slurm shows an estimate that it takes from the largest node. The job does
-    // not ask for that many, and may run on any number. The totals have what it does ask for.
-    let shown_nodes = row.nodes.clone()?;
-    let asked_nodes =
-        total("node=").and_then(|nodes| nodes.parse().ok()).filter(|&nodes| nodes > 0);
-    let min_nodes = asked_nodes.unwrap_or(shown_nodes).min(shown_nodes);
-    let is_estimate = shown_nodes > min_nodes;
-    let max_nodes = if is_estimate { u32::MAX } else { row.max_nodes.unwrap_or(0).max(min_nodes) };
+impl RequestRow<'_> {
+    fn total(&self, key: &str) -> Option<&str> {
+        self.tres.split(',').find_map(|pair| pair.strip_prefix(key))
+    }
 
-    let cores_per_task = row.cpus_per_task.unwrap_or(1);
-    let tasks = row.tasks.unwrap_or(0).max(row.cpus.clone()? / cores_per_task).max(min_nodes);
-    let (on_node, in_job, on_task) =
-        (gpus(row.gres_per_node)?, gpus(row.gres_per_job)?, gpus(row.gres_per_task)?);
+    /// The least number of nodes that the job asks for, and Slurm's estimate.
+    fn node_counts(&self) -> Result<(u32, u32), Name> {
+        let estimate = self.nodes.clone()?;
+        let asked = self.total("node=").and_then(|nodes| nodes.parse().ok());
+        Ok((asked.filter(|&nodes| nodes > 0).unwrap_or(estimate).min(estimate), estimate))
+    }
+
+    /// Whether `scontrol` could change what the job is taken to ask for.
+    pub(super) fn is_ambiguous(&self, settings: &Settings) -> bool {
+        let Ok((min_nodes, _)) = self.node_counts() else { return false };
+        // Then the total is the same for memory on each node, and for each CPU.
+        let hides_memory = settings.allocates_memory && self.cpus == Ok(min_nodes);
+        self.lacks_details
+            && (hides_memory || self.tasks > Some(1) || given(self.gres_per_job).is_some())
+    }
+
+    /// Slurm does not show `--overcommit`, but such a job asks for one CPU on each node.
+    fn is_overcommitted(&self) -> bool {
+        let (Ok((min_nodes, _)), Ok(cpus)) = (self.node_counts(), &self.cpus) else { return false };
+        self.tasks > Some(min_nodes.max(*cpus))
+    }
+
+    fn guess_details(&self) -> Result<Details, Name> {
+        let (min_nodes, estimate) = self.node_counts()?;
+        let on_nodes = self.min_memory_mib.clone()?.saturating_mul(min_nodes.into());
+        let memory = self.total("mem=").and_then(parse_mib);
+        Ok(Details {
+            max_nodes: self.max_nodes.filter(|&most| most != estimate || estimate == min_nodes),
+            is_memory_per_cpu: memory.is_some_and(|total| total != on_nodes),
+            tasks_per_gpu: None,
+        })
+    }
+}
+
+/// A job's shape, but for all that depends on its [`Details`].
+#[derive(Clone)]
+pub(super) struct Draft {
+    shape: JobShape,
+    /// As far as the row has them, and otherwise guessed.
+    pub(super) details: Details,
+    estimate: u32,
+    min_memory_mib: u64,
+    is_overcommitted: bool,
+}
+
+/// The error is the value that could not be read.
+pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, Name> {
+    let details = row.details.map_or_else(|| row.guess_details(), Ok)?;
+    let (min_nodes, estimate) = row.node_counts()?;
+    let (cpus, cpus_per_task) = (row.cpus.clone()?, row.cpus_per_task.unwrap_or(1));
+    let tasks = row.tasks.unwrap_or(cpus / cpus_per_task).max(min_nodes);
 
     let mut excluded =
         hostlist::expand(given(row.excluded).unwrap_or_default()).map_err(|_| row.excluded)?;
     excluded.sort();
 
     let mut shape = JobShape {
-        per_node: Need {
-            cores: row.cpus_per_node.unwrap_or(1).into(),
-            memory_mib: 0,
-            gpus: on_node.count,
-        },
+        per_node: Need::new(row.cpus_per_node.unwrap_or(1).into(), 0, 0),
         min_nodes,
-        max_nodes,
         max_tasks_per_node: row.tasks_per_node.unwrap_or(u32::MAX),
-        gpus: Gpus {
-            kind: on_node.kind.or(in_job.kind).or(on_task.kind),
-            per_job: in_job.count,
-            cores_each: gpus(row.cpus_per_gres)?.count,
-            memory_mib_each: gpus(row.memory_per_gres)?.count,
+        cpus: Cpus {
+            unit: settings.cpu_unit,
+            min_sockets: row.sockets_per_node.unwrap_or(0),
+            min_cores_per_socket: row.cores_per_socket.unwrap_or(0),
+            threads_per_core: row.threads_per_core,
+            tasks_per_core: row.tasks_per_core,
+            tasks_per_socket: row.tasks_per_socket,
+            fills_cores: false,
+            memory_mib_each: 0,
         },
         exclusive: row.is_exclusive,
+        exclusive_to_user: row.is_exclusive_to_user,
+        min_tmp_disk_mib: row.tmp_disk_mib,
         constraint: given(row.features)
             .map_or(Some(Constraint::None), constraint::parse)
             .ok_or(row.features)?,
         partitions: row.partitions.split(',').map(Name::new).collect(),
         excluded: excluded.into(),
-        time_limit: row.time_limit,
-        ..JobShape::of_tasks(
-            tasks,
-            Need { cores: cores_per_task.into(), memory_mib: 0, gpus: on_task.count },
-        )
+        time_limit: row.min_time.filter(|time| !time.is_zero()).or(row.time_limit),
+        licences: licences(row.licences).ok_or(row.licences)?,
+        ..JobShape::of_tasks(tasks, Need::new(cpus_per_task.into(), 0, 0))
     };
-    let min_memory = row.min_memory_mib.clone()?;
-    set_memory(&mut shape, min_memory, total("mem=").and_then(parse_mib), settings);
-    Ok(shape)
+    set_generic(&mut shape, row)?;
+    let (min_memory_mib, is_overcommitted) = (row.min_memory_mib.clone()?, row.is_overcommitted());
+    Ok(Draft { shape, details, estimate, min_memory_mib, is_overcommitted })
 }
 
-/// `each` may be the memory for each CPU or for each node. The job's `total` tells which it is.
-fn set_memory(shape: &mut JobShape, each: u64, total: Option<u64>, settings: &Settings) {
-    let per_node = total.is_none_or(|total| total == each.saturating_mul(shape.min_nodes.into()));
+impl Draft {
+    pub(super) fn finish(&self, details: Details, settings: &Settings) -> JobShape {
+        let mut shape = self.shape.clone();
+        if let Some(tasks) = details.tasks_per_gpu {
+            if !shape.needs_gpus() {
+                shape.gpus.per_job = (shape.tasks / tasks).into();
+            }
+            let cores = shape.per_task.cores * u64::from(tasks);
+            shape.gpus.cores_each = shape.gpus.cores_each.max(cores);
+        }
+        set_memory(&mut shape, self.min_memory_mib, details, settings);
+        shape.max_nodes = self.max_nodes(&shape, details, settings);
+        if self.is_overcommitted {
+            overcommit(&mut shape);
+        } else if settings.release < (23, 2) {
+            count_only_cpus(&mut shape);
+        }
+        // So that equal requests have equal shapes, whether or not their details are known.
+        JobShape { max_nodes: shape.most_nodes(), ..shape }
+    }
+
+    fn max_nodes(&self, shape: &JobShape, details: Details, settings: &Settings) -> u32 {
+        // For a job of one-CPU tasks that it cannot place, Slurm 24.11 shows its estimate as the
+        // maximum. That is far more common than a range from 1 up to just that estimate.
+        let may_be_estimate = settings.release >= (23, 2)
+            && shape.min_nodes == 1
+            && shape.per_task.cores == 1
+            && self.estimate > 1;
+        let stated = details.max_nodes.filter(|&most| !may_be_estimate || most != self.estimate);
+        // A job that has counted its tasks gets no more nodes than that, whatever its GPUs need.
+        let on_each = Some(shape.max_tasks_per_node).filter(|&tasks| tasks < u32::MAX);
+        let implied_tasks = shape.min_nodes.saturating_mul(on_each.unwrap_or(1));
+        let by_tasks = Some(shape.tasks).filter(|&tasks| tasks > implied_tasks);
+        let limits = [stated, by_tasks].into_iter().flatten();
+        limits.min().unwrap_or(u32::MAX).max(shape.min_nodes)
+    }
+}
+
+/// Slurm 24.11 accepts two kinds of request that it then starts on no nodes, however many are idle.
+pub(super) fn never_starts(
+    row: &RequestRow<'_>,
+    shape: &JobShape,
+    settings: &Settings,
+) -> Option<Blocked> {
+    let has_more_tasks = |&(_, nodes): &(_, u32)| shape.tasks > nodes.max(shape.min_nodes);
+    let what = match () {
+        () if settings.release != (24, 11) => return None,
+        // These get more CPUs than they ask for, which may be enough for all their tasks.
+        () if shape.exclusive || settings.cpu_unit == CpuUnit::Socket => return None,
+        () if row.is_overcommitted()
+            && row.tasks > row.max_nodes
+            && row.gres_per_task.starts_with("cpu")
+            && !shape.needs_gpus() =>
+        {
+            "--overcommit with --cpus-per-task"
+        }
+        () if row.tasks_per_node.is_some() => return None,
+        () if shape.constraint.counts().iter().any(has_more_tasks) => {
+            "a count in --constraint without --ntasks-per-node"
+        }
+        () => return None,
+    };
+    Some(Blocked::Limit(format!("Slurm 24.11 never starts {what}").into()))
+}
+
+/// Slurm 22.05 counts the tasks on a node only if the job has generic resources, or something for each
+/// task or CPU. Otherwise it starts the job as soon as its nodes have enough CPUs between them.
+fn count_only_cpus(shape: &mut JobShape) {
+    if shape.needs_gpus() || !shape.generic.is_empty() {
+        return;
+    }
+    let Cpus { tasks_per_core, tasks_per_socket, .. } = shape.cpus;
+    shape.cpus.fills_cores = tasks_per_socket.is_some();
+    let counts_tasks = shape.per_task.memory_mib > 0
+        || shape.max_tasks_per_node != u32::MAX
+        || tasks_per_core.or(tasks_per_socket).is_some();
+    if let Ok(cpus) = u32::try_from(shape.per_task.cores.saturating_mul(shape.tasks.into()))
+        && !counts_tasks
+        && shape.tasks > shape.min_nodes
+    {
+        shape.max_nodes = shape.most_nodes();
+        shape.per_node.cores = shape.per_node.cores.max(shape.per_task.cores);
+        (shape.tasks, shape.per_task.cores) = (cpus, 1);
+    }
+}
+
+/// With `--overcommit`, all the tasks on a node share the CPUs of one.
+fn overcommit(shape: &mut JobShape) {
+    let gpus = std::mem::take(&mut shape.per_task.gpus).saturating_mul(shape.tasks.into());
+    shape.gpus.per_job = shape.gpus.per_job.max(gpus);
+    shape.min_nodes = shape.min_nodes.max(shape.tasks.div_ceil(shape.max_tasks_per_node));
+    shape.tasks = shape.min_nodes;
+}
+
+/// Sets the GPUs and the other generic resources.
+fn set_generic(shape: &mut JobShape, row: &RequestRow<'_>) -> Result<(), Name> {
+    let mut needs: Vec<GenericNeed> = Vec::new();
+    let mut read = |list: &str, set: &dyn Fn(&mut GenericNeed, u64)| {
+        for Generic { resource, count, .. } in gres::all(list).ok_or(list)? {
+            let at = needs.iter().position(|need| need.resource == resource).unwrap_or_else(|| {
+                needs.push(GenericNeed { resource, ..GenericNeed::default() });
+                needs.len() - 1
+            });
+            set(&mut needs[at], count);
+        }
+        Ok::<_, Name>(())
+    };
+    let sockets = row.sockets_per_node.unwrap_or(1).into();
+    read(row.gres_per_socket, &|need, count| need.per_node = count.saturating_mul(sockets))?;
+    read(row.gres_per_node, &|need, count| need.per_node = need.per_node.max(count))?;
+    read(row.gres_per_task, &|need, count| need.per_task = count)?;
+    read(row.gres_per_job, &|need, count| need.per_job = count)?;
+    needs.sort();
+
+    let gpus = || needs.iter().filter(|need| need.resource.is_gpu());
+    // GPUs of no type include those of a type: `gpu:2,gpu:a100:1` asks for two.
+    let count = |of: fn(&GenericNeed) -> u64| {
+        let (typed, any): (Vec<_>, Vec<_>) = gpus().partition(|need| need.resource.kind.is_some());
+        let sum = |needs: Vec<_>| needs.into_iter().map(of).fold(0, u64::saturating_add);
+        sum(typed).max(sum(any))
+    };
+    let each = |list: &str| {
+        let counts = gres::all(list).ok_or(list)?.into_iter().map(|it| it.count);
+        Ok::<_, Name>(counts.max().unwrap_or(0))
+    };
+    (shape.per_node.gpus, shape.per_task.gpus) = (count(|it| it.per_node), count(|it| it.per_task));
+    shape.gpus = Gpus {
+        kind: gpus().next().filter(|_| gpus().count() == 1).and_then(|it| it.resource.kind.clone()),
+        per_job: count(|it| it.per_job),
+        cores_each: each(row.cpus_per_gres)?,
+        memory_mib_each: each(row.memory_per_gres)?,
+    };
+    let has_one_type = shape.gpus.kind.is_some();
+    needs.retain(|need| !need.resource.is_gpu() || need.resource.kind.is_some() && !has_one_type);
+    shape.generic = needs;
+    Ok(())
+}
+
+fn set_memory(shape: &mut JobShape, each: u64, details: Details, settings: &Settings) {
+    // `--mem-per-gpu` replaces the default memory, which `each` may still show.
+    let is_per_gpu = shape.gpus.memory_mib_each > 0 && shape.needs_gpus();
     if !settings.allocates_memory {
         shape.gpus.memory_mib_each = 0;
-        shape.min_node_memory_mib = each;
-    } else if shape.gpus.memory_mib_each > 0 && shape.needs_gpus() {
-        // `--mem-per-gpu` replaces the default memory, which `each` still shows.
+        shape.min_node_memory_mib = if is_per_gpu { 0 } else { each };
+    } else if is_per_gpu {
+        // It is all in `shape.gpus`.
     } else if each == 0 {
         shape.whole_memory = true;
-    } else if per_node {
-        shape.per_node.memory_mib = each;
-    } else {
+    } else if details.is_memory_per_cpu {
+        shape.cpus.memory_mib_each = each;
         shape.per_task.memory_mib = each.saturating_mul(shape.per_task.cores);
         shape.per_node.memory_mib = each.saturating_mul(shape.per_node.cores);
+    } else {
+        shape.per_node.memory_mib = each;
     }
+}
+
+/// Reads `solver:2,viewer@db`. A choice such as `a|b` gives none, as the job needs neither for sure.
+fn licences(list: &str) -> Option<Vec<(Name, u64)>> {
+    let mut licences = std::collections::BTreeMap::<Name, u64>::new();
+    let list = given(list).filter(|list| !list.contains('|')).unwrap_or_default();
+    for entry in list.split([',', ';']).filter(|entry| !entry.is_empty()) {
+        let (name, count) = entry.split_once([':', '*', '=']).unwrap_or((entry, "1"));
+        let sum = licences.entry(name.into()).or_default();
+        *sum = sum.saturating_add(count.parse().ok()?);
+    }
+    Some(licences.into_iter().filter(|(_, count)| *count > 0).collect())
 }

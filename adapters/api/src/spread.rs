@@ -1,0 +1,105 @@
+//! Lays one job over several nodes.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::{JobShape, Need, Room};
+
+/// Gathers nodes for one job, in the order offered, until they are enough.
+#[derive(Debug, Clone)]
+pub struct Spread<'a> {
+    shape: &'a JobShape,
+    /// The nodes gathered so far. The smallest share is on top, and is dropped when there are more
+    /// nodes than the job may have.
+    shares: BinaryHeap<Reverse<Share>>,
+    /// The room of each node that was ever gathered.
+    rooms: Vec<Room>,
+    tasks: u64,
+    gpus: u64,
+}
+
+/// The most that one node could take of a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Share {
+    gpus: u64,
+    tasks: u64,
+    node: Reverse<usize>,
+    /// An index into `rooms`.
+    room: usize,
+}
+
+impl<'a> Spread<'a> {
+    /// No nodes yet.
+    pub fn new(shape: &'a JobShape) -> Self {
+        Self { shape, shares: BinaryHeap::new(), rooms: Vec::new(), tasks: 0, gpus: 0 }
+    }
+
+    /// Adds a node, if the job can use it. `node` is the caller's own number for that node.
+    pub fn offer(&mut self, node: usize, room: &Room) {
+        if !self.shape.can_use(room) {
+            return;
+        }
+        let (tasks, gpus) = self.shape.most_in(room);
+        let share = Share { gpus, tasks, node: Reverse(node), room: self.rooms.len() };
+        if self.shares.len() >= self.most_nodes() {
+            let Some(&Reverse(smallest)) = self.shares.peek().filter(|it| it.0 < share) else {
+                return;
+            };
+            self.shares.pop();
+            (self.tasks, self.gpus) = (self.tasks - smallest.tasks, self.gpus - smallest.gpus);
+        }
+        (self.tasks, self.gpus) = (self.tasks + tasks, self.gpus + gpus);
+        self.shares.push(Reverse(share));
+        self.rooms.push(room.clone());
+    }
+
+    /// The most nodes that the job can lie on.
+    pub fn most_nodes(&self) -> usize {
+        self.shape.most_nodes() as usize
+    }
+
+    /// Whether the job fits on the nodes so far.
+    pub fn is_enough(&self) -> bool {
+        self.suffice(self.shares.len(), self.tasks, self.gpus)
+    }
+
+    fn suffice(&self, nodes: usize, tasks: u64, gpus: u64) -> bool {
+        nodes >= self.shape.min_nodes.max(1) as usize
+            && tasks >= self.shape.tasks.into()
+            && gpus >= self.shape.gpus.per_job
+    }
+
+    /// Gives up the smallest nodes while the others are enough. A node that the job does not need
+    /// may be the very one that a later job was to have.
+    fn drop_spare_nodes(&mut self) {
+        while let Some(&Reverse(Share { tasks, gpus, .. })) = self.shares.peek()
+            && self.suffice(self.shares.len() - 1, self.tasks - tasks, self.gpus - gpus)
+        {
+            self.shares.pop();
+            (self.tasks, self.gpus) = (self.tasks - tasks, self.gpus - gpus);
+        }
+    }
+
+    /// What the job takes from each of its nodes, earlier nodes being filled first.
+    pub fn finish(mut self) -> Vec<(usize, Need)> {
+        self.drop_spare_nodes();
+        let shape = self.shape;
+        let mut shares: Vec<Share> = self.shares.into_iter().map(|Reverse(share)| share).collect();
+        shares.sort_by_key(|share| share.node.0);
+        let (mut tasks_left, mut gpus_left) = (u64::from(shape.tasks), shape.gpus.per_job);
+        let (mut nodes_left, mut later_room) = (shares.len() as u64, self.tasks);
+        let take = |share: Share| {
+            let room = &self.rooms[share.room];
+            (nodes_left, later_room) = (nodes_left - 1, later_room - share.tasks);
+            // Each later node takes a core and a GPU anyway. So leave it a core's tasks and a GPU.
+            let in_core = (shape.threads_used(room) / shape.per_task.cores.max(1)).max(1);
+            let for_later = (nodes_left * in_core).min(later_room);
+            let tasks = share.tasks.min(tasks_left.saturating_sub(for_later)).max(1);
+            let gpus = share.gpus.min(gpus_left.saturating_sub(nodes_left).max(1));
+            (tasks_left, gpus_left) =
+                (tasks_left.saturating_sub(tasks), gpus_left.saturating_sub(gpus));
+            (share.node.0, shape.need_in(room, tasks, gpus))
+        };
+        shares.into_iter().map(take).collect()
+    }
+}
