@@ -79,8 +79,6 @@ impl Submitter {
             &machine.hardware,
             environment(pilot_type.walltime, &pilot_type.variables, mark, &self.site, machine),
         );
-        let gpu_type =
-            hardware.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
         // Of two options, sbatch takes the later. So the operator's options can override the job's
         // size, which comes before them, but not its partition, name or time limit.
         let sbatch = Command::submit("sbatch")
@@ -94,7 +92,7 @@ impl Submitter {
             false => sbatch.args([format!("--ntasks={}", hardware.cores)]),
         };
         let sbatch = sbatch
-            .args((hardware.gpus > 0).then(|| format!("--gres=gpu:{gpu_type}{}", hardware.gpus)))
+            .args(hardware.gres().map(|gres| format!("--gres={gres}")))
             .args(pilot_type.options(&pilot_type.sbatch_options))
             .args(["--parsable", "--no-requeue", &format!("--partition={partition}")])
             .args([

@@ -269,6 +269,7 @@ fn hardware(line: &Line) -> Result<Hardware, ConfError> {
         gpu_type: gpus.kind,
         features: features.filter(|feature| !feature.is_empty()).map(Name::new).collect(),
         weight: number_or_one("weight")?,
+        ..Hardware::default()
     })
 }
 

@@ -285,8 +285,13 @@ impl<'a> Inspection<'a> {
 
     fn machine_type(&mut self, kind: &'a NodeKind) {
         let name = &kind.name;
-        if kind.hardware.gpus > 0 && !self.config.mentions("GresTypes", "gpu") {
-            self.warn("GresTypes", format!("lacks gpu, which {name} has"));
+        let known = self.config.get("GresTypes").unwrap_or_default().to_owned();
+        let lacking = kind
+            .hardware
+            .gres_names()
+            .filter(|gres| !known.split(',').any(|it| it.eq_ignore_ascii_case(gres)));
+        for gres in lacking.collect::<std::collections::BTreeSet<_>>() {
+            self.warn("GresTypes", format!("lacks {gres}, which {name} has"));
         }
         if let Some(longest) = kind.longest_job {
             let served = (self.partitions.iter())

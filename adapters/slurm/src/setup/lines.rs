@@ -69,8 +69,11 @@ pub fn needed_lines(
         &LARGEST.to_string(),
         Some("only before 23.11, where drones cannot forward messages"),
     );
-    if needs.kinds.iter().any(|kind| kind.hardware.gpus > 0) {
-        writer.add_to_list("GresTypes", &["gpu"], None);
+    let mut gres: Vec<&str> = needs.kinds.iter().flat_map(|it| it.hardware.gres_names()).collect();
+    gres.sort_unstable();
+    gres.dedup();
+    if !gres.is_empty() {
+        writer.add_to_list("GresTypes", &gres, None);
     }
     match needs.power_save {
         true => writer.power_saving(program),
