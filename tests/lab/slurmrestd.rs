@@ -117,7 +117,8 @@ fn shows_the_same() {
         let rest = REST.replace("{url", &format!("{{version: v0.0.{version}, url"));
         let by_rest =
             Project::new(&config(&rest, "{type: queue}", KINDS).replace("./site", "/bin/true"));
-        let by_command = if *version < 40 { "config|version|future" } else { "config|version" };
+        let by_command =
+            if *version < 40 { "config|version|future|^--oneliner$" } else { "config|version" };
         forbid(&by_rest, &["sinfo", "squeue", "scontrol"], by_command);
         // Slurm may be in the middle of changing a job's reason, so it must hold still.
         let (expected, seen) = crate::support::wait_for("Slurm holds still", || {

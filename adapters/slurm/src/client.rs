@@ -17,6 +17,7 @@ use crate::edit::{
 };
 use crate::parse::accounting::{self, Accounting};
 use crate::parse::groups::{self, Groups};
+use crate::parse::job_details::Answers;
 use crate::parse::job_nodes::{self, JobNodes};
 use crate::parse::killed_jobs::{self, LostNodes};
 use crate::parse::licences::{self, Licences};
@@ -43,6 +44,7 @@ pub(crate) struct Client {
     rest: Option<Rest>,
     /// The last settings, and until when they may be reused.
     settings: Mutex<Option<(Settings, Time)>>,
+    job_details: Mutex<Answers>,
 }
 
 // The choice between slurmrestd and the commands.
@@ -52,7 +54,13 @@ impl Client {
         cluster_option: Option<String>,
         rest: Option<Rest>,
     ) -> Self {
-        Self { executor, cluster_option, rest, settings: Mutex::default() }
+        Self {
+            executor,
+            cluster_option,
+            rest,
+            settings: Mutex::default(),
+            job_details: Mutex::default(),
+        }
     }
 
     pub(crate) fn has_rest(&self) -> bool {
@@ -183,7 +191,24 @@ impl Client {
             Ok((began, parser.into_queue()))
         };
         let rest = self.rest.as_ref().filter(|_| !settings.hidden_jobs.from_rest);
-        self.read_either(rest.map(|rest| rest.queue(settings)), by_squeue).await
+        let (began, mut queue) =
+            self.read_either(rest.map(|rest| rest.queue(settings)), by_squeue).await?;
+        self.add_job_details(&mut queue, settings).await;
+        Ok((began, queue))
+    }
+
+    /// If `scontrol` fails, the jobs keep the requests that were guessed for them.
+    async fn add_job_details(&self, queue: &mut Queue, settings: &Settings) {
+        let now = Time::now();
+        let command = self.job_details.lock().ask(queue, now);
+        if let Some(command) = command {
+            // It also exits with an error if one of the jobs has just gone.
+            let output = self.run(command).await.ok();
+            let output = output.filter(|output| output.code == 0 || !output.stdout.is_empty());
+            let text = output.as_ref().map(|output| String::from_utf8_lossy(&output.stdout));
+            self.job_details.lock().note(text.as_deref(), now);
+        }
+        self.job_details.lock().apply(queue, settings);
     }
 
     /// Never from the cache. It fails if `PrivateData` may hide some jobs.

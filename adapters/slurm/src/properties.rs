@@ -78,7 +78,7 @@ fn spelt(constraint: &Constraint) -> String {
 
 proptest! {
     #[test]
-    fn any_nodes_are_read_safely(rows in vec(vec(CELL, 12), 0..6)) {
+    fn any_nodes_are_read_safely(rows in vec(vec(CELL, 14), 0..6)) {
         fuzz::sinfo(&output(&rows));
     }
 
@@ -129,7 +129,7 @@ proptest! {
 
     #[test]
     fn no_reason_disturbs_the_next_node(reason in "[ -~\n\x1f]{0,40}") {
-        let row = |name: &str, reason: &str| format!("{name}|a|p|mixed|mixed|1/0/0/1|1|1|f|(null)|gpu:0|").replace('|', "\x1f") + reason + "\x1e\n";
+        let row = |name: &str, reason: &str| format!("{name}|a|p|mixed|mixed|1/0/0/1|1|1|f|(null)|gpu:0|1:1:1|0|").replace('|', "\x1f") + reason + "\x1e\n";
         let nodes = nodes::parse((row("a", &reason) + &row("b", "none")).as_bytes(), "x", &[]).unwrap();
         prop_assert_eq!(nodes.iter().map(|node| (node.name.as_str(), node.busy)).collect::<Vec<_>>(), [("a", true), ("b", true)]);
     }

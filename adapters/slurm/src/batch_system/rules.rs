@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use dronekeeper_api::{Name, ReadError, Snapshot, Time};
+use dronekeeper_api::{Name, ReadError, Snapshot, Specialised, Time};
 
 use super::slow::Slow;
 use crate::change::Owner;
@@ -14,6 +14,7 @@ use crate::client::Client;
 use crate::parse::accounting::Accounting;
 use crate::parse::groups::Groups;
 use crate::parse::licences::Licences;
+use crate::parse::nodes::position;
 use crate::parse::partitions::Partitions;
 use crate::parse::queue::Queue;
 use crate::parse::reservations::Reservations;
@@ -22,8 +23,8 @@ use crate::rules::{Policy, admit, allowances, placeholders, reservations};
 
 /// For how many intervals the accounting's limits and the members of groups are reused.
 const LIMITS_MAX_AGE: u32 = 12;
-/// The same for which placeholders are in no partition, which takes a read of all records.
-const PLACEHOLDERS_MAX_AGE: u32 = 30;
+/// The same for what takes a read of all records.
+const RECORDS_MAX_AGE: u32 = 30;
 
 pub(super) struct RulesReader {
     client: Arc<Client>,
@@ -31,10 +32,16 @@ pub(super) struct RulesReader {
     placeholder_prefix: String,
     accounting: Slow<Accounting>,
     groups: Slow<Groups>,
-    /// The keys of the machine types whose placeholders are in no partition.
-    without_partition: Slow<BTreeSet<Name>>,
+    from_records: Slow<FromRecords>,
     /// Some job has waited for a limit. Without `scontrol`, nothing else shows that limits are enforced.
     has_seen_limits: AtomicBool,
+}
+
+struct FromRecords {
+    /// The keys of the machine types whose placeholders are in no partition.
+    without_partition: BTreeSet<Name>,
+    /// The nodes that keep CPUs or memory from jobs, which `sinfo` does not show.
+    specialised: Vec<(Name, Specialised)>,
 }
 
 impl RulesReader {
@@ -45,14 +52,14 @@ impl RulesReader {
             placeholder_prefix: owner.placeholder_prefix(),
             accounting: Slow::new(interval.saturating_mul(LIMITS_MAX_AGE)),
             groups: Slow::new(interval.saturating_mul(LIMITS_MAX_AGE)),
-            without_partition: Slow::new(interval.saturating_mul(PLACEHOLDERS_MAX_AGE)),
+            from_records: Slow::new(interval.saturating_mul(RECORDS_MAX_AGE)),
             has_seen_limits: AtomicBool::new(false),
         }
     }
 
     /// To be called when placeholders may have been made or deleted.
     pub(super) fn forget_placeholders(&self) {
-        self.without_partition.expire();
+        self.from_records.expire();
     }
 
     /// Fills in the snapshot's rules, and narrows or blocks the queue's jobs by them.
@@ -62,7 +69,12 @@ impl RulesReader {
         queue: &mut Queue,
         settings: &Settings,
     ) -> Result<(), ReadError> {
-        let without_partition = self.read_without_partition().await;
+        let from_records = self.read_records().await;
+        for (name, specialised) in from_records.iter().flat_map(|it| &it.specialised) {
+            if let Some(at) = position(&snapshot.nodes, name) {
+                snapshot.nodes[at].specialised = *specialised;
+            }
+        }
         let partitions = self.client.partitions().await?;
         let mut others = self.client.reservations().await?;
         others.retain(|name, _| !name.starts_with(&self.reservation_prefix));
@@ -86,7 +98,7 @@ impl RulesReader {
         };
         let rules = &mut snapshot.rules;
         rules.offered_partitions = placeholders::partitions(&partitions, &self.placeholder_prefix);
-        for key in without_partition.iter().flat_map(|keys| keys.iter()) {
+        for key in from_records.iter().flat_map(|it| &it.without_partition) {
             rules.offered_partitions.entry(key.clone()).or_default();
         }
         rules.reservations = reservations::of_whole_nodes(&others, queue, &policy, Time::now());
@@ -98,7 +110,7 @@ impl RulesReader {
         Ok(())
     }
 
-    async fn read_without_partition(&self) -> Option<Arc<BTreeSet<Name>>> {
+    async fn read_records(&self) -> Option<Arc<FromRecords>> {
         let (client, prefix) = (self.client.clone(), self.placeholder_prefix.clone());
         // The records come first. A placeholder that is made between the two reads is then not known,
         // where otherwise it would seem to be in no partition.
@@ -107,9 +119,14 @@ impl RulesReader {
             client.forget_partitions().await;
             let offered = placeholders::partitions(&client.partitions().await?, &prefix);
             let keys = records.keys().filter_map(|name| placeholders::key(name, &prefix));
-            Ok(keys.filter(|key| !offered.contains_key(*key)).map(Name::new).collect())
+            let keys = keys.filter(|key| !offered.contains_key(*key));
+            let specialised = records.iter().map(|(name, it)| (name.clone(), it.specialised));
+            Ok(FromRecords {
+                without_partition: keys.map(Name::new).collect(),
+                specialised: specialised.filter(|(_, it)| *it != Specialised::default()).collect(),
+            })
         };
-        self.without_partition.get(read).await
+        self.from_records.get(read).await
     }
 
     async fn read_groups(

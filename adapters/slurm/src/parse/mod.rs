@@ -8,6 +8,7 @@ pub(crate) mod accounting;
 pub(crate) mod constraint;
 pub(crate) mod gres;
 pub(crate) mod groups;
+pub(crate) mod job_details;
 pub(crate) mod job_nodes;
 pub(crate) mod killed_jobs;
 pub(crate) mod licences;

@@ -8,8 +8,9 @@ use dronekeeper_api::{
     Blocked, Forecast, JobGroup, JobOwner, JobShape, Name, Need, ReadError, Time, hostlist,
 };
 
+use super::job_details::Sample;
 use super::reasons::{blocked_by, is_accounting_limit, is_of_one_partition};
-use super::request::{self, RequestRow};
+use super::request::{self, Details, Draft, RequestRow};
 use super::settings::Settings;
 use super::started::{self, Amounts, Started};
 use super::table::given;
@@ -77,6 +78,8 @@ pub(crate) struct Queue {
     pub(crate) details: Vec<GroupDetails>,
     /// Some job waits for a limit of a QOS or an association, so Slurm enforces those.
     pub(crate) shows_limits: bool,
+    /// The groups that `scontrol` could tell more of.
+    pub(super) sample: Sample,
     /// The groups that nothing stops but the reservation that they ask for, each with its name.
     tied: Vec<(usize, Name)>,
     /// By the id of its leader: the groups that are the components of a heterogeneous job, in order.
@@ -91,7 +94,10 @@ pub(crate) struct Request {
     pub(crate) allocation: Option<Amounts>,
     /// A job with this request waits, and more nodes might start it.
     pub(crate) is_waiting: bool,
-    unreadable: Option<Name>,
+    /// What stops every job with this request.
+    blocked: Option<Blocked>,
+    /// Kept only while `scontrol` could change the shape.
+    draft: Option<Box<Draft>>,
 }
 
 pub(crate) struct Owner {
@@ -125,12 +131,32 @@ impl Queue {
 
     /// The caller keeps the id, and uses it for every job that asks for the same.
     pub(crate) fn add_request(&mut self, row: &RequestRow<'_>, settings: &Settings) -> RequestId {
-        let (shape, unreadable) = match request::shape(row, settings) {
-            Ok(shape) => (shape, None),
-            Err(part) => (JobShape::of_tasks(1, Need::default()), Some(part)),
+        let (shape, blocked, draft) = match request::draft(row, settings) {
+            Ok(draft) => {
+                let shape = draft.finish(draft.details, settings);
+                let blocked = request::never_starts(row, &shape, settings);
+                (shape, blocked, row.is_ambiguous(settings).then(|| draft.into()))
+            }
+            Err(part) => {
+                (JobShape::of_tasks(1, Need::default()), Some(Blocked::Unreadable(part)), None)
+            }
         };
         let (allocation, shape) = (started::allocation(row.tres, &shape), Arc::new(shape));
-        self.requests.push(Request { shape, allocation, is_waiting: false, unreadable });
+        self.requests.push(Request { shape, allocation, is_waiting: false, blocked, draft });
+        RequestId(self.requests.len() as u32 - 1)
+    }
+
+    /// The request of a waiting job that looks like `id`, and has these details.
+    pub(super) fn revise_request(
+        &mut self,
+        id: RequestId,
+        details: Details,
+        settings: &Settings,
+    ) -> RequestId {
+        let Some(draft) = &self.requests[id.0 as usize].draft else { return id };
+        let (shape, (allocation, blocked, draft)) =
+            (draft.finish(details, settings).into(), Default::default());
+        self.requests.push(Request { shape, allocation, is_waiting: true, blocked, draft });
         RequestId(self.requests.len() as u32 - 1)
     }
 
@@ -169,7 +195,7 @@ impl Queue {
             () if job.has_dependency => Some(Blocked::Dependency),
             () if job.names_nodes => Some(Blocked::NamedNodes),
             () if eligible_since > self.now + CLOCK_SLACK => Some(Blocked::NotDue),
-            () => request.unreadable.clone().map(Blocked::Unreadable),
+            () => request.blocked.clone(),
         };
         let is_in_several = request.shape.partitions.len() > 1;
         let by_reason = blocked_by(reason, throttle.flatten().is_some())
@@ -181,6 +207,9 @@ impl Queue {
         let mut blocked = by_fields.or(by_reason);
         if blocked.is_none() || has_limit_in_doubt {
             (owner.is_waiting, request.is_waiting) = (true, true);
+            if request.draft.is_some() {
+                self.sample.offer(self.groups.len(), owner_id, request_id);
+            }
         }
 
         if let (None, Some(reservation)) = (&blocked, job.reservation) {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, Name, excerpt};
+use dronekeeper_api::{Command, Name, Specialised, excerpt};
 
 use super::table::value_of;
 
@@ -28,6 +28,7 @@ pub(crate) struct Record {
     pub(crate) comment: Name,
     /// Why the controller rejected the registration of the node's daemon.
     pub(crate) rejection: Option<String>,
+    pub(crate) specialised: Specialised,
 }
 
 impl Record {
@@ -50,7 +51,20 @@ impl Record {
             reason: reason.into(),
             comment: comment.split(' ').next().unwrap_or_default().into(),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),
+            specialised: Specialised::default(),
         }
+    }
+
+    /// Takes all of the node's CPUs, those that jobs can have, and its `MemSpecLimit`.
+    pub(crate) fn with_specialised(
+        self,
+        cpus: Option<u64>,
+        usable: Option<u64>,
+        memory_mib: Option<u64>,
+    ) -> Self {
+        let usable = usable.filter(|&usable| usable > 0);
+        let cores = cpus.zip(usable).map_or(0, |(all, usable)| all.saturating_sub(usable));
+        Self { specialised: Specialised { cores, memory_mib: memory_mib.unwrap_or(0) }, ..self }
     }
 }
 
@@ -65,10 +79,11 @@ pub(crate) fn parse(output: &str) -> Records {
         let address = value_of(line, "NodeAddr").unwrap_or_default();
         let comment =
             value_of(line, "Comment").filter(|text| *text != "(null)").unwrap_or_default();
-        Some((
-            name.into(),
-            Record::new(address, value_of(line, "State")?, reason.unwrap_or_default(), comment),
-        ))
+        let record =
+            Record::new(address, value_of(line, "State")?, reason.unwrap_or_default(), comment);
+        let [cpus, usable, memory] =
+            ["CPUTot", "CPUEfctv", "MemSpecLimit"].map(|key| value_of(line, key)?.parse().ok());
+        Some((name.into(), record.with_specialised(cpus, usable, memory)))
     };
     output.lines().filter_map(parse_line).collect()
 }

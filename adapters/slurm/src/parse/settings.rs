@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Command, Name, ReadError, excerpt};
+use dronekeeper_api::{Command, CpuUnit, Name, ReadError, excerpt};
 
 use super::partitions::MemoryRule;
 use super::visibility::Hidden;
@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub(crate) patch: u32,
     /// Memory is shared out among jobs, as with `CR_Core_Memory`.
     pub(crate) allocates_memory: bool,
+    /// Whether jobs are given cores or, with `CR_Socket`, sockets.
+    pub(crate) cpu_unit: CpuUnit,
     /// Cloud nodes that are powered down are shown to nobody.
     pub(crate) hides_sleepers: bool,
     /// The cluster has `PrivateData=jobs`, or may have.
@@ -82,6 +84,10 @@ impl Settings {
                 .into(),
             allocates_memory: config.get("SelectTypeParameters").is_none()
                 || config.mentions("SelectTypeParameters", "memory"),
+            cpu_unit: match config.mentions("SelectTypeParameters", "cr_socket") {
+                true => CpuUnit::Socket,
+                false => CpuUnit::Core,
+            },
             hides_jobs: config.mentions("PrivateData", "jobs"),
             hides_reservations: config.mentions("PrivateData", "reservations"),
             checks_accounts: config.mentions("AccountingStorageEnforce", "associations"),

@@ -134,7 +134,9 @@ impl<'a> SqueueParser<'a> {
         })?;
         queue.add_pending(&job, (owner, request), forecast);
         last_pending.clear();
-        if job.array_tasks.is_none() && job.leader.is_none() {
+        // The next job may look like a sampled one and still differ, so it needs its own group.
+        let is_sampled = queue.sample.ends_with(queue.groups.len() - 1);
+        if job.array_tasks.is_none() && job.leader.is_none() && !is_sampled {
             last_pending.push_str(without_ids);
         }
         Ok(())

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::values::{Number, Text};
 use crate::parse::job_nodes::JobNodes;
 use crate::parse::queue::{self, JobRow, JobState, Queue};
-use crate::parse::request::RequestRow;
+use crate::parse::request::{Details, RequestRow};
 use crate::parse::settings::Settings;
 use crate::parse::table::given;
 
@@ -80,6 +80,17 @@ struct RestJob {
     shared: Text,
     time_limit: Number,
     features: Text,
+    sockets_per_node: Number,
+    cores_per_socket: Number,
+    threads_per_core: Number,
+    tasks_per_socket: Number,
+    tasks_per_core: Number,
+    /// v0.0.38 lacks it.
+    tasks_per_tres: Option<Number>,
+    tres_per_socket: Text,
+    minimum_tmp_disk_per_node: Number,
+    time_minimum: Number,
+    licenses: Text,
 }
 
 impl JobsReply {
@@ -175,9 +186,20 @@ impl RestJob {
         let requested_cpus =
             self.tres_req_str.words().find_map(|pair| pair.strip_prefix("cpu=")?.parse().ok());
         let cpus = self.cpus.positive().or(requested_cpus);
-        // v0.0.38 leaves `cpus_per_task` out by mistake.
-        let cpus_per_task =
-            (self.cpus_per_task.positive()).or_else(|| Some(cpus? / self.tasks.positive()?));
+        // v0.0.38 leaves `cpus_per_task` out by mistake. With `--overcommit`, or a range of nodes, the
+        // job's CPUs are not those of its tasks, and only the least for one node hints at it.
+        let cpus_per_task = self.cpus_per_task.positive().or_else(|| {
+            let (cpus, tasks) = (cpus?, self.tasks.positive()?);
+            match cpus.is_multiple_of(tasks) {
+                true => Some(cpus / tasks),
+                false => Some(
+                    self.minimum_cpus_per_node.positive()?
+                        / self.tasks_per_node.positive().unwrap_or(1),
+                ),
+            }
+        });
+        // Some versions give `NO_VAL` and `INFINITE` of these 16-bit counts as they are.
+        let short = |number: Number| number.count().filter(|&count| count < 0xfffe);
         RequestRow {
             partitions: self.partition.trimmed(),
             cpus: Number(cpus).required_count(),
@@ -199,6 +221,22 @@ impl RestJob {
             time_limit: self.time_limit.positive().map(Duration::from_mins),
             excluded: self.excluded_nodes.trimmed(),
             features: self.features.trimmed(),
+            sockets_per_node: short(self.sockets_per_node),
+            cores_per_socket: short(self.cores_per_socket),
+            threads_per_core: short(self.threads_per_core),
+            tasks_per_socket: short(self.tasks_per_socket),
+            tasks_per_core: short(self.tasks_per_core),
+            gres_per_socket: self.tres_per_socket.trimmed(),
+            tmp_disk_mib: self.minimum_tmp_disk_per_node.positive().unwrap_or(0),
+            is_exclusive_to_user: matches!(&*self.shared.0, "user" | "mcs"),
+            min_time: self.time_minimum.positive().map(Duration::from_mins),
+            licences: self.licenses.trimmed(),
+            details: Some(Details {
+                max_nodes: Number(self.max_nodes.positive()).count(),
+                is_memory_per_cpu: self.memory_per_cpu.0.is_some(),
+                tasks_per_gpu: self.tasks_per_tres.and_then(short),
+            }),
+            lacks_details: self.tasks_per_tres.is_none(),
         }
     }
 
@@ -247,7 +285,7 @@ mod tests {
         ]});
         let row = |job: &str, nodes: &str, sharing: &str| {
             let request = format!(
-                "main|2|{nodes}|1|1|2|2|0|500M|cpu=2,mem=1000M,node=1|N/A|N/A|N/A|N/A|N/A|{sharing}|1:30:00||fast"
+                "main|2|{nodes}|1|1|2|2|0|500M|cpu=2,mem=1000M,node=1|N/A|N/A|N/A|N/A|N/A|{sharing}|1:30:00||*:*:*|N/A|N/A|N/A|0|0:00|(null)|fast"
             );
             format!(
                 "{job}|5|9||(null)|(null)|1|1|N/A|Resources|70|n[1-2]|ann|bio|low|{request}\x1e\n"

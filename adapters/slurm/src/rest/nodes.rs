@@ -54,6 +54,11 @@ struct RestNode {
     features: Text,
     gres: Text,
     gres_used: Text,
+    effective_cpus: Number,
+    specialized_memory: Number,
+    sockets: Number,
+    cores: Number,
+    temporary_disk: Number,
     partitions: Text,
     reason: Text,
 }
@@ -93,6 +98,8 @@ impl NodesReply {
                 features: &node.features.0,
                 gres: &node.gres.0,
                 gres_used: &node.gres_used.0,
+                sockets_and_cores: node.sockets.count().zip(node.cores.count()),
+                tmp_disk_mib: node.temporary_disk.0,
                 reason: node.reason.0.trim(),
             };
             nodes::node(&row, signature, ratios, &mut lists)
@@ -105,6 +112,7 @@ impl NodesReply {
     pub(super) fn into_records(self) -> Records {
         let record = |node: &RestNode| {
             Record::new(&node.address.0, &node.state(), &node.reason.0, &node.comment.0)
+                .with_specialised(node.cpus.0, node.effective_cpus.0, node.specialized_memory.0)
         };
         self.named().map(|node| (Name::new(&node.name.0), record(node))).collect()
     }

@@ -226,6 +226,7 @@ fn cap_nodes(shape: &mut JobShape, most: u32) -> Option<()> {
 /// Gives the job a default. Where there is none, a job gets all the memory of its nodes.
 fn set_memory(shape: &mut JobShape, default: Option<MemoryRule>) {
     shape.whole_memory = default.is_none();
+    shape.cpus.memory_mib_each = if let Some(MemoryRule::PerCore(mib)) = default { mib } else { 0 };
     (shape.per_task.memory_mib, shape.per_node.memory_mib) = match default {
         Some(MemoryRule::PerCore(mib)) => {
             (mib.saturating_mul(shape.per_task.cores), mib.saturating_mul(shape.per_node.cores))
@@ -239,5 +240,6 @@ fn set_memory(shape: &mut JobShape, default: Option<MemoryRule>) {
 fn add_cores_for_memory(shape: &mut JobShape, most: u64) {
     let factor = shape.per_task.memory_mib.div_ceil(shape.per_task.cores.max(1)).div_ceil(most);
     shape.per_task.cores = shape.per_task.cores.saturating_mul(factor.max(1));
+    shape.cpus.memory_mib_each /= factor.max(1);
     shape.per_node.cores = shape.per_node.cores.max(shape.per_node.memory_mib.div_ceil(most));
 }
