@@ -143,7 +143,7 @@ fn place(shape: &JobShape, nodes: &Nodes, now: Time) -> Option<Vec<(Name, Need)>
         node.takes_jobs()
             && node.has_time_for(shape, now)
             && shape.can_use(&node.room)
-            && shape.admits(&hardware.features, &node.partitions, hardware.gpu_type.as_ref())
+            && shape.admits(&hardware.features, &node.partitions)
     };
     let mut open: Vec<(&Name, &Record)> = nodes.iter().filter(|(_, node)| suits(node)).collect();
     open.sort_by_key(|(_, node)| (node.hardware.weight, node.room.free.cores, node.serial));

@@ -49,10 +49,7 @@ impl JobStream {
                 submitted: start
                     + self.period.saturating_mul(wave)
                     + self.period.mul_f64(into_wave),
-                shape: Arc::new(JobShape::of_tasks(
-                    1,
-                    Need { cores, memory_mib: cores * 1024, gpus: 0 },
-                )),
+                shape: Arc::new(JobShape::of_tasks(1, Need::new(cores, cores * 1024, 0))),
                 runtime: self.runtime.mul_f64(0.5 + random.f64()),
             }
         })

@@ -80,7 +80,7 @@ impl Record {
     }
 
     fn as_node(&self, name: &Name) -> Node {
-        let Room { total, free } = self.room;
+        let Room { total, free, .. } = self.room;
         let usage = |total: u64, free: u64| Usage { allocated: total - free, total };
         let usages = [
             usage(total.cores, free.cores),

@@ -124,8 +124,7 @@ fn first_to_outlast<'a>(
         !matches!(blocked, Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes))
             && shape.time_limit.is_none_or(|limit| limit > longest)
             && shape.can_use(&room)
-            && example
-                .is_none_or(|it| shape.admits(&it.features, &it.partitions, it.gpu_type.as_ref()))
+            && example.is_none_or(|it| shape.admits(&it.features, &it.partitions))
     };
     jobs.iter().find(could_outlast).map(|group| &group.first_id)
 }

@@ -232,7 +232,7 @@ impl<'a> Row<'a> {
         };
         let cores: u32 = count(CORES, "cpu")?.ok_or("its number of CPUs is unknown")?;
         let nodes = count(NODES, "node")?.map(|nodes| nodes.min(cores));
-        let mut shape = JobShape::of_tasks(cores, Need { cores: 1, memory_mib: 0, gpus: 0 });
+        let mut shape = JobShape::of_tasks(cores, Need::new(1, 0, 0));
         shape.per_task.memory_mib = self.memory(cores, nodes.unwrap_or(1))? / u64::from(cores);
         shape.gpus.per_job = self.gpus().unwrap_or(0);
         // A job on one node may be one process. One on several can as well lie on other ones.

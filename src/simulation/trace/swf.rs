@@ -52,7 +52,7 @@ fn job(fields: &[f64; FIELDS], start: Time) -> Result<(Time, JobShape, Duration)
     let runtime = seconds(runtime).ok_or("its run time is unknown")?;
     let processors = [allocated, requested].into_iter().find(|count| *count >= 1.0);
     let processors = processors.ok_or("its number of processors is unknown")?;
-    let each = Need { cores: 1, memory_mib: (kib_each / 1024.0).ceil() as u64, gpus: 0 };
+    let each = Need::new(1, (kib_each / 1024.0).ceil() as u64, 0);
     let time_limit = seconds(time_limit).filter(|limit| !limit.is_zero());
     Ok((
         start + submitted,

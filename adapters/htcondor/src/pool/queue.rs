@@ -177,13 +177,7 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
     };
     let time =
         |cell: Cell<'_>| Time::from_millis(cell.number::<i64>().unwrap_or(0).saturating_mul(1000));
-    let need = || {
-        Some(Need {
-            cores: cores.number::<u64>()?.max(1),
-            memory_mib: memory.number()?,
-            gpus: gpus.number()?,
-        })
-    };
+    let need = || Some(Need::new(cores.number::<u64>()?.max(1), memory.number()?, gpus.number()?));
     let wanted = features
         .text()
         .map(|list| list.split(',').map(|name| Constraint::Feature(name.trim().into())).collect());

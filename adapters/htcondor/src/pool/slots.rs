@@ -158,7 +158,7 @@ impl Slot {
     /// What the slot has free, if the negotiator could give it a job now.
     pub(super) fn room(&self) -> Option<Need> {
         let NodePart { cores, memory_mib, gpus, .. } = self.part(false);
-        let room = Need { cores: cores.free(), memory_mib: memory_mib.free(), gpus: gpus.free() };
+        let room = Need::new(cores.free(), memory_mib.free(), gpus.free());
         (!self.is_dynamic && room.cores > 0).then_some(room)
     }
 

@@ -27,7 +27,7 @@ impl Harness {
         }
         match step {
             &Step::Jobs { count, cores, nodes, runtime, has_limit } => {
-                let each = Need { cores, memory_mib: 0, gpus: 0 };
+                let each = Need::new(cores, 0, 0);
                 let shape = Arc::new(JobShape {
                     min_nodes: nodes,
                     time_limit: has_limit.then_some(runtime),
