@@ -1,7 +1,8 @@
 //! Stand-ins for the commands of a large and busy Slurm, which print files. It has a thousand users, with
 //! partitions, reservations, licences and limits that apply to them.
 //!
-//! Each command adds a line to the project's `calls`: its name, or `seldom` if it does not run in every cycle.
+//! Each command adds a line to the project's `calls`: its name, `details` for the `scontrol` that asks about
+//! new jobs, or `seldom` if it does not run in every cycle.
 
 use std::fmt::Write;
 
@@ -20,9 +21,10 @@ AccountingStorageEnforce = associations,limits,qos
 SchedulerType = sched/backfill
 ";
 const SCONTROL: &str = r#"
-    case $* in *partition | *reservation | *licenses) echo scontrol ;; *) echo seldom ;; esac >>calls
+    case $* in *partition | *reservation | *licenses) echo scontrol ;; --oneliner) echo details ;; *) echo seldom ;; esac >>calls
     case $* in
     create\ NodeName*) echo "${*:2}" >>records ;;
+    --oneliner) sed 's/show job \(.*\)/JobId=\1 JobName=j JobState=PENDING Reason=Priority NumNodes=1 NumCPUs=1 MinCPUsNode=1 MinMemoryNode=1M /' ;;
     *show\ node) cat records ;;
     *show*) cat "${!#}" ;;
     esac"#;
@@ -235,5 +237,5 @@ sites:
     );
     let calls = project.read("calls");
     let count = |name| calls.lines().filter(|line| *line == name).count();
-    assert_eq!(["sinfo", "squeue", "scontrol"].map(count), [1, 1, 3]);
+    assert_eq!(["sinfo", "squeue", "scontrol", "details"].map(count), [1, 1, 3, 1]);
 }

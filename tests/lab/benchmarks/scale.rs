@@ -49,7 +49,11 @@ sites:
         ((cpu(manager.pid()) - before) / CYCLES as f64, memory(manager.pid(), "VmHWM"));
 
     project.write("settled", "");
-    wait_for_calls(&project, "sinfo", 2);
+    // The manager asks about a bounded number of new jobs in each cycle, until it knows its sample.
+    let mut asked = usize::MAX;
+    while std::mem::replace(&mut asked, calls(&project, "details")) != asked {
+        wait_for_calls(&project, "sinfo", 2);
+    }
     let db = rusqlite::Connection::open(registry.file()).unwrap();
     let version =
         || db.pragma_query_value(None, "data_version", |row| row.get::<_, i64>(0)).unwrap();

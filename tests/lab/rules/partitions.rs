@@ -8,7 +8,7 @@ use crate::lab::slurmrestd::{release, tokens};
 use crate::lab::{isolated, on_newer_slurm, sh};
 
 /// Each has the own nodes. Its rule is set only once the jobs wait, as `sbatch` would refuse some of them.
-const PARTITIONS: [(&str, &str); 19] = [
+const PARTITIONS: [(&str, &str); 20] = [
     ("off", "State=DOWN"),
     ("club", "AllowGroups=club,bob"),
     ("bio", "AllowAccounts=bio"),
@@ -24,6 +24,7 @@ const PARTITIONS: [(&str, &str); 19] = [
     ("ratio", "MaxMemPerCPU=1000"),
     ("frugal", "DefMemPerCPU=300"),
     ("whole", "OverSubscribe=EXCLUSIVE"),
+    ("private", "ExclusiveUser=YES"),
     ("booked", "ReqResv=YES"),
     ("admins", "RootOnly=YES"),
     ("noroot", "DisableRootJobs=YES"),
@@ -31,7 +32,7 @@ const PARTITIONS: [(&str, &str); 19] = [
 ];
 
 /// A user, the options of a job, and how it is to be read: the end of its shape, or `!` and what blocks it.
-const CASES: [(&str, &str, &str); 35] = [
+const CASES: [(&str, &str, &str); 36] = [
     ("ann", "-p off,main", "in main"),
     ("ann", "-p main,off", "in main"),
     ("ann", "-p club,off", "in club"),
@@ -61,6 +62,7 @@ const CASES: [(&str, &str, &str); 35] = [
     ("ann", "-p ratio,off --mem 2500", "3 cores, 2500MiB, in ratio"),
     ("ann", "-p off,frugal", "1 core, 300MiB, in frugal"),
     ("ann", "-p whole,off", "exclusive, in whole"),
+    ("root", "-p private,off", "exclusive to its user, in private"),
     ("ann", "-p booked,off", "!ReqResv=YES of partition booked"),
     ("ann", "-p admins,noroot", "in noroot"),
     ("root", "-p admins,noroot", "in admins"),
@@ -82,7 +84,7 @@ fn describe(group: &JobGroup) -> String {
 fn is_hidden(version: u32, options: &str) -> bool {
     match version {
         38 => options.contains("whole"),
-        39..=44 => options.contains("booked") || options.contains("admins"),
+        39..=44 => ["booked", "admins", "private"].iter().any(|name| options.contains(name)),
         _ => false,
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Partition {
     pub(crate) needs_reservation: bool,
     /// Every job gets whole nodes.
     pub(crate) is_exclusive: bool,
+    /// No node runs the jobs of two users at once.
+    pub(crate) is_exclusive_to_user: bool,
     pub(crate) min_nodes: u32,
     pub(crate) max_nodes: Option<u32>,
     pub(crate) max_cores_per_node: Option<u32>,
@@ -107,6 +109,7 @@ fn parse_line(line: &str) -> Option<(Name, Partition)> {
         // The second is how 26.05 says it.
         is_exclusive: value("OverSubscribe") == "EXCLUSIVE"
             || matches!(value("Exclusive"), "NODE" | "TOPO"),
+        is_exclusive_to_user: value("ExclusiveUser") == "YES" || value("Exclusive") == "USER",
         min_nodes: value("MinNodes").parse().unwrap_or(0),
         max_nodes: value("MaxNodes").parse().ok(),
         max_cores_per_node: value("MaxCPUsPerNode").parse().ok(),

@@ -51,6 +51,8 @@ fn read(one: &Value) -> Partition {
         needs_reservation: has_flag(["reservation_required", "REQ_RESV"]),
         // v0.0.38 does not tell.
         is_exclusive: Number::at(one, &["/maximums/shares"]).0 == Some(0),
+        is_exclusive_to_user: has_flag(["exclusive_user", "EXCLUSIVE_USER"])
+            || Text::at(one, &["/partition/exclusive"]).0 == "USER",
         min_nodes: count("/min nodes per job", "/minimums/nodes").unwrap_or(0),
         max_nodes: count("/maximum_nodes_per_job", "/maximums/nodes"),
         max_cores_per_node: count("/maximum_cpus_per_node", "/maximums/cpus_per_node"),

@@ -91,6 +91,7 @@ impl Terms {
         self.refusal.clone().map_or(Ok(()), Err)?;
         let mut shape = shape.clone();
         shape.exclusive |= partition.is_exclusive;
+        shape.exclusive_to_user |= partition.is_exclusive_to_user;
         if unstated.time {
             let limits = [partition.default_time, self.max_wall.as_ref().map(|(most, _)| *most)];
             shape.time_limit = limits.into_iter().flatten().min();
