@@ -48,7 +48,6 @@ fn all_is_read_alike() {
     for keys in RESERVATIONS {
         sh(&format!("scontrol create reservation Duration=60 ReservationName={keys}"));
     }
-    // Only now, as 22.05 would not show which cores a reservation holds if it had hidden records.
     sh("scontrol create NodeName=test-placeholder-a-b-0a-[1-3] NodeAddr=127.0.0.[1-3] Features=drone State=FUTURE
         scontrol create NodeName=test-placeholder-c-0c-1 NodeAddr=127.0.0.1 State=FUTURE
         scontrol create NodeName=other-placeholder-d-0d-1 NodeAddr=127.0.0.1 State=FUTURE");

@@ -19,8 +19,8 @@ pub(crate) struct Reservation {
     /// Such as `MAINT` or `ALL_NODES`.
     pub(crate) flags: Vec<Name>,
     pub(crate) partition: Option<Name>,
-    /// It holds only some cores of its nodes.
-    pub(crate) is_of_cores: bool,
+    /// How many CPUs it holds, which may be only some of its nodes'.
+    pub(crate) cpus: Option<u64>,
     /// Who may use it. Users and accounts with a `-` in front are the ones who may not.
     pub(crate) users: Vec<Name>,
     pub(crate) groups: Vec<Name>,
@@ -31,6 +31,11 @@ impl Reservation {
     pub(crate) fn has_flag(&self, flag: &str) -> bool {
         self.flags.iter().any(|own| own == flag)
     }
+}
+
+/// Takes a reservation's totals, such as `cpu=8,license/solver=1`.
+pub(crate) fn cpus(tres: &str) -> Option<u64> {
+    tres.split(',').find_map(|pair| pair.strip_prefix("cpu=")?.parse().ok())
 }
 
 pub(crate) fn command() -> Command {
@@ -52,7 +57,7 @@ pub(crate) fn parse(output: &str) -> Reservations {
             is_active: value_of(line, "State")? == "ACTIVE",
             flags: list("Flags"),
             partition: value_of(line, "PartitionName").and_then(given).map(Name::new),
-            is_of_cores: value_of(line, "CoreIDs").is_some(),
+            cpus: value_of(line, "TRES").and_then(cpus),
             users: list("Users"),
             groups: list("Groups"),
             accounts: list("Accounts"),

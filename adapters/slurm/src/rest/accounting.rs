@@ -70,7 +70,9 @@ fn read_qos(one: &Value) -> Qos {
         per_account: per("account"),
         per_job: limits(one, None, "/limits/max/tres/per/job"),
         max_wall: limit(one, "/limits/max/wall_clock/per/job").map(Duration::from_mins),
-        limit_factor: factor.iter().find_map(|path| one.pointer(path)?.as_f64()),
+        // Depending on the version, one that is not set is 0, Slurm's `INFINITE`, or no number.
+        limit_factor: (factor.iter().find_map(|path| one.pointer(path)?.as_f64()))
+            .filter(|&factor| 0.0 < factor && factor < f64::from(u32::MAX - 1)),
     }
 }
 

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use dronekeeper_api::{Name, Time};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::values::{Number, Text};
-use crate::parse::reservations::{Reservation, Reservations};
+use crate::parse::reservations::{Reservation, Reservations, cpus};
 use crate::parse::table::{given, items};
 
 #[derive(Deserialize)]
@@ -27,9 +26,7 @@ struct RestReservation {
     users: Text,
     groups: Text,
     accounts: Text,
-    /// The nodes of which it holds only some cores. v0.0.38 has just their count.
-    core_specializations: Option<Vec<IgnoredAny>>,
-    core_spec_cnt: Number,
+    tres: Text,
 }
 
 impl ReservationsReply {
@@ -44,8 +41,7 @@ impl ReservationsReply {
                 is_active: (start..end).contains(&now),
                 flags: items(&found.flags.0),
                 partition: given(&found.partition.0).map(Name::new),
-                is_of_cores: found.core_spec_cnt.positive().is_some()
-                    || found.core_specializations.is_some_and(|nodes| !nodes.is_empty()),
+                cpus: cpus(&found.tres.0),
                 users: items(&found.users.0),
                 groups: items(&found.groups.0),
                 accounts: items(&found.accounts.0),

@@ -1,8 +1,9 @@
 //! What the reservations of others mean for the waiting jobs.
 
-use dronekeeper_api::{JobOwner, Name, Names, Time, hostlist};
+use dronekeeper_api::{JobOwner, Name, Names, Node, Time, hostlist};
 
 use super::policy::Policy;
+use crate::parse::nodes::position;
 use crate::parse::queue::Queue;
 use crate::parse::reservations::{Reservation, Reservations};
 use crate::parse::table::given;
@@ -23,6 +24,7 @@ pub(crate) fn allows_other_nodes(reservation: &Reservation) -> bool {
 /// Slurm shows the next time of a reservation that repeats, and the present times of one that floats.
 pub(crate) fn of_whole_nodes(
     reservations: &Reservations,
+    known: &[Node],
     queue: &Queue,
     policy: &Policy<'_>,
     now: Time,
@@ -35,7 +37,8 @@ pub(crate) fn of_whole_nodes(
         };
         let mut nodes = hostlist::expand(given(&found.nodes).unwrap_or_default()).ok()?;
         nodes.sort();
-        if found.end <= now || new_nodes.is_none() && (nodes.is_empty() || found.is_of_cores) {
+        let closes_nodes = new_nodes.is_some() || !nodes.is_empty() && !is_of_cores(found, &nodes, known);
+        if found.end <= now || !closes_nodes {
             return None;
         }
         let owners = is_magnetic(found).then(|| queue.waiting_owners()).into_iter().flatten();
@@ -49,6 +52,16 @@ pub(crate) fn of_whole_nodes(
         })
     };
     reservations.iter().filter_map(convert).collect()
+}
+
+/// Whether it has fewer CPUs than its nodes offer to jobs. 22.05 does not always list a reservation's cores.
+fn is_of_cores(reservation: &Reservation, nodes: &[Name], known: &[Node]) -> bool {
+    let offered = |name: &Name| {
+        let node = &known[position(known, name)?];
+        Some(node.cores?.total.saturating_sub(node.specialised.cores))
+    };
+    let whole = nodes.iter().filter_map(offered).fold(0, u64::saturating_add);
+    reservation.cpus.is_some_and(|cpus| cpus < whole)
 }
 
 /// The owner must pass each of the lists of users, groups and accounts that the reservation has.
