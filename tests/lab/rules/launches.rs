@@ -80,6 +80,32 @@ fn the_users_of_an_account_share_its_parents_cpus() {
     });
 }
 
+/// Slurm shows the limit as the jobs' reason, although it holds in only one of their partitions.
+#[test]
+fn jobs_beyond_the_limit_of_one_partition_get_drones_in_another() {
+    isolated(|| {
+        let conf = "NodeSet=drones Feature=drone
+                    PartitionName=own Nodes=own1
+                    PartitionName=paid Nodes=drones PriorityTier=2";
+        let slurm = accounting::cluster(&["CPUs=8 RealMemory=8000"], conf);
+        sacctmgr("add qos fair set MaxJobsPerUser=1");
+        wait_until("the controller knows it", || {
+            sh("scontrol show assoc_mgr flags=qos").contains("fair")
+        });
+        sh("scontrol update PartitionName=own QOS=fair");
+        let (project, manager) = start(&slurm);
+        assert!(manager.stop().success());
+        slurm.submit(3, "-c 2 -p paid,own");
+        wait_until("two wait for the limit", || {
+            sh("squeue -h -o %r").matches("QOSMaxJobs").count() == 2
+        });
+        let _manager = project.start();
+        slurm.wait_until_all_run();
+        slurm.wait_for_cycles(10);
+        assert_eq!(launches().len(), 2);
+    });
+}
+
 #[test]
 fn an_outsider_to_the_drones_partition_gets_none_and_a_member_gets_one() {
     isolated(|| {

@@ -1,8 +1,9 @@
 //! Reservations, forecasts, heterogeneous jobs, and the partitions of placeholders.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, Reservation, Snapshot, Time};
+use dronekeeper_api::{Blocked, Names, Reservation, Snapshot, Time};
 
 use super::{Reader, assert_soon, job, sbatch};
 use crate::lab::accounting::add_users;
@@ -94,7 +95,13 @@ fn all_is_read_alike() {
     sh("scontrol update PartitionName=main Nodes=own[1-2]");
     assert_eq!(offered(&Reader::by_commands().read()), "{a-b-0a: [cloud], c-0c: []}");
     for (version, by_rest) in Reader::by_rest() {
-        let view = |it: Snapshot| (reservations(&it), offered(&it), it.jobs);
+        let view = |mut it: Snapshot| {
+            // This version has no field for the scheduled nodes.
+            for group in it.jobs.iter_mut().filter(|_| version == 38) {
+                Arc::make_mut(&mut group.forecast).nodes = Names::default();
+            }
+            (reservations(&it), offered(&it), it.jobs)
+        };
         assert_soon(&format!("v0.0.{version} shows the same"), || {
             (view(by_rest.read()), view(by_commands.read()))
         });

@@ -37,7 +37,8 @@ pub(crate) fn of_whole_nodes(
         };
         let mut nodes = hostlist::expand(given(&found.nodes).unwrap_or_default()).ok()?;
         nodes.sort();
-        let closes_nodes = new_nodes.is_some() || !nodes.is_empty() && !is_of_cores(found, &nodes, known);
+        let closes_nodes =
+            new_nodes.is_some() || !nodes.is_empty() && !is_of_cores(found, &nodes, known);
         if found.end <= now || !closes_nodes {
             return None;
         }
