@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, Names, Reservation, Snapshot, Time};
+use dronekeeper_api::{Blocked, JobGroup, Names, Reservation, Snapshot, Time};
 
 use super::{Reader, assert_soon, job, sbatch};
 use crate::lab::accounting::add_users;
@@ -100,7 +100,7 @@ fn all_is_read_alike() {
             for group in it.jobs.iter_mut().filter(|_| version == 38) {
                 Arc::make_mut(&mut group.forecast).nodes = Names::default();
             }
-            (reservations(&it), offered(&it), it.jobs)
+            (reservations(&it), offered(&it), JobGroup::in_order(it.jobs))
         };
         assert_soon(&format!("v0.0.{version} shows the same"), || {
             (view(by_rest.read()), view(by_commands.read()))
