@@ -12,7 +12,7 @@ const PROGRAM: &str = "planner registry hooks operations telemetry sinks config 
 const PLANNER: &str = "model reads fleet limits lifecycle packing demand power_save drain upkeep \
                        status saved";
 const SLURM: &str =
-    "parse edit rest client change setup pilots batch_system config fuzz properties";
+    "parse rules edit rest client change setup pilots batch_system config fuzz properties";
 
 /// Collects the paths that one file uses, each made absolute within its crate.
 struct Paths {
