@@ -101,7 +101,8 @@ impl RulesReader {
         for key in from_records.iter().flat_map(|it| &it.without_partition) {
             rules.offered_partitions.entry(key.clone()).or_default();
         }
-        rules.reservations = reservations::of_whole_nodes(&others, &snapshot.nodes, queue, &policy, Time::now());
+        rules.reservations =
+            reservations::of_whole_nodes(&others, &snapshot.nodes, queue, &policy, Time::now());
         queue.untie(|name| others.get(name).is_some_and(reservations::allows_other_nodes));
         let with_drones =
             rules.offered_partitions.values().flat_map(|names| names.iter()).collect();
