@@ -1,10 +1,12 @@
 //! `simulate`.
 
 use std::io::IsTerminal;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use dronekeeper_api::{duration, printable};
+use dronekeeper_simulated::{ClusterRules, Reservation, UserLimits};
 use serde_json::json;
 
 use super::output::{complain, print, print_json, table};
@@ -12,7 +14,7 @@ use super::{Failure, Format};
 use crate::config::{Config, Overrides};
 use crate::manager::load_config;
 use crate::planner::{DemandPolicy, Policy, QueuePolicy};
-use crate::simulation::{Figures, Replay, Trace, page, replay};
+use crate::simulation::{Figures, Maintenance, Replay, Trace, page, replay};
 
 /// How many skipped lines, and kinds of job that never started, are shown. `--json` has them all.
 const SHOWN: usize = 20;
@@ -28,6 +30,15 @@ pub(super) struct Options {
     /// Replay each configuration of queue demand with each of these, such as 1m,5m,30m
     #[arg(long, value_name = "DURATIONS", value_delimiter = ',', value_parser = duration::parse)]
     idle_timeout: Vec<Duration>,
+    /// Let each user run only so many jobs at a time
+    #[arg(long, value_name = "JOBS")]
+    max_jobs_per_user: Option<NonZeroU64>,
+    /// Let each user's running jobs have only so many cores
+    #[arg(long, value_name = "CORES")]
+    max_cores_per_user: Option<NonZeroU64>,
+    /// Reserve all nodes, as in 2026-03-02T08:00/12h, or 30d/12h from the first job on; may be repeated
+    #[arg(long, value_name = "START/LENGTH")]
+    maintenance: Vec<Maintenance>,
     /// Also write a page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -62,8 +73,9 @@ pub(super) fn run(
             trace.skipped.len() - SHOWN
         ));
     }
+    let rules = cluster_rules(options, &trace)?;
     let run = |(name, config, policy): (String, &Config, Policy)| {
-        let run = replay(config, &policy, &trace.jobs, progress(&name, trace.jobs.len()));
+        let run = replay(config, &policy, &rules, &trace.jobs, progress(&name, trace.jobs.len()));
         for jobs in run.never_started.iter().take(SHOWN) {
             let (count, request, reason) = (jobs.count, &jobs.request, &jobs.reason);
             complain(&printable(&format!(
@@ -87,6 +99,43 @@ pub(super) fn run(
         .map_err(std::io::Error::other)
         .and_then(|page| std::fs::write(file, page));
     written.map_err(|error| Failure::Io(format!("write {}", file.display()), error))
+}
+
+/// The limits and reservations that the flags ask for.
+fn cluster_rules(options: &Options, trace: &Trace) -> Result<ClusterRules, Failure> {
+    let user_limits = UserLimits {
+        jobs: options.max_jobs_per_user.map(NonZeroU64::get),
+        cores: options.max_cores_per_user.map(NonZeroU64::get),
+    };
+    if user_limits != UserLimits::default() && !trace.has_users() {
+        return Err(Failure::Usage(
+            "a limit for each user needs a history that names them; add User to sacct's --format"
+                .to_owned(),
+        ));
+    }
+    let mut rules = ClusterRules { user_limits, ..ClusterRules::default() };
+    let first_job = trace.jobs.first().map(|job| job.submitted).unwrap_or_default();
+    for (number, maintenance) in (1..).zip(&options.maintenance) {
+        let period = maintenance.period(first_job);
+        if period.end <= first_job {
+            return Err(Failure::Usage(format!(
+                "--maintenance is over at {}, and the first job comes only at {first_job}",
+                period.end
+            )));
+        }
+        let name = format!("maintenance{number}").into();
+        rules.reservations.insert(name, Reservation { period, nodes: None });
+    }
+    let last_end = rules.reservations.values().map(|it| it.period.end).max();
+    let earlier = trace.jobs.iter().take_while(|job| Some(job.submitted) < last_end);
+    let unlimited = earlier.filter(|job| job.shape.time_limit.is_none()).count();
+    if unlimited > 0 {
+        complain(&format!(
+            "jobs without a time limit do not start in the year before a maintenance, as in Slurm; \
+             the history has {unlimited}"
+        ));
+    }
+    Ok(rules)
 }
 
 /// Each configuration with each idle time-out, named by what sets it apart.

@@ -4,6 +4,7 @@
 //! jobs of a [`Trace`], and returns the figures and the timeline, which [`page`] turns into HTML.
 
 mod chart;
+mod maintenance;
 mod page;
 mod replay;
 mod timeline;
@@ -12,10 +13,19 @@ mod trace;
 use dronekeeper_api::{Drainer, DroneId, Machine, MachineRef, MachineState, Outcome, RefusalKind};
 use dronekeeper_simulated::World;
 
+pub(crate) use self::maintenance::Maintenance;
 pub(crate) use self::page::page;
 pub(crate) use self::replay::{Figures, Replay, replay};
 pub(crate) use self::trace::{Trace, TraceError};
 use crate::planner::{Action, Event, Policy};
+
+/// Puts the nodes of each machine type into the partitions that the type is started for.
+pub(crate) fn join_partitions(world: &mut World, policy: &Policy) {
+    for machine_type in &policy.machine_types {
+        let site = policy.sites[machine_type.site].name.clone();
+        world.restrict(site, machine_type.name.clone(), machine_type.partitions.clone());
+    }
+}
 
 /// Does to `world` what faultless adapters would do for `action`, and returns the outcome.
 pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> Event {
@@ -59,7 +69,10 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             let outcomes = nodes.into_iter().map(|(drone, node)| {
                 match world.remove_node(&node.name, node.requeue) {
                     true => done(drone),
-                    false => (drone, Outcome::refused(RefusalKind::Invalid, "the node is busy")),
+                    false => (
+                        drone,
+                        Outcome::refused(RefusalKind::Invalid, "the node is busy or reserved"),
+                    ),
                 }
             });
             Event::Finished(outcomes.collect())
@@ -74,7 +87,10 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             nodes.iter().for_each(|node| world.restore(node));
             Event::SlotsChanged(nodes.into_iter().map(|node| (node, Outcome::Done(()))).collect())
         }
-        Action::Offer(_) => Event::Offered(Outcome::Done(())),
+        Action::Offer(offers) => {
+            world.offer(&offers);
+            Event::Offered(Outcome::Done(()))
+        }
         Action::Tidy(_) => Event::Tidied(Outcome::Done(())),
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use dronekeeper_api::Time;
-use dronekeeper_simulated::{Job, World};
+use dronekeeper_simulated::{ClusterRules, Job, Waiting, World};
 use serde::Serialize;
 
-use super::carry_out;
 use super::timeline::{Sample, Timeline};
+use super::{carry_out, join_partitions};
 use crate::config::{BatchConfig, Config};
 use crate::planner::{
     DemandPolicy, Drone, Event, Planner, Policy, QueuePolicy, SavedState, State, WaitingJobs,
@@ -64,6 +64,7 @@ impl Policy {
 pub(crate) fn replay(
     config: &Config,
     policy: &Policy,
+    rules: &ClusterRules,
     jobs: &[Job],
     mut progress: impl FnMut(u64),
 ) -> Replay {
@@ -74,13 +75,8 @@ pub(crate) fn replay(
     if let BatchConfig::Simulated(cluster) = &config.batch_system {
         cluster.furnish(&mut world);
     }
-    for machine_type in &policy.machine_types {
-        world.restrict(
-            policy.sites[machine_type.site].name.clone(),
-            machine_type.name.clone(),
-            machine_type.partitions.clone(),
-        );
-    }
+    join_partitions(&mut world, policy);
+    world.change_rules(|it| it.clone_from(rules));
     let mut run = Run {
         planner: Planner::new(policy.clone(), Vec::new(), SavedState::default(), 0, start),
         policy,
@@ -90,6 +86,7 @@ pub(crate) fn replay(
     };
 
     let last_submitted = jobs.last().map_or(start, |job| job.submitted);
+    let reserved_until = rules.reservations.values().map(|it| it.period.end).max().unwrap_or(start);
     let (mut now, mut last_busy) = (start, start);
     loop {
         let deadline = run.cycle(now);
@@ -98,7 +95,8 @@ pub(crate) fn replay(
         if now <= last_submitted || run.world.allocated_cores() > 0 {
             last_busy = now;
         }
-        let is_hopeless = completed < jobs.len() as u64 && now > last_busy + GIVE_UP_AFTER;
+        let is_hopeless =
+            completed < jobs.len() as u64 && now > last_busy.max(reserved_until) + GIVE_UP_AFTER;
         let is_over = now > last_busy && run.is_at_rest();
         let Some(next) = deadline
             .into_iter()
@@ -150,7 +148,7 @@ impl Run<'_> {
         let waiting: u64 = self
             .world
             .waiting()
-            .map(|(shape, jobs)| shape.total().cores.saturating_mul(jobs))
+            .map(|Waiting { job, count, .. }| job.shape.total().cores.saturating_mul(count))
             .sum();
         let demand = self.world.allocated_cores().saturating_add(waiting);
         let cost_per_hour = billed().map(|drone| drone.price_per_hour).sum();

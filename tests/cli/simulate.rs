@@ -91,6 +91,62 @@ fn time_outs_and_configurations_stand_side_by_side_on_a_page_of_its_own() {
     );
 }
 
+/// Replays jobs, each as `SUBMIT|RUN TIME|CORES|LIMIT IN MINUTES|USER|PARTITION`, with two own nodes
+/// of four cores in the partition `own`. Drones join `drones_in`.
+fn replay_busy_cluster(jobs: &[&str], drones_in: &str, flags: &[&str]) -> serde_json::Value {
+    let own = "{count: 2, cores: 4, memory: 8GiB, partitions: [own]}";
+    let project = Project::new(&format!(
+        "name: test
+batch_system: {{type: simulated, own_nodes: {own}}}
+demand: {{type: queue, idle_timeout: 1m}}
+sites:
+  cloud:
+    type: simulated
+    machine_types: {{m: {{cores: 4, memory: 8GiB, boot_time: 2m, partitions: [{drones_in}]}}}}
+"
+    ));
+    let lines: String = jobs.iter().map(|job| format!("2026-03-02T{job}\n")).collect();
+    project.write("jobs", format!("Submit|ElapsedRaw|NCPUS|TimelimitRaw|User|Partition\n{lines}"));
+    let result = project.json(&[&["simulate", "--trace", "jobs"], flags].concat());
+    assert_eq!(result["jobs_completed"], jobs.len());
+    result
+}
+
+#[test]
+fn a_job_overtakes_the_first_only_if_its_time_limit_lets_it() {
+    let longest_wait = |last: &str| {
+        let jobs = ["08:00|600|4|30|ann|own", "08:00|300|8|5|ann|own", last];
+        let result = replay_busy_cluster(&jobs, "paid", &[]);
+        assert_eq!(result["drones_launched"], 0);
+        result["max_wait_s"].clone()
+    };
+    assert_eq!(longest_wait("08:00|60|4|30|bob|own"), 600.0);
+    assert_eq!(longest_wait("08:00|60|4|31|bob|own"), 900.0);
+}
+
+#[test]
+fn a_limit_for_each_user_makes_jobs_wait_and_buys_no_drone_for_them() {
+    let jobs = ["ann", "ann", "ann", "bob"].map(|user| format!("08:00|600|4|10|{user}|paid"));
+    let figures = |flags: &[&str]| {
+        let result = replay_busy_cluster(&jobs.each_ref().map(String::as_str), "paid", flags);
+        json!([result["drones_launched"], result["max_wait_s"]])
+    };
+    assert_eq!(figures(&[]), json!([4, 120.0]));
+    assert_eq!(figures(&["--max-jobs-per-user", "1"]), json!([2, 1320.0]));
+    assert_eq!(figures(&["--max-cores-per-user", "8"]), json!([3, 720.0]));
+}
+
+#[test]
+fn a_job_that_could_run_into_a_maintenance_waits_until_it_is_over() {
+    let jobs = ["08:00|60|4|60|ann|own", "08:00|60|4|61|ann|own"];
+    for window in ["2026-03-02T09:00/40d", "1h/40d"] {
+        let result = replay_busy_cluster(&jobs, "own", &["--maintenance", window]);
+        let wait = 3600.0 + 40.0 * 86_400.0;
+        assert_eq!([&result["max_wait_s"], &result["mean_wait_s"]], [wait, wait / 2.0]);
+        assert_eq!(result["drones_launched"], 0);
+    }
+}
+
 #[test]
 fn bad_input_is_exit_2_and_loses_nothing() {
     let project = project();
@@ -100,4 +156,15 @@ fn bad_input_is_exit_2_and_loses_nothing() {
     assert!(project.failure(&["simulate", "--trace", "/dev/zero"], 2).contains("is not text"));
     project.failure(&["simulate", "--trace", "jobs.swf", "--html", "jobs.swf"], 2);
     assert_eq!(project.read("jobs.swf"), TRACE);
+
+    project.write("jobs", "Submit|Elapsed|NCPUS\n2026-03-02T08:00|1:00|1\n");
+    for (flag, value, cause) in [
+        ("--max-jobs-per-user", "2", "add User"),
+        ("--max-cores-per-user", "0", "zero"),
+        ("--maintenance", "12h", "a start and a length"),
+        ("--maintenance", "2025-03-02/12h", "the first job comes only at 2026-03-02"),
+    ] {
+        let failure = project.failure(&["simulate", "--trace", "jobs", flag, value], 2);
+        assert!(failure.contains(cause), "{failure}");
+    }
 }

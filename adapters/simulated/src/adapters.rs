@@ -44,14 +44,19 @@ struct Nodes {
     memory: Memory,
     #[serde(default)]
     gpus: u32,
+    /// The partitions that they are in. Without any, they run the jobs of all.
+    #[serde(default)]
+    partitions: Vec<Name>,
 }
 
 impl Nodes {
-    fn named(&self, stem: &str) -> impl Iterator<Item = (Name, Hardware)> {
-        let &Self { count, cores, memory, gpus } = self;
+    fn named(&self, stem: &str) -> impl Iterator<Item = (Name, Hardware, Names)> {
+        let &Self { count, cores, memory, gpus, .. } = self;
+        let partitions = Names::from(self.partitions.as_slice());
         let hardware = Hardware { cores, memory, gpus, ..Hardware::default() };
-        (1..=count)
-            .map(move |number| (smol_str::format_smolstr!("{stem}{number}"), hardware.clone()))
+        (1..=count).map(move |number| {
+            (smol_str::format_smolstr!("{stem}{number}"), hardware.clone(), partitions.clone())
+        })
     }
 }
 
@@ -65,15 +70,19 @@ impl SimulatedCluster {
 
     /// Gives `world` the cluster's own nodes.
     pub fn furnish(&self, world: &mut World) {
-        for (name, hardware) in self.own_nodes.iter().flat_map(|nodes| nodes.named("own")) {
-            world.add_node(name, hardware, Names::default());
+        for (name, hardware, partitions) in
+            self.own_nodes.iter().flat_map(|nodes| nodes.named("own"))
+        {
+            world.add_node(name, hardware, partitions);
         }
     }
 
     /// Gives `world` the cloud nodes, which its power saving powers up and down.
     pub fn declare_slots(&self, world: &mut World) {
-        for (name, hardware) in self.cloud_nodes.iter().flat_map(|nodes| nodes.named("cloud")) {
-            world.declare_slot(name, hardware);
+        for (name, hardware, partitions) in
+            self.cloud_nodes.iter().flat_map(|nodes| nodes.named("cloud"))
+        {
+            world.declare_slot(name, hardware, partitions);
         }
     }
 
@@ -128,7 +137,7 @@ impl BatchSystem for SimulatedCluster {
         let mut world = world();
         let remove = |node: &Removal| match world.remove_node(&node.name, node.requeue) {
             true => Outcome::Done(()),
-            false => Outcome::refused(RefusalKind::Invalid, "the node is busy"),
+            false => Outcome::refused(RefusalKind::Invalid, "the node is busy or reserved"),
         };
         nodes.iter().map(remove).collect()
     }

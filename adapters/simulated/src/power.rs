@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use dronekeeper_api::{Drainer, DroneId, Hardware, Name, Names, Node, NodeStatus, Power, Time};
 
-use crate::world::{Record, World};
+use crate::record::Record;
+use crate::{Period, Waiting, World};
 
 /// These three stand for `SuspendTime`, `SuspendTimeout` and `ResumeTimeout` of slurm.conf.
 const SUSPEND_TIME: Duration = Duration::from_secs(120);
@@ -68,8 +69,8 @@ impl Record {
 
 impl World {
     /// Declares a node that has no machine until a job needs it.
-    pub(crate) fn declare_slot(&mut self, name: Name, hardware: Hardware) {
-        self.add_node(name.clone(), hardware, Names::default());
+    pub(crate) fn declare_slot(&mut self, name: Name, hardware: Hardware, partitions: Names) {
+        self.add_node(name.clone(), hardware, partitions);
         self.nodes.entry(name).and_modify(|record| record.switch(Power::Off, self.now));
         self.plan_power_scan();
     }
@@ -137,11 +138,18 @@ impl World {
         // be chosen again and again, and the others never.
         sleepers.sort_by_key(|(_, record)| record.slot.as_ref().map(|slot| slot.since));
         let mut gangs: Vec<Vec<Name>> = Vec::new();
-        for (shape, jobs) in self.waiting() {
-            for _ in 0..jobs.min(self.nodes.len() as u64) {
+        for Waiting { job, count, .. } in self.waiting() {
+            let Some(shape) = self.rules.admitted(job) else { continue };
+            let (room, _) = self.scheduler.left_for(&job.owner.user, &self.rules).room_for(&shape);
+            let period = Period::of_job(&shape, self.now);
+            for _ in 0..count.min(room).min(self.nodes.len() as u64) {
                 let lacking = (shape.min_nodes as usize).saturating_sub(waking);
                 waking = waking.saturating_sub(shape.min_nodes as usize);
-                let fits = |(_, record): &(&Name, &Record)| shape.can_use(&record.room);
+                let fits = |(name, record): &(&Name, &Record)| {
+                    shape.can_use(&record.room)
+                        && record.suits(&shape)
+                        && !self.rules.reserves(name, period)
+                };
                 if lacking > 0 && sleepers.iter().filter(|sleeper| fits(sleeper)).count() >= lacking
                 {
                     let chosen = sleepers.extract_if(.., |sleeper| fits(sleeper)).take(lacking);

@@ -1,55 +1,61 @@
-//! A small scheduler: jobs start in order on the fullest nodes that fit, and later ones fill gaps.
+//! The queue and the running jobs. Jobs start in the order of their submission. Nodes are kept for
+//! the first job of each partition that cannot start, and later jobs fill the gaps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobGroup, JobShape, Name, Need, Spread, Time};
+use dronekeeper_api::{JobOwner, JobShape, Name, Names, Time};
 
-use crate::world::Record;
+use crate::backfill::{Backfill, Shares};
+use crate::record::Record;
+use crate::rules::InUse;
+use crate::{ClusterRules, Job, Period, Tally, UserLimits, Waiting};
 
-/// A job, and what it will turn out to do.
-#[derive(Debug, Clone)]
-pub struct Job {
-    /// When it is submitted.
-    pub submitted: Time,
-    /// What it asks for.
-    pub shape: Arc<JobShape>,
-    /// How long it runs.
-    pub runtime: Duration,
-}
+/// As Slurm's `bf_window`: no nodes are kept for a job that cannot start this soon.
+const WINDOW: Duration = Duration::from_hours(24);
+/// As Slurm's `bf_max_job_test`: a pass looks for the start of only so many jobs.
+const MOST_TESTED: usize = 8;
 
-/// What has become of the jobs so far.
-#[derive(Debug, Clone, Default)]
-pub struct Tally {
-    /// How many have run to their end.
-    pub completed: u64,
-    /// How many lost a node while they ran. They were queued again.
-    pub interrupted: u64,
-    /// The core-seconds of the completed ones.
-    pub used_core_seconds: f64,
-    /// How long each job waited before each of its starts. Kept only after `World::keep_waits`.
-    pub waits: Option<Vec<Duration>>,
-}
+type Nodes = BTreeMap<Name, Record>;
+/// What jobs have in common that the scheduler cannot tell apart.
+type Class = (Arc<JobShape>, Arc<JobOwner>);
 
 #[derive(Debug)]
 struct Run {
     job: Job,
-    shares: Vec<(Name, Need)>,
+    shares: Shares,
+}
+
+/// When a waiting job is expected to start.
+#[derive(Debug)]
+pub(crate) struct Expected {
+    pub(crate) start: Time,
+    /// Empty if the start is too far ahead for nodes to be kept.
+    pub(crate) nodes: Names,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Scheduler {
     submitted: u64,
-    /// The waiting jobs by shape, and then by number. Scheduling a long queue thus costs only as
-    /// much as it has shapes.
-    queue: BTreeMap<Arc<JobShape>, BTreeMap<u64, Job>>,
-    /// The running jobs, by end time and number.
+    /// The waiting jobs by class, and then by id. A pass over a long queue thus costs only as much
+    /// as the queue has classes.
+    queue: BTreeMap<Class, BTreeMap<u64, Job>>,
+    /// The first job of each class, by id.
+    heads: BTreeMap<u64, Job>,
+    /// The running jobs, by the end of their time limit and their id.
     running: BTreeMap<(Time, u64), Run>,
+    /// When each running job will really end, with its id, and the end of its time limit.
+    ends: BTreeMap<(Time, u64), Time>,
+    by_user: BTreeMap<Name, InUse>,
+    /// What the last pass expects, by job id.
+    pub(crate) expected: BTreeMap<u64, Expected>,
     pub(crate) tally: Tally,
 }
 
-type Nodes = BTreeMap<Name, Record>;
+fn class_of(job: &Job) -> Class {
+    (job.shape.clone(), job.owner.clone())
+}
 
 impl Scheduler {
     pub(crate) fn submit(&mut self, job: Job) {
@@ -57,36 +63,60 @@ impl Scheduler {
         self.enqueue(self.submitted, job);
     }
 
-    fn enqueue(&mut self, number: u64, job: Job) {
-        self.queue.entry(job.shape.clone()).or_default().insert(number, job);
+    fn enqueue(&mut self, id: u64, job: Job) {
+        let jobs = self.queue.entry(class_of(&job)).or_default();
+        let head = jobs.keys().next().copied();
+        if head.is_none_or(|head| id < head) {
+            head.and_then(|head| self.heads.remove(&head));
+            self.heads.insert(id, job.clone());
+        }
+        jobs.insert(id, job);
+    }
+
+    /// Takes the first job of a class out of the queue.
+    fn dequeue(&mut self, id: u64) -> Option<Job> {
+        let class = class_of(&self.heads.remove(&id)?);
+        let jobs = self.queue.get_mut(&class)?;
+        let job = jobs.remove(&id);
+        match jobs.first_key_value() {
+            Some((&next, job)) => drop(self.heads.insert(next, job.clone())),
+            None => drop(self.queue.remove(&class)),
+        }
+        job
     }
 
     pub(crate) fn next_end(&self) -> Option<Time> {
-        self.running.first_key_value().map(|((end, _), _)| *end)
+        self.ends.first_key_value().map(|((end, _), _)| *end)
     }
 
-    pub(crate) fn waiting(&self) -> impl Iterator<Item = (&JobShape, u64)> {
-        self.queue.iter().map(|(shape, jobs)| (&**shape, jobs.len() as u64))
+    /// The waiting jobs of each class, by id.
+    pub(crate) fn classes(&self) -> impl Iterator<Item = &BTreeMap<u64, Job>> {
+        self.queue.values()
     }
 
-    pub(crate) fn groups(&self) -> Vec<JobGroup> {
-        let groups = self.queue.iter().flat_map(|(shape, jobs)| {
-            jobs.iter().map(|(&number, job)| JobGroup {
-                priority: -number.cast_signed(),
-                ..JobGroup::single(
-                    smol_str::format_smolstr!("{number}"),
-                    shape.clone(),
-                    job.submitted,
-                )
-            })
-        });
-        JobGroup::in_order(groups.collect())
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
+        self.classes().filter_map(|jobs| {
+            let (&id, job) = jobs.first_key_value()?;
+            Some(Waiting { id, job, count: jobs.len() as u64 })
+        })
+    }
+
+    /// What a user's running jobs have left of the limits.
+    pub(crate) fn left_for(&self, user: &Name, rules: &ClusterRules) -> UserLimits {
+        rules.user_limits.less(self.by_user.get(user).copied().unwrap_or_default())
+    }
+
+    /// The job's shape in the partitions that admit it, if the rules let it start at all.
+    pub(crate) fn permitted(&self, job: &Job, rules: &ClusterRules) -> Option<Arc<JobShape>> {
+        let (room, _) = self.left_for(&job.owner.user, rules).room_for(&job.shape);
+        rules.admitted(job).filter(|_| room > 0)
     }
 
     pub(crate) fn finish_jobs(&mut self, nodes: &mut Nodes, now: Time) {
-        while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 <= now) {
-            let run = entry.remove();
-            release(&run, nodes);
+        while let Some(entry) = self.ends.first_entry().filter(|entry| entry.key().0 <= now) {
+            let ((_, id), limit) = entry.remove_entry();
+            let Some(run) = self.running.remove(&(limit, id)) else { continue };
+            self.release(&run, nodes, now);
             self.tally.completed += 1;
             self.tally.used_core_seconds +=
                 run.job.shape.total().cores as f64 * run.job.runtime.as_secs_f64();
@@ -94,69 +124,76 @@ impl Scheduler {
     }
 
     /// Queues again the jobs that have a part on `node`.
-    pub(crate) fn interrupt(&mut self, node: &Name, nodes: &mut Nodes) {
+    pub(crate) fn interrupt(&mut self, node: &Name, nodes: &mut Nodes, now: Time) {
+        if !nodes.get(node).is_some_and(Record::is_busy) {
+            return;
+        }
         let is_hit =
             |_: &(Time, u64), run: &mut Run| run.shares.iter().any(|(name, _)| name == node);
-        for ((_, number), run) in self.running.extract_if(.., is_hit).collect::<Vec<_>>() {
-            release(&run, nodes);
+        for ((_, id), run) in self.running.extract_if(.., is_hit).collect::<Vec<_>>() {
+            self.ends.retain(|&(_, other), _| other != id);
+            self.release(&run, nodes, now);
             self.tally.interrupted += 1;
-            self.enqueue(number, run.job);
+            self.enqueue(id, run.job);
         }
     }
 
-    pub(crate) fn start_jobs(&mut self, nodes: &mut Nodes, now: Time) {
-        let head = |(shape, jobs): (&Arc<JobShape>, &BTreeMap<u64, Job>)| {
-            Some((*jobs.keys().next()?, shape.clone()))
+    fn release(&mut self, run: &Run, nodes: &mut Nodes, now: Time) {
+        for (name, need) in &run.shares {
+            nodes.entry(name.clone()).and_modify(|node| node.give_back(*need, now));
+        }
+        self.by_user.entry(run.job.owner.user.clone()).and_modify(|used| {
+            (used.jobs, used.cores) = (used.jobs - 1, used.cores - run.job.shape.total().cores);
+        });
+    }
+
+    /// One pass. It tries only the first job of each class: if that cannot start, no later one can.
+    pub(crate) fn start_jobs(&mut self, nodes: &mut Nodes, rules: &ClusterRules, now: Time) {
+        if self.heads.is_empty() && self.expected.is_empty() {
+            return;
+        }
+        self.expected.clear();
+        let mut backfill = Backfill::new(nodes, rules, now);
+        let (mut next, mut tested, mut planned_in) = (0, 0, Vec::new());
+        while let Some((&id, job)) = self.heads.range(next..).next() {
+            next = id + 1;
+            let Some(shape) = self.permitted(job, rules) else { continue };
+            if let Some(shares) = backfill.start(&shape) {
+                self.run(id, shares, now);
+            } else if tested < MOST_TESTED && !planned_in.contains(&shape.partitions) {
+                tested += 1;
+                if self.plan(id, &shape, &mut backfill, now) {
+                    planned_in.push(shape.partitions.clone());
+                }
+            } else if tested == MOST_TESTED && backfill.is_full() {
+                break;
+            }
+        }
+    }
+
+    fn run(&mut self, id: u64, shares: Shares, now: Time) {
+        let Some(job) = self.dequeue(id) else { return };
+        if let Some(waits) = &mut self.tally.waits {
+            waits.push(now.since(job.submitted));
+        }
+        let used = self.by_user.entry(job.owner.user.clone()).or_default();
+        (used.jobs, used.cores) = (used.jobs + 1, used.cores + job.shape.total().cores);
+        let limit = Period::of_job(&job.shape, now).end;
+        self.ends.insert((now + job.runtime, id), limit);
+        self.running.insert((limit, id), Run { job, shares });
+    }
+
+    /// Notes when a job is expected to start, and returns whether nodes are kept for it.
+    fn plan(&mut self, id: u64, shape: &JobShape, backfill: &mut Backfill<'_>, now: Time) -> bool {
+        let running = self.running.iter().map(|(&(limit, _), run)| (limit, &run.shares));
+        // A start beyond the window changes nothing, so only one job is told of such a start.
+        let latest = (!self.expected.is_empty()).then_some(now + WINDOW);
+        let Some((start, nodes)) = backfill.earliest_start(shape, running, latest) else {
+            return false;
         };
-        let mut heads: BTreeSet<(u64, Arc<JobShape>)> =
-            self.queue.iter().filter_map(head).collect();
-        // Try only the first job of each shape. If it does not fit, no later job of that shape
-        // does.
-        while let Some((number, shape)) = heads.pop_first() {
-            let Some(shares) = place(&shape, nodes, now) else { continue };
-            let Some(jobs) = self.queue.get_mut(&shape) else { continue };
-            let Some(job) = jobs.remove(&number) else { continue };
-            match jobs.keys().next() {
-                Some(&next) => drop(heads.insert((next, shape))),
-                None => drop(self.queue.remove(&shape)),
-            }
-            for (name, need) in &shares {
-                nodes.entry(name.clone()).and_modify(|node| node.room.take(*need));
-            }
-            if let Some(waits) = &mut self.tally.waits {
-                waits.push(now.since(job.submitted));
-            }
-            self.running.insert((now + job.runtime, number), Run { job, shares });
-        }
+        let is_soon = start <= now + WINDOW;
+        let kept = is_soon.then(|| backfill.plan(nodes, Period::of_job(shape, start)));
+        self.expected.insert(id, Expected { start, nodes: kept.unwrap_or_default().into() });
+        is_soon
     }
-}
-
-fn release(run: &Run, nodes: &mut Nodes) {
-    for (name, need) in &run.shares {
-        nodes.entry(name.clone()).and_modify(|node| node.room.give_back(*need));
-    }
-}
-
-fn place(shape: &JobShape, nodes: &Nodes, now: Time) -> Option<Vec<(Name, Need)>> {
-    let suits = |node: &Record| {
-        let hardware = &node.hardware;
-        node.takes_jobs()
-            && node.has_time_for(shape, now)
-            && shape.can_use(&node.room)
-            && shape.admits(&hardware.features, &node.partitions)
-    };
-    let mut open: Vec<(&Name, &Record)> = nodes.iter().filter(|(_, node)| suits(node)).collect();
-    open.sort_by_key(|(_, node)| (node.hardware.weight, node.room.free.cores, node.serial));
-
-    if shape.min_nodes <= 1
-        && let Some((name, node)) = open.iter().find(|(_, node)| shape.jobs_in(&node.room).0 > 0)
-    {
-        return Some(vec![((*name).clone(), shape.jobs_in(&node.room).1)]);
-    }
-    let mut spread = Spread::new(shape);
-    open.iter().enumerate().find(|(index, (_, node))| {
-        spread.offer(*index, &node.room);
-        spread.is_enough()
-    })?;
-    Some(spread.finish().into_iter().map(|(index, need)| (open[index].0.clone(), need)).collect())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobShape, Need, Time, duration};
+use dronekeeper_api::{JobOwner, JobShape, Need, Time, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,7 @@ impl JobStream {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let waves = if self.per_wave == 0 { 0..0 } else { 0..u32::MAX };
         let places = waves.flat_map(move |wave| (0..self.per_wave).map(move |place| (wave, place)));
+        let owner = Arc::new(JobOwner::default());
         places.map(move |(wave, place)| {
             let into_wave = (f64::from(place) + random.f64()) / f64::from(self.per_wave) / 4.0;
             let cores = random.u64(1..=self.max_cores.max(1).into());
@@ -49,7 +50,11 @@ impl JobStream {
                 submitted: start
                     + self.period.saturating_mul(wave)
                     + self.period.mul_f64(into_wave),
-                shape: Arc::new(JobShape::of_tasks(1, Need::new(cores, cores * 1024, 0))),
+                shape: Arc::new(JobShape::of_tasks(
+                    1,
+                    Need { cores, memory_mib: cores * 1024, ..Need::default() },
+                )),
+                owner: owner.clone(),
                 runtime: self.runtime.mul_f64(0.5 + random.f64()),
             }
         })

@@ -5,12 +5,14 @@ use std::iter::Peekable;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Completing, Drainer, DroneId, Hardware, JobShape, Listing, Machine, MachineRef, MachineState,
-    Name, Names, Node, NodeStatus, Room, Snapshot, Time, Usage,
+    Drainer, DroneId, Hardware, Listing, Machine, MachineRef, MachineState, Name, Names, Offer,
+    Time,
 };
 
-use crate::power::{PowerCall, SCAN_EVERY, Slot};
-use crate::scheduler::{Job, Scheduler, Tally};
+use crate::power::{PowerCall, SCAN_EVERY};
+use crate::record::Record;
+use crate::scheduler::Scheduler;
+use crate::{ClusterRules, Job, NodeUse, Period, Tally, Waiting};
 
 /// As Slurm's `SlurmdTimeout`: how long a node may be silent before it is set down.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -19,7 +21,8 @@ const SILENCE: Duration = Duration::from_secs(300);
 pub struct World {
     pub(crate) now: Time,
     arrivals: Peekable<Box<dyn Iterator<Item = Job> + Send>>,
-    scheduler: Scheduler,
+    pub(crate) scheduler: Scheduler,
+    pub(crate) rules: ClusterRules,
     pub(crate) nodes: BTreeMap<Name, Record>,
     /// Node records for which no daemon has registered yet, each with whoever has drained it. No
     /// snapshot shows them.
@@ -29,7 +32,9 @@ pub struct World {
     registered: u64,
     /// The partitions that a machine type serves, by site and type. A type without an entry serves
     /// all.
-    partitions: BTreeMap<(Name, Name), Names>,
+    pub(crate) partitions: BTreeMap<(Name, Name), Names>,
+    /// The machine types that have placeholders: each one's key, and its name.
+    pub(crate) offered: Vec<(Name, Name)>,
     pub(crate) power_calls: Option<Vec<(Time, PowerCall)>>,
 }
 
@@ -49,78 +54,6 @@ struct Host {
     broken: bool,
 }
 
-/// A node as the controller knows it.
-#[derive(Debug)]
-pub(crate) struct Record {
-    pub(crate) serial: u64,
-    pub(crate) hardware: Hardware,
-    pub(crate) room: Room,
-    pub(crate) partitions: Names,
-    pub(crate) drainer: Option<Drainer>,
-    pub(crate) answers: bool,
-    pub(crate) down: bool,
-    pub(crate) slot: Option<Slot>,
-    /// The start of the node's reservation. No job starts that could run beyond this time.
-    pub(crate) cut_off: Option<Time>,
-    /// An epilog hangs on the node.
-    is_completing: bool,
-}
-
-impl Record {
-    pub(crate) fn takes_jobs(&self) -> bool {
-        self.answers && self.drainer.is_none() && !self.is_completing
-    }
-
-    pub(crate) fn has_time_for(&self, shape: &JobShape, now: Time) -> bool {
-        self.cut_off.is_none_or(|end| shape.time_limit.is_some_and(|limit| now + limit <= end))
-    }
-
-    pub(crate) fn is_busy(&self) -> bool {
-        self.room.free != self.room.total
-    }
-
-    fn as_node(&self, name: &Name) -> Node {
-        let Room { total, free, .. } = self.room;
-        let usage = |total: u64, free: u64| Usage { allocated: total - free, total };
-        let usages = [
-            usage(total.cores, free.cores),
-            usage(total.memory_mib, free.memory_mib),
-            usage(total.gpus, free.gpus),
-        ];
-        let busy = self.is_busy() || self.is_completing;
-        let (status, state) = match (self.drainer, busy) {
-            _ if self.down => (NodeStatus::Drained, "down"),
-            (Some(_), true) => (NodeStatus::Draining, "draining"),
-            (Some(_), false) => (NodeStatus::Drained, "drained"),
-            (None, true) => (NodeStatus::Available, "allocated"),
-            (None, false) => (NodeStatus::Available, "idle"),
-        };
-        let mut node = Node {
-            name: name.clone(),
-            status,
-            busy,
-            completing: (self.is_completing)
-                .then(|| Completing { job: name.clone(), is_all_it_has: !self.is_busy() }.into()),
-            state: Name::new_static(state),
-            features: self.hardware.features.clone(),
-            partitions: self.partitions.clone(),
-            cores: Some(usages[0]),
-            memory_mib: Some(usages[1]),
-            gpus: Some(usages[2]),
-            gpu_type: self.hardware.gpu_type.clone(),
-            drainer: self.drainer,
-            dead: self.down,
-            ..Node::default()
-        };
-        // Count memory only if some is allocated. Otherwise jobs that do not say how much memory
-        // they need would make the node look unused.
-        let memory = Some(usages[1]).filter(|memory| memory.allocated > 0);
-        node.set_ratios([Some(usages[0]), memory, Some(usages[2])].into_iter().flatten());
-        self.slot.iter().for_each(|slot| slot.show_in(&mut node));
-        node
-    }
-}
-
 impl World {
     /// An empty cluster, to which `jobs` will come in order.
     pub fn new(now: Time, jobs: impl Iterator<Item = Job> + Send + 'static) -> Self {
@@ -129,12 +62,14 @@ impl World {
             now,
             arrivals: arrivals.peekable(),
             scheduler: Scheduler::default(),
+            rules: ClusterRules::default(),
             nodes: BTreeMap::new(),
             unclaimed: BTreeMap::new(),
             machines: BTreeMap::new(),
             agenda: BTreeSet::new(),
             registered: 0,
             partitions: BTreeMap::new(),
+            offered: Vec::new(),
             power_calls: None,
         }
     }
@@ -143,7 +78,10 @@ impl World {
     pub fn next_event(&mut self) -> Option<Time> {
         let arrival = self.arrivals.peek().map(|job| job.submitted);
         let due = self.agenda.first().map(|(time, _)| *time);
-        [arrival, due, self.scheduler.next_end()].into_iter().flatten().min()
+        [arrival, due, self.scheduler.next_end(), self.rules.next_change(self.now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Lets everything happen up to `until`.
@@ -171,7 +109,8 @@ impl World {
     }
 
     fn schedule(&mut self) {
-        self.scheduler.start_jobs(&mut self.nodes, self.now);
+        self.rules.reservations.retain(|_, reservation| self.now < reservation.period.end);
+        self.scheduler.start_jobs(&mut self.nodes, &self.rules, self.now);
     }
 
     /// Submits a job now.
@@ -190,8 +129,8 @@ impl World {
         self.scheduler.tally.waits = Some(Vec::new());
     }
 
-    /// The shapes in the queue, with their numbers of jobs.
-    pub fn waiting(&self) -> impl Iterator<Item = (&JobShape, u64)> {
+    /// The waiting jobs, by shape and owner.
+    pub fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
         self.scheduler.waiting()
     }
 
@@ -205,15 +144,45 @@ impl World {
         self.nodes.get(node).is_some_and(Record::is_busy)
     }
 
-    /// The cluster as a perfect read would show it.
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            began: self.now,
-            unfiltered: true,
-            nodes: self.nodes.iter().map(|(name, record)| record.as_node(name)).collect(),
-            jobs: self.scheduler.groups(),
-            ..Snapshot::default()
-        }
+    /// How a node has been used, if it has a record.
+    pub fn node_use(&self, node: &str) -> Option<NodeUse> {
+        self.nodes.get(node).map(Record::usage)
+    }
+
+    /// The administrator's rules, hidden or not.
+    pub fn rules(&self) -> &ClusterRules {
+        &self.rules
+    }
+
+    /// Changes the rules. Jobs that run already go on, whatever the new rules say.
+    pub fn change_rules(&mut self, change: impl FnOnce(&mut ClusterRules)) {
+        change(&mut self.rules);
+        self.schedule();
+    }
+
+    /// Whether the rules, hidden or not, would let a waiting job run for `period` on new nodes of
+    /// a machine type. That says nothing of whether it fits on them.
+    pub fn would_admit(&self, job: &Job, site: &Name, machine_type: &Name, period: Period) -> bool {
+        let partitions = self.partitions_of(site, machine_type);
+        let is_in_one = |asked: &Names| {
+            asked.is_empty()
+                || partitions.is_empty()
+                || asked.iter().any(|it| partitions.contains(it))
+        };
+        self.scheduler.permitted(job, &self.rules).is_some_and(|it| is_in_one(&it.partitions))
+            && !self.rules.reserves_all(period)
+    }
+
+    /// Keeps placeholders for exactly these machine types. They show which partitions each joins.
+    pub fn offer(&mut self, offers: &[Offer]) {
+        let kept = offers.iter().filter(|offer| offer.placeholders > 0);
+        let keyed =
+            |it: &Offer| (Offer::key(&it.machine_type, &it.hardware), it.machine_type.clone());
+        self.offered = kept.map(keyed).collect();
+    }
+
+    fn partitions_of(&self, site: &Name, machine_type: &Name) -> Names {
+        self.partitions.get(&(site.clone(), machine_type.clone())).cloned().unwrap_or_default()
     }
 
     /// Puts the nodes of a machine type into these partitions only.
@@ -225,19 +194,8 @@ impl World {
     pub(crate) fn add_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
         self.registered += 1;
         let drainer = self.unclaimed.remove(&name).flatten();
-        let (serial, room) = (self.registered, Room::empty(&hardware));
-        let record = Record {
-            serial,
-            hardware,
-            room,
-            partitions,
-            drainer,
-            answers: true,
-            down: false,
-            slot: None,
-            cut_off: None,
-            is_completing: false,
-        };
+        let mut record = Record::new(self.registered, hardware, partitions, self.now);
+        record.drainer = drainer;
         self.nodes.entry(name).or_insert(record);
     }
 
@@ -299,11 +257,12 @@ impl World {
     pub fn hang_epilog(&mut self, node: &str) {
         if let Some(record) = self.nodes.get_mut(node).filter(|record| record.answers) {
             record.is_completing = true;
+            self.schedule();
         }
     }
 
     pub(crate) fn set_down(&mut self, node: &Name) {
-        self.scheduler.interrupt(node, &mut self.nodes);
+        self.scheduler.interrupt(node, &mut self.nodes, self.now);
         if let Some(record) = self.nodes.get_mut(node) {
             (record.down, record.answers, record.is_completing) = (true, false, false);
         }
@@ -321,18 +280,19 @@ impl World {
     }
 
     /// Deletes a node's record, and returns whether it did. A busy node is kept, unless `requeue`
-    /// allows its jobs to be interrupted.
+    /// allows its jobs to be interrupted. As in Slurm, so is a node that a reservation holds now.
     pub fn remove_node(&mut self, node: &Name, requeue: bool) -> bool {
         if requeue {
             self.set_down(node);
         }
-        let is_free = !self.is_busy(node);
+        let is_reserved = self.nodes.contains_key(node) && self.rules.is_reserved(node, self.now);
+        let is_free = !self.is_busy(node) && !is_reserved;
         if is_free {
             self.nodes.remove(node);
             self.unclaimed.remove(node);
             self.agenda.retain(|(_, due)| !matches!(due, Due::Silence(name) if name == node));
-            self.schedule();
         }
+        self.schedule();
         is_free
     }
 
@@ -356,12 +316,12 @@ impl World {
             (true, _) => {}
             (false, true) => {
                 // Whatever ran on an earlier machine of the slot is lost.
-                self.scheduler.interrupt(&node, &mut self.nodes);
+                self.scheduler.interrupt(&node, &mut self.nodes, self.now);
                 self.nodes.entry(node).and_modify(|record| record.take_machine(drone, self.now));
             }
             (false, false) => {
-                let kind = (host.site.clone(), machine_type.unwrap_or_default());
-                let partitions = self.partitions.get(&kind).cloned().unwrap_or_default();
+                let site = host.site.clone();
+                let partitions = self.partitions_of(&site, &machine_type.unwrap_or_default());
                 if joins_drained {
                     self.unclaimed.entry(node.clone()).or_default().get_or_insert(Drainer::Us);
                 }
@@ -378,7 +338,7 @@ impl World {
         let Some(name) = &self.node_served_by(drone) else { return };
         if self.nodes.get_mut(name).is_some_and(|record| std::mem::take(&mut record.answers)) {
             self.agenda.insert((self.now + SILENCE, Due::Silence(name.clone())));
-            self.scheduler.interrupt(name, &mut self.nodes);
+            self.scheduler.interrupt(name, &mut self.nodes, self.now);
             self.schedule();
         }
     }

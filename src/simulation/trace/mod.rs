@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobShape, Time, normalise_text};
+use dronekeeper_api::{JobOwner, JobShape, Time, normalise_text};
 use dronekeeper_simulated::Job;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
@@ -65,6 +65,15 @@ pub(crate) struct Trace {
     pub(crate) jobs: Vec<Job>,
     pub(crate) skipped: Vec<Skipped>,
     shapes: BTreeSet<Arc<JobShape>>,
+    owners: BTreeSet<Arc<JobOwner>>,
+}
+
+/// What one line says of a job.
+struct Entry {
+    submitted: Time,
+    shape: JobShape,
+    owner: JobOwner,
+    runtime: Duration,
 }
 
 impl Trace {
@@ -93,20 +102,34 @@ impl Trace {
         Ok(trace)
     }
 
-    fn add(&mut self, line: u64, job: Result<(Time, JobShape, Duration), String>) {
-        match job {
-            Ok((_, shape, runtime)) if shape.tasks > MAX_CORES || runtime > MAX_RUNTIME => {
+    fn add(&mut self, line: u64, entry: Result<Entry, String>) {
+        match entry {
+            Ok(entry) if entry.shape.tasks > MAX_CORES || entry.runtime > MAX_RUNTIME => {
                 self.skipped
                     .push(Skipped { line, cause: "over 10 million cores, or 10 years".to_owned() });
             }
-            Ok((submitted, shape, runtime)) => {
-                let shape = self.shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
-                self.shapes.insert(shape.clone());
-                self.jobs.push(Job { submitted, shape, runtime });
+            Ok(Entry { submitted, shape, owner, runtime }) => {
+                let (shape, owner) =
+                    (share(shape, &mut self.shapes), share(owner, &mut self.owners));
+                self.jobs.push(Job { submitted, shape, owner, runtime });
             }
             Err(cause) => self.skipped.push(Skipped { line, cause }),
         }
     }
+
+    /// Whether the history says whose any of its jobs is.
+    pub(crate) fn has_users(&self) -> bool {
+        self.owners.iter().any(|owner| !owner.user.is_empty())
+    }
+}
+
+/// Keeps one copy of equal values, as millions of jobs have few shapes and owners.
+fn share<T: Ord>(value: T, known: &mut BTreeSet<Arc<T>>) -> Arc<T> {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        let shared = Arc::new(value);
+        known.insert(shared.clone());
+        shared
+    })
 }
 
 /// Unpacks gzip, and decodes UTF-16 if there is a byte order mark. Bytes that are not UTF-8 are

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use csv::StringRecord;
-use dronekeeper_api::{JobShape, Name, Need, Time, excerpt};
+use dronekeeper_api::{JobOwner, JobShape, Name, Need, excerpt};
 
 use super::table::Table;
 use super::values::{self, DateOrder, is_unknown};
-use super::{Fault, Trace};
+use super::{Entry, Fault, Trace};
 
 // Each value's columns, the best first.
 const ID: &[&str] = &["jobid", "jobidraw"];
@@ -193,7 +193,7 @@ impl<'a> Row<'a> {
         self.get(TRES)?.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
-    fn job(&self, order: DateOrder) -> Result<(Time, JobShape, Duration), String> {
+    fn job(&self, order: DateOrder) -> Result<Entry, String> {
         let time = |names| self.parse(names, "a time", |cell| values::time(cell, order));
         let submitted = time(SUBMITTED)?.ok_or("its submit time is unknown")?;
         let (start, end) = (time(&["start"])?, time(&["end"])?);
@@ -216,7 +216,12 @@ impl<'a> Row<'a> {
             (None, Some(_)) => return Err("the job ends before it starts".to_owned()),
             (None, None) => return Err("the job has not ended".to_owned()),
         };
-        Ok((submitted, self.shape()?, runtime))
+        let owner = JobOwner {
+            user: self.get(&["user", "uid"]).unwrap_or_default().into(),
+            account: self.get(&["account"]).map(Name::new),
+            qos: self.get(&["qos"]).map(Name::new),
+        };
+        Ok(Entry { submitted, shape: self.shape()?, owner, runtime })
     }
 
     fn shape(&self) -> Result<JobShape, String> {

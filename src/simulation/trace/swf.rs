@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{JobShape, Need, Time, excerpt};
+use dronekeeper_api::{JobOwner, JobShape, Need, Time, excerpt};
 
-use super::Trace;
+use super::{Entry, Trace};
 
 const FIELDS: usize = 18;
 
@@ -41,9 +41,22 @@ fn numbers(line: &str) -> Result<[f64; FIELDS], String> {
         .map_err(|found: Vec<f64>| format!("has {} fields, not {FIELDS}", found.len()))
 }
 
-fn job(fields: &[f64; FIELDS], start: Time) -> Result<(Time, JobShape, Duration), String> {
-    let [_, submitted, _, runtime, allocated, _, _, requested, time_limit, kib_each, status, ..] =
-        *fields;
+fn job(fields: &[f64; FIELDS], start: Time) -> Result<Entry, String> {
+    let [
+        _,
+        submitted,
+        _,
+        runtime,
+        allocated,
+        _,
+        _,
+        requested,
+        time_limit,
+        kib_each,
+        status,
+        user,
+        ..,
+    ] = *fields;
     let seconds = |value: f64| Duration::try_from_secs_f64(value).ok();
     if (2.0..=4.0).contains(&status) {
         return Err("is part of a job that has a line for the whole".to_owned());
@@ -54,9 +67,11 @@ fn job(fields: &[f64; FIELDS], start: Time) -> Result<(Time, JobShape, Duration)
     let processors = processors.ok_or("its number of processors is unknown")?;
     let each = Need::new(1, (kib_each / 1024.0).ceil() as u64, 0);
     let time_limit = seconds(time_limit).filter(|limit| !limit.is_zero());
-    Ok((
-        start + submitted,
-        JobShape { time_limit, ..JobShape::of_tasks(processors as u32, each) },
+    let user = if user < 0.0 { String::new() } else { user.to_string() };
+    Ok(Entry {
+        submitted: start + submitted,
+        shape: JobShape { time_limit, ..JobShape::of_tasks(processors as u32, each) },
+        owner: JobOwner { user: user.into(), ..JobOwner::default() },
         runtime,
-    ))
+    })
 }

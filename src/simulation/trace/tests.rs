@@ -113,6 +113,18 @@ fn the_standard_workload_format_plain_or_gzipped() {
     assert!(read(&packed[..packed.len() - 12]).unwrap_err().starts_with("cannot be read"));
 }
 
+#[test]
+fn jobs_have_the_owners_that_the_history_names() {
+    let owner = |text: &str| JobOwner::clone(&Trace::parse(text).unwrap().jobs[0].owner);
+    let export = "Submit|Elapsed|NCPUS|UID|User|Account|QOS\n1707818400|1:00|1|7|ann|bio|long";
+    let ann =
+        JobOwner { user: "ann".into(), account: Some("bio".into()), qos: Some("long".into()) };
+    assert_eq!(owner(export), ann);
+    assert_eq!(owner(&export.replace("ann", "")).user, "7");
+    assert_eq!(owner("1 0 -1 60 1 -1 -1 -1 -1 -1 1 12 3 -1 -1 -1 -1 -1").user, "12");
+    assert_eq!(owner("1 0 -1 60 1 -1 -1 -1 -1 -1 1 -1 3 -1 -1 -1 -1 -1").user, "");
+}
+
 proptest! {
     #[test]
     fn a_log_gives_back_the_jobs_written_into_it(jobs in prop::collection::vec((0..9999_u64, 1..999_u64, "[ \t]{1,3}"), 1..8)) {
