@@ -1,4 +1,7 @@
 //! Writes a script from a seed: a random pool, and half an hour or so in which things go wrong.
+//!
+//! Half of the pools are on a busy cluster, with users, partitions and an administrator. Half of
+//! those have no faulty system, so that the checker's tight bounds on demand hold throughout.
 
 use std::fmt::Write;
 
@@ -41,6 +44,9 @@ const SITE_FAULTS: [&str; 20] = [
     "queues",
     "queues",
 ];
+/// Each lets the widest job run.
+const USER_LIMITS: [&str; 4] =
+    ["user-limit 2 jobs", "user-limit 4 jobs", "user-limit 8 cores", "user-limit none"];
 
 fn pick<'a>(random: &mut Rng, words: &[&'a str]) -> &'a str {
     words[random.usize(..words.len())]
@@ -48,7 +54,9 @@ fn pick<'a>(random: &mut Rng, words: &[&'a str]) -> &'a str {
 
 pub(super) fn script(seed: u64) -> String {
     let random = &mut Rng::with_seed(seed);
-    let mut script = configuration(random) + "---\n";
+    let is_busy = random.bool();
+    let is_sound = is_busy && random.bool();
+    let mut script = configuration(random, is_busy, is_sound) + "---\n";
     for site in ["a", "b"] {
         for way in ["reports-addresses", "lists-ended-machines"] {
             if random.bool() {
@@ -66,7 +74,7 @@ pub(super) fn script(seed: u64) -> String {
         ("walltime a 25m", !saves_power && !is_tight),
         ("fault a joins-open", !saves_power),
         ("declare-open a", !saves_power),
-        ("fault a slow-login", true),
+        ("fault a slow-login", !is_sound),
         ("terminate-batch a 1", true),
         ("reload every 170s", true),
     ] {
@@ -74,34 +82,42 @@ pub(super) fn script(seed: u64) -> String {
             writeln!(script, "{line}").unwrap();
         }
     }
+    if is_busy {
+        script += &cluster_rules(random, saves_power);
+    }
     // Some runs leave one site sound, and some have one kind of trouble only.
     let sites: &[&str] = if random.bool() { &["a"] } else { &["a", "b"] };
     let longest_wait = [60, 240, 600][random.usize(..3)];
     for _ in 0..random.u32(8..30) {
-        writeln!(
-            script,
-            "{}\nwait {}s",
-            step(random, sites, saves_power),
-            random.u32(1..longest_wait)
-        )
-        .unwrap();
+        let step = match is_sound || is_busy && random.bool() {
+            true => busy_step(random),
+            false => step(random, sites, saves_power),
+        };
+        writeln!(script, "{step}\nwait {}s", random.u32(1..longest_wait)).unwrap();
+    }
+    if is_sound {
+        writeln!(script, "wait {}m", random.u32(1..90)).unwrap();
     }
     script + "settle\n"
 }
 
-fn configuration(random: &mut Rng) -> String {
-    let demand = pick(
-        random,
-        &[
-            "queue, idle_timeout: 2m",
-            "queue, idle_timeout: 0s",
-            "queue, idle_timeout: 1m, min_pending_age: 40s",
-            "utilisation, rate: 0.1",
-            "utilisation, controller: relative_supply, high_scale: 1.5",
-            "power_save",
-            "power_save",
-        ],
-    );
+fn configuration(random: &mut Rng, is_busy: bool, is_sound: bool) -> String {
+    let demands = [
+        "queue, idle_timeout: 2m",
+        "queue, idle_timeout: 0s",
+        "queue, idle_timeout: 1m, min_pending_age: 40s",
+        "utilisation, rate: 0.1",
+        "utilisation, controller: relative_supply, high_scale: 1.5",
+        "power_save",
+        "power_save",
+    ];
+    // Most of the bounds on demand are those of the queue.
+    let by_queue = is_sound && random.bool();
+    let demand = pick(random, if by_queue { &demands[..3] } else { &demands });
+    let own_nodes = match is_busy {
+        true => format!("count: {}, cores: 4, partitions: [own]", random.u8(1..4)),
+        false => format!("count: {}, cores: 2", random.u8(0..2)),
+    };
     let saves_power = demand == "power_save";
     let slots = if saves_power { 10 } else { 0 };
     let [s, l, m] = ["'cloud[1-3]'", "'cloud[4-6]'", "'cloud[7-10]'"]
@@ -111,7 +127,7 @@ fn configuration(random: &mut Rng) -> String {
 timeouts: {{command: 40s, join: 5m, lost: 4m, held: 6m}}
 batch_system:
   type: simulated
-  own_nodes: {{count: {}, cores: 2, memory: 8GiB}}
+  own_nodes: {{{own_nodes}, memory: 8GiB}}
   cloud_nodes: {{count: {slots}, cores: 4, memory: 8GiB}}
 demand: {{type: {demand}, min_cores: {}, max_cores: {}}}
 budget: {{per_hour: {}}}
@@ -129,7 +145,6 @@ sites:
     machine_types:
       m: {{nodes: {m}, cores: 4, memory: 8GiB, boot_time: 1m, price_per_hour: 0.5}}
 ",
-        random.u8(0..2),
         pick(random, if saves_power { &["0"] } else { &["0", "0", "4", "12"] }),
         random.u32(24..60),
         pick(random, &["2.5", "100"]),
@@ -137,6 +152,61 @@ sites:
         pick(random, &["15m", "null"]),
         random.u32(12..32),
     )
+}
+
+/// What holds from the start on a busy cluster. The own nodes are in `own`, and every drone in `paid`.
+fn cluster_rules(random: &mut Rng, saves_power: bool) -> String {
+    let mut lines = String::new();
+    for site in ["a", "b"].into_iter().filter(|_| !saves_power) {
+        writeln!(lines, "partitions {site} {}", pick(random, &["paid", "paid,own"])).unwrap();
+    }
+    let hides = random.bool();
+    for (line, is_possible) in [
+        ("admit ann,bob to paid", true),
+        (pick(random, &USER_LIMITS), true),
+        ("hide backfill", hides),
+        ("hide partitions", hides),
+        ("hide reservations", hides),
+        ("hide limits", hides),
+    ] {
+        if is_possible && random.bool() {
+            writeln!(lines, "{line}").unwrap();
+        }
+    }
+    lines
+}
+
+/// What users and the administrator of a busy cluster do.
+fn busy_step(random: &mut Rng) -> String {
+    match random.u32(0..38) {
+        0..26 => {
+            let size = match random.u8(..4) {
+                0 => format!("1 of 2 cores on {} nodes", random.u32(2..=3)),
+                _ => format!("{} of {} cores", random.u32(1..6), random.u32(1..=4)),
+            };
+            // As on a real cluster, most limits are far above the run time.
+            let runtime = random.u32(5..900);
+            let limit = match random.u8(..6) {
+                0 => String::new(),
+                times => format!(" limit {}s", runtime * [1, 2, 4, 16, 64][usize::from(times - 1)]),
+            };
+            let user = pick(random, &["ann", "bob", "eve"]);
+            // No job is for the own nodes alone unless one of them can run it.
+            let choices = ["own,paid", "own,paid", "paid", "own"];
+            let partitions = pick(random, &choices[..if size.contains("nodes") { 3 } else { 4 }]);
+            format!("jobs {size} for {runtime}s{limit} by {user} in {partitions}")
+        }
+        26..32 => format!(
+            "reserve {} in {}m for {}m",
+            pick(random, &["all", "all", "own1", "own1,own2", "2 at a", "2 at b"]),
+            pick(random, &["0", "0", "2", "10", "40"]),
+            random.u32(1..40)
+        ),
+        32 => "unreserve".to_owned(),
+        33..35 => pick(random, &USER_LIMITS).to_owned(),
+        35..37 => format!("admit {} to paid", pick(random, &["all", "ann", "ann,bob"])),
+        _ => "crash now".to_owned(),
+    }
 }
 
 fn step(random: &mut Rng, sites: &[&str], saves_power: bool) -> String {

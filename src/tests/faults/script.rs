@@ -1,8 +1,11 @@
 //! A script: configuration, a line `---`, and then one step on each line.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Name, duration};
+use dronekeeper_api::{JobOwner, JobShape, Name, Names, Need, duration};
+use dronekeeper_simulated::{Rule, UserLimits};
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
@@ -102,17 +105,49 @@ pub(super) enum Crash {
     LosingTheRegistry,
 }
 
+/// `jobs 3 of 4 cores for 10m`. These may follow `cores`, in any order: `on 2 nodes`, each with that
+/// many cores; `limit 2h`; `by ann`; and `in own,paid`. `jobs limited 3 …` have their run time as
+/// their limit.
+#[derive(Debug, Clone)]
+pub(super) struct Jobs {
+    pub(super) count: u32,
+    pub(super) shape: Arc<JobShape>,
+    pub(super) owner: Arc<JobOwner>,
+    pub(super) runtime: Duration,
+}
+
+/// What the cluster's administrator does.
+#[derive(Debug, Clone)]
+pub(super) enum RuleChange {
+    /// `admit ann,bob to paid`, and `admit all to paid`
+    Admit(Name, Option<BTreeSet<Name>>),
+    /// `user-limit 2 jobs`, `user-limit 8 cores` and `user-limit none`. Each replaces the last.
+    UserLimits(UserLimits),
+    /// `reserve all in 10m for 1h`
+    Reserve { nodes: Reserved, after: Duration, length: Duration },
+    /// `unreserve`: all reservations are deleted.
+    Unreserve,
+    /// `hide backfill`, `hide partitions`, `hide reservations` and `hide limits`
+    Hide(Rule),
+    /// `partitions cloud paid,debug`: the site's new nodes join these, whatever the manager's
+    /// configuration says.
+    Partitions(Name, Names),
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Reserved {
+    /// `all`, with the nodes that join later
+    All,
+    /// `own1,own2`
+    Named(BTreeSet<Name>),
+    /// `2 at cloud`
+    Drones(usize, Name),
+}
+
 #[derive(Debug, Clone)]
 pub(super) enum Step {
-    /// `jobs 3 of 4 cores on 2 nodes for 10m`: the cores are those on each node. With
-    /// `limited` before the count, they have that time limit.
-    Jobs {
-        count: u32,
-        cores: u64,
-        nodes: u32,
-        runtime: Duration,
-        has_limit: bool,
-    },
+    Jobs(Jobs),
+    Rules(RuleChange),
     /// `wait 5m`
     Wait(Duration),
     /// `fault cloud loses-replies 50%`; the target is a site or `batch`.
@@ -159,8 +194,24 @@ pub(super) enum Step {
     DiskFull(bool),
     /// `show`: the truth, for the timeline.
     Show,
-    /// `settle`: all faults and pauses end, and the pool must come to rest.
+    /// `settle`: all faults and pauses end, every partition admits everyone, and the pool must
+    /// come to rest. The other rules stay.
     Settle,
+}
+
+impl Step {
+    /// Whether the step upsets the pool at once. Faults and pauses do so for as long as they last.
+    pub(super) fn is_trouble(&self) -> bool {
+        matches!(
+            self,
+            Self::Mishap(..)
+                | Self::Stranger(_)
+                | Self::Crash(Crash::LosingTheRegistry)
+                | Self::Clock(_)
+                | Self::OrderOut { .. }
+                | Self::Change(_)
+        )
+    }
 }
 
 pub(super) fn parse(script: &str) -> (Config, Vec<(&str, Step)>) {
@@ -175,25 +226,73 @@ pub(super) fn parse(script: &str) -> (Config, Vec<(&str, Step)>) {
     )
 }
 
-fn step(line: &str) -> Step {
-    fn word<'a, T: Deserialize<'a>>(word: &'a str) -> T {
-        T::deserialize(word.into_deserializer())
-            .unwrap_or_else(|error: serde::de::value::Error| panic!("{error}"))
+fn word<'a, T: Deserialize<'a>>(word: &'a str) -> T {
+    T::deserialize(word.into_deserializer())
+        .unwrap_or_else(|error: serde::de::value::Error| panic!("{error}"))
+}
+
+fn span(text: &str) -> Duration {
+    duration::parse(text).unwrap()
+}
+
+fn list<T: FromIterator<Name>>(text: &str) -> T {
+    text.split(',').map(Name::new).collect()
+}
+
+fn jobs(count: &str, cores: &str, mut rest: &[&str], is_limited: bool) -> Step {
+    let mut shape =
+        JobShape::of_tasks(1, Need { cores: cores.parse().unwrap(), ..Need::default() });
+    let (mut owner, mut runtime) = (JobOwner::default(), None);
+    while let [key, value, after @ ..] = rest {
+        match *key {
+            "on" => {
+                (shape.tasks, shape.min_nodes) = (value.parse().unwrap(), value.parse().unwrap())
+            }
+            "for" => runtime = Some(span(value)),
+            "limit" => shape.time_limit = Some(span(value)),
+            "by" => owner.user = Name::new(value),
+            "in" => shape.partitions = list(value),
+            _ => panic!("jobs have no `{key}`"),
+        }
+        rest = after.strip_prefix(&["nodes"]).unwrap_or(after);
     }
-    let span = |text| duration::parse(text).unwrap();
-    let (line, has_limit) =
-        (line.replace("jobs limited", "jobs"), line.starts_with("jobs limited"));
-    let jobs = |count: &str, cores: &str, nodes: &str, runtime| Step::Jobs {
-        count: count.parse().unwrap(),
-        cores: cores.parse().unwrap(),
-        nodes: nodes.parse().unwrap(),
-        runtime: span(runtime),
-        has_limit,
-    };
-    match line.split(' ').collect::<Vec<_>>()[..] {
-        ["jobs", count, "of", cores, "cores", "for", runtime] => jobs(count, cores, "1", runtime),
-        ["jobs", count, "of", cores, "cores", "on", nodes, "nodes", "for", runtime] => {
-            jobs(count, cores, nodes, runtime)
+    assert!(rest.is_empty(), "`{}` lacks a value", rest[0]);
+    shape.time_limit = shape.time_limit.or(runtime.filter(|_| is_limited));
+    let (count, runtime) = (count.parse().unwrap(), runtime.unwrap());
+    Step::Jobs(Jobs { count, shape: shape.into(), owner: owner.into(), runtime })
+}
+
+fn rule_change(words: &[&str]) -> Option<RuleChange> {
+    let limits = |jobs, cores| RuleChange::UserLimits(UserLimits { jobs, cores });
+    Some(match *words {
+        ["admit", users, "to", partition] => {
+            RuleChange::Admit(partition.into(), (users != "all").then(|| list(users)))
+        }
+        ["user-limit", "none"] => limits(None, None),
+        ["user-limit", most, "jobs"] => limits(Some(most.parse().unwrap()), None),
+        ["user-limit", most, "cores"] => limits(None, Some(most.parse().unwrap())),
+        ["reserve", ref nodes @ .., "in", after, "for", length] => {
+            let nodes = match *nodes {
+                ["all"] => Reserved::All,
+                [names] => Reserved::Named(list(names)),
+                [count, "at", site] => Reserved::Drones(count.parse().unwrap(), site.into()),
+                _ => return None,
+            };
+            RuleChange::Reserve { nodes, after: span(after), length: span(length) }
+        }
+        ["unreserve"] => RuleChange::Unreserve,
+        ["hide", rule] => RuleChange::Hide(word(rule)),
+        ["partitions", site, partitions] => RuleChange::Partitions(site.into(), list(partitions)),
+        _ => return None,
+    })
+}
+
+fn step(line: &str) -> Step {
+    let words: Vec<&str> = line.split(' ').collect();
+    match words[..] {
+        ["jobs", count, "of", cores, "cores", ref rest @ ..] => jobs(count, cores, rest, false),
+        ["jobs", "limited", count, "of", cores, "cores", ref rest @ ..] => {
+            jobs(count, cores, rest, true)
         }
         ["wait", time] => Step::Wait(span(time)),
         ["fault", target, fault] => Step::Fault(target.into(), word(fault), 1.0),
@@ -233,6 +332,6 @@ fn step(line: &str) -> Step {
         ["unpause"] => Step::Unpause,
         ["show"] => Step::Show,
         ["settle"] => Step::Settle,
-        _ => panic!("`{line}` is no step"),
+        _ => Step::Rules(rule_change(&words).unwrap_or_else(|| panic!("`{line}` is no step"))),
     }
 }

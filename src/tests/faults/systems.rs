@@ -41,7 +41,7 @@ pub(super) struct Systems {
     /// The sites whose keys lead to another account.
     pub(super) in_other_account: BTreeSet<SiteId>,
     stuck_booting: BTreeSet<DroneId>,
-    launched: BTreeMap<DroneId, Time>,
+    pub(super) launched: BTreeMap<DroneId, Time>,
     /// When each machine leaves its site's queue.
     queued: BTreeMap<DroneId, Time>,
     ended: BTreeMap<DroneId, Time>,

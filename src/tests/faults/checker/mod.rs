@@ -14,6 +14,7 @@ macro_rules! require {
 }
 
 mod bounds;
+mod demand;
 mod ending;
 mod joining;
 mod progress;
@@ -26,6 +27,7 @@ use dronekeeper_api::{Drainer, DroneId, MachineState, Name, Node, Snapshot, Time
 use dronekeeper_simulated::World;
 
 pub(super) use self::bounds::Bounds;
+pub(super) use self::demand::DemandRules;
 use self::joining::Joinings;
 use self::records::{DroneRecord, ReadHistory};
 use super::systems::{HOSTILE, drones_of};
@@ -103,6 +105,10 @@ impl Checker {
         for record in self.records.values_mut() {
             (record.lacked, record.last_action) = (0, None);
         }
+    }
+
+    pub(super) fn is_any_site_paused(&self) -> bool {
+        !self.paused.is_empty()
     }
 
     pub(super) fn disk_filled(&mut self) {
@@ -257,7 +263,7 @@ impl Checker {
                 nodes.iter().try_for_each(|(drone, _)| self.may_be_given_up(drone, world))?;
             }
         }
-        self.work_goes_on(registry, report, now)?;
+        self.work_goes_on(registry, report, world, now)?;
         let is_printable = |text: &str| !text.contains(char::is_control);
         require!(
             report.alarms.iter().all(|alarm| is_printable(&alarm.message)),
@@ -271,8 +277,15 @@ impl Checker {
     }
 
     fn limits_hold(&self, registry: &Registry, site: SiteId, name: Option<&Name>) -> Verdict {
+        // A reservation keeps a node's record after its machine has gone, and that costs nothing.
+        let is_only_a_record = |drone: &Drone| {
+            drone.state == State::Terminating
+                && self.node(&drone.id).is_some_and(|node| node.reserved)
+                && self.records[&drone.id].listed_as.is_none_or(|it| it == MachineState::Ended)
+        };
+        let all = || registry.values().filter(|drone| !is_only_a_record(drone));
         let is_within = |quota: Quota, counts: &dyn Fn(&Drone) -> bool| {
-            let drones = || registry.values().filter(|drone| counts(drone));
+            let drones = || all().filter(|drone| counts(drone));
             drones().count() as u64 <= quota.drones.unwrap_or(u64::MAX)
                 && drones().map(|drone| u64::from(drone.hardware.cores)).sum::<u64>()
                     <= quota.cores.unwrap_or(u64::MAX)
@@ -295,7 +308,7 @@ impl Checker {
             "rule 4: above the quota of {}",
             machine_type.name
         );
-        let hourly: f64 = registry.values().map(|drone| drone.price_per_hour).sum();
+        let hourly: f64 = all().map(|drone| drone.price_per_hour).sum();
         require!(
             hourly <= policy.budget.per_hour.unwrap_or(f64::MAX) + 1e-6,
             "rule 4: above the hourly budget"

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dronekeeper_api::{DroneId, JobGroup, Name, Node, Time};
+use dronekeeper_simulated::World;
 
 use super::records::ReadHistory;
 use super::{Checker, Registry, Verdict, slots};
@@ -12,7 +13,13 @@ use crate::tests::faults::systems::Systems;
 
 impl Checker {
     /// A healthy site with nothing to do gets the waiting work, whatever ails the others.
-    pub(super) fn work_goes_on(&self, registry: &Registry, report: &Report, now: Time) -> Verdict {
+    pub(super) fn work_goes_on(
+        &self,
+        registry: &Registry,
+        report: &Report,
+        world: &World,
+        now: Time,
+    ) -> Verdict {
         let is_current = |view: &ReadHistory| {
             view.is_good() && view.began.is_some_and(|at| now.since(at) < self.policy.interval * 2)
         };
@@ -22,6 +29,11 @@ impl Checker {
             // Which site a job waits for is Slurm's choice.
             DemandPolicy::PowerSave => return Ok(()),
         };
+        // The rules in `demand` are for a cluster whose own rules can stop a job.
+        let rules = world.rules();
+        if !rules.reservations.is_empty() || !rules.hidden.is_empty() {
+            return Ok(());
+        }
         let is_last_sites =
             |machine_type: &&MachineType| Some(machine_type.site) == self.sites.last_key();
         if self
@@ -37,7 +49,11 @@ impl Checker {
             self.snapshot.began.since(group.eligible_since) > grace + Duration::from_mins(2)
         };
         let job = self.snapshot.jobs.iter().find(|group| {
-            group.shape.total().cores == 4 && group.shape.tasks == 1 && has_waited(group)
+            let is_plain = group.blocked.is_none() && group.shape.partitions.is_empty();
+            group.shape.total().cores == 4
+                && group.shape.tasks == 1
+                && is_plain
+                && has_waited(group)
         });
         let has_room = |node: &Node| {
             node.drainer.is_none()
@@ -82,8 +98,8 @@ impl Checker {
         let (world, least) = (&systems.world, self.policy.pool.min_cores);
         let never = world
             .waiting()
-            .filter(|(shape, _)| shape.per_task.cores > 8)
-            .map(|(_, jobs)| jobs)
+            .filter(|waiting| waiting.job.shape.per_task.cores > 8)
+            .map(|waiting| waiting.count)
             .sum::<u64>();
         require!(world.tally().completed + never == submitted, "rule 6: jobs never ran");
         let machines: BTreeSet<DroneId> = self

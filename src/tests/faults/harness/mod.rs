@@ -4,16 +4,18 @@
 //! It owns the virtual clock, the registry, and the queue of what happens next. It takes a script's
 //! steps, and returns the checker's verdict on each.
 
+mod administrator;
 mod steps;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{DroneId, Listing, Outcome, ReadError, Snapshot, Time};
 use dronekeeper_simulated::{PowerCall, World};
 
-use super::checker::{Bounds, Checker, Verdict};
+use super::checker::{Bounds, Checker, DemandRules, Verdict};
 use super::script::{Crash, Fault};
 use super::systems::{HOSTILE, Systems, Target, answer, drones_of, target_of};
 use crate::config::{BatchConfig, Config};
@@ -22,6 +24,7 @@ use crate::planner::{
     Action, Changes, Drone, Event, Hook, HookCall, Order, Planner, Policy, Report, SavedState,
     SiteId,
 };
+use crate::simulation::join_partitions;
 
 /// 2026-01-10, so that no jump of the clock reaches another month.
 const START: Time = Time::from_millis(1_768_003_200_000);
@@ -47,6 +50,7 @@ pub(super) struct Harness {
     systems: Systems,
     checker: Checker,
     bounds: Bounds,
+    demand_rules: DemandRules,
     now: Time,
     queue: BTreeMap<(Time, u64), Scheduled>,
     scheduled: u64,
@@ -81,10 +85,12 @@ impl Harness {
             cluster.furnish(&mut world);
             cluster.declare_slots(&mut world);
         }
+        join_partitions(&mut world, &config.policy);
         let mut harness = Self {
             systems: Systems::new(world, config.policy.clone(), seed),
             checker: Checker::new(config.policy.clone()),
             bounds: Bounds::default(),
+            demand_rules: DemandRules::default(),
             now: START,
             queue: BTreeMap::new(),
             scheduled: 0,
@@ -146,7 +152,11 @@ impl Harness {
             expired.iter().try_for_each(|drone| self.checker.expired_under_a_job(drone))?;
             self.call_hooks()?;
             match item {
-                Scheduled::Read(target) => self.read(target),
+                Scheduled::Read(Some(site)) => self.read(Some(site)),
+                Scheduled::Read(None) => {
+                    self.check_demand()?;
+                    self.read(None);
+                }
                 Scheduled::Call(action, generation) => self.call(action, generation)?,
                 Scheduled::LoggedIn(action, generation) if generation == self.generation => {
                     self.checker.leaves(&action)?;
@@ -159,6 +169,7 @@ impl Harness {
                 Scheduled::LoggedIn(..) | Scheduled::Deliver(..) | Scheduled::Deadline => {}
                 Scheduled::Start => {
                     self.start();
+                    self.demand_rules.note_start(now);
                     self.give([])?;
                 }
                 Scheduled::Reload(every) => {
@@ -174,6 +185,25 @@ impl Harness {
         self.now = end;
         self.systems.advance(end);
         Ok(())
+    }
+
+    /// Whether a system is faulty, or the manager is kept from launching.
+    fn is_in_trouble(&self) -> bool {
+        let mut targets = self.systems.policy.sites.keys().map(Some).chain([None]);
+        targets.any(|target| self.systems.is_faulty(target))
+            || !self.systems.limits.is_empty()
+            || self.on_the_full_disk.is_some()
+            || self.checker.is_any_site_paused()
+    }
+
+    fn check_demand(&mut self) -> Verdict {
+        if self.is_in_trouble() {
+            self.demand_rules.note_trouble(&self.systems.policy, self.now);
+        }
+        if self.planner.is_none() {
+            self.demand_rules.note_start(self.now);
+        }
+        self.demand_rules.check(&self.systems, &self.registry.0, self.now)
     }
 
     /// Calls wait in the spool for as long as the manager is down.
@@ -236,12 +266,8 @@ impl Harness {
                 Event::Listing(site, Ok(listing))
             }
             None => {
-                let mut snapshot = Snapshot { began, ..self.systems.snapshot() };
-                for group in &mut snapshot.jobs {
-                    group.eligible_since =
-                        Time::from_millis(group.eligible_since.as_millis() + self.skew);
-                }
-                Event::Snapshot(Ok(snapshot))
+                let snapshot = Snapshot { began, ..self.systems.snapshot() };
+                Event::Snapshot(Ok(with_skew(snapshot, self.skew)))
             }
         };
         let delay = match () {
@@ -380,6 +406,8 @@ impl Harness {
             plan.actions.into_iter().try_for_each(|action| self.dispatch(action))?;
         }
         if crash.is_some() {
+            // The next manager must find out by its time-outs what became of the calls.
+            self.demand_rules.note_trouble(&self.systems.policy, self.now);
             self.kill();
         }
         Ok(())
@@ -459,4 +487,19 @@ impl Harness {
         self.checker.restarted();
         self.report = Report::default();
     }
+}
+
+/// The snapshot with its times as a manager would get them whose clock is `skew` milliseconds ahead.
+fn with_skew(mut snapshot: Snapshot, skew: i64) -> Snapshot {
+    let shift = |time: &mut Time| *time = Time::from_millis(time.as_millis() + skew);
+    for group in &mut snapshot.jobs {
+        shift(&mut group.eligible_since);
+        if group.forecast.start.is_some() {
+            Arc::make_mut(&mut group.forecast).start.iter_mut().for_each(shift);
+        }
+    }
+    for reservation in &mut snapshot.rules.reservations {
+        [&mut reservation.start, &mut reservation.end].into_iter().for_each(shift);
+    }
+    snapshot
 }

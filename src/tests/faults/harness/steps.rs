@@ -1,16 +1,15 @@
 //! What each step of a script does.
 
 use std::fmt::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Drainer, DroneId, JobShape, Machine, Name, Need, Power};
+use dronekeeper_api::{Drainer, DroneId, Machine, Name, Power};
 use dronekeeper_simulated::Job;
 
 use super::{Harness, Scheduled};
 use crate::planner::{Drone, Freeze, Order, Reason, SiteId};
 use crate::tests::faults::checker::Verdict;
-use crate::tests::faults::script::{Crash, Fault, Mishap, Step};
+use crate::tests::faults::script::{Crash, Fault, Jobs, Mishap, Step};
 use crate::tests::faults::systems::Target;
 
 /// Enough for the longest back-off, and for all jobs to run on the smallest pool.
@@ -25,23 +24,18 @@ impl Harness {
         if !matches!(step, Step::Wait(_) | Step::Show) {
             self.log(|_| format!("> {line}"));
         }
+        if self.is_in_trouble() || step.is_trouble() {
+            self.demand_rules.note_trouble(&self.systems.policy, self.now);
+        }
         match step {
-            &Step::Jobs { count, cores, nodes, runtime, has_limit } => {
-                let each = Need::new(cores, 0, 0);
-                let shape = Arc::new(JobShape {
-                    min_nodes: nodes,
-                    time_limit: has_limit.then_some(runtime),
-                    ..JobShape::of_tasks(nodes, each)
-                });
-                (0..count).for_each(|_| {
-                    self.systems.world.submit(Job {
-                        submitted: self.now,
-                        shape: shape.clone(),
-                        runtime,
-                    })
-                });
-                self.submitted += u64::from(count);
+            Step::Jobs(Jobs { count, shape, owner, runtime }) => {
+                let (shape, owner) = (shape.clone(), owner.clone());
+                self.demand_rules.note_jobs((count * shape.min_nodes).into());
+                let job = Job { submitted: self.now, shape, owner, runtime: *runtime };
+                (0..*count).for_each(|_| self.systems.world.submit(job.clone()));
+                self.submitted += u64::from(*count);
             }
+            Step::Rules(change) => self.change_rules(change),
             Step::Wait(span) => return self.wait(*span),
             Step::Fault(target, fault, chance) => {
                 self.systems.faults.insert((self.target(target), *fault), *chance);
@@ -153,7 +147,7 @@ impl Harness {
         let machines: usize =
             self.systems.policy.sites.keys().map(|site| self.systems.machines(site).len()).sum();
         let (world, drones) = (&self.systems.world, self.registry.0.len());
-        let (tally, waiting) = (world.tally(), world.waiting().map(|(_, jobs)| jobs).sum::<u64>());
+        let (tally, waiting) = (world.tally(), world.waiting().map(|it| it.count).sum::<u64>());
         let mut line = format!(
             "= machines: {machines}, drones: {drones}; jobs waiting: {waiting}, completed: {}, interrupted: {}",
             tally.completed, tally.interrupted
@@ -258,6 +252,8 @@ impl Harness {
     fn settle(&mut self) -> Verdict {
         self.systems.faults.retain(|&(_, fault), _| fault >= Fault::ReportsAddresses);
         self.systems.limits.clear();
+        self.systems.world.change_rules(|rules| rules.partition_users.clear());
+        self.demand_rules.note_new_rules(&self.systems);
         (self.crash, self.on_the_full_disk) = (None, None);
         self.systems.moved.clone().into_iter().for_each(|site| self.move_site(site));
         self.systems

@@ -1,0 +1,102 @@
+//! Drones that can take no work are not replaced over and over.
+//!
+//! A drone is wasted if it is given up without ever having had a job. Once one has been, the manager
+//! has had its warning, and the wasted drones that it launches from then on are counted. That goes
+//! on until the cluster's rules change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dronekeeper_api::{DroneId, JobOwner, JobShape, Time};
+
+use super::{LONGEST_BACK_OFF, Truth, Verdict, first_back_off};
+use crate::planner::{DemandPolicy, Drone};
+
+#[derive(Default)]
+pub(super) struct Replacements {
+    /// When the next reservation begins or ends, which is a change of the rules too.
+    next_change: Option<Time>,
+    /// The drones that have had no job yet.
+    unused: BTreeMap<DroneId, Unused>,
+    /// When the first drone was wasted, and how far the jobs had come then.
+    first_waste: Option<(Time, u64)>,
+    wasted_since: u64,
+    /// Each kind of job that has waited since.
+    classes: Vec<(Arc<JobShape>, Arc<JobOwner>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Unused {
+    launched: Time,
+    /// From when on it may be replaced for its age.
+    worn_out: Option<Time>,
+}
+
+impl Replacements {
+    pub(super) fn check(&mut self, truth: &Truth<'_>, submitted_nodes: u64) -> Verdict {
+        let (world, policy, now) = (&truth.systems.world, &truth.systems.policy, truth.now);
+        // A utilisation controller keeps adding a drone to a pool that is well used, by design.
+        let is_searching = matches!(policy.demand, DemandPolicy::Utilisation(_))
+            && truth.registry.keys().any(|drone| world.is_busy(drone.as_name()));
+        let next_change = world.rules().next_change(now);
+        if is_searching || next_change != self.next_change {
+            *self = Self { next_change, ..Self::default() };
+        }
+
+        // A new job may get drones in vain, and so may one that then starts somewhere else.
+        let waiting = world.waiting().map(|it| it.count * u64::from(it.job.shape.min_nodes));
+        let progress = submitted_nodes * 2 - waiting.sum::<u64>();
+        let before = std::mem::take(&mut self.unused);
+        for (drone, unused) in &before {
+            if !world.has_machine(drone) && unused.worn_out.is_none_or(|worn_out| now < worn_out) {
+                let (first, _) = *self.first_waste.get_or_insert((now, progress));
+                self.wasted_since += u64::from(unused.launched >= first);
+            }
+        }
+        for drone in truth.registry.values().filter(|drone| world.has_machine(&drone.id)) {
+            if world.node_use(drone.id.as_name()).is_none_or(|it| !it.has_had_job) {
+                let unused =
+                    before.get(&drone.id).copied().unwrap_or_else(|| Unused::new(truth, drone));
+                self.unused.insert(drone.id.clone(), unused);
+            }
+        }
+
+        let Some((first, progress_then)) = self.first_waste else { return Ok(()) };
+        for class in world.waiting().map(|it| (it.job.shape.clone(), it.job.owner.clone())) {
+            if !self.classes.contains(&class) {
+                self.classes.push(class);
+            }
+        }
+        let allowed = progress.saturating_sub(progress_then) + self.probes(truth, first);
+        require!(
+            self.wasted_since <= allowed,
+            "rule 6: {} more drones got no job after the first had got none, and {allowed} may",
+            self.wasted_since
+        );
+        Ok(())
+    }
+
+    /// The drones that it takes to find out whether a hidden rule still holds. Each kind of job may
+    /// try each machine type with the nodes of one job, at once and after each pause.
+    fn probes(&self, truth: &Truth<'_>, since: Time) -> u64 {
+        let policy = &truth.systems.policy;
+        let (mut rounds, mut pause, mut time) = (0, first_back_off(policy), since);
+        while truth.may_doubt && time <= truth.now {
+            (rounds, time, pause) = (rounds + 1, time + pause, (pause * 2).min(LONGEST_BACK_OFF));
+        }
+        let nodes: u64 = self.classes.iter().map(|(shape, _)| u64::from(shape.min_nodes)).sum();
+        nodes * policy.machine_types.len() as u64 * rounds
+    }
+}
+
+impl Unused {
+    fn new(truth: &Truth<'_>, drone: &Drone) -> Self {
+        let life = truth.machine_type_of(drone).and_then(|it| {
+            let until_drained = it.terms.walltime.map(|walltime| walltime - it.terms.drain_ahead);
+            it.lifetime.into_iter().chain(until_drained).min()
+        });
+        // The registry has the manager's time, which a script can set wrong.
+        let launched = truth.systems.launched.get(&drone.id).copied().unwrap_or(truth.now);
+        Self { launched, worn_out: life.map(|life| launched + life) }
+    }
+}
