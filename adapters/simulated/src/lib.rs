@@ -25,5 +25,6 @@ pub use job::{Job, Period, Tally, Waiting};
 pub use power::PowerCall;
 pub use record::NodeUse;
 pub use rules::{ClusterRules, Reservation, Rule, UserLimits};
+pub use snapshot::SCHEDULER_PASS;
 pub use stream::JobStream;
 pub use world::World;

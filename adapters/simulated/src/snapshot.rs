@@ -12,7 +12,7 @@ use dronekeeper_api::{
 use crate::{Job, Period, Rule, UserLimits, World};
 
 /// Slurm's `bf_interval`. The simulated scheduler is never slower, as it runs after every change.
-const SCHEDULER_PASS: Duration = Duration::from_secs(30);
+pub const SCHEDULER_PASS: Duration = Duration::from_secs(30);
 
 const NOT_ADMITTED: &str = "Job's user not permitted to use this partition";
 const MAINTENANCE: &str = "ReqNodeNotAvail, Reserved for maintenance";

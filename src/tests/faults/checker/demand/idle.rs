@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use dronekeeper_api::{DroneId, Time};
 use dronekeeper_simulated::NodeUse;
 
-use super::{Truth, Verdict, longest_boot, trial};
-use crate::planner::{Drone, QueuePolicy};
+use super::{Truth, Verdict, patience, trial};
+use crate::planner::{Drone, QueuePolicy, State};
 
 /// One read shows that the drone may go, and two more that it is drained and empty. A reload may
 /// drop one of them.
@@ -16,41 +16,50 @@ const READS_TO_END: u32 = 4;
 /// A pilot joins drained: one read shows its node, and after its end is reserved one shows it open.
 const READS_TO_OPEN: u32 = 2;
 
-/// When each idle drone last had a reason to stay.
 #[derive(Default)]
-pub(super) struct IdleDrones(BTreeMap<DroneId, Time>);
+pub(super) struct IdleDrones(BTreeMap<DroneId, Grounds>);
+
+/// Until when an idle drone has had grounds to stay.
+#[derive(Clone, Copy, Default)]
+struct Grounds {
+    /// `min_cores` wanted it, or a job was due.
+    wanted: Time,
+    /// The other drones of a wide job were booting.
+    awaited_others: Time,
+}
 
 impl IdleDrones {
     pub(super) fn check(&mut self, truth: &Truth<'_>, queue: QueuePolicy) -> Verdict {
         let (world, policy) = (&truth.systems.world, &truth.systems.policy);
         let before = std::mem::take(&mut self.0);
+        // What holds now may go on until just before the next check.
+        let next_check = truth.now + policy.interval;
         for drone in truth.registry.values().filter(|drone| world.has_machine(&drone.id)) {
             let Some(usage) = world.node_use(drone.id.as_name()) else { continue };
             let Some(idle_since) = usage.idle_since else { continue };
-            let is_pilot =
-                truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
-            let opening =
-                policy.interval * READS_TO_OPEN * u32::from(is_pilot && !usage.has_had_job);
+            let is_new_pilot = !usage.has_had_job && truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
+            let opening = policy.interval * READS_TO_OPEN * u32::from(is_new_pilot);
             let idle_since = (idle_since + opening).max(truth.calm_since);
-            // While a job waits, the scheduler gets its time even under a shorter `idle_timeout`.
-            let is_on_trial =
-                world.waiting().next().is_some() && truth.now < idle_since + trial(policy);
-            let wanted = match is_on_trial
-                || is_for_min_cores(truth, drone)
-                || is_job_due(truth, drone, usage)
-            {
-                // That may go on until just before the next check.
-                true => truth.now + policy.interval,
-                false => before.get(&drone.id).copied().unwrap_or_default(),
-            };
+
+            let mut grounds = before.get(&drone.id).copied().unwrap_or_default();
+            if awaits_others(truth) {
+                grounds.awaited_others = next_check;
+            }
+            // Only a trial shows that a hidden rule stops a job, and it may outlast `idle_timeout`.
+            // A job that comes at the end of another's trial still gets the scheduler's time.
+            let trial_ends = idle_since.max(grounds.awaited_others) + trial(policy) + patience(policy);
+            let is_on_trial = truth.may_doubt && world.waiting().next().is_some() && truth.now < trial_ends;
+            if is_on_trial || is_for_min_cores(truth, drone) || is_job_due(truth, drone, usage) {
+                grounds.wanted = next_check;
+            }
+            let may_stay = (idle_since + queue.idle_timeout).max(grounds.wanted).max(grounds.awaited_others);
             require!(
-                truth.now
-                    <= wanted.max(idle_since + queue.idle_timeout) + policy.interval * READS_TO_END,
+                truth.now <= may_stay + policy.interval * READS_TO_END,
                 "rule 6: {} is still paid for after {:?} without a job",
                 drone.id,
                 truth.now.since(idle_since)
             );
-            self.0.insert(drone.id.clone(), wanted);
+            self.0.insert(drone.id.clone(), grounds);
         }
         Ok(())
     }
@@ -72,11 +81,13 @@ fn is_for_min_cores(truth: &Truth<'_>, drone: &Drone) -> bool {
 }
 
 fn is_job_due(truth: &Truth<'_>, drone: &Drone, usage: NodeUse) -> bool {
-    let (world, policy) = (&truth.systems.world, &truth.systems.policy);
-    let soon =
-        truth.now + truth.machine_type_of(drone).map_or(longest_boot(policy), |it| it.boot_time);
-    let is_booting = |it: &DroneId| world.has_machine(it) && world.node_use(it.as_name()).is_none();
-    let awaits_others = world.waiting().any(|it| it.job.shape.min_nodes > 1)
-        && truth.registry.keys().any(is_booting);
-    usage.due.is_some_and(|due| due <= soon) || awaits_others
+    let boot_time = truth.machine_type_of(drone).map(|it| it.boot_time).unwrap_or_default();
+    usage.due.is_some_and(|due| due <= truth.now + boot_time)
+}
+
+/// A job of several nodes is due as soon as its last drone takes jobs.
+fn awaits_others(truth: &Truth<'_>) -> bool {
+    let world = &truth.systems.world;
+    let is_coming = |it: &Drone| it.state < State::Available;
+    world.waiting().any(|it| it.job.shape.min_nodes > 1) && truth.registry.values().any(is_coming)
 }

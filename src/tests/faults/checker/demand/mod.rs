@@ -11,6 +11,7 @@ mod waiting;
 use std::time::Duration;
 
 use dronekeeper_api::Time;
+use dronekeeper_simulated::SCHEDULER_PASS;
 
 use self::idle::IdleDrones;
 use self::replacing::Replacements;
@@ -109,16 +110,17 @@ fn longest_boot(policy: &Policy) -> Duration {
     policy.machine_types.iter().map(|it| it.boot_time).max().unwrap_or_default()
 }
 
-/// How long the manager gives the scheduler to start a job on a node that seems to suit it.
+/// How long the manager gives the scheduler to start a job on a node that seems to suit it: ten
+/// intervals, or three of the scheduler's passes.
 fn patience(policy: &Policy) -> Duration {
-    (policy.interval * 10).max(Duration::from_secs(15))
+    (policy.interval * 10).max(SCHEDULER_PASS * 3)
 }
 
 /// How long a drone is kept for a job that does not start on it.
 fn trial(policy: &Policy) -> Duration {
     match policy.demand {
         DemandPolicy::Queue(queue) => queue.idle_timeout.max(patience(policy)),
-        _ => policy.timeouts.join,
+        _ => patience(policy),
     }
 }
 

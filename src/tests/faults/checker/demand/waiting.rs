@@ -60,9 +60,9 @@ fn bound(truth: &Truth<'_>, waited_before: Duration) -> Duration {
     if !truth.may_doubt {
         return launch;
     }
-    // The job may first count on own nodes in vain, and then try each of the other machine types.
+    // The job may first count in vain on own nodes, on busy drones, and on each other machine type.
     let other_types = policy.machine_types.len() as u32 - 1;
-    let trials = patience(policy) + (launch + trial(policy)) * other_types;
+    let trials = patience(policy) * 2 + (launch + trial(policy)) * other_types;
     // Pauses double, so none is longer than the first and all those before it together.
     launch + trials + (first_back_off(policy) + waited_before).min(LONGEST_BACK_OFF)
 }
