@@ -50,9 +50,12 @@ impl Harness {
     }
 
     fn some_nodes_at(&mut self, site: &Name, count: usize) -> impl Iterator<Item = Name> + use<> {
-        let mut machines = self.systems.world.listing(site).machines;
-        self.systems.random.shuffle(&mut machines);
         let node = |Machine { drone, node, .. }| node.unwrap_or_else(|| drone.as_name().clone());
-        machines.into_iter().take(count).map(node)
+        let world = &self.systems.world;
+        let nodes = world.listing(site).machines.into_iter().map(node);
+        // Slurm reserves only nodes that it knows.
+        let mut nodes: Vec<Name> = nodes.filter(|node| world.node_use(node).is_some()).collect();
+        self.systems.random.shuffle(&mut nodes);
+        nodes.into_iter().take(count)
     }
 }

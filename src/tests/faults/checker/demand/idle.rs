@@ -37,7 +37,8 @@ impl IdleDrones {
         for drone in truth.registry.values().filter(|drone| world.has_machine(&drone.id)) {
             let Some(usage) = world.node_use(drone.id.as_name()) else { continue };
             let Some(idle_since) = usage.idle_since else { continue };
-            let is_new_pilot = !usage.has_had_job && truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
+            let is_new_pilot = !usage.has_had_job
+                && truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
             let opening = policy.interval * READS_TO_OPEN * u32::from(is_new_pilot);
             let idle_since = (idle_since + opening).max(truth.calm_since);
 
@@ -47,12 +48,15 @@ impl IdleDrones {
             }
             // Only a trial shows that a hidden rule stops a job, and it may outlast `idle_timeout`.
             // A job that comes at the end of another's trial still gets the scheduler's time.
-            let trial_ends = idle_since.max(grounds.awaited_others) + trial(policy) + patience(policy);
-            let is_on_trial = truth.may_doubt && world.waiting().next().is_some() && truth.now < trial_ends;
+            let trial_ends =
+                idle_since.max(grounds.awaited_others) + trial(policy) + patience(policy);
+            let is_on_trial =
+                truth.may_doubt && world.waiting().next().is_some() && truth.now < trial_ends;
             if is_on_trial || is_for_min_cores(truth, drone) || is_job_due(truth, drone, usage) {
                 grounds.wanted = next_check;
             }
-            let may_stay = (idle_since + queue.idle_timeout).max(grounds.wanted).max(grounds.awaited_others);
+            let may_stay =
+                (idle_since + queue.idle_timeout).max(grounds.wanted).max(grounds.awaited_others);
             require!(
                 truth.now <= may_stay + policy.interval * READS_TO_END,
                 "rule 6: {} is still paid for after {:?} without a job",

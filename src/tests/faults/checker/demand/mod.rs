@@ -87,7 +87,9 @@ impl DemandRules {
             self.replacements = Replacements::default();
             return Ok(());
         }
-        let may_doubt = self.was_misled || self.recovered.is_some();
+        // Utilisation demand reads little of the queue, and so finds most things out by trial.
+        let is_by_queue = matches!(systems.policy.demand, DemandPolicy::Queue(_));
+        let may_doubt = self.was_misled || self.recovered.is_some() || !is_by_queue;
         let truth = Truth { systems, registry, now, calm_since, may_doubt };
         if let DemandPolicy::Queue(queue) = systems.policy.demand {
             self.waiting.check(&truth, queue)?;

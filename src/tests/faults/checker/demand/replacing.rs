@@ -1,8 +1,8 @@
 //! Drones that can take no work are not replaced over and over.
 //!
-//! A drone is wasted if it is given up without ever having had a job. Once one has been, the manager
-//! has had its warning, and the wasted drones that it launches from then on are counted. That goes
-//! on until the cluster's rules change.
+//! A drone is wasted if it is given up without ever having had a job, unless it has stood ready for
+//! `min_cores`. Once one has been wasted, the manager has had its warning, and the wasted drones that
+//! it launches from then on are counted. That goes on until the cluster's rules change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use dronekeeper_api::{DroneId, JobOwner, JobShape, Time};
 
 use super::{LONGEST_BACK_OFF, Truth, Verdict, first_back_off};
-use crate::planner::{DemandPolicy, Drone};
+use crate::planner::{DemandPolicy, Drone, State};
 
 #[derive(Default)]
 pub(super) struct Replacements {
@@ -30,6 +30,8 @@ struct Unused {
     launched: Time,
     /// From when on it may be replaced for its age.
     worn_out: Option<Time>,
+    /// The pool was below `min_cores` when it was launched, and no reservation has held it since.
+    stands_ready: bool,
 }
 
 impl Replacements {
@@ -48,15 +50,17 @@ impl Replacements {
         let progress = submitted_nodes * 2 - waiting.sum::<u64>();
         let before = std::mem::take(&mut self.unused);
         for (drone, unused) in &before {
-            if !world.has_machine(drone) && unused.worn_out.is_none_or(|worn_out| now < worn_out) {
+            let is_worn_out = unused.worn_out.is_some_and(|worn_out| worn_out <= now);
+            if !world.has_machine(drone) && !is_worn_out && !unused.stands_ready {
                 let (first, _) = *self.first_waste.get_or_insert((now, progress));
                 self.wasted_since += u64::from(unused.launched >= first);
             }
         }
         for drone in truth.registry.values().filter(|drone| world.has_machine(&drone.id)) {
             if world.node_use(drone.id.as_name()).is_none_or(|it| !it.has_had_job) {
-                let unused =
+                let mut unused =
                     before.get(&drone.id).copied().unwrap_or_else(|| Unused::new(truth, drone));
+                unused.stands_ready &= !world.rules().is_reserved(drone.id.as_name(), now);
                 self.unused.insert(drone.id.clone(), unused);
             }
         }
@@ -97,6 +101,10 @@ impl Unused {
         });
         // The registry has the manager's time, which a script can set wrong.
         let launched = truth.systems.launched.get(&drone.id).copied().unwrap_or(truth.now);
-        Self { launched, worn_out: life.map(|life| launched + life) }
+        let is_earlier = |it: &&Drone| it.created < drone.created && it.state <= State::Available;
+        let earlier = truth.registry.values().filter(is_earlier);
+        let cores: u64 = earlier.map(|it| u64::from(it.hardware.cores)).sum();
+        let stands_ready = cores < truth.systems.policy.pool.min_cores;
+        Self { launched, worn_out: life.map(|life| launched + life), stands_ready }
     }
 }
