@@ -84,24 +84,31 @@ impl Turn<'_, '_> {
             self.watch.probes.extend(ids.map(|id| (id, key.clone(), head.clone())));
         }
         let Some((first, last)) = readiness().min().zip(readiness().max()) else { return };
-        let stuck_at = self.watch_idle_drones(placement.group, drones());
-        let is_in_time = match last {
-            // The job is due as soon as its last drone has booted.
-            Readiness::Coming | Readiness::New => true,
-            _ => {
-                // Hosts in use are suspected first, as the idle drones may only be waiting for them.
-                if first < Readiness::IdleDrone && placement.is_whole {
-                    self.watch_hosts_in_use(placement.group, first);
-                } else if stuck_at.is_some_and(|time| self.pool.clock.reached(time)) {
-                    self.back_off(placement.group, drones());
-                }
-                let idle_since = drones().filter_map(|entry| entry.drone().idle_since).max();
-                let bound = self.pool.longest_idle() + self.pool.scheduler_patience();
-                idle_since.is_none_or(|since| !self.pool.clock.reached(since + bound))
-            }
+        let (stuck_at, counted_since) = self.watch_idle_drones(placement.group, drones()).unzip();
+        // The job is due as soon as its last drone has booted.
+        if last >= Readiness::Coming {
+            self.claims.needed.extend(drones().map(|entry| entry.drone().id.clone()));
+            return;
+        }
+        // Each drone has its own bound. Otherwise short jobs on one of a wide job's drones would
+        // keep all the others for ever.
+        let (pool, gathered) = (self.pool, drones().map(|entry| entry.drone().since).max());
+        let bound = pool.longest_idle() + pool.scheduler_patience();
+        let is_over = |since: Option<Time>| {
+            since.zip(gathered).is_some_and(|(a, b)| pool.clock.reached(a.max(b) + bound))
         };
-        let claimed = if is_in_time { &mut self.claims.needed } else { &mut self.claims.unused };
-        claimed.extend(drones().map(|entry| entry.drone().id.clone()));
+        let has_counted_in_vain = is_over(counted_since);
+        // Hosts in use are suspected first, as the idle drones may only be waiting for them.
+        if first < Readiness::IdleDrone && placement.is_whole && !has_counted_in_vain {
+            self.watch_hosts_in_use(placement.group, first);
+        } else if has_counted_in_vain || stuck_at.is_some_and(|time| pool.clock.reached(time)) {
+            self.back_off(placement.group, drones());
+        }
+        for drone in drones().map(FleetEntry::drone) {
+            let Claims { needed, unused } = &mut self.claims;
+            let claimed = if is_over(drone.idle_since) { unused } else { needed };
+            claimed.insert(drone.id.clone());
+        }
     }
 
     /// An array keeps its id while its tasks start, so its progress shows only in the count.
@@ -116,13 +123,13 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// Returns when the group's jobs will be stuck on those of the drones that are idle. Jobs that
-    /// start elsewhere meanwhile do not put that off.
+    /// Returns when the group's jobs will be stuck on those of the drones that are idle, and since
+    /// when they have counted on the first. Jobs that start elsewhere meanwhile do not put that off.
     fn watch_idle_drones<'e>(
         &mut self,
         group: &JobGroup,
         drones: impl Iterator<Item = &'e FleetEntry>,
-    ) -> Option<Time> {
+    ) -> Option<(Time, Time)> {
         let pool = self.pool;
         // The shape itself would not do, as its `mismatched` changes whenever a node gains room.
         let jobs = LazyCell::new(|| JobKey::new(&group.owner, &ShapeKey::of(&group.shape)));
@@ -131,9 +138,9 @@ impl Turn<'_, '_> {
             let key = (entry.drone().id.clone(), JobKey::clone(&jobs));
             let since = self.last.on_idle_drones.get(&key).copied().unwrap_or(pool.clock.now);
             self.watch.on_idle_drones.insert(key, since);
-            Some((since + pool.scheduler_patience()).max(idle_since + pool.longest_idle()))
+            Some(((since + pool.scheduler_patience()).max(idle_since + pool.longest_idle()), since))
         };
-        drones.filter_map(stuck_at).max()
+        drones.filter_map(stuck_at).reduce(|a, b| (a.0.max(b.0), a.1.min(b.1)))
     }
 
     fn back_off<'e>(&mut self, group: &JobGroup, drones: impl Iterator<Item = &'e FleetEntry>) {
