@@ -89,9 +89,9 @@ fn is_job_due(truth: &Truth<'_>, drone: &Drone, usage: NodeUse) -> bool {
     usage.due.is_some_and(|due| due <= truth.now + boot_time)
 }
 
-/// A job of several nodes is due as soon as its last drone takes jobs.
+/// A job of several nodes is due as soon as its last drone has joined.
 fn awaits_others(truth: &Truth<'_>) -> bool {
     let world = &truth.systems.world;
-    let is_coming = |it: &Drone| it.state < State::Available;
+    let is_coming = |it: &Drone| it.state < State::Available && it.joined.is_none();
     world.waiting().any(|it| it.job.shape.min_nodes > 1) && truth.registry.values().any(is_coming)
 }
