@@ -103,8 +103,10 @@ impl<'a, 'p> Hosts<'a, 'p> {
         node: Option<&Node>,
         drone: Option<(SupplyState, &'a FleetEntry)>,
     ) {
-        let named =
-            host.name.filter(|_| !host.ignores_plans).and_then(|it| self.reservations.get(it));
+        // A reservation that began after the drone had joined says nothing of its replacement.
+        let joined = drone.and_then(|(_, entry)| entry.drone().joined);
+        let named = host.name.and_then(|it| self.reservations.get(it));
+        let named = named.filter(|it| !host.ignores_plans || joined < Some(it.start));
         let named = named.map(|&it| (it, it.start.since(self.pool.clock.now)));
         host.reservation = named.into_iter().chain(host.reservation).min_by_key(|it| it.1);
         match node.map_or(&[][..], |node| &node.parts) {

@@ -29,6 +29,7 @@ impl DrainRule for Dearer {
         let is_settled = proposal.drains.is_empty()
             && proposal.launches().next().is_none()
             && pool.supply().cores(SupplyState::Coming) == 0
+            && pool.supply().cores(SupplyState::Reusable) == 0
             && pool.fleet.drones().all(|drone| drone.reason != Reason::Dearer);
         if !is_settled {
             return;

@@ -72,13 +72,16 @@ fn drain_spare<'a>(
     let staying =
         pool.supply().with(SupplyState::Serving).map(FleetEntry::drone).filter(is_staying);
     let mut serving: u64 = staying.map(|drone| u64::from(drone.hardware.cores)).sum();
-    for drone in candidates.map(FleetEntry::drone).filter(is_staying) {
+    for entry in candidates.filter(|entry| is_staying(&entry.drone())) {
+        let drone = entry.drone();
         let rest = serving - u64::from(drone.hardware.cores);
         if rest as f64 >= demand.keep_cores && !demand.claims.needed.contains(&drone.id) {
             serving = rest;
             // The next job that counts on such a drone must not get it back, or a stream of jobs
-            // that never start would keep it for ever.
-            let is_unused = demand.claims.unused.contains(&drone.id);
+            // that never start would keep it for ever. Nor is an idle drone taken back twice: a job
+            // can seem to fit on a drained node only because the scheduler plans nothing there.
+            let is_unused = demand.claims.unused.contains(&drone.id)
+                || *reason == Reason::Idle && entry.node().was_taken_back();
             let reason = if is_unused { &Reason::Unused } else { reason };
             proposal.drains.push((drone.id.clone(), reason.clone()));
         }

@@ -54,6 +54,7 @@ impl Fleet {
         if let Some(entry) = self.entries.get_mut(id).filter(|entry| may_move(&entry.drone)) {
             // Otherwise a drone that is needed again would at once be idle for too long.
             entry.edit().idle_since = None;
+            entry.node.was_taken_back = state == State::Integrating;
             self.transitions.push(entry.enter(state, reason, now));
         }
     }

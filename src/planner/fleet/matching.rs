@@ -177,6 +177,7 @@ impl FleetEntry {
             // The previous manager cannot have sent a termination for a node that is not drained.
             self.actions.may_be_ending_until = Time::default();
         }
+        self.node.was_taken_back &= !node.busy;
         // A slot's record is always there, and has jobs while it still waits for its machine.
         let has_machine = !self.drone.is_slot || node.power == Power::On;
         let drone = &self.drone;

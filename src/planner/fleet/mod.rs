@@ -118,6 +118,7 @@ impl Fleet {
         for (id, before) in &earlier.entries {
             if let Some(entry) = self.entries.get_mut(id) {
                 entry.actions.carry_on_from(&before.actions);
+                entry.node.was_taken_back = before.node.was_taken_back;
             }
         }
     }

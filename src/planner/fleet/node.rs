@@ -27,9 +27,15 @@ pub(crate) struct NodeEvidence {
     pub(super) shares_slot: bool,
     /// A digest of the job that the drone's `completing` timer is about.
     pub(super) completing_job: Option<u64>,
+    pub(super) was_taken_back: bool,
 }
 
 impl NodeEvidence {
+    /// The node was undrained for demand, and no read has shown a job on it since.
+    pub(crate) fn was_taken_back(&self) -> bool {
+        self.was_taken_back
+    }
+
     pub(crate) fn sighting(&self) -> Sighting {
         self.sighting
     }
