@@ -181,7 +181,8 @@ impl World {
         self.offered = kept.map(keyed).collect();
     }
 
-    fn partitions_of(&self, site: &Name, machine_type: &Name) -> Names {
+    /// The partitions that the nodes of a machine type join. Without any, they serve all.
+    pub fn partitions_of(&self, site: &Name, machine_type: &Name) -> Names {
         self.partitions.get(&(site.clone(), machine_type.clone())).cloned().unwrap_or_default()
     }
 

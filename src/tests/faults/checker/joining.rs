@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dronekeeper_api::{DroneId, JobGroup, Launch, NodeStatus, Snapshot};
+use dronekeeper_simulated::World;
 
 use super::{Checker, Verdict};
 use crate::planner::{MachineTypeId, SiteId};
@@ -42,15 +43,24 @@ impl Joinings {
 }
 
 impl Checker {
-    pub(super) fn endangers_no_job(&mut self, site: SiteId, launch: &Launch) -> Verdict {
+    pub(super) fn endangers_no_job(
+        &mut self,
+        site: SiteId,
+        launch: &Launch,
+        world: &World,
+    ) -> Verdict {
         let index = self.policy.machine_type_named(site, &launch.machine_type).unwrap();
         let machine_type = &self.policy.machine_types[index];
         let Some(walltime) = machine_type.terms.walltime else { return Ok(()) };
         self.joinings.awaited.extend(launch.drones().map(|drone| (drone, index)));
         let joins_open = !machine_type.joins_drained || self.joinings.open.contains(&index);
+        let joins = world.partitions_of(&self.policy[site].name, &machine_type.name);
         let outlasts_it = |JobGroup { shape, .. }: &JobGroup| {
             shape.time_limit.is_none_or(|limit| limit > walltime)
                 && shape.per_task.cores <= machine_type.hardware.cores.into()
+                && (joins.is_empty()
+                    || shape.partitions.is_empty()
+                    || shape.partitions.iter().any(|it| joins.contains(it)))
         };
         require!(
             !joins_open || !self.batch.is_good() || !self.snapshot.jobs.iter().any(outlasts_it),

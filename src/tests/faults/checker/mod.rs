@@ -258,6 +258,9 @@ impl Checker {
             }
         }
         for action in &plan.actions {
+            if let Action::Launch(site, launch) = action {
+                self.endangers_no_job(*site, launch, world)?;
+            }
             self.may_be_sent(action, registry, now)?;
             if let Action::Remove(nodes) = action {
                 nodes.iter().try_for_each(|(drone, _)| self.may_be_given_up(drone, world))?;
@@ -318,9 +321,6 @@ impl Checker {
 
     fn may_be_sent(&mut self, action: &Action, registry: &Registry, now: Time) -> Verdict {
         self.slots_may_be_changed(action)?;
-        if let Action::Launch(site, launch) = action {
-            self.endangers_no_job(*site, launch)?;
-        }
         if let Action::Drain(_, why) = action {
             require!(!why.contains(&HOSTILE[..7]), "rule 8: outside text went into a command");
         }

@@ -8,7 +8,7 @@ use dronekeeper_api::{DroneId, Time};
 use dronekeeper_simulated::NodeUse;
 
 use super::{Truth, Verdict, patience, trial};
-use crate::planner::{Drone, QueuePolicy, State};
+use crate::planner::{Drone, QueuePolicy, Reason, State};
 
 /// One read shows that the drone may go, and two more that it is drained and empty. A reload may
 /// drop one of them.
@@ -26,6 +26,8 @@ struct Grounds {
     wanted: Time,
     /// The other drones of a wide job were booting.
     awaited_others: Time,
+    /// It was undrained in place of a launch. That counts once between two jobs.
+    taken_back: Time,
 }
 
 impl IdleDrones {
@@ -40,18 +42,28 @@ impl IdleDrones {
             let is_new_pilot = !usage.has_had_job
                 && truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
             let opening = policy.interval * READS_TO_OPEN * u32::from(is_new_pilot);
-            let idle_since = (idle_since + opening).max(truth.calm_since);
-
             let mut grounds = before.get(&drone.id).copied().unwrap_or_default();
-            if awaits_others(truth) {
+            // A restart makes the manager forget that it has taken the drone back.
+            if drone.reason == Reason::NeededAgain
+                && grounds.taken_back < idle_since.max(truth.calm_since)
+            {
+                grounds.taken_back = next_check;
+            }
+            let idle_since = (idle_since + opening).max(truth.calm_since).max(grounds.taken_back);
+
+            if awaits_others(truth, drone) {
                 grounds.awaited_others = next_check;
             }
             // Only a trial shows that a hidden rule stops a job, and it may outlast `idle_timeout`.
             // A job that comes at the end of another's trial still gets the scheduler's time.
+            let is_wide = world.waiting().any(|it| it.job.shape.min_nodes > 1);
+            let mut together = truth.registry.values().filter(|it| is_wide || it.id == drone.id);
+            let may_need_trial =
+                truth.may_doubt || together.any(|it| is_new_and_doubtful(truth, it));
             let trial_ends =
                 idle_since.max(grounds.awaited_others) + trial(policy) + patience(policy);
             let is_on_trial =
-                truth.may_doubt && world.waiting().next().is_some() && truth.now < trial_ends;
+                may_need_trial && world.waiting().next().is_some() && truth.now < trial_ends;
             if is_on_trial || is_for_min_cores(truth, drone) || is_job_due(truth, drone, usage) {
                 grounds.wanted = next_check;
             }
@@ -89,9 +101,23 @@ fn is_job_due(truth: &Truth<'_>, drone: &Drone, usage: NodeUse) -> bool {
     usage.due.is_some_and(|due| due <= truth.now + boot_time)
 }
 
-/// A job of several nodes is due as soon as its last drone has joined.
-fn awaits_others(truth: &Truth<'_>) -> bool {
+/// A job of several nodes is due as soon as its last drone takes jobs.
+fn awaits_others(truth: &Truth<'_>, drone: &Drone) -> bool {
     let world = &truth.systems.world;
-    let is_coming = |it: &Drone| it.state < State::Available && it.joined.is_none();
+    let is_coming = |it: &Drone| it.state < State::Available && it.id != drone.id;
     world.waiting().any(|it| it.job.shape.min_nodes > 1) && truth.registry.values().any(is_coming)
+}
+
+/// A new pilot may have less time left than its machine type promised, and the scheduler may keep a
+/// new drone for another job. The next drone could fare the same, so these get a trial as well.
+fn is_new_and_doubtful(truth: &Truth<'_>, drone: &Drone) -> bool {
+    let (systems, policy) = (truth.systems, &truth.systems.policy);
+    let launched = systems.launched.get(&drone.id).zip(truth.machine_type_of(drone));
+    launched.is_some_and(|(&launched, machine_type)| {
+        let joined = launched + machine_type.boot_time + policy.interval * (READS_TO_OPEN + 1);
+        let is_planned =
+            systems.world.node_use(drone.id.as_name()).is_some_and(|it| it.due.is_some());
+        truth.now < joined + trial(policy) + patience(policy)
+            && (is_planned || machine_type.terms.walltime.is_some())
+    })
 }

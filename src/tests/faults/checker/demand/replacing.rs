@@ -37,9 +37,11 @@ struct Unused {
 impl Replacements {
     pub(super) fn check(&mut self, truth: &Truth<'_>, submitted_nodes: u64) -> Verdict {
         let (world, policy, now) = (&truth.systems.world, &truth.systems.policy, truth.now);
-        // A utilisation controller keeps adding a drone to a pool that is well used, by design.
+        // A utilisation controller keeps adding a drone to a pool that is well used, by design. And
+        // while its demand dies down after the last job, it replaces drones that could take work.
         let is_searching = matches!(policy.demand, DemandPolicy::Utilisation(_))
-            && truth.registry.keys().any(|drone| world.is_busy(drone.as_name()));
+            && (world.waiting().next().is_none()
+                || truth.registry.keys().any(|drone| world.is_busy(drone.as_name())));
         let next_change = world.rules().next_change(now);
         if is_searching || next_change != self.next_change {
             *self = Self { next_change, ..Self::default() };
