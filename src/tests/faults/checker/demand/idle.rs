@@ -121,3 +121,14 @@ fn is_new_and_doubtful(truth: &Truth<'_>, drone: &Drone) -> bool {
             && (is_planned || machine_type.terms.walltime.is_some())
     })
 }
+
+/// Such a drone has stood idle beside waiting jobs for all of its trial, but for the next read.
+pub(super) fn has_a_new_drone_failed(truth: &Truth<'_>) -> bool {
+    let (world, policy) = (&truth.systems.world, &truth.systems.policy);
+    let has_failed = |drone: &Drone| {
+        let idle_since = world.node_use(drone.id.as_name()).and_then(|it| it.idle_since);
+        idle_since.is_some_and(|since| since + trial(policy) <= truth.now + policy.interval)
+            && is_new_and_doubtful(truth, drone)
+    };
+    world.waiting().next().is_some() && truth.registry.values().any(has_failed)
+}

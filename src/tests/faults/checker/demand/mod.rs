@@ -33,7 +33,8 @@ pub(in crate::tests::faults) struct DemandRules {
     recovered: Option<Time>,
     /// When the manager last started, and so began to gather its evidence anew.
     started: Time,
-    /// The reads have hidden a rule at some time, so the manager may have had to find it by trial.
+    /// The reads have hidden a rule at some time, or a new drone has failed its trial. So the
+    /// manager may have backed a job off.
     was_misled: bool,
     /// The nodes that all jobs so far have asked for.
     submitted_nodes: u64,
@@ -91,6 +92,7 @@ impl DemandRules {
         let is_by_queue = matches!(systems.policy.demand, DemandPolicy::Queue(_));
         let may_doubt = self.was_misled || self.recovered.is_some() || !is_by_queue;
         let truth = Truth { systems, registry, now, calm_since, may_doubt };
+        self.was_misled |= idle::has_a_new_drone_failed(&truth);
         if let DemandPolicy::Queue(queue) = systems.policy.demand {
             self.waiting.check(&truth, queue)?;
             self.idle.check(&truth, queue)?;
