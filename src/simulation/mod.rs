@@ -88,7 +88,7 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             Event::SlotsChanged(nodes.into_iter().map(|node| (node, Outcome::Done(()))).collect())
         }
         Action::Offer(offers) => {
-            world.offer(&offers);
+            world.offer(&offers.machine_types);
             Event::Offered(Outcome::Done(()))
         }
         Action::Tidy(_) => Event::Tidied(Outcome::Done(())),

@@ -144,7 +144,12 @@ fn placeholders_show_the_partitions_of_their_machine_type() {
     let (mut world, hardware) = (cluster(&[]), Hardware::default());
     world.restrict("cloud".into(), "m".into(), names(&["paid"]));
     let key = Offer::key("m", &hardware);
-    world.offer(&[Offer { machine_type: "m".into(), hardware, placeholders: 1 }]);
+    world.offer(&[Offer {
+        machine_type: "m".into(),
+        hardware,
+        placeholders: 1,
+        most_placeholders: 1,
+    }]);
     assert_eq!(world.snapshot().rules.offered_partitions, [(key, names(&["paid"]))].into());
     hide(&mut world, Rule::Partitions);
     assert!(world.snapshot().rules.offered_partitions.is_empty());

@@ -175,7 +175,8 @@ impl World {
 
     /// Keeps placeholders for exactly these machine types. They show which partitions each joins.
     pub fn offer(&mut self, offers: &[Offer]) {
-        let kept = offers.iter().filter(|offer| offer.placeholders > 0);
+        let kept =
+            offers.iter().filter(|offer| offer.placeholders.max(offer.most_placeholders) > 0);
         let keyed =
             |it: &Offer| (Offer::key(&it.machine_type, &it.hardware), it.machine_type.clone());
         self.offered = kept.map(keyed).collect();
