@@ -64,7 +64,7 @@ impl Record {
 
     /// Whether the node has the job's features and is in one of its partitions.
     pub(crate) fn suits(&self, shape: &JobShape) -> bool {
-        shape.admits(&self.hardware.features, &self.partitions, self.hardware.gpu_type.as_ref())
+        shape.admits(&self.hardware.features, &self.partitions)
     }
 
     pub(crate) fn is_busy(&self) -> bool {
