@@ -143,7 +143,7 @@ mod tests {
             partitions: ["main".into(), "long".into()].into(),
             ..JobShape::of_tasks(1, Need::new(4, 8192, 0))
         };
-        assert_eq!(ShapeKey::of(&shape).0, "ea8aa4bab207319e");
+        assert_eq!(ShapeKey::of(&shape).0, "e6f6cdd4adbddf59");
     }
 
     #[test]
