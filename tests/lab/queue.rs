@@ -95,7 +95,8 @@ fn a_job_that_will_not_start_on_its_drone_is_backed_off() {
         );
         let project = project("", QUEUE, SMALL);
         let _manager = project.start();
-        slurm.submit_idle(1, "-p own");
+        wait_until("a placeholder is there", || slurm.records().concat().contains("placeholder"));
+        slurm.submit_idle(4, "-c 2 -p own");
         wait_until("the shape is backed off", || project.has_alarm("backed_off"));
         wait_until("its drone is gone", || project.drones().is_empty());
         slurm.wait_for_cycles(10);

@@ -15,6 +15,7 @@ mod hosts;
 mod lessons;
 mod new_hosts;
 mod node_sizes;
+mod own_partitions;
 mod placing;
 mod probes;
 mod queue;

@@ -9,6 +9,7 @@ use super::admission::Admission;
 use super::hosts::Hosts;
 use super::lessons::Lessons;
 use super::node_sizes::NodeSizes;
+use super::own_partitions::OwnPartitions;
 use super::probes::Learnt;
 use super::watch::{Claims, Turn, Watch};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
@@ -67,7 +68,9 @@ impl Placing {
         self.watch.review_probes(lessons, &index, pool);
         node_sizes.review(pool);
 
-        let (new_hosts, mut hosts) = (new_hosts::of(pool, node_sizes), Hosts::new(pool));
+        let own_partitions = OwnPartitions::by_type(pool);
+        let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
+        let mut hosts = Hosts::new(pool);
         if pool.has_runnable_jobs() {
             // The cluster's own nodes come first, so that no drone is kept for a job that fits on them.
             if matches!(jobs, Jobs::OlderThan(_)) {
@@ -76,7 +79,8 @@ impl Placing {
             let drones = pool.supply().drones().iter().filter(|it| it.0 != SupplyState::Unseen);
             drones.for_each(|&drone| hosts.add_drone(drone, &new_hosts, headroom));
         }
-        let (learnt, Hosts { list, drones, .. }) = (Learnt::new(lessons, &index, pool), hosts);
+        let Hosts { list, drones, .. } = hosts;
+        let learnt = Learnt::new(lessons, &index, own_partitions, pool);
         let admission = |min_pending_age| Admission::new(min_pending_age, &learnt, pool);
         let mut input = Input {
             jobs: &pool.snapshot().jobs,

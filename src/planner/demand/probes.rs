@@ -2,7 +2,8 @@
 //!
 //! Once a back-off has run out, one job at a time tries that machine type again: the *probe*. If
 //! unlike jobs have failed on a type and none of its drones has a job, the cause is probably not
-//! theirs alone. Then the further jobs of that user, or of everyone, go one at a time as well.
+//! theirs alone. Then the further jobs of that user, or of everyone, go one at a time as well. So do
+//! the jobs of a partition that the type's drones may not join.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +11,7 @@ use dronekeeper_api::{JobGroup, Name, Time};
 
 use super::PoolView;
 use super::lessons::{Lesson, LessonIndex, Lessons};
+use super::own_partitions::OwnPartitions;
 use crate::planner::model::tunables::LESSONS_TO_DOUBT;
 use crate::planner::model::{Clock, JobKey, MachineTypeId, PerMachineType};
 use crate::planner::packing::{Obstacle, Terms};
@@ -21,6 +23,9 @@ pub(super) struct Learnt<'a> {
     lessons: BTreeMap<&'a JobKey, (&'a Lesson, PerMachineType<Option<Time>>)>,
     /// The jobs that share one probe although they have no lesson.
     doubts: PerMachineType<BTreeSet<Scope<'a>>>,
+    own_partitions: PerMachineType<OwnPartitions>,
+    /// This spares the usual plan a look at each machine type for each group.
+    has_no_doubts: bool,
 }
 
 /// Jobs of which only one at a time may count on a machine type.
@@ -29,10 +34,16 @@ enum Scope<'a> {
     Alike(&'a JobKey),
     User(&'a Name),
     Everyone,
+    InUntriedPartitions,
 }
 
 impl<'a> Learnt<'a> {
-    pub(super) fn new(lessons: &'a Lessons, index: &'a LessonIndex, pool: &PoolView<'_>) -> Self {
+    pub(super) fn new(
+        lessons: &'a Lessons,
+        index: &'a LessonIndex,
+        own_partitions: PerMachineType<OwnPartitions>,
+        pool: &PoolView<'_>,
+    ) -> Self {
         let (policy, types) = (pool.policy, || pool.policy.machine_types.keys());
         let ends =
             |lesson: &Lesson| types().map(|id| lesson.backed_off_until(id, policy)).collect();
@@ -55,7 +66,10 @@ impl<'a> Learnt<'a> {
                 doubts
             }
         };
-        Self { index, doubts: types().map(doubts_about).collect(), lessons }
+        let doubts = types().map(doubts_about).collect();
+        let has_no_doubts =
+            lessons.is_empty() && own_partitions.iter().all(|it| it.untried.is_empty());
+        Self { index, lessons, doubts, own_partitions, has_no_doubts }
     }
 
     fn scopes(&self, group: &JobGroup, id: MachineTypeId) -> impl Iterator<Item = Scope<'a>> {
@@ -63,7 +77,9 @@ impl<'a> Learnt<'a> {
         let doubts = self.doubts[id].iter().copied();
         let doubts =
             doubts.filter(|it| [Scope::Everyone, Scope::User(&group.owner.user)].contains(it));
-        key.map(Scope::Alike).into_iter().chain(doubts)
+        let is_untried = self.own_partitions[id].are_in_doubt_for(&group.shape);
+        let untried = is_untried.then_some(Scope::InUntriedPartitions);
+        key.map(Scope::Alike).into_iter().chain(doubts).chain(untried)
     }
 }
 
@@ -82,7 +98,7 @@ impl<'a> Probes<'a> {
     /// Adds to the terms for the group's next jobs, and returns for how many those hold at most.
     pub(super) fn restrict(&self, group: &JobGroup, terms: &mut Terms, clock: &Clock) -> u64 {
         let (learnt, mut most) = (self.learnt, u64::MAX);
-        if learnt.lessons.is_empty() {
+        if learnt.has_no_doubts {
             return most;
         }
         let lesson = learnt.index.key_of(group).map(|key| &learnt.lessons[key]);
@@ -90,15 +106,15 @@ impl<'a> Probes<'a> {
             terms.avoids_own_nodes = lesson.avoids_own_nodes;
             terms.avoids_busy_drones = lesson.avoids_busy_drones;
         }
-        for (id, doubts) in learnt.doubts.iter_enumerated() {
-            match lesson.and_then(|(_, ends)| ends[id]) {
-                None if doubts.is_empty() => {}
-                Some(end) if !clock.reached(end) => {
-                    terms.barred.push((id, Obstacle::BackedOff(end)))
+        for id in learnt.doubts.keys() {
+            let end = lesson.and_then(|(_, ends)| ends[id]).filter(|&end| !clock.reached(end));
+            let taken = learnt.scopes(group, id).find(|&it| self.taken.contains(&(id, it)));
+            match (end, taken) {
+                (Some(end), _) => terms.barred.push((id, Obstacle::BackedOff(end))),
+                (_, Some(Scope::InUntriedPartitions)) => {
+                    terms.barred.push((id, Obstacle::UntriedPartition));
                 }
-                _ if learnt.scopes(group, id).any(|scope| self.taken.contains(&(id, scope))) => {
-                    terms.barred.push((id, Obstacle::Probing));
-                }
+                (_, Some(_)) => terms.barred.push((id, Obstacle::Probing)),
                 _ if learnt.scopes(group, id).next().is_some() => most = 1,
                 _ => {}
             }

@@ -208,6 +208,32 @@ fn placeholders_rule_out_only_the_partitions_of_own_nodes() {
 }
 
 #[test]
+fn a_partition_whose_nodes_are_all_down_gets_one_drone_until_that_has_joined_it() {
+    let in_partition = |user, partition: &str| {
+        changed(jobs(user, 3), |shape| shape.partitions = [partition.into()].into())
+    };
+    let cluster = |drones| {
+        let queue = vec![
+            in_partition("ann", "own"),
+            in_partition("bob", "own"),
+            in_partition("cy", "cloud"),
+        ];
+        let mut cluster = Cluster::new(drones, queue).with_own_node();
+        cluster.pool.policy.machine_types[MachineTypeId::from(1)].quota.drones = Some(0);
+        cluster.pool.snapshot.nodes.last_mut().unwrap().status = NodeStatus::NotAvailable;
+        let machine_type = &cluster.pool.policy[first_type()];
+        let key = Offer::key(&machine_type.name, &machine_type.hardware);
+        cluster.pool.snapshot.rules.offered_partitions.insert(key, ["cloud".into()].into());
+        cluster
+    };
+    assert_eq!(cluster(vec![]).plan(), "m m m m");
+
+    let mut joined = cluster(available(1));
+    joined.pool.node().partitions = ["cloud".into(), "own".into()].into();
+    assert_eq!(joined.plan(), ["m"; 8].join(" "));
+}
+
+#[test]
 fn a_job_gives_up_own_nodes_after_three_of_the_schedulers_passes_unless_its_array_moves() {
     let mut cluster = Cluster::new(vec![], vec![jobs("ann", 2)]).with_own_node();
     cluster.pool.snapshot.rules.scheduler_pass = Some(minutes(1));

@@ -43,6 +43,8 @@ pub(crate) enum Obstacle {
     BackedOff(Time),
     /// Jobs did not start on idle drones of the type, and another is trying it now.
     Probing,
+    /// The type's drones may not join the job's partition, and another job is finding out.
+    UntriedPartition,
 }
 
 /// An obstacle, and where it stands.
@@ -171,6 +173,11 @@ impl fmt::Display for SiteObstacle {
                 out,
                 "jobs did not start on idle drones of {site}/{machine_type}, so they try it one at \
                  a time"
+            ),
+            Obstacle::UntriedPartition => write!(
+                out,
+                "no drone of {site}/{machine_type} has been seen in its partition, so jobs try one \
+                 at a time"
             ),
         }
     }
