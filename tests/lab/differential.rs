@@ -5,13 +5,16 @@
 //! waits, `plan` says how many machines it would launch. Then the nodes are put into service one at
 //! a time, and the test notes with how many Slurm starts the job. They are power-saved nodes, so
 //! Slurm allocates them although they have no daemon, and one controller can try hundreds of cases.
+//! Each case on which the two disagree then goes to [`feedback`].
 //!
 //! `SEED` picks other cases, and `CASES` says how many.
 
 mod cases;
+mod feedback;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
+use std::process::Command;
 
 use self::cases::{Case, LARGE};
 use super::command_site::config;
@@ -54,7 +57,8 @@ const REST: &str =
 
 /// A case that `sbatch` has accepted. Both counts are 0 for a job that no number of nodes starts.
 struct Outcome {
-    description: String,
+    case: Case,
+    allocation: &'static str,
     by_slurm: u64,
     by_commands: u64,
     by_rest: u64,
@@ -66,22 +70,47 @@ impl Outcome {
     }
 }
 
+/// A slurmctld that can be given another cluster.
+struct Controller {
+    base_conf: String,
+}
+
+impl Controller {
+    fn start() -> Self {
+        // A failure is not explained by the state of the last cluster, which this would print.
+        drop(Slurm::start(&format!("{}{CONF}", tokens())));
+        Self { base_conf: std::fs::read_to_string(SLURM_CONF).unwrap() }
+    }
+
+    /// Starts it afresh, with more lines for slurm.conf, and with this gres.conf.
+    fn restart(&self, more_conf: &str, gres_conf: &str) {
+        sh("kill -9 $(cat /run/slurmctld.pid)");
+        wait_until("the controller is gone", || sh("ss -Hltn sport = :6817").is_empty());
+        sh("rm -r state /run/slurmctld.pid; mkdir state");
+        std::fs::write(SLURM_CONF, format!("{}{more_conf}", self.base_conf)).unwrap();
+        std::fs::write(format!("{ROOT}/gres.conf"), gres_conf).unwrap();
+        serve("slurmctld", Command::new("slurmctld").args(["-D", "-i"]).current_dir(ROOT));
+        super::wait_for_port(6817);
+    }
+}
+
+fn declare(name: &str, keys: &str) -> String {
+    let addresses = ["127.0.0.1"; NODES as usize].join(",");
+    format!("NodeName={name}[1-{NODES}] NodeAddr={addresses} State=CLOUD {keys}\n")
+}
+
+fn large_nodes() -> String {
+    declare("large", LARGE)
+}
+
 fn slurm_conf(cases: &[Case], allocation: &str) -> String {
-    let mut conf = format!("SelectTypeParameters={allocation}\n");
-    let mut declare = |nodes: &str, count: u64, keys: &str, partition: &str| {
-        let addresses = vec!["127.0.0.1"; count as usize].join(",");
-        writeln!(conf, "NodeName={nodes} NodeAddr={addresses} State=CLOUD {keys}\n{partition}")
-            .unwrap();
-    };
-    declare(&format!("large[1-{NODES}]"), NODES, LARGE, "");
-    let nodes = format!("marker[1-{NODES}]");
-    let partition = format!("PartitionName=marker Nodes={nodes}");
-    declare(&nodes, NODES, "RealMemory=1000 Features=elsewhere", &partition);
+    let mut conf = format!("SelectTypeParameters={allocation}\n{}", large_nodes());
+    conf += &declare("marker", "RealMemory=1000 Features=elsewhere");
+    writeln!(conf, "PartitionName=marker Nodes=marker[1-{NODES}]").unwrap();
     for (at, case) in cases.iter().enumerate() {
-        let nodes = format!("c{at}n[1-{NODES}]");
+        conf += &declare(&format!("c{at}n"), &case.machine.slurm_keys());
         let large = if case.has_large_nodes { format!(",large[1-{NODES}]") } else { String::new() };
-        let partition = format!("PartitionName=c{at} Nodes={nodes}{large}");
-        declare(&nodes, NODES, &case.machine.slurm_keys(), &partition);
+        writeln!(conf, "PartitionName=c{at} Nodes=c{at}n[1-{NODES}]{large}").unwrap();
     }
     conf
 }
@@ -101,18 +130,8 @@ fn gres_conf(cases: &[Case]) -> String {
 
 /// Starts the controller afresh with these cases, and submits their jobs. Returns the cases that
 /// `sbatch` has accepted, by index. The error is a case that has crashed the controller.
-fn submit(base_conf: &str, cases: &[Case], allocation: &str) -> Result<Vec<usize>, usize> {
-    sh("kill -9 $(cat /run/slurmctld.pid)");
-    wait_until("the controller is gone", || sh("ss -Hltn sport = :6817").is_empty());
-    sh("rm -r state /run/slurmctld.pid; mkdir state");
-    std::fs::write(SLURM_CONF, format!("{base_conf}{}", slurm_conf(cases, allocation))).unwrap();
-    std::fs::write(format!("{ROOT}/gres.conf"), gres_conf(cases)).unwrap();
-    serve(
-        "slurmctld",
-        std::process::Command::new("slurmctld").args(["-D", "-i"]).current_dir(ROOT),
-    );
-    super::wait_for_port(6817);
-
+fn submit(controller: &Controller, cases: &[Case], allocation: &str) -> Result<Vec<usize>, usize> {
+    controller.restart(&slurm_conf(cases, allocation), &gres_conf(cases));
     let mut script = "scontrol update NodeName=ALL State=DRAIN Reason=later\n".to_owned();
     for (at, Case { options, .. }) in cases.iter().enumerate() {
         writeln!(
@@ -176,18 +195,17 @@ fn setting(name: &str, default: u64) -> u64 {
 fn compare(default_cases: u64) {
     let (seed, wanted) = (setting("SEED", 1), setting("CASES", default_cases) as usize);
     let mut rng = fastrand::Rng::with_seed(seed);
-    let slurm = Slurm::start(&format!("{}{CONF}", tokens()));
-    let base_conf = std::fs::read_to_string(SLURM_CONF).unwrap();
+    let controller = Controller::start();
     slurmrestd();
 
     let (mut outcomes, mut rejected) = (Vec::new(), 0);
-    for allocation in WAYS_TO_ALLOCATE.iter().cycle() {
+    for allocation in WAYS_TO_ALLOCATE.into_iter().cycle() {
         if outcomes.len() >= wanted {
             break;
         }
         let mut cases: Vec<Case> = (0..CASES_PER_CLUSTER).map(|_| Case::new(&mut rng)).collect();
         let accepted = loop {
-            match submit(&base_conf, &cases, allocation) {
+            match submit(&controller, &cases, allocation) {
                 Ok(accepted) => break accepted,
                 Err(at) => {
                     eprintln!("slurmctld crashes: {}", cases.remove(at).describe(allocation))
@@ -201,7 +219,8 @@ fn compare(default_cases: u64) {
         outcomes.extend(accepted.into_iter().map(|at| {
             let count = |counts: &HashMap<String, u64>| counts.get(&format!("c{at}")).copied();
             Outcome {
-                description: cases[at].describe(allocation),
+                case: cases[at].clone(),
+                allocation,
                 by_slurm: count(&by_slurm).unwrap_or(0),
                 by_commands: count(&by_commands).unwrap_or(0),
                 by_rest: count(&by_rest).unwrap_or(0),
@@ -209,22 +228,21 @@ fn compare(default_cases: u64) {
         }));
     }
     outcomes.truncate(wanted);
-    // A failure below is not helped by the state of the last cluster.
-    drop(slurm);
 
     let share = |holds: fn(&Outcome) -> bool| outcomes.iter().filter(|it| holds(it)).count();
     let agreed = share(Outcome::agrees);
-    for Outcome { description, by_slurm, by_commands, by_rest } in
-        outcomes.iter().filter(|outcome| !outcome.agrees())
-    {
-        eprintln!("Slurm {by_slurm}, commands {by_commands}, slurmrestd {by_rest}: {description}");
-    }
     eprintln!(
         "Seed {seed}: {agreed} of {wanted} agree. {} never start, and {} need several nodes. \
          sbatch rejected {rejected} more.",
         share(|it| it.by_slurm == 0),
         share(|it| it.by_slurm > 1),
     );
+    for outcome in outcomes.iter().filter(|outcome| !outcome.agrees()) {
+        let Outcome { case, allocation, by_slurm, by_commands, by_rest } = outcome;
+        let description = case.describe(allocation);
+        eprintln!("Slurm {by_slurm}, commands {by_commands}, slurmrestd {by_rest}: {description}");
+        eprintln!("  {}", feedback::resolve(&controller, case, allocation, *by_slurm > 0));
+    }
     assert!(share(|it| it.by_slurm > 1) * 4 > wanted, "the cases are too easy");
     assert!(agreed * 100 >= wanted * 99);
 }

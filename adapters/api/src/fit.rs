@@ -150,12 +150,13 @@ impl JobShape {
             _ => 0,
         };
         let threads = u64::from(room.layout().threads_per_core);
-        let in_last = u64::from(self.cpus.min_cores_per_socket.max(1)) * threads;
-        match self.cpus.min_sockets.saturating_sub(1) {
-            0 => for_tasks.max(in_last),
-            others => for_tasks
-                .max(room.cpus_per_socket().saturating_mul(others.into()).saturating_add(in_last)),
-        }
+        let min_free = self.cpus.min_free.div_ceil(self.threads_used(room)).saturating_mul(threads);
+        let in_each = u64::from(self.cpus.min_cores_per_socket.max(1)) * threads;
+        let others = u64::from(self.cpus.min_sockets.saturating_sub(1));
+        // Jobs of few tasks fill one socket after the other. Those of more are dealt out over all.
+        let is_dealt_out = u64::from(self.tasks / self.min_nodes.max(1)) > others;
+        let in_others = if is_dealt_out { in_each } else { room.cpus_per_socket() };
+        for_tasks.max(min_free).max(in_others.saturating_mul(others).saturating_add(in_each))
     }
 
     fn suits_layout(&self, room: &Room) -> bool {

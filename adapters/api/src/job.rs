@@ -21,6 +21,8 @@ pub struct JobOwner {
 pub struct Forecast {
     /// Why the job waits, in the batch system's own words. Empty if it gives none.
     pub reason: Name,
+    /// The reason says that nodes which the scheduler knows could run the job, were they free and up.
+    pub lacks_only_nodes: bool,
     /// When the job is expected to start, if no node is added and all jobs run to their limits.
     pub start: Option<Time>,
     /// The nodes that the scheduler keeps for the job from `start` on. A job of lower priority

@@ -57,6 +57,8 @@ pub struct Cpus {
     pub tasks_per_socket: Option<u32>,
     /// More tasks than `tasks_per_socket` may share a socket, if they need no further core.
     pub fills_cores: bool,
+    /// How many must be free on each of its nodes, although it takes fewer.
+    pub min_free: u64,
     /// The memory in MiB that goes with each CPU that it is given, also beyond those it asks for.
     pub memory_mib_each: u64,
 }

@@ -88,8 +88,12 @@ impl World {
             reason if reason == "Priority" => Name::new_static("Resources"),
             reason => reason.clone(),
         };
-        let forecast =
-            Forecast { reason, start: Some(expected.start), nodes: expected.nodes.clone() };
+        let forecast = Forecast {
+            reason,
+            start: Some(expected.start),
+            nodes: expected.nodes.clone(),
+            ..Forecast::default()
+        };
         self.rules.shows(Rule::Backfill).then(|| Arc::new(forecast))
     }
 

@@ -76,8 +76,12 @@ fn nodes_are_kept_for_the_first_job_by_limits_and_never_by_run_times() {
     world.submit(job(1, Some(61), 1));
     assert_eq!(waiting(&world), ["2", "3"]);
     assert_eq!(states(&world), ["allocated", "planned"]);
-    let forecast =
-        Forecast { reason: "Resources".into(), start: Some(at(60)), nodes: names(&["a", "b"]) };
+    let forecast = Forecast {
+        reason: "Resources".into(),
+        start: Some(at(60)),
+        nodes: names(&["a", "b"]),
+        ..Forecast::default()
+    };
     assert_eq!(*world.snapshot().jobs[0].forecast, forecast);
     assert_eq!(world.snapshot().jobs[1].forecast.reason, "Priority");
 

@@ -3,6 +3,7 @@
 //! To add a reason for a job not to count, give it a variant of [`Verdict`], whose text the job's
 //! owner will see, and return that from [`Admission::admit`].
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dronekeeper_api::{JobGroup, Name, Reservation};
@@ -19,6 +20,9 @@ pub(super) struct Admission<'a> {
     min_pending_age: Duration,
     /// The reservations that let some waiting jobs in.
     open_reservations: Vec<&'a Reservation>,
+    /// The partitions that hold placeholders, and no own node.
+    drones_partitions: BTreeSet<&'a Name>,
+    scheduler_patience: Duration,
     remaining: Remaining<'a>,
     probes: Probes<'a>,
     clock: &'a Clock,
@@ -31,8 +35,17 @@ impl<'a> Admission<'a> {
         pool: &PoolView<'p>,
     ) -> Self {
         let rules = &pool.snapshot().rules;
+        let mut drones_partitions: BTreeSet<&Name> =
+            rules.offered_partitions.values().flat_map(|names| names.iter()).collect();
+        if !drones_partitions.is_empty() {
+            for partition in pool.own_nodes().flat_map(|node| node.partitions.iter()) {
+                drones_partitions.remove(partition);
+            }
+        }
         Self {
             min_pending_age,
+            drones_partitions,
+            scheduler_patience: pool.scheduler_patience(),
             open_reservations: rules
                 .reservations
                 .iter()
@@ -60,6 +73,14 @@ impl Admit for Admission<'_> {
         let most = self.remaining.restrict(group, &mut terms)?;
         let most = most.min(self.probes.restrict(group, &mut terms, self.clock));
         Ok((terms, most))
+    }
+
+    /// The nodes that such a job is said to wait for can only be drones or their placeholders. The
+    /// scheduler is first given time to change its mind.
+    fn is_vouched_for(&self, group: &JobGroup) -> bool {
+        group.forecast.lacks_only_nodes
+            && self.clock.now >= group.eligible_since + self.scheduler_patience
+            && group.shape.partitions.iter().all(|it| self.drones_partitions.contains(it))
     }
 
     fn note_placed<'h>(

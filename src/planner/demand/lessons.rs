@@ -42,6 +42,8 @@ pub(crate) struct Lesson {
 struct BackOff {
     /// How many tries have failed. Each doubles the pause.
     tries: u32,
+    /// When the last one failed.
+    since: Time,
     /// From then on, one job at a time may try the machine type again.
     until: Time,
     /// A machine type that has been changed since gets a fresh start.
@@ -90,14 +92,22 @@ impl Lesson {
         let back_off = self.back_offs.get(&policy.key_of(id))?;
         (back_off.spec_hash == policy[id].spec_hash).then_some(back_off.until)
     }
+
+    /// The job may have failed only for needing more nodes than packing gave it. So every second try
+    /// gets spare ones.
+    pub(super) fn calls_for_spare_nodes(&self, now: Time) -> bool {
+        self.back_offs.values().any(|it| it.until <= now && it.tries % 2 == 1)
+    }
 }
 
 impl Lessons {
     /// The clock may have been set back since these were stored. No pause may grow by that.
     pub(super) fn clamp_times(&mut self, now: Time) {
         let back_offs = self.by_jobs.values_mut().flat_map(|it| it.back_offs.values_mut());
-        let released = self.to_migrate.values_mut().map(|it| &mut it.until);
-        for until in back_offs.map(|it| &mut it.until).chain(released) {
+        for BackOff { since, until, .. } in back_offs.filter(|it| it.since > now) {
+            (*since, *until) = (now, now + until.since(*since));
+        }
+        for ReleasedBackOff { until, .. } in self.to_migrate.values_mut() {
             *until = (*until).min(now + LONGEST_JOB_BACK_OFF);
         }
     }
@@ -138,10 +148,8 @@ impl Lessons {
         {
             let Some(group) = snapshot.jobs.iter().find(|it| it.first_id == job) else { continue };
             let back_offs = policy.machine_types.iter_enumerated().map(|(id, it)| {
-                (
-                    policy.key_of(id),
-                    BackOff { tries: strikes, until, spec_hash: it.spec_hash.clone() },
-                )
+                let (since, spec_hash) = (snapshot.began, it.spec_hash.clone());
+                (policy.key_of(id), BackOff { tries: strikes, since, until, spec_hash })
             });
             self.about(group).back_offs.extend(back_offs);
         }
@@ -171,7 +179,7 @@ impl Lessons {
         if last.is_none_or(|last| last.until <= now) {
             let tries = last.map_or(1, |last| last.tries + 1);
             let until = now + back_off(wasted * 4, tries, LONGEST_JOB_BACK_OFF);
-            back_offs.insert(policy.key_of(id), BackOff { tries, until, spec_hash });
+            back_offs.insert(policy.key_of(id), BackOff { tries, since: now, until, spec_hash });
         }
     }
 
@@ -220,6 +228,14 @@ mod tests {
         }
         lessons.review(&Snapshot::default(), &policy);
         assert_eq!(lessons, Lessons::default());
+    }
+
+    #[test]
+    fn a_clock_that_is_set_back_makes_no_pause_longer() {
+        let (mut lessons, policy) = (Lessons::default(), policy());
+        lessons.back_off(&queue().jobs[0], first_type(), minutes(5), &policy, START + minutes(900));
+        lessons.clamp_times(START);
+        assert_eq!(until(&lessons, &policy), Some(START + minutes(20)));
     }
 
     #[test]

@@ -105,6 +105,7 @@ impl<'a> Probes<'a> {
         if let Some((lesson, _)) = lesson {
             terms.avoids_own_nodes = lesson.avoids_own_nodes;
             terms.avoids_busy_drones = lesson.avoids_busy_drones;
+            terms.takes_spare_nodes = lesson.calls_for_spare_nodes(clock.now);
         }
         for id in learnt.doubts.keys() {
             let end = lesson.and_then(|(_, ends)| ends[id]).filter(|&end| !clock.reached(end));

@@ -290,6 +290,46 @@ fn after_a_back_off_one_job_tries_the_type_and_only_its_start_lets_the_rest_foll
 }
 
 #[test]
+fn every_second_try_gets_spare_nodes_as_far_as_the_job_and_the_quota_allow() {
+    let launches = |tries, max_nodes, quota| {
+        let wide = changed(jobs("ann", 2), |shape| {
+            (shape.tasks, shape.per_task.cores, shape.max_nodes) = (8, 1, max_nodes)
+        });
+        let mut cluster = Cluster::new(vec![], vec![wide.clone()]);
+        let (policy, lessons) = (&mut cluster.pool.policy, &mut cluster.placing.feedback.lessons);
+        policy.machine_types[first_type()].quota.drones = Some(quota);
+        policy.machine_types[MachineTypeId::from(1)].quota.drones = Some(0);
+        for hour in 0..tries {
+            lessons.back_off(&wide, first_type(), minutes(1), policy, START + minutes(hour * 60));
+        }
+        cluster.plan_for(minutes(70)).split(' ').count()
+    };
+    assert_eq!([launches(1, 8, 9), launches(2, 8, 9)], [4, 2]);
+    assert_eq!([launches(1, 3, 9), launches(1, 8, 3)], [3, 3]);
+}
+
+#[test]
+fn one_job_that_seems_to_fit_nothing_is_tried_if_the_scheduler_says_that_only_drones_would_do() {
+    let launches = |partition: &str, lacks_only_nodes, waited| {
+        let group = changed(jobs("ann", 3), |shape| {
+            (shape.cpus.threads_per_core, shape.partitions) = (Some(2), [partition.into()].into())
+        });
+        let forecast = Arc::new(Forecast { lacks_only_nodes, ..Forecast::default() });
+        let mut cluster =
+            Cluster::new(vec![], vec![JobGroup { forecast, ..group }]).with_own_node();
+        let it = &cluster.pool.policy[first_type()];
+        let offered = &mut cluster.pool.snapshot.rules.offered_partitions;
+        offered.insert(Offer::key(&it.name, &it.hardware), ["cloud".into(), "own".into()].into());
+        cluster.plan_for(minutes(waited))
+    };
+    assert_eq!(launches("cloud", true, 5), "m");
+    assert_eq!(
+        [launches("cloud", true, 0), launches("cloud", false, 5), launches("own", true, 5)],
+        [""; 3]
+    );
+}
+
+#[test]
 fn a_type_that_three_users_have_failed_on_gets_one_drone_for_all_until_it_runs_a_job() {
     let queue = ["ann", "bob", "cy", "dee"].map(|user| jobs(user, 2));
     let mut cluster = Cluster::new(available(1), queue.to_vec());

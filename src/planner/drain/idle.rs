@@ -30,26 +30,37 @@ impl DrainRule for Idle {
         if pool.supply().with(SupplyState::Serving).any(|entry| has_idled(&entry)) {
             let starts = planned_starts(pool);
             let candidates = pool.supply().least_needed_first().filter(has_idled);
-            let candidates = candidates.filter(|entry| !self.has_a_job_due(entry, &starts, pool));
+            let are_more_coming = pool.supply().cores(SupplyState::Coming) > 0
+                || proposal.launches().next().is_some()
+                || !proposal.undrains.is_empty();
+            let candidates = candidates.filter(|entry| {
+                let start = starts.get(entry.drone().node_name());
+                !start.is_some_and(|&start| self.keeps_planned(entry, start, are_more_coming, pool))
+            });
             drain_spare(candidates, &Reason::Idle, pool, demand, proposal);
         }
     }
 }
 
 impl Idle {
-    /// The scheduler expects to start a job on the drone sooner than a new one could boot. A
-    /// forecast can slip for ever, so it keeps the drone for one such boot at most.
-    fn has_a_job_due(
+    /// Whether a drone stays on which the scheduler expects to start a job at `start`. A forecast can
+    /// slip for ever, so it keeps the drone for one boot at most.
+    fn keeps_planned(
         &self,
         entry: &FleetEntry,
-        starts: &HashMap<&Name, Time>,
+        start: Time,
+        are_more_coming: bool,
         pool: &PoolView<'_>,
     ) -> bool {
         let (drone, clock) = (entry.drone(), pool.clock);
         let boot_time =
             entry.machine_type_in(pool.policy).map(|it| it.boot_time).unwrap_or_default();
+        let is_due = start <= clock.now + boot_time;
+        // The scheduler has taken a new drone from the job that it was launched for. If this one went
+        // before its replacement has joined, the scheduler would take that as well, and so on.
+        let shields_the_next = are_more_coming && drone.idle_since == drone.joined;
         let latest = self.timeout + boot_time + pool.scheduler_patience();
-        starts.get(drone.node_name()).is_some_and(|&start| start <= clock.now + boot_time)
+        (is_due || shields_the_next)
             && drone.idle_since.is_some_and(|since| !clock.reached(since + latest))
     }
 }
@@ -74,7 +85,10 @@ mod tests {
     use dronekeeper_api::{Forecast, JobGroup, JobShape, Need};
 
     use super::*;
-    use crate::planner::test_pool::{TestPool, available, id, job_group, minutes, policy};
+    use crate::planner::model::{Drone, State};
+    use crate::planner::test_pool::{
+        START, TestPool, available, drone, id, job_group, minutes, policy,
+    };
 
     fn drained(pool: &TestPool, demand: &DemandReport) -> Vec<u64> {
         pool.drained_by(Idle { timeout: minutes(5) }, demand, &Reason::Idle)
@@ -111,6 +125,25 @@ mod tests {
         };
         let by_minute = [60, 60, 60, 60, 60, 60, 3, 3, 3].map(|it| drained_if_due_in(minutes(it)));
         assert_eq!(by_minute, [0, 0, 0, 0, 0, 1, 0, 0, 1]);
+    }
+
+    #[test]
+    fn a_new_drone_that_is_planned_stays_until_its_replacement_has_joined() {
+        let drained_beside = |other: State| {
+            let new = Drone {
+                idle_since: Some(START),
+                joined: Some(START),
+                ..drone(0, State::Available)
+            };
+            let mut pool = TestPool::new(policy(), vec![new, drone(1, other)]);
+            let (start, nodes) = (Some(START + minutes(999)), [id(0).as_name().clone()].into());
+            let forecast = Forecast { start, nodes, ..Forecast::default() }.into();
+            let job = job_group(JobShape::of_tasks(1, Need::default()), 1);
+            pool.snapshot.jobs = vec![JobGroup { forecast, ..job }];
+            let rule = Idle { timeout: Duration::ZERO };
+            pool.read().drained_by(rule, &DemandReport::default(), &Reason::Idle).contains(&0)
+        };
+        assert_eq!([State::Booting, State::Available].map(drained_beside), [false, true]);
     }
 
     #[test]

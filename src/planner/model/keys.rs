@@ -95,7 +95,7 @@ impl ShapeKey {
             [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
             [cpus.unit == CpuUnit::Socket, cpus.memory_mib_each],
             [cpus.min_sockets, cpus.min_cores_per_socket, cpus.threads_per_core],
-            [cpus.tasks_per_core, cpus.tasks_per_socket, cpus.fills_cores],
+            [cpus.tasks_per_core, cpus.tasks_per_socket, cpus.fills_cores, cpus.min_free],
             generic.iter().map(generic_amounts).collect::<Value>(),
             [exclusive, exclusive_to_user, whole_memory, min_node_memory_mib, min_tmp_disk_mib],
             [tree_of(constraint), partitions, excluded, time_limit.map(|it| it.as_secs())],
@@ -143,7 +143,7 @@ mod tests {
             partitions: ["main".into(), "long".into()].into(),
             ..JobShape::of_tasks(1, Need::new(4, 8192, 0))
         };
-        assert_eq!(ShapeKey::of(&shape).0, "e6f6cdd4adbddf59");
+        assert_eq!(ShapeKey::of(&shape).0, "8f1c4efa30e4fbed");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dronekeeper_api::{JobShape, Name};
+use dronekeeper_api::{Cpus, Gpus, JobShape, Name, Need};
 
 use super::{Host, Obstacle, Readiness};
 use crate::planner::model::MachineTypeId;
@@ -14,12 +14,32 @@ pub(super) struct JobClass {
     pub(super) terms: Terms,
 }
 
+impl JobClass {
+    /// The same amounts, without the rules on how they must lie on nodes, sockets and cores.
+    pub(super) fn loosened(&self) -> Self {
+        let JobShape { tasks, min_nodes, max_tasks_per_node, per_node, .. } = *self.shape;
+        let Cpus { unit, memory_mib_each, .. } = self.shape.cpus;
+        let shape = JobShape {
+            min_nodes: min_nodes.max(tasks.div_ceil(max_tasks_per_node.max(1))),
+            max_nodes: u32::MAX,
+            max_tasks_per_node: u32::MAX,
+            per_node: Need { gpus: per_node.gpus.min(1), ..per_node },
+            cpus: Cpus { unit, memory_mib_each, ..Cpus::default() },
+            gpus: Gpus { per_job: self.shape.total().gpus, ..self.shape.gpus.clone() },
+            ..JobShape::clone(&self.shape)
+        };
+        Self { shape: shape.into(), terms: self.terms.clone() }
+    }
+}
+
 /// How the hosts that are open to a job differ from those that its shape would fit. For most jobs
 /// they do not.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Terms {
     pub(crate) avoids_own_nodes: bool,
     pub(crate) avoids_busy_drones: bool,
+    /// The job gets up to twice the nodes that it seems to need.
+    pub(crate) takes_spare_nodes: bool,
     /// No host of these machine types is open to the job.
     pub(crate) barred: Vec<(MachineTypeId, Obstacle)>,
     /// Those of the job's partitions in which it has reached a limit, each with that limit's name.

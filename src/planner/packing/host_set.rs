@@ -108,7 +108,36 @@ impl<'a, 'n> HostSet<'a, 'n> {
                 spread.offer(index, &host.room);
             }
         }
-        Ok(spread.finish())
+        let mut shares = spread.finish();
+        if terms.takes_spare_nodes && taken.is_empty() {
+            self.add_spare_hosts((shape, terms), &mut shares);
+        }
+        Ok(shares)
+    }
+
+    /// Doubles a job's hosts with unused drones of the last one's type, as far as the job can span
+    /// them and the headroom allows.
+    fn add_spare_hosts(&mut self, (shape, terms): (&JobShape, &Terms), shares: &mut Shares) {
+        let Some(&(last, _)) = shares.last() else { return };
+        let Some(machine_type) = self.hosts[last].machine_type else { return };
+        let wanted = (shares.len() * 2).min(shape.most_nodes() as usize);
+        let mut index = last + 1;
+        while shares.len() < wanted {
+            if index == self.hosts.len() {
+                let is_open = terms.allow(shape, &self.new_hosts.by_type[machine_type]);
+                if !is_open || self.headroom.as_ref().is_none_or(|it| !it.allows_one(machine_type))
+                {
+                    return;
+                }
+                self.open(machine_type, 1);
+            }
+            let host = &self.hosts[index];
+            let is_unused = host.room.free == host.room.total;
+            if host.machine_type == Some(machine_type) && is_unused && terms.allow(shape, host) {
+                shares.push((index, host.room.free));
+            }
+            index += 1;
+        }
     }
 
     /// Finds hosts for all the parts of the first alternative that can be placed whole. No two parts

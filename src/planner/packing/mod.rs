@@ -35,6 +35,9 @@ pub(super) trait Admit: Clone {
     /// the rest of the group is no demand just now.
     fn admit(&mut self, group: &JobGroup) -> Result<(Terms, u64), Verdict>;
 
+    /// Whether the batch system holds that drones could run the group's jobs.
+    fn is_vouched_for(&self, group: &JobGroup) -> bool;
+
     /// So many jobs that were admitted on these terms have been placed on `hosts`.
     fn note_placed<'a>(
         &mut self,

@@ -44,6 +44,14 @@ struct ClassState {
     stuck: Option<(Verdict, usize)>,
     /// How many of the jobs are expected to need new hosts.
     unplaced: u64,
+    /// One of the jobs has been packed by its loosened shape.
+    was_loosened: bool,
+}
+
+impl ClassState {
+    fn new(class: JobClass) -> Self {
+        Self { class, fits: None, cursor: 0, stuck: None, unplaced: 0, was_loosened: false }
+    }
 }
 
 impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
@@ -87,13 +95,7 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         let ShapeState { shape, classes, .. } = &mut self.shapes[shape];
         *classes.entry(terms).or_insert_with_key(|terms| {
             let class = JobClass { shape: shape.clone(), terms: terms.clone() };
-            self.classes.push(ClassState {
-                class,
-                fits: None,
-                cursor: 0,
-                stuck: None,
-                unplaced: 0,
-            });
+            self.classes.push(ClassState::new(class));
             self.classes.len() - 1
         })
     }
@@ -129,7 +131,28 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         left: u64,
     ) -> Result<(Verdict, u64), Verdict> {
         let (terms, most) = self.admission.admit(group)?;
-        let (class, count) = (self.index_of_class(shape, terms), left.min(most));
+        let class = self.index_of_class(shape, terms);
+        let attempt = self.add_to_class(group, class, left.min(most));
+        let state = &mut self.classes[class];
+        let fits_nothing = |it: &Result<_, Verdict>| matches!(it, Err(Verdict::NoFit(_)));
+        if !fits_nothing(&attempt) || state.was_loosened || !self.admission.is_vouched_for(group) {
+            return attempt;
+        }
+        // The batch system's verdict outranks ours, so one job finds out which of them is right.
+        state.was_loosened = true;
+        let loosened = ClassState::new(state.class.loosened());
+        self.classes.push(loosened);
+        let second = self.add_to_class(group, self.classes.len() - 1, 1);
+        if fits_nothing(&second) { attempt } else { second }
+    }
+
+    /// The same for up to `count` jobs that have been admitted.
+    fn add_to_class(
+        &mut self,
+        group: &'a JobGroup,
+        class: usize,
+        count: u64,
+    ) -> Result<(Verdict, u64), Verdict> {
         let attempt = self.place(class, count);
         let state = &mut self.classes[class];
         match attempt {

@@ -16,6 +16,10 @@ impl Admit for Terms {
         Ok((self.clone(), u64::MAX))
     }
 
+    fn is_vouched_for(&self, _: &JobGroup) -> bool {
+        false
+    }
+
     fn note_placed<'a>(
         &mut self,
         _: &JobGroup,

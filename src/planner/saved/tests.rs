@@ -68,7 +68,7 @@ fn the_saved_state_keeps_every_field() {
         "lessons": {"0123456789abcdef/ada/bio/normal": {
             "user": "ada", "job": "18", "request": "2 cores", "avoids_own_nodes": true,
             "avoids_busy_drones": true,
-            "back_offs": {"aws/large": {"tries": 1, "until": THEN, "spec_hash": "0123456789abcdef"}},
+            "back_offs": {"aws/large": {"tries": 1, "since": THEN, "until": THEN, "spec_hash": "0123456789abcdef"}},
         }},
         "node_sizes": {"aws/large": {
             "cores": 4, "memory_mib": 3700, "gpus": 0, "spec_hash": "0123456789abcdef", "until": THEN,

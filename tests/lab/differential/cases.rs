@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 /// One machine type, and one job or array of jobs.
+#[derive(Clone)]
 pub(super) struct Case {
     pub(super) machine: Machine,
     /// For `sbatch`.
@@ -12,6 +13,7 @@ pub(super) struct Case {
     pub(super) has_large_nodes: bool,
 }
 
+#[derive(Clone, Default)]
 pub(super) struct Machine {
     cpus: u32,
     /// Sockets, and threads per core.
@@ -207,6 +209,12 @@ impl Machine {
             features: dice.one_of(&[&[][..], &["fa"], &["fa", "fb"], &["fa", "fb"]]).to_vec(),
             tmp_disk_mib: dice.one_of(&[None, None, Some(1000), Some(20_000)]),
         }
+    }
+
+    /// Two sockets of two cores.
+    pub(super) fn with_gpus(count: u32) -> Self {
+        let (layout, gpus) = (Some((2, 1)), vec![("ka", count)]);
+        Self { cpus: 4, layout, memory_mib: 8000, gpus, ..Self::default() }
     }
 
     fn gres(&self) -> Vec<String> {

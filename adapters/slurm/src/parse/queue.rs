@@ -9,7 +9,7 @@ use dronekeeper_api::{
 };
 
 use super::job_details::Sample;
-use super::reasons::{blocked_by, is_accounting_limit, is_of_one_partition};
+use super::reasons::{blocked_by, is_accounting_limit, is_lack_of_nodes, is_of_one_partition};
 use super::request::{self, Details, Draft, RequestRow};
 use super::settings::Settings;
 use super::started::{self, Amounts, Started};
@@ -120,8 +120,9 @@ pub(crate) struct GroupDetails {
 pub(crate) fn forecast(reason: &str, start: Option<Time>, nodes: &str) -> Arc<Forecast> {
     let mut nodes = hostlist::expand(given(nodes).unwrap_or_default()).unwrap_or_default();
     nodes.sort();
+    let lacks_only_nodes = is_lack_of_nodes(reason);
     let reason = given(reason).filter(|reason| *reason != "None").unwrap_or_default().into();
-    Arc::new(Forecast { reason, start, nodes: nodes.into() })
+    Arc::new(Forecast { reason, lacks_only_nodes, start, nodes: nodes.into() })
 }
 
 impl Queue {

@@ -6,9 +6,9 @@ use dronekeeper_api::Blocked;
 /// counts as a limit, as most of Slurm's reasons are limits.
 pub(super) fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> {
     match reason {
-        "" | "Resources" | "Priority" | "PartitionConfig" | "PartitionNodeLimit" | "NodeDown"
-        | "BadConstraints" | "SchedDefer" => None,
-        _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => None,
+        _ if is_lack_of_nodes(reason) => None,
+        "" | "Priority" | "PartitionConfig" | "PartitionNodeLimit" | "BadConstraints"
+        | "SchedDefer" => None,
         // Since 26.05, a topology plug-in has its own words for too few nodes.
         _ if reason.contains("topology") || reason.starts_with("Weight-based") => None,
         // Slurm also says this of a job that has asked for no reservation, after trying it in a
@@ -23,6 +23,12 @@ pub(super) fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> 
         "PartitionDown" | "PartitionInactive" => Some(Blocked::PartitionDown),
         _ => Some(Blocked::Limit(reason.into())),
     }
+}
+
+/// Whether Slurm knows nodes that would do for the job, and finds them busy or out of service.
+pub(super) fn is_lack_of_nodes(reason: &str) -> bool {
+    matches!(reason, "Resources" | "NodeDown")
+        || ["ReqNodeNotAvail", "Nodes required"].iter().any(|it| reason.starts_with(it))
 }
 
 /// Whether the reason comes from a rule of one partition. A job in several partitions shows the

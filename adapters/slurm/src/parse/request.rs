@@ -145,8 +145,7 @@ pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, 
             threads_per_core: row.threads_per_core,
             tasks_per_core: row.tasks_per_core,
             tasks_per_socket: row.tasks_per_socket,
-            fills_cores: false,
-            memory_mib_each: 0,
+            ..Cpus::default()
         },
         exclusive: row.is_exclusive,
         exclusive_to_user: row.is_exclusive_to_user,
@@ -203,7 +202,7 @@ impl Draft {
     }
 }
 
-/// Slurm 24.11 accepts two kinds of request that it then starts on no nodes, however many are idle.
+/// Slurm 24.11 accepts three kinds of request that it then starts on no nodes, however many are idle.
 pub(super) fn never_starts(
     row: &RequestRow<'_>,
     shape: &JobShape,
@@ -212,6 +211,7 @@ pub(super) fn never_starts(
     let has_more_tasks = |&(_, nodes): &(_, u32)| shape.tasks > nodes.max(shape.min_nodes);
     let what = match () {
         () if settings.release != (24, 11) => return None,
+        () if row.tasks.is_some_and(|tasks| tasks < shape.min_nodes) => "fewer tasks than nodes",
         // These get more CPUs than they ask for, which may be enough for all their tasks.
         () if shape.exclusive || settings.cpu_unit == CpuUnit::Socket => return None,
         () if row.is_overcommitted()
@@ -251,8 +251,12 @@ fn count_only_cpus(shape: &mut JobShape) {
     }
 }
 
-/// With `--overcommit`, all the tasks on a node share the CPUs of one.
+/// With `--overcommit`, all the tasks on a node share the CPUs of one. Slurm still looks for nodes on
+/// which `--ntasks-per-node` would fit without sharing.
 fn overcommit(shape: &mut JobShape) {
+    if shape.max_tasks_per_node < u32::MAX {
+        shape.cpus.min_free = shape.per_task.cores * u64::from(shape.max_tasks_per_node);
+    }
     let gpus = std::mem::take(&mut shape.per_task.gpus).saturating_mul(shape.tasks.into());
     shape.gpus.per_job = shape.gpus.per_job.max(gpus);
     shape.min_nodes = shape.min_nodes.max(shape.tasks.div_ceil(shape.max_tasks_per_node));

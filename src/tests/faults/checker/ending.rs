@@ -32,8 +32,9 @@ impl Checker {
             && world.node_served_by(drone).is_some()
             && world.has_machine(drone);
         let record = &self.records[drone];
+        let is_forced = record.may_kill_jobs || self.is_forced;
         require!(
-            !is_beyond_reach || !is_alive || record.may_kill_jobs || record.may_have_been_ended,
+            !is_beyond_reach || !is_alive || is_forced || record.may_have_been_ended,
             "rule 3: {drone} was given up on another account's word, while its node lives"
         );
         // The machine may still join, and the manager will not know that node's record for its own.

@@ -28,7 +28,8 @@ use crate::simulation::join_partitions;
 
 /// 2026-01-10, so that no jump of the clock reaches another month.
 const START: Time = Time::from_millis(1_768_003_200_000);
-const CHECK_BOUNDS_EVERY: Duration = Duration::from_mins(1);
+/// No multiple of an interval, or a drone that is in and out of use by turns could always seem out.
+const CHECK_BOUNDS_EVERY: Duration = Duration::from_secs(61);
 const QUICK: Duration = Duration::from_millis(100);
 
 enum Scheduled {

@@ -110,7 +110,7 @@ fn awaits_others(truth: &Truth<'_>, drone: &Drone) -> bool {
 
 /// A new pilot may have less time left than its machine type promised, and the scheduler may keep a
 /// new drone for another job. The next drone could fare the same, so these get a trial as well.
-fn is_new_and_doubtful(truth: &Truth<'_>, drone: &Drone) -> bool {
+pub(super) fn is_new_and_doubtful(truth: &Truth<'_>, drone: &Drone) -> bool {
     let (systems, policy) = (truth.systems, &truth.systems.policy);
     let launched = systems.launched.get(&drone.id).zip(truth.machine_type_of(drone));
     launched.is_some_and(|(&launched, machine_type)| {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use dronekeeper_api::{DroneId, Time};
 use dronekeeper_simulated::{Job, Period, Waiting};
 
+use super::idle::is_new_and_doubtful;
 use super::{LONGEST_BACK_OFF, Truth, Verdict, first_back_off, longest_boot, patience, trial};
 use crate::planner::{Drone, MachineType, QueuePolicy, Quota};
 
@@ -57,7 +58,11 @@ fn bound(truth: &Truth<'_>, waited_before: Duration) -> Duration {
     let policy = &truth.systems.policy;
     // One read shows the job, and one that a reload has dropped is made up for by the next.
     let launch = longest_boot(policy) + policy.interval * 2;
-    if !truth.may_doubt {
+    let is_on_trial = |drone: &Drone| {
+        let usage = truth.systems.world.node_use(drone.id.as_name());
+        usage.is_some_and(|it| !it.has_had_job) && is_new_and_doubtful(truth, drone)
+    };
+    if !truth.may_doubt && !truth.registry.values().any(is_on_trial) {
         return launch;
     }
     // The job may first count in vain on own nodes, on busy drones, and on each other machine type.

@@ -1,0 +1,78 @@
+//! Runs the whole manager on a case about which the planner is wrong, with real daemons for drones.
+//! A job that Slurm can start must start. Any other must be backed off. Either way no machine stays.
+
+use super::cases::{Case, Machine};
+use super::{Controller, NODES, large_nodes};
+use crate::lab::command_site::project;
+use crate::lab::{on_newer_slurm, sh};
+use crate::support::wait_until;
+
+/// `can_start` is Slurm's verdict. Returns how the case has ended.
+pub(super) fn resolve(
+    controller: &Controller,
+    case: &Case,
+    allocation: &str,
+    can_start: bool,
+) -> String {
+    // Without large nodes, `sbatch` may reject a job that cannot start. With them, a job that seems
+    // to fit no drone is left to those nodes.
+    let own_nodes = if case.has_large_nodes && !can_start { large_nodes() } else { String::new() };
+    controller.restart(&format!("SelectTypeParameters={allocation}\n{own_nodes}"), "");
+    sh("rm -f launched; scontrol update NodeName=ALL State=DRAIN Reason=later 2>/dev/null || true");
+
+    let machine_type = format!("m: {{{}, quota: {{drones: {NODES}}}}}", case.machine.config_keys());
+    let project = project("", "{type: queue, idle_timeout: 2s}", &machine_type);
+    let manager = project.start();
+    wait_until("the placeholders are there", || {
+        sh("scontrol --future -o show node").matches("-placeholder-").count() >= NODES as usize
+    });
+    let submit = format!("sbatch -Q -D / -o /dev/null {} --wrap 'sleep 9999'", case.options);
+    if !sh(&format!("{submit} 2>&1 || true")).is_empty() && sh("squeue -h").is_empty() {
+        assert!(!can_start, "an empty pool rejects a job that it could serve");
+        return "rejected by an empty pool".to_owned();
+    }
+
+    let has_started = || sh("squeue -h -t PENDING").is_empty();
+    wait_until("it starts or is backed off", || has_started() || project.has_alarm("backed_off"));
+    if can_start {
+        wait_until("it starts", has_started);
+        sh("scancel --me");
+    }
+    wait_until("no machine is left", || project.drones().is_empty());
+    assert!(manager.stop().success());
+    assert_eq!((sh("ls machines"), has_started()), (String::new(), can_start));
+    let ending = if can_start { "started" } else { "backed off" };
+    format!("{ending}, after {} drones", sh("wc -l <launched"))
+}
+
+fn resolve_on_gpus(gpus: u32, options: &str, can_start: bool) -> String {
+    let case =
+        Case { machine: Machine::with_gpus(gpus), options: options.into(), has_large_nodes: false };
+    resolve(&Controller::start(), &case, "CR_Core_Memory", can_start)
+}
+
+/// Slurm shows this job just like one that may span nodes.
+#[test]
+fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
+    on_newer_slurm(|| {
+        assert_eq!(resolve_on_gpus(2, "-n1 --gpus=3", false), "backed off, after 2 drones");
+    });
+}
+
+/// Slurm gives this job three nodes, although it has two tasks.
+#[test]
+fn a_job_that_seems_to_fit_nothing_starts() {
+    on_newer_slurm(|| {
+        let options = "--gpus=3 --cpus-per-gpu=1 -B1:2";
+        assert_eq!(resolve_on_gpus(1, options, true), "started, after 3 drones");
+    });
+}
+
+/// Slurm does not let these tasks share CPUs, as each has a GPU of its own.
+#[test]
+fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
+    on_newer_slurm(|| {
+        let options = "-n2 -c4 --gpus-per-task=ka:1 --overcommit";
+        assert_eq!(resolve_on_gpus(2, options, true), "started, after 3 drones");
+    });
+}
