@@ -98,11 +98,15 @@ impl Fleet {
             forgotten: Vec::new(),
         };
         for mut drone in drones {
-            drone.clamp_times(now, policy);
+            let was_clamped = drone.clamp_times(now, policy);
             fleet.next_serial = fleet.next_serial.max(drone.serial + 1);
             match fleet.orphans.site_identities().site_of(&drone, policy) {
                 Ok(site) => {
-                    let entry = FleetEntry::recovered(drone, site, policy, now);
+                    let mut entry = FleetEntry::recovered(drone, site, policy, now);
+                    if was_clamped {
+                        // Unless the new times are stored, each reload would set them to its own.
+                        entry.edit();
+                    }
                     fleet.entries.insert(entry.drone.id.clone(), entry.into());
                 }
                 Err(cause) => fleet.orphans.add(drone, cause),

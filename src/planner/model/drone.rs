@@ -165,13 +165,16 @@ impl Drone {
 
     /// Moves stored times that lie in the future back to `now`. The clock may have been set back
     /// since the drone was stored, and every wait would otherwise grow by that much.
-    pub(in crate::planner) fn clamp_times(&mut self, now: Time, policy: &Policy) {
+    /// Returns whether any of those from which time-outs count has changed.
+    pub(in crate::planner) fn clamp_times(&mut self, now: Time, policy: &Policy) -> bool {
         let latest = now + policy.longest_call();
         self.unconfirmed_until = self.unconfirmed_until.map(|until| until.min(latest));
         let optional = [&mut self.joined, &mut self.idle_since].into_iter().flatten();
-        for time in optional.chain([&mut self.since, &mut self.created]) {
-            *time = now.min(*time);
+        let mut has_changed = false;
+        for time in optional.chain([&mut self.since, &mut self.created]).filter(|it| **it > now) {
+            (*time, has_changed) = (now, true);
         }
+        has_changed
     }
 
     pub(crate) fn node_name(&self) -> &Name {
