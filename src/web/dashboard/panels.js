@@ -178,7 +178,8 @@ export const showExplanation = ({ job, request, ahead, reasons, batch_system_rea
       ? `Job ${job} is not waiting: it runs, has ended, or is not known.`
       : `Job ${job} (${request}; ${count(ahead)} ahead of it): ${why.join("; ")}.`,
     batch_system_reason !== null && ` The batch system says: ${batch_system_reason}.`,
-    expected_start !== null && make("span", {}, " Without new drones it expects a start at ", time(expected_start), "."),
+    expected_start !== null &&
+      make("span", {}, " Without new drones it expects a start at ", time(expected_start), "."),
   );
 };
 
