@@ -89,7 +89,7 @@ impl Controller {
         sh("rm -r state /run/slurmctld.pid; mkdir state");
         std::fs::write(SLURM_CONF, format!("{}{more_conf}", self.base_conf)).unwrap();
         std::fs::write(format!("{ROOT}/gres.conf"), gres_conf).unwrap();
-        serve("slurmctld", Command::new("slurmctld").args(["-D", "-i"]).current_dir(ROOT));
+        serve("slurmctld", Command::new("slurmctld").args(["-D", "-i"]));
         super::wait_for_port(6817);
     }
 }

@@ -169,6 +169,10 @@ fn sh(script: &str) -> String {
 /// Starts a server that lives as long as the lab, and returns its process id.
 fn serve(name: &str, command: &mut Command) -> u32 {
     let log = File::options().create(true).append(true).open(format!("{ROOT}/{name}.log")).unwrap();
+    // A server that crashes must not leave its core in the checkout.
+    if command.get_current_dir().is_none() {
+        command.current_dir(ROOT);
+    }
     let started = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn();
     started.unwrap_or_else(|error| panic!("cannot start {name}: {error}")).id()
 }

@@ -212,9 +212,4 @@ impl Node {
             self.utilisation = Some(self.utilisation.map_or(ratio, |smallest| smallest.min(ratio)));
         }
     }
-
-    /// Whether it neither has a job nor is kept for one.
-    pub fn is_idle(&self) -> bool {
-        !self.busy && !self.planned
-    }
 }

@@ -37,6 +37,12 @@ pub(crate) fn free_text(expression: &str) -> String {
     )
 }
 
+/// The command that [`read`] runs.
+pub(crate) fn with_columns(query: Command, columns: &[String]) -> Command {
+    // In brackets, no expression can be taken for an option.
+    query.args(["-af:tV"]).args(columns.iter().map(|column| format!("({column})")))
+}
+
 /// Runs a query, and returns when it began and each ad as `convert` makes it. One ad that cannot be
 /// converted makes the whole read fail.
 pub(crate) async fn read<T>(
@@ -45,8 +51,7 @@ pub(crate) async fn read<T>(
     columns: &[String],
     mut convert: impl FnMut(&[Cell<'_>]) -> Option<T>,
 ) -> Result<(Time, Vec<T>), ReadError> {
-    // In brackets, no expression can be taken for an option.
-    let query = query.args(["-af:tV"]).args(columns.iter().map(|column| format!("({column})")));
+    let query = with_columns(query, columns);
     let output = executor.run(&query).await?.successful(&query.program)?;
     // The exit code is not enough: if several schedds are asked, it tells only of the last.
     if output.stderr.contains("Failed to fetch ads") {

@@ -181,20 +181,31 @@ impl Client {
     ) -> Result<(Time, Queue), ReadError> {
         let by_squeue = async {
             settings.hidden_jobs.check_commands()?;
-            let mut parser = SqueueParser::new(Time::now(), settings);
-            let mut rows = Rows::new(|row| parser.add(row));
-            let command = self.for_cluster(squeue::command(settings));
-            self.executor.forget_if_before(&command, since).await;
-            let output = self.executor.stream(&command, &mut |piece| rows.feed(piece)).await?;
-            let began = output.successful(&command.program)?.began;
-            rows.finish()?;
-            Ok((began, parser.into_queue()))
+            match self.squeue(settings, since).await {
+                // From 24.11 on a waiting job shows the QOS that its user has typed. Unless Slurm
+                // checks that, it can hold our separators. One such job must not stop the pool.
+                Err(ReadError::Unreadable(_)) if settings.release >= (24, 11) => {
+                    self.squeue(&Settings { skips_qos: true, ..settings.clone() }, since).await
+                }
+                read => read,
+            }
         };
         let rest = self.rest.as_ref().filter(|_| !settings.hidden_jobs.from_rest);
         let (began, mut queue) =
             self.read_either(rest.map(|rest| rest.queue(settings)), by_squeue).await?;
         self.add_job_details(&mut queue, settings).await;
         Ok((began, queue))
+    }
+
+    async fn squeue(&self, settings: &Settings, since: Time) -> Result<(Time, Queue), ReadError> {
+        let mut parser = SqueueParser::new(Time::now(), settings);
+        let mut rows = Rows::new(|row| parser.add(row));
+        let command = self.for_cluster(squeue::command(settings));
+        self.executor.forget_if_before(&command, since).await;
+        let output = self.executor.stream(&command, &mut |piece| rows.feed(piece)).await?;
+        let began = output.successful(&command.program)?.began;
+        rows.finish()?;
+        Ok((began, parser.into_queue()))
     }
 
     /// If `scontrol` fails, the jobs keep the requests that were guessed for them.
@@ -289,16 +300,21 @@ impl Client {
     }
 
     /// Which of `users` are in which of `groups`, as far as the executor's host knows them.
-    pub(crate) async fn groups(&self, groups: BTreeSet<Name>, users: BTreeSet<Name>) -> Groups {
-        let read = async |command: Command| match self.executor.run(&command).await {
-            Ok(output) if groups::has_answered(output.code) => {
-                String::from_utf8_lossy(&output.stdout).into_owned()
+    pub(crate) async fn groups(
+        &self,
+        groups: BTreeSet<Name>,
+        users: BTreeSet<Name>,
+    ) -> Result<Groups, ReadError> {
+        let read = async |command: Command| {
+            let output = self.executor.run(&command).await?;
+            match groups::has_answered(output.code) {
+                true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+                false => Err(ReadError::Unavailable(output.complaint(&command.program))),
             }
-            _ => String::new(),
         };
-        let group_lines = read(groups::command("group", &groups)).await;
-        let user_lines = read(groups::command("passwd", &users)).await;
-        Groups::parse((groups, &group_lines), (users, &user_lines))
+        let group_lines = read(groups::command("group", &groups)).await?;
+        let user_lines = read(groups::command("passwd", &users)).await?;
+        Ok(Groups::parse((groups, &group_lines), (users, &user_lines)))
     }
 
     pub(crate) async fn live_config(&self) -> Result<LiveConfig, ReadError> {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use dronekeeper_api::{Name, Node, NodeStatus, Reservation};
 use foldhash::fast::RandomState;
 
+use super::replacements::Replacements;
 use super::{PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
@@ -14,6 +15,7 @@ use crate::planner::packing::{Host, NewHosts, Readiness};
 /// The hosts that exist or are on their way, in the order in which jobs are put on them.
 pub(super) struct Hosts<'a, 'p> {
     pool: &'p PoolView<'a>,
+    replacements: &'p Replacements,
     /// By node: the next reservation that holds it.
     reservations: HashMap<&'a Name, &'a Reservation, RandomState>,
     pub(super) list: Vec<Host<'a>>,
@@ -22,12 +24,12 @@ pub(super) struct Hosts<'a, 'p> {
 }
 
 impl<'a, 'p> Hosts<'a, 'p> {
-    pub(super) fn new(pool: &'p PoolView<'a>) -> Self {
+    pub(super) fn new(pool: &'p PoolView<'a>, replacements: &'p Replacements) -> Self {
         let mut latest_first: Vec<&Reservation> = pool.reservations().collect();
         latest_first.sort_by_key(|it| std::cmp::Reverse(it.start));
         let held = |it: &'a Reservation| it.nodes.iter().map(move |node| (node, it));
         let reservations = latest_first.into_iter().flat_map(held).collect();
-        Self { pool, reservations, list: Vec::new(), drones: Vec::new() }
+        Self { pool, replacements, reservations, list: Vec::new(), drones: Vec::new() }
     }
 
     /// A node that is set aside by a reservation that the snapshot lacks counts as free. Most
@@ -58,8 +60,8 @@ impl<'a, 'p> Hosts<'a, 'p> {
         let is_unused = self.is_new_and_unused(entry);
 
         // A job whose limit is the whole lifetime must still count on the drone started for it.
-        let slack = policy.scheduler_patience();
-        let lifetime_left = entry.end_of_lifetime(policy).map(|end| (end + slack).since(now));
+        let end_of_lifetime = entry.end_of_lifetime(policy).filter(|_| !is_unused);
+        let lifetime_left = end_of_lifetime.map(|end| (end + policy.least_patience()).since(now));
         let promised_time = machine_type.and_then(|it| policy.longest_job(it));
         let time_left = entry.cut_off(policy).map(|end| end.since(now));
         // A pilot that was slow to join has less time left than its machine type promised.
@@ -81,11 +83,12 @@ impl<'a, 'p> Hosts<'a, 'p> {
             life: lives.into_iter().flatten().min(),
             longest_job,
             reservation: reservation.map(|(it, _)| (it, it.start.since(now))),
-            // The scheduler takes the node for another job. While there is room, the next drone may
-            // be spared that. Once there is none, this drone's replacement would fare no better.
+            // The scheduler takes the node for another job. A second drone may be spared that, but
+            // not if there is no room for it beside this one, or if this is the second already.
             ignores_plans: is_unused
                 && node.is_some()
-                && id.is_some_and(|id| !headroom.allows_one(id)),
+                && (id.is_some_and(|id| !headroom.allows_one(id))
+                    || self.replacements.has(&drone.id)),
             readiness: match state {
                 SupplyState::Serving if node.is_some_and(|node| !node.busy) => Readiness::IdleDrone,
                 SupplyState::Serving => Readiness::BusyDrone,

@@ -2,13 +2,13 @@
 //!
 //! The batch system has more rules than we can read. So a job that does not start proves our
 //! packing wrong, for the jobs of its owner that ask for the same. Nobody else's jobs are concerned.
-//! A lesson lasts for as long as such jobs wait.
+//! A lesson lasts for as long as such jobs wait, for nodes or for a limit.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobGroup, JobOwner, JobShape, Name, Snapshot, Time, back_off};
+use dronekeeper_api::{Blocked, JobGroup, JobOwner, JobShape, Name, Snapshot, Time, back_off};
 use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,9 @@ pub(crate) struct Lessons {
     /// What release 0.1.0 stored. It becomes lessons once a snapshot has shown whose jobs it is about.
     #[serde(rename = "backed_off", skip_serializing_if = "BTreeMap::is_empty")]
     to_migrate: BTreeMap<String, ReleasedBackOff>,
+    /// No snapshot has been looked at since these were read from the registry.
+    #[serde(skip)]
+    is_just_recovered: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -102,7 +105,8 @@ impl Lesson {
 
 impl Lessons {
     /// The clock may have been set back since these were stored. No pause may grow by that.
-    pub(super) fn clamp_times(&mut self, now: Time) {
+    pub(super) fn recover(&mut self, now: Time) {
+        self.is_just_recovered = !self.by_jobs.is_empty();
         let back_offs = self.by_jobs.values_mut().flat_map(|it| it.back_offs.values_mut());
         for BackOff { since, until, .. } in back_offs.filter(|it| it.since > now) {
             (*since, *until) = (now, now + until.since(*since));
@@ -119,6 +123,9 @@ impl Lessons {
     /// Forgets the lessons about jobs of which none waits any more, and finds the others' jobs.
     pub(super) fn review(&mut self, snapshot: &Snapshot, policy: &Policy) -> LessonIndex {
         self.migrate(snapshot, policy);
+        if std::mem::take(&mut self.is_just_recovered) {
+            self.follow_jobs(snapshot);
+        }
         let mut index = LessonIndex::default();
         if self.by_jobs.is_empty() {
             return index;
@@ -126,7 +133,12 @@ impl Lessons {
         let users: HashSet<&Name, RandomState> = self.by_jobs.values().map(|it| &it.user).collect();
         let (mut seen, mut shapes) =
             (HashSet::<_, RandomState>::default(), HashMap::<_, _, RandomState>::default());
-        for group in snapshot.jobs.iter().filter(|group| users.contains(&group.owner.user)) {
+        // The first of a lesson's jobs that could start shows whether they move, so those come first.
+        let jobs = || snapshot.jobs.iter().filter(|group| users.contains(&group.owner.user));
+        let is_limited = |group: &&JobGroup| {
+            matches!(group.blocked, Some(Blocked::Limit(_) | Blocked::ArrayThrottle))
+        };
+        for group in jobs().filter(|it| it.blocked.is_none()).chain(jobs().filter(is_limited)) {
             if seen.insert(address(group)) {
                 let shape = shapes.entry(Arc::as_ptr(&group.shape));
                 let key =
@@ -139,6 +151,21 @@ impl Lessons {
         }
         self.by_jobs.retain(|key, _| index.heads.contains_key(key));
         index
+    }
+
+    /// An adapter that has just started may give the same job another `match_digest`. The lesson then
+    /// moves to the key that its job has now.
+    fn follow_jobs(&mut self, snapshot: &Snapshot) {
+        let mut keys: HashMap<Name, JobKey> =
+            self.by_jobs.iter().map(|(key, lesson)| (lesson.job.clone(), key.clone())).collect();
+        for group in snapshot.jobs.iter().filter(|group| group.shape.match_digest != 0) {
+            if let Some(old) = keys.remove(&group.first_id)
+                && self.by_jobs.get(&old).is_some_and(|it| it.request == group.shape.to_string())
+                && let Some(lesson) = self.by_jobs.remove(&old)
+            {
+                self.by_jobs.insert(JobKey::new(&group.owner, &ShapeKey::of(&group.shape)), lesson);
+            }
+        }
     }
 
     /// A released back-off holds for every machine type.
@@ -234,8 +261,33 @@ mod tests {
     fn a_clock_that_is_set_back_makes_no_pause_longer() {
         let (mut lessons, policy) = (Lessons::default(), policy());
         lessons.back_off(&queue().jobs[0], first_type(), minutes(5), &policy, START + minutes(900));
-        lessons.clamp_times(START);
+        lessons.recover(START);
         assert_eq!(until(&lessons, &policy), Some(START + minutes(20)));
+    }
+
+    #[test]
+    fn a_lesson_follows_its_job_to_the_digest_that_it_has_after_a_restart() {
+        let (mut lessons, policy, mut queue) = (Lessons::default(), policy(), queue());
+        lessons.back_off(&queue.jobs[0], first_type(), minutes(5), &policy, START);
+        lessons.recover(START);
+        let mut is_known_as = |digest| {
+            Arc::make_mut(&mut queue.jobs[0].shape).match_digest = digest;
+            lessons.review(&queue, &policy).key_of(&queue.jobs[0]).is_some()
+        };
+        assert_eq!([7, 7, 8].map(&mut is_known_as), [true, true, false]);
+    }
+
+    #[test]
+    fn a_held_job_neither_stands_for_a_lessons_jobs_nor_keeps_it() {
+        let (mut lessons, policy, mut queue) = (Lessons::default(), policy(), queue());
+        lessons.avoid(&queue.jobs[0], Readiness::OwnNode);
+        let (first_id, blocked) = ("held".into(), Some(Blocked::Held));
+        queue.jobs.insert(0, JobGroup { first_id, blocked, ..queue.jobs[0].clone() });
+        let index = lessons.review(&queue, &policy);
+        assert_eq!(index.head(index.key_of(&queue.jobs[1]).unwrap()).unwrap().0, "1");
+        queue.jobs.pop();
+        lessons.review(&queue, &policy);
+        assert_eq!(lessons, Lessons::default());
     }
 
     #[test]

@@ -19,6 +19,7 @@ mod own_partitions;
 mod placing;
 mod probes;
 mod queue;
+mod replacements;
 mod report;
 mod shares;
 mod supply;

@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, Need, Node, Room, Time, Usage};
+use dronekeeper_api::{DroneId, Name, Need, Node, Room, Time, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::PoolView;
-use crate::planner::model::tunables::{NODE_SIZE_MEMORY, READS_TO_BELIEVE_SIZE};
+use crate::planner::model::tunables::{
+    NODE_SIZE_MEMORY, ONE_NODE_SIZE_MEMORY, READS_TO_BELIEVE_SIZE,
+};
 use crate::planner::model::{MachineTypeId, MachineTypeKey, PerMachineType, Policy};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +26,10 @@ pub(crate) struct Size {
     spec_hash: Name,
     /// Unless a node shows the size again, it is forgotten then, as the image may have been mended.
     until: Time,
+    /// The drone that has shown the size, as long as no other has. It may be one faulty machine.
+    only_drone: Option<DroneId>,
+    /// That drone has been gone for a while, so the next is given its chance.
+    is_in_doubt: bool,
 }
 
 impl Size {
@@ -40,47 +46,77 @@ impl NodeSizes {
     }
 
     pub(crate) fn of(&self, id: MachineTypeId, policy: &Policy) -> Option<&Size> {
+        self.last_seen(id, policy).filter(|size| !size.is_in_doubt)
+    }
+
+    fn last_seen(&self, id: MachineTypeId, policy: &Policy) -> Option<&Size> {
         self.0.get(&policy.key_of(id)).filter(|size| size.spec_hash == policy[id].spec_hash)
     }
 
     /// Goes by the largest node of each type, so that one faulty machine does not speak for the rest.
     pub(super) fn review(&mut self, pool: &PoolView<'_>) {
         let (policy, now) = (pool.policy, pool.clock.now);
-        let mut seen: PerMachineType<Option<([u64; 3], bool)>> =
+        let mut seen: PerMachineType<Option<Seen<'_>>> =
             policy.machine_types.iter().map(|_| None).collect();
         for (entry, node) in pool.supply().serving() {
-            let is_current = |&id: &MachineTypeId| {
-                entry.drone().spec_hash.as_ref() == Some(&policy[id].spec_hash)
-            };
+            let drone = entry.drone();
+            let is_current =
+                |&id: &MachineTypeId| drone.spec_hash.as_ref() == Some(&policy[id].spec_hash);
             let Some(id) = entry.machine_type().filter(is_current) else { continue };
-            let (largest, is_certain) = seen[id].get_or_insert_default();
+            let first = Seen { largest: [0; 3], is_certain: false, only_drone: Some(&drone.id) };
+            let Seen { largest, is_certain, only_drone } = seen[id].get_or_insert(first);
             for (largest, total) in largest.iter_mut().zip(totals(node)) {
                 *largest = total.max(*largest);
             }
             // A node that is divided into slots can seem smaller while those come and go.
             let settling = policy.interval * READS_TO_BELIEVE_SIZE;
-            *is_certain |= entry.drone().idle_since.is_some_and(|since| now >= since + settling);
+            *is_certain |= drone.idle_since.is_some_and(|since| now >= since + settling);
+            only_drone.take_if(|first| **first != drone.id);
         }
         self.0.retain(|_, size| now < size.until && size.until <= now + NODE_SIZE_MEMORY);
+        for size in self.0.values_mut().filter(|size| size.only_drone.is_some()) {
+            size.is_in_doubt = size.until + ONE_NODE_SIZE_MEMORY < now + NODE_SIZE_MEMORY;
+        }
         for (id, seen) in seen.iter_enumerated() {
-            let Some((largest, is_certain)) = *seen else { continue };
-            let Need { cores, memory_mib, gpus, .. } = Room::empty(&policy[id].hardware).total;
-            let declared = [cores, memory_mib, gpus];
-            let offered @ [cores, memory_mib, gpus] =
-                [0, 1, 2].map(|at| largest[at].min(declared[at]));
-            if offered == declared {
-                self.0.remove(&policy.key_of(id));
-            } else if is_certain {
-                // The time is renewed only now and then, as each change is a write to the registry.
-                let last = self.of(id, policy).map(|size| size.until);
-                let until = last.filter(|&until| until > now + NODE_SIZE_MEMORY / 2);
-                let (until, spec_hash) =
-                    (until.unwrap_or(now + NODE_SIZE_MEMORY), policy[id].spec_hash.clone());
-                self.0
-                    .insert(policy.key_of(id), Size { cores, memory_mib, gpus, spec_hash, until });
-            }
+            seen.iter().for_each(|seen| self.note(id, seen, policy, now));
         }
     }
+
+    fn note(&mut self, id: MachineTypeId, seen: &Seen<'_>, policy: &Policy, now: Time) {
+        let Need { cores, memory_mib, gpus, .. } = Room::empty(&policy[id].hardware).total;
+        let declared = [cores, memory_mib, gpus];
+        let offered @ [cores, memory_mib, gpus] =
+            [0, 1, 2].map(|at| seen.largest[at].min(declared[at]));
+        if offered == declared {
+            self.0.remove(&policy.key_of(id));
+        } else if seen.is_certain {
+            let last = self.last_seen(id, policy);
+            let is_same =
+                |drone: &&DroneId| last.is_none_or(|it| it.only_drone.as_ref() == Some(drone));
+            // The time is renewed only now and then, as each change is a write to the registry.
+            let until = now + NODE_SIZE_MEMORY;
+            let recent =
+                last.map(|it| it.until).filter(|&it| it + ONE_NODE_SIZE_MEMORY / 2 > until);
+            let size = Size {
+                cores,
+                memory_mib,
+                gpus,
+                spec_hash: policy[id].spec_hash.clone(),
+                until: recent.unwrap_or(until),
+                only_drone: seen.only_drone.filter(is_same).cloned(),
+                is_in_doubt: false,
+            };
+            self.0.insert(policy.key_of(id), size);
+        }
+    }
+}
+
+/// What one snapshot shows of the nodes of one machine type.
+struct Seen<'a> {
+    /// The most CPUs, memory and GPUs that any has.
+    largest: [u64; 3],
+    is_certain: bool,
+    only_drone: Option<&'a DroneId>,
 }
 
 /// What the batch system does not give counts as enough.

@@ -11,6 +11,7 @@ use super::lessons::Lessons;
 use super::node_sizes::NodeSizes;
 use super::own_partitions::OwnPartitions;
 use super::probes::Learnt;
+use super::replacements::Replacements;
 use super::watch::{Claims, Turn, Watch};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
 use crate::planner::limits::Headroom;
@@ -20,6 +21,7 @@ use crate::planner::packing::{self, Input, Packing};
 pub(super) struct Placing {
     pub(super) feedback: Feedback,
     watch: Watch,
+    replacements: Replacements,
 }
 
 /// Where the batch system has proved the planner's picture of it wrong. All of it is stored.
@@ -42,12 +44,12 @@ pub(super) enum Jobs {
 
 impl Placing {
     pub(super) fn recover(mut feedback: Feedback, now: Time) -> Self {
-        feedback.lessons.clamp_times(now);
-        Self { feedback, watch: Watch::default() }
+        feedback.lessons.recover(now);
+        Self { feedback, watch: Watch::default(), replacements: Replacements::default() }
     }
 
     pub(super) fn carry_on_from(&mut self, earlier: Self) {
-        self.watch = earlier.watch;
+        (self.watch, self.replacements) = (earlier.watch, earlier.replacements);
     }
 
     /// For a plan that packs nothing.
@@ -66,11 +68,12 @@ impl Placing {
         let Feedback { lessons, node_sizes } = &mut self.feedback;
         let index = lessons.review(pool.snapshot(), pool.policy);
         self.watch.review_probes(lessons, &index, pool);
+        self.replacements.review(pool);
         node_sizes.review(pool);
 
         let own_partitions = OwnPartitions::by_type(pool);
         let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
-        let mut hosts = Hosts::new(pool);
+        let mut hosts = Hosts::new(pool, &self.replacements);
         if pool.has_runnable_jobs() {
             // The cluster's own nodes come first, so that no drone is kept for a job that fits on them.
             if matches!(jobs, Jobs::OlderThan(_)) {
@@ -97,7 +100,7 @@ impl Placing {
             }
         };
 
-        let (last, claims) = (std::mem::take(&mut self.watch), Claims::default());
+        let (last, claims) = (self.watch.begin_turn(pool), Claims::default());
         let mut turn = Turn { watch: &mut self.watch, lessons, index: &index, pool, last, claims };
         for placement in &packed.placements {
             let describe = |&at: &usize| {

@@ -37,6 +37,14 @@ enum Scope<'a> {
     InUntriedPartitions,
 }
 
+/// The jobs of a scope that have failed on the machine type share one probe, and the others share
+/// another. Otherwise the first might keep trying, and the others never get a turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Probe<'a> {
+    scope: Scope<'a>,
+    has_failed: bool,
+}
+
 impl<'a> Learnt<'a> {
     pub(super) fn new(
         lessons: &'a Lessons,
@@ -72,14 +80,15 @@ impl<'a> Learnt<'a> {
         Self { index, lessons, doubts, own_partitions, has_no_doubts }
     }
 
-    fn scopes(&self, group: &JobGroup, id: MachineTypeId) -> impl Iterator<Item = Scope<'a>> {
+    fn probes(&self, group: &JobGroup, id: MachineTypeId) -> impl Iterator<Item = Probe<'a>> {
         let key = self.index.key_of(group).filter(|key| self.lessons[key].1[id].is_some());
         let doubts = self.doubts[id].iter().copied();
         let doubts =
             doubts.filter(|it| [Scope::Everyone, Scope::User(&group.owner.user)].contains(it));
         let is_untried = self.own_partitions[id].are_in_doubt_for(&group.shape);
         let untried = is_untried.then_some(Scope::InUntriedPartitions);
-        key.map(Scope::Alike).into_iter().chain(doubts).chain(untried)
+        let scopes = key.map(Scope::Alike).into_iter().chain(doubts).chain(untried);
+        scopes.map(move |scope| Probe { scope, has_failed: key.is_some() })
     }
 }
 
@@ -87,7 +96,7 @@ impl<'a> Learnt<'a> {
 #[derive(Clone)]
 pub(super) struct Probes<'a> {
     learnt: &'a Learnt<'a>,
-    taken: BTreeSet<(MachineTypeId, Scope<'a>)>,
+    taken: BTreeSet<(MachineTypeId, Probe<'a>)>,
 }
 
 impl<'a> Probes<'a> {
@@ -109,14 +118,14 @@ impl<'a> Probes<'a> {
         }
         for id in learnt.doubts.keys() {
             let end = lesson.and_then(|(_, ends)| ends[id]).filter(|&end| !clock.reached(end));
-            let taken = learnt.scopes(group, id).find(|&it| self.taken.contains(&(id, it)));
-            match (end, taken) {
+            let taken = learnt.probes(group, id).find(|&it| self.taken.contains(&(id, it)));
+            match (end, taken.map(|probe| probe.scope)) {
                 (Some(end), _) => terms.barred.push((id, Obstacle::BackedOff(end))),
                 (_, Some(Scope::InUntriedPartitions)) => {
                     terms.barred.push((id, Obstacle::UntriedPartition));
                 }
                 (_, Some(_)) => terms.barred.push((id, Obstacle::Probing)),
-                _ if learnt.scopes(group, id).next().is_some() => most = 1,
+                _ if learnt.probes(group, id).next().is_some() => most = 1,
                 _ => {}
             }
         }
@@ -125,6 +134,6 @@ impl<'a> Probes<'a> {
 
     /// A job of the group counts on a drone of this machine type.
     pub(super) fn take(&mut self, group: &JobGroup, id: MachineTypeId) {
-        self.taken.extend(self.learnt.scopes(group, id).map(|scope| (id, scope)));
+        self.taken.extend(self.learnt.probes(group, id).map(|probe| (id, probe)));
     }
 }

@@ -330,6 +330,55 @@ fn one_job_that_seems_to_fit_nothing_is_tried_if_the_scheduler_says_that_only_dr
 }
 
 #[test]
+fn an_outage_does_not_count_as_the_schedulers_time() {
+    let mut cluster = Cluster::new(vec![], vec![jobs("ann", 1)]).with_own_node();
+    cluster.plan_for(minutes(1));
+    cluster.pool.now = cluster.pool.now + minutes(10);
+    assert_eq!([cluster.plan_for(minutes(1)), cluster.plan_for(minutes(1))], ["", "m"]);
+}
+
+#[test]
+fn a_cpu_job_gets_a_gpu_type_once_it_is_backed_off_from_all_others() {
+    let mut cluster = Cluster::new(vec![], vec![jobs("ann", 2)]);
+    cluster.pool.policy.machine_types[MachineTypeId::from(1)].hardware.gpus = 1;
+    cluster.back_off(&jobs("ann", 2), first_type());
+    assert_eq!([cluster.plan(), cluster.plan_for(minutes(20))], ["dear dear", "m"]);
+}
+
+#[test]
+fn a_job_as_long_as_the_lifetime_is_backed_off_like_any_other() {
+    let new = available(1).into_iter().map(|it| Drone { idle_since: it.joined, ..it });
+    let mut cluster = Cluster::new(new.collect(), vec![jobs("ann", 1)]);
+    cluster.pool.policy.machine_types[first_type()].lifetime = Some(minutes(60));
+    assert_eq!(cluster.plan_for(minutes(4)), "");
+    assert_eq!(cluster.plan_for(Duration::from_secs(80)), "dear");
+}
+
+#[test]
+fn one_small_node_speaks_against_its_type_for_an_hour_and_two_do_for_a_day() {
+    let launches = |drones| {
+        let mut cluster = Cluster::new(available(drones), vec![]);
+        for node in &mut cluster.pool.snapshot.nodes {
+            node.cores = Some(Usage { allocated: 0, total: 3 });
+        }
+        cluster.plan_for(minutes(1));
+        let mut emptied = Cluster::new(vec![], vec![jobs("ann", 1)]);
+        (emptied.placing, emptied.pool.now) = (cluster.placing, cluster.pool.now);
+        [emptied.plan_for(minutes(50)), emptied.plan_for(minutes(20))]
+    };
+    assert_eq!([launches(1), launches(2)], [["dear", "m"], ["dear", "dear"]]);
+}
+
+#[test]
+fn jobs_that_keep_failing_on_a_type_do_not_take_the_turn_of_one_that_has_not_tried_it() {
+    let queue = ["ann", "bob", "cy", "dee", "eve"].map(|user| jobs(user, 2));
+    let mut cluster = Cluster::new(vec![], queue.to_vec());
+    cluster.pool.policy.machine_types[MachineTypeId::from(1)].quota.drones = Some(0);
+    queue[..3].iter().for_each(|group| cluster.back_off(group, first_type()));
+    assert_eq!(cluster.plan_for(minutes(21)), "m m");
+}
+
+#[test]
 fn a_type_that_three_users_have_failed_on_gets_one_drone_for_all_until_it_runs_a_job() {
     let queue = ["ann", "bob", "cy", "dee"].map(|user| jobs(user, 2));
     let mut cluster = Cluster::new(available(1), queue.to_vec());

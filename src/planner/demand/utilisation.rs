@@ -139,7 +139,7 @@ fn control(policy: &UtilisationPolicy, cores: f64, supply: &Supply<'_>, elapsed:
 /// Jobs wait, and drones are on their way or have only just joined. The first drones of a wide job
 /// look idle until the last has come, so the pool must not shrink on their account.
 fn is_still_gathering(pool: &PoolView<'_>) -> bool {
-    let patience = pool.policy.scheduler_patience();
+    let patience = pool.scheduler_patience();
     let is_new = |(state, entry): &(SupplyState, &FleetEntry)| match state {
         SupplyState::Coming => true,
         SupplyState::Serving => pool.clock.now.since(entry.drone().since) < patience,

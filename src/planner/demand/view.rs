@@ -63,7 +63,7 @@ impl<'a> PoolView<'a> {
     /// How long the scheduler is given to start a job on nodes that are free for it.
     pub(crate) fn scheduler_patience(&self) -> Duration {
         let pass = self.snapshot().rules.scheduler_pass.unwrap_or_default();
-        self.policy.scheduler_patience().max(pass.saturating_mul(SCHEDULER_PASSES))
+        self.policy.least_patience().max(pass.saturating_mul(SCHEDULER_PASSES))
     }
 
     /// How long a drone is idle before a job that counts on it is taken to be stuck.

@@ -26,6 +26,8 @@ pub(super) struct Watch {
     on_idle_drones: BTreeMap<(DroneId, JobKey), Time>,
     /// The drones that jobs with a lesson count on.
     probes: Vec<(DroneId, JobKey, Head)>,
+    /// When the read began that the plan went by.
+    read: Time,
 }
 
 /// The drones that waiting jobs count on.
@@ -47,6 +49,14 @@ pub(super) struct Turn<'t, 'a> {
 }
 
 impl Watch {
+    /// Returns what the last plan's jobs counted on. That is nothing after an outage, in which the
+    /// scheduler may have had no chance to start them.
+    pub(super) fn begin_turn(&mut self, pool: &PoolView<'_>) -> Self {
+        let read = pool.snapshot().began;
+        let last = std::mem::replace(self, Self { read, ..Self::default() });
+        if read.since(last.read) > pool.scheduler_patience() / 2 { Self::default() } else { last }
+    }
+
     /// Lifts the back-offs whose probes have started. Call it before packing.
     pub(super) fn review_probes(
         &self,

@@ -92,15 +92,23 @@ impl Fleet {
         }
     }
 
-    /// The first of `count` ids in a row that no drone has.
+    /// The first of `count` ids in a row that no drone has, and that are fit to name nodes.
     fn unused_ids(&mut self, site: &str, count: u32) -> DroneId {
         loop {
             let first = DroneId::new(site, self.random.u64(..));
-            if (0..count).all(|position| !self.entries.contains_key(&first.offset(position))) {
+            let mut ids = (0..count).map(|position| first.offset(position));
+            if ids.all(|id| !self.entries.contains_key(&id) && !upsets_host_lists(&id)) {
                 return first;
             }
         }
     }
+}
+
+/// Slurm compares the numbers that names end in by subtracting them in 32 bits. Two names of ten
+/// decimal digits can overflow that. Its host lists then lose nodes, and slurmctld crashes as it
+/// reports a job's start to slurmdbd.
+fn upsets_host_lists(id: &DroneId) -> bool {
+    id.as_name().bytes().rev().take_while(u8::is_ascii_digit).count() > 9
 }
 
 #[cfg(test)]
@@ -115,6 +123,17 @@ mod tests {
         propose(&mut proposal);
         pool.fleet.apply(&proposal, pool.reads.snapshot(), &pool.policy, pool.now);
         pool.entry().drone().state
+    }
+
+    #[test]
+    fn no_id_ends_in_a_number_too_large_for_slurm() {
+        let mut fleet = TestPool::of(drone(0, State::Available)).fleet;
+        for first in (0..2000).map(|_| fleet.unused_ids("aws", 20)) {
+            for id in (0..20).map(|position| first.offset(position)) {
+                let number = id.as_name().rsplit(|it: char| !it.is_ascii_digit()).next().unwrap();
+                assert!(number.is_empty() || number.parse::<i32>().is_ok(), "{id}");
+            }
+        }
     }
 
     #[test]

@@ -129,7 +129,7 @@ impl FleetEntry {
 
     /// The node has been cleaning up after one job for longer than that should take.
     pub(crate) fn is_stuck_completing(&self, policy: &Policy) -> bool {
-        self.timers.completing.covers(policy.scheduler_patience().min(policy.timeouts.held))
+        self.timers.completing.covers(policy.least_patience().min(policy.timeouts.held))
     }
 
     /// Whether further reads could move the drone, even if they show nothing new.

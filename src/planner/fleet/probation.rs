@@ -76,7 +76,7 @@ impl FleetEntry {
             State::Available => {
                 let is_dead = self.node_in(reads.snapshot()).is_some_and(|node| node.dead);
                 // Any node is out of service for a moment when the controller restarts.
-                let is_held = self.timers.held.covers(policy.scheduler_patience());
+                let is_held = self.timers.held.covers(policy.least_patience());
                 match () {
                     () if is_young && is_dead => Some("new nodes are dying".into()),
                     () if is_young && is_held => Some("new nodes go out of service".into()),

@@ -69,6 +69,8 @@ pub(crate) const SCHEDULER_PASSES: u32 = 3;
 pub(crate) const READS_TO_BELIEVE_SIZE: u32 = 3;
 /// Finding out a machine type's real size again can cost a drone, so that is rare.
 pub(crate) const NODE_SIZE_MEMORY: Duration = Duration::from_hours(24);
+/// A size that just one drone has shown keeps jobs from its machine type for only so long.
+pub(crate) const ONE_NODE_SIZE_MEMORY: Duration = Duration::from_hours(1);
 
 /// A slurmctld that restarts without its state forgets the placeholders and the reservations, so
 /// they are sent again after so many intervals.
@@ -103,7 +105,7 @@ impl Policy {
 
     /// The least time that a scheduler is given to put a waiting job on a node that suits it. Slurm
     /// usually needs seconds, and at worst its `sched_interval` of a minute.
-    pub(in crate::planner) fn scheduler_patience(&self) -> Duration {
+    pub(in crate::planner) fn least_patience(&self) -> Duration {
         (self.interval * 10).max(Duration::from_secs(15))
     }
 

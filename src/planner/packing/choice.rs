@@ -29,8 +29,13 @@ impl Fits {
         };
         let mut types: Vec<_> = new_hosts.by_type.iter_enumerated().filter_map(fit).collect();
         let has_no_gpus = |&(it, _): &(MachineTypeId, u64)| new_hosts.policy[it].hardware.gpus == 0;
-        // A job without GPUs is put on a GPU machine only if no other machine can run it.
-        if !shape.needs_gpus() && types.iter().any(has_no_gpus) {
+        // A job without GPUs is put on a GPU machine only if no other machine can run it. It is worth
+        // waiting to see how a probe fares.
+        let may_serve = |&&(it, _): &&(MachineTypeId, u64)| {
+            let obstacle = terms.obstacle(shape, &new_hosts.by_type[it]);
+            matches!(obstacle, None | Some(Obstacle::Probing | Obstacle::UntriedPartition))
+        };
+        if !shape.needs_gpus() && types.iter().filter(may_serve).any(has_no_gpus) {
             types.retain(has_no_gpus);
         }
         let mut barred = Vec::new();
@@ -84,7 +89,9 @@ impl Fits {
             let rest = self.cost_of(unplaced.saturating_sub(jobs), policy, is_peer);
             let mut host = new_hosts.by_type[machine_type].clone();
             host.room.take(shape.jobs_in(&host.room).1.times(unplaced.min(jobs)));
-            Some((1, headroom.cost(machine_type) + rest - spare_worth(host)))
+            // This looks at every class of jobs, which a full pool cannot afford for each of them.
+            let saved = if headroom.allows_one(machine_type) { spare_worth(host) } else { 0.0 };
+            Some((1, headroom.cost(machine_type) + rest - saved))
         };
         self.best(shape, new_hosts, headroom, offer).map(|(machine_type, _)| machine_type)
     }

@@ -72,6 +72,7 @@ fn the_saved_state_keeps_every_field() {
         }},
         "node_sizes": {"aws/large": {
             "cores": 4, "memory_mib": 3700, "gpus": 0, "spec_hash": "0123456789abcdef", "until": THEN,
+            "only_drone": "aws-0000000003", "is_in_doubt": true,
         }},
         "joined_open": {"hpc/pilot": true},
         "lacks_limits": true,

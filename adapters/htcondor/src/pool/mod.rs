@@ -74,7 +74,12 @@ impl Pool {
         Ok((began, slots::nodes(&slots, &self.signature, self.margin), slots))
     }
 
-    async fn queues(&self, collector: &Collector, scope: Scope, nodes: &[Node]) -> Queues {
+    async fn queues(
+        &self,
+        collector: &Collector,
+        scope: Scope,
+        (began, nodes): (Time, &[Node]),
+    ) -> Queues {
         let mut schedds = self.schedds.lock().await;
         // Without demand to read, the schedds matter only when a machine could be ended: because
         // its node is missing, which the scope says, or because it seems to have no job left.
@@ -89,7 +94,7 @@ impl Pool {
             *schedds = Schedds::default();
             return Queues::default();
         }
-        let queues = schedds.read(&self.executor, collector, &self.config).await;
+        let queues = schedds.read(&self.executor, collector, &self.config, began).await;
         queues.unwrap_or_else(|error| Queues {
             partial: Some(error),
             is_in_doubt: true,
@@ -121,7 +126,7 @@ impl Pool {
     /// The whole pool as one collector knows it.
     async fn snapshot(&self, collector: Collector, scope: Scope) -> Result<Snapshot, ReadError> {
         let (mut began, mut nodes, mut slots) = self.nodes(collector.clone()).await?;
-        let mut queues = self.queues(&collector, scope, &nodes).await;
+        let mut queues = self.queues(&collector, scope, (began, &nodes)).await;
         if queues.is_in_doubt {
             // Read the nodes again. The wait for a silent schedd may have left them out of date,
             // and they are what tells us that a drain is about to evict a job.

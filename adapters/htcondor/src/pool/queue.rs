@@ -128,6 +128,10 @@ impl Query {
         }
     }
 
+    pub(super) fn command(&self) -> Command {
+        table::with_columns(self.command.clone(), &self.columns)
+    }
+
     pub(super) async fn run(self, executor: &dyn Executor) -> Result<Queue, ReadError> {
         let (mut queue, mut shared) = (Queue::default(), Shared::default());
         let take = |cells: &[Cell<'_>]| {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::{Name, ReadError, duration, excerpt};
+use dronekeeper_api::{Name, ReadError, Time, duration, excerpt};
 use dronekeeper_executor::Cached;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
@@ -86,11 +86,15 @@ async fn ads(executor: &Cached, collector: &Collector) -> Result<BTreeMap<Name, 
 
 impl Schedds {
     /// Asks the schedds that the configuration names, and all others that have jobs.
+    ///
+    /// No answer is older than `since`, when the slots were read. Otherwise a job that has started in
+    /// between would both fill its slot and seem to wait, and so get a drone.
     pub(super) async fn read(
         &mut self,
         executor: &Arc<Cached>,
         collector: &Collector,
         config: &PoolConfig,
+        since: Time,
     ) -> Result<Queues, ReadError> {
         let ads = ads(executor, collector).await?;
         let with_jobs = ads.iter().filter(|(_, ad)| !ad.is_empty).map(|(name, _)| name);
@@ -111,7 +115,10 @@ impl Schedds {
         let answers = asked.map(|(name, schedd)| {
             let chosen = if config.has_demand_at(name) { &config.jobs } else { "false" };
             let query = Query::new(collector.queue(name), chosen, &config.time_limit);
-            async move { (name.clone(), schedd.ask(executor, &query).await) }
+            async move {
+                executor.forget_if_before(&query.command(), since).await;
+                (name.clone(), schedd.ask(executor, &query).await)
+            }
         });
         let mut answers: BTreeMap<_, _> = join_all(answers).await.into_iter().collect();
 

@@ -48,7 +48,7 @@ impl RulesReader {
     pub(super) fn new(client: Arc<Client>, owner: &Owner, interval: Duration) -> Self {
         Self {
             client,
-            reservation_prefix: format!("dronekeeper:{}:", owner.manager),
+            reservation_prefix: owner.reservation_prefix(),
             placeholder_prefix: owner.placeholder_prefix(),
             accounting: Slow::new(interval.saturating_mul(LIMITS_MAX_AGE)),
             groups: Slow::new(interval.saturating_mul(LIMITS_MAX_AGE)),
@@ -79,11 +79,20 @@ impl RulesReader {
         let mut others = self.client.reservations().await?;
         others.retain(|name, _| !name.starts_with(&self.reservation_prefix));
         let needs_licences = queue.waiting_shapes().any(|shape| !shape.licences.is_empty());
-        let licences = if needs_licences { self.client.licences().await? } else { Licences::new() };
+        let licences =
+            if needs_licences { self.client.licences().await } else { Ok(Licences::new()) };
+        let mut warn =
+            |what, failure| snapshot.warnings.push(format!("cannot read {what}: {failure}"));
+        let licences =
+            licences.map_err(|failure| warn("the licences", failure)).unwrap_or_default();
         let groups = self.read_groups(queue, &partitions, &others).await;
+        if let Some(failure) = self.groups.failure().filter(|_| groups.is_some()) {
+            warn("the members of groups", failure);
+        }
+        let groups = groups.unwrap_or_default();
         let accounting = self.read_accounting(queue, settings).await;
         if let Some(failure) = self.accounting.failure().filter(|_| settings.enforces_limits) {
-            snapshot.warnings.push(format!("cannot read the limits of the accounting: {failure}"));
+            warn("the limits of the accounting", failure);
         }
 
         let has_seen_limits = self.has_seen_limits.fetch_or(queue.shows_limits, Ordering::Relaxed);
@@ -130,26 +139,27 @@ impl RulesReader {
         self.from_records.get(read).await
     }
 
+    /// `None` if no rule names a group.
     async fn read_groups(
         &self,
         queue: &Queue,
         partitions: &Partitions,
         reservations: &Reservations,
-    ) -> Arc<Groups> {
+    ) -> Option<Arc<Groups>> {
         let magnetic = reservations.values().filter(|one| reservations::is_magnetic(one));
         let of_partitions = partitions.values().flat_map(|partition| &partition.groups);
         let groups: BTreeSet<Name> =
             of_partitions.chain(magnetic.flat_map(|one| &one.groups)).cloned().collect();
         if groups.is_empty() {
-            return Arc::default();
+            return None;
         }
         let users = queue.waiting_owners().map(|owner| owner.user.clone()).collect();
         if self.groups.last().is_some_and(|last| !last.has_asked_for(&groups, &users)) {
             self.groups.expire();
         }
         let client = self.client.clone();
-        let read = async move { Ok(client.groups(groups, users).await) };
-        self.groups.get(read).await.unwrap_or_default()
+        let read = async move { client.groups(groups, users).await };
+        Some(self.groups.get(read).await.unwrap_or_default())
     }
 
     /// Jobs have a QOS only on a cluster that has accounting.

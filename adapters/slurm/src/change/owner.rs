@@ -25,6 +25,11 @@ impl Owner {
         format!("{}-placeholder-", self.manager)
     }
 
+    /// How the names of our reservations begin.
+    pub(crate) fn reservation_prefix(&self) -> String {
+        format!("dronekeeper:{}:", self.manager)
+    }
+
     /// The comment on the records of our drones' nodes.
     pub(super) fn comment(&self) -> String {
         format!("dronekeeper:{}", self.manager)

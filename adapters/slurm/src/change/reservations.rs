@@ -25,16 +25,16 @@ const CLOSE_ENOUGH: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy)]
 pub(crate) struct OwnReservations<'a> {
     client: &'a Client,
-    manager: &'a str,
+    owner: &'a Owner,
 }
 
 impl<'a> OwnReservations<'a> {
     pub(crate) fn new(client: &'a Client, owner: &'a Owner) -> Self {
-        Self { client, manager: &owner.manager }
+        Self { client, owner }
     }
 
     fn name(self, kind: &str, what: &str) -> String {
-        format!("dronekeeper:{}:{kind}:{what}", self.manager)
+        format!("{}{kind}:{what}", self.owner.reservation_prefix())
     }
 
     /// Our reservations of one kind, each by the `WHAT` of its name.

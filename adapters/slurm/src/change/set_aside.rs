@@ -44,7 +44,7 @@ impl SetAside {
     /// queue was read. `DelayBoot` is the field that is updated because it matters only to nodes that
     /// reboot to change their features, and is 0 by default.
     pub(crate) async fn take_up(&self, client: &Client) {
-        let jobs: BTreeSet<Name> = self.0.lock().iter().filter_map(whole_job).collect();
+        let jobs = self.0.lock().clone();
         for batch in jobs.iter().collect::<Vec<_>>().chunks(LIST_LENGTH) {
             let keys = vec![list("JobId", batch.iter().copied()), "DelayBoot=0".to_owned()];
             // A job that has gone meanwhile gives an error, and the others are still updated.
@@ -53,10 +53,4 @@ impl SetAside {
             }
         }
     }
-}
-
-/// The id without any tasks of an array, whose list `squeue` may have cut short.
-fn whole_job(id: &Name) -> Option<Name> {
-    let job = id.split('_').next()?;
-    job.split('+').all(|part| part.parse::<u32>().is_ok()).then(|| job.into())
 }

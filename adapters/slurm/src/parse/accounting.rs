@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{Command, JobOwner, Measure, Name};
 
-use super::table::{parse_mib, parse_time_limit};
+use super::table::{amount_in, parse_mib, parse_time_limit};
 
 /// No real tree of accounts is this deep. A circle among the parents must not hang the read.
 const DEEPEST: usize = 64;
@@ -161,7 +161,7 @@ fn fields<const N: usize>(line: &str) -> Option<[&str; N]> {
 /// Takes a count such as `5`, and a list such as `cpu=30,mem=50G`. Either may be empty.
 fn limits(jobs: &str, tres: &str) -> Limits {
     Limits::new(jobs.parse().ok(), |name| {
-        let value = tres.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
+        let value = amount_in(tres, name)?;
         if name == "mem" { parse_mib(value) } else { value.parse().ok() }
     })
 }

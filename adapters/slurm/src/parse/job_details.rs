@@ -116,7 +116,9 @@ impl Answers {
             let new = *(revised.entry((old, details)))
                 .or_insert_with(|| queue.revise_request(old, details, settings));
             by_owner.insert((owner, old), new);
-            by_request[old.0 as usize] = Some(new);
+            // `tasks_per_gpu` is shown among the user's own texts, which must not speak for others.
+            let for_others = if details.tasks_per_gpu.is_none() { new } else { old };
+            by_request[old.0 as usize] = Some(for_others);
             answered.push((group, new));
         }
         let mut answered = answered.into_iter().peekable();
@@ -140,7 +142,7 @@ fn parse_line(line: &str) -> Option<(&str, Details)> {
             Some((_, most)) => Some(most.parse().ok()?),
             None => None,
         },
-        is_memory_per_cpu: value_of(facts, "MinMemoryCPU").is_some(),
+        is_memory_per_cpu: value_of(facts.split(" MinTmpDisk").next()?, "MinMemoryCPU").is_some(),
         tasks_per_gpu: (value_of(facts, "NtasksPerTRES"))
             .and_then(|tasks| tasks.rsplit(':').next()?.parse().ok())
             .filter(|&tasks| tasks > 0),

@@ -9,7 +9,10 @@ use dronekeeper_api::{
 };
 
 use super::job_details::Sample;
-use super::reasons::{blocked_by, is_accounting_limit, is_lack_of_nodes, is_of_one_partition};
+use super::licences::with_reserved;
+use super::reasons::{
+    blocked_by, is_accounting_limit, is_counted_limit, is_lack_of_nodes, is_of_one_partition,
+};
 use super::request::{self, Details, Draft, RequestRow};
 use super::settings::Settings;
 use super::started::{self, Amounts, Started};
@@ -100,6 +103,13 @@ pub(crate) struct Request {
     draft: Option<Box<Draft>>,
 }
 
+impl Request {
+    /// One that has been worked out from another, for a job that waits.
+    fn waiting(shape: JobShape) -> Self {
+        Self { shape: shape.into(), allocation: None, is_waiting: true, blocked: None, draft: None }
+    }
+}
+
 pub(crate) struct Owner {
     pub(crate) owner: Arc<JobOwner>,
     /// A job of this owner waits, and more nodes might start it.
@@ -155,9 +165,7 @@ impl Queue {
         settings: &Settings,
     ) -> RequestId {
         let Some(draft) = &self.requests[id.0 as usize].draft else { return id };
-        let (shape, (allocation, blocked, draft)) =
-            (draft.finish(details, settings).into(), Default::default());
-        self.requests.push(Request { shape, allocation, is_waiting: true, blocked, draft });
+        self.requests.push(Request::waiting(draft.finish(details, settings)));
         RequestId(self.requests.len() as u32 - 1)
     }
 
@@ -203,8 +211,11 @@ impl Queue {
             .filter(|_| !(is_in_several && is_of_one_partition(reason)));
         let is_limited = by_reason.is_some() && is_accounting_limit(reason);
         self.shows_limits |= is_limited;
-        let has_limit_in_doubt =
-            is_limited && is_in_several && by_fields.is_none() && job.reservation.is_none();
+        let has_limit_in_doubt = is_limited
+            && is_in_several
+            && is_counted_limit(reason)
+            && by_fields.is_none()
+            && job.reservation.is_none();
         let mut blocked = by_fields.or(by_reason);
         if blocked.is_none() || has_limit_in_doubt {
             (owner.is_waiting, request.is_waiting) = (true, true);
@@ -271,10 +282,22 @@ impl Queue {
         self.requests.iter().filter(|request| request.is_waiting).map(|request| &*request.shape)
     }
 
-    /// Unblocks the jobs whose reservation lets them run on nodes outside it.
+    /// Unblocks the jobs whose reservation lets them run on nodes outside it. They may use the
+    /// licences that it holds.
     pub(crate) fn untie(&mut self, allows_other_nodes: impl Fn(&Name) -> bool) {
+        let mut with_licences = HashMap::new();
         for (at, _) in self.tied.drain(..).filter(|(_, name)| allows_other_nodes(name)) {
-            self.groups[at].blocked = None;
+            let (group, details) = (&mut self.groups[at], &mut self.details[at]);
+            group.blocked = None;
+            if !group.shape.licences.is_empty() {
+                details.request = *with_licences.entry(details.request).or_insert_with(|| {
+                    let mut shape = JobShape::clone(&group.shape);
+                    shape.licences.iter_mut().for_each(|(name, _)| *name = with_reserved(name));
+                    self.requests.push(Request::waiting(shape));
+                    RequestId(self.requests.len() as u32 - 1)
+                });
+                group.shape = self.requests[details.request.0 as usize].shape.clone();
+            }
         }
     }
 

@@ -45,3 +45,33 @@ pub(super) fn is_accounting_limit(reason: &str) -> bool {
     ["QOSGrp", "QOSMax", "QOSMin", "AssocGrp", "AssocMax"].iter().any(|it| reason.starts_with(it))
         || reason.starts_with("Max") && reason.ends_with("PerAccount")
 }
+
+/// Whether such a limit is on what the running jobs hold, or on one job's size. Only those can be
+/// worked out for each partition; for those on past use, say, Slurm's reason is all there is.
+pub(super) fn is_counted_limit(reason: &str) -> bool {
+    let has_any = |words: &[&str]| words.iter().any(|it| reason.contains(it));
+    has_any(&["Jobs", "Cpu", "CPU", "Mem", "Node", "GRES", "WallDuration"])
+        && !has_any(&["Minutes", "QOSMin", "Submit"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spent_allocation_is_no_limit_that_can_be_counted() {
+        for counted in [
+            "QOSMaxJobsPerUserLimit",
+            "QOSGrpCpuLimit",
+            "QOSMaxGRESPerUser",
+            "QOSMaxWallDurationPerJobLimit",
+        ] {
+            assert!(is_accounting_limit(counted) && is_counted_limit(counted), "{counted}");
+        }
+        for other in
+            ["AssocGrpBillingMinutes", "AssocGrpCPUMinutesLimit", "QOSMinGRES", "QOSGrpWallLimit"]
+        {
+            assert!(is_accounting_limit(other) && !is_counted_limit(other), "{other}");
+        }
+    }
+}

@@ -7,7 +7,7 @@ use dronekeeper_api::{
 };
 
 use super::settings::Settings;
-use super::table::{given, parse_mib};
+use super::table::{amount_in, given, parse_mib};
 use super::{constraint, gres};
 
 /// What a pending job asks for, as `squeue` or slurmrestd gives it.
@@ -74,14 +74,10 @@ pub(crate) struct Details {
 }
 
 impl RequestRow<'_> {
-    fn total(&self, key: &str) -> Option<&str> {
-        self.tres.split(',').find_map(|pair| pair.strip_prefix(key))
-    }
-
     /// The least number of nodes that the job asks for, and Slurm's estimate.
     fn node_counts(&self) -> Result<(u32, u32), Name> {
         let estimate = self.nodes.clone()?;
-        let asked = self.total("node=").and_then(|nodes| nodes.parse().ok());
+        let asked = amount_in(self.tres, "node").and_then(|nodes| nodes.parse().ok());
         Ok((asked.filter(|&nodes| nodes > 0).unwrap_or(estimate).min(estimate), estimate))
     }
 
@@ -103,7 +99,7 @@ impl RequestRow<'_> {
     fn guess_details(&self) -> Result<Details, Name> {
         let (min_nodes, estimate) = self.node_counts()?;
         let on_nodes = self.min_memory_mib.clone()?.saturating_mul(min_nodes.into());
-        let memory = self.total("mem=").and_then(parse_mib);
+        let memory = amount_in(self.tres, "mem").and_then(parse_mib);
         Ok(Details {
             max_nodes: self.max_nodes.filter(|&most| most != estimate || estimate == min_nodes),
             is_memory_per_cpu: memory.is_some_and(|total| total != on_nodes),

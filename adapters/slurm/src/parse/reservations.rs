@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dronekeeper_api::{Command, Name, Time};
 
-use super::table::{given, items, value_of};
+use super::table::{amount_in, given, items, value_of};
 
 /// By name.
 pub(crate) type Reservations = BTreeMap<Name, Reservation>;
@@ -35,7 +35,7 @@ impl Reservation {
 
 /// Takes a reservation's totals, such as `cpu=8,license/solver=1`.
 pub(crate) fn cpus(tres: &str) -> Option<u64> {
-    tres.split(',').find_map(|pair| pair.strip_prefix("cpu=")?.parse().ok())
+    amount_in(tres, "cpu")?.parse().ok()
 }
 
 pub(crate) fn command() -> Command {

@@ -34,6 +34,8 @@ pub(crate) struct Settings {
     pub(crate) enforces_limits: bool,
     /// The configuration has never been read, so the two above are not known.
     pub(crate) is_assumed: bool,
+    /// The jobs' QOS is left unread.
+    pub(crate) skips_qos: bool,
     /// These hold in the partitions that have none of their own.
     pub(crate) default_memory: Option<MemoryRule>,
     pub(crate) max_memory: Option<MemoryRule>,

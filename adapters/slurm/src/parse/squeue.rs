@@ -36,7 +36,12 @@ const FORECAST_FIELDS: [&str; 3] = ["Reason", "StartTime", "SchedNodes"];
 pub(crate) fn fields(settings: &Settings) -> Vec<&'static str> {
     // Unless Slurm checks it, the account is any text that the user has typed. It could then hold our
     // separators, and spoil the read of all jobs. A harmless column fills its place.
-    let owner = ["UserName", if settings.checks_accounts { "Account" } else { "Requeue" }, "QOS"];
+    let column = |name, is_read| if is_read { name } else { "Requeue" };
+    let owner = [
+        "UserName",
+        column("Account", settings.checks_accounts),
+        column("QOS", !settings.skips_qos),
+    ];
     [&JOB_FIELDS[..], &FORECAST_FIELDS, &owner, &request_fields(settings)].concat()
 }
 
@@ -121,7 +126,8 @@ impl<'a> SqueueParser<'a> {
         let ([reason, start, nodes], from_owner) = split_off(from_forecast)?;
         let ([user, account, qos], request) = split_off(from_owner)?;
         let owner = self.owners.get_or(before(from_owner, request), || {
-            Ok(queue.add_owner([user, if settings.checks_accounts { account } else { "" }, qos]))
+            let account = if settings.checks_accounts { account } else { "" };
+            Ok(queue.add_owner([user, account, if settings.skips_qos { "" } else { qos }]))
         })?;
         let request = (self.requests).get_or(request, || {
             Ok(queue.add_request(&request_row(request, settings)?, settings))

@@ -6,7 +6,7 @@ use dronekeeper_api::{JobShape, Name, ReadError, hostlist, is_plain_name};
 use foldhash::fast::RandomState;
 
 use super::queue::{JobRow, JobState, OwnerId, RequestId};
-use super::table::{given, parse_mib};
+use super::table::{amount_in, given, parse_mib};
 
 /// CPUs, memory in MiB, and GPUs.
 pub(crate) type Amounts = [u64; 3];
@@ -47,11 +47,11 @@ pub(crate) struct StartedJob {
 /// What a started job has been given in all, from totals such as `cpu=2,mem=1000M,node=1`. They have
 /// its GPUs only where the accounting tracks those, so otherwise its request has to do.
 pub(super) fn allocation(tres: &str, shape: &JobShape) -> Option<Amounts> {
-    let total = |key: &str| tres.split(',').find_map(|pair| pair.strip_prefix(key));
+    let total = |key: &str| amount_in(tres, key);
     Some([
-        total("cpu=")?.parse().ok()?,
-        total("mem=").and_then(parse_mib).unwrap_or(0),
-        total("gres/gpu=").and_then(|gpus| gpus.parse().ok()).unwrap_or(shape.total().gpus),
+        total("cpu")?.parse().ok()?,
+        total("mem").and_then(parse_mib).unwrap_or(0),
+        total("gres/gpu").and_then(|gpus| gpus.parse().ok()).unwrap_or(shape.total().gpus),
     ])
 }
 

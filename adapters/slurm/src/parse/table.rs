@@ -41,6 +41,11 @@ pub(super) fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     line.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
 }
 
+/// The amount of `name` in a list of trackable resources, such as `cpu=2,mem=1000M`.
+pub(super) fn amount_in<'a>(tres: &'a str, name: &str) -> Option<&'a str> {
+    tres.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
 /// The items of a comma-separated list, which may be one of Slurm's words for none.
 pub(crate) fn items(field: &str) -> Vec<Name> {
     let items = given(field).into_iter().flat_map(|list| list.split(','));

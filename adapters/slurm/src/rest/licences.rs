@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::values::{Number, Text};
-use crate::parse::licences::{Licences, for_jobs};
+use crate::parse::licences::{Licences, entries};
 
 #[derive(Deserialize)]
 pub(super) struct LicencesReply {
@@ -24,9 +24,9 @@ struct RestLicence {
 impl LicencesReply {
     pub(super) fn into_licences(self) -> Licences {
         let read = |one: RestLicence| {
-            let count = for_jobs(one.used.0?, one.free.0?, one.reserved.0?);
-            one.nodes.0.is_empty().then(|| (one.license_name.0.into(), count))
+            let entries = entries(&one.license_name.0, one.used.0?, one.free.0?, one.reserved.0?);
+            one.nodes.0.is_empty().then_some(entries)
         };
-        self.licenses.into_iter().filter_map(read).collect()
+        self.licenses.into_iter().filter_map(read).flatten().collect()
     }
 }

@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 
 use super::limits::{Extent, Holder, Holders, Limit};
 use super::policy::Policy;
-use crate::parse::licences::Licences;
+use crate::parse::licences::{Licences, with_reserved};
 use crate::parse::queue::{OwnerId, Queue};
 
 /// What some running jobs use together.
@@ -127,8 +127,16 @@ fn total(parts: &[&Use<'_>], measure: Measure) -> u64 {
 fn free_licences(queue: &Queue, mut licences: Licences) -> BTreeMap<Name, u64> {
     for job in &queue.started.jobs {
         for (name, count) in &queue.requests[job.request.0 as usize].shape.licences {
-            licences.get_mut(name).into_iter().for_each(|free| *free = free.saturating_sub(*count));
+            for name in [name, &with_reserved(name)] {
+                licences
+                    .get_mut(name)
+                    .into_iter()
+                    .for_each(|free| *free = free.saturating_sub(*count));
+            }
         }
     }
+    let wanted: HashSet<&Name, RandomState> =
+        queue.waiting_shapes().flat_map(|it| &it.licences).map(|(name, _)| name).collect();
+    licences.retain(|name, _| wanted.contains(name));
     licences
 }

@@ -1,5 +1,6 @@
 //! On what terms one partition takes an owner's jobs.
 
+use std::convert::identity;
 use std::time::Duration;
 
 use dronekeeper_api::{Blocked, JobOwner, JobShape, Measure, Memory, Name, duration};
@@ -93,7 +94,10 @@ impl Terms {
         shape.exclusive |= partition.is_exclusive;
         shape.exclusive_to_user |= partition.is_exclusive_to_user;
         if unstated.time {
-            let limits = [partition.default_time, self.max_wall.as_ref().map(|(most, _)| *most)];
+            // Users often ask for just the maximum, so the guess never makes a limit longer. That
+            // would keep the job off drones that it can run on, and no feedback would correct it.
+            let max_wall = self.max_wall.as_ref().map(|(most, _)| *most);
+            let limits = [shape.time_limit, partition.default_time, max_wall];
             shape.time_limit = limits.into_iter().flatten().min();
         }
         if unstated.memory {
@@ -183,7 +187,15 @@ fn keeps_out(owner: &JobOwner, partition: &Partition, policy: &Policy<'_>) -> Op
         true => owner.account.as_ref().map(|account| names(list, account)),
         false => policy.is_under(owner, |account| names(list, account)),
     };
-    let has_qos = |list: &[Name]| owner.qos.as_ref().map(|qos| names(list, qos));
+    // From 24.11 on a job may name several, and runs under any that the partition admits.
+    let has_qos = |list: &[Name]| {
+        let mut listed = owner.qos.as_ref()?.split(',').map(|qos| names(list, qos));
+        Some(if partition.qos.allowed.is_empty() {
+            listed.all(identity)
+        } else {
+            listed.any(identity)
+        })
+    };
     match () {
         () if partition.needs_reservation => Some("ReqResv=YES".to_owned()),
         () if partition.is_root_only && !policy.is_privileged(owner) => {

@@ -76,7 +76,10 @@ pub(super) fn for_dynamic_nodes<'a>(
         match declared {
             Some(declared) if wanted.is_empty() && items == declared.items => continue,
             Some(declared) => lines.push(restated(declared, &items)),
-            None => lines.push(new_partition(&name, &items, NEW_PARTITION, is_known)),
+            None => {
+                let keys = format!("{NEW_PARTITION}{}", default_memory(conf));
+                lines.push(new_partition(&name, &items, &keys, is_known));
+            }
         }
         // The sets that are in the file already are printed too, so that the lines are complete.
         for item in &items {
@@ -92,6 +95,19 @@ pub(super) fn for_dynamic_nodes<'a>(
         None => format!("NodeSet={name} Feature={feature}"),
     };
     Ok(sets.iter().map(set_line).chain(lines).collect())
+}
+
+/// That of the default partition, as a key of a line. Without one, a job that names no memory takes
+/// all of a node's, and so would need a drone of its own.
+fn default_memory(conf: &Declarations) -> String {
+    let mut lines = conf.partitions.iter().map(|(_, list)| &list.line);
+    let line =
+        lines.rfind(|it| it.get(&["default"]).is_some_and(|it| it.eq_ignore_ascii_case("yes")));
+    let of = |key: &str| {
+        let mib: u64 = line?.get(&[&key.to_lowercase()])?.parse().ok()?;
+        Some(format!(" {key}={mib}"))
+    };
+    of("DefMemPerCPU").or_else(|| of("DefMemPerNode")).unwrap_or_default()
 }
 
 /// The partitions that a machine type names. If it names none: those without own nodes that take
