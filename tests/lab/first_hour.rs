@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::command_site::{RACK, project};
 use super::slurm::Slurm;
-use super::slurm_conf::findings;
+use super::slurm_conf::{all_findings, findings};
 use super::{SLURM_CONF, isolated, on_newer_slurm, serve, sh, wait_for_port};
 use crate::support::{Project, repository, text, wait_until};
 
@@ -239,6 +239,21 @@ fn check_names_a_topology_that_gives_drones_no_job() {
     });
 }
 
+fn warns_of_backfill() -> bool {
+    let _slurm = Slurm::start("");
+    all_findings(&project("", QUEUE, RACK)).concat().contains("backfill can crash this release")
+}
+
+#[test]
+fn check_warns_of_a_release_whose_backfill_crashes() {
+    isolated(|| assert!(warns_of_backfill()));
+}
+
+#[test]
+fn and_not_of_a_newer_one() {
+    on_newer_slurm(|| assert!(!warns_of_backfill()));
+}
+
 /// What `slurm conf` prints for a file, without the lines that are only comments; and its warnings.
 fn lines_for(conf: &str, demand: &str, machine_types: &str) -> (String, String) {
     let project = project("", demand, machine_types);
@@ -253,7 +268,7 @@ fn lines_for(conf: &str, demand: &str, machine_types: &str) -> (String, String) 
 fn the_lines_keep_what_slurm_conf_has() {
     let conf = "SlurmctldParameters=idle_on_node_suspend\nGresTypes=mps\nMaxNodeCount=5000
                 NodeName=n[1-4] Features=big\nNodeName=g1 Features=cuda\nNodeSet=accel Feature=cuda
-                PartitionName=batch  Nodes=n[1-4] AllowGroups=\"a,b\" Default=YES
+                PartitionName=batch  Nodes=n[1-4] AllowGroups=\"a,b\" Default=YES DefMemPerCPU=900
                 partitionname=gpu nodes=accel,n1 MaxTime=60
                 PartitionName=DEFAULT Nodes=ALL\nPartitionName=drones MaxTime=5";
     let types = "a: {cores: 2, memory: 2GiB, features: [big, plain], partitions: batch}, \
@@ -266,9 +281,9 @@ SlurmctldParameters=idle_on_node_suspend,enable_configless # replaces c:1
 MaxNodeCount=5000 # as in c:3; drones: 4, placeholders: 8, your own nodes: up to 105
 NodeSet=drones-big Feature=big
 NodeSet=drones-lent Feature=lent
-PartitionName=batch Nodes=n[1-4],drones-big AllowGroups=\"a,b\" Default=YES # replaces c:7
+PartitionName=batch Nodes=n[1-4],drones-big AllowGroups=\"a,b\" Default=YES DefMemPerCPU=900 # replaces c:7
 PartitionName=drones Nodes=g1,n[1-4] MaxTime=5 # replaces c:10
-PartitionName=drones-2 Nodes=drones-lent Default=NO PriorityTier=0
+PartitionName=drones-2 Nodes=drones-lent Default=NO PriorityTier=0 DefMemPerCPU=900
 partitionname=gpu Nodes=g1,n1 MaxTime=60 # replaces c:8
 ";
     assert_eq!(lines_for(conf, QUEUE, types), (expected.to_owned(), String::new()));

@@ -9,8 +9,14 @@ use super::slurm::Slurm;
 use super::{isolated, on_newer_slurm, sh};
 use crate::support::{Project, column};
 
-/// The checks that did not end in a plain `ok`.
+/// The checks that did not end in a plain `ok`, but for the warning that every pool gets on 22.05.8.
 pub(super) fn findings(project: &Project) -> Vec<String> {
+    let mut findings = all_findings(project);
+    findings.retain(|it| !it.starts_with("warning: SchedulerType"));
+    findings
+}
+
+pub(super) fn all_findings(project: &Project) -> Vec<String> {
     let output = project.run(&["check", "--connect", "--json"]);
     let checks =
         serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["checks"].take();

@@ -46,6 +46,49 @@ fn eight_jobs_that_need_a_licence_get_a_drone_for_each_that_is_free() {
 }
 
 #[test]
+fn the_jobs_of_a_reservation_of_licences_get_a_drone_for_each() {
+    isolated(|| {
+        let slurm = Slurm::start("Licenses=solver:2");
+        sh(
+            "scontrol create reservation ReservationName=course StartTime=now Duration=60 Licenses=solver:2 Users=root Flags=ANY_NODES",
+        );
+        let (_project, _manager) = start(&slurm);
+        slurm.submit(5, "-c 2 -t 5 -L solver --reservation course");
+        assert_drones_for(2, &slurm);
+    });
+}
+
+#[test]
+fn a_job_that_asks_for_the_most_time_of_an_own_partition_gets_a_drone_before_a_far_maintenance() {
+    isolated(|| {
+        let conf = "NodeSet=drones Feature=drone
+                    PartitionName=own Nodes=own1 MaxTime=2-0
+                    PartitionName=paid Nodes=drones";
+        let slurm = Slurm::with_own_nodes(&["CPUs=1"], conf);
+        let (_project, _manager) = start(&slurm);
+        sh(
+            "scontrol create reservation StartTime=now+30days Duration=60 Nodes=ALL Users=daemon Flags=MAINT",
+        );
+        slurm.submit(1, "-c 2 -t 2-0 -p own,paid");
+        assert_drones_for(1, &slurm);
+    });
+}
+
+#[test]
+fn six_jobs_get_six_drones_although_reads_are_reused_and_the_queue_is_slow() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = project("max_age: 1s", "{type: queue}", RACK);
+        // Jobs then start between the two reads of nearly every cycle.
+        project.script("bin/squeue", r#"sleep 0.4; /usr/bin/squeue "$@"; sleep 0.4"#);
+        let _manager = project.start();
+        wait_until("a placeholder is there", || slurm.records().concat().contains("placeholder"));
+        slurm.submit(6, "--exclusive");
+        assert_drones_for(6, &slurm);
+    });
+}
+
+#[test]
 fn eight_jobs_of_a_user_who_may_run_two_get_two_drones_and_hold_up_nobody_else() {
     isolated(|| {
         add_users(&["ann", "bob"], &[]);

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::Snapshot;
+use dronekeeper_api::{JobGroup, Snapshot};
 use serde_json::json;
 
-use super::{Reader, assert_soon, sbatch};
+use super::{Reader, assert_soon, job, sbatch};
 use crate::lab::accounting::{self, add_users, enrol, sacctmgr, start_database};
 use crate::lab::slurm::Slurm;
 use crate::lab::slurmrestd::tokens;
 use crate::lab::{isolated, on_newer_slurm, sh};
-use crate::support::wait_until;
+use crate::support::{wait_for, wait_until};
 
 /// Each waiting user's limits, with what is left of them; and the free licences.
 fn left(snapshot: &Snapshot) -> Vec<String> {
@@ -119,6 +119,55 @@ fn a_limit_that_is_not_enforced_limits_nothing_and_no_account_spoils_the_read() 
         let snapshot = Reader::by_commands().read();
         let waiting = snapshot.jobs.iter().filter(|group| group.blocked.is_none());
         assert_eq!((waiting.map(|group| group.count).sum(), left(&snapshot)), (2_u64, vec![]));
+    });
+}
+
+/// Only from 24.11 on does a waiting job show its QOS as it was typed.
+#[test]
+fn no_qos_spoils_the_read_and_a_job_may_name_several() {
+    on_newer_slurm(|| {
+        let conf = "NodeName=own NodeAddr=127.0.9.1 CPUs=1 RealMemory=1000 State=DOWN
+                    PartitionName=some Nodes=own AllowQos=normal";
+        let _slurm = Slurm::start(&format!("{}{conf}", start_database("")));
+        sacctmgr("add qos high");
+        wait_until("the controller knows it", || {
+            sh("scontrol show assoc_mgr flags=qos").contains("high")
+        });
+        let (reader, several) =
+            (Reader::by_commands(), sbatch("root", "-p some -q high,normal", "true"));
+        let snapshot = reader.read();
+        let JobGroup { owner, blocked, .. } = job(&snapshot, &several);
+        assert_eq!((owner.qos.as_deref(), blocked), (Some("high,normal"), &None));
+
+        sbatch("root", r"-q $'a\x1fb\x1e\nc'", "true");
+        assert!(sh("squeue -h -o %q").contains('\x1e'));
+        assert_eq!(reader.read().jobs.iter().map(|group| group.count).sum::<u64>(), 2);
+    });
+}
+
+#[test]
+fn licences_and_groups_that_cannot_be_read_only_warn_and_the_last_members_hold() {
+    isolated(|| {
+        add_users(&["ann"], &[("club", "root")]);
+        let conf = "Licenses=solver:1\nNodeName=own NodeAddr=127.0.9.1 CPUs=1 RealMemory=1000
+                    PartitionName=club Nodes=ALL";
+        let _slurm = Slurm::start(conf);
+        let id = sbatch("ann", "-p club,main -L solver", "true");
+        sh(r#"scontrol update PartitionName=club AllowGroups=club; mkdir bin
+              for program in scontrol getent; do
+                printf '#!/bin/bash\n[[ -e fail && $* =~ licenses|group ]] && exit 1; exec /usr/bin/%s "$@"\n' $program >bin/$program
+              done; chmod +x bin/*"#);
+        let reader =
+            Reader::new(json!({"executor": {"local": {"env": {"PATH": "/run/lab/bin:/usr/bin"}}}}));
+        assert_eq!(left(&reader.read()), ["solver: 1"]);
+
+        sh("touch fail");
+        let snapshot =
+            wait_for("both warn", || Some(reader.read()).filter(|it| it.warnings.len() == 2));
+        assert_eq!(
+            (left(&snapshot), job(&snapshot, &id).shape.partitions.join(",")),
+            (vec![], "main".into())
+        );
     });
 }
 

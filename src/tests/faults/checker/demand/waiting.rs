@@ -1,7 +1,8 @@
 //! A job that some permitted drone could run does not wait beyond a bound.
 //!
 //! A job's time counts while there is a machine type that it fits, whose new nodes the cluster's
-//! rules would let it onto, and of which every quota allows as many more as the job needs.
+//! rules would let it onto, and of which every quota allows as many more as the job needs. No job
+//! ahead of it may be too wide for those quotas, as backfill could keep every new node for that one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -34,11 +35,17 @@ impl WaitingJobs {
         self.unused = truth.registry.keys().filter(|drone| !is_used(drone)).cloned().collect();
 
         for Waiting { id, job, .. } in world.waiting() {
-            let Some(machine_type) =
-                policy.machine_types.iter().find(|it| could_run(truth, job, it))
-            else {
-                continue;
+            let has_room = |job: &Job, it: &MachineType| {
+                is_within_quotas(truth, it, job.shape.min_nodes.into())
             };
+            let could_run = |it: &&MachineType| {
+                let mut ahead =
+                    world.waiting().filter(|other| other.id < id).map(|other| other.job);
+                would_take(truth, job, it)
+                    && has_room(job, it)
+                    && !ahead.any(|other| !has_room(other, it) && would_take(truth, other, it))
+            };
+            let Some(machine_type) = policy.machine_types.iter().find(could_run) else { continue };
             let earliest = truth.calm_since.max(job.submitted + queue.min_pending_age);
             let since = before.get(&id).copied().unwrap_or(truth.now).max(earliest);
             let bound = bound(truth, since.since(job.submitted));
@@ -72,7 +79,7 @@ fn bound(truth: &Truth<'_>, waited_before: Duration) -> Duration {
     launch + trials + (first_back_off(policy) + waited_before).min(LONGEST_BACK_OFF)
 }
 
-fn could_run(truth: &Truth<'_>, job: &Job, machine_type: &MachineType) -> bool {
+fn would_take(truth: &Truth<'_>, job: &Job, machine_type: &MachineType) -> bool {
     let (policy, shape) = (&truth.systems.policy, &job.shape);
     // A script's job has one task on each of its nodes.
     let fits = shape.per_task.cores <= machine_type.hardware.cores.into()
@@ -87,7 +94,6 @@ fn could_run(truth: &Truth<'_>, job: &Job, machine_type: &MachineType) -> bool {
             &machine_type.name,
             period,
         )
-        && is_within_quotas(truth, machine_type, shape.min_nodes.into())
 }
 
 fn is_within_quotas(truth: &Truth<'_>, machine_type: &MachineType, more: u64) -> bool {
