@@ -156,7 +156,9 @@ impl JobShape {
         // Jobs of few tasks fill one socket after the other. Those of more are dealt out over all.
         let is_dealt_out = u64::from(self.tasks / self.min_nodes.max(1)) > others;
         let in_others = if is_dealt_out { in_each } else { room.cpus_per_socket() };
-        for_tasks.max(min_free).max(in_others.saturating_mul(others).saturating_add(in_each))
+        // Each socket may be left with just too few cores for one more such job.
+        let scraps = (in_each - threads).saturating_mul(room.layout().sockets.into()).saturating_add(threads);
+        for_tasks.max(scraps).max(min_free).max(in_others.saturating_mul(others).saturating_add(in_each))
     }
 
     fn suits_layout(&self, room: &Room) -> bool {
@@ -180,7 +182,19 @@ impl JobShape {
             }
             each.saturating_mul(room.layout().sockets.into())
         };
-        self.cpus.tasks_per_socket.map_or(u64::MAX, on_sockets).min(self.max_tasks_per_node.into())
+        let by_sockets = self.cpus.tasks_per_socket.map_or(u64::MAX, on_sockets);
+        by_sockets.min(self.task_limit_by_gpus(room)).min(self.max_tasks_per_node.into())
+    }
+
+    /// A job that names the CPUs for each of its job-wide GPUs gets no more than those on a node,
+    /// unless it could not be placed otherwise.
+    fn task_limit_by_gpus(&self, room: &Room) -> u64 {
+        if self.gpus.cores_each == 0 || self.gpus.per_job == 0 || self.max_tasks_per_node < u32::MAX {
+            return u64::MAX;
+        }
+        let cpus = self.gpus.cores_each.saturating_mul(room.total.gpus);
+        let least = self.tasks.div_ceil(self.most_nodes().max(1));
+        (cpus / self.per_task.cores.max(1)).max(least.into())
     }
 
     /// What the job asks of any node that gets `tasks` of its tasks and `gpus` of its job-wide GPUs.
@@ -240,7 +254,8 @@ impl JobShape {
             cores = cores.div_ceil(of_socket).saturating_mul(of_socket);
         }
         let allowed = wanted.threads_per_core.map_or(threads, u64::from).min(threads);
-        (cores.saturating_mul(threads), cores.saturating_mul(allowed))
+        let is_by_thread = wanted.unit == CpuUnit::Thread && !self.exclusive;
+        (cores.saturating_mul(threads), if is_by_thread { asked } else { cores.saturating_mul(allowed) })
     }
 
     /// The cores that these tasks use, and the CPUs in those cores.

@@ -38,6 +38,8 @@ pub enum CpuUnit {
     Core,
     /// A socket, with all its cores.
     Socket,
+    /// A thread. Other jobs are still kept off the rest of its core.
+    Thread,
 }
 
 /// How a job's CPUs must lie on the sockets and cores of its nodes.

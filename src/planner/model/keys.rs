@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use dronekeeper_api::{Constraint, CpuUnit, GenericNeed, JobOwner, JobShape, Name, Need, digest};
+use dronekeeper_api::{Constraint, GenericNeed, JobOwner, JobShape, Name, Need, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -93,7 +93,7 @@ impl ShapeKey {
             [tasks, min_nodes, max_nodes, max_tasks_per_node],
             [amounts(per_task), amounts(per_node)],
             [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
-            [cpus.unit == CpuUnit::Socket, cpus.memory_mib_each],
+            [cpus.unit as u8, cpus.memory_mib_each],
             [cpus.min_sockets, cpus.min_cores_per_socket, cpus.threads_per_core],
             [cpus.tasks_per_core, cpus.tasks_per_socket, cpus.fills_cores, cpus.min_free],
             generic.iter().map(generic_amounts).collect::<Value>(),

@@ -41,9 +41,11 @@ fn split_by_counts(shape: JobShape) -> Vec<JobShape> {
     };
     let mut parts: Vec<JobShape> =
         counts.into_iter().filter(|(_, nodes)| *nodes > 0).map(part).collect();
-    // If the job may have more nodes than it counts, its last part takes all further tasks and nodes.
+    // If the job may have more nodes than it counts, its last part takes all further tasks, GPUs and nodes.
     if let Some((last, others)) = parts.split_last_mut() {
         let placed = others.iter().fold(0_u32, |sum, part| sum.saturating_add(part.tasks));
+        let gpus = others.iter().fold(0_u64, |sum, part| sum.saturating_add(part.gpus.per_job));
+        last.gpus.per_job = shape.gpus.per_job.saturating_sub(gpus);
         last.tasks = shape.tasks.saturating_sub(placed).max(last.min_nodes);
         last.max_nodes = last.max_nodes.saturating_add(shape.max_nodes.saturating_sub(all_nodes));
     }

@@ -141,6 +141,8 @@ pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, 
             threads_per_core: row.threads_per_core,
             tasks_per_core: row.tasks_per_core,
             tasks_per_socket: row.tasks_per_socket,
+            // Slurm wants room for these even if the job has fewer tasks, or overcommits.
+            min_free: u64::from(row.tasks_per_node.unwrap_or(0)) * u64::from(cpus_per_task),
             ..Cpus::default()
         },
         exclusive: row.is_exclusive,
@@ -176,6 +178,8 @@ impl Draft {
             overcommit(&mut shape);
         } else if settings.release < (23, 2) {
             count_only_cpus(&mut shape);
+        } else {
+            limit_tasks_by_gpus(&mut shape);
         }
         // So that equal requests have equal shapes, whether or not their details are known.
         JobShape { max_nodes: shape.most_nodes(), ..shape }
@@ -217,7 +221,7 @@ pub(super) fn never_starts(
         {
             "--overcommit with --cpus-per-task"
         }
-        () if row.tasks_per_node.is_some() => return None,
+        () if row.tasks_per_node.is_some() || shape.per_task.gpus > 0 => return None,
         () if shape.constraint.counts().iter().any(has_more_tasks) => {
             "a count in --constraint without --ntasks-per-node"
         }
@@ -247,12 +251,20 @@ fn count_only_cpus(shape: &mut JobShape) {
     }
 }
 
-/// With `--overcommit`, all the tasks on a node share the CPUs of one. Slurm still looks for nodes on
-/// which `--ntasks-per-node` would fit without sharing.
-fn overcommit(shape: &mut JobShape) {
-    if shape.max_tasks_per_node < u32::MAX {
-        shape.cpus.min_free = shape.per_task.cores * u64::from(shape.max_tasks_per_node);
+/// Later releases give a node no more tasks than the CPUs that go with its GPUs, unless the job could
+/// not be placed otherwise.
+fn limit_tasks_by_gpus(shape: &mut JobShape) {
+    let cpus = shape.per_node.gpus.saturating_mul(shape.gpus.cores_each);
+    if let Ok(tasks @ 1..) = u32::try_from(cpus / shape.per_task.cores.max(1))
+        && tasks < shape.tasks
+        && shape.max_tasks_per_node == u32::MAX
+    {
+        shape.max_tasks_per_node = tasks.max(shape.tasks.div_ceil(shape.most_nodes().max(1)));
     }
+}
+
+/// With `--overcommit`, all the tasks on a node share the CPUs of one.
+fn overcommit(shape: &mut JobShape) {
     let gpus = std::mem::take(&mut shape.per_task.gpus).saturating_mul(shape.tasks.into());
     shape.gpus.per_job = shape.gpus.per_job.max(gpus);
     shape.min_nodes = shape.min_nodes.max(shape.tasks.div_ceil(shape.max_tasks_per_node));
@@ -272,8 +284,8 @@ fn set_generic(shape: &mut JobShape, row: &RequestRow<'_>) -> Result<(), Name> {
         }
         Ok::<_, Name>(())
     };
-    let sockets = row.sockets_per_node.unwrap_or(1).into();
-    read(row.gres_per_socket, &|need, count| need.per_node = count.saturating_mul(sockets))?;
+    // GPUs that gres.conf ties to no cores count for every socket, so one socket's may be enough.
+    read(row.gres_per_socket, &|need, count| need.per_node = count)?;
     read(row.gres_per_node, &|need, count| need.per_node = need.per_node.max(count))?;
     read(row.gres_per_task, &|need, count| need.per_task = count)?;
     read(row.gres_per_job, &|need, count| need.per_job = count)?;
@@ -291,6 +303,8 @@ fn set_generic(shape: &mut JobShape, row: &RequestRow<'_>) -> Result<(), Name> {
         Ok::<_, Name>(counts.max().unwrap_or(0))
     };
     (shape.per_node.gpus, shape.per_task.gpus) = (count(|it| it.per_node), count(|it| it.per_task));
+    let for_tasks = shape.per_task.gpus.saturating_mul(row.tasks_per_node.unwrap_or(0).into());
+    shape.per_node.gpus = shape.per_node.gpus.max(for_tasks);
     shape.gpus = Gpus {
         kind: gpus().next().filter(|_| gpus().count() == 1).and_then(|it| it.resource.kind.clone()),
         per_job: count(|it| it.per_job),

@@ -16,7 +16,7 @@ pub(crate) struct Settings {
     pub(crate) patch: u32,
     /// Memory is shared out among jobs, as with `CR_Core_Memory`.
     pub(crate) allocates_memory: bool,
-    /// Whether jobs are given cores or, with `CR_Socket`, sockets.
+    /// Whether jobs are given cores, or with `CR_Socket` sockets, or with `CR_CPU` threads.
     pub(crate) cpu_unit: CpuUnit,
     /// Cloud nodes that are powered down are shown to nobody.
     pub(crate) hides_sleepers: bool,
@@ -86,9 +86,10 @@ impl Settings {
                 .into(),
             allocates_memory: config.get("SelectTypeParameters").is_none()
                 || config.mentions("SelectTypeParameters", "memory"),
-            cpu_unit: match config.mentions("SelectTypeParameters", "cr_socket") {
-                true => CpuUnit::Socket,
-                false => CpuUnit::Core,
+            cpu_unit: match () {
+                () if config.mentions("SelectTypeParameters", "cr_socket") => CpuUnit::Socket,
+                () if config.mentions("SelectTypeParameters", "cr_cpu") => CpuUnit::Thread,
+                () => CpuUnit::Core,
             },
             hides_jobs: config.mentions("PrivateData", "jobs"),
             hides_reservations: config.mentions("PrivateData", "reservations"),
