@@ -157,8 +157,13 @@ impl JobShape {
         let is_dealt_out = u64::from(self.tasks / self.min_nodes.max(1)) > others;
         let in_others = if is_dealt_out { in_each } else { room.cpus_per_socket() };
         // Each socket may be left with just too few cores for one more such job.
-        let scraps = (in_each - threads).saturating_mul(room.layout().sockets.into()).saturating_add(threads);
-        for_tasks.max(scraps).max(min_free).max(in_others.saturating_mul(others).saturating_add(in_each))
+        let scraps = (in_each - threads)
+            .saturating_mul(room.layout().sockets.into())
+            .saturating_add(threads);
+        for_tasks
+            .max(scraps)
+            .max(min_free)
+            .max(in_others.saturating_mul(others).saturating_add(in_each))
     }
 
     fn suits_layout(&self, room: &Room) -> bool {
@@ -189,7 +194,8 @@ impl JobShape {
     /// A job that names the CPUs for each of its job-wide GPUs gets no more than those on a node,
     /// unless it could not be placed otherwise.
     fn task_limit_by_gpus(&self, room: &Room) -> u64 {
-        if self.gpus.cores_each == 0 || self.gpus.per_job == 0 || self.max_tasks_per_node < u32::MAX {
+        if self.gpus.cores_each == 0 || self.gpus.per_job == 0 || self.max_tasks_per_node < u32::MAX
+        {
             return u64::MAX;
         }
         let cpus = self.gpus.cores_each.saturating_mul(room.total.gpus);
@@ -251,11 +257,16 @@ impl JobShape {
             cores = cores.max(all_cores);
         } else if wanted.unit == CpuUnit::Socket {
             let of_socket = (room.cpus_per_socket() / threads).max(1);
-            cores = cores.div_ceil(of_socket).saturating_mul(of_socket);
+            let for_tasks = wanted.tasks_per_socket.map_or(0, |each| tasks.div_ceil(each.into()));
+            let sockets = cores.div_ceil(of_socket).max(for_tasks.min(layout.sockets.into()));
+            cores = sockets.saturating_mul(of_socket);
         }
-        let allowed = wanted.threads_per_core.map_or(threads, u64::from).min(threads);
+        let allowed = self.threads_allowed(room);
         let is_by_thread = wanted.unit == CpuUnit::Thread && !self.exclusive;
-        (cores.saturating_mul(threads), if is_by_thread { asked } else { cores.saturating_mul(allowed) })
+        (
+            cores.saturating_mul(threads),
+            if is_by_thread { asked } else { cores.saturating_mul(allowed) },
+        )
     }
 
     /// The cores that these tasks use, and the CPUs in those cores.
@@ -268,12 +279,15 @@ impl JobShape {
         (cores, cores.saturating_mul(room.layout().threads_per_core.into()))
     }
 
-    /// How many threads of each core the job uses.
+    fn threads_allowed(&self, room: &Room) -> u64 {
+        let threads = room.layout().threads_per_core;
+        self.cpus.threads_per_core.unwrap_or(threads).clamp(1, threads).into()
+    }
+
+    /// How many threads of each core the job's tasks use.
     pub(crate) fn threads_used(&self, room: &Room) -> u64 {
         let by_tasks = |each| u64::from(each).saturating_mul(self.per_task.cores);
-        let limits =
-            [self.cpus.threads_per_core.map(u64::from), self.cpus.tasks_per_core.map(by_tasks)];
-        limits.into_iter().flatten().fold(room.layout().threads_per_core.into(), u64::min).max(1)
+        self.cpus.tasks_per_core.map_or(u64::MAX, by_tasks).clamp(1, self.threads_allowed(room))
     }
 }
 

@@ -211,10 +211,9 @@ impl Machine {
         }
     }
 
-    /// Two sockets of two cores.
-    pub(super) fn with_gpus(count: u32) -> Self {
-        let (layout, gpus) = (Some((2, 1)), vec![("ka", count)]);
-        Self { cpus: 4, layout, memory_mib: 8000, gpus, ..Self::default() }
+    pub(super) fn with_gpus([sockets, cores, threads]: [u32; 3], count: u32) -> Self {
+        let (cpus, layout) = (sockets * cores * threads, Some((sockets, threads)));
+        Self { cpus, layout, memory_mib: cpus * 2000, gpus: vec![("", count)], ..Self::default() }
     }
 
     fn gres(&self) -> Vec<String> {

@@ -45,9 +45,8 @@ pub(super) fn resolve(
     format!("{ending}, after {} drones", sh("wc -l <launched"))
 }
 
-fn resolve_on_gpus(gpus: u32, options: &str, can_start: bool) -> String {
-    let case =
-        Case { machine: Machine::with_gpus(gpus), options: options.into(), has_large_nodes: false };
+fn resolve_on(machine: Machine, options: &str, can_start: bool) -> String {
+    let case = Case { machine, options: options.into(), has_large_nodes: false };
     resolve(&Controller::start(), &case, "CR_Core_Memory", can_start)
 }
 
@@ -55,7 +54,8 @@ fn resolve_on_gpus(gpus: u32, options: &str, can_start: bool) -> String {
 #[test]
 fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
     on_newer_slurm(|| {
-        assert_eq!(resolve_on_gpus(2, "-n1 --gpus=3", false), "backed off, after 2 drones");
+        let ending = resolve_on(Machine::with_gpus([2, 2, 1], 2), "-n1 --gpus=3", false);
+        assert_eq!(ending, "backed off, after 2 drones");
     });
 }
 
@@ -64,15 +64,17 @@ fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
 fn a_job_that_seems_to_fit_nothing_starts() {
     on_newer_slurm(|| {
         let options = "--gpus=3 --cpus-per-gpu=1 -B1:2";
-        assert_eq!(resolve_on_gpus(1, options, true), "started, after 3 drones");
+        let ending = resolve_on(Machine::with_gpus([2, 2, 1], 1), options, true);
+        assert_eq!(ending, "started, after 3 drones");
     });
 }
 
-/// Slurm does not let these tasks share CPUs, as each has a GPU of its own.
+/// One node has the cores and the GPUs for this job, and yet Slurm wants two.
 #[test]
 fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
     on_newer_slurm(|| {
-        let options = "-n2 -c4 --gpus-per-task=ka:1 --overcommit";
-        assert_eq!(resolve_on_gpus(2, options, true), "started, after 3 drones");
+        let options = "--gpus=2 --ntasks-per-gpu=3 -c2 --hint=nomultithread";
+        let ending = resolve_on(Machine::with_gpus([4, 4, 2], 4), options, true);
+        assert_eq!(ending, "started, after 3 drones");
     });
 }

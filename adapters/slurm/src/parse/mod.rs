@@ -28,4 +28,5 @@ pub(crate) mod squeue;
 mod started;
 mod state;
 pub(crate) mod table;
+mod task_rules;
 pub(crate) mod visibility;

@@ -1,14 +1,15 @@
 //! Works out what resources a job asks for.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Constraint, CpuUnit, Cpus, Generic, GenericNeed, Gpus, JobShape, Name, Need, hostlist,
+    Constraint, Cpus, Generic, GenericNeed, Gpus, JobShape, Name, Need, hostlist,
 };
 
 use super::settings::Settings;
 use super::table::{amount_in, given, parse_mib};
-use super::{constraint, gres};
+use super::{constraint, gres, task_rules};
 
 /// What a pending job asks for, as `squeue` or slurmrestd gives it.
 ///
@@ -91,7 +92,7 @@ impl RequestRow<'_> {
     }
 
     /// Slurm does not show `--overcommit`, but such a job asks for one CPU on each node.
-    fn is_overcommitted(&self) -> bool {
+    pub(super) fn is_overcommitted(&self) -> bool {
         let (Ok((min_nodes, _)), Ok(cpus)) = (self.node_counts(), &self.cpus) else { return false };
         self.tasks > Some(min_nodes.max(*cpus))
     }
@@ -174,13 +175,7 @@ impl Draft {
         }
         set_memory(&mut shape, self.min_memory_mib, details, settings);
         shape.max_nodes = self.max_nodes(&shape, details, settings);
-        if self.is_overcommitted {
-            overcommit(&mut shape);
-        } else if settings.release < (23, 2) {
-            count_only_cpus(&mut shape);
-        } else {
-            limit_tasks_by_gpus(&mut shape);
-        }
+        task_rules::apply(&mut shape, self.is_overcommitted, settings);
         // So that equal requests have equal shapes, whether or not their details are known.
         JobShape { max_nodes: shape.most_nodes(), ..shape }
     }
@@ -192,83 +187,23 @@ impl Draft {
             && shape.min_nodes == 1
             && shape.per_task.cores == 1
             && self.estimate > 1;
-        let stated = details.max_nodes.filter(|&most| !may_be_estimate || most != self.estimate);
+        // Nor can a maximum be real that is below a count in the job's constraint.
+        let counted = shape.constraint.counts().iter().map(|(_, nodes)| *nodes).max().unwrap_or(0);
+        let is_real = |&most: &u32| most >= counted && !(may_be_estimate && most == self.estimate);
+        let stated = details.max_nodes.filter(is_real);
         // A job that has counted its tasks gets no more nodes than that, whatever its GPUs need.
         let on_each = Some(shape.max_tasks_per_node).filter(|&tasks| tasks < u32::MAX);
         let implied_tasks = shape.min_nodes.saturating_mul(on_each.unwrap_or(1));
-        let by_tasks = Some(shape.tasks).filter(|&tasks| tasks > implied_tasks);
+        let by_tasks = match shape.tasks.cmp(&implied_tasks) {
+            Ordering::Greater => Some(shape.tasks),
+            Ordering::Less if settings.release >= (23, 2) && shape.min_nodes > 1 => {
+                Some(shape.min_nodes)
+            }
+            _ => None,
+        };
         let limits = [stated, by_tasks].into_iter().flatten();
         limits.min().unwrap_or(u32::MAX).max(shape.min_nodes)
     }
-}
-
-/// Slurm 24.11 accepts three kinds of request that it then starts on no nodes, however many are idle.
-pub(super) fn never_starts(
-    row: &RequestRow<'_>,
-    shape: &JobShape,
-    settings: &Settings,
-) -> Option<Blocked> {
-    let has_more_tasks = |&(_, nodes): &(_, u32)| shape.tasks > nodes.max(shape.min_nodes);
-    let what = match () {
-        () if settings.release != (24, 11) => return None,
-        () if row.tasks.is_some_and(|tasks| tasks < shape.min_nodes) => "fewer tasks than nodes",
-        // These get more CPUs than they ask for, which may be enough for all their tasks.
-        () if shape.exclusive || settings.cpu_unit == CpuUnit::Socket => return None,
-        () if row.is_overcommitted()
-            && row.tasks > row.max_nodes
-            && row.gres_per_task.starts_with("cpu")
-            && !shape.needs_gpus() =>
-        {
-            "--overcommit with --cpus-per-task"
-        }
-        () if row.tasks_per_node.is_some() || shape.per_task.gpus > 0 => return None,
-        () if shape.constraint.counts().iter().any(has_more_tasks) => {
-            "a count in --constraint without --ntasks-per-node"
-        }
-        () => return None,
-    };
-    Some(Blocked::Limit(format!("Slurm 24.11 never starts {what}").into()))
-}
-
-/// Slurm 22.05 counts the tasks on a node only if the job has generic resources, or something for each
-/// task or CPU. Otherwise it starts the job as soon as its nodes have enough CPUs between them.
-fn count_only_cpus(shape: &mut JobShape) {
-    if shape.needs_gpus() || !shape.generic.is_empty() {
-        return;
-    }
-    let Cpus { tasks_per_core, tasks_per_socket, .. } = shape.cpus;
-    shape.cpus.fills_cores = tasks_per_socket.is_some();
-    let counts_tasks = shape.per_task.memory_mib > 0
-        || shape.max_tasks_per_node != u32::MAX
-        || tasks_per_core.or(tasks_per_socket).is_some();
-    if let Ok(cpus) = u32::try_from(shape.per_task.cores.saturating_mul(shape.tasks.into()))
-        && !counts_tasks
-        && shape.tasks > shape.min_nodes
-    {
-        shape.max_nodes = shape.most_nodes();
-        shape.per_node.cores = shape.per_node.cores.max(shape.per_task.cores);
-        (shape.tasks, shape.per_task.cores) = (cpus, 1);
-    }
-}
-
-/// Later releases give a node no more tasks than the CPUs that go with its GPUs, unless the job could
-/// not be placed otherwise.
-fn limit_tasks_by_gpus(shape: &mut JobShape) {
-    let cpus = shape.per_node.gpus.saturating_mul(shape.gpus.cores_each);
-    if let Ok(tasks @ 1..) = u32::try_from(cpus / shape.per_task.cores.max(1))
-        && tasks < shape.tasks
-        && shape.max_tasks_per_node == u32::MAX
-    {
-        shape.max_tasks_per_node = tasks.max(shape.tasks.div_ceil(shape.most_nodes().max(1)));
-    }
-}
-
-/// With `--overcommit`, all the tasks on a node share the CPUs of one.
-fn overcommit(shape: &mut JobShape) {
-    let gpus = std::mem::take(&mut shape.per_task.gpus).saturating_mul(shape.tasks.into());
-    shape.gpus.per_job = shape.gpus.per_job.max(gpus);
-    shape.min_nodes = shape.min_nodes.max(shape.tasks.div_ceil(shape.max_tasks_per_node));
-    shape.tasks = shape.min_nodes;
 }
 
 /// Sets the GPUs and the other generic resources.

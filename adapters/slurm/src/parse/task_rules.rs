@@ -1,0 +1,99 @@
+//! How each release of Slurm lays a job's tasks onto nodes, where that is not what the job's options
+//! suggest. tests/lab/differential.rs compares these rules with real controllers.
+
+use dronekeeper_api::{Blocked, Cpus, JobShape};
+
+use super::request::RequestRow;
+use super::settings::Settings;
+
+/// Changes the shape so that packing comes to the number of nodes that Slurm would.
+pub(super) fn apply(shape: &mut JobShape, is_overcommitted: bool, settings: &Settings) {
+    let is_older = settings.release < (23, 2);
+    // In later releases, tasks that have GPUs of their own share no CPUs.
+    if is_overcommitted && (is_older || shape.per_task.gpus == 0) {
+        overcommit(shape);
+    } else if is_older {
+        count_only_cpus(shape);
+    } else {
+        limit_tasks_by_gpus(shape);
+        count_only_whole_tasks(shape);
+    }
+}
+
+/// Slurm 24.11 accepts three kinds of request that it then starts on no nodes, however many are idle.
+pub(super) fn never_starts(
+    row: &RequestRow<'_>,
+    shape: &JobShape,
+    settings: &Settings,
+) -> Option<Blocked> {
+    let has_more_tasks = |&(_, nodes): &(_, u32)| shape.tasks > nodes.max(shape.min_nodes);
+    let what = match () {
+        () if settings.release != (24, 11) => return None,
+        () if row.tasks.is_some_and(|tasks| tasks < shape.min_nodes) => "fewer tasks than nodes",
+        // It gets more CPUs than it asks for, which may be enough for all its tasks.
+        () if shape.exclusive => return None,
+        () if row.is_overcommitted()
+            && row.tasks > row.max_nodes
+            && row.gres_per_task.starts_with("cpu")
+            && shape.per_task.gpus == 0 =>
+        {
+            "--overcommit with --cpus-per-task"
+        }
+        () if row.tasks_per_node.is_some() => return None,
+        () if shape.needs_gpus() && shape.per_node.gpus == 0 => return None,
+        () if shape.constraint.counts().iter().any(has_more_tasks) => {
+            "a count in --constraint without --ntasks-per-node"
+        }
+        () => return None,
+    };
+    Some(Blocked::Limit(format!("Slurm 24.11 never starts {what}").into()))
+}
+
+/// Slurm 22.05 counts the tasks on a node only if the job has generic resources, or something for each
+/// task or CPU. Otherwise it starts the job as soon as its nodes have enough CPUs between them.
+fn count_only_cpus(shape: &mut JobShape) {
+    if shape.needs_gpus() || !shape.generic.is_empty() {
+        return;
+    }
+    let Cpus { tasks_per_core, tasks_per_socket, .. } = shape.cpus;
+    shape.cpus.fills_cores = tasks_per_socket.is_some();
+    let counts_tasks = shape.per_task.memory_mib > 0
+        || shape.max_tasks_per_node != u32::MAX
+        || tasks_per_core.or(tasks_per_socket).is_some();
+    if let Ok(cpus) = u32::try_from(shape.per_task.cores.saturating_mul(shape.tasks.into()))
+        && !counts_tasks
+        && shape.tasks > shape.min_nodes
+    {
+        shape.max_nodes = shape.most_nodes();
+        shape.per_node.cores = shape.per_node.cores.max(shape.per_task.cores);
+        (shape.tasks, shape.per_task.cores) = (cpus, 1);
+    }
+}
+
+/// Later releases give a node no more tasks than the CPUs that go with its GPUs, unless the job could
+/// not be placed otherwise.
+fn limit_tasks_by_gpus(shape: &mut JobShape) {
+    let cpus = shape.per_node.gpus.saturating_mul(shape.gpus.cores_each);
+    if let Ok(tasks @ 1..) = u32::try_from(cpus / shape.per_task.cores.max(1))
+        && tasks < shape.tasks
+        && shape.max_tasks_per_node == u32::MAX
+    {
+        shape.max_tasks_per_node = tasks.max(shape.tasks.div_ceil(shape.most_nodes().max(1)));
+    }
+}
+
+/// Later releases find a job's `--mincpus` only in room for whole tasks, unless it has generic resources.
+fn count_only_whole_tasks(shape: &mut JobShape) {
+    if !shape.needs_gpus() && shape.generic.is_empty() {
+        let whole = shape.per_node.cores.next_multiple_of(shape.per_task.cores.max(1));
+        shape.cpus.min_free = shape.cpus.min_free.max(whole);
+    }
+}
+
+/// With `--overcommit`, all the tasks on a node share the CPUs of one.
+fn overcommit(shape: &mut JobShape) {
+    let gpus = std::mem::take(&mut shape.per_task.gpus).saturating_mul(shape.tasks.into());
+    shape.gpus.per_job = shape.gpus.per_job.max(gpus);
+    shape.min_nodes = shape.min_nodes.max(shape.tasks.div_ceil(shape.max_tasks_per_node));
+    shape.tasks = shape.min_nodes;
+}
