@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Name, Node, NodeStatus, Reservation};
+use dronekeeper_api::{Name, Node, Reservation};
 use foldhash::fast::RandomState;
 
 use super::replacements::Replacements;
 use super::{PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
-use crate::planner::model::{MachineType, is_set_aside};
+use crate::planner::model::{MachineType, is_open};
 use crate::planner::packing::{Host, NewHosts, Readiness};
 
 /// The hosts that exist or are on their way, in the order in which jobs are put on them.
@@ -36,8 +36,7 @@ impl<'a, 'p> Hosts<'a, 'p> {
     /// likely that reservation has just ended. If not, the jobs that count on the node do not start.
     pub(super) fn add_own_nodes(&mut self) {
         for node in self.pool.own_nodes() {
-            let is_usable = node.status == NodeStatus::Available || is_set_aside(node);
-            if let Some(host) = Host::of_node(node).filter(|_| is_usable) {
+            if let Some(host) = Host::of_node(node).filter(|_| is_open(node)) {
                 self.push(host, Some(node), None);
             }
         }

@@ -4,7 +4,7 @@
 //! packing wrong, for the jobs of its owner that ask for the same. Nobody else's jobs are concerned.
 //! A lesson lasts for as long as such jobs wait, for nodes or for a limit.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub(crate) struct Lesson {
     pub(crate) avoids_busy_drones: bool,
     /// The machine types on whose idle drones such a job did not start.
     back_offs: BTreeMap<MachineTypeKey, BackOff>,
+    /// The machine types on which one has started since.
+    started_on: BTreeSet<MachineTypeKey>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -94,6 +96,14 @@ impl Lesson {
         }
         let back_off = self.back_offs.get(&policy.key_of(id))?;
         (back_off.spec_hash == policy[id].spec_hash).then_some(back_off.until)
+    }
+
+    /// Whether such jobs try the machine type one at a time. What has stopped them on one type may do
+    /// so on any.
+    pub(super) fn calls_for_probe(&self, id: MachineTypeId, policy: &Policy) -> bool {
+        let is_changed = self.back_offs.contains_key(&policy.key_of(id))
+            && self.backed_off_until(id, policy).is_none();
+        !self.back_offs.is_empty() && !is_changed && !self.started_on.contains(&policy.key_of(id))
     }
 
     /// The job may have failed only for needing more nodes than packing gave it. So every second try
@@ -199,8 +209,9 @@ impl Lessons {
         policy: &Policy,
         now: Time,
     ) {
-        let (spec_hash, back_offs) =
-            (policy[id].spec_hash.clone(), &mut self.about(group).back_offs);
+        let Lesson { back_offs, started_on, .. } = self.about(group);
+        started_on.remove(&policy.key_of(id));
+        let spec_hash = policy[id].spec_hash.clone();
         let last = back_offs.get(&policy.key_of(id)).filter(|it| it.spec_hash == spec_hash);
         // The many drones of one try count once.
         if last.is_none_or(|last| last.until <= now) {
@@ -214,6 +225,7 @@ impl Lessons {
     pub(super) fn lift_back_off(&mut self, key: &JobKey, id: MachineTypeId, policy: &Policy) {
         if let Some(lesson) = self.by_jobs.get_mut(key) {
             lesson.back_offs.remove(&policy.key_of(id));
+            lesson.started_on.insert(policy.key_of(id));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Applies the lessons in one round of packing.
 //!
-//! Once a back-off has run out, one job at a time tries that machine type again: the *probe*. If
+//! After a back-off, one job at a time tries each other machine type, and in the end that one again:
+//! the *probe*. If
 //! unlike jobs have failed on a type and none of its drones has a job, the cause is probably not
 //! theirs alone. Then the further jobs of that user, or of everyone, go one at a time as well. So do
 //! the jobs of a partition that the type's drones may not join.
@@ -19,13 +20,18 @@ use crate::planner::packing::{Obstacle, Terms};
 /// What the lessons mean in this plan.
 pub(super) struct Learnt<'a> {
     index: &'a LessonIndex,
-    /// Each lesson, with the ends of its back-offs.
-    lessons: BTreeMap<&'a JobKey, (&'a Lesson, PerMachineType<Option<Time>>)>,
+    lessons: BTreeMap<&'a JobKey, (&'a Lesson, PerMachineType<Standing>)>,
     /// The jobs that share one probe although they have no lesson.
     doubts: PerMachineType<BTreeSet<Scope<'a>>>,
     own_partitions: PerMachineType<OwnPartitions>,
     /// This spares the usual plan a look at each machine type for each group.
     has_no_doubts: bool,
+}
+
+/// What one lesson says of one machine type.
+struct Standing {
+    backed_off_until: Option<Time>,
+    calls_for_probe: bool,
 }
 
 /// Jobs of which only one at a time may count on a machine type.
@@ -53,13 +59,19 @@ impl<'a> Learnt<'a> {
         pool: &PoolView<'_>,
     ) -> Self {
         let (policy, types) = (pool.policy, || pool.policy.machine_types.keys());
-        let ends =
-            |lesson: &Lesson| types().map(|id| lesson.backed_off_until(id, policy)).collect();
+        let standings = |lesson: &Lesson| {
+            let of = |id| Standing {
+                backed_off_until: lesson.backed_off_until(id, policy),
+                calls_for_probe: lesson.calls_for_probe(id, policy),
+            };
+            types().map(of).collect()
+        };
         let lessons: BTreeMap<_, (_, PerMachineType<_>)> =
-            lessons.iter().map(|(key, lesson)| (key, (lesson, ends(lesson)))).collect();
+            lessons.iter().map(|(key, lesson)| (key, (lesson, standings(lesson)))).collect();
         let doubts_about = |id: MachineTypeId| {
             let mut by_user = BTreeMap::<&Name, usize>::new();
-            for (lesson, _) in lessons.values().filter(|(_, ends)| ends[id].is_some()) {
+            for (lesson, _) in lessons.values().filter(|(_, on)| on[id].backed_off_until.is_some())
+            {
                 *by_user.entry(&lesson.user).or_default() += 1;
             }
             let users = by_user.iter().filter(|(_, count)| **count >= LESSONS_TO_DOUBT);
@@ -81,14 +93,15 @@ impl<'a> Learnt<'a> {
     }
 
     fn probes(&self, group: &JobGroup, id: MachineTypeId) -> impl Iterator<Item = Probe<'a>> {
-        let key = self.index.key_of(group).filter(|key| self.lessons[key].1[id].is_some());
+        let key = self.index.key_of(group).filter(|key| self.lessons[key].1[id].calls_for_probe);
+        let has_failed = key.is_some_and(|key| self.lessons[key].1[id].backed_off_until.is_some());
         let doubts = self.doubts[id].iter().copied();
         let doubts =
             doubts.filter(|it| [Scope::Everyone, Scope::User(&group.owner.user)].contains(it));
         let is_untried = self.own_partitions[id].are_in_doubt_for(&group.shape);
         let untried = is_untried.then_some(Scope::InUntriedPartitions);
         let scopes = key.map(Scope::Alike).into_iter().chain(doubts).chain(untried);
-        scopes.map(move |scope| Probe { scope, has_failed: key.is_some() })
+        scopes.map(move |scope| Probe { scope, has_failed })
     }
 }
 
@@ -117,7 +130,9 @@ impl<'a> Probes<'a> {
             terms.takes_spare_nodes = lesson.calls_for_spare_nodes(clock.now);
         }
         for id in learnt.doubts.keys() {
-            let end = lesson.and_then(|(_, ends)| ends[id]).filter(|&end| !clock.reached(end));
+            let end = lesson
+                .and_then(|(_, on)| on[id].backed_off_until)
+                .filter(|&end| !clock.reached(end));
             let taken = learnt.probes(group, id).find(|&it| self.taken.contains(&(id, it)));
             match (end, taken.map(|probe| probe.scope)) {
                 (Some(end), _) => terms.barred.push((id, Obstacle::BackedOff(end))),

@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use dronekeeper_api::{Drainer, MachineState, Node, NodeStatus, Snapshot, Time};
+use dronekeeper_api::{Drainer, MachineState, Node, Snapshot, Time};
 
 use crate::planner::fleet::{Fleet, FleetEntry, LaunchState};
-use crate::planner::model::{Clock, Policy, Proposal, State, is_set_aside};
+use crate::planner::model::{Clock, Policy, Proposal, State, is_open};
 use crate::planner::reads::Reads;
 
 /// A drone that is in none of these states is no supply, and demand replaces it.
@@ -31,8 +31,7 @@ impl SupplyState {
             (State::Available, Some(node)) => {
                 // A drone that is set aside is not replaced just for that. Packing knows which jobs it
                 // can take, and it goes once it has been idle for long.
-                let is_serving = node.status == NodeStatus::Available || is_set_aside(node);
-                is_serving.then_some(Self::Serving)
+                is_open(node).then_some(Self::Serving)
             }
             (State::Available, None) => Some(Self::Unseen),
             (State::Requested, _) if entry.actions().launch() == LaunchState::GivenUp => None,

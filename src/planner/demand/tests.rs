@@ -342,7 +342,7 @@ fn a_cpu_job_gets_a_gpu_type_once_it_is_backed_off_from_all_others() {
     let mut cluster = Cluster::new(vec![], vec![jobs("ann", 2)]);
     cluster.pool.policy.machine_types[MachineTypeId::from(1)].hardware.gpus = 1;
     cluster.back_off(&jobs("ann", 2), first_type());
-    assert_eq!([cluster.plan(), cluster.plan_for(minutes(20))], ["dear dear", "m"]);
+    assert_eq!([cluster.plan(), cluster.plan_for(minutes(20))], ["dear", "m"]);
 }
 
 #[test]
@@ -376,6 +376,17 @@ fn jobs_that_keep_failing_on_a_type_do_not_take_the_turn_of_one_that_has_not_tri
     cluster.pool.policy.machine_types[MachineTypeId::from(1)].quota.drones = Some(0);
     queue[..3].iter().for_each(|group| cluster.back_off(group, first_type()));
     assert_eq!(cluster.plan_for(minutes(21)), "m m");
+}
+
+#[test]
+fn the_next_type_is_tried_by_one_job_until_one_has_started_there() {
+    let (mut cluster, dear) = (Cluster::new(vec![], vec![jobs("ann", 3)]), MachineTypeId::from(1));
+    cluster.back_off(&jobs("ann", 3), first_type());
+    assert_eq!(cluster.plan(), "dear");
+    let lessons = &mut cluster.placing.feedback.lessons;
+    let key = lessons.iter().next().unwrap().0.clone();
+    lessons.lift_back_off(&key, dear, &cluster.pool.policy);
+    assert_eq!(cluster.plan(), "dear dear dear");
 }
 
 #[test]

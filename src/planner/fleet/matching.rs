@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 
 use dronekeeper_api::{
-    Drainer, MachineState, Memory, Name, Node, NodeStatus, Power, Snapshot, Time, Usage,
+    Drainer, MachineState, Memory, Name, Node, Power, Snapshot, Time, Usage,
 };
 use foldhash::fast::RandomState;
 
 use super::{Fleet, FleetEntry, FleetEvent, Sighting};
-use crate::planner::model::{Policy, SiteId, State, is_set_aside};
+use crate::planner::model::{Policy, SiteId, State, is_open};
 use crate::planner::reads::Reads;
 
 impl Fleet {
@@ -155,7 +155,7 @@ impl FleetEntry {
     /// At the first sight of a node that was told to join drained: whether it is open instead.
     fn has_joined_open(&self, node: &Node) -> Option<bool> {
         let is_newcomer = !self.drone.seen_as_node && self.drone.was_told_to_join_drained();
-        let is_open = node.status == NodeStatus::Available;
+        let is_open = is_open(node);
         // A drain with a reason is Slurm's or an administrator's, and says nothing of the script.
         let is_drained = node.drainer == Some(Drainer::Us) && node.reason.is_none();
         (is_newcomer && (is_open || is_drained)).then_some(is_open)
@@ -182,8 +182,7 @@ impl FleetEntry {
         let has_machine = !self.drone.is_slot || node.power == Power::On;
         let drone = &self.drone;
         let is_seen = drone.seen_as_node || has_machine || drone.launch_group.is_none();
-        let works = has_machine && (node.status == NodeStatus::Available || node.busy)
-            || !drone.is_slot && is_set_aside(node);
+        let works = has_machine && (is_open(node) || node.busy);
         let joined = drone.joined.or(works.then_some(now));
         let idle_since = drone.idle_since.or(Some(now)).filter(|_| !node.busy && joined.is_some());
         if (is_seen, joined, idle_since) != (drone.seen_as_node, drone.joined, drone.idle_since) {

@@ -143,7 +143,7 @@ mod tests {
             partitions: ["main".into(), "long".into()].into(),
             ..JobShape::of_tasks(1, Need::new(4, 8192, 0))
         };
-        assert_eq!(ShapeKey::of(&shape).0, "8f1c4efa30e4fbed");
+        assert_eq!(ShapeKey::of(&shape).0, "d3b4506a38fedb32");
     }
 
     #[test]

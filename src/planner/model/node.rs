@@ -10,3 +10,8 @@ pub(crate) fn is_set_aside(node: &Node) -> bool {
         && node.downer.is_none()
         && node.power == Power::On
 }
+
+/// The node takes jobs, or will as soon as a reservation ends.
+pub(crate) fn is_open(node: &Node) -> bool {
+    node.status == NodeStatus::Available || is_set_aside(node)
+}

@@ -41,7 +41,7 @@ pub(crate) enum Obstacle {
     Allowance(Name),
     /// Such a job did not start on idle drones of the type, which is not tried again until then.
     BackedOff(Time),
-    /// Jobs did not start on idle drones of the type, and another is trying it now.
+    /// Jobs did not start on idle drones, and another is trying the type now.
     Probing,
     /// The type's drones may not join the job's partition, and another job is finding out.
     UntriedPartition,
@@ -171,8 +171,7 @@ impl fmt::Display for SiteObstacle {
             ),
             Obstacle::Probing => write!(
                 out,
-                "jobs did not start on idle drones of {site}/{machine_type}, so they try it one at \
-                 a time"
+                "jobs did not start on idle drones, so they try {site}/{machine_type} one at a time"
             ),
             Obstacle::UntriedPartition => write!(
                 out,

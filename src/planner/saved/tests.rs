@@ -67,7 +67,7 @@ fn the_saved_state_keeps_every_field() {
         "backed_off": {"4 cores, 8GiB": {"strikes": 2, "until": THEN, "job": "17"}},
         "lessons": {"0123456789abcdef/ada/bio/normal": {
             "user": "ada", "job": "18", "request": "2 cores", "avoids_own_nodes": true,
-            "avoids_busy_drones": true,
+            "avoids_busy_drones": true, "started_on": ["aws/small"],
             "back_offs": {"aws/large": {"tries": 1, "since": THEN, "until": THEN, "spec_hash": "0123456789abcdef"}},
         }},
         "node_sizes": {"aws/large": {

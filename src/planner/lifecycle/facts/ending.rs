@@ -1,11 +1,11 @@
 //! Whether a machine may be terminated, whether it is gone, and whether its record may be deleted.
 
-use dronekeeper_api::{Drainer, MachineState, NodeStatus, Power};
+use dronekeeper_api::{Drainer, MachineState, Power};
 
 use super::{Facts, Seen};
 use crate::planner::fleet::Sighting;
 use crate::planner::model::tunables::LISTING_LAG;
-use crate::planner::model::{Reason, Step, is_alive};
+use crate::planner::model::{Reason, Step, is_alive, is_open};
 
 impl Facts<'_> {
     /// Whether a drone that is empty may move on to its termination.
@@ -52,7 +52,7 @@ impl Facts<'_> {
     pub(crate) fn must_abort_termination(&self) -> bool {
         let facts = self.of_partial_read().unwrap_or(*self);
         let has_or_takes_jobs = match facts.present() {
-            Some(node) => node.status == NodeStatus::Available || !self.has_no_job(node),
+            Some(node) => is_open(node) || !self.has_no_job(node),
             None => self.entry.node().sighting() == Sighting::Working,
         };
         self.entry.actions().is_in_flight_with(Step::Terminate)
@@ -146,7 +146,7 @@ impl Facts<'_> {
 
 #[cfg(test)]
 mod tests {
-    use dronekeeper_api::{Outcome, ReadError, RefusalKind};
+    use dronekeeper_api::{NodeStatus, Outcome, ReadError, RefusalKind};
 
     use super::*;
     use crate::planner::model::{Drone, Order, State};

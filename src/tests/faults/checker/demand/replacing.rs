@@ -30,8 +30,9 @@ struct Unused {
     launched: Time,
     /// From when on it may be replaced for its age.
     worn_out: Option<Time>,
-    /// The pool was below `min_cores` when it was launched, and no reservation has held it since.
+    /// The pool was below `min_cores` when it was launched.
     stands_ready: bool,
+    was_reserved: bool,
 }
 
 impl Replacements {
@@ -53,7 +54,11 @@ impl Replacements {
         let before = std::mem::take(&mut self.unused);
         for (drone, unused) in &before {
             let is_worn_out = unused.worn_out.is_some_and(|worn_out| worn_out <= now);
-            if !world.has_machine(drone) && !is_worn_out && !unused.stands_ready {
+            // A reserved drone is no reason to launch the next, which would be reserved as well.
+            let is_later = |it: &DroneId| truth.systems.launched.get(it) > Some(&unused.launched);
+            let was_replaced = unused.was_reserved && truth.registry.keys().any(is_later);
+            let has_served = unused.stands_ready && !was_replaced;
+            if !world.has_machine(drone) && !is_worn_out && !has_served {
                 let (first, _) = *self.first_waste.get_or_insert((now, progress));
                 self.wasted_since += u64::from(unused.launched >= first);
             }
@@ -62,7 +67,7 @@ impl Replacements {
             if world.node_use(drone.id.as_name()).is_none_or(|it| !it.has_had_job) {
                 let mut unused =
                     before.get(&drone.id).copied().unwrap_or_else(|| Unused::new(truth, drone));
-                unused.stands_ready &= !world.rules().is_reserved(drone.id.as_name(), now);
+                unused.was_reserved |= world.rules().is_reserved(drone.id.as_name(), now);
                 self.unused.insert(drone.id.clone(), unused);
             }
         }
@@ -107,6 +112,11 @@ impl Unused {
         let earlier = truth.registry.values().filter(is_earlier);
         let cores: u64 = earlier.map(|it| u64::from(it.hardware.cores)).sum();
         let stands_ready = cores < truth.systems.policy.pool.min_cores;
-        Self { launched, worn_out: life.map(|life| launched + life), stands_ready }
+        Self {
+            launched,
+            worn_out: life.map(|life| launched + life),
+            stands_ready,
+            was_reserved: false,
+        }
     }
 }
