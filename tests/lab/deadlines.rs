@@ -71,7 +71,7 @@ fn a_machine_that_boots_for_ever_ends_though_its_node_has_registered_out_of_serv
         let (_slurm, project) = (Slurm::start(""), impatient(ONE, "join: 3s"));
         project.edit("[./site, list]", "./list");
         project.script("list", "./site list | sed 's/ running / booting /'");
-        project.script("bin/sinfo", "/usr/bin/sinfo \"$@\" | sed 's/\\bidle\\b/maint/g'");
+        project.script("bin/sinfo", "/usr/bin/sinfo \"$@\" | sed 's/\\bidle\\b/blocked/g'");
         let _manager = project.start();
         assert!(fate(&project, &first_drone(&project)).contains("still booting"));
     });

@@ -272,6 +272,9 @@ fn explain_tells_each_of_many_like_jobs_its_own_reason() {
             ]
         );
         let text = project.stdout(&["explain", "5"]);
-        assert!(text.contains("Jobs ahead of it: 6.\nWhy it waits: the quota of spare/rack would be exceeded.\nThe manager is not running"), "{text}");
+        // Slurm gives its own reason only once its scheduler has looked at the job.
+        let ours: Vec<_> =
+            text.lines().filter(|it| !it.starts_with("The batch system says")).collect();
+        assert!(ours.join("\n").contains("Jobs ahead of it: 6.\nWhy it waits: the quota of spare/rack would be exceeded.\nThe manager is not running"), "{text}");
     });
 }

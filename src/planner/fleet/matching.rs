@@ -3,9 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 
-use dronekeeper_api::{
-    Drainer, MachineState, Memory, Name, Node, Power, Snapshot, Time, Usage,
-};
+use dronekeeper_api::{Drainer, MachineState, Memory, Name, Node, Power, Snapshot, Time, Usage};
 use foldhash::fast::RandomState;
 
 use super::{Fleet, FleetEntry, FleetEvent, Sighting};

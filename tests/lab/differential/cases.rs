@@ -211,9 +211,16 @@ impl Machine {
         }
     }
 
-    pub(super) fn with_gpus([sockets, cores, threads]: [u32; 3], count: u32) -> Self {
-        let (cpus, layout) = (sockets * cores * threads, Some((sockets, threads)));
-        Self { cpus, layout, memory_mib: cpus * 2000, gpus: vec![("", count)], ..Self::default() }
+    /// It has two sockets of two cores.
+    pub(super) fn with_gpus(count: u32) -> Self {
+        let (layout, gpus) = (Some((2, 1)), vec![("", count)]);
+        Self { cpus: 4, layout, memory_mib: 8000, gpus, ..Self::default() }
+    }
+
+    /// It has less memory for each CPU than a job gets by default.
+    pub(super) fn short_of_memory() -> Self {
+        let (layout, other_gres) = (Some((4, 2)), vec!["nic:4"]);
+        Self { cpus: 48, layout, memory_mib: 43_200, other_gres, ..Self::default() }
     }
 
     fn gres(&self) -> Vec<String> {

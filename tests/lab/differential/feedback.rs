@@ -54,7 +54,7 @@ fn resolve_on(machine: Machine, options: &str, can_start: bool) -> String {
 #[test]
 fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
     on_newer_slurm(|| {
-        let ending = resolve_on(Machine::with_gpus([2, 2, 1], 2), "-n1 --gpus=3", false);
+        let ending = resolve_on(Machine::with_gpus(2), "-n1 --gpus=3", false);
         assert_eq!(ending, "backed off, after 2 drones");
     });
 }
@@ -64,17 +64,17 @@ fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
 fn a_job_that_seems_to_fit_nothing_starts() {
     on_newer_slurm(|| {
         let options = "--gpus=3 --cpus-per-gpu=1 -B1:2";
-        let ending = resolve_on(Machine::with_gpus([2, 2, 1], 1), options, true);
+        let ending = resolve_on(Machine::with_gpus(1), options, true);
         assert_eq!(ending, "started, after 3 drones");
     });
 }
 
-/// One node has the cores and the GPUs for this job, and yet Slurm wants two.
+/// One node has the CPUs and the memory for this job, and yet Slurm wants two.
 #[test]
 fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
     on_newer_slurm(|| {
-        let options = "--gpus=2 --ntasks-per-gpu=3 -c2 --hint=nomultithread";
-        let ending = resolve_on(Machine::with_gpus([4, 4, 2], 4), options, true);
+        let options = "-n5 -c8 --ntasks-per-core=2 --gres=nic";
+        let ending = resolve_on(Machine::short_of_memory(), options, true);
         assert_eq!(ending, "started, after 3 drones");
     });
 }

@@ -147,6 +147,16 @@ fn finish(project: &Project, manager: Manager, jobs: usize) {
     project.write("dronekeeper.yaml", config);
 }
 
+/// Drains the pool's one drone once the manager has seen its job start. Before that, the job would
+/// seem to wait, and get a second drone.
+fn drain_when_busy(project: &Project) {
+    let drone = wait_for("the drone is seen busy", || {
+        let drone = project.json(&["status"])["drones"][0].take();
+        (drone["state"] == "available" && drone["idle"] == false).then_some(drone)
+    });
+    project.stdout(&["drain", drone["id"].as_str().unwrap()]);
+}
+
 /// The manager's reads of the nodes so far.
 fn count_reads(project: &Project) -> impl Fn() -> usize {
     project.script("bin/condor_status", "[[ $1 != -collector ]] || echo >>reads; [[ -e blind && $1 != -collector ]] || exec /usr/local/bin/condor_status \"$@\"");
@@ -224,11 +234,8 @@ fn a_drain_that_would_evict_a_job_is_put_off_or_taken_back() {
         let manager = project.start();
         project.stdout(&["unpause"]);
         submit(1, "");
-        let id = wait_for("the job runs", || {
-            project.drones().pop().filter(|_| lines("jobs/started") == 1)
-        })
-        .0;
-        project.stdout(&["drain", &id]);
+        wait_until("the job runs", || lines("jobs/started") == 1);
+        drain_when_busy(&project);
         wait_until("the job is spared", || {
             project.has_alarm("undrainable")
                 && sh("condor_status -af Draining | sort -u") == "undefined"

@@ -1,8 +1,8 @@
 //! A collector that knows too little, schedds that do not answer, and slots that never come free.
 
 use super::{
-    HOME, HOST_ENV, PATIENT, at_host, count_reads, finish, lines, master, pid_of, project, start,
-    start_with, submit, submit_to, wait_for_reads,
+    HOME, HOST_ENV, PATIENT, at_host, count_reads, drain_when_busy, finish, lines, master, pid_of,
+    project, start, start_with, submit, submit_to, wait_for_reads,
 };
 use crate::lab::{isolated, sh};
 use crate::support::{Project, column, wait_for, wait_until};
@@ -190,9 +190,8 @@ fn a_drain_that_would_evict_is_taken_back_while_the_schedd_hangs() {
         sh(&format!("echo 947 >{HOME}/retirement"));
         submit(1, "");
         let manager = project.start();
-        let drone = only_drone(&project);
         wait_until("the job runs", || lines("jobs/started") == 1);
-        project.stdout(&["drain", &drone]);
+        drain_when_busy(&project);
         let draining = || sh("condor_status -constraint PartitionableSlot -af Draining");
         wait_until("it drains", || draining() == "true");
         let schedd = pid_of("pool", "schedd");

@@ -79,6 +79,7 @@ fn six_jobs_get_six_drones_although_reads_are_reused_and_the_queue_is_slow() {
     isolated(|| {
         let slurm = Slurm::start("");
         let project = project("max_age: 1s", "{type: queue}", RACK);
+        project.edit("interval: 300ms", "interval: 1s");
         // Jobs then start between the two reads of nearly every cycle.
         project.script("bin/squeue", r#"sleep 0.4; /usr/bin/squeue "$@"; sleep 0.4"#);
         let _manager = project.start();

@@ -30,7 +30,7 @@ struct Unused {
     launched: Time,
     /// From when on it may be replaced for its age.
     worn_out: Option<Time>,
-    /// The pool was below `min_cores` when it was launched.
+    /// When it was launched, the drones that were no dearer than it fell short of `min_cores`.
     stands_ready: bool,
     was_reserved: bool,
 }
@@ -109,7 +109,9 @@ impl Unused {
         // The registry has the manager's time, which a script can set wrong.
         let launched = truth.systems.launched.get(&drone.id).copied().unwrap_or(truth.now);
         let is_earlier = |it: &&Drone| it.created < drone.created && it.state <= State::Available;
+        let price = |it: &Drone| it.price_per_hour / f64::from(it.hardware.cores);
         let earlier = truth.registry.values().filter(is_earlier);
+        let earlier = earlier.filter(|it| price(it) <= price(drone));
         let cores: u64 = earlier.map(|it| u64::from(it.hardware.cores)).sum();
         let stands_ready = cores < truth.systems.policy.pool.min_cores;
         Self {
