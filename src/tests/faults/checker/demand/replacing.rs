@@ -18,7 +18,7 @@ pub(super) struct Replacements {
     next_change: Option<Time>,
     /// The drones that have had no job yet.
     unused: BTreeMap<DroneId, Unused>,
-    /// When the first drone was wasted, and how far the jobs had come then.
+    /// When the first drone was wasted, and how far the jobs had come at its launch.
     first_waste: Option<(Time, u64)>,
     wasted_since: u64,
     /// Each kind of job that has waited since.
@@ -28,6 +28,8 @@ pub(super) struct Replacements {
 #[derive(Clone, Copy)]
 struct Unused {
     launched: Time,
+    /// How far the jobs had come then.
+    progress: u64,
     /// From when on it may be replaced for its age.
     worn_out: Option<Time>,
     /// When it was launched, the drones that were no dearer than it fell short of `min_cores`.
@@ -59,14 +61,16 @@ impl Replacements {
             let was_replaced = unused.was_reserved && truth.registry.keys().any(is_later);
             let has_served = unused.stands_ready && !was_replaced;
             if !world.has_machine(drone) && !is_worn_out && !has_served {
-                let (first, _) = *self.first_waste.get_or_insert((now, progress));
+                let (first, _) = *self.first_waste.get_or_insert((now, unused.progress));
                 self.wasted_since += u64::from(unused.launched >= first);
             }
         }
         for drone in truth.registry.values().filter(|drone| world.has_machine(&drone.id)) {
             if world.node_use(drone.id.as_name()).is_none_or(|it| !it.has_had_job) {
-                let mut unused =
-                    before.get(&drone.id).copied().unwrap_or_else(|| Unused::new(truth, drone));
+                let mut unused = before
+                    .get(&drone.id)
+                    .copied()
+                    .unwrap_or_else(|| Unused::new(truth, drone, progress));
                 unused.was_reserved |= world.rules().is_reserved(drone.id.as_name(), now);
                 self.unused.insert(drone.id.clone(), unused);
             }
@@ -101,7 +105,7 @@ impl Replacements {
 }
 
 impl Unused {
-    fn new(truth: &Truth<'_>, drone: &Drone) -> Self {
+    fn new(truth: &Truth<'_>, drone: &Drone, progress: u64) -> Self {
         let life = truth.machine_type_of(drone).and_then(|it| {
             let until_drained = it.terms.walltime.map(|walltime| walltime - it.terms.drain_ahead);
             it.lifetime.into_iter().chain(until_drained).min()
@@ -116,6 +120,7 @@ impl Unused {
         let stands_ready = cores < truth.systems.policy.pool.min_cores;
         Self {
             launched,
+            progress,
             worn_out: life.map(|life| launched + life),
             stands_ready,
             was_reserved: false,
