@@ -26,6 +26,8 @@ struct Grounds {
     wanted: Time,
     /// The other drones of a wide job were booting.
     awaited_others: Time,
+    /// Other drones were booting, which a wide job that has come since may need as well.
+    saw_others_come: Time,
     /// It was undrained in place of a launch. That counts once between two jobs.
     taken_back: Time,
 }
@@ -51,17 +53,19 @@ impl IdleDrones {
             }
             let idle_since = (idle_since + opening).max(truth.calm_since).max(grounds.taken_back);
 
-            if awaits_others(truth, drone) {
-                grounds.awaited_others = next_check;
+            // A job of several nodes is due as soon as its last drone takes jobs.
+            let is_wide = world.waiting().any(|it| it.job.shape.min_nodes > 1);
+            if are_others_coming(truth, drone) {
+                grounds.saw_others_come = next_check;
+                grounds.awaited_others = if is_wide { next_check } else { grounds.awaited_others };
             }
             // Only a trial shows that a hidden rule stops a job, and it may outlast `idle_timeout`.
             // A job that comes at the end of another's trial still gets the scheduler's time.
-            let is_wide = world.waiting().any(|it| it.job.shape.min_nodes > 1);
             let mut together = truth.registry.values().filter(|it| is_wide || it.id == drone.id);
             let may_need_trial =
                 truth.may_doubt || together.any(|it| is_new_and_doubtful(truth, it));
-            let trial_ends =
-                idle_since.max(grounds.awaited_others) + trial(policy) + patience(policy);
+            let gathered = if is_wide { grounds.saw_others_come } else { grounds.awaited_others };
+            let trial_ends = idle_since.max(gathered) + trial(policy) + patience(policy);
             let is_on_trial =
                 may_need_trial && world.waiting().next().is_some() && truth.now < trial_ends;
             if is_on_trial || is_for_min_cores(truth, drone) || is_job_due(truth, drone, usage) {
@@ -101,11 +105,8 @@ fn is_job_due(truth: &Truth<'_>, drone: &Drone, usage: NodeUse) -> bool {
     usage.due.is_some_and(|due| due <= truth.now + boot_time)
 }
 
-/// A job of several nodes is due as soon as its last drone takes jobs.
-fn awaits_others(truth: &Truth<'_>, drone: &Drone) -> bool {
-    let world = &truth.systems.world;
-    let is_coming = |it: &Drone| it.state < State::Available && it.id != drone.id;
-    world.waiting().any(|it| it.job.shape.min_nodes > 1) && truth.registry.values().any(is_coming)
+fn are_others_coming(truth: &Truth<'_>, drone: &Drone) -> bool {
+    truth.registry.values().any(|it| it.state < State::Available && it.id != drone.id)
 }
 
 /// A new pilot may have less time left than its machine type promised, and the scheduler may keep a
