@@ -40,10 +40,14 @@ pub(super) struct Adapter(Arc<dyn BatchSystem>, Runtime);
 
 impl Adapter {
     pub(super) fn new(timeout: Duration) -> Self {
+        Self::reusing_reads("0s", timeout)
+    }
+
+    pub(super) fn reusing_reads(max_age: &str, timeout: Duration) -> Self {
         let context =
             Context { name: &"test".into(), folder: Path::new(ROOT), interval: timeout, timeout };
         let env = json!({"PATH": format!("{ROOT}/bin:/usr/local/bin:/usr/bin:/bin")});
-        let keys = json!({"max_age": "0s", "executor": {"local": {"env": env}}});
+        let keys = json!({"max_age": max_age, "executor": {"local": {"env": env}}});
         let mut config: PoolConfig = serde_json::from_value(keys).unwrap();
         config.resolve(&context).unwrap();
         Self(config.build(&context).unwrap(), Runtime::new().unwrap())

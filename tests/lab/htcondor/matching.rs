@@ -170,3 +170,26 @@ fn matches_take_a_fixed_number_of_commands_follow_edits_and_never_spoil_a_read()
         }
     });
 }
+
+/// A job that starts in between would otherwise both fill its slot and seem to wait.
+#[test]
+fn a_reused_queue_is_not_put_beside_newer_slots() {
+    isolated(|| {
+        start_pool();
+        submit(1, "");
+        // The slots are read first, and so their output is the first to grow too old.
+        intercept("condor_status", "[[ $* != *PartitionableSlot* ]] || echo slots >>calls");
+        intercept(
+            "condor_q",
+            "[[ $* != *ConcurrencyLimits* ]] || { sleep 1; echo queue >>calls; }",
+        );
+        let adapter = Adapter::reusing_reads("2s", Duration::from_secs(60));
+        wait_until("the schedd shows its job", || !adapter.read().jobs.is_empty());
+        sh(": >calls");
+        wait_until("the slots are read anew", || {
+            adapter.read();
+            sh("cat calls").contains("slots")
+        });
+        assert_eq!(sh("tail -n 1 calls"), "queue");
+    });
+}

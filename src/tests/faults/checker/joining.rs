@@ -28,6 +28,11 @@ impl Joinings {
         self.open.clear();
     }
 
+    /// The manager cannot tell the machine type of a node whose drone it has forgotten.
+    pub(super) fn forget(&mut self, drone: &DroneId) {
+        self.awaited.remove(drone);
+    }
+
     pub(super) fn observe(&mut self, snapshot: &Snapshot) {
         let new = snapshot.nodes.iter().filter_map(|node| {
             let machine_type = self.awaited.remove(node.name.as_str())?;

@@ -242,6 +242,7 @@ impl Checker {
                         "rule 3: {drone} was forgotten while its machine runs"
                     );
                     self.may_be_given_up(drone, world)?;
+                    self.joinings.forget(drone);
                     let is_abandoned = matches!(step.reason, Reason::Abandoned(_));
                     self.lost_sight_of.extend(
                         (world.has_machine(drone) || is_abandoned).then(|| drone.as_name().clone()),

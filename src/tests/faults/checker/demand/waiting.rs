@@ -66,8 +66,8 @@ fn bound(truth: &Truth<'_>, waited_before: Duration) -> Duration {
     // One read shows the job, and one that a reload has dropped is made up for by the next.
     let launch = longest_boot(policy) + policy.interval * 2;
     let is_on_trial = |drone: &Drone| {
-        let usage = truth.systems.world.node_use(drone.id.as_name());
-        usage.is_some_and(|it| !it.has_had_job) && is_new_and_doubtful(truth, drone)
+        truth.systems.world.node_use(drone.id.as_name()).is_some()
+            && is_new_and_doubtful(truth, drone)
     };
     if !truth.may_doubt && !truth.registry.values().any(is_on_trial) {
         return launch;
