@@ -71,7 +71,7 @@ impl Admit for Admission<'_> {
         let open_reservations = open.map(|it| it.name.clone()).collect();
         let mut terms = Terms { open_reservations, ..Terms::default() };
         let most = self.remaining.restrict(group, &mut terms)?;
-        let most = most.min(self.probes.restrict(group, &mut terms, self.clock));
+        self.probes.restrict(group, &mut terms, self.clock);
         Ok((terms, most))
     }
 
@@ -92,6 +92,7 @@ impl Admit for Admission<'_> {
         let is_used =
             |it: &&Name| !terms.is_closed(it) && hosts.clone().all(|host| host.serves(it));
         self.remaining.take(group, jobs, group.shape.partitions.iter().find(is_used));
-        hosts.filter_map(|host| host.machine_type).for_each(|id| self.probes.take(group, id));
+        let probed = hosts.filter(|host| terms.is_probe_on(host));
+        probed.filter_map(|host| host.machine_type).for_each(|id| self.probes.take(group, id));
     }
 }

@@ -108,8 +108,8 @@ impl Lesson {
 
     /// The job may have failed only for needing more nodes than packing gave it. So every second try
     /// gets spare ones.
-    pub(super) fn calls_for_spare_nodes(&self, now: Time) -> bool {
-        self.back_offs.values().any(|it| it.until <= now && it.tries % 2 == 1)
+    pub(super) fn calls_for_spare_nodes(&self, id: MachineTypeId, policy: &Policy) -> bool {
+        self.back_offs.get(&policy.key_of(id)).is_some_and(|it| it.tries % 2 == 1)
     }
 }
 

@@ -33,12 +33,19 @@ impl OwnPartitions {
                 return Self::default();
             }
             let drones = pool.fleet.entries().filter(|entry| entry.machine_type() == Some(id));
-            let node = drones.filter_map(|entry| entry.node_in(pool.snapshot())).next();
+            let mut nodes = drones.filter_map(|entry| entry.node_in(pool.snapshot())).peekable();
+            let first = nodes.peek().copied();
+            let node = nodes.find(|node| node.busy).or(first);
             let joined = node.map_or(&[][..], |node| &node.partitions);
-            let [foreign, untried] = own.each_ref().map(|partitions| {
+            let [mut foreign, mut untried]: [Vec<Name>; 2] = own.each_ref().map(|partitions| {
                 let unseen = partitions.iter().filter(|it| !offered.contains(it));
                 unseen.filter(|it| !joined.contains(it)).map(|&it| it.clone()).collect()
             });
+            // A busy drone shows where the type goes. An idle one may be the probe itself, whose job
+            // must go on counting on it until it is backed off.
+            if node.is_some_and(|node| node.busy) {
+                foreign.append(&mut untried);
+            }
             Self { foreign, untried }
         };
         policy.machine_types.keys().map(of_type).collect()

@@ -32,6 +32,7 @@ pub(super) struct Learnt<'a> {
 struct Standing {
     backed_off_until: Option<Time>,
     calls_for_probe: bool,
+    calls_for_spare_nodes: bool,
 }
 
 /// Jobs of which only one at a time may count on a machine type.
@@ -63,6 +64,7 @@ impl<'a> Learnt<'a> {
             let of = |id| Standing {
                 backed_off_until: lesson.backed_off_until(id, policy),
                 calls_for_probe: lesson.calls_for_probe(id, policy),
+                calls_for_spare_nodes: lesson.calls_for_spare_nodes(id, policy),
             };
             types().map(of).collect()
         };
@@ -117,17 +119,16 @@ impl<'a> Probes<'a> {
         Self { learnt, taken: BTreeSet::new() }
     }
 
-    /// Adds to the terms for the group's next jobs, and returns for how many those hold at most.
-    pub(super) fn restrict(&self, group: &JobGroup, terms: &mut Terms, clock: &Clock) -> u64 {
-        let (learnt, mut most) = (self.learnt, u64::MAX);
+    /// Adds to the terms for the group's next jobs.
+    pub(super) fn restrict(&self, group: &JobGroup, terms: &mut Terms, clock: &Clock) {
+        let learnt = self.learnt;
         if learnt.has_no_doubts {
-            return most;
+            return;
         }
         let lesson = learnt.index.key_of(group).map(|key| &learnt.lessons[key]);
         if let Some((lesson, _)) = lesson {
             terms.avoids_own_nodes = lesson.avoids_own_nodes;
             terms.avoids_busy_drones = lesson.avoids_busy_drones;
-            terms.takes_spare_nodes = lesson.calls_for_spare_nodes(clock.now);
         }
         for id in learnt.doubts.keys() {
             let end = lesson
@@ -140,11 +141,14 @@ impl<'a> Probes<'a> {
                     terms.barred.push((id, Obstacle::UntriedPartition));
                 }
                 (_, Some(_)) => terms.barred.push((id, Obstacle::Probing)),
-                _ if learnt.probes(group, id).next().is_some() => most = 1,
+                _ if learnt.probes(group, id).next().is_some() => {
+                    terms.probed.push(id);
+                    let has_spares = lesson.is_some_and(|(_, on)| on[id].calls_for_spare_nodes);
+                    terms.with_spare_nodes.extend(has_spares.then_some(id));
+                }
                 _ => {}
             }
         }
-        most
     }
 
     /// A job of the group counts on a drone of this machine type.

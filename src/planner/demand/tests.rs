@@ -231,6 +231,12 @@ fn a_partition_whose_nodes_are_all_down_gets_one_drone_until_that_has_joined_it(
     let mut joined = cluster(available(1));
     joined.pool.node().partitions = ["cloud".into(), "own".into()].into();
     assert_eq!(joined.plan(), ["m"; 8].join(" "));
+
+    let mut elsewhere = cluster(available(1));
+    (elsewhere.pool.node().partitions, elsewhere.pool.node().busy) =
+        (["cloud".into()].into(), true);
+    elsewhere.plan();
+    assert_eq!(elsewhere.codes()[0], ("limited", 6));
 }
 
 #[test]
@@ -330,11 +336,47 @@ fn one_job_that_seems_to_fit_nothing_is_tried_if_the_scheduler_says_that_only_dr
 }
 
 #[test]
-fn an_outage_does_not_count_as_the_schedulers_time() {
+fn a_job_that_only_a_lifetime_keeps_off_a_type_is_not_spread_over_smaller_drones() {
+    let group = changed(jobs("ann", 1), |shape| {
+        (shape.tasks, shape.per_task.cores, shape.max_nodes) = (8, 1, 1);
+    });
+    let forecast = Arc::new(Forecast { lacks_only_nodes: true, ..Forecast::default() });
+    let mut cluster = Cluster::new(vec![], vec![JobGroup { forecast, ..group }]);
+    let large = &mut cluster.pool.policy.machine_types[MachineTypeId::from(1)];
+    (large.hardware.cores, large.lifetime) = (8, Some(minutes(30)));
+    assert_eq!((&*cluster.plan_for(minutes(5)), cluster.codes()), ("", vec![("no_fit", 1)]));
+}
+
+#[test]
+fn an_outage_or_a_slow_read_counts_as_one_of_the_schedulers_passes() {
     let mut cluster = Cluster::new(vec![], vec![jobs("ann", 1)]).with_own_node();
-    cluster.plan_for(minutes(1));
-    cluster.pool.now = cluster.pool.now + minutes(10);
-    assert_eq!([cluster.plan_for(minutes(1)), cluster.plan_for(minutes(1))], ["", "m"]);
+    let launches = [(); 6].map(|()| {
+        cluster.pool.now = cluster.pool.now + minutes(10);
+        cluster.plan()
+    });
+    assert_eq!((&launches[..3], &*launches[5]), (&["", "", ""].map(String::from)[..], "m"));
+}
+
+#[test]
+fn spare_nodes_go_only_to_the_probe_of_the_type_that_has_failed() {
+    let wide = changed(jobs("ann", 4), |shape| (shape.tasks, shape.per_task.cores) = (4, 1));
+    let (mut cluster, dear) = (Cluster::new(vec![], vec![wide.clone()]), MachineTypeId::from(1));
+    cluster.back_off(&wide, first_type());
+    let lessons = &mut cluster.placing.feedback.lessons;
+    let key = lessons.iter().next().unwrap().0.clone();
+    lessons.lift_back_off(&key, dear, &cluster.pool.policy);
+    assert_eq!(cluster.plan_for(minutes(21)), "m m dear dear dear");
+}
+
+#[test]
+fn room_on_a_busy_drone_does_not_use_up_the_probe() {
+    let small = changed(jobs("ann", 9), |shape| shape.per_task.cores = 1);
+    let mut cluster = Cluster::new(available(1), vec![small.clone()]);
+    cluster.back_off(&small, MachineTypeId::from(1));
+    let (node, usage) = (cluster.pool.node(), |allocated, total| Some(Usage { allocated, total }));
+    (node.busy, node.cores, node.memory_mib) = (true, usage(2, 4), usage(0, 8192));
+    assert_eq!(cluster.plan(), "m");
+    assert_eq!(cluster.codes(), [("free_capacity", 2), ("launching", 1), ("backed_off", 6)]);
 }
 
 #[test]

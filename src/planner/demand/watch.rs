@@ -13,6 +13,7 @@ use foldhash::fast::RandomState;
 use super::PoolView;
 use super::lessons::{Head, LessonIndex, Lessons};
 use crate::planner::fleet::FleetEntry;
+use crate::planner::model::tunables::SCHEDULER_PASSES;
 use crate::planner::model::{JobKey, ShapeKey};
 use crate::planner::packing::{Placement, Readiness};
 
@@ -49,12 +50,16 @@ pub(super) struct Turn<'t, 'a> {
 }
 
 impl Watch {
-    /// Returns what the last plan's jobs counted on. That is nothing after an outage, in which the
-    /// scheduler may have had no chance to start them.
+    /// Returns what the last plan's jobs counted on. A long gap between two reads may have been an
+    /// outage, in which the scheduler could start nothing. So it counts as only one of its passes.
     pub(super) fn begin_turn(&mut self, pool: &PoolView<'_>) -> Self {
         let read = pool.snapshot().began;
-        let last = std::mem::replace(self, Self { read, ..Self::default() });
-        if read.since(last.read) > pool.scheduler_patience() / 2 { Self::default() } else { last }
+        let mut last = std::mem::replace(self, Self { read, ..Self::default() });
+        let lost =
+            read.since(last.read).saturating_sub(pool.scheduler_patience() / SCHEDULER_PASSES);
+        let in_use = last.on_hosts_in_use.values_mut().map(|(_, since)| since);
+        in_use.chain(last.on_idle_drones.values_mut()).for_each(|since| *since = *since + lost);
+        last
     }
 
     /// Lifts the back-offs whose probes have started. Call it before packing.

@@ -32,8 +32,7 @@ impl Fits {
         // A job without GPUs is put on a GPU machine only if no other machine can run it. It is worth
         // waiting to see how a probe fares.
         let may_serve = |&&(it, _): &&(MachineTypeId, u64)| {
-            let obstacle = terms.obstacle(shape, &new_hosts.by_type[it]);
-            matches!(obstacle, None | Some(Obstacle::Probing | Obstacle::UntriedPartition))
+            terms.obstacle(shape, &new_hosts.by_type[it]).is_none_or(|it| it.awaits_a_probe())
         };
         if !shape.needs_gpus() && types.iter().filter(may_serve).any(has_no_gpus) {
             types.retain(has_no_gpus);
@@ -149,6 +148,15 @@ fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<
     (1..=MOST_DRONES.min(spread.most_nodes() as u64)).find(|&count| {
         spread.offer(next + count as usize - 1, &host.room);
         spread.is_enough()
+    })
+}
+
+/// Whether the job fits some machine type as its placeholders show it. They know of no lifetime, and
+/// of no node that has turned out smaller.
+pub(super) fn fits_placeholders(shape: &JobShape, policy: &Policy) -> bool {
+    policy.machine_types.keys().map(|id| Host::of_type(policy, id)).any(|host| {
+        shape.admits(host.features, host.partitions)
+            && hosts_needed(Spread::new(shape), 0, &host).is_some()
     })
 }
 

@@ -38,8 +38,10 @@ impl JobClass {
 pub(crate) struct Terms {
     pub(crate) avoids_own_nodes: bool,
     pub(crate) avoids_busy_drones: bool,
-    /// The job gets up to twice the nodes that it seems to need.
-    pub(crate) takes_spare_nodes: bool,
+    /// A drone of these machine types takes only one of the jobs, unless it is busy already.
+    pub(crate) probed: Vec<MachineTypeId>,
+    /// On these, the job gets up to twice the nodes that it seems to need.
+    pub(crate) with_spare_nodes: Vec<MachineTypeId>,
     /// No host of these machine types is open to the job.
     pub(crate) barred: Vec<(MachineTypeId, Obstacle)>,
     /// Those of the job's partitions in which it has reached a limit, each with that limit's name.
@@ -51,6 +53,13 @@ pub(crate) struct Terms {
 impl Terms {
     pub(crate) fn is_closed(&self, partition: &Name) -> bool {
         self.closed_partitions.iter().any(|(closed, _)| closed == partition)
+    }
+
+    /// Whether a job on the host would be a probe. One that finds room on a busy drone is none: it
+    /// costs nothing, and its start could not be told from that of other jobs.
+    pub(crate) fn is_probe_on(&self, host: &Host<'_>) -> bool {
+        host.readiness >= Readiness::IdleDrone
+            && host.machine_type.is_some_and(|id| self.probed.contains(&id))
     }
 
     /// Whether a job may be placed on the host now.
@@ -75,7 +84,8 @@ impl Terms {
             Some(Obstacle::Allowance(limit.clone()))
         } else {
             let bar = self.barred.iter().find(|(barred, _)| Some(*barred) == host.machine_type);
-            bar.map(|(_, obstacle)| obstacle.clone())
+            let is_busy = host.readiness == Readiness::BusyDrone;
+            bar.map(|(_, it)| it.clone()).filter(|it| !(is_busy && it.awaits_a_probe()))
         }
     }
 }

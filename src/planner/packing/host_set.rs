@@ -109,17 +109,20 @@ impl<'a, 'n> HostSet<'a, 'n> {
             }
         }
         let mut shares = spread.finish();
-        if terms.takes_spare_nodes && taken.is_empty() {
+        if taken.is_empty() {
             self.add_spare_hosts((shape, terms), &mut shares);
         }
         Ok(shares)
     }
 
-    /// Doubles a job's hosts with unused drones of the last one's type, as far as the job can span
+    /// If the terms ask for it, doubles a probe's hosts with unused drones of the last one's type, as far as the job can span
     /// them and the headroom allows.
     fn add_spare_hosts(&mut self, (shape, terms): (&JobShape, &Terms), shares: &mut Shares) {
         let Some(&(last, _)) = shares.last() else { return };
-        let Some(machine_type) = self.hosts[last].machine_type else { return };
+        let host = &self.hosts[last];
+        let has_spares =
+            |it: &MachineTypeId| terms.with_spare_nodes.contains(it) && terms.is_probe_on(host);
+        let Some(machine_type) = host.machine_type.filter(has_spares) else { return };
         let wanted = (shares.len() * 2).min(shape.most_nodes() as usize);
         let mut index = last + 1;
         while shares.len() < wanted {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dronekeeper_api::{JobGroup, JobShape, Time};
 
-use super::choice::Fits;
+use super::choice::{Fits, fits_placeholders};
 use super::class::JobClass;
 use super::host_set::{HostSet, NotPlaced, Shares};
 use super::tally::Tally;
@@ -44,7 +44,7 @@ struct ClassState {
     stuck: Option<(Verdict, usize)>,
     /// How many of the jobs are expected to need new hosts.
     unplaced: u64,
-    /// One of the jobs has been packed by its loosened shape.
+    /// One of the jobs has had its chance to be packed by its loosened shape.
     was_loosened: bool,
 }
 
@@ -138,8 +138,11 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         if !fits_nothing(&attempt) || state.was_loosened || !self.admission.is_vouched_for(group) {
             return attempt;
         }
-        // The batch system's verdict outranks ours, so one job finds out which of them is right.
         state.was_loosened = true;
+        if fits_placeholders(&state.class.shape, self.host_set.new_hosts.policy) {
+            return attempt;
+        }
+        // The batch system's verdict outranks ours, so one job finds out which of them is right.
         let loosened = ClassState::new(state.class.loosened());
         self.classes.push(loosened);
         let second = self.add_to_class(group, self.classes.len() - 1, 1);
@@ -204,7 +207,8 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         }
         let host = &self.host_set.hosts[cursor];
         let (fit, need) = shape.jobs_in(&host.room);
-        let jobs = if host.takes_one_job { 1 } else { fit.min(count) };
+        let is_probe = self.classes[index].class.terms.is_probe_on(host);
+        let jobs = if host.takes_one_job || is_probe { 1 } else { fit.min(count) };
         Ok((jobs, vec![(cursor, need.times(jobs))]))
     }
 

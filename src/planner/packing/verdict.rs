@@ -60,6 +60,10 @@ pub(crate) struct SiteObstacle {
 pub(crate) struct Obstacles(Vec<SiteObstacle>);
 
 impl Obstacle {
+    pub(super) fn awaits_a_probe(&self) -> bool {
+        matches!(self, Self::Probing | Self::UntriedPartition)
+    }
+
     pub(super) fn reserved(Reservation { name, start, end, .. }: &Reservation) -> Self {
         Self::Reserved { name: name.clone(), start: *start, end: *end }
     }

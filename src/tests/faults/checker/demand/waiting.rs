@@ -2,7 +2,7 @@
 //!
 //! A job's time counts while there is a machine type that it fits, whose new nodes the cluster's
 //! rules would let it onto, and of which every quota allows as many more as the job needs. No job
-//! ahead of it may be too wide for those quotas, as backfill could keep every new node for that one.
+//! ahead of it may need too many nodes for those quotas, as backfill could keep every new node for that one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -43,7 +43,11 @@ impl WaitingJobs {
                     world.waiting().filter(|other| other.id < id).map(|other| other.job);
                 would_take(truth, job, it)
                     && has_room(job, it)
-                    && !ahead.any(|other| !has_room(other, it) && would_take(truth, other, it))
+                    && !ahead.any(|other| {
+                        other.shape.min_nodes > 1
+                            && !has_room(other, it)
+                            && would_take(truth, other, it)
+                    })
             };
             let Some(machine_type) = policy.machine_types.iter().find(could_run) else { continue };
             let earliest = truth.calm_since.max(job.submitted + queue.min_pending_age);
@@ -66,7 +70,7 @@ fn bound(truth: &Truth<'_>, waited_before: Duration) -> Duration {
     // One read shows the job, and one that a reload has dropped is made up for by the next.
     let launch = longest_boot(policy) + policy.interval * 2;
     let is_on_trial = |drone: &Drone| {
-        truth.systems.world.node_use(drone.id.as_name()).is_some()
+        truth.systems.world.node_use(drone.id.as_name()).is_some_and(|it| it.idle_since.is_some())
             && is_new_and_doubtful(truth, drone)
     };
     if !truth.may_doubt && !truth.registry.values().any(is_on_trial) {
