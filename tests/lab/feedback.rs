@@ -169,6 +169,24 @@ fn drones_that_backfill_keeps_for_a_job_of_tomorrow_end() {
     });
 }
 
+#[test]
+fn a_record_goes_although_a_restart_has_left_it_planned_for_good() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = project("", QUEUE, RACK);
+        let as_planned = "sed -E '/^NodeName=spare/s/ State=[A-Z]+/&+PLANNED/'";
+        project.script(
+            "bin/scontrol",
+            &format!("set -o pipefail; /usr/bin/scontrol \"$@\" | {as_planned}"),
+        );
+        let _manager = project.start();
+        slurm.submit(1, "");
+        slurm.release_jobs();
+        wait_until("its record is kept", || sh("sinfo -h -o %E").contains("its machine is gone"));
+        wait_until("it has gone too", || slurm.drone_records().is_empty());
+    });
+}
+
 /// The manager does not see that the first user's jobs need a feature that only one type has.
 #[test]
 fn a_job_gives_up_own_nodes_and_then_a_machine_type_and_holds_up_nobody_else() {

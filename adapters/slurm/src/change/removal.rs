@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dronekeeper_api::{Name, Outcome, ReadError, Removal};
+use dronekeeper_api::{Name, Outcome, ReadError, Removal, Time};
 
 use super::nodes::set_state;
 use super::owner::Owner;
@@ -13,6 +13,8 @@ use crate::edit::{FirstFailure, LIST_LENGTH, NodeEdit, is_one_node};
 use crate::parse::records::{Record, Records};
 
 const GONE: &str = "its machine is gone";
+/// Backfill's next pass drops a node that is down from its plan. A busy controller can put that off.
+const PASSES_TO_CLEAR: u32 = 10;
 
 /// Has the jobs that were lost with these nodes' machines requeued, and then deletes the records.
 pub(crate) async fn remove(
@@ -64,11 +66,19 @@ pub(super) async fn delete_records(
         return Ok(BTreeSet::new());
     }
     let jobs = client.job_nodes().await?;
-    let crashes_if_planned = client.settings().await?.crashes_on_lost_planned_nodes();
+    let settings = client.settings().await?;
+    // A flag that has come through a restart of the controller is never cleared, and is harmless.
+    let longest_plan = settings.scheduler_pass.unwrap_or_default().saturating_mul(PASSES_TO_CLEAR);
+    let is_flagged = |record: &Record| {
+        let has_long_been_down = record.is_down
+            && record.reason_set.is_some_and(|set| Time::now().since(set) > longest_plan);
+        record.is_planned && !has_long_been_down
+    };
     // The node's flag is set only at the end of a pass, and the job's list of nodes during it.
     let must_be_kept = |name: &Name| {
         jobs.named.contains(name)
-            || crashes_if_planned && (before[name].is_planned || jobs.planned.contains(name))
+            || settings.crashes_on_lost_planned_nodes()
+                && (is_flagged(&before[name]) || jobs.planned.contains(name))
     };
     // Setting a node down would end its jobs, so a node that the queue shows a job on is left out.
     let must_go_down = deletable.iter().filter(|(name, record)| {

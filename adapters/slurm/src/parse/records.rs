@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Command, Name, Specialised, excerpt};
+use dronekeeper_api::{Command, Name, Specialised, Time, excerpt};
 
 use super::table::value_of;
 
@@ -24,6 +24,8 @@ pub(crate) struct Record {
     /// Backfill keeps the node for a job. A drain does not clear this; its next pass does.
     pub(crate) is_planned: bool,
     pub(crate) reason: Name,
+    /// When the reason was set. Only `scontrol`'s answer is read for this.
+    pub(crate) reason_set: Option<Time>,
     /// Only the first word of the node's comment.
     pub(crate) comment: Name,
     /// Why the controller rejected the registration of the node's daemon.
@@ -49,6 +51,7 @@ impl Record {
             is_not_responding: has(&["NOT_RESPONDING"]),
             is_planned: has(&["PLANNED"]),
             reason: reason.into(),
+            reason_set: None,
             comment: comment.split(' ').next().unwrap_or_default().into(),
             rejection: has(&["INVALID_REG"]).then(|| excerpt(reason)),
             specialised: Specialised::default(),
@@ -69,13 +72,19 @@ impl Record {
 }
 
 pub(crate) fn command() -> Command {
-    Command::read("scontrol").args(["--all", "--future", "--oneliner", "show", "node"])
+    Command::read("scontrol")
+        .args(["--all", "--future", "--oneliner", "show", "node"])
+        .env("SLURM_TIME_FORMAT", "%s")
 }
 
 pub(crate) fn parse(output: &str) -> Records {
     let parse_line = |line: &str| {
         let name = line.strip_prefix("NodeName=")?.split(' ').next()?;
-        let reason = line.split_once(" Reason=").and_then(|(_, rest)| rest.split(" [").next());
+        // The reason ends in who has set it and when: `[root@1767225600]`.
+        let from_reason = line.split_once(" Reason=").map(|(_, rest)| rest);
+        let reason = from_reason.and_then(|rest| rest.split(" [").next());
+        let seconds =
+            from_reason.and_then(|rest| rest.split_once('@')?.1.split_once(']')?.0.parse().ok());
         let address = value_of(line, "NodeAddr").unwrap_or_default();
         let comment =
             value_of(line, "Comment").filter(|text| *text != "(null)").unwrap_or_default();
@@ -83,6 +92,7 @@ pub(crate) fn parse(output: &str) -> Records {
             Record::new(address, value_of(line, "State")?, reason.unwrap_or_default(), comment);
         let [cpus, usable, memory] =
             ["CPUTot", "CPUEfctv", "MemSpecLimit"].map(|key| value_of(line, key)?.parse().ok());
+        let record = Record { reason_set: seconds.map(Time::from_secs), ..record };
         Some((name.into(), record.with_specialised(cpus, usable, memory)))
     };
     output.lines().filter_map(parse_line).collect()
