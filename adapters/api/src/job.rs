@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use crate::{JobShape, Name, Names, Time};
+use crate::{JobIds, JobShape, Name, Names, Time};
 
 /// Whose a job is. The batch system's rules and limits go by these three.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,9 +84,8 @@ pub struct JobGroup {
     pub priority: i64,
     /// The id of the first.
     pub first_id: Name,
-    /// The ids of the other jobs, each with the number of jobs that it stands for. An array's id
-    /// stands for many.
-    pub later_ids: Vec<(Name, u64)>,
+    /// The ids of the other jobs.
+    pub later_ids: JobIds,
     /// Since when they could have run.
     pub eligible_since: Time,
     /// What stops them, other than a lack of machines.
@@ -105,27 +104,27 @@ impl JobGroup {
             count: 1,
             priority: 0,
             first_id: id,
-            later_ids: Vec::new(),
+            later_ids: JobIds::default(),
             eligible_since,
             blocked: None,
         }
     }
 
     /// Each id in order, with the number of jobs that it stands for.
-    pub fn members(&self) -> impl Iterator<Item = (&Name, u64)> {
-        let later = self.later_ids.iter().map(|(id, count)| (id, *count));
+    pub fn members(&self) -> impl Iterator<Item = (&str, u64)> {
+        let later = self.later_ids.iter();
         let first = self.count - later.clone().map(|(_, count)| count).sum::<u64>();
-        [(&self.first_id, first)].into_iter().chain(later)
+        [(self.first_id.as_str(), first)].into_iter().chain(later)
     }
 
     /// The id of the job that has `place` others before it.
-    pub fn id_at(&self, place: u64) -> &Name {
+    pub fn id_at(&self, place: u64) -> Name {
         let mut passed = 0;
         let found = self.members().find(|(_, count)| {
             passed += count;
             passed > place
         });
-        found.map_or(&self.first_id, |(id, _)| id)
+        found.map_or_else(|| self.first_id.clone(), |(id, _)| id.into())
     }
 
     /// Puts jobs in the order in which they are served, and merges neighbours that are alike.
@@ -142,7 +141,7 @@ impl JobGroup {
                 && next.forecast == group.forecast;
             if alike {
                 group.count += next.count;
-                group.later_ids.extend(next.members().map(|(id, count)| (id.clone(), count)));
+                next.members().for_each(|(id, count)| group.later_ids.push(id, count));
             }
             alike
         });

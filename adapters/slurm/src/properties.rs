@@ -252,6 +252,6 @@ fn the_reason_of_one_partition_blocks_only_a_job_that_has_no_other() {
 fn equal_components_of_a_heterogeneous_job_are_not_taken_for_a_burst() {
     let row = |id, leader| job(&[("JobID", id), ("HetJobID", leader)]);
     let read = groups(&[row("1", "1"), row("2", "1"), row("3", "3"), row("4", "3")], (22, 5));
-    let ids: Vec<_> = read[0].members().map(|(id, count)| (id.as_str(), count)).collect();
+    let ids: Vec<_> = read[0].members().collect();
     assert_eq!((read.len(), ids, read[0].shape.components.len()), (1, vec![("1", 1), ("3", 1)], 1));
 }

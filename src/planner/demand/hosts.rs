@@ -29,7 +29,8 @@ impl<'a, 'p> Hosts<'a, 'p> {
         latest_first.sort_by_key(|it| std::cmp::Reverse(it.start));
         let held = |it: &'a Reservation| it.nodes.iter().map(move |node| (node, it));
         let reservations = latest_first.into_iter().flat_map(held).collect();
-        Self { pool, replacements, reservations, list: Vec::new(), drones: Vec::new() }
+        let list = Vec::with_capacity(pool.snapshot().nodes.len());
+        Self { pool, replacements, reservations, list, drones: Vec::new() }
     }
 
     /// A node that is set aside by a reservation that the snapshot lacks counts as free. Most

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::Time;
+use dronekeeper_api::{Node, Time};
 use serde::{Deserialize, Serialize};
 
 use super::admission::Admission;
@@ -14,6 +14,7 @@ use super::probes::Learnt;
 use super::replacements::Replacements;
 use super::watch::{Claims, Turn, Watch};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
+use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::{Proposal, Reason};
 use crate::planner::packing::{self, Input, Packing};
@@ -80,7 +81,17 @@ impl Placing {
                 hosts.add_own_nodes();
             }
             let drones = pool.supply().drones().iter().filter(|it| it.0 != SupplyState::Unseen);
-            drones.for_each(|&drone| hosts.add_drone(drone, &new_hosts, headroom));
+            // In a busy pool most drones are full, and need no place in the list.
+            let is_of_use = |(_, entry): &&(_, &FleetEntry)| {
+                let node =
+                    entry.node_in(pool.snapshot()).filter(|_| entry.drone().joined.is_some());
+                let is_full =
+                    |node: &Node| node.busy && node.cores.is_some_and(|it| it.free() == 0);
+                matches!(jobs, Jobs::First) || !node.is_some_and(is_full)
+            };
+            drones
+                .filter(is_of_use)
+                .for_each(|&drone| hosts.add_drone(drone, &new_hosts, headroom));
         }
         let Hosts { list, drones, .. } = hosts;
         let learnt = Learnt::new(lessons, &index, own_partitions, pool);

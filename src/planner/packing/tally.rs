@@ -35,7 +35,7 @@ impl Tally {
         match self.runs.last_mut() {
             Some((last, length)) if *last == verdict => *length += count,
             _ => {
-                let first = || (group.id_at(position).clone(), group.forecast.clone());
+                let first = || (group.id_at(position), group.forecast.clone());
                 self.firsts.entry(verdict.clone()).or_insert_with(first);
                 self.runs.push((verdict, count));
             }

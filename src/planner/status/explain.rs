@@ -187,7 +187,7 @@ impl Queue {
 
 /// For each entry of the job in the group: how many jobs come before it, and how many tasks it has.
 fn positions<'a>(group: &'a JobGroup, id: &'a str) -> impl Iterator<Item = (u64, u64)> + 'a {
-    let members = group.members().scan(0, |offset, (member, count): (&Name, u64)| {
+    let members = group.members().scan(0, |offset, (member, count): (&str, u64)| {
         *offset += count;
         Some((member, *offset - count, count))
     });

@@ -31,7 +31,7 @@ impl SetAside {
             let is_set_aside = group.forecast.reason == REASON;
             if is_set_aside || !known.is_empty() && group.blocked.is_none() {
                 let ids = group.members().map(|(id, _)| id);
-                found.extend(ids.filter(|id| is_set_aside || known.contains(*id)).cloned());
+                found.extend(ids.filter(|id| is_set_aside || known.contains(*id)).map(Name::new));
             }
         }
         *known = found;

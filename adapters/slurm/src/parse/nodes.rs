@@ -94,7 +94,9 @@ pub(crate) fn parse(
     signature: &str,
     ratios: &[Ratio],
 ) -> Result<Vec<Node>, ReadError> {
-    let (mut nodes, mut lists) = (Vec::new(), Lists::default());
+    // A list that grew step by step would leave tens of megabytes of freed blocks behind.
+    let lines = memchr::memchr_iter(b'\n', output).count();
+    let (mut nodes, mut lists) = (Vec::with_capacity(lines), Lists::default());
     rows::for_each_row(output, |fields| {
         let row = node_row(fields);
         // A partition without nodes has a row without a name.
@@ -102,7 +104,7 @@ pub(crate) fn parse(
         Ok(())
     })?;
     // A node has a row for each of its partitions.
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    nodes.sort_by_cached_key(|node| node.name.clone());
     nodes.dedup_by(|again, node| {
         let is_same = again.name == node.name;
         if is_same {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Forecast, JobGroup, JobOwner, JobShape, Name, Need, ReadError, Time, hostlist,
+    Blocked, Forecast, JobGroup, JobIds, JobOwner, JobShape, Name, Need, ReadError, Time, hostlist,
 };
 
 use super::job_details::Sample;
@@ -246,7 +246,7 @@ impl Queue {
             count: count.unwrap_or(1),
             priority,
             first_id: array.unwrap_or_else(|| job_id(job.id)),
-            later_ids: Vec::new(),
+            later_ids: JobIds::default(),
             eligible_since,
             blocked,
         });
@@ -257,7 +257,7 @@ impl Queue {
     pub(super) fn repeat_last_pending(&mut self, id: &str) {
         if let Some(group) = self.groups.last_mut() {
             group.count += 1;
-            group.later_ids.push((job_id(id), 1));
+            group.later_ids.push(id, 1);
         }
     }
 
