@@ -36,11 +36,12 @@ fn wait_for_a_look() {
     }
 }
 
-/// Waits until slurmctld has said this to an instance about its node.
+/// Waits until slurmctld has said this to an instance about its node, and the others have asked too.
 fn wait_until_told(pattern: &str) {
     wait_until(&format!("an instance is told {pattern}"), || {
         !sh(&format!("grep -ls '{pattern}' i-*/told || true")).is_empty()
     });
+    wait_for_a_look();
 }
 
 /// Stops slurmctld for so long by the instances' clocks, and tells how many of them are left.
