@@ -29,11 +29,15 @@ fn split_by_counts(shape: JobShape) -> Vec<JobShape> {
     let counted = counts.iter().fold(0_u32, |sum, (_, nodes)| sum.saturating_add(*nodes));
     let all_nodes = counted.max(shape.min_nodes).max(1);
     counts.push((&Constraint::None, all_nodes - counted));
+    // Where further nodes can take the tasks that are left over, these need not make room for them.
+    let on_each = match shape.max_nodes > all_nodes {
+        true => (shape.tasks / all_nodes).max(1),
+        false => shape.tasks.div_ceil(all_nodes),
+    };
     let part = |(condition, nodes): (&Constraint, u32)| {
         let mut part = shape.clone();
         part.constraint = Constraint::All(vec![shape.constraint.clone(), condition.clone()]);
-        part.tasks =
-            shape.tasks.div_ceil(all_nodes).min(shape.max_tasks_per_node).saturating_mul(nodes);
+        part.tasks = on_each.min(shape.max_tasks_per_node).saturating_mul(nodes);
         part.gpus.per_job =
             shape.gpus.per_job.div_ceil(all_nodes.into()).saturating_mul(nodes.into());
         (part.min_nodes, part.max_nodes) = (nodes, nodes);

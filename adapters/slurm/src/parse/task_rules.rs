@@ -20,7 +20,7 @@ pub(super) fn apply(shape: &mut JobShape, is_overcommitted: bool, settings: &Set
     }
 }
 
-/// Slurm 24.11 accepts three kinds of request that it then starts on no nodes, however many are idle.
+/// Slurm 24.11 accepts two kinds of request that it then starts on no nodes, however many are idle.
 pub(super) fn never_starts(
     row: &RequestRow<'_>,
     shape: &JobShape,
@@ -29,7 +29,6 @@ pub(super) fn never_starts(
     let has_more_tasks = |&(_, nodes): &(_, u32)| shape.tasks > nodes.max(shape.min_nodes);
     let what = match () {
         () if settings.release != (24, 11) => return None,
-        () if row.tasks.is_some_and(|tasks| tasks < shape.min_nodes) => "fewer tasks than nodes",
         // It gets more CPUs than it asks for, which may be enough for all its tasks.
         () if shape.exclusive => return None,
         () if row.is_overcommitted()
@@ -40,7 +39,8 @@ pub(super) fn never_starts(
             "--overcommit with --cpus-per-task"
         }
         () if row.tasks_per_node.is_some() => return None,
-        () if shape.needs_gpus() && shape.per_node.gpus == 0 => return None,
+        // With a GPU for each task, the GPUs decide how many nodes it gets.
+        () if shape.per_task.gpus > 0 || shape.gpus.per_job >= shape.tasks.into() => return None,
         () if shape.constraint.counts().iter().any(has_more_tasks) => {
             "a count in --constraint without --ntasks-per-node"
         }
