@@ -38,7 +38,7 @@ impl<'a> Admission<'a> {
         let mut drones_partitions: BTreeSet<&Name> =
             rules.offered_partitions.values().flat_map(|names| names.iter()).collect();
         if !drones_partitions.is_empty() {
-            for partition in pool.own_nodes().flat_map(|node| node.partitions.iter()) {
+            for partition in pool.own_nodes().iter().flat_map(|node| node.partitions.iter()) {
                 drones_partitions.remove(partition);
             }
         }

@@ -33,10 +33,44 @@ impl<'a, 'p> Hosts<'a, 'p> {
         Self { pool, replacements, reservations, list, drones: Vec::new() }
     }
 
+    /// The cluster's own nodes come first, so that no drone is kept for a job that fits on them. In a
+    /// busy pool most drones are full, and need no place in the list.
+    pub(super) fn add_all_with_room(&mut self, new_hosts: &NewHosts<'a>, headroom: &Headroom<'_>) {
+        self.add_own_nodes();
+        let is_full = |node: &Node| node.busy && node.cores.is_some_and(|it| it.free() == 0);
+        self.add_drones(|node| !node.is_some_and(is_full), new_hosts, headroom);
+    }
+
+    /// A reusable drone is then undrained even if it is full, as its jobs will end.
+    pub(super) fn add_drones_as_if_empty(
+        &mut self,
+        new_hosts: &NewHosts<'a>,
+        headroom: &Headroom<'_>,
+    ) {
+        self.add_drones(|_| true, new_hosts, headroom);
+        self.list.iter_mut().for_each(|host| host.room.free = host.room.total);
+    }
+
+    /// `is_of_use` is given a drone's node, if it has joined.
+    fn add_drones(
+        &mut self,
+        is_of_use: impl Fn(Option<&Node>) -> bool,
+        new_hosts: &NewHosts<'a>,
+        headroom: &Headroom<'_>,
+    ) {
+        let pool = self.pool;
+        for &(state, entry) in pool.supply().drones() {
+            let node = entry.node_in(pool.snapshot()).filter(|_| entry.drone().joined.is_some());
+            if state != SupplyState::Unseen && is_of_use(node) {
+                self.add_drone((state, entry), node, new_hosts, headroom);
+            }
+        }
+    }
+
     /// A node that is set aside by a reservation that the snapshot lacks counts as free. Most
     /// likely that reservation has just ended. If not, the jobs that count on the node do not start.
-    pub(super) fn add_own_nodes(&mut self) {
-        for node in self.pool.own_nodes() {
+    fn add_own_nodes(&mut self) {
+        for &node in self.pool.own_nodes() {
             if let Some(host) = Host::of_node(node).filter(|_| is_open(node)) {
                 self.push(host, Some(node), None);
             }
@@ -48,15 +82,15 @@ impl<'a, 'p> Hosts<'a, 'p> {
     /// An idle node may break the promise, by being in another partition, say. It must still count
     /// for the job that it was started for, so that this job is found stuck and is backed off.
     /// Otherwise the job would get one drone after another.
-    pub(super) fn add_drone(
+    fn add_drone(
         &mut self,
         (state, entry): (SupplyState, &'a FleetEntry),
+        node: Option<&'a Node>,
         new_hosts: &NewHosts<'a>,
         headroom: &Headroom<'_>,
     ) {
         let (drone, policy, now) = (entry.drone(), self.pool.policy, self.pool.clock.now);
         let (id, machine_type) = (entry.machine_type(), entry.machine_type_in(policy));
-        let node = entry.node_in(self.pool.snapshot()).filter(|_| drone.joined.is_some());
         let is_unused = self.is_new_and_unused(entry);
 
         // A job whose limit is the whole lifetime must still count on the drone started for it.

@@ -1,7 +1,7 @@
 //! What a new drone of each machine type would be: the configuration, corrected by what the batch
 //! system has shown.
 
-use dronekeeper_api::{Offer, Reservation};
+use dronekeeper_api::Reservation;
 
 use super::PoolView;
 use super::node_sizes::NodeSizes;
@@ -14,15 +14,14 @@ pub(super) fn of<'a>(
     sizes: &NodeSizes,
     own_partitions: &PerMachineType<OwnPartitions>,
 ) -> NewHosts<'a> {
-    let (policy, rules) = (pool.policy, &pool.snapshot().rules);
+    let policy = pool.policy;
     let host_of = |id: MachineTypeId| {
         let (machine_type, mut host) = (&policy[id], Host::of_type(policy, id));
         sizes.of(id, policy).iter().for_each(|size| size.cap(&mut host.room));
         let foreign = &own_partitions[id].foreign;
         host.foreign_partitions = (!foreign.is_empty()).then(|| foreign[..].into());
 
-        let key = Offer::key(&machine_type.name, &machine_type.hardware);
-        let offered = rules.offered_partitions.get(&key).map_or(&[][..], |it| it);
+        let offered = pool.offered_partitions(id);
         let joins =
             if machine_type.partitions.is_empty() { offered } else { &machine_type.partitions };
         let takes_it_in = |reservation: &&Reservation| {

@@ -7,7 +7,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use dronekeeper_api::{Drainer, JobShape, Name, NodeStatus, Offer};
+use dronekeeper_api::{Drainer, JobShape, Name, NodeStatus};
 
 use super::PoolView;
 use crate::planner::model::{MachineTypeId, PerMachineType, is_set_aside};
@@ -24,11 +24,10 @@ pub(super) struct OwnPartitions {
 
 impl OwnPartitions {
     pub(super) fn by_type(pool: &PoolView<'_>) -> PerMachineType<Self> {
-        let (policy, rules) = (pool.policy, &pool.snapshot().rules);
+        let policy = pool.policy;
         let own = LazyCell::new(|| of_own_nodes(pool));
         let of_type = |id: MachineTypeId| {
-            let key = Offer::key(&policy[id].name, &policy[id].hardware);
-            let offered = rules.offered_partitions.get(&key).map_or(&[][..], |it| it);
+            let offered = pool.offered_partitions(id);
             if !policy[id].partitions.is_empty() || offered.is_empty() {
                 return Self::default();
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Node, Time};
+use dronekeeper_api::Time;
 use serde::{Deserialize, Serialize};
 
 use super::admission::Admission;
@@ -14,7 +14,6 @@ use super::probes::Learnt;
 use super::replacements::Replacements;
 use super::watch::{Claims, Turn, Watch};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
-use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::{Proposal, Reason};
 use crate::planner::packing::{self, Input, Packing};
@@ -76,27 +75,15 @@ impl Placing {
         let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
         let mut hosts = Hosts::new(pool, &self.replacements);
         if pool.has_runnable_jobs() {
-            // The cluster's own nodes come first, so that no drone is kept for a job that fits on them.
-            if matches!(jobs, Jobs::OlderThan(_)) {
-                hosts.add_own_nodes();
+            match jobs {
+                Jobs::OlderThan(_) => hosts.add_all_with_room(&new_hosts, headroom),
+                Jobs::First => hosts.add_drones_as_if_empty(&new_hosts, headroom),
             }
-            let drones = pool.supply().drones().iter().filter(|it| it.0 != SupplyState::Unseen);
-            // In a busy pool most drones are full, and need no place in the list.
-            let is_of_use = |(_, entry): &&(_, &FleetEntry)| {
-                let node =
-                    entry.node_in(pool.snapshot()).filter(|_| entry.drone().joined.is_some());
-                let is_full =
-                    |node: &Node| node.busy && node.cores.is_some_and(|it| it.free() == 0);
-                matches!(jobs, Jobs::First) || !node.is_some_and(is_full)
-            };
-            drones
-                .filter(is_of_use)
-                .for_each(|&drone| hosts.add_drone(drone, &new_hosts, headroom));
         }
         let Hosts { list, drones, .. } = hosts;
         let learnt = Learnt::new(lessons, &index, own_partitions, pool);
         let admission = |min_pending_age| Admission::new(min_pending_age, &learnt, pool);
-        let mut input = Input {
+        let input = Input {
             jobs: &pool.snapshot().jobs,
             hosts: list,
             new_hosts: &new_hosts,
@@ -104,11 +91,7 @@ impl Placing {
         };
         let packed = match jobs {
             Jobs::OlderThan(age) => packing::pack(input, headroom, admission(age)),
-            Jobs::First => {
-                // A reusable drone is undrained even if it is full, as its jobs will end.
-                input.hosts.iter_mut().for_each(|host| host.room.free = host.room.total);
-                packing::pack_first(input, headroom, admission(Duration::ZERO))
-            }
+            Jobs::First => packing::pack_first(input, headroom, admission(Duration::ZERO)),
         };
 
         let (last, claims) = (self.watch.begin_turn(pool), Claims::default());

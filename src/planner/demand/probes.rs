@@ -1,10 +1,9 @@
 //! Applies the lessons in one round of packing.
 //!
 //! After a back-off, one job at a time tries each other machine type, and in the end that one again:
-//! the *probe*. If
-//! unlike jobs have failed on a type and none of its drones has a job, the cause is probably not
-//! theirs alone. Then the further jobs of that user, or of everyone, go one at a time as well. So do
-//! the jobs of a partition that the type's drones may not join.
+//! the *probe*. If unlike jobs have failed on a type and none of its drones has a job, the cause is
+//! probably not theirs alone. Then the further jobs of that user, or of everyone, go one at a time as
+//! well. So do the jobs of a partition that the type's drones may not join.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use dronekeeper_api::{Node, Reservation, Snapshot};
+use dronekeeper_api::{Name, Node, Offer, Reservation, Snapshot};
 
 use super::Supply;
 use crate::planner::fleet::{Fleet, Sighting};
 use crate::planner::limits::Limits;
 use crate::planner::model::tunables::SCHEDULER_PASSES;
-use crate::planner::model::{Clock, DemandPolicy, Policy};
+use crate::planner::model::{Clock, DemandPolicy, MachineTypeId, Policy};
 use crate::planner::reads::Reads;
 
 /// It is built once in each plan, and nothing in it changes while the stages decide.
@@ -20,6 +20,7 @@ pub(crate) struct PoolView<'a> {
     pub(crate) limits: &'a Limits,
     pub(crate) clock: &'a Clock,
     supply: OnceCell<Supply<'a>>,
+    own_nodes: OnceCell<Vec<&'a Node>>,
 }
 
 impl<'a> PoolView<'a> {
@@ -30,7 +31,15 @@ impl<'a> PoolView<'a> {
         limits: &'a Limits,
         clock: &'a Clock,
     ) -> Self {
-        Self { policy, reads, fleet, limits, clock, supply: OnceCell::new() }
+        Self {
+            policy,
+            reads,
+            fleet,
+            limits,
+            clock,
+            supply: OnceCell::new(),
+            own_nodes: OnceCell::new(),
+        }
     }
 
     pub(crate) fn snapshot(&self) -> &'a Snapshot {
@@ -43,15 +52,24 @@ impl<'a> PoolView<'a> {
     }
 
     /// The nodes that are not drones.
-    pub(super) fn own_nodes(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
-        let nodes = &self.snapshot().nodes;
-        let mut is_drone = vec![false; nodes.len()];
-        for entry in self.fleet.entries() {
-            if let Sighting::Present(index) = entry.node().sighting() {
-                is_drone[index] = true;
+    pub(super) fn own_nodes(&self) -> &[&'a Node] {
+        self.own_nodes.get_or_init(|| {
+            let nodes = &self.snapshot().nodes;
+            let mut is_drone = vec![false; nodes.len()];
+            for entry in self.fleet.entries() {
+                if let Sighting::Present(index) = entry.node().sighting() {
+                    is_drone[index] = true;
+                }
             }
-        }
-        nodes.iter().zip(is_drone).filter(|(_, is_drone)| !is_drone).map(|(node, _)| node)
+            let own = nodes.iter().zip(is_drone).filter(|(_, is_drone)| !is_drone);
+            own.map(|(node, _)| node).collect()
+        })
+    }
+
+    /// The partitions that a machine type's placeholders are in.
+    pub(super) fn offered_partitions(&self, id: MachineTypeId) -> &'a [Name] {
+        let key = Offer::key(&self.policy[id].name, &self.policy[id].hardware);
+        self.snapshot().rules.offered_partitions.get(&key).map_or(&[], |it| it)
     }
 
     /// The reservations that are not over.

@@ -167,18 +167,7 @@ impl Draft {
     pub(super) fn finish(&self, details: Details, settings: &Settings) -> JobShape {
         let mut shape = self.shape.clone();
         if let Some(tasks) = details.tasks_per_gpu {
-            if !shape.needs_gpus() {
-                shape.gpus.per_job = (shape.tasks / tasks).into();
-            }
-            let cores = shape.per_task.cores * u64::from(tasks);
-            shape.gpus.cores_each = shape.gpus.cores_each.max(cores);
-            // Later releases take the option to be about each of the job's generic resources.
-            let on_node =
-                shape.generic.iter().map(|it| it.per_node).filter(|&count| count > 0).min();
-            if let Some(count) = on_node.filter(|_| settings.release >= (23, 2)) {
-                let most = count.saturating_mul(tasks.into()).try_into().unwrap_or(u32::MAX);
-                shape.max_tasks_per_node = shape.max_tasks_per_node.min(most);
-            }
+            task_rules::set_tasks_per_gpu(&mut shape, tasks, settings);
         }
         set_memory(&mut shape, self.min_memory_mib, details, settings);
         shape.max_nodes = self.max_nodes(&shape, details, settings);

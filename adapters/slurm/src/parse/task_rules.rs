@@ -20,6 +20,21 @@ pub(super) fn apply(shape: &mut JobShape, is_overcommitted: bool, settings: &Set
     }
 }
 
+/// `--ntasks-per-gpu` by itself asks for GPUs. Later releases take it to be about each of the job's
+/// generic resources.
+pub(super) fn set_tasks_per_gpu(shape: &mut JobShape, tasks: u32, settings: &Settings) {
+    if !shape.needs_gpus() {
+        shape.gpus.per_job = (shape.tasks / tasks).into();
+    }
+    let cores = shape.per_task.cores * u64::from(tasks);
+    shape.gpus.cores_each = shape.gpus.cores_each.max(cores);
+    let on_node = shape.generic.iter().map(|it| it.per_node).filter(|&count| count > 0).min();
+    if let Some(count) = on_node.filter(|_| settings.release >= (23, 2)) {
+        let most = count.saturating_mul(tasks.into()).try_into().unwrap_or(u32::MAX);
+        shape.max_tasks_per_node = shape.max_tasks_per_node.min(most);
+    }
+}
+
 /// Slurm 24.11 accepts two kinds of request that it then starts on no nodes, however many are idle.
 pub(super) fn never_starts(
     row: &RequestRow<'_>,
