@@ -237,11 +237,13 @@ fn compare(default_cases: u64) {
         share(|it| it.by_slurm == 0),
         share(|it| it.by_slurm > 1),
     );
-    for outcome in outcomes.iter().filter(|outcome| !outcome.agrees()) {
-        let Outcome { case, allocation, by_slurm, by_commands, by_rest } = outcome;
-        let description = case.describe(allocation);
-        eprintln!("Slurm {by_slurm}, commands {by_commands}, slurmrestd {by_rest}: {description}");
-        eprintln!("  {}", feedback::resolve(&controller, case, allocation, *by_slurm > 0));
+    let others = || (1..).zip(outcomes.iter().filter(|outcome| !outcome.agrees()));
+    for (at, Outcome { case, allocation, by_slurm, by_commands, by_rest }) in others() {
+        let counts = format!("Slurm {by_slurm}, commands {by_commands}, slurmrestd {by_rest}");
+        eprintln!("{at}. {counts}: {}", case.describe(allocation));
+    }
+    for (at, Outcome { case, allocation, by_slurm, .. }) in others() {
+        eprintln!("{at}. {}", feedback::resolve(&controller, case, allocation, *by_slurm > 0));
     }
     assert!(share(|it| it.by_slurm > 1) * 4 > wanted, "the cases are too easy");
     assert!(agreed * 100 >= wanted * 99);

@@ -82,19 +82,28 @@ impl RequestRow<'_> {
         Ok((asked.filter(|&nodes| nodes > 0).unwrap_or(estimate).min(estimate), estimate))
     }
 
+    /// The CPUs that the job asks for. Slurm's own count is that of the scheduler's last try, and
+    /// can change with each pass. The totals stay as they were submitted.
+    fn asked_cpus(&self) -> Result<u32, Name> {
+        let asked = amount_in(self.tres, "cpu").and_then(|cpus| cpus.parse().ok());
+        self.cpus.clone().map(|shown| asked.map_or(shown, |asked: u32| asked.clamp(1, shown)))
+    }
+
     /// Whether `scontrol` could change what the job is taken to ask for.
     pub(super) fn is_ambiguous(&self, settings: &Settings) -> bool {
         let Ok((min_nodes, _)) = self.node_counts() else { return false };
         // Then the total is the same for memory on each node, and for each CPU.
-        let hides_memory = settings.allocates_memory && self.cpus == Ok(min_nodes);
+        let hides_memory = settings.allocates_memory && self.asked_cpus() == Ok(min_nodes);
         self.lacks_details
             && (hides_memory || self.tasks > Some(1) || given(self.gres_per_job).is_some())
     }
 
     /// Slurm does not show `--overcommit`, but such a job asks for one CPU on each node.
     pub(super) fn is_overcommitted(&self) -> bool {
-        let (Ok((min_nodes, _)), Ok(cpus)) = (self.node_counts(), &self.cpus) else { return false };
-        self.tasks > Some(min_nodes.max(*cpus))
+        let (Ok((min_nodes, _)), Ok(cpus)) = (self.node_counts(), self.asked_cpus()) else {
+            return false;
+        };
+        self.tasks > Some(min_nodes.max(cpus))
     }
 
     fn guess_details(&self) -> Result<Details, Name> {
@@ -124,7 +133,7 @@ pub(super) struct Draft {
 pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, Name> {
     let details = row.details.map_or_else(|| row.guess_details(), Ok)?;
     let (min_nodes, estimate) = row.node_counts()?;
-    let (cpus, cpus_per_task) = (row.cpus.clone()?, row.cpus_per_task.unwrap_or(1));
+    let (cpus, cpus_per_task) = (row.asked_cpus()?, row.cpus_per_task.unwrap_or(1));
     let tasks = row.tasks.unwrap_or(cpus / cpus_per_task).max(min_nodes);
 
     let mut excluded =
