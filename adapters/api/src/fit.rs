@@ -1,6 +1,6 @@
 //! The arithmetic of putting a job, or a part of one, on one node.
 
-use crate::{CpuUnit, JobShape, Layout, Name, Need, Resource, Room};
+use crate::{CpuUnit, Cpus, JobShape, Layout, Name, Need, Resource, Room};
 
 /// What a job can never have, as a node lacks it.
 const UNAVAILABLE: u64 = u64::MAX;
@@ -76,9 +76,10 @@ impl JobShape {
     pub fn jobs_in(&self, room: &Room) -> (u64, Need) {
         let need = self.need_in(room, self.tasks.into(), self.gpus.per_job);
         let allowed = u64::from(self.tasks) <= self.task_limit(room) && self.may_enter(room);
-        // The last of the jobs must still find enough CPUs to enter.
-        let beyond = self.cpus_to_enter(room).saturating_sub(need.cores);
-        let free = Need { cores: room.free.cores.saturating_sub(beyond), ..room.free };
+        // The last of the jobs must still find enough to enter.
+        let memory_mib = self.memory_to_enter(room, self.tasks.into());
+        let to_enter = Need::new(self.cpus_to_enter(room), memory_mib, 0);
+        let free = room.free.zip(to_enter.zip(need, u64::saturating_sub), u64::saturating_sub);
         (if allowed { need.times_in(free) } else { 0 }, need)
     }
 
@@ -123,7 +124,8 @@ impl JobShape {
     pub(crate) fn most_in(&self, room: &Room) -> (u64, u64) {
         let one_gpu = self.gpus.per_job.min(1);
         let tasks = self.per_task.times_in(room.free).min(self.task_limit(room));
-        let tasks = tasks.min(self.tasks.into());
+        let by_memory = room.free.memory_mib.checked_div(self.memory_to_enter(room, 1));
+        let tasks = tasks.min(by_memory.unwrap_or(u64::MAX)).min(self.tasks.into());
         let gpus = self.gpus.per_job.min(room.free.gpus);
         (
             largest(tasks, |tasks| room.holds(self.need_in(room, tasks, one_gpu))),
@@ -137,6 +139,18 @@ impl JobShape {
             && (!self.exclusive || room.free == room.total)
             && self.suits_layout(room)
             && self.cpus_to_enter(room) <= room.free.cores
+            && self.memory_to_enter(room, 1) <= room.free.memory_mib
+    }
+
+    /// For each task that has one CPU and a core to itself, Slurm wants the memory of all that core's
+    /// threads to be free, even if the job then takes that of one.
+    fn memory_to_enter(&self, room: &Room, tasks: u64) -> u64 {
+        let Cpus { unit, tasks_per_core, memory_mib_each, .. } = self.cpus;
+        if unit == CpuUnit::Thread || tasks_per_core != Some(1) || self.per_task.cores != 1 {
+            return 0;
+        }
+        let threads = tasks.saturating_mul(room.layout().threads_per_core.into());
+        memory_mib_each.saturating_mul(threads)
     }
 
     /// The CPUs that must be free, even if the job then takes fewer. Slurm wants room for all the
@@ -191,14 +205,19 @@ impl JobShape {
         by_sockets.min(self.task_limit_by_gpus(room)).min(self.max_tasks_per_node.into())
     }
 
-    /// A job that names the CPUs for each of its job-wide GPUs gets no more than those on a node,
-    /// unless it could not be placed otherwise.
+    /// A job that names the CPUs for each of its GPUs gets no more than those on a node, unless it
+    /// could not be placed otherwise.
     fn task_limit_by_gpus(&self, room: &Room) -> u64 {
-        if self.gpus.cores_each == 0 || self.gpus.per_job == 0 || self.max_tasks_per_node < u32::MAX
-        {
+        let of_job_wide = (self.gpus.cores_each > 0 && self.gpus.per_job > 0)
+            .then(|| self.gpus.cores_each.saturating_mul(room.total.gpus));
+        let in_whole_cores = |cpus: u64| {
+            let threads = self.threads_used(room);
+            cpus.div_ceil(threads).saturating_mul(threads)
+        };
+        let cpus = self.cpus.most_on_node.map(in_whole_cores).or(of_job_wide);
+        let Some(cpus) = cpus.filter(|_| self.max_tasks_per_node == u32::MAX) else {
             return u64::MAX;
-        }
-        let cpus = self.gpus.cores_each.saturating_mul(room.total.gpus);
+        };
         let least = self.tasks.div_ceil(self.most_nodes().max(1));
         (cpus / self.per_task.cores.max(1)).max(least.into())
     }
@@ -257,7 +276,13 @@ impl JobShape {
             cores = cores.max(all_cores);
         } else if wanted.unit == CpuUnit::Socket {
             let of_socket = (room.cpus_per_socket() / threads).max(1);
-            let for_tasks = wanted.tasks_per_socket.map_or(0, |each| tasks.div_ceil(each.into()));
+            // Tasks of one CPU are dealt out, a core at a time, over all sockets that are free.
+            let is_dealt_out = self.per_task.cores == 1 && self.max_tasks_per_node == u32::MAX;
+            let for_tasks = match wanted.tasks_per_socket {
+                Some(each) => tasks.div_ceil(each.into()),
+                None if is_dealt_out => cores.min(room.free.cores / threads / of_socket),
+                None => 0,
+            };
             let sockets = cores.div_ceil(of_socket).max(for_tasks.min(layout.sockets.into()));
             cores = sockets.saturating_mul(of_socket);
         }
@@ -329,7 +354,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{Cpus, GenericNeed, Gpus, Hardware, Memory, Spread};
+    use crate::{GenericNeed, Gpus, Hardware, Memory, Spread};
 
     /// Two sockets of four cores, each with two threads.
     fn room(generic: &[&str]) -> Room {
@@ -358,15 +383,20 @@ mod tests {
     #[test]
     fn a_job_takes_whole_cores_or_sockets() {
         let plain = Cpus::default;
+        let one_thread = || Cpus { threads_per_core: Some(1), ..plain() };
         let cases = [
             (job(1, plain()), 8),
             (job(3, plain()), 4),
-            (job(3, Cpus { threads_per_core: Some(1), ..plain() }), 2),
+            (job(3, one_thread()), 2),
             (job(1, Cpus { threads_per_core: Some(4), ..plain() }), 0),
             (job(1, Cpus { unit: CpuUnit::Socket, ..plain() }), 2),
             (job(1, Cpus { memory_mib_each: 2000, ..plain() }), 4),
             (job(1, Cpus { min_sockets: 2, ..plain() }), 4),
             (job(1, Cpus { min_cores_per_socket: 5, ..plain() }), 0),
+            (job(3, Cpus { unit: CpuUnit::Socket, ..plain() }), 2),
+            (JobShape { tasks: 3, ..job(1, Cpus { unit: CpuUnit::Socket, ..plain() }) }, 1),
+            (job(1, Cpus { memory_mib_each: 4000, ..one_thread() }), 4),
+            (job(1, Cpus { memory_mib_each: 4000, tasks_per_core: Some(1), ..one_thread() }), 3),
         ];
         for (shape, jobs) in cases {
             assert_eq!(shape.jobs_in(&room(&[])).0, jobs, "{shape}");

@@ -61,6 +61,9 @@ pub struct Cpus {
     pub fills_cores: bool,
     /// How many must be free on each of its nodes, although it takes fewer.
     pub min_free: u64,
+    /// It gets no more on a node than the cores that hold this many, unless it could not be placed
+    /// otherwise.
+    pub most_on_node: Option<u64>,
     /// The memory in MiB that goes with each CPU that it is given, also beyond those it asks for.
     pub memory_mib_each: u64,
 }

@@ -65,7 +65,9 @@ impl ShapeKey {
             per_task,
             per_node,
             min_nodes,
-            max_nodes,
+            // Slurm shows its estimate in place of this, which changes as drones come and go. So
+            // the key says only whether the job may span nodes.
+            max_nodes: _,
             max_tasks_per_node,
             cpus,
             gpus,
@@ -90,10 +92,10 @@ impl ShapeKey {
             json!([it.resource.name, it.resource.kind, it.per_node, it.per_task, it.per_job])
         };
         let fields = json!([
-            [tasks, min_nodes, max_nodes, max_tasks_per_node],
+            [tasks, min_nodes, shape.is_single_node(), max_tasks_per_node],
             [amounts(per_task), amounts(per_node)],
             [gpus.kind, gpus.per_job, gpus.cores_each, gpus.memory_mib_each],
-            [cpus.unit as u8, cpus.memory_mib_each],
+            [cpus.unit as u8, cpus.memory_mib_each, cpus.most_on_node],
             [cpus.min_sockets, cpus.min_cores_per_socket, cpus.threads_per_core],
             [cpus.tasks_per_core, cpus.tasks_per_socket, cpus.fills_cores, cpus.min_free],
             generic.iter().map(generic_amounts).collect::<Value>(),
@@ -143,7 +145,15 @@ mod tests {
             partitions: ["main".into(), "long".into()].into(),
             ..JobShape::of_tasks(1, Need::new(4, 8192, 0))
         };
-        assert_eq!(ShapeKey::of(&shape).0, "d3b4506a38fedb32");
+        assert_eq!(ShapeKey::of(&shape).0, "efb357a3aba3a773");
+    }
+
+    #[test]
+    fn a_job_keeps_its_key_as_slurms_estimate_of_its_nodes_changes() {
+        let key = |max_nodes| {
+            ShapeKey::of(&JobShape { max_nodes, ..JobShape::of_tasks(16, Need::new(1, 0, 0)) }).0
+        };
+        assert_eq!(key(4), key(5));
     }
 
     #[test]

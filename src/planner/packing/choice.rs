@@ -105,6 +105,17 @@ impl Fits {
         new_hosts: &NewHosts<'_>,
         headroom: &Headroom<'_>,
     ) -> Result<(MachineTypeId, u64), Verdict> {
+        // A job of one task needs all its GPUs on one node, but Slurm shows it just like a job that
+        // may span nodes. One machine that has them all serves either.
+        let alone = |machine_type: MachineTypeId, _| {
+            let holds_it = shape.jobs_in(&new_hosts.by_type[machine_type].room).0 > 0;
+            holds_it.then(|| (1, headroom.cost(machine_type)))
+        };
+        if (shape.tasks, shape.min_nodes) == (1, 1)
+            && let Ok(choice) = self.best(shape, new_hosts, headroom, alone)
+        {
+            return Ok(choice);
+        }
         self.best(shape, new_hosts, headroom, |machine_type, _| {
             let count = hosts_needed(spread.clone(), next, &new_hosts.by_type[machine_type])?;
             Some((count, headroom.cost(machine_type) * count as f64))

@@ -115,8 +115,8 @@ impl<'a, 'n> HostSet<'a, 'n> {
         Ok(shares)
     }
 
-    /// If the terms ask for it, doubles a probe's hosts with unused drones of the last one's type, as far as the job can span
-    /// them and the headroom allows.
+    /// If the terms ask for it, doubles a probe's hosts with unused drones of the last one's type, as
+    /// far as the job can span them and the headroom allows.
     fn add_spare_hosts(&mut self, (shape, terms): (&JobShape, &Terms), shares: &mut Shares) {
         let Some(&(last, _)) = shares.last() else { return };
         let host = &self.hosts[last];

@@ -223,6 +223,23 @@ fn gpu_machines_go_to_gpu_jobs_first_and_to_others_only_if_nothing_else_fits() {
 }
 
 #[test]
+fn a_job_that_may_have_only_one_task_gets_its_gpus_on_one_machine_if_one_can_be_had() {
+    let launches = |tasks, large_machines| {
+        let mut policy = Policy { machine_types: Default::default(), ..test_pool::policy() };
+        for (name, gpus, price, quota) in [("4", 4, 1.0, 9), ("8", 8, 3.0, large_machines)] {
+            let mut new = machine_type(name, 8, 32, price);
+            (new.hardware.gpus, new.quota.drones) = (gpus, Some(quota));
+            policy.machine_types.push(new);
+        }
+        let gpus = Gpus { per_job: 8, ..Gpus::default() };
+        let jobs = [group(JobShape { gpus, ..JobShape::of_tasks(tasks, Need::new(1, 0, 0)) }, 1)];
+        let launch = pack_onto(&policy, &jobs, &[]).launch;
+        launch.iter().map(|&it| &*policy[it].name).collect::<Vec<_>>().join("+")
+    };
+    assert_eq!([launches(1, 1), launches(1, 0), launches(2, 1)], ["8", "4+4", "4+4"]);
+}
+
+#[test]
 fn a_wide_job_gets_all_its_nodes_or_none_and_hides_no_job_behind_it() {
     let wide =
         |nodes| JobShape { min_nodes: nodes, ..JobShape::of_tasks(nodes, Need::new(16, 0, 0)) };

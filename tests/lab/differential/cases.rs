@@ -217,6 +217,11 @@ impl Machine {
         Self { cpus: 4, layout, memory_mib: 8000, gpus, ..Self::default() }
     }
 
+    /// It has two sockets of three cores, each with two threads, and two GPUs.
+    pub(super) fn with_threads_and_gpus() -> Self {
+        Self { cpus: 12, layout: Some((2, 2)), memory_mib: 10_800, ..Self::with_gpus(2) }
+    }
+
     /// It has less memory for each CPU than a job gets by default.
     pub(super) fn short_of_memory() -> Self {
         let (layout, other_gres) = (Some((4, 2)), vec!["nic:4"]);

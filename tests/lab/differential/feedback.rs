@@ -1,11 +1,12 @@
 //! Runs the whole manager on a case about which the planner is wrong, with real daemons for drones.
-//! A job that Slurm can start must start. Any other must be backed off. Either way no machine stays.
+//! A job that Slurm can start must start. Any other must be backed off, unless Slurm itself
+//! rejects or holds it. Either way no machine stays.
 
 use super::cases::{Case, Machine};
 use super::{Controller, NODES, large_nodes};
-use crate::lab::command_site::project;
+use crate::lab::command_site::{launches, project};
 use crate::lab::{on_newer_slurm, sh};
-use crate::support::wait_until;
+use crate::support::{wait_for, wait_until};
 
 /// `can_start` is Slurm's verdict. Returns how the case has ended.
 pub(super) fn resolve(
@@ -33,7 +34,13 @@ pub(super) fn resolve(
     }
 
     let has_started = || sh("squeue -h -t PENDING").is_empty();
-    wait_until("it starts or is backed off", || has_started() || project.has_alarm("backed_off"));
+    // Slurm holds a job whose tasks it fails to lay out on the nodes that it has chosen.
+    let is_held = || sh("squeue -h -o %Q") == "0";
+    let ending = wait_for("it starts or is given up", || match () {
+        () if has_started() => Some("started"),
+        () if project.has_alarm("backed_off") => Some("backed off"),
+        () => is_held().then_some("held by Slurm"),
+    });
     if can_start {
         wait_until("it starts", has_started);
         sh("scancel --me");
@@ -41,8 +48,8 @@ pub(super) fn resolve(
     wait_until("no machine is left", || project.drones().is_empty());
     assert!(manager.stop().success());
     assert_eq!((sh("ls machines"), has_started()), (String::new(), can_start));
-    let ending = if can_start { "started" } else { "backed off" };
-    format!("{ending}, after {} drones", sh("wc -l <launched"))
+    let ending = if can_start { "started" } else { ending };
+    format!("{ending}, after {} drones", launches().len())
 }
 
 fn resolve_on(machine: Machine, options: &str, can_start: bool) -> String {
@@ -76,5 +83,17 @@ fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
         let options = "-n5 -c8 --ntasks-per-core=2 --gres=nic";
         let ending = resolve_on(Machine::short_of_memory(), options, true);
         assert_eq!(ending, "started, after 3 drones");
+    });
+}
+
+/// Slurm fails to lay this job's tasks onto the placeholders, and holds it.
+#[test]
+fn a_job_that_slurm_gives_up_keeps_no_drone() {
+    on_newer_slurm(|| {
+        let (machine, options) = (Machine::with_threads_and_gpus(), "-N2-5 -n16 --gpus=4".into());
+        let case = Case { machine, options, has_large_nodes: false };
+        let allocation = "CR_Core_Memory,CR_ONE_TASK_PER_CORE";
+        let ending = resolve(&Controller::start(), &case, allocation, false);
+        assert!(ending.starts_with("held by Slurm"), "{ending}");
     });
 }

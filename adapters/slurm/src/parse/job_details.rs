@@ -162,16 +162,12 @@ mod tests {
     /// A job of 16 tasks for each user. All look as if they needed one node.
     fn queue(users: impl Iterator<Item = usize>) -> Queue {
         let row = |(id, user): (usize, usize)| {
-            let plain = format!(
-                "JobID={id} State=PENDING Reason=Resources PriorityLong=9 UserName=u{user} Partition=a \
-                 NumCPUs=16 NumNodes=1 MaxNodes=1 NumTasks=16 MinMemory=1M tres-alloc=mem=1M,node=1"
-            );
-            let fields = squeue::fields(&settings()).into_iter();
-            let values: Vec<_> = fields.map(|it| value_of(&plain, it).unwrap_or("N/A")).collect();
-            values.join("\x1f") + "\x1e\n"
+            format!(
+                "JobID={id} UserName=u{user} NumCPUs=16 NumNodes=1 MaxNodes=1 NumTasks=16 \
+                 tres-alloc=mem=1M,node=1"
+            )
         };
-        let rows: String = (1..).zip(users).map(row).collect();
-        squeue::parse(rows.as_bytes(), Time::default(), &settings()).unwrap()
+        squeue::of_waiting_jobs((1..).zip(users).map(row), &settings())
     }
 
     /// The most nodes of each job, after one cycle in which `scontrol` prints these ranges.

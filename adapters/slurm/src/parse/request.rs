@@ -287,3 +287,24 @@ fn licences(list: &str) -> Option<Vec<(Name, u64)>> {
     }
     Some(licences.into_iter().filter(|(_, count)| *count > 0).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::parse::squeue;
+
+    /// Slurm 24.11 shows both counts in turn for `-n3 -c4 --overcommit`.
+    #[test]
+    fn a_job_is_read_the_same_whichever_count_of_cpus_the_scheduler_has_left() {
+        let read = |cpus: u32| {
+            let job = format!(
+                "JobID=1 NumCPUs={cpus} NumNodes=1 MaxNodes=1 NumTasks=3 cpus-per-task=4 MinCPUs=4 \
+                 tres-alloc=cpu=1,mem=1M,node=1 tres-per-task=cpu=4"
+            );
+            let settings = Settings { release: (24, 11), ..Settings::default() };
+            squeue::of_waiting_jobs([job].into_iter(), &settings).into_groups()
+        };
+        assert_eq!(read(1)[0].shape.total().cores, 4);
+        assert_eq!(read(3), read(1));
+    }
+}

@@ -203,3 +203,14 @@ fn job_row<'a>(
 pub(super) fn may_be_requeued(requeue: &str, is_batch: &str) -> bool {
     requeue == "1" && is_batch != "0"
 }
+
+/// Reads jobs that are given as `Field=value` pairs, with defaults for what every waiting job has.
+#[cfg(test)]
+pub(super) fn of_waiting_jobs(jobs: impl Iterator<Item = String>, settings: &Settings) -> Queue {
+    let row = |job: String| {
+        let job = job + " State=PENDING Reason=Resources PriorityLong=9 Partition=a MinMemory=1M";
+        let value = |field| super::table::value_of(&job, field).unwrap_or("N/A");
+        fields(settings).into_iter().map(value).collect::<Vec<_>>().join("\x1f") + "\x1e\n"
+    };
+    parse(jobs.map(row).collect::<String>().as_bytes(), Time::default(), settings).unwrap()
+}

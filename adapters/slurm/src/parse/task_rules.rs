@@ -85,16 +85,13 @@ fn count_only_cpus(shape: &mut JobShape) {
     }
 }
 
-/// Later releases give a node no more tasks than the CPUs that go with its GPUs, unless the job could
-/// not be placed otherwise.
+/// Later releases give a node no more tasks than the CPUs that go with its GPUs. They look at each
+/// type of GPU by itself.
 fn limit_tasks_by_gpus(shape: &mut JobShape) {
-    let cpus = shape.per_node.gpus.saturating_mul(shape.gpus.cores_each);
-    if let Ok(tasks @ 1..) = u32::try_from(cpus / shape.per_task.cores.max(1))
-        && tasks < shape.tasks
-        && shape.max_tasks_per_node == u32::MAX
-    {
-        shape.max_tasks_per_node = tasks.max(shape.tasks.div_ceil(shape.most_nodes().max(1)));
-    }
+    let of_types = shape.generic.iter().filter(|it| it.resource.is_gpu()).map(|it| it.per_node);
+    let gpus = of_types.filter(|&count| count > 0).min().unwrap_or(shape.per_node.gpus);
+    let cpus = gpus.saturating_mul(shape.gpus.cores_each);
+    shape.cpus.most_on_node = (cpus > 0).then_some(cpus);
 }
 
 /// Later releases find a job's `--mincpus` only in room for whole tasks, unless it has generic resources.
