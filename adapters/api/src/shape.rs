@@ -95,6 +95,9 @@ pub struct JobShape {
     /// The most nodes that it accepts. If its job-wide GPUs need more nodes than it has tasks, it
     /// gets a task on each.
     pub max_nodes: u32,
+    /// How many nodes the scheduler would give it, of those that it knows. It is 0 if that is no more
+    /// than `min_nodes`, or is not known. Packing goes by it only once its own count is in doubt.
+    pub estimated_nodes: u32,
     /// The most tasks that may share a node.
     pub max_tasks_per_node: u32,
     /// What the job asks of CPUs beyond the counts in `per_task` and `per_node`.
@@ -144,6 +147,7 @@ impl JobShape {
             per_node: Need::default(),
             min_nodes: 1,
             max_nodes: u32::MAX,
+            estimated_nodes: 0,
             max_tasks_per_node: u32::MAX,
             cpus: Cpus::default(),
             gpus: Gpus::default(),

@@ -336,6 +336,40 @@ fn one_job_that_seems_to_fit_nothing_is_tried_if_the_scheduler_says_that_only_dr
 }
 
 #[test]
+fn a_second_try_gets_as_many_nodes_as_the_scheduler_estimates() {
+    let launches = |has_failed| {
+        let wide = changed(jobs("ann", 1), |shape| {
+            (shape.tasks, shape.per_task.cores, shape.estimated_nodes) = (8, 1, 6)
+        });
+        let mut cluster = Cluster::new(vec![], vec![wide.clone()]);
+        cluster.pool.policy.machine_types[MachineTypeId::from(1)].quota.drones = Some(0);
+        if has_failed {
+            cluster.back_off(&wide, first_type());
+        }
+        cluster.plan_for(minutes(21)).split(' ').count()
+    };
+    assert_eq!([launches(false), launches(true)], [2, 6]);
+}
+
+#[test]
+fn a_job_that_seems_to_need_more_than_the_quota_is_tried_if_the_placeholders_would_do() {
+    let launches = |lacks_only_nodes| {
+        // Each of its tasks seems to need a node.
+        let group = changed(jobs("ann", 1), |shape| {
+            (shape.tasks, shape.per_task.cores, shape.estimated_nodes) = (4, 1, 3);
+            shape.cpus.most_on_node = Some(1);
+        });
+        let forecast = Arc::new(Forecast { lacks_only_nodes, ..Forecast::default() });
+        let mut cluster = Cluster::new(vec![], vec![JobGroup { forecast, ..group }]);
+        for id in [first_type(), MachineTypeId::from(1)] {
+            cluster.pool.policy.machine_types[id].quota.drones = Some(3);
+        }
+        cluster.plan_for(minutes(5))
+    };
+    assert_eq!([launches(true), launches(false)], ["m m m", ""]);
+}
+
+#[test]
 fn a_job_that_only_a_lifetime_keeps_off_a_type_is_not_spread_over_smaller_drones() {
     let group = changed(jobs("ann", 1), |shape| {
         (shape.tasks, shape.per_task.cores, shape.max_nodes) = (8, 1, 1);

@@ -65,8 +65,9 @@ impl ShapeKey {
             per_task,
             per_node,
             min_nodes,
-            // Slurm shows its estimate in place of this, which changes as drones come and go. So
+            // The estimate changes as drones come and go, and Slurm may show it as the maximum. So
             // the key says only whether the job may span nodes.
+            estimated_nodes: _,
             max_nodes: _,
             max_tasks_per_node,
             cpus,
@@ -151,7 +152,12 @@ mod tests {
     #[test]
     fn a_job_keeps_its_key_as_slurms_estimate_of_its_nodes_changes() {
         let key = |max_nodes| {
-            ShapeKey::of(&JobShape { max_nodes, ..JobShape::of_tasks(16, Need::new(1, 0, 0)) }).0
+            ShapeKey::of(&JobShape {
+                max_nodes,
+                estimated_nodes: max_nodes,
+                ..JobShape::of_tasks(16, Need::new(1, 0, 0))
+            })
+            .0
         };
         assert_eq!(key(4), key(5));
     }

@@ -162,12 +162,15 @@ fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<
     })
 }
 
-/// Whether the job fits some machine type as its placeholders show it. They know of no lifetime, and
-/// of no node that has turned out smaller.
+/// Whether the job fits some machine type as its placeholders show it. They are as many as its limits
+/// allow in an empty pool. They know of no lifetime, and of no node that has turned out smaller.
 pub(super) fn fits_placeholders(shape: &JobShape, policy: &Policy) -> bool {
-    policy.machine_types.keys().map(|id| Host::of_type(policy, id)).any(|host| {
+    policy.machine_types.keys().any(|id| {
+        let host = Host::of_type(policy, id);
+        // Limits that allow no drone at all say nothing of how the job lies on nodes.
+        let most = policy.most_drones_of(&[id]).filter(|&most| most > 0).unwrap_or(u64::MAX);
         shape.admits(host.features, host.partitions)
-            && hosts_needed(Spread::new(shape), 0, &host).is_some()
+            && hosts_needed(Spread::new(shape), 0, &host).is_some_and(|count| count <= most)
     })
 }
 

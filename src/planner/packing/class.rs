@@ -15,12 +15,16 @@ pub(super) struct JobClass {
 }
 
 impl JobClass {
-    /// The same amounts, without the rules on how they must lie on nodes, sockets and cores.
+    /// The same amounts on as many nodes as the scheduler would take, without the rules on how they
+    /// must lie on nodes, sockets and cores.
     pub(super) fn loosened(&self) -> Self {
         let JobShape { tasks, min_nodes, max_tasks_per_node, per_node, .. } = *self.shape;
         let Cpus { unit, memory_mib_each, .. } = self.shape.cpus;
+        let for_tasks = tasks.div_ceil(max_tasks_per_node.max(1));
+        let min_nodes = min_nodes.max(for_tasks).max(self.shape.estimated_nodes);
         let shape = JobShape {
-            min_nodes: min_nodes.max(tasks.div_ceil(max_tasks_per_node.max(1))),
+            tasks: tasks.max(min_nodes),
+            min_nodes,
             max_nodes: u32::MAX,
             max_tasks_per_node: u32::MAX,
             per_node: Need { gpus: per_node.gpus.min(1), ..per_node },

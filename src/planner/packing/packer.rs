@@ -134,8 +134,8 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         let class = self.index_of_class(shape, terms);
         let attempt = self.add_to_class(group, class, left.min(most));
         let state = &mut self.classes[class];
-        let fits_nothing = |it: &Result<_, Verdict>| matches!(it, Err(Verdict::NoFit(_)));
-        if !fits_nothing(&attempt) || state.was_loosened || !self.admission.is_vouched_for(group) {
+        let may_be_too_large = matches!(attempt, Err(Verdict::NoFit(_) | Verdict::Limited(_)));
+        if !may_be_too_large || state.was_loosened || !self.admission.is_vouched_for(group) {
             return attempt;
         }
         state.was_loosened = true;
@@ -146,7 +146,7 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         let loosened = ClassState::new(state.class.loosened());
         self.classes.push(loosened);
         let second = self.add_to_class(group, self.classes.len() - 1, 1);
-        if fits_nothing(&second) { attempt } else { second }
+        if matches!(second, Err(Verdict::NoFit(_))) { attempt } else { second }
     }
 
     /// The same for up to `count` jobs that have been admitted.

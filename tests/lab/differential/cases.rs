@@ -217,6 +217,11 @@ impl Machine {
         Self { cpus: 4, layout, memory_mib: 8000, gpus, ..Self::default() }
     }
 
+    /// It has one socket of three cores, each with two threads.
+    pub(super) fn with_threads() -> Self {
+        Self { cpus: 6, layout: Some((1, 2)), memory_mib: 5400, ..Self::default() }
+    }
+
     /// It has two sockets of three cores, each with two threads, and two GPUs.
     pub(super) fn with_threads_and_gpus() -> Self {
         Self { cpus: 12, layout: Some((2, 2)), memory_mib: 10_800, ..Self::with_gpus(2) }

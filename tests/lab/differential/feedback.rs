@@ -5,7 +5,7 @@
 use super::cases::{Case, Machine};
 use super::{Controller, NODES, large_nodes};
 use crate::lab::command_site::{launches, project};
-use crate::lab::{on_newer_slurm, sh};
+use crate::lab::{isolated, on_newer_slurm, sh};
 use crate::support::{wait_for, wait_until};
 
 /// `can_start` is Slurm's verdict. Returns how the case has ended.
@@ -66,13 +66,25 @@ fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
     });
 }
 
-/// Slurm gives this job three nodes, although it has two tasks.
+/// Slurm gives this job three nodes, although it shows only two tasks.
 #[test]
-fn a_job_that_seems_to_fit_nothing_starts() {
+fn the_tasks_that_a_layout_implies_do_not_limit_a_jobs_nodes() {
     on_newer_slurm(|| {
         let options = "--gpus=3 --cpus-per-gpu=1 -B1:2";
         let ending = resolve_on(Machine::with_gpus(1), options, true);
         assert_eq!(ending, "started, after 3 drones");
+    });
+}
+
+/// This job seems to need ten nodes, which the quota forbids. Slurm starts it on six.
+#[test]
+fn a_job_that_seems_too_large_starts() {
+    isolated(|| {
+        let (machine, options) = (Machine::with_threads(), "-n10 -c3 --mem=1200".into());
+        let case = Case { machine, options, has_large_nodes: false };
+        let allocation = "CR_Core_Memory,CR_ONE_TASK_PER_CORE";
+        let ending = resolve(&Controller::start(), &case, allocation, true);
+        assert!(ending.starts_with("started"), "{ending}");
     });
 }
 

@@ -9,7 +9,8 @@ use dronekeeper_api::{
 
 use super::settings::Settings;
 use super::table::{amount_in, given, parse_mib};
-use super::{constraint, gres, task_rules};
+use super::task_rules::{self, Overcommit};
+use super::{constraint, gres};
 
 /// What a pending job asks for, as `squeue` or slurmrestd gives it.
 ///
@@ -99,11 +100,13 @@ impl RequestRow<'_> {
     }
 
     /// Slurm does not show `--overcommit`, but such a job asks for one CPU on each node.
-    pub(super) fn is_overcommitted(&self) -> bool {
-        let (Ok((min_nodes, _)), Ok(cpus)) = (self.node_counts(), self.asked_cpus()) else {
-            return false;
+    pub(super) fn overcommit(&self) -> Option<Overcommit> {
+        let (min_nodes, cpus) = (self.node_counts().ok()?.0, self.asked_cpus().ok()?);
+        let kind = match self.gres_per_task.starts_with("cpu") {
+            true => Overcommit::WithCpusPerTask,
+            false => Overcommit::Plain,
         };
-        self.tasks > Some(min_nodes.max(cpus))
+        (self.tasks > Some(min_nodes.max(cpus))).then_some(kind)
     }
 
     fn guess_details(&self) -> Result<Details, Name> {
@@ -126,7 +129,9 @@ pub(super) struct Draft {
     pub(super) details: Details,
     estimate: u32,
     min_memory_mib: u64,
-    is_overcommitted: bool,
+    overcommit: Option<Overcommit>,
+    /// The tasks that its CPUs would do for.
+    tasks_by_cpus: u32,
 }
 
 /// The error is the value that could not be read.
@@ -134,7 +139,8 @@ pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, 
     let details = row.details.map_or_else(|| row.guess_details(), Ok)?;
     let (min_nodes, estimate) = row.node_counts()?;
     let (cpus, cpus_per_task) = (row.asked_cpus()?, row.cpus_per_task.unwrap_or(1));
-    let tasks = row.tasks.unwrap_or(cpus / cpus_per_task).max(min_nodes);
+    let tasks_by_cpus = cpus / cpus_per_task;
+    let tasks = row.tasks.unwrap_or(tasks_by_cpus).max(min_nodes);
 
     let mut excluded =
         hostlist::expand(given(row.excluded).unwrap_or_default()).map_err(|_| row.excluded)?;
@@ -168,8 +174,8 @@ pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, 
         ..JobShape::of_tasks(tasks, Need::new(cpus_per_task.into(), 0, 0))
     };
     set_generic(&mut shape, row)?;
-    let (min_memory_mib, is_overcommitted) = (row.min_memory_mib.clone()?, row.is_overcommitted());
-    Ok(Draft { shape, details, estimate, min_memory_mib, is_overcommitted })
+    let (min_memory_mib, overcommit) = (row.min_memory_mib.clone()?, row.overcommit());
+    Ok(Draft { shape, details, estimate, min_memory_mib, overcommit, tasks_by_cpus })
 }
 
 impl Draft {
@@ -177,10 +183,15 @@ impl Draft {
         let mut shape = self.shape.clone();
         if let Some(tasks) = details.tasks_per_gpu {
             task_rules::set_tasks_per_gpu(&mut shape, tasks, settings);
+            // The option sets the number of tasks, but later releases keep the CPUs of `-B`.
+            if settings.release >= (23, 2) {
+                shape.tasks = shape.tasks.max(self.tasks_by_cpus);
+            }
         }
         set_memory(&mut shape, self.min_memory_mib, details, settings);
         shape.max_nodes = self.max_nodes(&shape, details, settings);
-        task_rules::apply(&mut shape, self.is_overcommitted, settings);
+        shape.estimated_nodes = if self.estimate > shape.min_nodes { self.estimate } else { 0 };
+        task_rules::apply(&mut shape, self.overcommit, settings);
         // So that equal requests have equal shapes, whether or not their details are known.
         JobShape { max_nodes: shape.most_nodes(), ..shape }
     }
@@ -198,7 +209,13 @@ impl Draft {
         let stated = details.max_nodes.filter(is_real);
         // A job that has counted its tasks gets no more nodes than that, whatever its GPUs need.
         let on_each = Some(shape.max_tasks_per_node).filter(|&tasks| tasks < u32::MAX);
-        let implied_tasks = shape.min_nodes.saturating_mul(on_each.unwrap_or(1));
+        // Later releases make a task of each core that `-B` and its like name.
+        let Cpus { min_sockets, min_cores_per_socket, .. } = shape.cpus;
+        let by_layout = min_sockets.max(1).saturating_mul(min_cores_per_socket.max(1));
+        let by_layout = Some(by_layout).filter(|&tasks| {
+            settings.release >= (23, 2) && tasks.saturating_mul(shape.min_nodes) == shape.tasks
+        });
+        let implied_tasks = shape.min_nodes.saturating_mul(on_each.or(by_layout).unwrap_or(1));
         let by_tasks = match shape.tasks.cmp(&implied_tasks) {
             Ordering::Greater => Some(shape.tasks),
             Ordering::Less if settings.release >= (23, 2) && shape.min_nodes > 1 => {

@@ -6,12 +6,26 @@ use dronekeeper_api::{Blocked, Cpus, JobShape};
 use super::request::RequestRow;
 use super::settings::Settings;
 
+/// How a job has asked for `--overcommit`. Only later releases show the difference.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Overcommit {
+    Plain,
+    WithCpusPerTask,
+}
+
 /// Changes the shape so that packing comes to the number of nodes that Slurm would.
-pub(super) fn apply(shape: &mut JobShape, is_overcommitted: bool, settings: &Settings) {
+pub(super) fn apply(shape: &mut JobShape, overcommit: Option<Overcommit>, settings: &Settings) {
     let is_older = settings.release < (23, 2);
     // In later releases, tasks that have GPUs of their own share no CPUs.
-    if is_overcommitted && (is_older || shape.per_task.gpus == 0) {
-        overcommit(shape);
+    if overcommit.is_some() && (is_older || shape.per_task.gpus == 0) {
+        // 24.11 starts such a job only if it may have a node for each task.
+        if overcommit == Some(Overcommit::WithCpusPerTask)
+            && settings.release == (24, 11)
+            && !shape.exclusive
+        {
+            shape.min_nodes = shape.min_nodes.max(shape.tasks.min(shape.max_nodes));
+        }
+        share_cpus(shape);
     } else if is_older {
         count_only_cpus(shape);
     } else {
@@ -46,9 +60,8 @@ pub(super) fn never_starts(
         () if settings.release != (24, 11) => return None,
         // It gets more CPUs than it asks for, which may be enough for all its tasks.
         () if shape.exclusive => return None,
-        () if row.is_overcommitted()
-            && row.tasks > row.max_nodes
-            && row.gres_per_task.starts_with("cpu")
+        () if row.overcommit() == Some(Overcommit::WithCpusPerTask)
+            && (row.tasks > row.max_nodes || row.tasks_per_node > Some(1))
             && shape.per_task.gpus == 0 =>
         {
             "--overcommit with --cpus-per-task"
@@ -103,7 +116,7 @@ fn count_only_whole_tasks(shape: &mut JobShape) {
 }
 
 /// With `--overcommit`, all the tasks on a node share the CPUs of one.
-fn overcommit(shape: &mut JobShape) {
+fn share_cpus(shape: &mut JobShape) {
     let gpus = std::mem::take(&mut shape.per_task.gpus).saturating_mul(shape.tasks.into());
     shape.gpus.per_job = shape.gpus.per_job.max(gpus);
     shape.min_nodes = shape.min_nodes.max(shape.tasks.div_ceil(shape.max_tasks_per_node));
