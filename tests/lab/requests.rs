@@ -200,7 +200,7 @@ fn a_request_that_slurm_never_starts_gets_no_drone() {
             });
             let (launch, reasons) = plan("any: {cores: 8, memory: 16000MiB, features: [own]}");
             assert_eq!((launch.len(), slurm.lines("started")), (0, 0));
-            assert_reasons(&reasons, &["Slurm 24.11 never starts"]);
+            assert_reasons(&reasons, &["Slurm 24.11 hardly ever starts"]);
             sh("scancel --state PENDING");
         }
     });

@@ -98,6 +98,9 @@ pub struct JobShape {
     /// How many nodes the scheduler would give it, of those that it knows. It is 0 if that is no more
     /// than `min_nodes`, or is not known. Packing goes by it only once its own count is in doubt.
     pub estimated_nodes: u32,
+    /// Why the scheduler is not expected to start it on any nodes. This is a guess, so such a job is
+    /// still tried if the scheduler says that it lacks only drones.
+    pub doubt: Option<Name>,
     /// The most tasks that may share a node.
     pub max_tasks_per_node: u32,
     /// What the job asks of CPUs beyond the counts in `per_task` and `per_node`.
@@ -148,6 +151,7 @@ impl JobShape {
             min_nodes: 1,
             max_nodes: u32::MAX,
             estimated_nodes: 0,
+            doubt: None,
             max_tasks_per_node: u32::MAX,
             cpus: Cpus::default(),
             gpus: Gpus::default(),

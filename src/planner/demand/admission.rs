@@ -3,10 +3,11 @@
 //! To add a reason for a job not to count, give it a variant of [`Verdict`], whose text the job's
 //! owner will see, and return that from [`Admission::admit`].
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobGroup, Name, Reservation};
+use dronekeeper_api::{Blocked, JobGroup, JobShape, Name, Reservation};
 
 use super::PoolView;
 use super::allowances::Remaining;
@@ -23,6 +24,8 @@ pub(super) struct Admission<'a> {
     /// The partitions that hold placeholders, and no own node.
     drones_partitions: BTreeSet<&'a Name>,
     scheduler_patience: Duration,
+    /// The shapes in doubt of which one job has been placed.
+    doubts_tried: HashSet<Arc<JobShape>>,
     remaining: Remaining<'a>,
     probes: Probes<'a>,
     clock: &'a Clock,
@@ -51,6 +54,7 @@ impl<'a> Admission<'a> {
                 .iter()
                 .filter(|it| !it.open_to.is_empty())
                 .collect(),
+            doubts_tried: HashSet::new(),
             remaining: Remaining::new(&rules.allowances),
             probes: Probes::new(learnt),
             clock: pool.clock,
@@ -63,6 +67,12 @@ impl Admit for Admission<'_> {
         if let Some(blocked) = &group.blocked {
             return Err(Verdict::Blocked(blocked.clone()));
         }
+        let doubt = doubt_about(&group.shape);
+        if let Some(doubt) = doubt
+            && (!self.is_vouched_for(group) || self.doubts_tried.contains(&group.shape))
+        {
+            return Err(Verdict::Blocked(Blocked::Limit(doubt.clone())));
+        }
         let min_age = self.min_pending_age;
         if !min_age.is_zero() && !self.clock.reached(group.eligible_since + min_age) {
             return Err(Verdict::TooYoung);
@@ -72,7 +82,7 @@ impl Admit for Admission<'_> {
         let mut terms = Terms { open_reservations, ..Terms::default() };
         let most = self.remaining.restrict(group, &mut terms)?;
         self.probes.restrict(group, &mut terms, self.clock);
-        Ok((terms, most))
+        Ok((terms, if doubt.is_some() { 1 } else { most }))
     }
 
     /// The nodes that such a job is said to wait for can only be drones or their placeholders. The
@@ -89,10 +99,18 @@ impl Admit for Admission<'_> {
         (terms, jobs): (&Terms, u64),
         hosts: impl Iterator<Item = &'h Host<'h>> + Clone,
     ) {
+        if doubt_about(&group.shape).is_some() {
+            self.doubts_tried.insert(group.shape.clone());
+        }
         let is_used =
             |it: &&Name| !terms.is_closed(it) && hosts.clone().all(|host| host.serves(it));
         self.remaining.take(group, jobs, group.shape.partitions.iter().find(is_used));
         let probed = hosts.filter(|host| terms.is_probe_on(host));
         probed.filter_map(|host| host.machine_type).for_each(|id| self.probes.take(group, id));
     }
+}
+
+/// The components of a heterogeneous job start together, so a doubt about one holds for all.
+fn doubt_about(shape: &JobShape) -> Option<&Name> {
+    std::iter::once(shape).chain(&shape.components).find_map(|part| part.doubt.as_ref())
 }

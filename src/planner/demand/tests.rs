@@ -370,6 +370,19 @@ fn a_job_that_seems_to_need_more_than_the_quota_is_tried_if_the_placeholders_wou
 }
 
 #[test]
+fn of_the_jobs_in_doubt_one_is_tried_if_the_scheduler_says_that_only_drones_would_do() {
+    let outcome = |lacks_only_nodes, waited| {
+        let group = changed(jobs("ann", 3), |shape| shape.doubt = Some("it is odd".into()));
+        let forecast = Arc::new(Forecast { lacks_only_nodes, ..Forecast::default() });
+        let mut cluster = Cluster::new(vec![], vec![JobGroup { forecast, ..group }]);
+        cluster.plan_for(minutes(waited));
+        cluster.codes()
+    };
+    assert_eq!(outcome(true, 5), [("launching", 1), ("blocked", 2)]);
+    assert_eq!([outcome(true, 0), outcome(false, 5)], [[("blocked", 3)]; 2]);
+}
+
+#[test]
 fn a_job_that_only_a_lifetime_keeps_off_a_type_is_not_spread_over_smaller_drones() {
     let group = changed(jobs("ann", 1), |shape| {
         (shape.tasks, shape.per_task.cores, shape.max_nodes) = (8, 1, 1);

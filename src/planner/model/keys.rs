@@ -69,6 +69,7 @@ impl ShapeKey {
             // the key says only whether the job may span nodes.
             estimated_nodes: _,
             max_nodes: _,
+            doubt: _,
             max_tasks_per_node,
             cpus,
             gpus,

@@ -217,6 +217,11 @@ impl Machine {
         Self { cpus: 4, layout, memory_mib: 8000, gpus, ..Self::default() }
     }
 
+    /// It has two sockets of six cores, four GPUs, and the feature `fa`.
+    pub(super) fn with_a_feature_and_gpus() -> Self {
+        Self { cpus: 12, memory_mib: 24_000, features: vec!["fa"], ..Self::with_gpus(4) }
+    }
+
     /// It has one socket of three cores, each with two threads.
     pub(super) fn with_threads() -> Self {
         Self { cpus: 6, layout: Some((1, 2)), memory_mib: 5400, ..Self::default() }

@@ -88,6 +88,18 @@ fn a_job_that_seems_too_large_starts() {
     });
 }
 
+/// Slurm 24.11 starts few jobs that count nodes in a constraint and have more tasks, but it starts this one.
+#[test]
+fn a_job_that_is_not_expected_to_start_is_tried() {
+    on_newer_slurm(|| {
+        let options = "-n9 --gres=gpu:2 --mincpus=8 --ntasks-per-core=2 --constraint='fa*2'";
+        let (machine, options) = (Machine::with_a_feature_and_gpus(), options.into());
+        let case = Case { machine, options, has_large_nodes: false };
+        let ending = resolve(&Controller::start(), &case, "CR_Socket", true);
+        assert_eq!(ending, "started, after 2 drones");
+    });
+}
+
 /// One node has the CPUs and the memory for this job, and yet Slurm wants two.
 #[test]
 fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {

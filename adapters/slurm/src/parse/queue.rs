@@ -17,7 +17,6 @@ use super::request::{self, Details, Draft, RequestRow};
 use super::settings::Settings;
 use super::started::{self, Amounts, Started};
 use super::table::given;
-use super::task_rules;
 
 /// Allowed for when one of Slurm's times is compared with ours: Slurm counts in whole seconds, on
 /// another host's clock.
@@ -146,8 +145,7 @@ impl Queue {
         let (shape, blocked, draft) = match request::draft(row, settings) {
             Ok(draft) => {
                 let shape = draft.finish(draft.details, settings);
-                let blocked = task_rules::never_starts(row, &shape, settings);
-                (shape, blocked, row.is_ambiguous(settings).then(|| draft.into()))
+                (shape, None, row.is_ambiguous(settings).then(|| draft.into()))
             }
             Err(part) => {
                 (JobShape::of_tasks(1, Need::default()), Some(Blocked::Unreadable(part)), None)

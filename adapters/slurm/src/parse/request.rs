@@ -175,7 +175,9 @@ pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, 
     };
     set_generic(&mut shape, row)?;
     let (min_memory_mib, overcommit) = (row.min_memory_mib.clone()?, row.overcommit());
-    Ok(Draft { shape, details, estimate, min_memory_mib, overcommit, tasks_by_cpus })
+    let mut draft = Draft { shape, details, estimate, min_memory_mib, overcommit, tasks_by_cpus };
+    draft.shape.doubt = task_rules::doubt(row, &draft.finish(details, settings), settings);
+    Ok(draft)
 }
 
 impl Draft {

@@ -1,7 +1,7 @@
 //! How each release of Slurm lays a job's tasks onto nodes, where that is not what the job's options
 //! suggest. tests/lab/differential.rs compares these rules with real controllers.
 
-use dronekeeper_api::{Blocked, Cpus, JobShape};
+use dronekeeper_api::{Cpus, JobShape, Name};
 
 use super::request::RequestRow;
 use super::settings::Settings;
@@ -49,12 +49,8 @@ pub(super) fn set_tasks_per_gpu(shape: &mut JobShape, tasks: u32, settings: &Set
     }
 }
 
-/// Slurm 24.11 accepts two kinds of request that it then starts on no nodes, however many are idle.
-pub(super) fn never_starts(
-    row: &RequestRow<'_>,
-    shape: &JobShape,
-    settings: &Settings,
-) -> Option<Blocked> {
+/// Slurm 24.11 accepts two kinds of request that it then hardly ever starts, however many nodes are idle.
+pub(super) fn doubt(row: &RequestRow<'_>, shape: &JobShape, settings: &Settings) -> Option<Name> {
     let has_more_tasks = |&(_, nodes): &(_, u32)| shape.tasks > nodes.max(shape.min_nodes);
     let what = match () {
         () if settings.release != (24, 11) => return None,
@@ -74,7 +70,7 @@ pub(super) fn never_starts(
         }
         () => return None,
     };
-    Some(Blocked::Limit(format!("Slurm 24.11 never starts {what}").into()))
+    Some(format!("Slurm 24.11 hardly ever starts {what}").into())
 }
 
 /// Slurm 22.05 counts the tasks on a node only if the job has generic resources, or something for each
