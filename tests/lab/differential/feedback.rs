@@ -41,7 +41,10 @@ pub(super) fn resolve(
         () if project.has_alarm("backed_off") => Some("backed off"),
         () => is_held().then_some("held by Slurm"),
     });
+    // The verdict comes from nodes without daemons. A real one may start a job that those did not.
+    let can_start = can_start || ending == "started";
     if can_start {
+        assert!(!sh("squeue -h").is_empty(), "the job has failed");
         wait_until("it starts", has_started);
         sh("scancel --me");
     }
