@@ -354,11 +354,8 @@ fn a_second_try_gets_as_many_nodes_as_the_scheduler_estimates() {
 #[test]
 fn a_job_that_seems_to_need_more_than_the_quota_is_tried_if_the_placeholders_would_do() {
     let launches = |lacks_only_nodes| {
-        // Each of its tasks seems to need a node.
-        let group = changed(jobs("ann", 1), |shape| {
-            (shape.tasks, shape.per_task.cores, shape.estimated_nodes) = (4, 1, 3);
-            shape.cpus.most_on_node = Some(1);
-        });
+        // Each of its tasks seems to need a node, although three nodes have the CPUs for all.
+        let group = changed(jobs("ann", 1), |shape| (shape.tasks, shape.per_task.cores) = (4, 3));
         let forecast = Arc::new(Forecast { lacks_only_nodes, ..Forecast::default() });
         let mut cluster = Cluster::new(vec![], vec![JobGroup { forecast, ..group }]);
         for id in [first_type(), MachineTypeId::from(1)] {
@@ -367,6 +364,14 @@ fn a_job_that_seems_to_need_more_than_the_quota_is_tried_if_the_placeholders_wou
         cluster.plan_for(minutes(5))
     };
     assert_eq!([launches(true), launches(false)], ["m m m", ""]);
+}
+
+#[test]
+fn a_task_that_is_larger_than_any_drone_is_not_spread_over_several() {
+    let group = changed(jobs("ann", 1), |shape| shape.per_task.cores = 8);
+    let forecast = Arc::new(Forecast { lacks_only_nodes: true, ..Forecast::default() });
+    let mut cluster = Cluster::new(vec![], vec![JobGroup { forecast, ..group }]);
+    assert_eq!((&*cluster.plan_for(minutes(5)), cluster.codes()), ("", vec![("no_fit", 1)]));
 }
 
 #[test]

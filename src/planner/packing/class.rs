@@ -18,16 +18,28 @@ impl JobClass {
     /// The same amounts on as many nodes as the scheduler would take, without the rules on how they
     /// must lie on nodes, sockets and cores.
     pub(super) fn loosened(&self) -> Self {
-        let JobShape { tasks, min_nodes, max_tasks_per_node, per_node, .. } = *self.shape;
+        let JobShape { tasks, min_nodes, max_tasks_per_node, per_node, per_task, .. } = *self.shape;
         let Cpus { unit, memory_mib_each, .. } = self.shape.cpus;
         let for_tasks = tasks.div_ceil(max_tasks_per_node.max(1));
         let min_nodes = min_nodes.max(for_tasks).max(self.shape.estimated_nodes);
+        // A scheduler may count only the CPUs of a job, and not the whole tasks that fit on each node.
+        let is_divisible = !self.shape.needs_gpus() && self.shape.generic.is_empty();
+        let parts = if is_divisible { per_task.cores.max(1) } else { 1 };
         let shape = JobShape {
-            tasks: tasks.max(min_nodes),
+            tasks: tasks.max(min_nodes).saturating_mul(parts.try_into().unwrap_or(u32::MAX)),
+            per_task: Need {
+                cores: per_task.cores / parts,
+                memory_mib: per_task.memory_mib.div_ceil(parts),
+                ..per_task
+            },
             min_nodes,
             max_nodes: u32::MAX,
             max_tasks_per_node: u32::MAX,
-            per_node: Need { gpus: per_node.gpus.min(1), ..per_node },
+            per_node: Need {
+                cores: per_node.cores.max(per_task.cores),
+                gpus: per_node.gpus.min(1),
+                ..per_node
+            },
             cpus: Cpus { unit, memory_mib_each, ..Cpus::default() },
             gpus: Gpus { per_job: self.shape.total().gpus, ..self.shape.gpus.clone() },
             ..JobShape::clone(&self.shape)
