@@ -22,16 +22,8 @@ impl JobClass {
         let Cpus { unit, memory_mib_each, .. } = self.shape.cpus;
         let for_tasks = tasks.div_ceil(max_tasks_per_node.max(1));
         let min_nodes = min_nodes.max(for_tasks).max(self.shape.estimated_nodes);
-        // A scheduler may count only the CPUs of a job, and not the whole tasks that fit on each node.
-        let is_divisible = !self.shape.needs_gpus() && self.shape.generic.is_empty();
-        let parts = if is_divisible { per_task.cores.max(1) } else { 1 };
-        let shape = JobShape {
-            tasks: tasks.max(min_nodes).saturating_mul(parts.try_into().unwrap_or(u32::MAX)),
-            per_task: Need {
-                cores: per_task.cores / parts,
-                memory_mib: per_task.memory_mib.div_ceil(parts),
-                ..per_task
-            },
+        let mut shape = JobShape {
+            tasks: tasks.max(min_nodes),
             min_nodes,
             max_nodes: u32::MAX,
             max_tasks_per_node: u32::MAX,
@@ -44,8 +36,19 @@ impl JobClass {
             gpus: Gpus { per_job: self.shape.total().gpus, ..self.shape.gpus.clone() },
             ..JobShape::clone(&self.shape)
         };
+        if !shape.needs_gpus() && shape.generic.is_empty() {
+            make_a_task_of_each_cpu(&mut shape);
+        }
         Self { shape: shape.into(), terms: self.terms.clone() }
     }
+}
+
+/// A scheduler may count only the CPUs of a job, and not the whole tasks that fit on each node.
+fn make_a_task_of_each_cpu(shape: &mut JobShape) {
+    let cpus = shape.per_task.cores.max(1);
+    shape.tasks = shape.tasks.saturating_mul(cpus.try_into().unwrap_or(u32::MAX));
+    shape.per_task.cores /= cpus;
+    shape.per_task.memory_mib = shape.per_task.memory_mib.div_ceil(cpus);
 }
 
 /// How the hosts that are open to a job differ from those that its shape would fit. For most jobs

@@ -97,8 +97,8 @@ pub(crate) struct Request {
     pub(crate) allocation: Option<Amounts>,
     /// A job with this request waits, and more nodes might start it.
     pub(crate) is_waiting: bool,
-    /// What stops every job with this request.
-    blocked: Option<Blocked>,
+    /// The part of it that could not be read.
+    unreadable: Option<Name>,
     /// Kept only while `scontrol` could change the shape.
     draft: Option<Box<Draft>>,
 }
@@ -106,7 +106,13 @@ pub(crate) struct Request {
 impl Request {
     /// One that has been worked out from another, for a job that waits.
     fn waiting(shape: JobShape) -> Self {
-        Self { shape: shape.into(), allocation: None, is_waiting: true, blocked: None, draft: None }
+        Self {
+            shape: shape.into(),
+            allocation: None,
+            is_waiting: true,
+            unreadable: None,
+            draft: None,
+        }
     }
 }
 
@@ -142,17 +148,12 @@ impl Queue {
 
     /// The caller keeps the id, and uses it for every job that asks for the same.
     pub(crate) fn add_request(&mut self, row: &RequestRow<'_>, settings: &Settings) -> RequestId {
-        let (shape, blocked, draft) = match request::draft(row, settings) {
-            Ok(draft) => {
-                let shape = draft.finish(draft.details, settings);
-                (shape, None, row.is_ambiguous(settings).then(|| draft.into()))
-            }
-            Err(part) => {
-                (JobShape::of_tasks(1, Need::default()), Some(Blocked::Unreadable(part)), None)
-            }
+        let (shape, unreadable, draft) = match request::read(row, settings) {
+            Ok((shape, draft)) => (shape, None, row.is_ambiguous(settings).then(|| draft.into())),
+            Err(part) => (JobShape::of_tasks(1, Need::default()), Some(part), None),
         };
         let (allocation, shape) = (started::allocation(row.tres, &shape), Arc::new(shape));
-        self.requests.push(Request { shape, allocation, is_waiting: false, blocked, draft });
+        self.requests.push(Request { shape, allocation, is_waiting: false, unreadable, draft });
         RequestId(self.requests.len() as u32 - 1)
     }
 
@@ -203,15 +204,15 @@ impl Queue {
             () if job.has_dependency => Some(Blocked::Dependency),
             () if job.names_nodes => Some(Blocked::NamedNodes),
             () if eligible_since > self.now + CLOCK_SLACK => Some(Blocked::NotDue),
-            () => request.blocked.clone(),
+            () => request.unreadable.clone().map(Blocked::Unreadable),
         };
-        let is_in_several = request.shape.partitions.len() > 1;
+        let is_in_several = || request.shape.partitions.len() > 1;
         let by_reason = blocked_by(reason, throttle.flatten().is_some())
-            .filter(|_| !(is_in_several && is_of_one_partition(reason)));
+            .filter(|_| !(is_of_one_partition(reason) && is_in_several()));
         let is_limited = by_reason.is_some() && is_accounting_limit(reason);
         self.shows_limits |= is_limited;
         let has_limit_in_doubt = is_limited
-            && is_in_several
+            && is_in_several()
             && is_counted_limit(reason)
             && by_fields.is_none()
             && job.reservation.is_none();

@@ -125,8 +125,6 @@ impl RequestRow<'_> {
 #[derive(Clone)]
 pub(super) struct Draft {
     shape: JobShape,
-    /// As far as the row has them, and otherwise guessed.
-    pub(super) details: Details,
     estimate: u32,
     min_memory_mib: u64,
     overcommit: Option<Overcommit>,
@@ -134,9 +132,18 @@ pub(super) struct Draft {
     tasks_by_cpus: u32,
 }
 
-/// The error is the value that could not be read.
-pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, Name> {
+/// Returns the job's shape, with the details that the row lacks guessed, and the draft from which
+/// other details would make another. The error is the value that could not be read.
+pub(super) fn read(row: &RequestRow<'_>, settings: &Settings) -> Result<(JobShape, Draft), Name> {
     let details = row.details.map_or_else(|| row.guess_details(), Ok)?;
+    let mut draft = draft(row, settings)?;
+    let mut shape = draft.finish(details, settings);
+    shape.doubt = task_rules::doubt(row, &shape, settings);
+    draft.shape.doubt.clone_from(&shape.doubt);
+    Ok((shape, draft))
+}
+
+fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, Name> {
     let (min_nodes, estimate) = row.node_counts()?;
     let (cpus, cpus_per_task) = (row.asked_cpus()?, row.cpus_per_task.unwrap_or(1));
     let tasks_by_cpus = cpus / cpus_per_task;
@@ -175,9 +182,7 @@ pub(super) fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, 
     };
     set_generic(&mut shape, row)?;
     let (min_memory_mib, overcommit) = (row.min_memory_mib.clone()?, row.overcommit());
-    let mut draft = Draft { shape, details, estimate, min_memory_mib, overcommit, tasks_by_cpus };
-    draft.shape.doubt = task_rules::doubt(row, &draft.finish(details, settings), settings);
-    Ok(draft)
+    Ok(Draft { shape, estimate, min_memory_mib, overcommit, tasks_by_cpus })
 }
 
 impl Draft {
