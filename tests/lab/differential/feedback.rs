@@ -8,6 +8,9 @@ use crate::lab::command_site::{launches, project};
 use crate::lab::{isolated, on_newer_slurm, sh};
 use crate::support::{wait_for, wait_until};
 
+const CORES: &str = "CR_Core_Memory";
+const A_TASK_TO_A_CORE: &str = "CR_Core_Memory,CR_ONE_TASK_PER_CORE";
+
 /// `can_start` is Slurm's verdict. Returns how the case has ended.
 pub(super) fn resolve(
     controller: &Controller,
@@ -55,16 +58,16 @@ pub(super) fn resolve(
     format!("{ending}, after {} drones", launches().len())
 }
 
-fn resolve_on(machine: Machine, options: &str, can_start: bool) -> String {
+fn resolve_on(machine: Machine, allocation: &str, options: &str, can_start: bool) -> String {
     let case = Case { machine, options: options.into(), has_large_nodes: false };
-    resolve(&Controller::start(), &case, "CR_Core_Memory", can_start)
+    resolve(&Controller::start(), &case, allocation, can_start)
 }
 
 /// Slurm shows this job just like one that may span nodes.
 #[test]
 fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
     on_newer_slurm(|| {
-        let ending = resolve_on(Machine::with_gpus(2), "-n1 --gpus=3", false);
+        let ending = resolve_on(Machine::with_gpus(2), CORES, "-n1 --gpus=3", false);
         assert_eq!(ending, "backed off, after 2 drones");
     });
 }
@@ -74,7 +77,7 @@ fn a_job_that_seems_to_fit_and_never_starts_is_backed_off() {
 fn the_tasks_that_a_layout_implies_do_not_limit_a_jobs_nodes() {
     on_newer_slurm(|| {
         let options = "--gpus=3 --cpus-per-gpu=1 -B1:2";
-        let ending = resolve_on(Machine::with_gpus(1), options, true);
+        let ending = resolve_on(Machine::with_gpus(1), CORES, options, true);
         assert_eq!(ending, "started, after 3 drones");
     });
 }
@@ -83,10 +86,8 @@ fn the_tasks_that_a_layout_implies_do_not_limit_a_jobs_nodes() {
 #[test]
 fn a_job_that_seems_too_large_starts() {
     isolated(|| {
-        let (machine, options) = (Machine::with_threads(), "-n10 -c3 --mem=1200".into());
-        let case = Case { machine, options, has_large_nodes: false };
-        let allocation = "CR_Core_Memory,CR_ONE_TASK_PER_CORE";
-        let ending = resolve(&Controller::start(), &case, allocation, true);
+        let options = "-n10 -c3 --mem=1200";
+        let ending = resolve_on(Machine::with_threads(), A_TASK_TO_A_CORE, options, true);
         assert!(ending.starts_with("started"), "{ending}");
     });
 }
@@ -96,9 +97,7 @@ fn a_job_that_seems_too_large_starts() {
 fn a_job_that_is_not_expected_to_start_is_tried() {
     on_newer_slurm(|| {
         let options = "-n9 --gres=gpu:2 --mincpus=8 --ntasks-per-core=2 --constraint='fa*2'";
-        let (machine, options) = (Machine::with_a_feature_and_gpus(), options.into());
-        let case = Case { machine, options, has_large_nodes: false };
-        let ending = resolve(&Controller::start(), &case, "CR_Socket", true);
+        let ending = resolve_on(Machine::with_a_feature_and_gpus(), "CR_Socket", options, true);
         assert_eq!(ending, "started, after 2 drones");
     });
 }
@@ -108,7 +107,7 @@ fn a_job_that_is_not_expected_to_start_is_tried() {
 fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
     on_newer_slurm(|| {
         let options = "-n5 -c8 --ntasks-per-core=2 --gres=nic";
-        let ending = resolve_on(Machine::short_of_memory(), options, true);
+        let ending = resolve_on(Machine::short_of_memory(), CORES, options, true);
         assert_eq!(ending, "started, after 3 drones");
     });
 }
@@ -117,10 +116,8 @@ fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
 #[test]
 fn a_job_that_slurm_gives_up_keeps_no_drone() {
     on_newer_slurm(|| {
-        let (machine, options) = (Machine::with_threads_and_gpus(), "-N2-5 -n16 --gpus=4".into());
-        let case = Case { machine, options, has_large_nodes: false };
-        let allocation = "CR_Core_Memory,CR_ONE_TASK_PER_CORE";
-        let ending = resolve(&Controller::start(), &case, allocation, false);
+        let options = "-N2-5 -n16 --gpus=4";
+        let ending = resolve_on(Machine::with_threads_and_gpus(), A_TASK_TO_A_CORE, options, false);
         assert!(ending.starts_with("held by Slurm"), "{ending}");
     });
 }
