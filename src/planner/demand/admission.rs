@@ -3,11 +3,12 @@
 //! To add a reason for a job not to count, give it a variant of [`Verdict`], whose text the job's
 //! owner will see, and return that from [`Admission::admit`].
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, JobGroup, JobShape, Name, Reservation};
+use dronekeeper_api::{Blocked, JobGroup, JobOwner, JobShape, Name, Reservation};
+use foldhash::fast::RandomState;
 
 use super::PoolView;
 use super::allowances::Remaining;
@@ -21,6 +22,8 @@ pub(super) struct Admission<'a> {
     min_pending_age: Duration,
     /// The reservations that let some waiting jobs in.
     open_reservations: Vec<&'a Reservation>,
+    /// The names of those that are open to an owner, by its address, which most of its groups share.
+    open_to: HashMap<*const JobOwner, Vec<Name>, RandomState>,
     /// The partitions that hold placeholders, and no own node.
     drones_partitions: BTreeSet<&'a Name>,
     scheduler_patience: Duration,
@@ -54,11 +57,21 @@ impl<'a> Admission<'a> {
                 .iter()
                 .filter(|it| !it.open_to.is_empty())
                 .collect(),
+            open_to: HashMap::default(),
             doubts_tried: HashSet::new(),
             remaining: Remaining::new(&rules.allowances),
             probes: Probes::new(learnt),
             clock: pool.clock,
         }
+    }
+
+    fn reservations_open_to(&mut self, owner: &Arc<JobOwner>) -> Vec<Name> {
+        if self.open_reservations.is_empty() {
+            return Vec::new();
+        }
+        let open = self.open_reservations.iter().filter(|it| it.open_to.contains(owner));
+        let names = || open.map(|it| it.name.clone()).collect();
+        self.open_to.entry(Arc::as_ptr(owner)).or_insert_with(names).clone()
     }
 }
 
@@ -77,8 +90,7 @@ impl Admit for Admission<'_> {
         if !min_age.is_zero() && !self.clock.reached(group.eligible_since + min_age) {
             return Err(Verdict::TooYoung);
         }
-        let open = self.open_reservations.iter().filter(|it| it.open_to.contains(&group.owner));
-        let open_reservations = open.map(|it| it.name.clone()).collect();
+        let open_reservations = self.reservations_open_to(&group.owner);
         let mut terms = Terms { open_reservations, ..Terms::default() };
         let most = self.remaining.restrict(group, &mut terms)?;
         self.probes.restrict(group, &mut terms, self.clock);

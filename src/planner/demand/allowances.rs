@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use dronekeeper_api::{Allowances, Blocked, JobGroup, JobOwner, JobShape, Measure, Name};
+use dronekeeper_api::{
+    Allowance, Allowances, Blocked, JobGroup, JobOwner, JobShape, Measure, Name,
+};
 use foldhash::fast::RandomState;
 
 use crate::planner::packing::{Terms, Verdict};
@@ -15,17 +17,30 @@ use crate::planner::packing::{Terms, Verdict};
 pub(super) struct Remaining<'a> {
     allowances: &'a Allowances,
     /// By the index of each limit.
-    left: Vec<u64>,
+    counters: Vec<Counter<'a>>,
     licences: BTreeMap<&'a Name, u64>,
     /// Most groups of one owner share its allocation, which spares comparing the owners.
     by_address: HashMap<*const JobOwner, &'a [usize], RandomState>,
 }
 
+/// All that each job needs to know of a limit. Kept apart from its name, thousands fit in the cache.
+#[derive(Clone)]
+struct Counter<'a> {
+    left: u64,
+    measure: Measure,
+    partition: Option<&'a Name>,
+}
+
 impl<'a> Remaining<'a> {
     pub(super) fn new(allowances: &'a Allowances) -> Self {
+        let counter = |limit: &'a Allowance| Counter {
+            left: limit.left,
+            measure: limit.measure,
+            partition: limit.partition.as_ref(),
+        };
         Self {
             allowances,
-            left: allowances.limits.iter().map(|limit| limit.left).collect(),
+            counters: allowances.limits.iter().map(counter).collect(),
             licences: allowances.licences.iter().map(|(name, free)| (name, *free)).collect(),
             by_address: HashMap::default(),
         }
@@ -43,14 +58,15 @@ impl<'a> Remaining<'a> {
             }
         }
         for &index in self.limits_on(&group.owner) {
-            let limit = &self.allowances.limits[index];
-            match (self.left[index].checked_div(amount(shape, limit.measure)), &limit.partition) {
+            let Counter { left, measure, partition } = self.counters[index];
+            let name = || self.allowances.limits[index].name.clone();
+            match (left.checked_div(amount(shape, measure)), partition) {
                 (_, Some(partition)) if !shape.partitions.contains(partition) => {}
-                (Some(0), None) => return stopped_by(limit.name.clone()),
+                (Some(0), None) => return stopped_by(name()),
                 (Some(0), Some(partition)) => {
-                    terms.closed_partitions.push((partition.clone(), limit.name.clone()));
+                    terms.closed_partitions.push((partition.clone(), name()));
                     if shape.partitions.iter().all(|it| terms.is_closed(it)) {
-                        return stopped_by(limit.name.clone());
+                        return stopped_by(name());
                     }
                 }
                 (Some(jobs), _) => most = most.min(jobs),
@@ -68,9 +84,9 @@ impl<'a> Remaining<'a> {
             self.licences.get_mut(name).into_iter().for_each(|free| take(free, *count));
         }
         for &index in self.limits_on(&group.owner) {
-            let limit = &self.allowances.limits[index];
-            if limit.partition.as_ref().is_none_or(|only| Some(only) == partition) {
-                take(&mut self.left[index], amount(&group.shape, limit.measure));
+            let counter = &mut self.counters[index];
+            if counter.partition.is_none_or(|only| Some(only) == partition) {
+                take(&mut counter.left, amount(&group.shape, counter.measure));
             }
         }
     }

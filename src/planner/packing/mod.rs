@@ -9,6 +9,7 @@
 
 mod choice;
 mod class;
+mod class_states;
 mod free_room;
 mod host;
 mod host_set;
@@ -71,7 +72,7 @@ pub(super) struct Placement<'a> {
     pub(super) is_whole: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Packing<'a> {
     /// The hosts that were given, and then the new ones, which have been taken from the headroom.
     pub(super) hosts: Vec<Host<'a>>,

@@ -1,15 +1,13 @@
 //! One round of packing.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-
-use dronekeeper_api::{JobGroup, JobShape, Time};
+use dronekeeper_api::{JobGroup, Time};
 
 use super::choice::{Fits, fits_placeholders};
 use super::class::JobClass;
+use super::class_states::{ClassState, ClassStates};
 use super::host_set::{HostSet, NotPlaced, Shares};
-use super::tally::Tally;
-use super::{Admit, Host, NewHosts, Packing, Placement, Readiness, Terms, Verdict, parts};
+use super::tally::{ShapeId, Tallies};
+use super::{Admit, Host, NewHosts, Packing, Placement, Readiness, Verdict, parts};
 use crate::planner::limits::Headroom;
 use crate::planner::model::MachineTypeId;
 use crate::planner::model::tunables::LOOK_AHEAD;
@@ -17,41 +15,9 @@ use crate::planner::model::tunables::LOOK_AHEAD;
 pub(super) struct Packer<'a, 'n, Admission> {
     host_set: HostSet<'a, 'n>,
     admission: Admission,
-    /// Both are in the order in which they first appear.
-    shapes: Vec<ShapeState>,
-    classes: Vec<ClassState>,
-    by_value: BTreeMap<Arc<JobShape>, usize>,
-    /// Most groups of one shape share its allocation, which spares comparing the shapes.
-    by_address: HashMap<*const JobShape, usize, foldhash::fast::RandomState>,
+    classes: ClassStates,
+    tallies: Tallies,
     placements: Vec<Placement<'a>>,
-}
-
-struct ShapeState {
-    shape: Arc<JobShape>,
-    /// The indices of the shape's classes.
-    classes: BTreeMap<Terms, usize>,
-    tally: Tally,
-}
-
-/// How the jobs of one class have fared so far.
-struct ClassState {
-    class: JobClass,
-    fits: Option<Fits>,
-    /// Hosts only fill up, so those before this index will never suit the class again.
-    cursor: usize,
-    /// Why the last job found no place, and how many hosts there were then. Until there are more,
-    /// the next job would find none either.
-    stuck: Option<(Verdict, usize)>,
-    /// How many of the jobs are expected to need new hosts.
-    unplaced: u64,
-    /// One of the jobs has had its chance to be packed by its loosened shape.
-    was_loosened: bool,
-}
-
-impl ClassState {
-    fn new(class: JobClass) -> Self {
-        Self { class, fits: None, cursor: 0, stuck: None, unplaced: 0, was_loosened: false }
-    }
 }
 
 impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
@@ -63,55 +29,28 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         admission: Admission,
         unplaced: Vec<(JobClass, u64)>,
     ) -> Self {
-        let mut packer = Self {
-            host_set: HostSet::new(new_hosts, hosts, headroom),
-            admission,
-            shapes: Vec::new(),
-            classes: Vec::new(),
-            by_value: BTreeMap::new(),
-            by_address: HashMap::default(),
-            placements: Vec::new(),
-        };
+        let (mut classes, mut tallies) = (ClassStates::default(), Tallies::default());
         for (JobClass { shape, terms }, count) in unplaced {
             let fits = Some(Fits::of(&shape, &terms, new_hosts));
-            let shape = packer.index_of_shape(&shape);
-            let index = packer.index_of_class(shape, terms);
-            (packer.classes[index].unplaced, packer.classes[index].fits) = (count, fits);
+            let index = classes.index_of(tallies.id_of(&shape), &shape, terms);
+            (classes[index].unplaced, classes[index].fits) = (count, fits);
         }
-        packer
-    }
-
-    fn index_of_shape(&mut self, shape: &Arc<JobShape>) -> usize {
-        *self.by_address.entry(Arc::as_ptr(shape)).or_insert_with(|| {
-            *self.by_value.entry(shape.clone()).or_insert_with(|| {
-                let (classes, tally) = Default::default();
-                self.shapes.push(ShapeState { shape: shape.clone(), classes, tally });
-                self.shapes.len() - 1
-            })
-        })
-    }
-
-    fn index_of_class(&mut self, shape: usize, terms: Terms) -> usize {
-        let ShapeState { shape, classes, .. } = &mut self.shapes[shape];
-        *classes.entry(terms).or_insert_with_key(|terms| {
-            let class = JobClass { shape: shape.clone(), terms: terms.clone() };
-            self.classes.push(ClassState::new(class));
-            self.classes.len() - 1
-        })
+        let host_set = HostSet::new(new_hosts, hosts, headroom);
+        Self { host_set, admission, classes, tallies, placements: Vec::new() }
     }
 
     /// Packs up to `count` jobs of a group, and returns how many found a place. If any finds none,
     /// its verdict holds for all the rest of the group.
     pub(super) fn add(&mut self, group: &'a JobGroup, count: u64) -> u64 {
-        let (shape, mut placed) = (self.index_of_shape(&group.shape), 0);
+        let (shape, mut placed) = (self.tallies.id_of(&group.shape), 0);
         while placed < count {
             match self.add_next(group, shape, count - placed) {
                 Ok((verdict, jobs)) => {
-                    self.shapes[shape].tally.note(verdict, group, placed, jobs);
+                    self.tallies.of(shape).note(verdict, group, placed, jobs);
                     placed += jobs;
                 }
                 Err(verdict) => {
-                    self.shapes[shape].tally.note(verdict, group, placed, group.count - placed);
+                    self.tallies.of(shape).note(verdict, group, placed, group.count - placed);
                     break;
                 }
             }
@@ -127,25 +66,26 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
     fn add_next(
         &mut self,
         group: &'a JobGroup,
-        shape: usize,
+        shape: ShapeId,
         left: u64,
     ) -> Result<(Verdict, u64), Verdict> {
         let (terms, most) = self.admission.admit(group)?;
-        let class = self.index_of_class(shape, terms);
+        let class = self.classes.index_of(shape, &group.shape, terms);
         let attempt = self.add_to_class(group, class, left.min(most));
-        let state = &mut self.classes[class];
-        let may_be_too_large = matches!(attempt, Err(Verdict::NoFit(_) | Verdict::Limited(_)));
-        if !may_be_too_large || state.was_loosened || !self.admission.is_vouched_for(group) {
+        if !matches!(attempt, Err(Verdict::NoFit(_) | Verdict::Limited(_))) {
             return attempt;
         }
-        state.was_loosened = true;
-        if fits_placeholders(&state.class.shape, self.host_set.new_hosts.policy) {
+        let ClassState { class, may_be_loosened, .. } = &mut self.classes[class];
+        let seems_too_large = || !fits_placeholders(&class.shape, self.host_set.new_hosts.policy);
+        let may_be_loosened = may_be_loosened.get_or_insert_with(seems_too_large);
+        if !*may_be_loosened || !self.admission.is_vouched_for(group) {
             return attempt;
         }
         // The batch system's verdict outranks ours, so one job finds out which of them is right.
-        let loosened = ClassState::new(state.class.loosened());
-        self.classes.push(loosened);
-        let second = self.add_to_class(group, self.classes.len() - 1, 1);
+        *may_be_loosened = false;
+        let loosened = class.loosened();
+        let loosened = self.classes.add_for_one_job(loosened);
+        let second = self.add_to_class(group, loosened, 1);
         if matches!(second, Err(Verdict::NoFit(_))) { attempt } else { second }
     }
 
@@ -156,40 +96,42 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         class: usize,
         count: u64,
     ) -> Result<(Verdict, u64), Verdict> {
-        let attempt = self.place(class, count);
-        let state = &mut self.classes[class];
-        match attempt {
-            Ok((jobs, shares)) => {
-                let hosts = self.host_set.occupy(shares);
-                let readiness = self.host_set.readiness(&hosts);
-                if readiness == Readiness::New {
-                    state.unplaced = state.unplaced.saturating_sub(jobs);
+        let verdict = match self.classes[class].stuck_among(self.host_set.hosts.len()) {
+            Some(verdict) => verdict.clone(),
+            None => match self.place(class, count) {
+                Ok((jobs, shares)) => return Ok((self.occupy(group, class, jobs, shares), jobs)),
+                Err((verdict, kept)) => {
+                    self.classes.note_stuck(class, &verdict, self.host_set.hosts.len());
+                    if !kept.is_empty() {
+                        self.placements.push(Placement { group, hosts: kept, is_whole: false });
+                    }
+                    verdict
                 }
-                let used = hosts.iter().map(|&host| &self.host_set.hosts[host]);
-                self.admission.note_placed(group, (&state.class.terms, jobs), used);
-                self.placements.push(Placement { group, hosts, is_whole: true });
-                Ok((Verdict::placed(readiness), jobs))
-            }
-            Err((verdict, kept)) => {
-                state.stuck = Some((verdict.clone(), self.host_set.hosts.len()));
-                state.unplaced =
-                    if self.host_set.headroom.is_some() { 0 } else { state.unplaced + count };
-                if !kept.is_empty() {
-                    self.placements.push(Placement { group, hosts: kept, is_whole: false });
-                }
-                Err(verdict)
-            }
+            },
+        };
+        let unplaced = &mut self.classes[class].unplaced;
+        *unplaced = if self.host_set.headroom.is_some() { 0 } else { *unplaced + count };
+        Err(verdict)
+    }
+
+    /// Gives so many jobs of a class their shares, and returns the verdict on them.
+    fn occupy(&mut self, group: &'a JobGroup, class: usize, jobs: u64, shares: Shares) -> Verdict {
+        let (hosts, state) = (self.host_set.occupy(shares), &mut self.classes[class]);
+        let readiness = self.host_set.readiness(&hosts);
+        if readiness == Readiness::New {
+            state.unplaced = state.unplaced.saturating_sub(jobs);
         }
+        let used = hosts.iter().map(|&host| &self.host_set.hosts[host]);
+        self.admission.note_placed(group, (&state.class.terms, jobs), used);
+        self.placements.push(Placement { group, hosts, is_whole: true });
+        Verdict::placed(readiness)
     }
 
     /// Finds hosts for at least one and at most `count` jobs of a class, and says for how many.
     fn place(&mut self, index: usize, count: u64) -> Result<(u64, Shares), NotPlaced> {
         let host_set = &mut self.host_set;
-        let ClassState { class, stuck, cursor, fits, .. } = &mut self.classes[index];
+        let ClassState { class, cursor, fits, .. } = &mut self.classes[index];
         let JobClass { shape, terms } = &*class;
-        if let Some((verdict, _)) = stuck.as_ref().filter(|it| it.1 == host_set.hosts.len()) {
-            return Err((verdict.clone(), Vec::new()));
-        }
         if let Some(alternatives) = parts::alternatives(shape) {
             return Ok((1, host_set.spread_one_of(&alternatives, terms)?));
         }
@@ -250,10 +192,7 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         if let Some(used) = used {
             *headroom = used;
         }
-        let mut packing = Packing { hosts, placements: self.placements, ..Packing::default() };
-        for ShapeState { shape, tally, .. } in self.shapes {
-            tally.finish(shape, &mut packing.waiting, &mut packing.verdicts);
-        }
-        packing
+        let (waiting, verdicts) = self.tallies.finish();
+        Packing { hosts, placements: self.placements, waiting, verdicts }
     }
 }
