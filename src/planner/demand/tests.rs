@@ -165,6 +165,22 @@ fn a_reservation_of_new_nodes_stops_the_jobs_that_would_run_into_it_unless_it_is
 }
 
 #[test]
+fn a_reservation_is_open_to_all_groups_of_its_owner_and_to_none_between_them() {
+    let (ann, bob) = (jobs("ann", 1), jobs("bob", 1));
+    let queue = vec![bob.clone(), ann.clone(), bob, ann, jobs("ann", 1)];
+    let mut cluster = Cluster::new(vec![], queue);
+    cluster.pool.snapshot.rules.reservations.push(Reservation {
+        start: START,
+        end: START + minutes(999),
+        new_nodes: Some([].into()),
+        open_to: [jobs("ann", 1).owner].into(),
+        ..Reservation::default()
+    });
+    assert_eq!(cluster.plan(), "m m m");
+    assert_eq!(cluster.codes(), [("launching", 3), ("limited", 2)]);
+}
+
+#[test]
 fn a_planned_node_is_free_only_for_jobs_that_are_ahead_or_end_in_time() {
     let launches = |due_in, is_ahead: bool| {
         let (start, nodes) = (Some(START + minutes(due_in)), ["own".into()].into());
