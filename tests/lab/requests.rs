@@ -214,3 +214,20 @@ fn an_older_slurm_starts_those_requests() {
         slurm.wait_until_all_run();
     });
 }
+
+#[test]
+fn an_exclusive_job_cannot_overcommit_on_a_newer_slurm() {
+    on_newer_slurm(|| {
+        let slurm = cluster(&TWO_NODES, "");
+        sh("scontrol update NodeName=own[1-2] State=DRAIN Reason=later");
+        slurm.submit(1, "-N 1-4 -n 8 -c 2 --overcommit --exclusive");
+        slurm.submit_idle(1, "-n 5 -c 2 --overcommit --exclusive");
+        let (launch, reasons) = plan("any: {cores: 8, memory: 16000MiB}");
+        assert_eq!(launch, ["2 any"]);
+        assert_reasons(&reasons, &["to be launched", "too many cores"]);
+
+        sh("scontrol update NodeName=own[1-2] State=UNDRAIN");
+        slurm.wait_until_all_run();
+        assert_eq!(sh("squeue -h -t RUNNING -o '%i %N'"), "1 own[1-2]");
+    });
+}

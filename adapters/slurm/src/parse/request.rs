@@ -230,7 +230,13 @@ impl Draft {
             }
             _ => None,
         };
-        let limits = [stated, by_tasks].into_iter().flatten();
+        // A job that overcommits asks for one CPU on each node, so its tasks get it no further nodes.
+        let lacks_cpus = self.overcommit.is_some()
+            && task_rules::cannot_overcommit(shape, settings)
+            && shape.per_task.gpus == 0
+            && shape.gpus.per_job == 0;
+        let by_cpus = lacks_cpus.then(|| details.max_nodes.unwrap_or(self.estimate));
+        let limits = [stated, by_tasks, by_cpus].into_iter().flatten();
         limits.min().unwrap_or(u32::MAX).max(shape.min_nodes)
     }
 }

@@ -17,12 +17,10 @@ pub(super) enum Overcommit {
 pub(super) fn apply(shape: &mut JobShape, overcommit: Option<Overcommit>, settings: &Settings) {
     let is_older = settings.release < (23, 2);
     // In later releases, tasks that have GPUs of their own share no CPUs.
-    if overcommit.is_some() && (is_older || shape.per_task.gpus == 0) {
+    let may_share = is_older || shape.per_task.gpus == 0 && !cannot_overcommit(shape, settings);
+    if overcommit.is_some() && may_share {
         // 24.11 starts such a job only if it may have a node for each task.
-        if overcommit == Some(Overcommit::WithCpusPerTask)
-            && settings.release == (24, 11)
-            && !shape.exclusive
-        {
+        if overcommit == Some(Overcommit::WithCpusPerTask) && settings.release == (24, 11) {
             shape.min_nodes = shape.min_nodes.max(shape.tasks.min(shape.max_nodes));
         }
         share_cpus(shape);
@@ -32,6 +30,11 @@ pub(super) fn apply(shape: &mut JobShape, overcommit: Option<Overcommit>, settin
         limit_tasks_by_gpus(shape);
         count_only_whole_tasks(shape);
     }
+}
+
+/// Slurm 24.11 starts an exclusive job only if each task has its CPUs, even with `--overcommit`.
+pub(super) fn cannot_overcommit(shape: &JobShape, settings: &Settings) -> bool {
+    shape.exclusive && settings.release == (24, 11)
 }
 
 /// `--ntasks-per-gpu` by itself asks for GPUs. Later releases take it to be about each of the job's
