@@ -312,7 +312,7 @@ fn after_a_back_off_one_job_tries_the_type_and_only_its_start_lets_the_rest_foll
 }
 
 #[test]
-fn every_second_try_gets_spare_nodes_as_far_as_the_job_and_the_quota_allow() {
+fn every_second_try_gets_spare_nodes_up_to_the_quota_and_one_beyond_the_jobs_span() {
     let launches = |tries, max_nodes, quota| {
         let wide = changed(jobs("ann", 2), |shape| {
             (shape.tasks, shape.per_task.cores, shape.max_nodes) = (8, 1, max_nodes)
@@ -327,7 +327,7 @@ fn every_second_try_gets_spare_nodes_as_far_as_the_job_and_the_quota_allow() {
         cluster.plan_for(minutes(70)).split(' ').count()
     };
     assert_eq!([launches(1, 8, 9), launches(2, 8, 9)], [4, 2]);
-    assert_eq!([launches(1, 3, 9), launches(1, 8, 3)], [3, 3]);
+    assert_eq!([launches(1, 2, 9), launches(1, 8, 3)], [3, 3]);
 }
 
 #[test]

@@ -116,15 +116,15 @@ impl<'a, 'n> HostSet<'a, 'n> {
     }
 
     /// If the terms ask for it, doubles a probe's hosts with unused drones of the last one's type, as
-    /// far as the job can span them and the headroom allows. It gets more if the scheduler's estimate is
-    /// higher.
+    /// far as the headroom allows. It gets more if the scheduler's estimate is higher.
     fn add_spare_hosts(&mut self, (shape, terms): (&JobShape, &Terms), shares: &mut Shares) {
         let Some(&(last, _)) = shares.last() else { return };
         let host = &self.hosts[last];
         let has_spares =
             |it: &MachineTypeId| terms.with_spare_nodes.contains(it) && terms.is_probe_on(host);
         let Some(machine_type) = host.machine_type.filter(has_spares) else { return };
-        let doubled = (shares.len() * 2).min(shape.most_nodes() as usize);
+        // Slurm starts some jobs only if it can choose among more nodes than they may span.
+        let doubled = (shares.len() * 2).min((shape.most_nodes() as usize).saturating_add(1));
         let wanted = doubled.max(shape.estimated_nodes as usize);
         let mut index = last + 1;
         while shares.len() < wanted {

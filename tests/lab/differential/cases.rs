@@ -232,6 +232,11 @@ impl Machine {
         Self { cpus: 12, layout: Some((2, 2)), memory_mib: 10_800, ..Self::with_gpus(2) }
     }
 
+    /// It has four sockets of four cores, and one GPU.
+    pub(super) fn with_four_sockets_and_a_gpu() -> Self {
+        Self { cpus: 16, layout: Some((4, 1)), memory_mib: 16_000, ..Self::with_gpus(1) }
+    }
+
     /// It has less memory for each CPU than a job gets by default.
     pub(super) fn short_of_memory() -> Self {
         let (layout, other_gres) = (Some((4, 2)), vec!["nic:4"]);

@@ -112,6 +112,16 @@ fn a_job_that_needs_more_nodes_than_it_seems_to_starts_at_the_second_try() {
     });
 }
 
+/// This job runs on four nodes, but Slurm 24.11 finds those only among five.
+#[test]
+fn a_job_that_needs_a_choice_of_nodes_starts_at_the_second_try() {
+    on_newer_slurm(|| {
+        let options = "-N3-4 -n12 --gpus=4 -c4 --ntasks-per-core=2";
+        let ending = resolve_on(Machine::with_four_sockets_and_a_gpu(), CORES, options, true);
+        assert_eq!(ending, "started, after 9 drones");
+    });
+}
+
 /// Slurm fails to lay this job's tasks onto the placeholders, and holds it.
 #[test]
 fn a_job_that_slurm_gives_up_keeps_no_drone() {
