@@ -35,6 +35,13 @@ pub(super) fn wait_for_slots(count: usize) {
     wait_until("the slots are known", || sh("condor_status -af Name").lines().count() == count);
 }
 
+/// Until then the adapter takes the schedd to be empty, and does not ask it.
+pub(super) fn wait_until_the_collector_knows_of_jobs() {
+    wait_until("the schedd's ad shows jobs", || {
+        !sh("condor_status -schedd -constraint 'TotalJobAds > 0' -af Name").is_empty()
+    });
+}
+
 /// The adapter alone, which caches no command's output. Programs in `bin` come first in its `PATH`.
 pub(super) struct Adapter(Arc<dyn BatchSystem>, Runtime);
 
@@ -128,6 +135,7 @@ fn a_job_too_wide_for_any_static_slot_gets_a_drone_and_narrow_ones_do_not() {
         let project = project("", "");
         project.edit("cores: 2", "cores: 4");
         submit(1, "request_cpus=4");
+        wait_until_the_collector_knows_of_jobs();
         let plan = project.stdout(&["explain", "1.0"]);
         assert!(plan.contains(LAUNCHING), "{plan}");
         let manager = project.start();

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use dronekeeper_api::Snapshot;
 
-use super::demand::{Adapter, job, start_own_node, wait_for_slots};
+use super::demand::{
+    Adapter, job, start_own_node, wait_for_slots, wait_until_the_collector_knows_of_jobs,
+};
 use super::{HOME, start_with};
 use crate::lab::{ROOT, isolated, sh};
 use crate::support::wait_until;
@@ -30,6 +32,7 @@ fn wait_for_autoclusters() {
     wait_until("the schedd has sorted its jobs", || {
         sh("condor_q -allusers -constraint 'AutoClusterId is undefined' -af ClusterId").is_empty()
     });
+    wait_until_the_collector_knows_of_jobs();
 }
 
 fn mismatched(snapshot: &Snapshot, id: &str) -> String {
