@@ -230,12 +230,8 @@ impl Draft {
             }
             _ => None,
         };
-        // A job that overcommits asks for one CPU on each node, so its tasks get it no further nodes.
-        let lacks_cpus = self.overcommit.is_some()
-            && task_rules::cannot_overcommit(shape, settings)
-            && shape.per_task.gpus == 0
-            && shape.gpus.per_job == 0;
-        let by_cpus = lacks_cpus.then(|| details.max_nodes.unwrap_or(self.estimate));
+        let by_cpus = task_rules::gets_no_nodes_for_tasks(shape, self.overcommit, settings)
+            .then(|| details.max_nodes.unwrap_or(self.estimate));
         let limits = [stated, by_tasks, by_cpus].into_iter().flatten();
         limits.min().unwrap_or(u32::MAX).max(shape.min_nodes)
     }

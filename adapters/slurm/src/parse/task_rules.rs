@@ -33,8 +33,19 @@ pub(super) fn apply(shape: &mut JobShape, overcommit: Option<Overcommit>, settin
 }
 
 /// Slurm 24.11 starts an exclusive job only if each task has its CPUs, even with `--overcommit`.
-pub(super) fn cannot_overcommit(shape: &JobShape, settings: &Settings) -> bool {
+fn cannot_overcommit(shape: &JobShape, settings: &Settings) -> bool {
     shape.exclusive && settings.release == (24, 11)
+}
+
+/// An exclusive job with `--overcommit` needs CPUs for all its tasks on 24.11, but still asks for only
+/// one on each node. So Slurm adds no nodes to make room for the tasks. It does add them for GPUs.
+pub(super) fn gets_no_nodes_for_tasks(
+    shape: &JobShape,
+    overcommit: Option<Overcommit>,
+    settings: &Settings,
+) -> bool {
+    let gpus_add_nodes = shape.per_task.gpus > 0 || shape.gpus.per_job > 0;
+    overcommit.is_some() && cannot_overcommit(shape, settings) && !gpus_add_nodes
 }
 
 /// `--ntasks-per-gpu` by itself asks for GPUs. Later releases take it to be about each of the job's
