@@ -1,7 +1,8 @@
 //! How the jobs of each class have fared so far, in one round of packing.
 //!
-//! A large queue has thousands of classes, and its jobs jump between them. So the time goes to
-//! fetching from memory, and equal terms and verdicts are compared in one copy that stays at hand.
+//! A large queue has thousands of classes, but few different terms and verdicts. If each class had
+//! its own copy of those, packing would spend most of its time fetching them from memory to compare
+//! them. So classes are looked up by a number that stands for their terms, and share their verdicts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
@@ -21,7 +22,9 @@ pub(super) struct ClassStates {
     states: Vec<ClassState>,
     /// Each with a number that stands for it in `indices`.
     terms: BTreeMap<Terms, usize>,
+    /// A class's place in `states`, by its shape and the number of its terms.
     indices: HashMap<(ShapeId, usize), usize, RandomState>,
+    /// One copy of each verdict so far. The classes that are stuck with it share its obstacles.
     verdicts: BTreeSet<Verdict>,
 }
 
@@ -59,14 +62,16 @@ impl ClassStates {
             self.terms.insert(terms.clone(), number);
             number
         });
-        *self.indices.entry((id, number)).or_insert_with(|| {
-            self.states.push(ClassState::new(JobClass { shape: shape.clone(), terms }));
-            self.states.len() - 1
+        self.indices.get(&(id, number)).copied().unwrap_or_else(|| {
+            let index = self.add(JobClass { shape: shape.clone(), terms });
+            self.indices.insert((id, number), index);
+            index
         })
     }
 
-    /// Adds a class that no other job will be put in, and returns its index.
-    pub(super) fn add_for_one_job(&mut self, class: JobClass) -> usize {
+    /// Adds a class and returns its index. [`Self::index_of`] finds only the classes that it has added
+    /// itself, so no other job is put in one that is added from outside.
+    pub(super) fn add(&mut self, class: JobClass) -> usize {
         self.states.push(ClassState::new(class));
         self.states.len() - 1
     }

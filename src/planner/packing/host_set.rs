@@ -115,8 +115,9 @@ impl<'a, 'n> HostSet<'a, 'n> {
         Ok(shares)
     }
 
-    /// If the terms ask for it, doubles a probe's hosts with unused drones of the last one's type, as
-    /// far as the headroom allows. It gets more if the scheduler's estimate is higher.
+    /// If the terms ask for it, adds unused drones of the last host's type to a probe's hosts, as far
+    /// as the headroom allows. It doubles them, but stops at one more than the job may span. If the
+    /// scheduler's estimate is higher still, the probe gets that many.
     fn add_spare_hosts(&mut self, (shape, terms): (&JobShape, &Terms), shares: &mut Shares) {
         let Some(&(last, _)) = shares.last() else { return };
         let host = &self.hosts[last];

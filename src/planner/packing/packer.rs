@@ -84,7 +84,7 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         // The batch system's verdict outranks ours, so one job finds out which of them is right.
         *may_be_loosened = false;
         let loosened = class.loosened();
-        let loosened = self.classes.add_for_one_job(loosened);
+        let loosened = self.classes.add(loosened);
         let second = self.add_to_class(group, loosened, 1);
         if matches!(second, Err(Verdict::NoFit(_))) { attempt } else { second }
     }
