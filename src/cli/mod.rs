@@ -26,6 +26,7 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use dronekeeper_api::ReadError;
 use dronekeeper_slurm::setup::ConfError;
+use tokio::runtime::{self, Runtime};
 
 use crate::config::{Config, ConfigError, Overrides};
 use crate::manager::{self, Mismatch, RunError, Setup, load_config, salvage_config};
@@ -260,7 +261,9 @@ fn load(cli: &Cli) -> Result<Config, ConfigError> {
 
 fn run(config: Config, log: Log) -> Result<(), Failure> {
     let logs_json = config.settings.logs_json();
-    match block_on(async { Ok(manager::run(Setup::of(config)?, log).await?) }) {
+    let batch_reader = start_threads(1)?;
+    let manage = async { Ok(manager::run(Setup::of(config)?, log, batch_reader.handle()).await?) };
+    match block_on(manage) {
         Err(failure) if logs_json => {
             tracing::error!("{failure}");
             Err(Failure::Logged(failure.into()))
@@ -271,9 +274,12 @@ fn run(config: Config, log: Log) -> Result<(), Failure> {
 
 /// `work` runs on this thread, so that a commit, which blocks, holds up no observer or dispatcher.
 fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    runtime.map_err(|error| Failure::Io("start threads".to_owned(), error))?.block_on(work)
+    start_threads(2)?.block_on(work)
+}
+
+fn start_threads(count: usize) -> Result<Runtime, Failure> {
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(count).enable_all().build();
+    runtime.map_err(|error| Failure::Io("start threads".to_owned(), error))
 }
 
 async fn keep_name(config: &mut Config) -> Result<(), Failure> {

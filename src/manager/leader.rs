@@ -182,13 +182,8 @@ impl<'a> Leader<'a> {
         }
         let (batch, fence) = (systems.batch.clone(), rival_checks.fence.clone());
         let (name, is_alone) = (config.name.clone(), rival_checks.is_alone.clone());
-        observers.spawn(observer.batch_system(
-            name,
-            batch,
-            scope.subscribe(),
-            read_now,
-            rival_checks,
-        ));
+        let reads = observer.batch_system(name, batch, scope.subscribe(), read_now, rival_checks);
+        observers.spawn_on(reads, &service.batch_reader);
         let metrics = service.actions.clone();
         Ok(Self {
             dispatcher: Dispatcher::new(systems.clone(), &config.policy, metrics, fence, sender),

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use dronekeeper_api::Mark;
 use futures_util::FutureExt;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -77,14 +78,15 @@ enum Message {
     Halt(RunError),
 }
 
-/// Manages drones until SIGTERM or SIGINT, and leaves them running.
-pub(crate) async fn run(mut setup: Setup, log: Log) -> Result<(), RunError> {
+/// Manages drones until SIGTERM or SIGINT, and leaves them running. `batch_reader` is a runtime of
+/// one thread, for [`Service::batch_reader`].
+pub(crate) async fn run(mut setup: Setup, log: Log, batch_reader: &Handle) -> Result<(), RunError> {
     let mut signals = Signals::listen()?;
     let location = &setup.config.settings.registry.clone();
     // At the start, a registry that cannot be opened is more likely misconfigured than down, so the
     // manager exits. Later, it waits out a passing failure of a shared registry.
     let mut opened = Some(Registry::create(location).await?);
-    let mut service = Service::start(&setup, log)?;
+    let mut service = Service::start(&setup, log, batch_reader.clone())?;
     let mut last_trouble = String::new();
     loop {
         let turn = async {

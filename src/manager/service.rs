@@ -1,7 +1,8 @@
-//! What lasts as long as the process, whether it leads or not: its signals, its log, its heartbeat
-//! and its web server.
+//! What lasts as long as the process, whether it leads or not: its signals, its log, its heartbeat,
+//! its web server and the thread that reads the batch system.
 
 use dronekeeper_api::printable;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::RunError;
@@ -47,12 +48,16 @@ pub(super) struct Service {
     pub(super) actions: ActionMetrics,
     /// The alarm of a refused reload. It stands until a reload succeeds.
     pub(super) reload_alarm: Option<Alarm>,
+    /// The one thread on which the batch system is read. The allocator keeps freed memory for the
+    /// thread that first asked for it. So if the reads moved between threads, each would keep room
+    /// for two snapshots, which are the largest things that the manager holds.
+    pub(super) batch_reader: Handle,
     server: Option<(Server, TardisApi)>,
     log: Log,
 }
 
 impl Service {
-    pub(super) fn start(setup: &Setup, log: Log) -> Result<Self, RunError> {
+    pub(super) fn start(setup: &Setup, log: Log, batch_reader: Handle) -> Result<Self, RunError> {
         let (heartbeat, actions) = (Heartbeat::default(), ActionMetrics::default());
         let start = |WebSetup { native, tardis }| {
             let tardis = TardisApi::new(tardis);
@@ -63,7 +68,14 @@ impl Service {
         // A server that fails to start drops its own runtime. Tokio panics at that in async code,
         // unless the thread is allowed to block.
         let server = tokio::task::block_in_place(|| setup.web.clone().map(start));
-        Ok(Self { server: server.transpose()?, heartbeat, actions, reload_alarm: None, log })
+        Ok(Self {
+            server: server.transpose()?,
+            heartbeat,
+            actions,
+            reload_alarm: None,
+            batch_reader,
+            log,
+        })
     }
 
     /// Sends an update to the web server. Without a server the update, which may copy every drone,
