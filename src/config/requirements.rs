@@ -1,6 +1,6 @@
 //! What a configuration asks of the batch system's own.
 
-use dronekeeper_api::{NodeKind, Offer, Requirements};
+use dronekeeper_api::{Hardware, NodeKind, Offer, Requirements};
 
 use super::Config;
 use crate::planner::DemandPolicy;
@@ -11,7 +11,7 @@ impl Config {
         let kinds = policy.machine_types.iter_enumerated().map(|(id, machine_type)| NodeKind {
             name: policy.full_name(id).into(),
             key: Offer::key(&machine_type.name, &machine_type.hardware),
-            hardware: machine_type.hardware.clone(),
+            hardware: Hardware::clone(&machine_type.hardware),
             nodes: machine_type.nodes.clone(),
             partitions: machine_type.partitions.clone(),
             time_to_join: machine_type.boot_time,

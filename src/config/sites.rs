@@ -318,7 +318,7 @@ impl MachineKeys {
         MachineType {
             site,
             name: name.clone(),
-            hardware: Hardware {
+            hardware: Arc::new(Hardware {
                 cores,
                 memory,
                 gpus,
@@ -329,7 +329,7 @@ impl MachineKeys {
                 threads_per_core,
                 generic: self.gres,
                 tmp_disk,
-            },
+            }),
             spec_hash: self.spec_hash,
             nodes: self.slots,
             partitions: self.partitions.into(),

@@ -174,6 +174,8 @@ impl UsageQuery {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use dronekeeper_api::DroneId;
 
     use super::*;
@@ -188,7 +190,7 @@ mod tests {
             Reason::Idle,
             at("2026-12-31T18:00:00Z"),
         );
-        (drone.hardware.cores, drone.price_per_hour) = (2, 0.5);
+        (Arc::make_mut(&mut drone.hardware).cores, drone.price_per_hour) = (2, 0.5);
         let split = |by, since: Option<&'static str>| {
             let mut totals = Totals::default();
             let query =

@@ -45,7 +45,11 @@ pub(super) fn machine_type(name: &str, cores: u32, gib: u64, price_per_hour: f64
     MachineType {
         site: SiteId::from(0),
         name: name.into(),
-        hardware: Hardware { cores, memory: Memory::from_mib(gib * 1024), ..Hardware::default() },
+        hardware: Arc::new(Hardware {
+            cores,
+            memory: Memory::from_mib(gib * 1024),
+            ..Hardware::default()
+        }),
         spec_hash: "current".into(),
         nodes: Default::default(),
         partitions: Default::default(),
@@ -264,5 +268,11 @@ impl TestPool {
         let drains = self.propose(rule, demand, Proposal::default()).drains;
         assert!(drains.iter().all(|(_, given)| given == reason), "{drains:?}");
         drains.iter().map(|(id, _)| id.number()).collect()
+    }
+}
+
+impl MachineType {
+    pub(super) fn edit_hardware(&mut self) -> &mut Hardware {
+        Arc::make_mut(&mut self.hardware)
     }
 }

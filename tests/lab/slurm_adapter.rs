@@ -25,7 +25,12 @@ fn adapter() -> Arc<dyn BatchSystem> {
 fn spec(name: &str, address: &str) -> NodeSpec {
     let hardware =
         Hardware { cores: 2, memory: Memory::from_mib(1000), weight: 7, ..Hardware::default() };
-    NodeSpec { name: name.into(), address: address.into(), hardware, declared: None }
+    NodeSpec {
+        name: name.into(),
+        address: address.into(),
+        hardware: hardware.into(),
+        declared: None,
+    }
 }
 
 #[test]

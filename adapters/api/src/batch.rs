@@ -1,6 +1,7 @@
 //! The batch system that drones join.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -194,7 +195,7 @@ pub struct NodeSpec {
     /// Where its daemon will listen.
     pub address: Name,
     /// What it offers.
-    pub hardware: Hardware,
+    pub hardware: Arc<Hardware>,
     /// The batch system's own configuration declares the node, so its record is never created.
     pub declared: Option<Declared>,
 }

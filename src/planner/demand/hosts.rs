@@ -29,13 +29,13 @@ impl<'a, 'p> Hosts<'a, 'p> {
         latest_first.sort_by_key(|it| std::cmp::Reverse(it.start));
         let held = |it: &'a Reservation| it.nodes.iter().map(move |node| (node, it));
         let reservations = latest_first.into_iter().flat_map(held).collect();
-        let list = Vec::with_capacity(pool.snapshot().nodes.len());
-        Self { pool, replacements, reservations, list, drones: Vec::new() }
+        Self { pool, replacements, reservations, list: Vec::new(), drones: Vec::new() }
     }
 
     /// The cluster's own nodes come first, so that no drone is kept for a job that fits on them. In a
     /// busy pool most drones are full, and need no place in the list.
     pub(super) fn add_all_with_room(&mut self, new_hosts: &NewHosts<'a>, headroom: &Headroom<'_>) {
+        self.list.reserve(self.pool.snapshot().nodes.len());
         self.add_own_nodes();
         let is_full = |node: &Node| node.busy && node.cores.is_some_and(|it| it.free() == 0);
         self.add_drones(|node| !node.is_some_and(is_full), new_hosts, headroom);

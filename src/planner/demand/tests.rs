@@ -411,7 +411,7 @@ fn a_job_that_only_a_lifetime_keeps_off_a_type_is_not_spread_over_smaller_drones
     let forecast = Arc::new(Forecast { lacks_only_nodes: true, ..Forecast::default() });
     let mut cluster = Cluster::new(vec![], vec![JobGroup { forecast, ..group }]);
     let large = &mut cluster.pool.policy.machine_types[MachineTypeId::from(1)];
-    (large.hardware.cores, large.lifetime) = (8, Some(minutes(30)));
+    (large.edit_hardware().cores, large.lifetime) = (8, Some(minutes(30)));
     assert_eq!((&*cluster.plan_for(minutes(5)), cluster.codes()), ("", vec![("no_fit", 1)]));
 }
 
@@ -450,7 +450,7 @@ fn room_on_a_busy_drone_does_not_use_up_the_probe() {
 #[test]
 fn a_cpu_job_gets_a_gpu_type_once_it_is_backed_off_from_all_others() {
     let mut cluster = Cluster::new(vec![], vec![jobs("ann", 2)]);
-    cluster.pool.policy.machine_types[MachineTypeId::from(1)].hardware.gpus = 1;
+    cluster.pool.policy.machine_types[MachineTypeId::from(1)].edit_hardware().gpus = 1;
     cluster.back_off(&jobs("ann", 2), first_type());
     assert_eq!([cluster.plan(), cluster.plan_for(minutes(20))], ["dear", "m"]);
 }

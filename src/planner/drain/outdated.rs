@@ -180,7 +180,7 @@ mod tests {
     fn no_drone_is_given_up_if_this_plans_launches_have_taken_the_room_for_its_replacement() {
         let mut pool = outdated(30);
         // The new drones are twice the size of the old ones, and there is room for one of them.
-        pool.policy.machine_types[first_type()].hardware.cores = 8;
+        pool.policy.machine_types[first_type()].edit_hardware().cores = 8;
         pool.policy.pool.max_cores = Some(30 * 4 + 8);
         assert_eq!(drains_and_launches(&pool), (3, 0));
 

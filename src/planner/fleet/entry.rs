@@ -179,9 +179,15 @@ impl FleetEntry {
 
 /// What only the fleet may do.
 impl FleetEntry {
-    pub(super) fn new(drone: Drone, site: SiteId, policy: &Policy, now: Time) -> Self {
+    pub(super) fn new(mut drone: Drone, site: SiteId, policy: &Policy, now: Time) -> Self {
         let name = drone.machine_type.as_ref();
         let machine_type = name.and_then(|name| policy.machine_type_named(site, name));
+        // A drone from the registry comes with a copy of its own.
+        if let Some(shared) = machine_type.map(|it| &policy[it].hardware)
+            && *shared == drone.hardware
+        {
+            drone.hardware = shared.clone();
+        }
         let launched = machine_type.zip(drone.launch_group.as_ref());
         Self {
             is_dirty: true,

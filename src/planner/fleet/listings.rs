@@ -1,8 +1,9 @@
 //! Learns from a site's listing which machines exist, and adopts those that the registry lacks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Hardware, Listing, Machine, MachineState, Name, Snapshot, Time};
+use dronekeeper_api::{Listing, Machine, MachineState, Name, Snapshot, Time};
 
 use super::{Fleet, FleetEntry, Sighting};
 use crate::planner::model::tunables::{EXPIRY_JITTER, EXPIRY_JITTER_EARLIER};
@@ -24,7 +25,7 @@ impl Fleet {
     ) -> Vec<Name> {
         let Listing { began, mut machines, .. } = listing;
         // In the order of the entries, so that one pass over both matches them.
-        machines.sort_by(|a, b| a.drone.cmp(&b.drone));
+        machines.sort_by_cached_key(|machine| machine.drone.clone());
         let mut listed = machines.chunk_by(|a, b| a.drone == b.drone).peekable();
         let mut unknown = Vec::new();
         for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.site == site) {
@@ -91,10 +92,10 @@ impl Fleet {
 
 /// Until its node shows its size, a machine counts against the limits as the largest it may be.
 fn assume_the_largest(drone: &mut Drone, site: SiteId, policy: &Policy) {
+    let hardware = Arc::make_mut(&mut drone.hardware);
     for machine_type in policy.machine_types_at(site).map(|it| &policy[it]) {
-        let Hardware { cores, gpus, .. } = machine_type.hardware;
-        drone.hardware.cores = drone.hardware.cores.max(cores);
-        drone.hardware.gpus = drone.hardware.gpus.max(gpus);
+        hardware.cores = hardware.cores.max(machine_type.hardware.cores);
+        hardware.gpus = hardware.gpus.max(machine_type.hardware.gpus);
         drone.price_per_hour = drone.price_per_hour.max(machine_type.price_per_hour);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use dronekeeper_api::{Drainer, MachineState, Memory, Name, Node, Power, Snapshot, Time, Usage};
 use foldhash::fast::RandomState;
@@ -204,7 +205,7 @@ impl FleetEntry {
                 self.edit().set_machine_type(&policy[machine_type]);
             }
             None if cores > 0 => {
-                let hardware = &mut self.edit().hardware;
+                let hardware = Arc::make_mut(&mut self.edit().hardware);
                 hardware.cores = cores.try_into().unwrap_or(u32::MAX);
                 hardware.gpus = gpus.try_into().unwrap_or(u32::MAX);
                 hardware.memory = Memory::from_mib(memory);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dronekeeper_api::{
-    Declared, DroneId, Launch, MachineRef, Name, NodeEnd, NodeSpec, Removal, Snapshot,
+    Declared, DroneId, Hardware, Launch, MachineRef, Name, NodeEnd, NodeSpec, Removal, Snapshot,
 };
 
 use super::Inputs;
@@ -73,7 +73,7 @@ fn launch(
         return None;
     };
 
-    let (site, hardware) = (entry.site(), entry.drone().hardware.clone());
+    let (site, hardware) = (entry.site(), Hardware::clone(&entry.drone().hardware));
     let is_repeat = entry.actions().launch() == LaunchState::Uncertain;
     // A first try has just been allowed by the headroom. A repeat must wait for the breaker here.
     let breaker = entry.breaker().filter(|_| is_repeat).and_then(|key| limits.breakers().get(key));

@@ -23,7 +23,7 @@ pub(crate) struct Drone {
     /// Counts up in the order in which drones were planned. Later plans pack jobs onto the drones
     /// in the same order, so that they reach the same result and launch nothing more.
     pub(crate) serial: u64,
-    pub(crate) hardware: Hardware,
+    pub(crate) hardware: Arc<Hardware>,
     pub(crate) price_per_hour: f64,
     /// `None` if the drone was adopted or inherited, and so not launched from this registry.
     #[serde(rename = "batch")]
@@ -129,7 +129,7 @@ impl Drone {
             since: now,
             created: now,
             serial,
-            hardware: Hardware::default(),
+            hardware: Arc::default(),
             price_per_hour: 0.0,
             launch_group: None,
             remote_id: None,
@@ -192,7 +192,7 @@ impl Drone {
             unproven_since: self.may_be_foreign().then_some(self.created),
             joins_drained: false,
             machine_type: self.machine_type.clone(),
-            hardware: self.hardware.clone(),
+            hardware: Hardware::clone(&self.hardware),
         }
     }
 

@@ -1,6 +1,7 @@
 //! All of the configuration that the planner needs.
 
 use std::ops::Index;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration};
@@ -238,7 +239,8 @@ pub(crate) struct SitePolicy {
 pub(crate) struct MachineType {
     pub(crate) site: SiteId,
     pub(crate) name: Name,
-    pub(crate) hardware: Hardware,
+    /// Shared with its drones, as there may be very many of them.
+    pub(crate) hardware: Arc<Hardware>,
     /// A digest of the keys that decide what its machines are. A drone that was made under another
     /// digest is outdated, and is replaced.
     pub(crate) spec_hash: Name,
@@ -270,7 +272,7 @@ impl MachineType {
     /// A machine's price, for comparing types. Among equal prices the least hardware wins, and then the
     /// fewest machines.
     pub(crate) fn cost(&self, price_per_hour: f64) -> f64 {
-        let Hardware { cores, memory, gpus, .. } = self.hardware;
+        let Hardware { cores, memory, gpus, .. } = *self.hardware;
         let size = f64::from(cores) + f64::from(gpus) * 100.0 + memory.mib() as f64 / 1e5;
         price_per_hour + (size + 0.01) * 1e-8
     }

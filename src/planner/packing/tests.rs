@@ -67,8 +67,8 @@ prop_compose! {
             let site = policy.sites.push_and_get_key(SitePolicy { priority, quota, ..site(&format!("s{index}")) });
             let mut new = MachineType { site, ..machine_type("t", cores, gib, f64::from(price) / 10.0) };
             new.quota.drones = limit(drones);
-            new.hardware.gpus = gpus * 2;
-            new.hardware.features = is_fast.then(|| "fast".into()).into_iter().collect();
+            new.edit_hardware().gpus = gpus * 2;
+            new.edit_hardware().features = is_fast.then(|| "fast".into()).into_iter().collect();
             policy.machine_types.push(new);
         }
         policy
@@ -175,9 +175,10 @@ fn cloud() -> Policy {
     let mut sixteen = lasting(machine_type("sixteen", 16, 32, 0.78));
     let mut fat = lasting(machine_type("fat", 4, 128, 1.0));
     let mut gpu = lasting(machine_type("gpu", 32, 64, 0.01));
-    (two.hardware.features, sixteen.hardware.features) = (["a".into()].into(), ["b".into()].into());
+    two.edit_hardware().features = ["a".into()].into();
+    sixteen.edit_hardware().features = ["b".into()].into();
     fat.partitions = ["fat".into()].into();
-    (gpu.hardware.gpus, gpu.hardware.gpu_type) = (1, Some("a100".into()));
+    (gpu.edit_hardware().gpus, gpu.edit_hardware().gpu_type) = (1, Some("a100".into()));
     let (sites, machine_types) = (vec![site("cloud")].into(), vec![two, sixteen, fat, gpu].into());
     let mut policy = Policy { sites, machine_types, ..test_pool::policy() };
     policy.sites[SiteId::from(0)].quota.cores = Some(64);
@@ -228,7 +229,7 @@ fn a_job_that_may_have_only_one_task_gets_its_gpus_on_one_machine_if_one_can_be_
         let mut policy = Policy { machine_types: Default::default(), ..test_pool::policy() };
         for (name, gpus, price, quota) in [("4", 4, 1.0, 9), ("8", 8, 3.0, large_machines)] {
             let mut new = machine_type(name, 8, 32, price);
-            (new.hardware.gpus, new.quota.drones) = (gpus, Some(quota));
+            (new.edit_hardware().gpus, new.quota.drones) = (gpus, Some(quota));
             policy.machine_types.push(new);
         }
         let gpus = Gpus { per_job: 8, ..Gpus::default() };

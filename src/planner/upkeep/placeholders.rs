@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, Offer, Offers, Time};
+use dronekeeper_api::{Hardware, Name, Offer, Offers, Time};
 
 use super::periodic::Periodic;
 use crate::planner::fleet::Fleet;
@@ -113,7 +113,7 @@ impl Policy {
             let drones = self.most_drones_of(&types).unwrap_or(PLACEHOLDERS_WITHOUT_LIMIT);
             Some(Offer {
                 machine_type: first.name.clone(),
-                hardware: first.hardware.clone(),
+                hardware: Hardware::clone(&first.hardware),
                 placeholders,
                 most_placeholders: placeholders.max(drones.try_into().unwrap_or(u16::MAX).into()),
             })
