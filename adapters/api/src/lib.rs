@@ -45,7 +45,9 @@ pub use identity::{DroneId, Mark, Name, Names, is_address, is_plain_name};
 pub use inheritance::Inheritance;
 pub use job::{Blocked, Forecast, JobGroup, JobOwner};
 pub use job_ids::JobIds;
-pub use node::{Completing, Drainer, Node, NodePart, NodeStatus, Power, Specialised, Usage};
+pub use node::{
+    Completing, Drainer, Extras, Node, NodePart, NodeStatus, Power, Specialised, Usage,
+};
 pub use outcome::{Outcome, ReadError, Refusal, RefusalKind};
 pub use requirements::{Finding, NodeKind, Requirements, Severity, claims};
 pub use room::{Layout, Room};

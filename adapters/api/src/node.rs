@@ -117,6 +117,35 @@ pub struct Specialised {
     pub memory_mib: u64,
 }
 
+/// What few nodes have. It is kept apart from the [`Node`], as the manager holds every node twice: in
+/// the last read, and in the one under way.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Extras {
+    /// The generic resources other than GPUs, each with the amount that jobs hold. If the node's
+    /// GPUs have several types, each type is among them.
+    pub generic: Vec<(Generic, u64)>,
+    /// The temporary disk, in MiB.
+    pub tmp_disk_mib: u64,
+    /// The part of the node's CPUs and memory that jobs cannot have.
+    pub specialised: Specialised,
+    /// The parts that the node is divided into. Empty if a job can use all of it.
+    pub parts: Vec<NodePart>,
+}
+
+static NO_EXTRAS: Extras = Extras {
+    generic: Vec::new(),
+    tmp_disk_mib: 0,
+    specialised: Specialised { cores: 0, memory_mib: 0 },
+    parts: Vec::new(),
+};
+
+impl Extras {
+    /// The value for [`Node::extras`], which is `None` if there is nothing to keep.
+    pub fn if_any(self) -> Option<Box<Self>> {
+        (self != NO_EXTRAS).then(|| self.into())
+    }
+}
+
 /// One node. A value that the batch system did not give is `None`, never zero.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Node {
@@ -148,22 +177,12 @@ pub struct Node {
     pub gpus: Option<Usage>,
     /// The type of its GPUs, if they have one and the same.
     pub gpu_type: Option<Name>,
-    /// Its other generic resources, each with the amount that jobs hold. If its GPUs have several
-    /// types, each type is among them.
-    #[serde(skip)]
-    pub generic: Box<[(Generic, u64)]>,
     /// How its CPUs are arranged.
     #[serde(skip)]
     pub layout: Option<Layout>,
-    /// Its temporary disk, in MiB.
+    /// What else decides which jobs fit on it. `None` stands for the default.
     #[serde(skip)]
-    pub tmp_disk_mib: u64,
-    /// The part of `cores` and `memory_mib` that jobs cannot have.
-    #[serde(skip)]
-    pub specialised: Specialised,
-    /// The parts that it is divided into. Empty if a job can use all of it.
-    #[serde(skip)]
-    pub parts: Box<[NodePart]>,
+    pub extras: Option<Box<Extras>>,
     /// Who drained it, if anyone did.
     #[serde(skip)]
     pub drainer: Option<Drainer>,
@@ -205,6 +224,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Its extras, or the default if it has none.
+    pub fn extras(&self) -> &Extras {
+        self.extras.as_deref().unwrap_or(&NO_EXTRAS)
+    }
+
     /// Sets allocation and utilisation from the resources that count.
     pub fn set_ratios(&mut self, counted: impl IntoIterator<Item = Usage>) {
         for ratio in counted.into_iter().filter_map(Usage::ratio) {

@@ -47,15 +47,16 @@ impl Room {
     pub fn of_node(node: &Node) -> Option<Self> {
         let less =
             |usage: Usage, kept: u64| Usage { total: usage.total.saturating_sub(kept), ..usage };
-        let cores = less(node.cores?, node.specialised.cores);
-        let memory = less(node.memory_mib?, node.specialised.memory_mib);
+        let extras = node.extras();
+        let cores = less(node.cores?, extras.specialised.cores);
+        let memory = less(node.memory_mib?, extras.specialised.memory_mib);
         let room = Self {
             layout: node.layout,
-            tmp_disk_mib: node.tmp_disk_mib,
+            tmp_disk_mib: extras.tmp_disk_mib,
             gpu_type: node.gpu_type.clone(),
             ..Self::plain(cores, memory, node.gpus.unwrap_or_default())
         };
-        Some(room.with_generic(node.generic.iter().map(|(generic, used)| (generic, *used))))
+        Some(room.with_generic(extras.generic.iter().map(|(generic, used)| (generic, *used))))
     }
 
     /// A room that has nothing but CPUs, memory in MiB, and GPUs without a type.

@@ -146,7 +146,7 @@ impl<'a, 'p> Hosts<'a, 'p> {
         let named = named.filter(|it| !host.ignores_plans || joined < Some(it.start));
         let named = named.map(|&it| (it, it.start.since(self.pool.clock.now)));
         host.reservation = named.into_iter().chain(host.reservation).min_by_key(|it| it.1);
-        match node.map_or(&[][..], |node| &node.parts) {
+        match node.map_or(&[][..], |node| &node.extras().parts) {
             [] => self.list.push(host),
             parts => self.list.extend(parts.iter().map(|part| host.part(part))),
         }

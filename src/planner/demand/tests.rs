@@ -203,7 +203,7 @@ fn a_static_slot_takes_one_job_that_fits_into_it() {
         is_static: true,
         ..NodePart::default()
     };
-    cluster.pool.node().parts = [slot; 2].into();
+    cluster.pool.node().extras.get_or_insert_default().parts = [slot; 2].into();
     cluster.plan();
     assert_eq!(cluster.codes(), [("launching", 1), ("free_capacity", 2), ("launching", 1)]);
 }

@@ -110,7 +110,7 @@ fn each_slot_is_a_part_of_its_node_and_one_that_takes_no_jobs_has_no_room() {
         let free_cores = |name: &str| -> Vec<(u64, bool)> {
             let node = adapter.read().nodes.into_iter().find(|node| node.name == name).unwrap();
             let describe = |part: &NodePart| (part.cores.free(), part.is_static);
-            node.parts.iter().map(describe).collect()
+            node.extras().parts.iter().map(describe).collect()
         };
         assert_eq!(free_cores("whole@localhost"), []);
         assert_eq!(free_cores("single@localhost"), [(4, true)]);

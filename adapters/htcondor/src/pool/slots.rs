@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Completing, Drainer, DroneId, Name, Need, Node, NodePart, NodeStatus, Usage,
+    Completing, Drainer, DroneId, Extras, Name, Need, Node, NodePart, NodeStatus, Usage,
 };
 
 use crate::table::{Cell, free_text};
@@ -263,7 +263,7 @@ fn node(name: &str, slots: &[&Slot], signature: &str, margin: Duration) -> Node 
         cores,
         memory_mib,
         gpus,
-        parts: parts.into(),
+        extras: Extras { parts, ..Extras::default() }.if_any(),
         ..Node::default()
     };
     match first.map_or(0, |slot| slot.ratios.len()) {

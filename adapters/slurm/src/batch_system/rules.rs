@@ -72,7 +72,7 @@ impl RulesReader {
         let from_records = self.read_records().await;
         for (name, specialised) in from_records.iter().flat_map(|it| &it.specialised) {
             if let Some(at) = position(&snapshot.nodes, name) {
-                snapshot.nodes[at].specialised = *specialised;
+                snapshot.nodes[at].extras.get_or_insert_default().specialised = *specialised;
             }
         }
         let partitions = self.client.partitions().await?;

@@ -38,13 +38,13 @@ pub(crate) fn all(list: &str) -> Option<Vec<Generic>> {
 }
 
 /// What a node has besides GPUs that are all alike, each with the amount that jobs hold.
-pub(crate) fn of_node(installed: &str, in_use: &str) -> Box<[(Generic, u64)]> {
+pub(crate) fn of_node(installed: &str, in_use: &str) -> Vec<(Generic, u64)> {
     let mut installed = all(installed).unwrap_or_default();
     if installed.iter().filter(|it| it.resource.is_gpu()).count() == 1 {
         installed.retain(|it| !it.resource.is_gpu());
     }
     if installed.is_empty() {
-        return Box::default();
+        return Vec::new();
     }
     let in_use = all(in_use).unwrap_or_default();
     let with_use = |generic: Generic| {

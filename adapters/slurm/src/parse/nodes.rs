@@ -1,7 +1,7 @@
 //! Asks `sinfo` for the nodes, and works out from each row what its node is good for.
 
 use dronekeeper_api::{
-    Command, Completing, Drainer, Layout, Name, Names, Node, NodeStatus, ReadError, Usage,
+    Command, Completing, Drainer, Extras, Layout, Name, Names, Node, NodeStatus, ReadError, Usage,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -175,6 +175,11 @@ pub(crate) fn node(
     let has_joined_drained = state.dynamic && given(reason).is_none_or(|reason| reason == "none");
     let is_ours = !state.fail && (reason.starts_with(signature) || has_joined_drained);
 
+    let extras = Extras {
+        generic: gres::of_node(row.gres, row.gres_used),
+        tmp_disk_mib: row.tmp_disk_mib.unwrap_or(0),
+        ..Extras::default()
+    };
     let mut node = Node {
         name: row.name.into(),
         status: state.status(),
@@ -188,9 +193,8 @@ pub(crate) fn node(
         memory_mib,
         gpus,
         gpu_type: installed.and_then(|gpus| gpus.kind),
-        generic: gres::of_node(row.gres, row.gres_used),
         layout: layout(row),
-        tmp_disk_mib: row.tmp_disk_mib.unwrap_or(0),
+        extras: extras.if_any(),
         drainer: (state.drain || state.fail).then_some(if is_ours {
             Drainer::Us
         } else {

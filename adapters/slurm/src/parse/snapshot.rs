@@ -71,8 +71,8 @@ fn release_ended_jobs(node: &mut Node, held: [Amounts; 2]) {
         for (usage, held) in usages {
             usage.iter_mut().for_each(|usage| usage.allocated = usage.allocated.min(held));
         }
-        if cores == 0 {
-            node.generic.iter_mut().for_each(|(_, used)| *used = 0);
+        if let Some(extras) = node.extras.as_mut().filter(|_| cores == 0) {
+            extras.generic.iter_mut().for_each(|(_, used)| *used = 0);
         }
     }
 }

@@ -59,7 +59,7 @@ pub(crate) fn of_whole_nodes(
 fn is_of_cores(reservation: &Reservation, nodes: &[Name], known: &[Node]) -> bool {
     let offered = |name: &Name| {
         let node = &known[position(known, name)?];
-        Some(node.cores?.total.saturating_sub(node.specialised.cores))
+        Some(node.cores?.total.saturating_sub(node.extras().specialised.cores))
     };
     let whole = nodes.iter().filter_map(offered).fold(0, u64::saturating_add);
     reservation.cpus.is_some_and(|cpus| cpus < whole)
