@@ -97,7 +97,9 @@ impl BatchSystem for FakeBatch {
 
     fn notice(&self, site: &Name, running: &mut dyn Iterator<Item = &DroneId>) {
         let mut nodes = self.nodes.lock();
-        nodes.by_site.insert(site.clone(), running.map(|drone| drone.as_name().clone()).collect());
+        let names = nodes.by_site.entry(site.clone()).or_default();
+        names.clear();
+        names.extend(running.map(|drone| drone.as_name().clone()));
         if !nodes.drained.is_empty() {
             let all: BTreeSet<Name> = nodes.by_site.values().flatten().cloned().collect();
             nodes.drained.retain(|name| all.contains(name));
