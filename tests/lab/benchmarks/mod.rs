@@ -17,10 +17,9 @@ use crate::lab::isolated;
 use crate::support::{Manager, Project};
 
 /// The figures that may miss their targets. docs/performance.md explains each.
-const KNOWN_MISSES: [&str; 3] = [
+const KNOWN_MISSES: [&str; 2] = [
     "Each job unlike the last, 100,000 drones: CPU for a cycle, s",
     "Each job unlike the last, 100,000 drones: peak memory, MiB",
-    "10000 drones: peak memory, MiB",
 ];
 
 thread_local! {
