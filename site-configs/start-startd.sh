@@ -53,6 +53,10 @@ STARTD_ATTRS = \$(STARTD_ATTRS) DroneId DroneFeatures
 END
 ((DRONE_GPUS == 0)) || echo 'use FEATURE: GPUs' >>"$folder/config"
 
+# With demand.burst_partition, only the jobs that the manager has admitted may run here.
+[[ ! ${DRONE_BURST_PARTITION:-} ]] ||
+    echo "START = (\$(START)) && TARGET.DroneBurst =?= \"$DRONE_BURST_PARTITION\"" >>"$folder/config"
+
 if [[ ${DRONE_WALLTIME:-} ]]; then
     end=$((began + DRONE_WALLTIME))
     # A Slurm host says so if it has granted less.

@@ -1,15 +1,18 @@
 //! `history`.
 
+use dronekeeper_api::Name;
 use serde_json::json;
 
 use super::output::{or_dash, print, print_csv, print_json, table};
 use super::{Failure, Format};
 use crate::config::Config;
+use crate::operations::bill::{Bill, BillRow, Payer, Per};
 use crate::operations::history::{self, DroneHistory, OrderView};
 use crate::operations::usage::{Sum, UsageQuery, UsageReport};
+use crate::planner::Amounts;
 use crate::registry::Registry;
 
-const OF_USAGE: [&str; 5] = ["since", "until", "by", "site", "machine_type"];
+const OF_USAGE: [&str; 6] = ["since", "until", "by", "per", "site", "machine_type"];
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -21,6 +24,9 @@ pub(super) struct Options {
     orders: bool,
     #[command(flatten)]
     query: UsageQuery,
+    /// Split the cost by who caused it. This covers whole days
+    #[arg(long, value_enum)]
+    per: Option<Per>,
     /// Print CSV that a spreadsheet can open safely
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -34,23 +40,37 @@ pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failur
     match &options.drone {
         Some(drone) => show_drone_history(&history::drone_history(registry, drone).await?, options),
         None if options.orders => show_orders(&history::orders(registry).await?, options),
+        None if let Some(per) = options.per => show_bill(
+            &options.query.bill(per, usize::MAX, registry, &config.policy).await?,
+            per,
+            options,
+        ),
         None => show_usage(&options.query.answer(registry, &config.policy).await?, options),
     }
 }
 
-fn show<const N: usize>(
-    header: [&str; N],
-    rows: Vec<[String; N]>,
+fn show(
+    header: &[&str],
+    rows: Vec<impl IntoIterator<Item = String>>,
     options: &Options,
 ) -> Result<(), Failure> {
     if options.csv {
         return print_csv(header, rows);
     }
-    let header = header.map(|title| title.to_uppercase().replace('_', " "));
-    let rows = rows
-        .into_iter()
-        .map(|row| row.map(|cell| or_dash(Some(cell).filter(|cell| !cell.is_empty()))));
-    print(&table(&header.each_ref().map(String::as_str), rows))
+    let header: Vec<String> =
+        header.iter().map(|title| title.to_uppercase().replace('_', " ")).collect();
+    let rows = rows.into_iter().map(|row| {
+        row.into_iter()
+            .map(|cell| or_dash(Some(cell).filter(|cell| !cell.is_empty())))
+            .collect::<Vec<_>>()
+    });
+    print(&table(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows))
+}
+
+impl Options {
+    fn number(&self, value: f64) -> String {
+        if self.csv { value.to_string() } else { format!("{value:.2}") }
+    }
 }
 
 fn show_drone_history(history: &DroneHistory, options: &Options) -> Result<(), Failure> {
@@ -64,7 +84,7 @@ fn show_drone_history(history: &DroneHistory, options: &Options) -> Result<(), F
     let mut events: Vec<_> = orders.chain(steps).collect();
     events.sort_by_key(|(at, ..)| *at);
     let rows = events.into_iter().map(|(at, what, why)| [at.to_string(), what.to_owned(), why]);
-    show(["time", "state", "reason"], rows.collect(), options)?;
+    show(&["time", "state", "reason"], rows.collect(), options)?;
     let so_far = if history.ended.is_some() { "" } else { " so far" };
     match options.csv {
         true => Ok(()),
@@ -87,14 +107,14 @@ fn show_orders(orders: &[OrderView], options: &Options) -> Result<(), Failure> {
             it.taken.map(|at| at.to_string()).unwrap_or_default(),
         ]
     };
-    show(["given", "by", "order", "taken"], orders.iter().map(row).collect(), options)
+    show(&["given", "by", "order", "taken"], orders.iter().map(row).collect(), options)
 }
 
 fn show_usage(report: &UsageReport, options: &Options) -> Result<(), Failure> {
     if options.format.json {
         return print_json(report);
     }
-    let number = |value: f64| if options.csv { value.to_string() } else { format!("{value:.2}") };
+    let number = |value| options.number(value);
     let row = |[period, site, machine_type]: [&str; 3], sum: &Sum| {
         let Sum { drones, core_hours, gpu_hours, cost } = *sum;
         [
@@ -112,5 +132,46 @@ fn show_usage(report: &UsageReport, options: &Options) -> Result<(), Failure> {
     });
     let total = (!options.csv).then(|| row(["total", "", ""], &report.total));
     let header = ["period", "site", "machine_type", "drones", "core_hours", "gpu_hours", "cost"];
-    show(header, rows.chain(total).collect(), options)
+    show(&header, rows.chain(total).collect(), options)
+}
+
+fn show_bill(bill: &Bill, per: Per, options: &Options) -> Result<(), Failure> {
+    if options.format.json {
+        return print_json(bill);
+    }
+    let titles: &[&str] = match per {
+        Per::Account => &["account"],
+        Per::User => &["user"],
+        Per::Job => &["job", "user", "account", "drones"],
+    };
+    let row = |period: &str, names: Vec<String>, amounts: &Amounts| {
+        let Amounts { used_core_hours, core_hours, gpu_hours, cost } = *amounts;
+        let numbers = [used_core_hours, core_hours, gpu_hours, cost].map(|it| options.number(it));
+        [period.to_owned()].into_iter().chain(names).chain(numbers).collect::<Vec<_>>()
+    };
+    let rows = bill
+        .usage
+        .iter()
+        .map(|BillRow { period, payer, amounts }| row(period, names_of(payer), amounts));
+    let total =
+        (!options.csv).then(|| row("total", vec![String::new(); titles.len()], &bill.total));
+    let header =
+        [&["period"], titles, &["used_core_hours", "core_hours", "gpu_hours", "cost"]].concat();
+    show(&header, rows.chain(total).collect(), options)
+}
+
+fn names_of(payer: &Payer) -> Vec<String> {
+    let first = |name: &Option<Name>| name.as_deref().unwrap_or("(no job)").to_owned();
+    let further = |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned();
+    match payer {
+        Payer::Account { account: name } | Payer::User { user: name } => vec![first(name)],
+        Payer::Job { job, user, account, drones } => {
+            vec![
+                first(job),
+                further(user),
+                further(account),
+                Vec::from_iter(drones.iter().map(Name::as_str)).join(" "),
+            ]
+        }
+    }
 }

@@ -76,7 +76,7 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Show core-hours and cost, one drone's story, or the orders that were given
+    /// Show core-hours and cost, the bill, one drone's story, or the orders that were given
     History(history::Options),
     /// Let drones finish their jobs, and then end them
     Drain(orders::Drain),
@@ -86,9 +86,11 @@ enum Command {
     Unpause(orders::Place),
     /// Pause all launches, drain all drones, and wait until none is left
     WindDown(orders::WindDown),
-    /// Copy the registry into one file, whether or not the manager runs
+    /// Say what this month has cost so far, if the registry does not know
+    Spent(orders::Spent),
+    /// Copy the registry into one file or into PostgreSQL, whether or not the manager runs
     Backup {
-        /// The file to write. Only an earlier backup is replaced
+        /// The file to write, of which only an earlier backup is replaced; or the URL of an empty database
         file: PathBuf,
         #[command(flatten)]
         format: Format,
@@ -234,6 +236,7 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         Command::Pause(place) => block_on(orders::pause(&config, place)),
         Command::Unpause(place) => block_on(orders::unpause(&config, place)),
         Command::WindDown(options) => block_on(orders::wind_down(&config, options)),
+        Command::Spent(options) => block_on(orders::spent(&config, options)),
         Command::Backup { file, format } => block_on(backup::run(&config, &file, format)),
         Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
         Command::Slurm(command) => slurm::run(&config, command),
@@ -243,10 +246,17 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
 }
 
 fn load(cli: &Cli) -> Result<Config, ConfigError> {
-    use Command::{Backup, Drain, History, Pause, Status, Unpause, WindDown};
+    use Command::{Backup, Drain, History, Pause, Spent, Status, Unpause, WindDown};
     let needs_only_the_registry = matches!(
         cli.command,
-        Status(_) | History(_) | Drain(_) | Pause(_) | Unpause(_) | WindDown(_) | Backup { .. }
+        Status(_)
+            | History(_)
+            | Drain(_)
+            | Pause(_)
+            | Unpause(_)
+            | WindDown(_)
+            | Spent(_)
+            | Backup { .. }
     );
     load_config(&cli.config, &cli.overrides).or_else(|error| {
         match salvage_config(&cli.config, &cli.overrides).filter(|_| needs_only_the_registry) {

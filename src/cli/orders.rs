@@ -1,4 +1,4 @@
-//! `drain`, `pause`, `unpause` and `wind-down`.
+//! `drain`, `pause`, `unpause`, `wind-down` and `spent`.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -50,6 +50,23 @@ pub(super) struct WindDown {
     no_wait: bool,
     #[command(flatten)]
     format: Format,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Spent {
+    /// In the currency of the prices
+    amount: f64,
+    /// The amount is that of this account alone
+    #[arg(long, value_name = "NAME")]
+    account: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn spent(config: &Config, options: Spent) -> Result<(), Failure> {
+    let Spent { amount, account, format } = options;
+    let receipt = give(config, &Request::Spent { amount, account }).await?;
+    acknowledge(&receipt, &format!("The month's spending is counted on from {amount}."), format)
 }
 
 pub(super) async fn drain(config: &Config, options: Drain) -> Result<(), Failure> {
@@ -109,7 +126,9 @@ async fn follow_wind_down(config: &Config) -> Result<(), Failure> {
         // Until a site has been listed, it may hold machines that the registry knows nothing of.
         let unread = stored.report.sites.iter().filter(|site| site.health == Health::Unreadable);
         let unread: Vec<Name> = unread.map(|site| site.name.clone()).collect();
-        let is_all_gone = stored.drones.is_empty() && !stored.report.is_removing_placeholders;
+        let is_all_gone = stored.drones.is_empty()
+            && !stored.report.is_removing_placeholders
+            && !stored.report.is_taking_jobs_back;
         match () {
             () if leader.is_none() && stored.mark.is_none() => {
                 return Err(Failure::NoManager(config.settings.registry.to_string()));
@@ -155,8 +174,10 @@ fn progress(Stored { drones: left, report, .. }: &Stored, unread: &[Name]) -> St
     let orphans: String = orphans.map(|alarm| format!(" {}.", alarm.message)).collect();
     let placeholders =
         if report.is_removing_placeholders { " The placeholders are still there." } else { "" };
+    let jobs =
+        if report.is_taking_jobs_back { " Some waiting jobs are still admitted." } else { "" };
     format!(
-        "{}{unproven}{unlisted}{}{orphans}{placeholders}",
+        "{}{unproven}{unlisted}{}{orphans}{placeholders}{jobs}",
         tally(left),
         unread.unwrap_or_default()
     )

@@ -24,13 +24,15 @@ pub(super) fn write_line(text: &str) -> Result<bool, Failure> {
     }
 }
 
-pub(super) fn print_csv<const N: usize>(
-    header: [&str; N],
-    rows: Vec<[String; N]>,
+pub(super) fn print_csv(
+    header: &[&str],
+    rows: Vec<impl IntoIterator<Item = String>>,
 ) -> Result<(), Failure> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let mut rows = [header.map(str::to_owned)].into_iter().chain(rows);
-    let written = rows.try_for_each(|row| writer.write_record(row.map(|cell| inert(&cell))));
+    let written = writer.write_record(header).and_then(|()| {
+        rows.into_iter()
+            .try_for_each(|row| writer.write_record(row.into_iter().map(|cell| inert(&cell))))
+    });
     written
         .and_then(|()| Ok(writer.flush()?))
         .map_err(|error| Failure::Io("write CSV".to_owned(), error.into()))?;

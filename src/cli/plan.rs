@@ -39,6 +39,12 @@ struct SetDown<'a> {
     reason: &'a str,
 }
 
+#[derive(Serialize)]
+struct Edited<'a> {
+    job: &'a Name,
+    count: u64,
+}
+
 pub(super) struct DryRun {
     pub(super) planner: Planner,
     plan: Plan,
@@ -85,13 +91,12 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     let status = planner.status();
     let (waiting, Report { alarms, sites, pauses, .. }) = (status.waiting(), status.report(now));
     let hourly = |counts: fn(&Drone) -> bool| {
-        rounded(
-            planner.drones().filter(|drone| counts(drone)).map(|drone| drone.price_per_hour).sum(),
-        )
+        rounded(planner.drones().filter(|drone| counts(drone)).map(Drone::cost_per_hour).sum())
     };
     let added = rounded(launch.iter().map(|launch| launch.cost_per_hour).sum());
     let (total, after_drains) = (hourly(|_| true), hourly(|drone| drone.state < State::Draining));
-    let spent = rounded(status.spent_this_month(now));
+    let spent = status.costs(now).this_month;
+    let (admit, take_back) = (gate_edits(&actions, true), gate_edits(&actions, false));
 
     if format.json {
         return print_json(&json!({
@@ -99,6 +104,8 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
             "drain": drain,
             "undrain": undrain,
             "set_down": set_down,
+            "admit": admit,
+            "take_back": take_back,
             "waiting": waiting,
             "cost_per_hour": {"added": added, "total": total, "after_drains": after_drains},
             "spent_this_month": spent,
@@ -135,6 +142,9 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     let down_row =
         |nodes: &SetDown<'_>| vec![hostlist::compress(&nodes.nodes), nodes.reason.to_owned()];
     section("Would set down:", &["NODES", "REASON"], set_down.iter().map(down_row).collect());
+    let job_row = |jobs: &Edited<'_>| vec![jobs.job.to_string(), jobs.count.to_string()];
+    section("Would admit to the drones:", &["JOB", "TASKS"], admit.iter().map(job_row).collect());
+    section("Would take back:", &["JOB", "TASKS"], take_back.iter().map(job_row).collect());
     let waiting = waiting.into_iter().map(|jobs| {
         let says = or_dash(jobs.scheduler.words().as_ref());
         vec![jobs.count.to_string(), jobs.first_job.into(), jobs.request, jobs.reason, says]
@@ -186,6 +196,16 @@ fn set_downs(actions: &[Action]) -> Vec<SetDown<'_>> {
         Some(SetDown { nodes, reason })
     });
     set_downs.collect()
+}
+
+fn gate_edits(actions: &[Action], is_admitted: bool) -> Vec<Edited<'_>> {
+    let edits = actions
+        .iter()
+        .flat_map(|it| if let Action::EditGate(edits) = it { &edits[..] } else { &[] });
+    edits
+        .filter(|it| it.is_admitted == is_admitted)
+        .map(|it| Edited { job: &it.job, count: it.count })
+        .collect()
 }
 
 fn moves(changes: &Changes, is_wanted: fn(State, &Reason) -> bool) -> Vec<Moving<'_>> {

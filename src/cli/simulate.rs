@@ -73,6 +73,11 @@ pub(super) fn run(
             trace.skipped.len() - SHOWN
         ));
     }
+    if !trace.has_accounts() && variants.iter().any(|(.., policy)| policy.goes_by_accounts()) {
+        return Err(Failure::Usage(
+            "the configuration goes by accounts, and the history names none; add Account to sacct's --format".to_owned(),
+        ));
+    }
     let rules = cluster_rules(options, &trace)?;
     let run = |(name, config, policy): (String, &Config, Policy)| {
         let run = replay(config, &policy, &rules, &trace.jobs, progress(&name, trace.jobs.len()));
@@ -197,7 +202,7 @@ fn progress(name: &str, jobs: usize) -> impl FnMut(u64) + use<> {
 /// A header, and a row for each figure with a column for each run.
 fn rows(runs: &[(String, Replay)]) -> Vec<Vec<String>> {
     type Show = fn(&Figures) -> String;
-    let figures: [(&str, Show); 11] = [
+    let figures: [(&str, Show); 12] = [
         ("jobs completed", |run| run.jobs_completed.to_string()),
         ("jobs never started", |run| run.jobs_never_started.to_string()),
         ("mean wait (s)", |run| format!("{:.1}", run.mean_wait_s)),
@@ -210,6 +215,7 @@ fn rows(runs: &[(String, Replay)]) -> Vec<Vec<String>> {
             false => "-".to_owned(),
         }),
         ("cost", |run| format!("{:.2}", run.cost)),
+        ("cost of the dearest month", |run| format!("{:.2}", run.dearest_month_cost)),
         ("drones launched", |run| run.drones_launched.to_string()),
         ("peak cores", |run| run.peak_cores.to_string()),
     ];
@@ -229,6 +235,8 @@ fn as_json(runs: &[(String, Replay)], trace: &Trace) -> serde_json::Value {
     let named = |(name, run): &(String, Replay)| {
         let mut figures = json!(run.figures);
         figures["name"] = json!(name);
+        figures["months"] = json!(run.bill.months());
+        figures["accounts"] = json!(run.bill.accounts());
         figures["never_started"] = json!(run.never_started);
         figures
     };

@@ -13,7 +13,7 @@ use super::output::{age, or_dash, print, print_json, sites_table, table, write_l
 use super::{Failure, Format, stored};
 use crate::config::Config;
 use crate::operations::drones::{DroneView, Filter, Group, summary};
-use crate::planner::{Drone, Freeze, State};
+use crate::planner::{Costs, Drone, Freeze, State};
 use crate::registry::Stored;
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
@@ -41,12 +41,13 @@ pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failur
     loop {
         let (mut stored, holder) = stored(config).await?;
         options.filter.check(&config.policy, &stored.report, stored.drones.iter())?;
+        let costs = stored.saved_state.costs(&stored.drones, Time::now());
         stored.drones.retain(|drone| {
             options.filter.admits(drone)
                 && (options.state.is_empty() || options.state.contains(&drone.state))
         });
-        let text = || as_text(config, &stored, holder.as_deref(), options.summary);
-        let json = || as_json(config, &stored, holder.as_deref(), options.summary);
+        let text = || as_text(config, &stored, costs, holder.as_deref(), options.summary);
+        let json = || as_json(config, &stored, costs, holder.as_deref(), options.summary);
         let frame = match (options.watch, options.format.json) {
             (false, true) => return print_json(&json()),
             (false, false) => return print(&text()),
@@ -64,12 +65,14 @@ pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failur
 fn as_json(
     config: &Config,
     stored: &Stored,
+    costs: Costs,
     holder: Option<&str>,
     only_summary: bool,
 ) -> serde_json::Value {
     let mut status = json!({
         "manager": {"name": config.name, "running": holder.is_some(), "process": holder},
         "summary": summary(&stored.drones),
+        "cost": costs,
         "sites": stored.report.sites,
         "pauses": stored.report.pauses,
         "alarms": stored.report.alarms,
@@ -80,11 +83,23 @@ fn as_json(
     status
 }
 
-fn as_text(config: &Config, stored: &Stored, holder: Option<&str>, only_summary: bool) -> String {
+fn as_text(
+    config: &Config,
+    stored: &Stored,
+    costs: Costs,
+    holder: Option<&str>,
+    only_summary: bool,
+) -> String {
     let Stored { drones, report, .. } = stored;
     let running =
         holder.map_or("is not running".to_owned(), |holder| format!("is running ({holder})"));
     let mut parts = vec![format!("Manager {} {running}. {}", config.name, tally(drones))];
+    if costs.this_month > 0.0 || config.policy.budget.caps_anything() {
+        let Costs { today, this_month, forecast } = costs;
+        let budget =
+            config.policy.budget.per_month.map(|it| format!(" of {it:.2}")).unwrap_or_default();
+        parts.push(format!("Cost: {today:.2} today, {this_month:.2}{budget} in this month, and {forecast:.2} at this rate by its end."));
+    }
     parts.extend(report.pauses.iter().map(|pause| printable(&format!("Note: {pause}."))));
     if only_summary && !drones.is_empty() {
         let header = ["SITE", "TYPE", "STATE", "DRONES", "CORES", "COST/H"];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dronekeeper_api::{BatchSystem, Context, Invalid};
+use dronekeeper_api::{BatchSystem, Context, Invalid, Name};
 use dronekeeper_fake::FakeBatchConfig;
 use dronekeeper_htcondor::PoolConfig;
 use dronekeeper_simulated::SimulatedCluster;
@@ -44,12 +44,16 @@ impl BatchConfig {
         }
     }
 
-    pub(super) fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
+    pub(super) fn build(
+        &self,
+        context: &Context<'_>,
+        burst_partition: Option<&Name>,
+    ) -> Result<Arc<dyn BatchSystem>, Invalid> {
         match self {
-            Self::Slurm(slurm) => slurm.build(context),
-            Self::Htcondor(pool) => pool.build(context),
+            Self::Slurm(slurm) => slurm.build(context, burst_partition),
+            Self::Htcondor(pool) => pool.build(context, burst_partition),
             Self::Fake(fake) => Ok(fake.build()),
-            Self::Simulated(cluster) => Ok(cluster.build()),
+            Self::Simulated(cluster) => Ok(cluster.build(burst_partition)),
         }
     }
 }

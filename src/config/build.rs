@@ -17,7 +17,8 @@ impl Config {
     }
 
     pub(crate) fn build_batch_system(&self) -> Result<Arc<dyn BatchSystem>, ConfigError> {
-        let built = self.batch_system.build(&self.context(&self.name));
+        let burst_partition = self.policy.gate.as_ref().map(|gate| &gate.partition);
+        let built = self.batch_system.build(&self.context(&self.name), burst_partition);
         built.map_err(|invalid| self.locate(&["batch_system"], invalid))
     }
 

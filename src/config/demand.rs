@@ -1,15 +1,18 @@
 //! The `demand` section.
 
-use dronekeeper_api::Invalid;
+use dronekeeper_api::{Invalid, Name, is_plain_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::merged;
+use super::money::NEEDS_GATE;
 use super::power_save::PowerSaveKeys;
 use super::yaml::{Value, keys_of};
 use crate::hooks::Spool;
-use crate::planner::{DemandPolicy, Policy, PoolSize, QueuePolicy, UtilisationPolicy};
+use crate::planner::{
+    DemandPolicy, GatePolicy, MayBurst, Policy, PoolSize, QueuePolicy, UtilisationPolicy,
+};
 
 /// What every type of demand may say of the pool's jobs.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +20,22 @@ use crate::planner::{DemandPolicy, Policy, PoolSize, QueuePolicy, UtilisationPol
 pub(super) struct JobKeys {
     /// Jobs may start on a machine that will be taken away before they end, such as a pilot.
     pub(super) restartable_jobs: bool,
+    /// The one partition that drones join. Only the jobs that the manager admits are given it.
+    burst_partition: Option<Name>,
+    /// Which jobs may be admitted to `burst_partition`.
+    may_burst: Option<MayBurst>,
+}
+
+impl JobKeys {
+    pub(super) fn gate(&self) -> Result<Option<GatePolicy>, Invalid> {
+        let Some(partition) = self.burst_partition.clone() else {
+            return Invalid::unless(self.may_burst.is_none(), "may_burst", NEEDS_GATE)
+                .map(|()| None);
+        };
+        let plain = "may hold only letters, digits, dots, - and _";
+        Invalid::unless(is_plain_name(&partition), "burst_partition", plain)?;
+        Ok(Some(GatePolicy { partition, may_burst: self.may_burst.clone().unwrap_or_default() }))
+    }
 }
 
 pub(super) fn read(section: &Value) -> Result<(DemandPolicy, PoolSize, JobKeys), Invalid> {
@@ -69,5 +88,8 @@ pub(super) fn resolved(policy: &Policy, spool: Option<&Spool>) -> serde_json::Va
         DemandPolicy::PowerSave => json!({"type": "power_save", "spool": spool}),
         DemandPolicy::Utilisation(own) => merged([json!({"type": "utilisation"}), json!(own)]),
     };
-    merged([own, json!(policy.pool), json!(JobKeys { restartable_jobs: policy.restartable_jobs })])
+    let (burst_partition, may_burst) =
+        policy.gate.clone().map(|it| (it.partition, it.may_burst)).unzip();
+    let jobs = JobKeys { restartable_jobs: policy.restartable_jobs, burst_partition, may_burst };
+    merged([own, json!(policy.pool), json!(jobs)])
 }

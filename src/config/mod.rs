@@ -11,6 +11,7 @@ mod build;
 mod demand;
 mod document;
 mod from_tardis;
+mod money;
 mod power_save;
 mod requirements;
 mod schema;
@@ -174,7 +175,7 @@ impl Config {
             timeouts: Some(self.policy.timeouts),
             batch_system: Some(json!(self.batch_system)),
             demand: Some(demand::resolved(&self.policy, self.spool.as_ref())),
-            budget: Some(self.policy.budget),
+            budget: Some(self.policy.budget.clone()),
             sites: Some(sites.collect()),
             keep_history: Some(duration::display(self.keep_history)),
             api: self.api.clone(),
@@ -228,25 +229,20 @@ fn read_pool(
 
     let machine_types: PerMachineType<_> =
         sites.iter().flat_map(|site| site.machine_types.clone()).collect();
-    let budget = keys.budget.unwrap_or_default();
-    let is_capped = budget.per_hour.or(budget.per_month).is_some();
-    let has_prices = machine_types.iter().any(|machine_type| machine_type.price_per_hour > 0.0);
-    Invalid::unless(
-        !is_capped || has_prices,
-        "budget",
-        "caps nothing: no machine type has a price_per_hour",
-    )?;
     let site_policies = sites.iter().map(|site| site.policy.clone()).collect();
-    let policy = Policy {
+    let mut policy = Policy {
         interval: settings.interval,
         timeouts,
         demand,
         pool,
         restartable_jobs: jobs.restartable_jobs,
-        budget,
+        budget: keys.budget.clone().unwrap_or_default(),
+        gate: jobs.gate().map_err(|error| error.within(&["demand"]))?,
         sites: site_policies,
         machine_types,
     };
+    money::check_budget(&policy, &sites)?;
+    money::apply_gate(&mut policy, &batch_system)?;
     let can_save_power = matches!(batch_system, BatchConfig::Slurm(_) | BatchConfig::Simulated(_));
     Invalid::unless(
         can_save_power || !matches!(demand, DemandPolicy::PowerSave),

@@ -25,6 +25,8 @@ impl Config {
         Requirements {
             manager: self.name.clone(),
             power_save: policy.is_power_saving(),
+            burst_partition: policy.gate.as_ref().map(|gate| gate.partition.clone()),
+            goes_by_accounts: policy.goes_by_accounts(),
             interval: policy.interval,
             most_drones: policy.most_drones(),
             placeholders: offers.iter().map(|offer| u64::from(offer.placeholders)).sum(),

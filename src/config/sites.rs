@@ -69,6 +69,8 @@ const LONGEST_NAME: usize = 52;
 pub(super) struct ConfiguredSite {
     pub(super) policy: SitePolicy,
     pub(super) machine_types: Vec<MachineType>,
+    /// The machine types for which the site probably charges, and that have no `price_per_hour`.
+    pub(super) unpriced_types: Vec<Name>,
     pub(super) resolved: serde_json::Value,
     pub(super) build: Factory,
 }
@@ -213,6 +215,10 @@ fn read_as<C: SiteConfig>(
         (name.to_string(), merged([json!(keys), json!(machines.get(*name))]))
     };
     let resolved_types: serde_json::Map<_, _> = shared.iter().map(resolve).collect();
+    let unpriced = listed
+        .entries()
+        .iter()
+        .filter(|entry| C::CHARGES && *entry.value.get("price_per_hour") == Value::Null);
     let SiteKeys { priority, max_waiting, quota, .. } = common;
     Ok(ConfiguredSite {
         policy: SitePolicy {
@@ -224,6 +230,7 @@ fn read_as<C: SiteConfig>(
             limits: own.limits(),
             has_unique_ids: C::HAS_UNIQUE_IDS,
         },
+        unpriced_types: unpriced.map(|entry| entry.key.clone()).collect(),
         resolved: merged([json!(common), json!(own), json!({"machine_types": resolved_types})]),
         machine_types: shared
             .into_iter()

@@ -183,6 +183,10 @@ async fn carry_out(
         Action::Restore(nodes) => {
             Event::SlotsChanged(answers(nodes.clone(), batch.restore(&nodes)).await)
         }
+        Action::EditGate(edits) => {
+            let jobs = edits.iter().map(|edit| edit.job.clone()).collect();
+            Event::GateEdited(answers(jobs, batch.edit_gate(&edits)).await)
+        }
         Action::Offer(offers) => Event::Offered(answer(batch.offer(&offers)).await),
         Action::Tidy(upkeep) => Event::Tidied(answer(batch.tidy(&upkeep)).await),
     }

@@ -19,7 +19,7 @@ use super::service::{ControlSignal, Service, Signals};
 use super::setup::{Mismatch, ReloadError, Setup};
 use super::sink_supervisor::SinkSupervisor;
 use super::{Message, POLL, RunError, resume};
-use crate::planner::{Alarm, AlarmKind, Event, Plan, Planner, Report};
+use crate::planner::{Alarm, AlarmKind, Drone, Event, Plan, Planner, Report, SavedState};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
 use crate::tardis::TardisWatch;
 use crate::telemetry::{Cycle, StatusUpdate};
@@ -93,8 +93,8 @@ pub(super) async fn lead(
             is_alone: is_alone.clone(),
             fence: fence.clone(),
         };
-        let mut leader = Leader::begin(setup, &mut registry, rival_checks, service).await?;
-        earlier.take().into_iter().for_each(|earlier| leader.planner.carry_on_from(earlier));
+        let mut leader =
+            Leader::begin(setup, &mut registry, rival_checks, earlier.take(), service).await?;
         let Some(next) = leader.serve(setup, signals).await? else {
             // The manager was asked to stop, so any failure from here on is only logged. Returning
             // it could make the manager stand by again instead of exiting.
@@ -140,6 +140,7 @@ impl<'a> Leader<'a> {
         Setup { config, systems, sinks, .. }: &Setup,
         registry: &'a mut Registry,
         rival_checks: RivalChecks,
+        before_reload: Option<Planner>,
         service: &'a mut Service,
     ) -> Result<Self, RunError> {
         let stored = registry.load().await?;
@@ -153,11 +154,21 @@ impl<'a> Leader<'a> {
             &mut observers,
         );
         let is_new = stored.mark.is_none();
-        let (planner, mark) = resume(config, stored, systems)?;
+        let billed_since = stored.billed_since.is_none().then(Time::now);
+        // A first start cannot be told from a start after the registry was lost.
+        let is_incomplete =
+            stored.saved_state == SavedState::default() || registry.loss().is_some();
+        if let Some(time) = stored.drones.iter().map(Drone::unbilled_since).min() {
+            systems.batch.recall_runs_since(time);
+        }
+        let (mut planner, mark) = resume(config, stored, systems)?;
+        match before_reload {
+            Some(earlier) => planner.carry_on_from(earlier),
+            None if is_incomplete => planner.observe(Event::RegistryIncomplete, Time::now()),
+            None => {}
+        }
         tracing::info!("manager {} starts with {drones}", config.name);
         if is_new {
-            // A first start cannot be told from a start after the registry was lost. So this is
-            // logged, for an operator who did not expect it.
             tracing::info!("the registry is new, so it has no history and no spending");
         }
         service.publish(|| StatusUpdate::Leading(planner.drones().cloned().collect()));
@@ -198,7 +209,7 @@ impl<'a> Leader<'a> {
             is_alone,
             stored_report,
             logged_report: Report::default(),
-            pending: Commit::default(),
+            pending: Commit { billed_since, ..Commit::default() },
             backlog: Backlog::default(),
             receipts: Vec::new(),
             lines: Vec::new(),

@@ -183,5 +183,8 @@ pub(crate) fn resume(
         }
     }
     let (policy, seed) = (config.policy.clone(), fastrand::u64(..));
-    Ok((Planner::new(policy, stored.drones, stored.saved_state, seed, Time::now()), mark))
+    Ok((
+        Planner::new(policy, stored.drones, stored.runs, stored.saved_state, seed, Time::now()),
+        mark,
+    ))
 }

@@ -139,7 +139,7 @@ pub(crate) fn summary<'a>(drones: impl IntoIterator<Item = &'a Drone>) -> Vec<Gr
             sums.entry((&drone.site, &drone.machine_type, drone.state)).or_default();
         *count += 1;
         *cores += u64::from(drone.hardware.cores);
-        *cost += drone.price_per_hour;
+        *cost += drone.cost_per_hour();
     }
     let groups =
         sums.into_iter().map(|((site, machine_type, state), (count, cores, cost))| Group {

@@ -7,6 +7,7 @@
 //! Scripts rely on the JSON fields of the views. The stored forms are no such contract, which is
 //! why a `Drone` is never shown as it is.
 
+pub(crate) mod bill;
 pub(crate) mod drones;
 pub(crate) mod history;
 pub(crate) mod orders;

@@ -28,6 +28,11 @@ pub(crate) enum Request {
     WindDown {
         force: bool,
     },
+    /// What this month has cost so far: the whole pool, or one account.
+    Spent {
+        amount: f64,
+        account: Option<String>,
+    },
 }
 
 /// The order is on disk.
@@ -94,6 +99,15 @@ impl Request {
                 });
                 orders.push(Order::Unpause(site));
                 orders.extend(unless_empty(Order::ConfirmLost, &receipt.confirmed));
+            }
+            Self::Spent { amount, account } => {
+                if !(0.0..=1e15).contains(amount) {
+                    return Err(OperationError::Invalid(
+                        "the amount must be a number from 0 up".to_owned(),
+                    ));
+                }
+                let account = account.as_deref().map(Name::new);
+                orders.push(Order::Spent { amount: *amount, account, at: Time::now() });
             }
             Self::WindDown { force } => {
                 // A drone whose site is gone from the configuration, or now leads elsewhere, is

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 
 use dronekeeper_api::{Name, Time, duration, excerpt};
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,7 +67,8 @@ pub(crate) struct UsageReport {
 pub(crate) fn parse_time(text: &str) -> Result<Time, String> {
     // The date parser also takes a date with a time, and drops the time. The check of the length
     // refuses that, so that a time without a zone is an error rather than midnight.
-    let date = || text.parse().ok().filter(|_| text.len() == "2026-03-01".len()).and_then(midnight);
+    let date =
+        || text.parse().ok().filter(|_| text.len() == "2026-03-01".len()).and_then(Time::midnight);
     let stamp = text.parse::<Timestamp>().map(|stamp| Time::from_millis(stamp.as_millisecond()));
     let time = stamp.ok().or_else(date).or_else(|| Some(Time::now() - duration::parse(text).ok()?));
     time.ok_or_else(|| {
@@ -77,22 +76,20 @@ pub(crate) fn parse_time(text: &str) -> Result<Time, String> {
     })
 }
 
-fn midnight(day: Date) -> Option<Time> {
-    let stamp = TimeZone::UTC.to_timestamp(day.at(0, 0, 0, 0)).ok()?;
-    Some(Time::from_millis(stamp.as_millisecond()))
-}
-
 impl Period {
     /// The name of the period that holds `time`, and its end if it has one.
-    fn around(self, time: Time) -> (String, Option<Time>) {
-        let day = TimeZone::UTC.to_datetime(time.timestamp()).date();
+    pub(crate) fn around(self, time: Time) -> (String, Option<Time>) {
+        let day = time.date();
         let (form, days_left) = match self {
             Self::Day => ("%F", 1),
             Self::Week => ("%G-W%V", 7 - day.weekday().to_monday_zero_offset()),
             Self::Month => ("%Y-%m", day.days_in_month() - day.day() + 1),
             Self::All => return ("all".to_owned(), None),
         };
-        (day.strftime(form).to_string(), day.checked_add(days_left.days()).ok().and_then(midnight))
+        (
+            day.strftime(form).to_string(),
+            day.checked_add(days_left.days()).ok().and_then(Time::midnight),
+        )
     }
 }
 
@@ -121,7 +118,7 @@ struct Totals {
 impl Totals {
     fn add(&mut self, drone: &Drone, ended: Time, query: &UsageQuery) {
         let mut from = drone.created.max(query.since.unwrap_or_default());
-        let end = query.until.map_or(ended, |until| until.min(ended));
+        let end = drone.paid_until(query.until.map_or(ended, |until| until.min(ended)));
         if from >= end || !query.filter.admits(drone) || matches!(drone.reason, Reason::Refused(_))
         {
             return;
@@ -138,14 +135,19 @@ impl Totals {
 }
 
 impl UsageQuery {
+    pub(super) fn check_order(&self) -> Result<(), OperationError> {
+        match self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+            true => Err(OperationError::Invalid("`since` must be before `until`".to_owned())),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) async fn answer(
         &self,
         registry: Option<&mut Registry>,
         policy: &Policy,
     ) -> Result<UsageReport, OperationError> {
-        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
-            return Err(OperationError::Invalid("`since` must be before `until`".to_owned()));
-        }
+        self.check_order()?;
         let (mut totals, now) = (Totals::default(), Time::now());
         if let Some(registry) = registry {
             let living = registry.load().await?.drones.into_iter();
@@ -156,7 +158,7 @@ impl UsageQuery {
                 living.remove(&(drone.id.clone(), drone.created));
                 totals.add(&drone, ended, self);
             };
-            registry.for_each_ended(self.since.unwrap_or_default(), add).await?;
+            registry.for_each_ended(self.since.unwrap_or_default()..Time::NEVER, add).await?;
             living.values().for_each(|drone| totals.add(drone, now, self));
         }
         if totals.sums.is_empty() {

@@ -6,9 +6,11 @@
 //! The planner owns its parts and calls them in order. Each part keeps its fields to its folder, and
 //! imports point one way. docs/architecture.md has the order of the folders, and the stages of a plan.
 
+mod billing;
 mod demand;
 mod drain;
 mod fleet;
+mod gate;
 mod lifecycle;
 mod limits;
 mod model;
@@ -25,20 +27,25 @@ use std::time::Duration;
 
 use dronekeeper_api::{Listing, ReadError, Scope, Snapshot, Time, Upkeep};
 
+use self::billing::Ledger;
+pub(crate) use self::billing::{
+    Amounts, BillChanges, BilledJob, Charge, Run, UnbilledRuns, charges,
+};
 use self::demand::{Demand, DemandReport, PoolView};
 use self::drain::DrainRule;
 pub(crate) use self::fleet::LostSite;
 use self::fleet::{DroneChanges, Fleet, FleetEntry, FleetEvent};
+use self::gate::Gate;
 use self::lifecycle::{Inputs, Moves, Pass};
+pub(crate) use self::limits::Costs;
 use self::limits::Limits;
-pub(crate) use self::limits::rounded;
 use self::model::Clock;
-use self::model::tunables::STEPS_OF_A_TIME_OUT;
+use self::model::tunables::{BUDGET_RETRY, STEPS_OF_A_TIME_OUT};
 pub(crate) use self::model::{
-    Action, Alarm, AlarmKind, Budget, ClaimError, DemandPolicy, Drone, Event, Freeze, Hook,
-    HookCall, MachineType, MachineTypeId, Order, Ordered, Pause, PerMachineType, PerSite, Policy,
-    PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy, State, Timeouts, Transition,
-    UtilisationPolicy, examples,
+    Action, Alarm, AlarmKind, Budget, ClaimError, DemandPolicy, Drone, Event, Freeze, GatePolicy,
+    Hook, HookCall, MachineType, MachineTypeId, MayBurst, Order, Ordered, Pause, PerMachineType,
+    PerSite, Policy, PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy, State, Timeouts,
+    Transition, UtilisationPolicy, examples, rounded,
 };
 use self::power_save::PowerSave;
 use self::reads::Reads;
@@ -53,7 +60,9 @@ pub(crate) struct Planner {
     policy: Policy,
     reads: Reads,
     fleet: Fleet,
+    ledger: Ledger,
     limits: Limits,
+    gate: Gate,
     demand: Demand,
     power_save: PowerSave,
     drain_rules: Vec<Box<dyn DrainRule>>,
@@ -70,6 +79,7 @@ impl Planner {
     pub(crate) fn new(
         policy: Policy,
         drones: Vec<Drone>,
+        runs: UnbilledRuns,
         saved: SavedState,
         seed: u64,
         now: Time,
@@ -84,7 +94,9 @@ impl Planner {
         Self {
             reads: Reads::new(&policy, now),
             fleet,
+            ledger: Ledger::recover(runs, saved.accounts),
             limits: Limits::recover(saved.limits, &policy, now),
+            gate: Gate::default(),
             demand: Demand::recover(saved.demand, inherited_cores as f64, now),
             power_save: PowerSave::recover(saved.power_save, &policy, now),
             drain_rules: drain::rules(&policy),
@@ -105,11 +117,13 @@ impl Planner {
 
     /// Gives an event to the parts that it concerns. Nothing is decided until the next plan.
     pub(crate) fn observe(&mut self, event: Event, now: Time) {
-        let Self { policy, reads, fleet, limits, power_save, .. } = self;
+        let Self { policy, reads, fleet, ledger, limits, power_save, .. } = self;
         match event {
             Event::Snapshot(read) => self.take_snapshot(read, now),
             Event::Listing(site, read) => self.take_listing(site, read, now),
             Event::RegistryFull(is_full) => reads.set_registry_full(is_full),
+            Event::RegistryIncomplete => limits.note_spending_unknown(now),
+            Event::GateEdited(outcomes) => self.gate.take_outcomes(outcomes, policy, now),
             Event::Launched(outcomes) => fleet.take_launched(outcomes, policy, now),
             Event::HeldBack(drones) => fleet.take_held_back(&drones, now),
             Event::Finished(outcomes) => fleet.take_finished(outcomes, policy, now),
@@ -127,6 +141,7 @@ impl Planner {
             }
             Event::Order(order, by) => {
                 limits.take_order(&order, &by, reads.snapshot(), fleet, policy, now);
+                ledger.take_order(&order, fleet, policy, now);
                 fleet.take_order(&order, &by, policy);
             }
         }
@@ -151,8 +166,9 @@ impl Planner {
 
         let Self { policy, reads, fleet, limits, .. } = self;
         let mut actions = lifecycle::batch(fleet, steps, Inputs { policy, reads, limits, clock });
+        actions.extend(self.gate.action(reads.snapshot(), policy, clock));
         actions.extend(self.placeholders.offer(policy, reads, fleet, limits, now));
-        actions.extend(self.tidying.tidy(policy, reads, fleet, now));
+        actions.extend(self.tidying.tidy(policy, reads, fleet, limits, now));
         actions.extend(self.power_save.actions(policy, reads, fleet, clock));
         if fleet.entries().any(FleetEntry::awaits_reads) {
             clock.wake_in(policy.interval);
@@ -183,6 +199,11 @@ impl Planner {
         self.fleet.drones()
     }
 
+    /// What the living drones have cost since each was last billed.
+    pub(crate) fn unbilled_charges(&self, now: Time) -> Vec<Charge> {
+        self.drones().flat_map(|drone| self.ledger.unbilled(drone, &self.policy, now)).collect()
+    }
+
     /// What the next read of the batch system must cover.
     pub(crate) fn scope(&self) -> Scope {
         self.fleet.scope(&self.policy, self.reads.snapshot())
@@ -203,7 +224,9 @@ impl Planner {
             policy: &self.policy,
             reads: &self.reads,
             fleet: &self.fleet,
+            ledger: &self.ledger,
             limits: &self.limits,
+            gate: &self.gate,
             demand: &self.demand,
             demand_report: &self.demand_report,
             power_save: &self.power_save,
@@ -217,6 +240,11 @@ impl Planner {
         let is_about_to_wake = |slot: &_| self.power_save.is_about_to_wake(slot);
         self.fleet.take_snapshot(self.reads.snapshot(), gap, is_about_to_wake, &self.policy);
         self.hand_on_fleet_events(now);
+        for (id, until) in
+            self.ledger.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy)
+        {
+            self.fleet.note_billed(&id, until);
+        }
         self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);
         self.demand.take_snapshot(self.reads.snapshot(), gap);
     }
@@ -246,10 +274,34 @@ impl Planner {
     /// The deciding stages. They all see the same pool and share one headroom, and the fleet changes
     /// only once the last has had its say.
     fn size_pool(&mut self, clock: &Clock) {
-        let Self { policy, reads, fleet, limits, demand, .. } = self;
-        let pool = PoolView::new(policy, reads, fleet, limits, clock);
+        let Self { policy, reads, fleet, ledger, limits, demand, .. } = self;
+        let (snapshot, now) = (&**reads.snapshot(), clock.now);
         let mut headroom = limits.headroom(policy, reads, fleet, clock);
+        let is_winding_down = limits.pauses().wind_down().is_some();
+        let inputs = gate::Inputs {
+            policy,
+            snapshot,
+            fleet,
+            ledger,
+            headroom: &headroom,
+            is_winding_down,
+            clock,
+        };
+        let review = self.gate.review(inputs);
+        match &review {
+            Some(it) => limits.review_exposure(
+                it.exposed(&snapshot.jobs),
+                &mut headroom,
+                snapshot,
+                policy,
+                now,
+            ),
+            None => {
+                limits.review_exposure(snapshot.jobs.iter(), &mut headroom, snapshot, policy, now)
+            }
+        }
 
+        let pool = PoolView::new(policy, reads, fleet, limits, review.as_ref(), clock);
         let (mut proposal, report) = match policy.demand {
             DemandPolicy::Queue(it) => demand.size_by_queue(it, &pool, &mut headroom),
             DemandPolicy::Utilisation(it) => demand.size_by_utilisation(it, &pool, &mut headroom),
@@ -261,19 +313,31 @@ impl Planner {
         for rule in &mut self.drain_rules {
             rule.propose(&pool, &report, &mut headroom, &mut proposal);
         }
+        let cut_off = pool.limits.next_cut_off(&headroom, policy, clock);
         drop(pool);
 
-        fleet.apply(&proposal, reads.snapshot(), policy, clock.now);
-        limits.review_slot_time_limits(reads.snapshot(), policy);
+        if let Some(lifted) = limits.set_cut_off(cut_off) {
+            fleet.forget_reservations_from(lifted);
+        }
+        proposal.has_cut_off = cut_off.is_some();
+        fleet.apply(&proposal, snapshot, policy, now);
+        limits.review_slot_time_limits(snapshot, policy);
+        if report.awaits_money() {
+            clock.reached(now.month().end.min(now + BUDGET_RETRY));
+        }
         self.demand_report = report;
     }
 
     fn hand_on_fleet_events(&mut self, now: Time) {
         for event in self.fleet.take_events() {
             self.limits.take_event(&event, &self.policy, now);
-            if let FleetEvent::LeftSlot(entry) = &event {
-                self.power_save.note_left(entry, self.reads.snapshot(), &self.policy, now);
-                self.tidying.note_left(entry, &self.policy, now);
+            match &event {
+                FleetEvent::LeftSlot(entry) => {
+                    self.power_save.note_left(entry, self.reads.snapshot(), &self.policy, now);
+                    self.tidying.note_left(entry, &self.policy, now);
+                }
+                FleetEvent::Ended(drone) => self.ledger.close(drone, &self.policy, now),
+                _ => {}
             }
         }
     }
@@ -283,12 +347,13 @@ impl Planner {
         let DroneChanges { changed, forgotten, transitions } = self.fleet.take_changes(timer_step);
         let state = SavedState {
             fleet: self.fleet.saved(),
+            accounts: self.ledger.saved(),
             limits: self.limits.saved(),
             demand: self.demand.saved(),
             power_save: self.power_save.saved(),
         };
         let saved_state = (state != self.committed).then_some(state);
         saved_state.iter().for_each(|state| self.committed.clone_from(state));
-        Changes { changed, forgotten, transitions, saved_state }
+        Changes { changed, forgotten, transitions, bill: self.ledger.take_changes(), saved_state }
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    DroneId, Hardware, JobGroup, JobShape, Listing, Machine, MachineState, Memory, Node,
-    NodeStatus, Outcome, SiteLimits, Snapshot, Time,
+    DroneId, Hardware, JobEnd, JobGroup, JobRun, JobShape, Listing, Machine, MachineState, Memory,
+    Node, NodeStatus, Outcome, SiteLimits, Snapshot, Time,
 };
 
+use super::billing::Ledger;
 use super::demand::{DemandReport, PoolView};
 use super::drain::DrainRule;
 use super::fleet::{Fleet, FleetEntry};
@@ -72,6 +73,7 @@ pub(super) fn policy() -> Policy {
         pool: Default::default(),
         restartable_jobs: false,
         budget: Default::default(),
+        gate: None,
         sites: vec![site("a")].into(),
         machine_types: vec![machine_type("m", 4, 8, 1.0)].into(),
     }
@@ -119,10 +121,17 @@ pub(super) fn job_group(shape: JobShape, count: u64) -> JobGroup {
     JobGroup { count, priority: 1, ..JobGroup::single("1".into(), Arc::new(shape), START) }
 }
 
+/// A job that has had all of a drone since the start.
+pub(super) fn job_run(drone: u64, end: JobEnd) -> JobRun {
+    let (job, node) = (format!("on{drone}").into(), id(drone).as_name().clone());
+    JobRun { job, owner: Arc::default(), node, cores: 4.0, gpus: 0.0, start: Some(START), end }
+}
+
 pub(super) struct TestPool {
     pub(super) policy: Policy,
     pub(super) reads: Reads,
     pub(super) fleet: Fleet,
+    pub(super) ledger: Ledger,
     pub(super) limits: Limits,
     pub(super) now: Time,
     /// What the next reads will show.
@@ -145,6 +154,7 @@ impl TestPool {
             machines: listed.map(|it| Machine::new(it.id.clone(), MachineState::Running)).collect(),
             reads: Reads::new(&policy, START),
             fleet: Fleet::recover(drones, Default::default(), &policy, 0, START),
+            ledger: Ledger::default(),
             limits: Limits::recover(Default::default(), &policy, START),
             now: START,
             policy,
@@ -183,6 +193,11 @@ impl TestPool {
         let gap = self.reads.take_snapshot(Ok(snapshot), &self.policy, self.now).unwrap();
         self.fleet.take_snapshot(self.reads.snapshot(), gap, |_| false, &self.policy);
         self.hand_on_events();
+        for (id, until) in
+            self.ledger.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy)
+        {
+            self.fleet.note_billed(&id, until);
+        }
         self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);
         self
     }
@@ -205,13 +220,17 @@ impl TestPool {
     /// A call about the first drone is made.
     pub(super) fn begin(&mut self, step: Step) -> DroneId {
         let id = self.entry().drone().id.clone();
-        self.fleet.begin(&id, step, &self.policy, self.now);
+        match self.limits.node_end(self.entry(), &self.policy).filter(|_| step == Step::Reserve) {
+            Some(end) => self.fleet.begin_reserving(&id, end.at),
+            None => drop(self.fleet.begin(&id, step, &self.policy, self.now)),
+        }
         id
     }
 
     pub(super) fn order(&mut self, order: &Order) -> &mut Self {
         let (by, snapshot) = ("root".into(), self.reads.snapshot());
         self.limits.take_order(order, &by, snapshot, &self.fleet, &self.policy, self.now);
+        self.ledger.take_order(order, &self.fleet, &self.policy, self.now);
         self.fleet.take_order(order, &by, &self.policy);
         self
     }
@@ -239,7 +258,7 @@ impl TestPool {
     }
 
     pub(super) fn view<'a>(&'a self, clock: &'a Clock) -> PoolView<'a> {
-        PoolView::new(&self.policy, &self.reads, &self.fleet, &self.limits, clock)
+        PoolView::new(&self.policy, &self.reads, &self.fleet, &self.limits, None, clock)
     }
 
     /// Runs one drain rule, which adds to `proposal`.

@@ -1,4 +1,4 @@
-//! Copies a registry into one file, which is an SQLite registry itself.
+//! Copies a registry into one file, which is an SQLite registry itself, or into PostgreSQL.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -21,9 +21,30 @@ pub(crate) enum BackupError {
 }
 
 impl Registry {
-    /// Writes the registry, as of one moment, to `file`, and returns its size in bytes. An earlier
-    /// backup is replaced only once the new one is whole and on disk.
-    pub(crate) async fn back_up(location: &Location, file: &Path) -> Result<u64, BackupError> {
+    /// Copies the registry, as of one moment, and returns its size as a file in bytes.
+    pub(crate) async fn back_up(
+        location: &Location,
+        target: &Location,
+    ) -> Result<u64, BackupError> {
+        match target {
+            Location::File(file) => Self::back_up_to_file(location, file).await,
+            #[cfg(feature = "postgres")]
+            Location::Postgres(address) => {
+                let folder = tempfile::tempdir()
+                    .map_err(|error| BackupError::Write(std::env::temp_dir(), error))?;
+                let file = folder.path().join("registry.db");
+                let size = Self::back_up_to_file(location, &file).await?;
+                let fill = async {
+                    super::postgres::Postgres::create(address).await?.fill_from(&file).await
+                };
+                fill.await.map_err(|fault| fault.of(&target.to_string()))?;
+                Ok(size)
+            }
+        }
+    }
+
+    /// An earlier backup is replaced only once the new one is whole and on disk.
+    async fn back_up_to_file(location: &Location, file: &Path) -> Result<u64, BackupError> {
         let failed = |error| BackupError::Write(file.to_owned(), error);
         let target = std::path::absolute(file).map_err(failed)?;
         if location.file().is_some_and(|registry| sqlite::is_part_of(registry, &target)) {

@@ -28,6 +28,9 @@ pub(super) enum Fault {
     #[cfg(feature = "postgres")]
     #[error("the lease has run out, or gone to another manager")]
     Deposed,
+    #[cfg(feature = "postgres")]
+    #[error("has been used, so it is left as it is; name an empty database")]
+    InUse,
     #[error("cannot be opened: {0}")]
     Open(io::Error),
     #[error("is some other program's database; give `registry` one of its own")]

@@ -1,10 +1,11 @@
-//! The registry: the drones, their history, and operators' orders, in SQLite or PostgreSQL.
+//! The registry: the drones, their history and their bill, and operators' orders, in SQLite or PostgreSQL.
 //!
 //! It owns the stored formats, and decides which of the managers that share it leads: by a lock on
 //! the file, or by a lease in the database. It takes a [`Commit`], which it writes in one
 //! transaction, and returns the [`Stored`] state that a manager carries on from.
 
 mod backup;
+mod bill;
 mod error;
 mod fence;
 #[cfg(feature = "postgres")]
@@ -17,17 +18,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use dronekeeper_api::{Mark, Name, Time};
+use dronekeeper_api::{DroneId, Mark, Name, Time};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{from_str, to_string};
 
 pub(crate) use self::backup::BackupError;
+use self::bill::BillRows;
+pub(crate) use self::bill::{CostQuery, CostRow, Payers};
 use self::error::Fault;
 pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::record::{DroneEvent, GivenOrder, Step};
-use self::store::{Store, Writes};
-use crate::planner::{Alarm, Changes, Drone, Order, Report, SavedState};
+use self::store::{Records, Store, Writes};
+use crate::planner::{Alarm, Changes, Drone, Order, Report, SavedState, UnbilledRuns};
 
 /// Where a registry is. It shows no password.
 #[derive(Clone)]
@@ -108,6 +111,10 @@ pub(crate) struct Registry {
 pub(crate) struct Stored {
     pub(crate) mark: Option<Mark>,
     pub(crate) drones: Vec<Drone>,
+    pub(crate) runs: UnbilledRuns,
+    /// The drones that ended before this time are in the history, and not in the bill. It is `None`
+    /// until a release that keeps a bill has led.
+    pub(crate) billed_since: Option<Time>,
     pub(crate) saved_state: SavedState,
     pub(crate) report: Report,
     pub(crate) sinks: BTreeMap<Name, Progress>,
@@ -127,6 +134,7 @@ pub(crate) struct Progress {
 pub(crate) struct Commit {
     pub(crate) changes: Changes,
     pub(crate) mark: Option<Mark>,
+    pub(crate) billed_since: Option<Time>,
     pub(crate) report: Option<Report>,
     pub(crate) sinks: Option<BTreeMap<Name, Progress>>,
     /// The numbers of the orders that `changes` has acted on.
@@ -199,13 +207,21 @@ impl Registry {
 
     pub(crate) async fn load(&mut self) -> Result<Stored, RegistryError> {
         let load = async {
-            let (records, facts) = self.store.load().await?;
+            let Records { drones, runs: run_records, facts } = self.store.load().await?;
             let fact = |name: &str| facts.get(name).map_or("null", String::as_str);
             let mut drones: Vec<Drone> =
-                records.into_iter().map(|record| from_str(&record)).collect::<Result<_, _>>()?;
+                drones.into_iter().map(|record| from_str(&record)).collect::<Result<_, _>>()?;
             drones.sort_unstable_by_key(|drone| drone.serial);
+            let mut runs = UnbilledRuns::new();
+            for (drone, record) in run_records {
+                if let Some(drone) = DroneId::parse(&drone) {
+                    runs.entry(drone).or_default().push(from_str(&record)?);
+                }
+            }
             Ok::<_, Fault>(Stored {
                 drones,
+                runs,
+                billed_since: from_str(fact("billed_since"))?,
                 mark: from_str(fact("mark"))?,
                 saved_state: from_str::<Option<_>>(fact("memory"))?.unwrap_or_default(),
                 report: from_str::<Option<_>>(fact("report"))?.unwrap_or_default(),
@@ -239,6 +255,7 @@ impl Registry {
 fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
     let facts = [
         ("mark", commit.mark.as_ref().map(to_string)),
+        ("billed_since", commit.billed_since.as_ref().map(to_string)),
         ("memory", commit.changes.saved_state.as_ref().map(to_string)),
         ("sinks", commit.sinks.as_ref().map(to_string)),
         ("report", commit.report.as_ref().map(to_string)),
@@ -248,6 +265,7 @@ fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
     Ok(Writes {
         now: now.as_millis(),
         changes: &commit.changes,
+        bill: BillRows::of(&commit.changes.bill)?,
         facts: facts.collect::<Result<_, _>>()?,
         orders_taken: &commit.orders_taken,
         forget_before: commit.forget_before.map(Time::as_millis),

@@ -1,5 +1,7 @@
 //! Reads of the past: ended drones, their steps, and orders.
 
+use std::ops::Range;
+
 use dronekeeper_api::{DroneId, Time};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -113,17 +115,20 @@ impl Registry {
     /// Page by page, as a year's drones may not fit in memory.
     pub(crate) async fn for_each_ended(
         &mut self,
-        since: Time,
+        period: Range<Time>,
         mut visit: impl FnMut(Drone, Time),
     ) -> Result<(), RegistryError> {
         let read = async {
-            let (mut time, mut id) = (since.as_millis(), String::new());
+            let (mut time, mut id) = (period.start.as_millis(), String::new());
             loop {
                 let page = self.store.look_up(Lookup::EndedAfter, time, &id).await?;
                 if page.is_empty() {
                     return Ok::<_, Fault>(());
                 }
                 for (ended, drone, record) in page {
+                    if ended >= period.end.as_millis() {
+                        return Ok(());
+                    }
                     visit(from_str(&record)?, Time::from_millis(ended));
                     (time, id) = (ended, drone);
                 }

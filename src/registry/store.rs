@@ -5,6 +5,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
+use super::bill::{BillRows, CostQuery, CostRow};
 use super::{Fault, Fence};
 use crate::planner::{Changes, Drone, Transition};
 
@@ -22,8 +23,8 @@ pub(super) trait Store: Send {
     async fn resign(&mut self) -> Result<(), Fault>;
     async fn leader(&mut self) -> Result<Option<String>, Fault>;
 
-    /// The drones' records and the facts by name, as of one moment.
-    async fn load(&mut self) -> Result<(Vec<String>, BTreeMap<String, String>), Fault>;
+    /// As of one moment.
+    async fn load(&mut self) -> Result<Records, Fault>;
     /// All or nothing, and only while this process leads.
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault>;
     /// Makes an empty file an SQLite registry that holds all of this one, as of one moment.
@@ -40,6 +41,17 @@ pub(super) trait Store: Send {
     ) -> Result<Vec<(i64, String, String)>, Fault>;
     /// Runs [`events_sql`].
     async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault>;
+    /// Begins a transaction that only reads, and lasts as long as the connection.
+    async fn freeze_view(&mut self) -> Result<(), Fault>;
+    async fn costs(&mut self, query: CostQuery<'_>) -> Result<Vec<CostRow>, Fault>;
+}
+
+#[derive(Default)]
+pub(super) struct Records {
+    pub(super) drones: Vec<String>,
+    /// Each with its drone's id.
+    pub(super) runs: Vec<(String, String)>,
+    pub(super) facts: BTreeMap<String, String>,
 }
 
 /// The columns of `orders`.
@@ -75,6 +87,8 @@ pub(super) enum Lookup {
     EndedAfter,
     /// Its number, in the place of a time.
     LastStep,
+    /// The first day with costs. `$2` is their `per`.
+    BilledDay,
 }
 
 impl Lookup {
@@ -99,6 +113,9 @@ impl Lookup {
                 "SELECT number, drone, state FROM {schema}transitions
                  WHERE number >= $1 AND drone <> $2 ORDER BY number DESC LIMIT 1"
             ),
+            Self::BilledDay => format!(
+                "SELECT day, per, name FROM {schema}daily_costs WHERE day >= $1 AND per = $2 ORDER BY day LIMIT 1"
+            ),
         }
     }
 }
@@ -108,6 +125,7 @@ impl Lookup {
 pub(super) struct Writes<'a> {
     pub(super) now: i64,
     pub(super) changes: &'a Changes,
+    pub(super) bill: BillRows<'a>,
     pub(super) facts: Vec<(&'static str, String)>,
     pub(super) orders_taken: &'a [i64],
     pub(super) forget_before: Option<i64>,

@@ -3,6 +3,7 @@
 //! It owns the formats of job histories and of the report. [`replay`] takes a configuration and the
 //! jobs of a [`Trace`], and returns the figures and the timeline, which [`page`] turns into HTML.
 
+mod bill;
 mod chart;
 mod maintenance;
 mod page;
@@ -21,6 +22,7 @@ use crate::planner::{Action, Event, Policy};
 
 /// Puts the nodes of each machine type into the partitions that the type is started for.
 pub(crate) fn join_partitions(world: &mut World, policy: &Policy) {
+    policy.gate.iter().for_each(|gate| world.set_gate(gate.partition.clone()));
     for machine_type in &policy.machine_types {
         let site = policy.sites[machine_type.site].name.clone();
         world.restrict(site, machine_type.name.clone(), machine_type.partitions.clone());
@@ -91,6 +93,13 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             world.offer(&offers.machine_types);
             Event::Offered(Outcome::Done(()))
         }
-        Action::Tidy(_) => Event::Tidied(Outcome::Done(())),
+        Action::EditGate(edits) => {
+            world.edit_gate(&edits);
+            Event::GateEdited(edits.into_iter().map(|edit| (edit.job, Outcome::Done(()))).collect())
+        }
+        Action::Tidy(upkeep) => {
+            world.tidy(&upkeep);
+            Event::Tidied(Outcome::Done(()))
+        }
     }
 }

@@ -6,12 +6,13 @@ use dronekeeper_api::Time;
 use dronekeeper_simulated::{ClusterRules, Job, Waiting, World};
 use serde::Serialize;
 
+use super::bill::Bill;
 use super::timeline::{Sample, Timeline};
 use super::{carry_out, join_partitions};
 use crate::config::{BatchConfig, Config};
 use crate::planner::{
-    DemandPolicy, Drone, Event, Planner, Policy, QueuePolicy, SavedState, State, WaitingJobs,
-    rounded,
+    Changes, DemandPolicy, Event, Planner, Policy, QueuePolicy, SavedState, UnbilledRuns,
+    WaitingJobs, rounded,
 };
 
 /// Jobs that nothing has started for this long never will be. It outlasts a monthly budget.
@@ -28,6 +29,7 @@ pub(crate) struct Figures {
     pub(crate) used_core_hours: f64,
     pub(crate) billed_core_hours: f64,
     pub(crate) cost: f64,
+    pub(crate) dearest_month_cost: f64,
     pub(crate) drones_launched: u64,
     pub(crate) peak_cores: u64,
 }
@@ -36,6 +38,7 @@ pub(crate) struct Replay {
     pub(crate) figures: Figures,
     /// Why the jobs that never started were still waiting.
     pub(crate) never_started: Vec<WaitingJobs>,
+    pub(crate) bill: Bill,
     pub(super) timeline: Timeline,
 }
 
@@ -78,10 +81,18 @@ pub(crate) fn replay(
     join_partitions(&mut world, policy);
     world.change_rules(|it| it.clone_from(rules));
     let mut run = Run {
-        planner: Planner::new(policy.clone(), Vec::new(), SavedState::default(), 0, start),
+        planner: Planner::new(
+            policy.clone(),
+            Vec::new(),
+            UnbilledRuns::new(),
+            SavedState::default(),
+            0,
+            start,
+        ),
         policy,
         world,
         figures: Figures::default(),
+        bill: Bill::default(),
         timeline: Timeline::new(start, policy.interval),
     };
 
@@ -118,6 +129,7 @@ struct Run<'a> {
     policy: &'a Policy,
     world: World,
     figures: Figures,
+    bill: Bill,
     timeline: Timeline,
 }
 
@@ -133,7 +145,7 @@ impl Run<'_> {
         let mut has_acted = false;
         let deadline = loop {
             let plan = self.planner.plan(now);
-            plan.changes.forgotten.iter().for_each(|drone| self.bill(drone, now));
+            self.take_changes(plan.changes);
             if plan.actions.is_empty() {
                 break plan.deadline;
             }
@@ -143,7 +155,7 @@ impl Run<'_> {
             }
         };
 
-        let billed = || self.planner.drones().filter(|drone| is_billed(drone));
+        let billed = || self.planner.drones().filter(|drone| drone.machine_ended.is_none());
         let supply = billed().map(|drone| u64::from(drone.hardware.cores)).sum();
         let waiting: u64 = self
             .world
@@ -166,18 +178,15 @@ impl Run<'_> {
         self.world.waiting().next().is_none() && cores().all(|one| all - one < least)
     }
 
-    /// From the launch to the termination.
-    fn bill(&mut self, drone: &Drone, now: Time) {
-        let end = if is_billed(drone) { now } else { drone.since };
-        let hours = end.since(drone.created).as_secs_f64() / 3600.0;
-        self.figures.billed_core_hours += hours * f64::from(drone.hardware.cores);
-        self.figures.cost += hours * drone.price_per_hour;
-        self.figures.drones_launched += 1;
+    fn take_changes(&mut self, changes: Changes) {
+        self.figures.drones_launched += changes.forgotten.len() as u64;
+        self.bill.add(changes.bill.charges);
     }
 
     fn finish(mut self, jobs: u64, now: Time) -> Replay {
-        let left: Vec<Drone> = self.planner.drones().cloned().collect();
-        left.iter().for_each(|drone| self.bill(drone, now));
+        self.figures.drones_launched += self.planner.drones().count() as u64;
+        self.bill.add(self.planner.unbilled_charges(now));
+        let total = self.bill.total();
         let tally = self.world.tally().clone();
         let mut waits = tally.waits.unwrap_or_default();
         waits.sort();
@@ -192,15 +201,21 @@ impl Run<'_> {
             p95_wait_s: percentile(95),
             max_wait_s: percentile(100),
             used_core_hours: rounded(tally.used_core_seconds / 3600.0),
-            billed_core_hours: rounded(self.figures.billed_core_hours),
-            cost: rounded(self.figures.cost),
+            billed_core_hours: rounded(total.core_hours),
+            cost: rounded(total.cost),
+            dearest_month_cost: self
+                .bill
+                .months()
+                .iter()
+                .map(|it| it.amounts.cost)
+                .fold(0.0, f64::max),
             ..self.figures
         };
-        Replay { figures, never_started: self.planner.status().waiting(), timeline: self.timeline }
+        Replay {
+            figures,
+            never_started: self.planner.status().waiting(),
+            bill: self.bill,
+            timeline: self.timeline,
+        }
     }
-}
-
-/// A simulated machine ends the moment that it is told to.
-fn is_billed(drone: &Drone) -> bool {
-    drone.state != State::Terminating
 }

@@ -50,12 +50,13 @@ impl ActionMetrics {
         let words = match result {
             Event::Launched(outcomes) => words(outcomes),
             Event::Finished(outcomes) => words(outcomes),
-            Event::SlotsChanged(outcomes) => words(outcomes),
+            Event::SlotsChanged(outcomes) | Event::GateEdited(outcomes) => words(outcomes),
             Event::Offered(outcome) | Event::Tidied(outcome) => vec![word(outcome)],
             Event::Snapshot(_)
             | Event::Listing(..)
             | Event::HeldBack(_)
             | Event::RegistryFull(_)
+            | Event::RegistryIncomplete
             | Event::Hook(_)
             | Event::Order(..) => return,
         };

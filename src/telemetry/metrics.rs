@@ -85,7 +85,28 @@ impl Scrape {
         let costs = zeros.chain(costs).map(|(site, cost)| (labels(&[("site", &site)]), cost));
         self.gauges("hourly_cost", "What the drones cost per hour", costs);
         self.gauge("hourly_budget", "The most that they may cost per hour", pool.budget.per_hour);
-        self.gauge("monthly_cost", "What they have cost in this month", pool.spent_this_month);
+        self.gauge("monthly_cost", "What they have cost in this month", pool.costs.this_month);
+        self.gauge("daily_cost", "What they have cost today", pool.costs.today);
+        self.gauge(
+            "monthly_forecast",
+            "What this month will cost at its rate so far",
+            pool.costs.forecast,
+        );
+        let accounts = || {
+            pool.accounts
+                .iter()
+                .map(|(name, cost, cap)| (labels(&[("account", name)]), *cost, *cap))
+        };
+        self.gauges(
+            "account_cost",
+            "What an account has cost in this month",
+            accounts().map(|it| (it.0, it.1)),
+        );
+        self.gauges(
+            "account_budget",
+            "The most that it may cost in a month",
+            accounts().map(|it| (it.0, it.2)),
+        );
         self.gauge(
             "monthly_budget",
             "The most that they may cost in a month",

@@ -59,6 +59,20 @@ pub(super) struct WindDown {
     force: bool,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Spent {
+    amount: f64,
+    /// Without one, the amount is that of the whole pool.
+    account: Option<String>,
+}
+
+impl OrderBody for Spent {
+    fn into_request(self, _: String) -> Request {
+        Request::Spent { amount: self.amount, account: self.account }
+    }
+}
+
 impl OrderBody for DrainOne {
     fn into_request(self, id: String) -> Request {
         Request::Drain { drones: vec![id], filter: Filter::default(), force: self.force }

@@ -10,14 +10,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::extract::{Nothing, Problem};
+use crate::operations::bill::{Bill, Per};
 use crate::operations::drones::{DroneView, Filter, Group, summary};
 use crate::operations::history::{self, DroneHistory, OrderView};
 use crate::operations::usage::{Period, UsageQuery, UsageReport, parse_time};
-use crate::planner::{Alarm, Budget, Drone, Explanation, Pause, SiteHealth, State, WaitingJobs};
+use crate::planner::{
+    Alarm, Budget, Costs, Drone, Explanation, Pause, SiteHealth, State, WaitingJobs,
+};
 use crate::telemetry::{Decision, Sample};
 
 const PAGE: usize = 1000;
 const LONGEST_PAGE: usize = 10_000;
+/// A bill is put together in the manager's own memory.
+const MOST_BILL_ROWS: usize = 100_000;
 
 type Answer<T> = Result<T, Problem>;
 
@@ -28,6 +33,7 @@ pub(super) struct Status {
     /// On the manager's clock.
     now: Time,
     summary: Vec<Group>,
+    cost: Costs,
     pauses: Vec<Pause>,
     alarms: Vec<Alarm>,
 }
@@ -39,6 +45,7 @@ pub(super) async fn status(shared: Arc<Shared>, _: String, _: Nothing) -> Answer
         version: env!("CARGO_PKG_VERSION"),
         now: Time::now(),
         summary: summary(cache.drones.values()),
+        cost: cache.overview.costs,
         pauses: cache.report.pauses.clone(),
         alarms: cache.report.alarms.clone(),
     })
@@ -148,8 +155,8 @@ pub(super) async fn plan(shared: Arc<Shared>, _: String, _: Nothing) -> Answer<P
         allocation: pool.allocation,
         utilisation: pool.utilisation,
         cost_per_hour: pool.cost_per_hour,
-        spent_this_month: pool.spent_this_month,
-        budget: pool.budget,
+        spent_this_month: pool.costs.this_month,
+        budget: pool.budget.clone(),
         launch,
         drain,
         waiting: pool.waiting.clone(),
@@ -181,23 +188,33 @@ pub(super) struct WhichHistory {
     since: Option<String>,
     until: Option<String>,
     by: Option<Period>,
+    /// Split the cost by who caused it, and not by site and machine type. This covers whole days.
+    per: Option<Per>,
     site: Option<String>,
     machine_type: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum History {
+    Usage(UsageReport),
+    Bill(Bill),
 }
 
 pub(super) async fn history(
     shared: Arc<Shared>,
     _: String,
     which: WhichHistory,
-) -> Answer<UsageReport> {
-    let WhichHistory { since, until, by, site, machine_type } = which;
+) -> Answer<History> {
+    let WhichHistory { since, until, by, per, site, machine_type } = which;
     let time =
         |text: Option<String>| text.as_deref().map(parse_time).transpose().map_err(Problem::bad);
     let (by, filter) = (by.unwrap_or_default(), Filter { site, machine_type });
     let query = UsageQuery { since: time(since)?, until: time(until)?, by, filter };
     shared
-        .with_registry(&shared.query_lane, async move |registry, policy| {
-            query.answer(registry, policy).await
+        .with_registry(&shared.query_lane, async move |registry, policy| match per {
+            Some(per) => query.bill(per, MOST_BILL_ROWS, registry, policy).await.map(History::Bill),
+            None => query.answer(registry, policy).await.map(History::Usage),
         })
         .await
 }

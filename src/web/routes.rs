@@ -41,7 +41,7 @@ pub(super) fn router(shared: &Arc<Shared>) -> Router {
         Table { shared: shared.clone(), router: Router::new(), description: Description::new() }
             .read(
                 "/status",
-                "The manager, its drones in sum, its pauses and its alarms",
+                "The manager, its drones in sum, its costs, its pauses and its alarms",
                 queries::status,
             )
             .read("/drones", "The drones, in the order of their ids", queries::drones)
@@ -50,7 +50,7 @@ pub(super) fn router(shared: &Arc<Shared>) -> Router {
             .read("/plan", "Demand, supply, cost, waiting jobs and recent decisions", queries::plan)
             .read("/jobs/{id}", "Why a job has no drone yet", queries::job)
             .read("/timeline", "Demand and supply over the last day", queries::timeline)
-            .read("/history", "Core-hours and cost", queries::history)
+            .read("/history", "Core-hours and cost, or the bill", queries::history)
             .read("/orders", "The orders that were given, and by whom", queries::orders)
             .order::<orders::DrainOne>("/drones/{id}/drain", "Drains one drone, and then ends it")
             .order::<orders::Drain>("/drain", "Drains drones, a machine type or a site")
@@ -59,7 +59,8 @@ pub(super) fn router(shared: &Arc<Shared>) -> Router {
                 "/unpause",
                 "Lets launches go on, and confirms a removal freeze",
             )
-            .order::<orders::WindDown>("/wind-down", "Pauses all launches and drains all drones");
+            .order::<orders::WindDown>("/wind-down", "Pauses all launches and drains all drones")
+            .order::<orders::Spent>("/spent", "States what this month has cost so far");
     router
         .merge(pages::router(shared, description))
         .fallback(async || {

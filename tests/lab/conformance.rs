@@ -42,6 +42,7 @@ fn launch(first: u64, count: u32) -> Launch {
         place: None,
         is_repeat: false,
         joins_drained: false,
+        burst_partition: None,
     }
 }
 
@@ -84,6 +85,7 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
             is_inherited: false,
             unproven_since: None,
             joins_drained: false,
+            burst_partition: None,
             machine_type: machine.machine_type.clone(),
             hardware: Hardware::default(),
         };

@@ -19,7 +19,7 @@ fn adapter() -> Arc<dyn BatchSystem> {
         Context { name: &"test".into(), folder: Path::new(ROOT), interval: timeout, timeout };
     let mut config: SlurmConfig = serde_json::from_str("{}").unwrap();
     config.resolve(&context).unwrap();
-    config.build(&context).unwrap()
+    config.build(&context, None).unwrap()
 }
 
 fn spec(name: &str, address: &str) -> NodeSpec {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    DroneId, Finding, Hardware, JobGroup, Name, Node, Outcome, ReadError, RefusalKind,
-    Requirements, Rules, Time,
+    DroneId, Finding, GateEdit, Hardware, JobGroup, JobRun, Name, Node, Outcome, ReadError,
+    RefusalKind, Requirements, Rules, Time,
 };
 
 const NO_POWER_SAVING: &str = "this batch system has no power saving";
@@ -50,6 +50,16 @@ pub trait BatchSystem: Send + Sync {
     async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
         vec![Outcome::Done(()); ends.len()]
     }
+
+    /// Admits waiting jobs to the drones, or takes that back, and changes nothing else about them. A
+    /// job that no longer waits counts as done.
+    async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {
+        vec![Outcome::refused(RefusalKind::Invalid, "this batch system has no gate"); edits.len()]
+    }
+
+    /// Asks that the next read's [`Snapshot::runs`] reach back to `time`, from which on the manager
+    /// may have missed some.
+    fn recall_runs_since(&self, _time: Time) {}
 
     /// Restores whatever this manager needs in the batch system and has gone missing. Also deletes
     /// what the manager has left there for drones that have ended.
@@ -131,6 +141,8 @@ pub struct Snapshot {
     pub hides_sleepers: bool,
     /// Nodes come and go by themselves, so there is no record to make or to remove.
     pub keeps_no_records: bool,
+    /// [`BatchSystem::reserve`] cannot give a node an end of the manager's own choice.
+    pub cannot_reserve: bool,
     /// Each node once.
     pub nodes: Vec<Node>,
     /// Nodes, or [`Node::daemons`], that are not in `nodes` although jobs run on them.
@@ -139,6 +151,9 @@ pub struct Snapshot {
     pub awaited_without_requeue: BTreeSet<Name>,
     /// The waiting jobs, highest priority first.
     pub jobs: Vec<JobGroup>,
+    /// The jobs that have nodes, and those that have ended since the last read. A job that ended
+    /// earlier may be among them too.
+    pub runs: Vec<JobRun>,
     /// What else decides where and when the waiting jobs can start.
     pub rules: Box<Rules>,
     /// Why jobs may be missing from this read, if they may. A partial snapshot is used only to

@@ -31,6 +31,10 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
     /// been seen.
     const HAS_UNIQUE_IDS: bool = false;
 
+    /// Whether such a site usually charges for its machines. Under a budget, each of its machine types
+    /// must then have a price.
+    const CHARGES: bool = false;
+
     /// Checks the values and fills in defaults, touching neither files nor the network.
     fn resolve(
         &mut self,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use crate::{JobIds, JobShape, Name, Names, Time};
+use crate::{GateStatus, JobIds, JobShape, Name, Names, Time};
 
 /// Whose a job is. The batch system's rules and limits go by these three.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,6 +90,8 @@ pub struct JobGroup {
     pub eligible_since: Time,
     /// What stops them, other than a lack of machines.
     pub blocked: Option<Blocked>,
+    /// Whether they may run on drones, if there is a gate.
+    pub gate: GateStatus,
 }
 
 impl JobGroup {
@@ -107,6 +109,7 @@ impl JobGroup {
             later_ids: JobIds::default(),
             eligible_since,
             blocked: None,
+            gate: GateStatus::default(),
         }
     }
 
@@ -134,8 +137,8 @@ impl JobGroup {
     pub fn in_order(mut jobs: Vec<Self>) -> Vec<Self> {
         jobs.sort_by_cached_key(|job| (std::cmp::Reverse(job.priority), !job.shape.needs_gpus()));
         jobs.dedup_by(|next, group| {
-            let alike = (next.eligible_since, &next.blocked)
-                == (group.eligible_since, &group.blocked)
+            let alike = (next.eligible_since, &next.blocked, next.gate)
+                == (group.eligible_since, &group.blocked, group.gate)
                 && next.shape == group.shape
                 && next.owner == group.owner
                 && next.forecast == group.forecast;

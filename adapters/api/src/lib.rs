@@ -13,12 +13,14 @@ mod config;
 mod executor;
 mod features;
 mod fit;
+mod gate;
 mod generic;
 pub mod hostlist;
 mod identity;
 mod inheritance;
 mod job;
 mod job_ids;
+mod job_run;
 mod node;
 mod outcome;
 mod requirements;
@@ -40,11 +42,13 @@ pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, normalise_t
 pub use executor::{Command, Effect, ExecError, Executor, Output, Reader};
 pub use features::Constraint;
 pub use fit::Shortfall;
+pub use gate::{GateEdit, GateStatus};
 pub use generic::{Generic, GenericNeed, Resource};
 pub use identity::{DroneId, Mark, Name, Names, is_address, is_plain_name};
 pub use inheritance::Inheritance;
 pub use job::{Blocked, Forecast, JobGroup, JobOwner};
 pub use job_ids::JobIds;
+pub use job_run::{JobEnd, JobRun};
 pub use node::{
     Completing, Drainer, Extras, Node, NodePart, NodeStatus, Power, Specialised, Usage,
 };

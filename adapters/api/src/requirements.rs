@@ -12,6 +12,10 @@ pub struct Requirements {
     pub manager: Name,
     /// The batch system declares the nodes and says when to start them.
     pub power_save: bool,
+    /// The one partition that drones join, if only admitted jobs may run on them.
+    pub burst_partition: Option<Name>,
+    /// Some cap or rule goes by the jobs' accounts.
+    pub goes_by_accounts: bool,
     /// How often the manager reads.
     pub interval: Duration,
     /// The most drones that there can be at once, if anything limits that.

@@ -18,6 +18,8 @@ pub struct Rules {
     pub offered_partitions: BTreeMap<Name, Names>,
     /// The longest time between two passes of the scheduler, if that is known.
     pub scheduler_pass: Option<Duration>,
+    /// The longest time limit that the drones' partitions let a job have, if they are known to limit that.
+    pub longest_job: Option<Duration>,
 }
 
 /// Whole nodes that someone other than this manager has set aside for a time. No other job starts

@@ -168,6 +168,8 @@ pub struct Launch {
     /// Each node must join drained. Otherwise it could take a job before the batch system knows
     /// when its machine ends, and that job could outlast the machine.
     pub joins_drained: bool,
+    /// Set if only the jobs that have been admitted under this name may run on the machines.
+    pub burst_partition: Option<Name>,
 }
 
 impl Launch {
@@ -182,6 +184,7 @@ impl Launch {
             node: self.slots.get(place).unwrap_or(drone.as_name()).clone(),
             is_slot: place < self.slots.len(),
             joins_drained: self.joins_drained,
+            burst_partition: self.burst_partition.clone(),
             ..MachineRef::new(drone, Some(self.machine_type.clone()), self.hardware.clone())
         })
     }
@@ -282,6 +285,8 @@ pub struct MachineRef {
     pub unproven_since: Option<Time>,
     /// As [`Launch::joins_drained`].
     pub joins_drained: bool,
+    /// As [`Launch::burst_partition`].
+    pub burst_partition: Option<Name>,
     /// Its machine type's name, unless it was adopted and fits none.
     pub machine_type: Option<Name>,
     /// What it offers.
@@ -300,6 +305,7 @@ impl MachineRef {
             is_inherited: false,
             unproven_since: None,
             joins_drained: false,
+            burst_partition: None,
             machine_type,
             hardware,
         }
@@ -315,7 +321,7 @@ impl MachineRef {
     }
 
     /// The `DRONE_*` variables that tell a program which machine it is about.
-    pub fn variables(&self) -> [(&'static str, String); 9] {
+    pub fn variables(&self) -> [(&'static str, String); 10] {
         let hardware = &self.hardware;
         let mut slurmd_conf = hardware.slurm_keys();
         slurmd_conf.extend(self.joins_drained.then(|| "State=DRAIN".to_owned()));
@@ -329,6 +335,10 @@ impl MachineRef {
             ("DRONE_GPUS", hardware.gpus.to_string()),
             ("DRONE_FEATURES", hardware.features.join(",")),
             ("DRONE_SLURMD_CONF", slurmd_conf.join(" ")),
+            (
+                "DRONE_BURST_PARTITION",
+                self.burst_partition.as_deref().unwrap_or_default().to_owned(),
+            ),
         ]
     }
 }

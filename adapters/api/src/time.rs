@@ -1,11 +1,13 @@
 //! Points in time, as plain values that a simulation can make up.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Range, Sub};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -15,6 +17,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Time(i64);
 
 impl Time {
+    /// Later than any other time.
+    pub const NEVER: Self = Self(i64::MAX);
+
     /// The present: the wall clock at the first call, plus the monotonic time since then. Setting
     /// the system's clock therefore makes no time-out expire.
     pub fn now() -> Self {
@@ -47,6 +52,39 @@ impl Time {
     pub fn timestamp(self) -> Timestamp {
         let limit = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
         Timestamp::from_millisecond(self.0).unwrap_or(limit)
+    }
+}
+
+/// The calendar, which is that of UTC.
+impl Time {
+    /// The first instant of `date`.
+    pub fn midnight(date: Date) -> Option<Self> {
+        let stamp = TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()?;
+        Some(Self(stamp.as_millisecond()))
+    }
+
+    /// The day that holds this time.
+    pub fn date(self) -> Date {
+        TimeZone::UTC.to_datetime(self.timestamp()).date()
+    }
+
+    /// From the first instant of this day to that of the next.
+    pub fn day(self) -> Range<Self> {
+        const DAY: Duration = Duration::from_hours(24);
+        let start = Self(self.0.saturating_sub(self.0.rem_euclid(DAY.as_millis() as i64)));
+        start..start + DAY
+    }
+
+    /// From the first instant of this month to that of the next.
+    pub fn month(self) -> Range<Self> {
+        let date = self.date();
+        let next = date.last_of_month().tomorrow().ok().and_then(Self::midnight);
+        Self::midnight(date.first_of_month()).unwrap_or(self)..next.unwrap_or(Self::NEVER)
+    }
+
+    /// [`Self::since`], in hours.
+    pub fn hours_since(self, earlier: Self) -> f64 {
+        self.since(earlier).as_secs_f64() / 3600.0
     }
 }
 

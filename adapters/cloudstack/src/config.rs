@@ -71,6 +71,7 @@ impl SiteConfig for CloudStackConfig {
     type Machine = MachineConfig;
 
     const HAS_UNIQUE_IDS: bool = true;
+    const CHARGES: bool = true;
 
     fn resolve(
         &mut self,

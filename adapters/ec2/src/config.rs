@@ -165,6 +165,7 @@ impl SiteConfig for Ec2Config {
     type Machine = MachineConfig;
 
     const ORDERING_KEYS: &[&str] = &["subnets", "max_price", "on_demand_price"];
+    const CHARGES: bool = true;
 
     fn resolve(
         &mut self,

@@ -154,6 +154,7 @@ impl Site for Ec2 {
                 place: None,
                 is_repeat: false,
                 joins_drained: false,
+                burst_partition: None,
             };
             let dry_run = async {
                 let request = self.request(mark, &launch).await?.set_client_token(None);

@@ -89,6 +89,7 @@ impl BatchSystem for FakeBatch {
             began,
             unfiltered: true,
             keeps_no_records: true,
+            cannot_reserve: true,
             nodes,
             jobs,
             ..Snapshot::default()

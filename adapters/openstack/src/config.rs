@@ -77,6 +77,7 @@ impl SiteConfig for OpenStackConfig {
     type Machine = MachineConfig;
 
     const HAS_UNIQUE_IDS: bool = true;
+    const CHARGES: bool = true;
 
     fn resolve(
         &mut self,

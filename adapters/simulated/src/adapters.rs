@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Context, Drainer, Hardware, Invalid, Launch, Listing, Machine, MachineRef,
-    MachineState, Mark, Memory, Name, Names, NoKeys, NodeSpec, Outcome, ReadError, RefusalKind,
-    Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time,
+    BatchSystem, Context, Drainer, GateEdit, Hardware, Invalid, Launch, Listing, Machine,
+    MachineRef, MachineState, Mark, Memory, Name, Names, NoKeys, NodeEnd, NodeSpec, Outcome,
+    ReadError, RefusalKind, Removal, Scope, Site, SiteConfig, SiteLimits, Snapshot, Time, Upkeep,
 };
 use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
@@ -88,13 +88,14 @@ impl SimulatedCluster {
 
     /// Starts the world, with this cluster and its jobs. Only the first call does so: a reload does
     /// not change a real cluster either.
-    pub fn build(&self) -> Arc<dyn BatchSystem> {
+    pub fn build(&self, burst_partition: Option<&Name>) -> Arc<dyn BatchSystem> {
         static STARTED: Once = Once::new();
         STARTED.call_once(|| {
             let mut world = world();
             *world = World::new(Time::now(), self.jobs.jobs(Time::now()));
             self.furnish(&mut world);
             self.declare_slots(&mut world);
+            burst_partition.into_iter().for_each(|name| world.set_gate(name.clone()));
         });
         Arc::new(self.clone())
     }
@@ -140,6 +141,25 @@ impl BatchSystem for SimulatedCluster {
             false => Outcome::refused(RefusalKind::Invalid, "the node is busy or reserved"),
         };
         nodes.iter().map(remove).collect()
+    }
+
+    async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
+        let mut world = world();
+        let reserve = |end: &NodeEnd| match world.reserve(&end.name, end.at) {
+            true => Outcome::Done(()),
+            false => Outcome::refused(RefusalKind::Invalid, "there is no such node"),
+        };
+        ends.iter().map(reserve).collect()
+    }
+
+    async fn tidy(&self, upkeep: &Upkeep) -> Outcome {
+        world().tidy(upkeep);
+        Outcome::Done(())
+    }
+
+    async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {
+        world().edit_gate(edits);
+        vec![Outcome::Done(()); edits.len()]
     }
 
     async fn bench(&self, nodes: &[Removal], _: &str) -> Vec<Outcome> {

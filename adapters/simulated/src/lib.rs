@@ -9,6 +9,7 @@
 
 mod adapters;
 mod backfill;
+mod gate;
 mod job;
 mod power;
 mod record;

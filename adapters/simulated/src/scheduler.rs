@@ -1,11 +1,11 @@
 //! The queue and the running jobs. Jobs start in the order of their submission. Nodes are kept for
 //! the first job of each partition that cannot start, and later jobs fill the gaps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobOwner, JobShape, Name, Names, Time};
+use dronekeeper_api::{JobEnd, JobOwner, JobRun, JobShape, Name, Names, Time};
 
 use crate::backfill::{Backfill, Shares};
 use crate::record::Record;
@@ -17,6 +17,9 @@ const WINDOW: Duration = Duration::from_hours(24);
 /// As Slurm's `bf_max_job_test`: a pass looks for the start of only so many jobs.
 const MOST_TESTED: usize = 8;
 
+/// As Slurm's `MinJobAge`: for so long a job that has ended is still shown.
+const SHOWN_AFTER_END: Duration = Duration::from_secs(300);
+
 type Nodes = BTreeMap<Name, Record>;
 /// What jobs have in common that the scheduler cannot tell apart.
 type Class = (Arc<JobShape>, Arc<JobOwner>);
@@ -25,6 +28,22 @@ type Class = (Arc<JobShape>, Arc<JobOwner>);
 struct Run {
     job: Job,
     shares: Shares,
+    start: Time,
+}
+
+impl Run {
+    /// One for each of its nodes.
+    fn on_nodes(&self, id: u64, end: JobEnd) -> impl Iterator<Item = JobRun> {
+        self.shares.iter().map(move |(node, need)| JobRun {
+            job: smol_str::format_smolstr!("{id}"),
+            owner: self.job.owner.clone(),
+            node: node.clone(),
+            cores: need.cores as f64,
+            gpus: need.gpus as f64,
+            start: Some(self.start),
+            end,
+        })
+    }
 }
 
 /// When a waiting job is expected to start.
@@ -41,12 +60,16 @@ pub(crate) struct Scheduler {
     /// The waiting jobs by class, and then by id. A pass over a long queue thus costs only as much
     /// as the queue has classes.
     queue: BTreeMap<Class, BTreeMap<u64, Job>>,
+    /// The class of each waiting job, by id.
+    classes: HashMap<u64, Class>,
     /// The first job of each class, by id.
     heads: BTreeMap<u64, Job>,
     /// The running jobs, by the end of their time limit and their id.
     running: BTreeMap<(Time, u64), Run>,
     /// When each running job will really end, with its id, and the end of its time limit.
     ends: BTreeMap<(Time, u64), Time>,
+    /// The jobs that have ended lately, in that order.
+    ended: VecDeque<JobRun>,
     by_user: BTreeMap<Name, InUse>,
     /// What the last pass expects, by job id.
     pub(crate) expected: BTreeMap<u64, Expected>,
@@ -64,6 +87,7 @@ impl Scheduler {
     }
 
     fn enqueue(&mut self, id: u64, job: Job) {
+        self.classes.insert(id, class_of(&job));
         let jobs = self.queue.entry(class_of(&job)).or_default();
         let head = jobs.keys().next().copied();
         if head.is_none_or(|head| id < head) {
@@ -73,9 +97,16 @@ impl Scheduler {
         jobs.insert(id, job);
     }
 
-    /// Takes the first job of a class out of the queue.
+    /// Replaces a waiting job by what `change` makes of it, if anything.
+    pub(crate) fn change(&mut self, id: u64, change: impl FnOnce(&Job) -> Option<Job>) {
+        if let Some(job) = self.dequeue(id) {
+            self.enqueue(id, change(&job).unwrap_or(job));
+        }
+    }
+
     fn dequeue(&mut self, id: u64) -> Option<Job> {
-        let class = class_of(&self.heads.remove(&id)?);
+        let class = self.classes.remove(&id)?;
+        self.heads.remove(&id);
         let jobs = self.queue.get_mut(&class)?;
         let job = jobs.remove(&id);
         match jobs.first_key_value() {
@@ -116,7 +147,7 @@ impl Scheduler {
         while let Some(entry) = self.ends.first_entry().filter(|entry| entry.key().0 <= now) {
             let ((_, id), limit) = entry.remove_entry();
             let Some(run) = self.running.remove(&(limit, id)) else { continue };
-            self.release(&run, nodes, now);
+            self.release(id, &run, nodes, now);
             self.tally.completed += 1;
             self.tally.used_core_seconds +=
                 run.job.shape.total().cores as f64 * run.job.runtime.as_secs_f64();
@@ -132,13 +163,28 @@ impl Scheduler {
             |_: &(Time, u64), run: &mut Run| run.shares.iter().any(|(name, _)| name == node);
         for ((_, id), run) in self.running.extract_if(.., is_hit).collect::<Vec<_>>() {
             self.ends.retain(|&(_, other), _| other != id);
-            self.release(&run, nodes, now);
+            self.release(id, &run, nodes, now);
             self.tally.interrupted += 1;
             self.enqueue(id, run.job);
         }
     }
 
-    fn release(&mut self, run: &Run, nodes: &mut Nodes, now: Time) {
+    /// The jobs that run, and those that have ended lately.
+    pub(crate) fn runs(&self, now: Time) -> Vec<JobRun> {
+        let running = self.running.iter().flat_map(|(&(limit, id), run)| {
+            run.on_nodes(
+                id,
+                run.job.shape.time_limit.map_or(JobEnd::Unlimited, |_| JobEnd::By(limit)),
+            )
+        });
+        let ended = self.ended.iter().filter(|run| run.end >= JobEnd::Ended(now - SHOWN_AFTER_END));
+        running.chain(ended.cloned()).collect()
+    }
+
+    fn release(&mut self, id: u64, run: &Run, nodes: &mut Nodes, now: Time) {
+        let oldest = JobEnd::Ended(now - SHOWN_AFTER_END);
+        self.ended.drain(..self.ended.partition_point(|run| run.end < oldest));
+        self.ended.extend(run.on_nodes(id, JobEnd::Ended(now)));
         for (name, need) in &run.shares {
             nodes.entry(name.clone()).and_modify(|node| node.give_back(*need, now));
         }
@@ -180,7 +226,7 @@ impl Scheduler {
         (used.jobs, used.cores) = (used.jobs + 1, used.cores + job.shape.total().cores);
         let limit = Period::of_job(&job.shape, now).end;
         self.ends.insert((now + job.runtime, id), limit);
-        self.running.insert((limit, id), Run { job, shares });
+        self.running.insert((limit, id), Run { job, shares, start: now });
     }
 
     /// Notes when a job is expected to start, and returns whether nodes are kept for it.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Allowance, Allowances, Blocked, Forecast, JobGroup, Measure, Name, Names, Reservation, Rules,
-    Snapshot,
+    Allowance, Allowances, Blocked, Forecast, GateStatus, JobGroup, JobRun, Measure, Name, Names,
+    Reservation, Rules, Snapshot,
 };
 
 use crate::{Job, Period, Rule, UserLimits, World};
@@ -29,14 +29,21 @@ impl World {
             unfiltered: true,
             nodes: nodes.collect(),
             jobs: self.groups(),
+            runs: self.runs(),
             rules: Box::new(Rules {
                 reservations: self.reservations(),
                 allowances: self.allowances(),
                 offered_partitions: self.offered_partitions(),
                 scheduler_pass: Some(SCHEDULER_PASS),
+                longest_job: None,
             }),
             ..Snapshot::default()
         }
+    }
+
+    /// The jobs that run, and those that have ended lately.
+    pub fn runs(&self) -> Vec<JobRun> {
+        self.scheduler.runs(self.now)
     }
 
     fn groups(&self) -> Vec<JobGroup> {
@@ -58,6 +65,9 @@ impl World {
     /// What all jobs of this one's shape and owner have in common.
     fn group_like(&self, job: &Job) -> JobGroup {
         let rules = &self.rules;
+        let is_admitted = self.gate.as_ref().is_some_and(|gate| gate.is_admitted(&job.shape));
+        let as_admitted = self.gate.as_ref().map(|gate| gate.edited(job, true));
+        let job = as_admitted.as_ref().unwrap_or(job);
         let shape = match rules.shows(Rule::Partitions) {
             true => rules.admitted(job),
             false => Some(job.shape.clone()),
@@ -75,6 +85,7 @@ impl World {
             (Name::new_static(reason), shape.unwrap_or_else(|| job.shape.clone()));
         JobGroup {
             owner: job.owner.clone(),
+            gate: GateStatus { is_admitted, has_opted_out: false },
             blocked: is_blocked.then(|| Blocked::Limit(reason.clone())),
             forecast: Arc::new(Forecast { reason, ..Forecast::default() }),
             ..JobGroup::single(Name::default(), shape, job.submitted)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::{JobOwner, JobShape, Need, Time, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smol_str::format_smolstr;
 
 use crate::Job;
 
@@ -27,12 +28,14 @@ pub struct JobStream {
     pub runtime: Duration,
     /// Jobs take between one core and this many, and 1 GiB for each.
     pub max_cores: u32,
+    /// The jobs belong to so many users in turn, `user1` of `account1` and so on.
+    pub users: u32,
 }
 
 impl Default for JobStream {
     fn default() -> Self {
         let (period, runtime) = (Duration::from_secs(60), Duration::from_secs(10));
-        Self { seed: 1, period, per_wave: 40, runtime, max_cores: 4 }
+        Self { seed: 1, period, per_wave: 40, runtime, max_cores: 4, users: 0 }
     }
 }
 
@@ -42,7 +45,14 @@ impl JobStream {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let waves = if self.per_wave == 0 { 0..0 } else { 0..u32::MAX };
         let places = waves.flat_map(move |wave| (0..self.per_wave).map(move |place| (wave, place)));
-        let owner = Arc::new(JobOwner::default());
+        let owner = move |place: u32| match place.checked_rem(self.users).map(|it| it + 1) {
+            Some(number) => JobOwner {
+                user: format_smolstr!("user{number}"),
+                account: Some(format_smolstr!("account{number}")),
+                qos: None,
+            },
+            None => JobOwner::default(),
+        };
         places.map(move |(wave, place)| {
             let into_wave = (f64::from(place) + random.f64()) / f64::from(self.per_wave) / 4.0;
             let cores = random.u64(1..=self.max_cores.max(1).into());
@@ -54,7 +64,7 @@ impl JobStream {
                     1,
                     Need { cores, memory_mib: cores * 1024, ..Need::default() },
                 )),
-                owner: owner.clone(),
+                owner: Arc::new(owner(place)),
                 runtime: self.runtime.mul_f64(0.5 + random.f64()),
             }
         })

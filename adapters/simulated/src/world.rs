@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use dronekeeper_api::{
     Drainer, DroneId, Hardware, Listing, Machine, MachineRef, MachineState, Name, Names, Offer,
-    Time,
+    Time, Upkeep,
 };
 
+use crate::gate::Gate;
 use crate::power::{PowerCall, SCAN_EVERY};
 use crate::record::Record;
 use crate::scheduler::Scheduler;
@@ -23,6 +24,7 @@ pub struct World {
     arrivals: Peekable<Box<dyn Iterator<Item = Job> + Send>>,
     pub(crate) scheduler: Scheduler,
     pub(crate) rules: ClusterRules,
+    pub(crate) gate: Option<Gate>,
     pub(crate) nodes: BTreeMap<Name, Record>,
     /// Node records for which no daemon has registered yet, each with whoever has drained it. No
     /// snapshot shows them.
@@ -63,6 +65,7 @@ impl World {
             arrivals: arrivals.peekable(),
             scheduler: Scheduler::default(),
             rules: ClusterRules::default(),
+            gate: None,
             nodes: BTreeMap::new(),
             unclaimed: BTreeMap::new(),
             machines: BTreeMap::new(),
@@ -90,7 +93,7 @@ impl World {
             self.now = self.now.max(time);
             self.scheduler.finish_jobs(&mut self.nodes, self.now);
             while let Some(job) = self.arrivals.next_if(|job| job.submitted <= time) {
-                self.scheduler.submit(job);
+                self.enqueue(job);
             }
             for (_, due) in self.agenda.extract_if(.., |(at, _)| *at <= time).collect::<Vec<_>>() {
                 match due {
@@ -108,15 +111,22 @@ impl World {
         self.agenda.insert((self.now + SCAN_EVERY, Due::PowerScan));
     }
 
-    fn schedule(&mut self) {
+    pub(crate) fn schedule(&mut self) {
         self.rules.reservations.retain(|_, reservation| self.now < reservation.period.end);
         self.scheduler.start_jobs(&mut self.nodes, &self.rules, self.now);
     }
 
     /// Submits a job now.
     pub fn submit(&mut self, job: Job) {
-        self.scheduler.submit(job);
+        self.enqueue(job);
         self.schedule();
+    }
+
+    fn enqueue(&mut self, job: Job) {
+        self.scheduler.submit(match &self.gate {
+            Some(gate) => gate.with_home(job),
+            None => job,
+        });
     }
 
     /// What has become of the jobs.
@@ -161,9 +171,11 @@ impl World {
     }
 
     /// Whether the rules, hidden or not, would let a waiting job run for `period` on new nodes of
-    /// a machine type. That says nothing of whether it fits on them.
+    /// a machine type. That says nothing of whether it fits on them, or has been admitted.
     pub fn would_admit(&self, job: &Job, site: &Name, machine_type: &Name, period: Period) -> bool {
-        let partitions = self.partitions_of(site, machine_type);
+        let as_admitted = self.gate.as_ref().map(|gate| gate.edited(job, true));
+        let (job, partitions) =
+            (as_admitted.as_ref().unwrap_or(job), self.partitions_of(site, machine_type));
         let is_in_one = |asked: &Names| {
             asked.is_empty()
                 || partitions.is_empty()
@@ -184,7 +196,14 @@ impl World {
 
     /// The partitions that the nodes of a machine type join. Without any, they serve all.
     pub fn partitions_of(&self, site: &Name, machine_type: &Name) -> Names {
-        self.partitions.get(&(site.clone(), machine_type.clone())).cloned().unwrap_or_default()
+        match &self.gate {
+            Some(gate) => [gate.partition.clone()].into(),
+            None => self
+                .partitions
+                .get(&(site.clone(), machine_type.clone()))
+                .cloned()
+                .unwrap_or_default(),
+        }
     }
 
     /// Puts the nodes of a machine type into these partitions only.
@@ -253,6 +272,18 @@ impl World {
         let found = self.nodes.get_mut(node).map(|record| record.cut_off = Some(cut_off));
         self.schedule();
         found.is_some()
+    }
+
+    /// Lets jobs of any length onto those of the manager's nodes that are to have no end.
+    pub fn tidy(&mut self, upkeep: &Upkeep) {
+        let ending: BTreeSet<&Name> = upkeep.ends.iter().map(|end| &end.name).collect();
+        let mut has_changed = false;
+        for name in upkeep.nodes.iter().filter(|name| !ending.contains(name)) {
+            has_changed |= self.nodes.get_mut(name).and_then(|node| node.cut_off.take()).is_some();
+        }
+        if has_changed {
+            self.schedule();
+        }
     }
 
     /// Makes an epilog hang on a node, so that it takes no jobs until it is set down.

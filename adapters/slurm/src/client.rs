@@ -16,9 +16,11 @@ use crate::edit::{
     NO_SUCH_NODE, NO_SUCH_RESERVATION, NodeEdit, ReservationEdit, done_despite, scontrol_outcome,
 };
 use crate::parse::accounting::{self, Accounting};
+use crate::parse::allocations::{self, Allocation};
 use crate::parse::groups::{self, Groups};
 use crate::parse::job_details::Answers;
 use crate::parse::job_nodes::{self, JobNodes};
+use crate::parse::job_partitions::{self, NO_SUCH_JOB, WaitingJob};
 use crate::parse::killed_jobs::{self, LostNodes};
 use crate::parse::licences::{self, Licences};
 use crate::parse::nodes::{self, Ratio};
@@ -42,6 +44,7 @@ pub(crate) struct Client {
     /// `--clusters=NAME`, if the operator gave it. Every command gets it.
     cluster_option: Option<String>,
     rest: Option<Rest>,
+    burst_partition: Option<Name>,
     /// The last settings, and until when they may be reused.
     settings: Mutex<Option<(Settings, Time)>>,
     job_details: Mutex<Answers>,
@@ -53,11 +56,13 @@ impl Client {
         executor: Cached,
         cluster_option: Option<String>,
         rest: Option<Rest>,
+        burst_partition: Option<Name>,
     ) -> Self {
         Self {
             executor,
             cluster_option,
             rest,
+            burst_partition,
             settings: Mutex::default(),
             job_details: Mutex::default(),
         }
@@ -181,13 +186,21 @@ impl Client {
     ) -> Result<(Time, Queue), ReadError> {
         let by_squeue = async {
             settings.hidden_jobs.check_commands()?;
-            match self.squeue(settings, since).await {
-                // From 24.11 on a waiting job shows the QOS that its user has typed. Unless Slurm
-                // checks that, it can hold our separators. One such job must not stop the pool.
-                Err(ReadError::Unreadable(_)) if settings.release >= (24, 11) => {
-                    self.squeue(&Settings { skips_qos: true, ..settings.clone() }, since).await
+            // A job's comment can hold our separators. So can its account unless Slurm checks that, and
+            // from 24.11 on its QOS. One such job must not stop the pool.
+            let mut settings = settings.clone();
+            loop {
+                match self.squeue(&settings, since).await {
+                    Err(ReadError::Unreadable(_)) if !settings.skips_free_text => {
+                        settings.skips_free_text = true
+                    }
+                    Err(ReadError::Unreadable(_))
+                        if !settings.skips_qos && settings.release >= (24, 11) =>
+                    {
+                        settings.skips_qos = true;
+                    }
+                    read => return read,
                 }
-                read => read,
             }
         };
         let rest = self.rest.as_ref().filter(|_| !settings.hidden_jobs.from_rest);
@@ -232,6 +245,21 @@ impl Client {
         };
         let rest = self.rest.as_ref().filter(|_| !hidden.from_rest);
         self.read_either(rest.map(Rest::job_nodes), by_squeue).await
+    }
+
+    /// Those of these jobs that still wait. Never from the cache, and never from slurmrestd, which
+    /// cannot be asked for a list of jobs.
+    pub(crate) async fn waiting_jobs(&self, ids: &[&str]) -> Result<Vec<WaitingJob>, ReadError> {
+        self.forget_reads();
+        match self.run(job_partitions::command(ids)).await? {
+            output if output.stderr.contains(NO_SUCH_JOB) => Ok(Vec::new()),
+            output => job_partitions::parse(&output.successful("squeue")?.stdout),
+        }
+    }
+
+    /// The jobs that have ended within the last `span`, according to the accounting.
+    pub(crate) async fn ended_jobs(&self, span: Duration) -> Result<Vec<Allocation>, ReadError> {
+        self.read_with(allocations::sacct_command(span), allocations::parse_sacct).await
     }
 
     /// The ids of the failed jobs that were killed with these nodes' machines. Never from the cache.
@@ -353,6 +381,7 @@ impl Client {
             }
             (settings, _) => (settings?, false),
         };
+        settings.burst_partition.clone_from(&self.burst_partition);
         if settings.hides_jobs || settings.hides_reservations {
             let by_commands = self.test_operator_rights().await;
             let by_rest = self.test_rest_rights(settings.slurm_user_name.as_deref()).await;
@@ -406,6 +435,11 @@ impl Client {
         let Some(command) = ReservationEdit::command(edits) else { return Outcome::Done(()) };
         let by_rest = self.rest.as_ref().map(|rest| rest.edit_reservations(edits));
         self.edit_either(by_rest, command).await
+    }
+
+    /// Runs one `scontrol` for several changes. If one fails, the others are still made.
+    pub(crate) async fn scontrol_lines(&self, lines: &[String]) -> Outcome {
+        self.run_scontrol(Command::change("scontrol").input(lines.join("\n") + "\n")).await
     }
 
     /// Makes a change that is never sent to slurmrestd.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{BatchSystem, Context, Invalid, duration};
+use dronekeeper_api::{BatchSystem, Context, Invalid, Name, duration};
 use dronekeeper_executor::{Cached, ExecutorConfig};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -110,13 +110,17 @@ impl SlurmConfig {
     }
 
     /// Makes the adapter for the manager called `context.name`.
-    pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
+    pub fn build(
+        &self,
+        context: &Context<'_>,
+        burst_partition: Option<&Name>,
+    ) -> Result<Arc<dyn BatchSystem>, Invalid> {
         let options = self.sorted_options()?;
         let executor = self.executor.build(context)?;
         let rest = self.rest.as_ref().map(|rest| rest.build(executor.clone(), context));
         let rest = rest.transpose().map_err(|error| error.within(&["rest"]))?;
         let executor = Cached::new(executor, self.max_age.unwrap_or_default());
-        let client = Client::new(executor, options.cluster, rest);
+        let client = Client::new(executor, options.cluster, rest, burst_partition.cloned());
         let options = Options {
             filters: options.filters,
             sinfo_options: options.harmless,

@@ -13,8 +13,10 @@ use foldhash::fast::RandomState;
 use super::PoolView;
 use super::allowances::Remaining;
 use super::probes::{Learnt, Probes};
-use crate::planner::model::Clock;
-use crate::planner::packing::{Admit, Host, Terms, Verdict};
+use crate::planner::gate::Review;
+use crate::planner::limits::{Funding, Limit};
+use crate::planner::model::{Clock, Policy};
+use crate::planner::packing::{Admit, Host, Obstacle, Position, Terms, Verdict};
 
 /// The rules of admission, for one round of packing the jobs of one snapshot.
 #[derive(Clone)]
@@ -31,6 +33,10 @@ pub(super) struct Admission<'a> {
     doubts_tried: HashSet<Arc<JobShape>>,
     remaining: Remaining<'a>,
     probes: Probes<'a>,
+    gate: Option<&'a Review>,
+    /// As it was before this plan's launches.
+    funding: Option<&'a Funding>,
+    policy: &'a Policy,
     clock: &'a Clock,
 }
 
@@ -38,6 +44,7 @@ impl<'a> Admission<'a> {
     pub(super) fn new<'p: 'a>(
         min_pending_age: Duration,
         learnt: &'a Learnt<'a>,
+        funding: Option<&'a Funding>,
         pool: &PoolView<'p>,
     ) -> Self {
         let rules = &pool.snapshot().rules;
@@ -61,8 +68,28 @@ impl<'a> Admission<'a> {
             doubts_tried: HashSet::new(),
             remaining: Remaining::new(&rules.allowances),
             probes: Probes::new(learnt),
+            gate: pool.gate,
+            funding,
+            policy: pool.policy,
             clock: pool.clock,
         }
+    }
+
+    /// Bars the drones that the gate or the monthly budget keeps the group's next jobs off, and returns
+    /// for how many jobs that holds at most. They can still count on the cluster's own nodes.
+    fn restrict_by_money(&self, group: &JobGroup, next: Position, terms: &mut Terms) -> u64 {
+        let types = self.policy.machine_types.iter_enumerated();
+        let decision = self.gate.map(|review| review.decision(next.group));
+        if let Some(decision) = decision.filter(|it| next.job >= it.admitted) {
+            let obstacle = Obstacle::NotAdmitted(decision.objection.clone());
+            terms.barred.extend(types.map(|(id, _)| (id, obstacle.clone())));
+            return u64::MAX;
+        }
+        if self.funding.is_some_and(|funding| !funding.covers(&group.shape)) {
+            let paid = types.filter(|(_, machine_type)| machine_type.is_paid());
+            terms.barred.extend(paid.map(|(id, _)| (id, Obstacle::Limit(Limit::MonthlyBudget))));
+        }
+        decision.map_or(u64::MAX, |decision| decision.admitted - next.job)
     }
 
     fn reservations_open_to(&mut self, owner: &Arc<JobOwner>) -> Vec<Name> {
@@ -76,7 +103,7 @@ impl<'a> Admission<'a> {
 }
 
 impl Admit for Admission<'_> {
-    fn admit(&mut self, group: &JobGroup) -> Result<(Terms, u64), Verdict> {
+    fn admit(&mut self, group: &JobGroup, next: Position) -> Result<(Terms, u64), Verdict> {
         if let Some(blocked) = &group.blocked {
             return Err(Verdict::Blocked(blocked.clone()));
         }
@@ -93,6 +120,7 @@ impl Admit for Admission<'_> {
         let open_reservations = self.reservations_open_to(&group.owner);
         let mut terms = Terms { open_reservations, ..Terms::default() };
         let most = self.remaining.restrict(group, &mut terms)?;
+        let most = most.min(self.restrict_by_money(group, next, &mut terms));
         self.probes.restrict(group, &mut terms, self.clock);
         Ok((terms, if doubt.is_some() { 1 } else { most }))
     }

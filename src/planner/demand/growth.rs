@@ -23,8 +23,14 @@ pub(super) fn grow_to(
     let (policy, supply) = (pool.policy, pool.supply());
     let mut cores = supply.cores_after(proposal) as f64;
     let chosen: BTreeSet<DroneId> = proposal.undrains.iter().cloned().collect();
+    let is_funded = headroom.funding().is_none_or(|it| {
+        it.funds().suffice(0.0, pool.clock.now + it.least_span() + policy.time_to_end())
+    });
     for drone in supply.with(SupplyState::Reusable).map(FleetEntry::drone) {
-        if cores < target && !chosen.contains(&drone.id) {
+        if cores < target
+            && (is_funded || drone.price_per_hour == 0.0)
+            && !chosen.contains(&drone.id)
+        {
             proposal.undrains.push(drone.id.clone());
             cores += f64::from(drone.hardware.cores);
         }

@@ -82,7 +82,8 @@ impl Placing {
         }
         let Hosts { list, drones, .. } = hosts;
         let learnt = Learnt::new(lessons, &index, own_partitions, pool);
-        let admission = |min_pending_age| Admission::new(min_pending_age, &learnt, pool);
+        let funding = headroom.funding().cloned();
+        let admission = |age| Admission::new(age, &learnt, funding.as_ref(), pool);
         let input = Input {
             jobs: &pool.snapshot().jobs,
             hosts: list,

@@ -6,7 +6,7 @@ use dronekeeper_api::Snapshot;
 
 use super::{Claims, PoolView};
 use crate::planner::limits::Limit;
-use crate::planner::packing::{Verdicts, Waiting};
+use crate::planner::packing::{Obstacle, Verdicts, Waiting};
 
 /// The drain rules read it in the same plan, and the status until the next one.
 #[derive(Debug, Default)]
@@ -26,5 +26,17 @@ impl DemandReport {
     /// A report on the pool's last read that says nothing yet.
     pub(crate) fn new(pool: &PoolView<'_>) -> Self {
         Self { snapshot: pool.reads.snapshot().clone(), ..Self::default() }
+    }
+
+    /// Whether the monthly budget keeps the pool from growing.
+    pub(crate) fn awaits_money(&self) -> bool {
+        let obstacles = self.waiting.iter().flat_map(|jobs| jobs.verdict.obstacles());
+        let limits = obstacles.filter_map(|it| match &it.obstacle {
+            Obstacle::Limit(limit) => Some(limit),
+            _ => None,
+        });
+        limits
+            .chain(&self.shortfall)
+            .any(|it| matches!(it, Limit::MonthlyBudget | Limit::LongJob(_)))
     }
 }

@@ -7,6 +7,7 @@ use dronekeeper_api::{Name, Node, Offer, Reservation, Snapshot};
 
 use super::Supply;
 use crate::planner::fleet::{Fleet, Sighting};
+use crate::planner::gate::Review;
 use crate::planner::limits::Limits;
 use crate::planner::model::tunables::SCHEDULER_PASSES;
 use crate::planner::model::{Clock, DemandPolicy, MachineTypeId, Policy};
@@ -19,6 +20,8 @@ pub(crate) struct PoolView<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) limits: &'a Limits,
     pub(crate) clock: &'a Clock,
+    /// `None` if there is no gate.
+    pub(crate) gate: Option<&'a Review>,
     supply: OnceCell<Supply<'a>>,
     own_nodes: OnceCell<Vec<&'a Node>>,
 }
@@ -29,6 +32,7 @@ impl<'a> PoolView<'a> {
         reads: &'a Reads,
         fleet: &'a Fleet,
         limits: &'a Limits,
+        gate: Option<&'a Review>,
         clock: &'a Clock,
     ) -> Self {
         Self {
@@ -37,6 +41,7 @@ impl<'a> PoolView<'a> {
             fleet,
             limits,
             clock,
+            gate,
             supply: OnceCell::new(),
             own_nodes: OnceCell::new(),
         }

@@ -12,6 +12,7 @@ mod dearer;
 mod idle;
 mod no_slot;
 mod outdated;
+mod over_budget;
 mod over_limit;
 mod surplus;
 
@@ -19,6 +20,7 @@ use self::dearer::Dearer;
 use self::idle::Idle;
 use self::no_slot::NoSlot;
 use self::outdated::Outdated;
+use self::over_budget::OverBudget;
 use self::over_limit::OverLimit;
 use self::surplus::Surplus;
 use super::demand::{DemandReport, PoolView, SupplyState};
@@ -46,7 +48,8 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
         DemandPolicy::Utilisation(_) => Box::new(Surplus),
         DemandPolicy::PowerSave => Box::new(NoSlot),
     };
-    let mut rules = vec![for_lack_of_demand, Box::new(OverLimit), Box::new(Outdated)];
+    let mut rules =
+        vec![for_lack_of_demand, Box::new(OverLimit), Box::new(OverBudget), Box::new(Outdated)];
     let idle_for = match policy.demand {
         _ if policy.pool.min_cores == 0 => None,
         DemandPolicy::Queue(queue) => Some(queue.idle_timeout),

@@ -67,7 +67,7 @@ impl ActionState {
     pub(super) fn begin(&mut self, step: Step) {
         self.is_deferred &= self.last_step() == Some(step);
         self.heads_its_call = false;
-        self.last_call = Some(Retry::begin(step, self.last_call.take()));
+        self.last_call = Some(Retry::begin(step, self.call_to_repeat(step).cloned()));
     }
 
     pub(crate) fn launch(&self) -> LaunchState {
@@ -95,7 +95,13 @@ impl ActionState {
     /// The earliest time for `step`, if it would repeat the last call.
     pub(crate) fn next_try(&self, step: Step, interval: Duration) -> Option<Time> {
         let longest = if self.is_deferred { LONGEST_THROTTLE } else { LONGEST_BACK_OFF };
-        self.last_call()?.next_try(step, interval, longest)
+        self.call_to_repeat(step)?.next_try(step, interval, longest)
+    }
+
+    /// A reservation that has been made is only ever made again because its time has moved. That is no
+    /// repeat, and a job could start in the meantime if it had to wait.
+    fn call_to_repeat(&self, step: Step) -> Option<&Retry<Step>> {
+        self.last_call().filter(|_| !(step == Step::Reserve && self.has_done(step)))
     }
 
     pub(crate) fn is_in_flight(&self) -> bool {

@@ -38,7 +38,10 @@ impl Fleet {
 
         let first_serial = self.next_serial;
         for request in proposal.launches() {
-            self.request(request, first_serial, snapshot, policy, now);
+            let price = policy[request.machine_type].price_in(request.place.as_ref());
+            let joins_drained = policy.must_join_drained(&policy[request.machine_type], snapshot)
+                || proposal.has_cut_off && price > 0.0 && !policy.is_power_saving();
+            self.request(request, first_serial, joins_drained, policy, now);
             self.next_serial += request.drones.len() as u64;
         }
     }
@@ -64,7 +67,7 @@ impl Fleet {
         &mut self,
         request: &LaunchRequest,
         first_serial: u64,
-        snapshot: &Snapshot,
+        joins_drained: bool,
         policy: &Policy,
         now: Time,
     ) {
@@ -77,7 +80,7 @@ impl Fleet {
                 count,
                 accept_fewer: request.accept_fewer,
                 place: place.map(|place| place.name.clone()),
-                joins_drained: policy.must_join_drained(machine_type, snapshot),
+                joins_drained,
             });
             for (position, new) in (0..).zip(drones) {
                 let (id, serial) = (group.first.offset(position), first_serial + new.rank);

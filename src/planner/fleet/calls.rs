@@ -20,6 +20,21 @@ impl Fleet {
         Some(entry)
     }
 
+    /// Notes that this plan has the drone's node reserved from `cut_off` on.
+    pub(crate) fn begin_reserving(&mut self, id: &DroneId, cut_off: Time) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.actions.begin(Step::Reserve);
+            entry.actions.reserved = Some(cut_off);
+        }
+    }
+
+    /// The nodes that were reserved from `cut_off` on are about to be released.
+    pub(crate) fn forget_reservations_from(&mut self, cut_off: Time) {
+        for entry in self.entries.values_mut() {
+            entry.actions.reserved.take_if(|reserved| *reserved == cut_off);
+        }
+    }
+
     /// Notes that this plan withdraws or terminates the machines of `drones`, in one call.
     pub(crate) fn begin_ending(
         &mut self,
@@ -135,7 +150,6 @@ impl FleetEntry {
         self.actions.begin(step);
         match step {
             Step::Launch => self.actions.asked = now,
-            Step::Reserve => self.actions.reserved = self.cut_off(policy),
             Step::Integrate | Step::Undrain => {
                 self.actions.has_instance_id |=
                     step == Step::Integrate && self.drone.joined.is_some();
@@ -147,7 +161,7 @@ impl FleetEntry {
             Step::Withdraw | Step::Terminate if self.machine.state().is_some() => {
                 self.set(|drone| &mut drone.is_unreached, false);
             }
-            Step::Withdraw | Step::Terminate | Step::Drain | Step::Remove => {}
+            Step::Withdraw | Step::Terminate | Step::Reserve | Step::Drain | Step::Remove => {}
         }
     }
 
@@ -183,6 +197,9 @@ impl FleetEntry {
         match step {
             Step::Withdraw | Step::Terminate => {
                 self.actions.was_terminated = is_done;
+                if is_done {
+                    self.note_machine_ended(now);
+                }
                 self.actions.is_deferred =
                     matches!(outcome, Outcome::Refused(it) if it.kind == RefusalKind::Throttled);
                 if step == Step::Terminate && matches!(outcome, Outcome::Refused(_)) {

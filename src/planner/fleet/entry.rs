@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{MachineState, Node, NodeEnd, Removal, Snapshot, Time};
+use dronekeeper_api::{MachineState, Node, Removal, Snapshot, Time};
 
 use super::action_state::{ActionState, LaunchState};
 use super::machine::MachineEvidence;
@@ -143,11 +143,7 @@ impl FleetEntry {
 
     /// When all the drone's jobs must have ended, if its site will take the machine away.
     pub(crate) fn cut_off(&self, policy: &Policy) -> Option<Time> {
-        self.node_end(policy).map(|end| end.at)
-    }
-
-    pub(crate) fn node_end(&self, policy: &Policy) -> Option<NodeEnd> {
-        policy.node_end(&self.drone, self.machine_type_in(policy))
+        policy.node_end(&self.drone, self.machine_type_in(policy)).map(|end| end.at)
     }
 
     /// When the drone has been in service for its machine type's `lifetime`.
@@ -179,15 +175,9 @@ impl FleetEntry {
 
 /// What only the fleet may do.
 impl FleetEntry {
-    pub(super) fn new(mut drone: Drone, site: SiteId, policy: &Policy, now: Time) -> Self {
+    pub(super) fn new(drone: Drone, site: SiteId, policy: &Policy, now: Time) -> Self {
         let name = drone.machine_type.as_ref();
         let machine_type = name.and_then(|name| policy.machine_type_named(site, name));
-        // A drone from the registry comes with a copy of its own.
-        if let Some(shared) = machine_type.map(|it| &policy[it].hardware)
-            && *shared == drone.hardware
-        {
-            drone.hardware = shared.clone();
-        }
         let launched = machine_type.zip(drone.launch_group.as_ref());
         Self {
             is_dirty: true,
@@ -208,6 +198,12 @@ impl FleetEntry {
         let has_unique_id = drone.is_inherited && policy[site].has_unique_ids;
         let mut entry = Self { is_dirty: false, ..Self::new(drone, site, policy, now) };
         entry.set(|drone| &mut drone.has_unique_id, has_unique_id);
+        // It comes with a copy of its own, which would be kept for each of very many drones.
+        if let Some(shared) = entry.machine_type_in(policy).map(|it| &it.hardware)
+            && *shared == entry.drone.hardware
+        {
+            Arc::make_mut(&mut entry.drone).hardware = shared.clone();
+        }
         entry.actions.launch = LaunchState::Uncertain;
         if entry.drone.joined.is_some() {
             entry.actions.may_be_ending_until = now + policy.longest_call();
@@ -228,11 +224,20 @@ impl FleetEntry {
             self.actions.reserved = None;
         }
         self.actions.was_drained &= state >= State::Draining;
+        if matches!(reason, Reason::MachineGone(_)) {
+            self.note_machine_ended(now);
+        }
         let is_unreached = state == State::Terminating && !self.actions.was_terminated;
         let drone = self.edit();
         drone.is_unreached = is_unreached;
         (drone.state, drone.reason, drone.since) = (state, reason, now);
         Transition::of(drone, Some(state))
+    }
+
+    /// Stops the drone's costs, unless they have stopped already.
+    pub(super) fn note_machine_ended(&mut self, now: Time) {
+        let ended = self.drone.machine_ended.unwrap_or(now);
+        self.set(|drone| &mut drone.machine_ended, Some(ended));
     }
 
     /// Sets a stored field. The drone is committed only if that changes it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::{Listing, Machine, MachineState, Name, Snapshot, Time};
 
 use super::{Fleet, FleetEntry, Sighting};
-use crate::planner::model::tunables::{EXPIRY_JITTER, EXPIRY_JITTER_EARLIER};
+use crate::planner::model::tunables::{EXPIRY_JITTER, EXPIRY_JITTER_EARLIER, LISTING_LAG};
 use crate::planner::model::{
     Drone, LaunchGroup, Policy, Reason, SiteId, State, Step, Timer, Timers,
 };
@@ -25,7 +25,7 @@ impl Fleet {
     ) -> Vec<Name> {
         let Listing { began, mut machines, .. } = listing;
         // In the order of the entries, so that one pass over both matches them.
-        machines.sort_by_cached_key(|machine| machine.drone.clone());
+        machines.sort_by(|a, b| a.drone.cmp(&b.drone));
         let mut listed = machines.chunk_by(|a, b| a.drone == b.drone).peekable();
         let mut unknown = Vec::new();
         for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.site == site) {
@@ -107,6 +107,10 @@ impl FleetEntry {
         if began > self.actions.site_changed && !self.actions.is_in_flight_at_site() {
             self.machine.note_missing();
             self.timers.unlisted.record(true, gap);
+            // A termination may have succeeded without an answer, or before a restart.
+            if self.drone.state == State::Terminating && self.machine.is_unlisted() {
+                self.note_machine_ended(began);
+            }
         }
     }
 
@@ -117,6 +121,12 @@ impl FleetEntry {
         let Some(primary) = machines.iter().min_by_key(rank) else { return };
         self.machine.note_listed(primary, machines, now);
         self.timers.unlisted = Timer::default();
+        // Sites go on listing a machine for a while after its termination, but do not charge for that.
+        if primary.state == MachineState::Ended {
+            self.note_machine_ended(now);
+        } else if self.drone.machine_ended.is_some_and(|ended| now > ended + LISTING_LAG) {
+            self.edit().machine_ended = None;
+        }
 
         let starts_to_run = primary.state == MachineState::Running && !self.drone.has_run;
         if !self.drone.listed || starts_to_run {

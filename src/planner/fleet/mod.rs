@@ -216,6 +216,13 @@ impl Fleet {
         self.forget(id);
     }
 
+    pub(super) fn note_billed(&mut self, id: &DroneId, until: Time) {
+        let drone = self.entries.get_mut(id).map(|entry| entry.edit());
+        if let Some(drone) = drone.or_else(|| self.orphans.edit(id)) {
+            drone.billed_until = Some(until);
+        }
+    }
+
     pub(super) fn take_events(&mut self) -> Vec<FleetEvent> {
         std::mem::take(&mut self.events)
     }

@@ -6,7 +6,7 @@ use super::Fleet;
 use crate::planner::model::{Drone, Order, Ordered, Policy, Reason};
 
 impl Fleet {
-    /// Takes the orders that name drones. The others are pauses, which the limits keep.
+    /// Takes the orders that name drones. The others are for the limits and the ledger.
     pub(crate) fn take_order(&mut self, order: &Order, by: &Name, policy: &Policy) {
         let ordered = |is_forced| Ordered { by: by.clone(), is_forced };
         match order {
@@ -16,7 +16,7 @@ impl Fleet {
                 self.abandon_orphans(drones, by, policy);
                 self.order_out(drones, &ordered(true));
             }
-            Order::Pause(_) | Order::Unpause(_) | Order::WindDown | Order::ForcedWindDown => {}
+            _ => {}
         }
     }
 

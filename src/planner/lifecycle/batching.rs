@@ -17,7 +17,7 @@ pub(crate) fn batch(
     steps: Vec<(DroneId, Step)>,
     inputs: Inputs<'_>,
 ) -> Vec<Action> {
-    let Inputs { policy, reads, clock, .. } = inputs;
+    let Inputs { policy, reads, limits, clock } = inputs;
     let mut launches: BTreeMap<LaunchGroup, Vec<DroneId>> = BTreeMap::new();
     let mut endings: BTreeMap<(SiteId, Step), Vec<DroneId>> = BTreeMap::new();
     let mut node_changes = NodeChanges::default();
@@ -37,6 +37,12 @@ pub(crate) fn batch(
             _ if next_try.is_some_and(|at| !clock.reached(at)) => {}
             Step::Withdraw | Step::Terminate => {
                 endings.entry((entry.site(), step)).or_default().push(id);
+            }
+            Step::Reserve => {
+                if let Some(end) = limits.node_end(entry, policy) {
+                    fleet.begin_reserving(&id, end.at);
+                    node_changes.reservations.push((id, end));
+                }
             }
             _ => {
                 if let Some(entry) = fleet.begin(&id, step, policy, clock.now) {
@@ -102,6 +108,7 @@ fn launch(
         hardware,
         boot_time: machine_type.boot_time,
         joins_drained,
+        burst_partition: policy.gate.as_ref().map(|gate| gate.partition.clone()),
     };
     Some(Action::Launch(site, launch))
 }
@@ -157,7 +164,6 @@ impl NodeChanges {
         let (id, name) = (drone.id.clone(), drone.node_name().clone());
         match step {
             Step::Integrate => self.integrations.push((id, node_spec(entry, policy))),
-            Step::Reserve => self.reservations.extend(entry.node_end(policy).map(|end| (id, end))),
             Step::Undrain => self.undrains.push((id, name)),
             Step::Drain => {
                 // If the drone's node is ambiguous, every candidate that takes jobs is drained.
@@ -174,7 +180,7 @@ impl NodeChanges {
                 let by_name = (!is_shared).then(|| entry.removal(snapshot));
                 self.removals.extend(by_id.into_iter().chain(by_name).map(|it| (id.clone(), it)));
             }
-            Step::Launch | Step::Withdraw | Step::Terminate => {}
+            Step::Launch | Step::Reserve | Step::Withdraw | Step::Terminate => {}
         }
     }
 

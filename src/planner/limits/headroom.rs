@@ -2,6 +2,7 @@
 
 use dronekeeper_api::{Hardware, Place};
 
+use super::funding::Funding;
 use super::limit::{LaunchPermit, Limit};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::model::tunables::MOST_DRONES;
@@ -49,7 +50,7 @@ impl Left {
     }
 }
 
-/// What is left of every quota and of the hourly budget, and which machine types are blocked.
+/// What is left of every quota and budget, and which machine types are blocked.
 ///
 /// A stage that proposes a drone takes it from here first, so all stages of a plan together stay
 /// within the limits.
@@ -58,6 +59,8 @@ pub(crate) struct Headroom<'a> {
     policy: &'a Policy,
     pool: Left,
     per_hour: f64,
+    /// `None` without a monthly budget.
+    funding: Option<Funding>,
     sites: PerSite<SiteRoom>,
     machine_types: PerMachineType<TypeRoom<'a>>,
     is_overdrawn: bool,
@@ -77,6 +80,8 @@ struct TypeRoom<'a> {
     /// Where the machine type would be launched now, and whether its last launch there failed.
     place: Option<&'a Place>,
     has_failed: bool,
+    /// Its nodes may take a job before their ends can be reserved.
+    joins_open: bool,
 }
 
 impl<'a> Headroom<'a> {
@@ -92,11 +97,13 @@ impl<'a> Headroom<'a> {
             permit: LaunchPermit::Allowed,
             place: None,
             has_failed: false,
+            joins_open: false,
         });
         Self {
             policy,
             pool: Left::of(pool),
             per_hour: policy.budget.per_hour.unwrap_or(f64::INFINITY),
+            funding: None,
             sites: sites.collect(),
             machine_types: machine_types.collect(),
             is_overdrawn: false,
@@ -123,6 +130,22 @@ impl<'a> Headroom<'a> {
         (room.permit, room.place, room.has_failed) = (permit, target.place, target.has_failed);
     }
 
+    pub(super) fn note_joins_open(&mut self, machine_type: MachineTypeId) {
+        self.machine_types[machine_type].joins_open = true;
+    }
+
+    pub(super) fn set_funding(&mut self, funding: Funding) {
+        self.funding = Some(funding);
+    }
+
+    pub(crate) fn funding(&self) -> Option<&Funding> {
+        self.funding.as_ref()
+    }
+
+    pub(crate) fn funding_mut(&mut self) -> Option<&mut Funding> {
+        self.funding.as_mut()
+    }
+
     /// Whether `count` more of a machine type may be launched, for one job or as one probe. The
     /// error is the first of its [`Self::limits`].
     pub(crate) fn allows(&self, machine_type: MachineTypeId, count: u64) -> Result<(), Limit> {
@@ -137,7 +160,7 @@ impl<'a> Headroom<'a> {
     ) -> impl Iterator<Item = Limit> + use<> {
         let (hardware, site) =
             (&self.policy[machine_type].hardware, self.policy[machine_type].site);
-        let TypeRoom { quota, permit, .. } = &self.machine_types[machine_type];
+        let TypeRoom { quota, permit, joins_open, .. } = &self.machine_types[machine_type];
         let price = self.price(machine_type) * count as f64;
         let site_name = || self.policy[site].name.clone();
         let (before_quotas, after_quotas) = match permit {
@@ -155,6 +178,8 @@ impl<'a> Headroom<'a> {
                 .then(|| Limit::TypeQuota(self.policy.full_name(machine_type).into())),
             (price > 0.0 && price > self.per_hour + ROUNDING).then_some(Limit::HourlyBudget),
             after_quotas,
+            (self.funding.as_ref().filter(|_| price > 0.0))
+                .and_then(|it| it.limit(&self.policy[machine_type], price, *joins_open)),
             (self.sites[site].queue < count).then(|| Limit::SiteQueue(site_name())),
         ];
         limits.into_iter().flatten()
@@ -204,7 +229,7 @@ impl<'a> Headroom<'a> {
     }
 
     /// Counts a drone that exists if the quotas have room for it, and says whether they had. The
-    /// budget is not asked, as it only ever stops launches.
+    /// budgets are not asked.
     pub(crate) fn admits(&mut self, entry: &FleetEntry) -> bool {
         let hardware = &entry.drone().hardware;
         let of_type = entry.machine_type().map(|it| self.machine_types[it].quota);
@@ -222,7 +247,9 @@ impl<'a> Headroom<'a> {
             (&self.policy[machine_type].hardware, self.policy[machine_type].site);
         self.sites[site].queue = self.sites[site].queue.saturating_sub(count);
         self.count(site, Some(machine_type), hardware, count);
-        self.per_hour -= self.price(machine_type) * count as f64;
+        let price = self.price(machine_type) * count as f64;
+        self.per_hour -= price;
+        self.funding.iter_mut().for_each(|funding| funding.add_launch(price));
         if self.awaits_probe(machine_type) {
             let probing = Limit::Probing(self.policy.full_name(machine_type).into());
             self.machine_types[machine_type].permit = LaunchPermit::Blocked(probing);
@@ -341,7 +368,8 @@ mod tests {
         let mut pool = TestPool::new(policy(), available(1));
         assert_eq!(room(&pool.headroom()), (0, Limit::SiteUnreadable("a".into())));
         pool.policy.budget.per_month = Some(0.5);
-        assert!(pool.read_for(minutes(29)).headroom().allows_one(first_type()));
+        // Of the 29.4 minutes that may be used, two drones need 5.7 for one boot and five intervals.
+        assert!(pool.read_for(minutes(23)).headroom().allows_one(first_type()));
         assert_eq!(room(&pool.read_for(minutes(1)).headroom()), (0, Limit::MonthlyBudget));
         pool.reads.set_registry_full(true);
         assert_eq!(room(&pool.headroom()), (0, Limit::RegistryFull));

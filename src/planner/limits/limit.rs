@@ -14,13 +14,22 @@ pub(crate) enum Limit {
     MaxCores,
     HourlyBudget,
     MonthlyBudget,
+    /// This job could start on a new drone, and the monthly budget would not pay for that.
+    LongJob(Name),
     SiteQuota(Name),
     TypeQuota(Name),
     SiteUnreadable(Name),
     SiteQueue(Name),
-    Failing { breaker: BreakerKey, cause: Name, until: Time },
+    Failing {
+        breaker: BreakerKey,
+        cause: Name,
+        until: Time,
+    },
     Probing(Name),
-    JoinsOpen { machine_type: Name, job: Name },
+    JoinsOpen {
+        machine_type: Name,
+        job: Name,
+    },
     SlotTimeLimitMissing,
 }
 
@@ -40,7 +49,12 @@ impl fmt::Display for Limit {
             Self::RegistryFull => write!(out, "the registry's disk is full"),
             Self::MaxCores => write!(out, "the pool would exceed max_cores"),
             Self::HourlyBudget => write!(out, "the hourly budget would be exceeded"),
-            Self::MonthlyBudget => write!(out, "the monthly budget is spent"),
+            Self::MonthlyBudget => write!(out, "the monthly budget would be exceeded"),
+            Self::LongJob(job) => write!(
+                out,
+                "job {job} could start on a new drone, and the monthly budget would not last for \
+                 its time limit"
+            ),
             Self::SiteQuota(site) => write!(out, "the quota of site {site} would be exceeded"),
             Self::TypeQuota(name) => write!(out, "the quota of {name} would be exceeded"),
             Self::SiteUnreadable(site) => write!(out, "site {site} cannot be listed"),

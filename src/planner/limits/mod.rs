@@ -1,7 +1,7 @@
 //! What may be launched.
 //!
 //! [`Limits`] owns everything that can stop a launch and must be remembered: breakers, throttles,
-//! the month's spending, operators' pauses, and two guards for machines that have a walltime. It
+//! the month's spending and its cut-off, operators' pauses, and two guards for machines that have a walltime. It
 //! takes the fleet's events and the orders to pause. Once in each plan it returns a [`Headroom`],
 //! from which the deciding stages take each drone that they propose.
 //!
@@ -9,6 +9,9 @@
 //! it in `permits.rs`. If it is an amount that launches use up, count it in `headroom.rs`.
 
 mod breakers;
+mod cut_off;
+mod funding;
+mod funds;
 mod headroom;
 mod limit;
 mod open_joins;
@@ -24,13 +27,16 @@ use dronekeeper_api::{Name, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 use self::breakers::Breakers;
+use self::cut_off::CutOff;
+pub(super) use self::funding::{Funding, Purpose};
+pub(super) use self::funds::JobEnds;
 pub(super) use self::headroom::Headroom;
 pub(super) use self::limit::Limit;
 use self::open_joins::OpenJoins;
 use self::pauses::Pauses;
 use self::slot_time_limits::SlotTimeLimits;
+pub(crate) use self::spending::Costs;
 use self::spending::Spending;
-pub(crate) use self::spending::rounded;
 use self::throttles::Throttles;
 use super::fleet::{Fault, Fleet, FleetEvent};
 use super::model::{MachineTypeKey, Order, Policy, SiteId};
@@ -40,6 +46,7 @@ pub(super) struct Limits {
     breakers: Breakers,
     throttles: Throttles,
     spending: Spending,
+    cut_off: CutOff,
     pauses: Pauses,
     open_joins: OpenJoins,
     slot_time_limits: SlotTimeLimits,
@@ -50,7 +57,9 @@ pub(super) struct Limits {
 #[serde(default)]
 pub(super) struct SavedLimits {
     #[serde(rename = "spent")]
-    spending: Spending,
+    pub(super) spending: Spending,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cut_off: Option<Time>,
     breakers: Breakers,
     last_refusals: BTreeMap<Name, (Time, String)>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -69,6 +78,7 @@ impl Limits {
             breakers,
             throttles: Throttles::recover(saved.last_refusals, policy),
             spending: saved.spending,
+            cut_off: CutOff::recover(saved.cut_off, policy),
             pauses,
             open_joins: OpenJoins::recover(saved.joined_open, policy),
             slot_time_limits: SlotTimeLimits::recover(saved.lacks_slot_time_limits),
@@ -78,6 +88,7 @@ impl Limits {
     pub(super) fn saved(&self) -> SavedLimits {
         SavedLimits {
             spending: self.spending,
+            cut_off: self.cut_off.at(),
             breakers: self.breakers.clone(),
             last_refusals: self.throttles.saved(),
             joined_open: self.open_joins.saved(),
@@ -114,7 +125,7 @@ impl Limits {
         self.open_joins.find_endangered_jobs(snapshot, fleet, policy);
     }
 
-    /// Takes the orders to pause and to unpause.
+    /// Takes the orders to pause and to unpause, and what an operator says that the month has cost.
     pub(super) fn take_order(
         &mut self,
         order: &Order,
@@ -132,7 +143,16 @@ impl Limits {
             self.open_joins.trust_scripts(site.as_ref());
             self.open_joins.find_endangered_jobs(snapshot, fleet, policy);
         }
+        if let Order::Spent { amount, account: None, at } = order
+            && now.month().contains(at)
+        {
+            self.spending.state(*amount, fleet.drones(), now);
+        }
         self.pauses.take_order(order, by, policy, now);
+    }
+
+    pub(super) fn note_spending_unknown(&mut self, now: Time) {
+        self.spending.note_unknown(now);
     }
 
     /// An operator has paused the site, or its launches could not be stored.

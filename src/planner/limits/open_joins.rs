@@ -28,7 +28,7 @@ struct Endangered {
 }
 
 impl OpenJoins {
-    /// Forgets a machine type that has gone, has lost its walltime, or whose `joins_drained` the
+    /// Forgets a machine type that has gone, has no end to reserve any more, or whose `joins_drained` the
     /// operator has changed since, which is their word that the script has changed too.
     pub(super) fn recover(
         mut joined_open: BTreeMap<MachineTypeKey, bool>,
@@ -37,7 +37,8 @@ impl OpenJoins {
         joined_open.retain(|key, joins_drained| {
             policy.machine_types.iter_enumerated().any(|(id, machine_type)| {
                 policy.key_of(id) == *key
-                    && policy.longest_job(machine_type).is_some()
+                    && (policy.longest_job(machine_type).is_some()
+                        || policy.budget.per_month.is_some())
                     && machine_type.joins_drained == *joins_drained
             })
         });
@@ -74,7 +75,7 @@ impl OpenJoins {
         });
         let with_untold_drones: BTreeSet<_> = untold.filter_map(FleetEntry::machine_type).collect();
         let endangered = |id: MachineTypeId| {
-            let all_join_open = !policy[id].joins_drained || self.has_joined_open(id, policy);
+            let all_join_open = self.may_join_open(id, policy);
             if !all_join_open && !with_untold_drones.contains(&id) {
                 return None;
             }
@@ -101,6 +102,10 @@ impl OpenJoins {
     pub(crate) fn limit(&self, id: MachineTypeId, policy: &Policy) -> Option<Limit> {
         let job = self.endangered.get(&id).filter(|it| it.all_join_open)?.job.clone();
         Some(Limit::JoinsOpen { machine_type: policy.full_name(id).into(), job })
+    }
+
+    pub(super) fn may_join_open(&self, id: MachineTypeId, policy: &Policy) -> bool {
+        !policy[id].joins_drained || self.has_joined_open(id, policy)
     }
 
     pub(crate) fn has_joined_open(&self, id: MachineTypeId, policy: &Policy) -> bool {

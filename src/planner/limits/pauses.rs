@@ -46,7 +46,7 @@ impl Pauses {
                 }
                 self.sites.remove(freed);
             }
-            Order::ConfirmLost(_) | Order::Drain(_) | Order::Force(_) => {}
+            Order::ConfirmLost(_) | Order::Drain(_) | Order::Force(_) | Order::Spent { .. } => {}
         }
     }
 

@@ -2,8 +2,9 @@
 
 use dronekeeper_api::Snapshot;
 
+use super::funding::Funding;
+use super::funds::Funds;
 use super::limit::{LaunchPermit, Limit};
-use super::spending::month_around;
 use super::{Headroom, Limits};
 use crate::planner::fleet::{Fleet, FleetEntry};
 use crate::planner::model::{Clock, LaunchTarget, Policy};
@@ -23,13 +24,18 @@ impl Limits {
         }
         fleet.orphans().for_each(|(drone, _)| headroom.count_orphan(drone));
 
-        // Asking the clock for the next month makes sure that there is a plan when it begins.
-        let is_month_spent = self.spending.exceeds_budget(fleet, policy, clock.now)
-            && !clock.reached(month_around(clock.now).1);
+        if let Some(budget) = policy.budget.per_month {
+            let spent = self.spending.costs(fleet.drones(), clock.now).this_month;
+            let funds = Funds::new(budget, spent, fleet, reads.snapshot(), policy, clock.now);
+            headroom.set_funding(Funding::new(funds, policy, clock.now));
+        }
         for machine_type in policy.machine_types.keys() {
             let (target, by_breaker) = self.breakers.best_place(machine_type, fleet, policy, clock);
-            let limit = self.blocking(target, is_month_spent, reads, policy, clock);
+            let limit = self.blocking(target, reads, policy, clock);
             headroom.set_permit(target, limit.map_or(by_breaker, LaunchPermit::Blocked));
+            if self.open_joins.may_join_open(machine_type, policy) {
+                headroom.note_joins_open(machine_type);
+            }
         }
         headroom
     }
@@ -37,8 +43,7 @@ impl Limits {
     /// The first limit, other than a breaker, that stops all launches of a machine type.
     fn blocking(
         &self,
-        LaunchTarget { machine_type: id, place, .. }: LaunchTarget<'_>,
-        is_month_spent: bool,
+        LaunchTarget { machine_type: id, .. }: LaunchTarget<'_>,
         reads: &Reads,
         policy: &Policy,
         clock: &Clock,
@@ -50,8 +55,6 @@ impl Limits {
             Some(Limit::SlotTimeLimitMissing)
         } else if reads.is_registry_full() {
             Some(Limit::RegistryFull)
-        } else if is_month_spent && machine_type.price_in(place) > 0.0 {
-            Some(Limit::MonthlyBudget)
         } else if !reads.site(machine_type.site).is_fresh(clock.now, policy) {
             Some(Limit::SiteUnreadable(site.clone()))
         } else {

@@ -1,59 +1,118 @@
-//! What the pool has cost in this calendar month (UTC).
+//! What the pool has cost today, and in this calendar month (UTC).
 //!
 //! Only ended drones are added up and stored. Living ones are reckoned from their age, so that a
 //! settled pool needs no write.
 
+use std::time::Duration;
+
 use dronekeeper_api::Time;
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::planner::fleet::Fleet;
-use crate::planner::model::{Drone, Policy};
+use crate::planner::model::{Drone, rounded};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spending {
     /// The first instant of the month that `on_ended_drones` is about.
     month: Time,
     on_ended_drones: f64,
+    /// The first instant of a day, and what the drones that have ended cost in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    day: Option<(Time, f64)>,
+    /// The registry was new at this time, or had lost data, and nobody has said what its month had
+    /// cost until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unknown_before: Option<Time>,
+}
+
+/// What the drones have cost, in the currency of `price_per_hour`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
+pub(crate) struct Costs {
+    pub(crate) today: f64,
+    pub(crate) this_month: f64,
+    /// What the month will cost if it goes on at its mean rate so far, and no budget stops that.
+    pub(crate) forecast: f64,
 }
 
 impl Spending {
     /// Adds a drone that ends now.
     pub(super) fn add(&mut self, drone: &Drone, now: Time) {
         if drone.price_per_hour > 0.0 {
-            let (month, _) = month_around(now);
-            *self = Self { month, on_ended_drones: self.in_month(month) + drone.cost(month, now) };
+            let (month, day) = (now.month().start, now.day().start);
+            (self.month, self.on_ended_drones) =
+                (month, self.in_month(month) + drone.cost(month, now));
+            self.day = Some((day, self.on_day(day) + drone.cost(day, now)));
         }
     }
 
-    pub(crate) fn this_month(&self, fleet: &Fleet, now: Time) -> f64 {
-        let (month, _) = month_around(now);
-        let living: f64 = fleet.drones().map(|drone| drone.cost(month, now)).sum();
-        self.in_month(month) + living
+    pub(super) fn note_unknown(&mut self, now: Time) {
+        self.unknown_before = Some(now);
     }
 
-    pub(crate) fn exceeds_budget(&self, fleet: &Fleet, policy: &Policy, now: Time) -> bool {
-        policy.budget.per_month.is_some_and(|budget| self.this_month(fleet, now) >= budget)
+    /// An operator says that the month has cost `amount` so far.
+    pub(super) fn state<'a>(
+        &mut self,
+        amount: f64,
+        drones: impl Iterator<Item = &'a Drone>,
+        now: Time,
+    ) {
+        let month = now.month().start;
+        let living: f64 = drones.map(|drone| drone.cost(month, now)).sum();
+        (self.month, self.on_ended_drones, self.unknown_before) = (month, amount - living, None);
+    }
+
+    /// Set if the month's figure lacks whatever was spent before this time.
+    pub(crate) fn unknown_before(&self, now: Time) -> Option<Time> {
+        self.unknown_before.filter(|time| *time > now.month().start)
+    }
+
+    pub(crate) fn costs<'a>(&self, drones: impl Iterator<Item = &'a Drone>, now: Time) -> Costs {
+        let (month, day) = (now.month(), now.day().start);
+        let (mut today, mut this_month) = (self.on_day(day), self.in_month(month.start));
+        for drone in drones.filter(|drone| drone.price_per_hour > 0.0) {
+            today += drone.cost(day, now);
+            this_month += drone.cost(month.start, now);
+        }
+        // A burst in the month's first hour is no ground to expect one in every hour.
+        let observed = match self.unknown_before(now) {
+            Some(time) => now.since(time).max(Duration::from_secs(1)),
+            None => now.since(month.start).max(Duration::from_hours(24)),
+        };
+        let forecast = this_month * (1.0 + month.end.since(now).div_duration_f64(observed));
+        let [today, this_month, forecast] = [today, this_month, forecast].map(rounded);
+        Costs { today, this_month, forecast }
     }
 
     /// A figure from a later month still counts, so that a clock that is set back cannot wipe it.
     fn in_month(self, month: Time) -> f64 {
         if self.month >= month { self.on_ended_drones } else { 0.0 }
     }
+
+    fn on_day(self, day: Time) -> f64 {
+        self.day.filter(|(start, _)| *start == day).map_or(0.0, |(_, cost)| cost)
+    }
 }
 
-/// The first instants of this month and of the next.
-pub(super) fn month_around(now: Time) -> (Time, Time) {
-    let start = |day: Date| {
-        let midnight = TimeZone::UTC.to_timestamp(day.at(0, 0, 0, 0));
-        midnight.map_or(now, |stamp| Time::from_millis(stamp.as_millisecond()))
-    };
-    let today = TimeZone::UTC.to_datetime(now.timestamp()).date();
-    (start(today.first_of_month()), today.last_of_month().tomorrow().map_or(now, start))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::planner::model::State;
+    use crate::planner::test_pool::{START, drone, minutes};
 
-/// A sum of money for display: without the rounding errors of adding up, and never `-0`.
-pub(crate) fn rounded(amount: f64) -> f64 {
-    (amount * 1e6).round() / 1e6 + 0.0
+    #[test]
+    fn the_forecast_goes_on_at_the_mean_rate_of_the_time_that_is_known() {
+        let (mut spending, living) = (Spending::default(), [drone(1, State::Available)]);
+        spending.add(&drone(0, State::Terminating), START + minutes(25 * 60));
+        let now = START + minutes(26 * 60);
+        let costs = spending.costs(living.iter(), now);
+        assert_eq!((costs.today, costs.this_month), (3.0, 51.0));
+        assert_eq!(costs.forecast, rounded(51.0 * 744.0 / (9.0 * 24.0 + 26.0)));
+
+        spending.note_unknown(START);
+        assert_eq!(spending.costs(living.iter(), now).forecast, rounded(51.0 * 528.0 / 26.0));
+        assert_eq!(spending.unknown_before(START.month().end), None);
+        spending.state(100.0, living.iter(), now);
+        assert_eq!(spending.unknown_before(now), None);
+        assert_eq!(spending.costs(living.iter(), now + minutes(60)).this_month, 101.0);
+    }
 }

@@ -1,7 +1,7 @@
 //! What comes out of the planner.
 
 use dronekeeper_api::{
-    DroneId, Launch, MachineRef, Name, NodeEnd, NodeSpec, Offers, Removal, Upkeep,
+    DroneId, GateEdit, Launch, MachineRef, Name, NodeEnd, NodeSpec, Offers, Removal, Upkeep,
 };
 
 use super::{Event, SiteId};
@@ -25,6 +25,8 @@ pub(crate) enum Action {
     Undrain(Vec<(DroneId, Name)>),
     /// Delete the records of these nodes.
     Remove(Vec<(DroneId, Removal)>),
+    /// Admit these jobs to the drones, or take that back.
+    EditGate(Vec<GateEdit>),
     /// Keep exactly these placeholders.
     Offer(Offers),
     /// Keep exactly these records, reservations and time limits of ours.

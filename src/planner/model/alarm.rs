@@ -35,6 +35,8 @@ pub(crate) struct Alarm {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum AlarmKind {
+    /// An account has spent most of its budget.
+    AccountBudget,
     /// An action on a drone failed.
     Action,
     Ambiguous,
@@ -43,11 +45,20 @@ pub(crate) enum AlarmKind {
     BatchSystem,
     /// A slot was set down for want of a machine.
     Benched,
+    /// The monthly budget is spent.
     Budget,
+    /// At the rate so far, the month would cost more than its budget.
+    BudgetForecast,
+    /// A job without a time limit keeps a drone beyond the monthly budget.
+    BudgetOverrun,
+    /// Most of the monthly budget is spent.
+    BudgetWarning,
     Completing,
     /// A machine type's breaker has counted failures.
     Failing,
     Frozen,
+    /// A job could not be admitted to the drones, or be kept off them.
+    Gate,
     JoinedOpen,
     MinCores,
     Orphaned,
@@ -59,6 +70,7 @@ pub(crate) enum AlarmKind {
     /// A site's adapter has a warning.
     Site,
     Slow,
+    SpendingUnknown,
     Stale,
     Stranger,
     /// Someone else has drained a slot, or set it down.

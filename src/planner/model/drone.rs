@@ -86,6 +86,13 @@ pub(crate) struct Drone {
     /// until this time. A read from before then does not prove that the node stays drained.
     #[serde(skip_serializing_if = "Option::is_none", rename = "late_change_until")]
     pub(crate) unconfirmed_until: Option<Time>,
+    /// When the machine was found gone. The drone costs nothing from then on, although it stays
+    /// until its node's record has been deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) machine_ended: Option<Time>,
+    /// What the drone has cost until this time has been charged to its jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) billed_until: Option<Time>,
 }
 
 /// The launch that a drone is part of. A retry repeats it exactly, so that the site can tell that
@@ -152,6 +159,8 @@ impl Drone {
             expires: None,
             freeze: None,
             unconfirmed_until: None,
+            machine_ended: None,
+            billed_until: None,
         }
     }
 
@@ -191,6 +200,7 @@ impl Drone {
             is_inherited: self.is_inherited,
             unproven_since: self.may_be_foreign().then_some(self.created),
             joins_drained: false,
+            burst_partition: None,
             machine_type: self.machine_type.clone(),
             hardware: Hardware::clone(&self.hardware),
         }
@@ -223,9 +233,24 @@ impl Drone {
         self.launch_group.as_ref().is_some_and(|group| group.joins_drained)
     }
 
-    /// How much of the drone's life lies between `from` and `to`.
+    /// `time`, or the machine's end if that is earlier.
+    pub(crate) fn paid_until(&self, time: Time) -> Time {
+        self.machine_ended.map_or(time, |ended| ended.min(time))
+    }
+
+    /// How much of the time from the drone's request to its machine's end lies between `from` and `to`.
     pub(crate) fn hours(&self, from: Time, to: Time) -> f64 {
-        to.since(self.created.max(from)).as_secs_f64() / 3600.0
+        self.paid_until(to).hours_since(self.created.max(from))
+    }
+
+    /// What the drone costs now.
+    pub(crate) fn cost_per_hour(&self) -> f64 {
+        if self.machine_ended.is_some() { 0.0 } else { self.price_per_hour }
+    }
+
+    /// From when on the drone's costs have not been charged to any job.
+    pub(crate) fn unbilled_since(&self) -> Time {
+        self.billed_until.unwrap_or(self.created)
     }
 
     pub(crate) fn cost(&self, from: Time, to: Time) -> f64 {

@@ -18,10 +18,14 @@ pub(crate) enum Event {
     HeldBack(Vec<DroneId>),
     /// The outcome for each drone of any other action.
     Finished(Vec<(DroneId, Outcome)>),
+    /// The outcome for each job that was to be admitted, or taken back.
+    GateEdited(Vec<(Name, Outcome)>),
     /// The outcome of an offer of placeholders.
     Offered(Outcome),
     /// The outcome of a tidying.
     Tidied(Outcome),
+    /// The registry is new, or has lost data. So it may lack some of what this month has cost.
+    RegistryIncomplete,
     /// Whether the registry's disk is full.
     RegistryFull(bool),
     /// The outcome for each slot that was to be set down or restored.

@@ -11,6 +11,7 @@ mod ends;
 mod event;
 mod ids;
 mod keys;
+mod money;
 mod most_drones;
 mod node;
 mod order;
@@ -31,11 +32,12 @@ pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
 pub(crate) use self::event::Event;
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
 pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
+pub(crate) use self::money::{Budget, GatePolicy, MayBurst, rounded};
 pub(super) use self::node::{is_open, is_set_aside};
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{
-    Budget, DemandPolicy, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
+    DemandPolicy, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,
     UtilisationPolicy,
 };
 pub(super) use self::proposal::{LaunchRequest, LaunchTarget, Proposal};

@@ -10,7 +10,7 @@ use super::{Reason, examples};
 
 /// An order may wait in the registry until a manager runs. It names its drones, and not a filter,
 /// so that it cannot hit drones that were launched after it was given.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
     /// These frozen drones really are lost.
@@ -25,6 +25,12 @@ pub(crate) enum Order {
     WindDown,
     /// The same, but end them now, whatever runs on them.
     ForcedWindDown,
+    /// The month that held `at` had cost so much by then: the whole pool, or one account.
+    Spent {
+        amount: f64,
+        account: Option<Name>,
+        at: Time,
+    },
 }
 
 /// What a drone keeps of the order to end it.
@@ -49,7 +55,7 @@ impl Order {
     pub(crate) fn drones(&self) -> &[DroneId] {
         match self {
             Self::ConfirmLost(drones) | Self::Drain(drones) | Self::Force(drones) => drones,
-            Self::Pause(_) | Self::Unpause(_) | Self::WindDown | Self::ForcedWindDown => &[],
+            _ => &[],
         }
     }
 
@@ -72,6 +78,10 @@ impl fmt::Display for Order {
             Self::Unpause(None) => write!(out, "unpause all launches"),
             Self::WindDown => write!(out, "wind the pool down"),
             Self::ForcedWindDown => write!(out, "wind the pool down by force"),
+            Self::Spent { amount, account: None, .. } => write!(out, "count {amount} as spent"),
+            Self::Spent { amount, account: Some(account), .. } => {
+                write!(out, "count {amount} as spent by account {account}")
+            }
         }
     }
 }

@@ -8,7 +8,9 @@ use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BreakerKey, MachineTypeId, MachineTypeKey, PerMachineType, PerSite, SiteId};
+use super::{
+    BreakerKey, Budget, GatePolicy, MachineTypeId, MachineTypeKey, PerMachineType, PerSite, SiteId,
+};
 
 /// It can be indexed by a [`SiteId`] or a [`MachineTypeId`].
 #[derive(Debug, Clone)]
@@ -21,6 +23,7 @@ pub(crate) struct Policy {
     /// Jobs may start on a machine that will be taken away before they end.
     pub(crate) restartable_jobs: bool,
     pub(crate) budget: Budget,
+    pub(crate) gate: Option<GatePolicy>,
     pub(crate) sites: PerSite<SitePolicy>,
     pub(crate) machine_types: PerMachineType<MachineType>,
 }
@@ -204,13 +207,6 @@ pub(crate) enum Controller {
 pub(crate) struct PoolSize {
     pub(crate) min_cores: u64,
     pub(crate) max_cores: Option<u64>,
-}
-
-/// In the currency of `price_per_hour`.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Budget {
-    pub(crate) per_hour: Option<f64>,
-    pub(crate) per_month: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]

@@ -15,6 +15,8 @@ pub(crate) struct Proposal {
     pub(crate) drains: Vec<(DroneId, Reason)>,
     /// Drones whose slots no longer need them. Each is drained once that costs no job.
     pub(crate) dismissals: Vec<(DroneId, Reason)>,
+    /// The monthly budget has the paid nodes reserved, so new ones must take no job before that.
+    pub(crate) has_cut_off: bool,
     /// One for each machine type, in the order of the policy.
     launches: Vec<LaunchRequest>,
     slot_launches: Vec<LaunchRequest>,

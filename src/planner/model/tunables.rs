@@ -84,7 +84,41 @@ pub(crate) const LOOK_AHEAD: usize = 64;
 /// of tasks say, can cause the planner.
 pub(crate) const MOST_DRONES: u64 = 1_000_000;
 
+/// This part of a monthly budget is promised to no job. It pays for what no time limit shows: the
+/// grace that a job gets when its time is up, epilogs, and calls that are slow.
+pub(crate) const BUDGET_MARGIN: f64 = 0.02;
+/// An alarm warns once this part of a budget is spent.
+pub(crate) const BUDGET_WARNING: f64 = 0.8;
+/// A job without a time limit is taken to run for so many boots of its machine. Otherwise a backlog
+/// of such jobs would get as many machines as the month could just boot.
+pub(super) const ASSUMED_BOOTS: u32 = 10;
+pub(super) const LONGEST_ASSUMED_JOB: Duration = Duration::from_hours(1);
+/// For so long after a job without a time limit has waited, the budget sets no cut-off. Otherwise a
+/// cluster of such jobs would have its drones reserved and released whenever its queue ran empty.
+pub(crate) const UNLIMITED_JOB_MEMORY: Duration = Duration::from_hours(1);
+/// As a month's end draws near, less of a long job falls into it. So a job that the budget holds back
+/// is looked at again this often.
+pub(crate) const BUDGET_RETRY: Duration = Duration::from_hours(1);
+
+/// A drone's costs are charged to its jobs once it has had so many, and not only when the day ends.
+/// That bounds the memory which a stream of short jobs takes.
+pub(crate) const MOST_UNBILLED_RUNS: usize = 200;
+
+/// The most jobs that the gate changes in one cycle. Each takes Slurm's controller a few milliseconds.
+pub(crate) const MOST_GATE_EDITS: u64 = 500;
+
 impl Policy {
+    /// From a machine's boot until its node is seen taking jobs. Its record is made, its end is
+    /// reserved and it is undrained, each after a read of its own.
+    pub(in crate::planner) fn time_to_open(&self) -> Duration {
+        self.interval * 3
+    }
+
+    /// From a drone's last job until its machine is ended, if it is drained at once: two reads.
+    pub(in crate::planner) fn time_to_end(&self) -> Duration {
+        self.interval * 2
+    }
+
     /// How old a read may be and still count as fresh. A read may take a whole time-out, come from
     /// the cache, and then wait for the next.
     pub(crate) fn stale_after(&self) -> Duration {

@@ -20,12 +20,10 @@ pub(super) struct Fits {
 impl Fits {
     pub(super) fn of(shape: &JobShape, terms: &Terms, new_hosts: &NewHosts<'_>) -> Self {
         let fit = |(machine_type, host): (MachineTypeId, &Host<'_>)| {
-            let jobs = match shape.is_single_node() {
-                _ if !host.suits(shape) => 0,
-                true => shape.jobs_in(&host.room).0,
-                false => hosts_needed(Spread::new(shape), 0, host).is_some().into(),
-            };
-            (jobs > 0).then_some((machine_type, jobs))
+            Some(match Capacity::of(shape, host)? {
+                Capacity::JobsOnEach(jobs) => (machine_type, jobs),
+                Capacity::MachinesForEach(_) => (machine_type, 1),
+            })
         };
         let mut types: Vec<_> = new_hosts.by_type.iter_enumerated().filter_map(fit).collect();
         let has_no_gpus = |&(it, _): &(MachineTypeId, u64)| new_hosts.policy[it].hardware.gpus == 0;
@@ -148,6 +146,34 @@ impl Fits {
         });
         let obstacles = Obstacles::new(limits.chain(self.barred.iter().cloned()), policy);
         Err(obstacles.map_or_else(|| Verdict::NoFit(misfit(shape, new_hosts)), Verdict::stopped_by))
+    }
+}
+
+/// How the jobs of one shape lie on the machines of one type.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Capacity {
+    JobsOnEach(u64),
+    MachinesForEach(u64),
+}
+
+impl Capacity {
+    /// `None` if no number of such machines can run the job. Of a job whose parts differ, only the
+    /// first part is looked at.
+    pub(crate) fn of(shape: &JobShape, host: &Host<'_>) -> Option<Self> {
+        match shape.is_single_node() {
+            _ if !host.suits(shape) => None,
+            true => {
+                Some(shape.jobs_in(&host.room).0).filter(|jobs| *jobs > 0).map(Self::JobsOnEach)
+            }
+            false => hosts_needed(Spread::new(shape), 0, host).map(Self::MachinesForEach),
+        }
+    }
+
+    pub(crate) fn machines_for(self, jobs: u64) -> u64 {
+        match self {
+            Self::JobsOnEach(each) => jobs.div_ceil(each),
+            Self::MachinesForEach(each) => jobs.saturating_mul(each),
+        }
     }
 }
 

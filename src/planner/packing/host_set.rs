@@ -53,6 +53,10 @@ impl<'a, 'n> HostSet<'a, 'n> {
             debug_assert!(host.room.holds(need), "{need:?} overfills {host:?}");
             host.room.take(if host.takes_one_job { host.room.free } else { need });
             self.free_room.note_change(index);
+            let funding = self.headroom.as_mut().and_then(Headroom::funding_mut);
+            if let Some((funding, id)) = funding.zip(host.machine_type) {
+                funding.keep_for_job(&self.new_hosts.policy[id]);
+            }
             index
         };
         shares.into_iter().map(take).collect()

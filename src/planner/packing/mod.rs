@@ -22,6 +22,7 @@ mod verdict;
 
 use dronekeeper_api::{JobGroup, Time};
 
+pub(super) use self::choice::Capacity;
 pub(super) use self::class::Terms;
 pub(super) use self::host::{Host, Readiness};
 use self::packer::Packer;
@@ -34,7 +35,7 @@ use super::model::{MachineTypeId, PerMachineType, Policy};
 pub(super) trait Admit: Clone {
     /// The terms for the group's next jobs, and the most jobs that they hold for. An error says why
     /// the rest of the group is no demand just now.
-    fn admit(&mut self, group: &JobGroup) -> Result<(Terms, u64), Verdict>;
+    fn admit(&mut self, group: &JobGroup, next: Position) -> Result<(Terms, u64), Verdict>;
 
     /// Whether the batch system holds that drones could run the group's jobs.
     fn is_vouched_for(&self, group: &JobGroup) -> bool;
@@ -46,6 +47,15 @@ pub(super) trait Admit: Clone {
         terms_and_jobs: (&Terms, u64),
         hosts: impl Iterator<Item = &'a Host<'a>> + Clone,
     );
+}
+
+/// Where a job stands in the queue.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    /// The index of its group in [`Input::jobs`].
+    pub(super) group: usize,
+    /// How many jobs of that group come before it.
+    pub(super) job: u64,
 }
 
 /// What a launch would bring.
@@ -98,8 +108,8 @@ pub(super) fn pack<'a>(
     let Input { jobs, hosts, new_hosts, now } = input;
     let run = |hosts, headroom, unplaced| {
         let mut packer = Packer::new(new_hosts, hosts, headroom, admission.clone(), unplaced);
-        for group in jobs {
-            if packer.add(group, group.count) < group.count {
+        for (index, group) in jobs.iter().enumerate() {
+            if packer.add(index, group, group.count) < group.count {
                 packer.keep_planned_nodes(group, now);
             }
         }
@@ -126,8 +136,8 @@ pub(super) fn pack_first<'a>(
 ) -> Packing<'a> {
     let Input { jobs, hosts, new_hosts, .. } = input;
     let mut packer = Packer::new(new_hosts, hosts, Some(headroom.clone()), admission, Vec::new());
-    for group in jobs {
-        if packer.add(group, 1) > 0 {
+    for (index, group) in jobs.iter().enumerate() {
+        if packer.add(index, group, 1) > 0 {
             break;
         }
     }

@@ -7,8 +7,8 @@ use super::class::JobClass;
 use super::class_states::{ClassState, ClassStates};
 use super::host_set::{HostSet, NotPlaced, Shares};
 use super::tally::{ShapeId, Tallies};
-use super::{Admit, Host, NewHosts, Packing, Placement, Readiness, Verdict, parts};
-use crate::planner::limits::Headroom;
+use super::{Admit, Host, NewHosts, Packing, Placement, Position, Readiness, Verdict, parts};
+use crate::planner::limits::{Headroom, Purpose};
 use crate::planner::model::MachineTypeId;
 use crate::planner::model::tunables::LOOK_AHEAD;
 
@@ -41,10 +41,12 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
 
     /// Packs up to `count` jobs of a group, and returns how many found a place. If any finds none,
     /// its verdict holds for all the rest of the group.
-    pub(super) fn add(&mut self, group: &'a JobGroup, count: u64) -> u64 {
+    pub(super) fn add(&mut self, index: usize, group: &'a JobGroup, count: u64) -> u64 {
         let (shape, mut placed) = (self.tallies.id_of(&group.shape), 0);
+        self.set_purpose(Purpose::Job(group.shape.time_limit));
         while placed < count {
-            match self.add_next(group, shape, count - placed) {
+            let next = Position { group: index, job: placed };
+            match self.add_next(group, shape, next, count - placed) {
                 Ok((verdict, jobs)) => {
                     self.tallies.of(shape).note(verdict, group, placed, jobs);
                     placed += jobs;
@@ -62,14 +64,21 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         self.host_set.keep_planned_nodes(&group.forecast, now);
     }
 
+    fn set_purpose(&mut self, purpose: Purpose) {
+        if let Some(funding) = self.host_set.headroom.as_mut().and_then(Headroom::funding_mut) {
+            funding.set_purpose(purpose);
+        }
+    }
+
     /// Places at least one of the `left` jobs of a group, and returns the verdict on how many.
     fn add_next(
         &mut self,
         group: &'a JobGroup,
         shape: ShapeId,
+        next: Position,
         left: u64,
     ) -> Result<(Verdict, u64), Verdict> {
-        let (terms, most) = self.admission.admit(group)?;
+        let (terms, most) = self.admission.admit(group, next)?;
         let class = self.classes.index_of(shape, &group.shape, terms);
         let attempt = self.add_to_class(group, class, left.min(most));
         if !matches!(attempt, Err(Verdict::NoFit(_) | Verdict::Limited(_))) {
@@ -187,10 +196,20 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
     }
 
     /// Takes the new hosts from `headroom`.
-    pub(super) fn finish(self, headroom: &mut Headroom<'a>) -> Packing<'a> {
-        let HostSet { hosts, headroom: used, .. } = self.host_set;
-        if let Some(used) = used {
-            *headroom = used;
+    pub(super) fn finish(mut self, headroom: &mut Headroom<'a>) -> Packing<'a> {
+        self.set_purpose(Purpose::Standby);
+        let HostSet { hosts, headroom: used, new_hosts, .. } = self.host_set;
+        match (used, headroom.funding_mut()) {
+            (Some(used), _) => *headroom = used,
+            (None, Some(funding)) => {
+                for Placement { group, hosts: used, .. } in &self.placements {
+                    funding.set_purpose(Purpose::Job(group.shape.time_limit));
+                    let types = used.iter().filter_map(|&host| hosts[host].machine_type);
+                    types.for_each(|id| funding.keep_for_job(&new_hosts.policy[id]));
+                }
+                funding.set_purpose(Purpose::Standby);
+            }
+            (None, None) => {}
         }
         let (waiting, verdicts) = self.tallies.finish();
         Packing { hosts, placements: self.placements, waiting, verdicts }

@@ -12,7 +12,7 @@ use crate::planner::test_pool::{self, START, first_type, job_group as group, mac
 
 /// Admits every job, on the same terms.
 impl Admit for Terms {
-    fn admit(&mut self, _: &JobGroup) -> Result<(Terms, u64), Verdict> {
+    fn admit(&mut self, _: &JobGroup, _: Position) -> Result<(Terms, u64), Verdict> {
         Ok((self.clone(), u64::MAX))
     }
 

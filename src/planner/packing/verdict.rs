@@ -21,6 +21,8 @@ pub(crate) enum Verdict {
     Limited(Arc<Obstacles>),
     /// Each machine type that fits has been tried, and such a job did not start there.
     BackedOff(Arc<Obstacles>),
+    /// The gate keeps the job off all drones.
+    NotAdmitted(Arc<Obstacles>),
     NoFit(Misfit),
     // The rest are the reasons for which admission keeps a job out of packing.
     TooYoung,
@@ -45,6 +47,8 @@ pub(crate) enum Obstacle {
     Probing,
     /// The type's drones may not join the job's partition, and another job is finding out.
     UntriedPartition,
+    /// The gate does not admit the job, for this reason.
+    NotAdmitted(Name),
 }
 
 /// An obstacle, and where it stands.
@@ -112,15 +116,19 @@ impl Verdict {
     pub(super) fn stopped_by(obstacles: Obstacles) -> Self {
         let is_back_off =
             |it: &SiteObstacle| matches!(it.obstacle, Obstacle::BackedOff(_) | Obstacle::Probing);
-        match obstacles.0.iter().all(is_back_off) {
-            true => Self::BackedOff(obstacles.into()),
-            false => Self::Limited(obstacles.into()),
+        let is_gate = |it: &SiteObstacle| matches!(it.obstacle, Obstacle::NotAdmitted(_));
+        match () {
+            () if obstacles.0.iter().all(is_back_off) => Self::BackedOff(obstacles.into()),
+            () if obstacles.0.iter().all(is_gate) => Self::NotAdmitted(obstacles.into()),
+            () => Self::Limited(obstacles.into()),
         }
     }
 
     pub(crate) fn obstacles(&self) -> &[SiteObstacle] {
         match self {
-            Self::Limited(obstacles) | Self::BackedOff(obstacles) => &obstacles.0,
+            Self::Limited(obstacles)
+            | Self::BackedOff(obstacles)
+            | Self::NotAdmitted(obstacles) => &obstacles.0,
             _ => &[],
         }
     }
@@ -149,7 +157,9 @@ impl fmt::Display for Verdict {
             Self::FreeCapacity => write!(out, "fits on free nodes; waits for the scheduler"),
             Self::DronesComing => write!(out, "waits for drones that are on their way"),
             Self::Launching => write!(out, "waits for the drones to be launched now"),
-            Self::Limited(obstacles) | Self::BackedOff(obstacles) => obstacles.fmt(out),
+            Self::Limited(obstacles)
+            | Self::BackedOff(obstacles)
+            | Self::NotAdmitted(obstacles) => obstacles.fmt(out),
             Self::NoFit(misfit) => write!(out, "fits no machine type: {misfit}"),
             Self::TooYoung => write!(out, "has not waited for min_pending_age yet"),
             Self::Blocked(blocked) => blocked.fmt(out),
@@ -177,6 +187,7 @@ impl fmt::Display for SiteObstacle {
                 out,
                 "jobs did not start on idle drones, so they try {site}/{machine_type} one at a time"
             ),
+            Obstacle::NotAdmitted(why) => write!(out, "not admitted to the drones: {why}"),
             Obstacle::UntriedPartition => write!(
                 out,
                 "no drone of {site}/{machine_type} has been seen in its partition, so jobs try one \

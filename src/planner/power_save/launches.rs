@@ -1,5 +1,6 @@
 //! Proposes a drone for each waking slot, or decides at once that the slot will get none.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use dronekeeper_api::{Name, hostlist};
@@ -9,7 +10,7 @@ use super::downed::DownedNode;
 use super::wakes::Wake;
 use crate::planner::demand::{DemandReport, PoolView};
 use crate::planner::fleet::FleetEntry;
-use crate::planner::limits::{Headroom, Limit};
+use crate::planner::limits::{Headroom, JobEnds, Limit, Purpose};
 use crate::planner::model::{MachineTypeId, Proposal, Reason, State};
 
 type SlotsByType = BTreeMap<MachineTypeId, Vec<Name>>;
@@ -27,12 +28,13 @@ impl PowerSave {
 
         let (mut granted, mut denied) = (Vec::new(), BTreeMap::new());
         let mut served: BTreeSet<Name> = BTreeSet::new();
+        let job_ends = LazyCell::new(|| JobEnds::of(pool.snapshot()));
         for slots in self.by_job(&wanted) {
             let mut needed = SlotsByType::new();
             for name in slots.into_iter().filter(|name| !served.contains(name)) {
                 needed.entry(wanted[&name]).or_default().push(name);
             }
-            match headroom.take_all(needed.iter().map(|(&it, slots)| (it, slots.len() as u64))) {
+            match take_for_job(&needed, &job_ends, pool, headroom) {
                 Ok(()) => {
                     served.extend(needed.values().flatten().cloned());
                     granted.push(needed);
@@ -103,6 +105,7 @@ impl PowerSave {
                 | Limit::SiteQuota(_)
                 | Limit::TypeQuota(_) => will_free_quota,
                 Limit::MonthlyBudget
+                | Limit::LongJob(_)
                 | Limit::Paused(_)
                 | Limit::RegistryFull
                 | Limit::JoinsOpen { .. }
@@ -145,6 +148,31 @@ impl PowerSave {
             }
         }
     }
+}
+
+/// Takes room for the slots of one job. Slurm has given the job its nodes already, so the monthly
+/// budget must pay for them until that job's time is up.
+fn take_for_job(
+    slots: &SlotsByType,
+    job_ends: &JobEnds<'_>,
+    pool: &PoolView<'_>,
+    headroom: &mut Headroom<'_>,
+) -> Result<(), Limit> {
+    if let Some(funding) = headroom.funding_mut() {
+        let end = slots.values().flatten().filter_map(|slot| job_ends.last_on(slot)).max();
+        funding.set_purpose(Purpose::Job(
+            end.map(|end| end.since(pool.clock.now)).filter(|it| !it.is_zero()),
+        ));
+    }
+    let taken = headroom.take_all(slots.iter().map(|(&it, slots)| (it, slots.len() as u64)));
+    if let Some(funding) = headroom.funding_mut() {
+        slots
+            .keys()
+            .filter(|_| taken.is_ok())
+            .for_each(|&it| funding.keep_for_job(&pool.policy[it]));
+        funding.set_purpose(Purpose::Standby);
+    }
+    taken
 }
 
 /// `granted` has the slots of each job. A job's slots of one machine type are one launch, all or

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use dronekeeper_api::{DroneId, Time};
 use serde::{Deserialize, Serialize};
 
+use super::billing::{AccountSpending, BillChanges};
 use super::demand::SavedDemand;
 use super::fleet::{SavedFleet, SiteIdentities};
-use super::limits::SavedLimits;
+use super::limits::{Costs, SavedLimits};
 use super::model::{Action, Drone, Transition};
 use super::power_save::SavedPowerSave;
 
@@ -32,6 +33,7 @@ pub(crate) struct Changes {
     /// The drones that have moved to the history.
     pub(crate) forgotten: Vec<Arc<Drone>>,
     pub(crate) transitions: Vec<Transition>,
+    pub(crate) bill: BillChanges,
     /// `None` if it has not changed.
     pub(crate) saved_state: Option<SavedState>,
 }
@@ -45,6 +47,8 @@ pub(crate) struct Changes {
 pub(crate) struct SavedState {
     #[serde(flatten)]
     pub(super) fleet: SavedFleet,
+    #[serde(skip_serializing_if = "AccountSpending::is_empty")]
+    pub(super) accounts: AccountSpending,
     #[serde(flatten)]
     pub(super) limits: SavedLimits,
     #[serde(flatten)]
@@ -56,5 +60,10 @@ pub(crate) struct SavedState {
 impl SavedState {
     pub(crate) fn site_identities(&self) -> &SiteIdentities {
         &self.fleet.site_identities
+    }
+
+    /// `drones` are all that were stored with this.
+    pub(crate) fn costs(&self, drones: &[Drone], now: Time) -> Costs {
+        self.limits.spending.costs(drones.iter(), now)
     }
 }

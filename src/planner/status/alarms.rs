@@ -20,7 +20,8 @@ impl Status<'_> {
         alarms.extend(self.backed_off_jobs(now));
         alarms.extend(policy.machine_types.keys().filter_map(|it| self.open_join(it)));
         alarms.extend(policy.machine_types.keys().filter_map(|it| self.undersized(it)));
-        alarms.extend(self.pool_alarms(now));
+        alarms.extend(self.pool_alarms());
+        alarms.extend(self.money_alarms(now));
         alarms.extend(self.drone_alarms(now));
         alarms
     }
@@ -130,7 +131,7 @@ impl Status<'_> {
     }
 
     /// The alarms of which there can be only one, and which so need no subject.
-    fn pool_alarms(&self, now: Time) -> Vec<Alarm> {
+    fn pool_alarms(&self) -> Vec<Alarm> {
         let mut alarms = Vec::new();
         let mut raise = |kind, message: &str| alarms.push(Alarm::new(kind, "", message));
         if let Some(problem) = self.placeholders.problem() {
@@ -144,10 +145,6 @@ impl Status<'_> {
             let message = "the registry's disk is full, so nothing is launched; idle drones still \
                            end. Make room there";
             raise(AlarmKind::RegistryFull, message);
-        }
-        if self.limits.spending().exceeds_budget(self.fleet, self.policy, now) {
-            let message = "the monthly budget is spent; launches that cost money have stopped";
-            raise(AlarmKind::Budget, message);
         }
         if let Some(limit) = self.what_keeps_the_pool_below_min_cores() {
             raise(AlarmKind::MinCores, &format!("the pool is below min_cores: {limit}"));

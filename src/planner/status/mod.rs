@@ -7,6 +7,7 @@ mod alarms;
 mod drone_alarms;
 mod explain;
 mod health;
+mod money_alarms;
 mod overview;
 
 use dronekeeper_api::Time;
@@ -15,9 +16,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::explain::{Explanation, Queue, WaitingJobs};
 pub(crate) use self::health::{Health, SiteHealth};
 pub(crate) use self::overview::Overview;
+use super::billing::Ledger;
 use super::demand::{Demand, DemandReport};
 use super::fleet::Fleet;
-use super::limits::Limits;
+use super::gate::Gate;
+use super::limits::{Costs, Limits};
 use super::model::{Alarm, Drone, Pause, Policy, State};
 use super::power_save::PowerSave;
 use super::reads::Reads;
@@ -27,7 +30,9 @@ pub(crate) struct Status<'a> {
     pub(super) policy: &'a Policy,
     pub(super) reads: &'a Reads,
     pub(super) fleet: &'a Fleet,
+    pub(super) ledger: &'a Ledger,
     pub(super) limits: &'a Limits,
+    pub(super) gate: &'a Gate,
     pub(super) demand: &'a Demand,
     pub(super) demand_report: &'a DemandReport,
     pub(super) power_save: &'a PowerSave,
@@ -46,6 +51,9 @@ pub(crate) struct Report {
     /// A forced wind-down has yet to remove the placeholders.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_removing_placeholders: bool,
+    /// A wind-down has yet to take the drones' partition from the waiting jobs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_taking_jobs_back: bool,
 }
 
 impl Status<'_> {
@@ -57,11 +65,13 @@ impl Status<'_> {
             pauses: limits.pauses().in_force().cloned().collect(),
             is_removing_placeholders: limits.pauses().is_wound_down_by_force()
                 && self.placeholders.are_being_removed(policy, reads, limits),
+            is_taking_jobs_back: limits.pauses().wind_down().is_some()
+                && self.gate.may_have_admitted_jobs(policy),
         }
     }
 
-    pub(crate) fn spent_this_month(&self, now: Time) -> f64 {
-        self.limits.spending().this_month(self.fleet, now)
+    pub(crate) fn costs(&self, now: Time) -> Costs {
+        self.limits.spending().costs(self.fleet.drones(), now)
     }
 }
 

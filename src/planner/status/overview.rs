@@ -1,11 +1,13 @@
 //! The pool in figures, for the dashboard and the metrics.
 
+use std::cell::LazyCell;
+
 use dronekeeper_api::{Name, Time};
 
 use super::{Status, WaitingJobs, staying_cores};
 use crate::planner::demand::{Supply, SupplyState};
-use crate::planner::limits::rounded;
-use crate::planner::model::{Budget, Clock, DemandPolicy};
+use crate::planner::limits::Costs;
+use crate::planner::model::{Budget, Clock, DemandPolicy, Drone, rounded};
 use crate::planner::packing::Verdict;
 
 #[derive(Debug, Clone, Default)]
@@ -17,7 +19,9 @@ pub(crate) struct Overview {
     pub(crate) allocation: Option<f64>,
     pub(crate) utilisation: Option<f64>,
     pub(crate) cost_per_hour: f64,
-    pub(crate) spent_this_month: f64,
+    pub(crate) costs: Costs,
+    /// What each account that has a cap has cost in this month, and that cap.
+    pub(crate) accounts: Vec<(Name, f64, f64)>,
     pub(crate) budget: Budget,
     pub(crate) waiting: Vec<WaitingJobs>,
     /// When each system was last read well, or else when the manager started. The batch system
@@ -50,14 +54,26 @@ impl Status<'_> {
             coming_cores: supply.cores(SupplyState::Coming),
             allocation: supply.mean(|node| node.allocation),
             utilisation: supply.mean(|node| node.utilisation),
-            cost_per_hour: rounded(fleet.drones().map(|drone| drone.price_per_hour).sum()),
-            spent_this_month: rounded(self.spent_this_month(now)),
-            budget: policy.budget,
+            cost_per_hour: rounded(fleet.drones().map(Drone::cost_per_hour).sum()),
+            costs: self.costs(now),
+            accounts: self.capped_accounts(now),
+            budget: policy.budget.clone(),
             waiting: self.waiting(),
             last_reads: last_reads.collect(),
             fresh_until: good_read.map(|at| at + policy.stale_after()).unwrap_or_default(),
             breakers: breakers.collect(),
         }
+    }
+
+    /// Only those that the configuration names.
+    fn capped_accounts(&self, now: Time) -> Vec<(Name, f64, f64)> {
+        let spent = LazyCell::new(|| self.ledger.by_account(self.fleet, self.policy, now));
+        let named = self.policy.budget.per_account.iter().filter(|(name, _)| *name != "*");
+        named
+            .map(|(name, cap)| {
+                (name.clone(), rounded(spent.get(name).copied().unwrap_or(0.0)), *cap)
+            })
+            .collect()
     }
 
     fn demand_cores(&self) -> u64 {

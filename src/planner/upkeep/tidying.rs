@@ -7,16 +7,19 @@ use dronekeeper_api::{JobLimit, Name, Snapshot, Time, Upkeep, claims};
 
 use super::periodic::Periodic;
 use crate::planner::fleet::{Fleet, FleetEntry};
+use crate::planner::limits::Limits;
 use crate::planner::model::{Action, Policy};
 use crate::planner::reads::Reads;
 
 pub(crate) struct Tidying {
     schedule: Periodic,
+    /// Nodes may be reserved from a cut-off of the monthly budget.
+    had_cut_off: bool,
 }
 
 impl Tidying {
     pub(crate) fn new(now: Time) -> Self {
-        Self { schedule: Periodic::due_at(now) }
+        Self { schedule: Periodic::due_at(now), had_cut_off: false }
     }
 
     pub(crate) fn tidy(
@@ -24,8 +27,15 @@ impl Tidying {
         policy: &Policy,
         reads: &Reads,
         fleet: &Fleet,
+        limits: &Limits,
         now: Time,
     ) -> Option<Action> {
+        // Jobs may be waiting for those reservations to go.
+        if limits.cut_off().is_some() {
+            self.had_cut_off = true;
+        } else if !self.schedule.is_under_way() && std::mem::take(&mut self.had_cut_off) {
+            self.schedule.restart(now);
+        }
         let snapshot = reads.snapshot();
         let is_possible = reads.batch_system().is_fresh(now, policy) && !snapshot.keeps_no_records;
         if !is_possible || !self.schedule.begin_if_due(now) {
@@ -37,7 +47,7 @@ impl Tidying {
         let living = fleet
             .entries()
             .filter(|entry| !entry.is_certainly_gone() && !entry.actions().is_removing_record());
-        let ends = living.filter_map(|entry| entry.node_end(policy));
+        let ends = living.filter_map(|entry| limits.node_end(entry, policy));
         let of_orphans = fleet.orphans().filter_map(|(drone, _)| policy.node_end(drone, None));
         Some(Action::Tidy(Upkeep {
             nodes: fleet.drones().map(|drone| drone.node_name().clone()).collect(),
@@ -53,7 +63,7 @@ impl Tidying {
     /// A drone has left its slot. Its reservation would keep the next jobs off the slot, so it is
     /// deleted soon, but only after the few cycles that it takes to set the slot down.
     pub(crate) fn note_left(&mut self, entry: &FleetEntry, policy: &Policy, now: Time) {
-        if entry.drone().expires.is_some() {
+        if entry.drone().expires.is_some() || self.had_cut_off {
             self.schedule.bring_forward_to(now + policy.interval * 3);
         }
     }

@@ -6,7 +6,6 @@ mod connection;
 mod lease;
 mod tls;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,11 +17,12 @@ use tokio_postgres::{Client, Row};
 pub(crate) use self::address::Address;
 use self::connection::in_time;
 use self::lease::Term;
-use super::store::{EventRow, Lookup, OrderRow, Store, Writes, events_sql};
+use super::bill::{self, CostQuery, CostRow};
+use super::store::{EventRow, Lookup, OrderRow, Records, Store, Writes, events_sql};
 use super::{Fault, Fence};
 
 /// A released step never changes. A new format adds one.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 pub(super) struct Postgres {
     client: Arc<Client>,
@@ -115,23 +115,30 @@ impl Store for Postgres {
             .transpose()?)
     }
 
-    async fn load(&mut self) -> Result<(Vec<String>, BTreeMap<String, String>), Fault> {
-        let select = "SELECT NULL, record FROM dronekeeper.drones UNION ALL SELECT name, value FROM dronekeeper.facts";
-        let (mut drones, mut facts) = (Vec::new(), BTreeMap::new());
-        for row in in_time(self.client.query(select, &[])).await? {
-            match (row.try_get(0)?, row.try_get(1)?) {
-                (Some(name), value) => drop(facts.insert(name, value)),
-                (None, record) => drones.push(record),
+    async fn load(&mut self) -> Result<Records, Fault> {
+        let mut select = "SELECT 'drone', '', record FROM dronekeeper.drones \
+                          UNION ALL SELECT 'fact', name, value FROM dronekeeper.facts"
+            .to_owned();
+        if version(&self.client).await? >= bill::FIRST_FORMAT {
+            select += " UNION ALL SELECT 'run', drone, record FROM dronekeeper.runs";
+        }
+        let mut records = Records::default();
+        for row in in_time(self.client.query(&select, &[])).await? {
+            let (key, value) = (row.try_get(1)?, row.try_get(2)?);
+            match row.try_get(0)? {
+                "drone" => records.drones.push(value),
+                "run" => records.runs.push((key, value)),
+                _ => drop(records.facts.insert(key, value)),
             }
         }
-        Ok((drones, facts))
+        Ok(records)
     }
 
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault> {
         let changed = &writes.changed().collect::<Result<Vec<_>, _>>()?;
         let forgotten = &writes.forgotten().collect::<Result<Vec<_>, _>>()?;
         let (transitions, facts) = (&writes.transitions().collect::<Vec<_>>(), &writes.facts);
-        let values: [&(dyn ToSql + Sync); 19] = [
+        let values: [&(dyn ToSql + Sync); 22] = [
             &self.term()?.epoch,
             &writes.now,
             &column(forgotten, |drone| drone.id),
@@ -151,6 +158,9 @@ impl Store for Postgres {
             &column(facts, |(_, value)| value),
             &writes.orders_taken,
             &writes.forget_before,
+            &serde_json::to_string(&writes.bill.runs)?,
+            &serde_json::to_string(&writes.bill.charges)?,
+            &serde_json::to_string(&writes.bill.daily)?,
         ];
         let is_ours = in_time(self.client.query_opt(include_str!("write.sql"), &values)).await?;
         is_ours.map(drop).ok_or(Fault::Deposed)
@@ -190,5 +200,23 @@ impl Store for Postgres {
             .iter()
             .map(five_columns)
             .collect()
+    }
+
+    async fn freeze_view(&mut self) -> Result<(), Fault> {
+        in_time(self.client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")).await
+    }
+
+    async fn costs(&mut self, query: CostQuery<'_>) -> Result<Vec<CostRow>, Fault> {
+        let (select, day) = (query.sql("dronekeeper."), query.day.as_millis());
+        let rows =
+            in_time(self.client.query(&select, &[&day, &query.site, &query.machine_type])).await?;
+        let row = |row: &Row| {
+            let (name, user, account, drone, used) = five_columns(row)?;
+            Ok(CostRow::new(
+                [name, user, account, drone],
+                [used, row.try_get(5)?, row.try_get(6)?, row.try_get(7)?],
+            ))
+        };
+        rows.iter().map(row).collect()
     }
 }

@@ -36,5 +36,28 @@ WITH ours AS (
     DELETE FROM dronekeeper.history USING ours WHERE ended < $19
 ), old_orders AS (
     DELETE FROM dronekeeper.orders USING ours WHERE taken < $19
+), run_changes AS (
+    SELECT run.* FROM ours, json_populate_recordset(NULL::dronekeeper.runs, $20::text::json) AS run
+), billed_runs AS (
+    DELETE FROM dronekeeper.runs USING run_changes AS run
+    WHERE run.record IS NULL AND (runs.drone, runs.started, runs.job) = (run.drone, run.started, run.job)
+), noted_runs AS (
+    INSERT INTO dronekeeper.runs SELECT * FROM run_changes WHERE record IS NOT NULL
+    ON CONFLICT (drone, started, job) DO UPDATE SET record = excluded.record
+), charged AS (
+    INSERT INTO dronekeeper.charges
+    SELECT charge.* FROM ours, json_populate_recordset(NULL::dronekeeper.charges, $21::text::json) AS charge
+), summed AS (
+    INSERT INTO dronekeeper.daily_costs AS sums
+    SELECT added.* FROM ours, json_populate_recordset(NULL::dronekeeper.daily_costs, $22::text::json) AS added
+    ON CONFLICT (per, day, name, site, machine_type) DO UPDATE
+    SET used_core_hours = sums.used_core_hours + excluded.used_core_hours,
+        core_hours = sums.core_hours + excluded.core_hours,
+        gpu_hours = sums.gpu_hours + excluded.gpu_hours,
+        cost = sums.cost + excluded.cost
+), old_charges AS (
+    DELETE FROM dronekeeper.charges USING ours WHERE day < $19
+), old_sums AS (
+    DELETE FROM dronekeeper.daily_costs USING ours WHERE per IN ('account', 'user', 'none') AND day < $19
 )
 SELECT 1 FROM ours

@@ -7,8 +7,8 @@ mod lock;
 mod reserve;
 mod schema;
 mod tally;
+mod write;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -17,15 +17,16 @@ use async_trait::async_trait;
 use dronekeeper_api::excerpt;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, TransactionBehavior, ffi, params};
 
-#[cfg(feature = "postgres")]
-pub(super) use self::backup::Draft;
 pub(super) use self::backup::is_backup;
+#[cfg(feature = "postgres")]
+pub(super) use self::backup::{Draft, Source};
 use self::checkpoint::Checkpoints;
 pub(super) use self::files::is_part_of;
 use self::lock::Lock;
 use self::reserve::{FOR_OPERATORS, Reserve};
 use self::tally::Tally;
-use super::store::{EventRow, Lookup, OrderRow, Store, Writes, events_sql};
+use super::bill::{self, CostQuery, CostRow};
+use super::store::{EventRow, Lookup, OrderRow, Records, Store, Writes, events_sql};
 use super::{Fault, Fence};
 
 /// How long to wait for another process's write, which is one small order.
@@ -152,50 +153,6 @@ fn connect(file: &Path) -> Result<Connection, Fault> {
     Ok(db)
 }
 
-fn write(db: &Connection, writes: &Writes<'_>) -> Result<(), Fault> {
-    let now = writes.now;
-    let execute =
-        |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values);
-    for drone in writes.forgotten() {
-        let drone = drone?;
-        execute("DELETE FROM drones WHERE id = ?", params![drone.id])?;
-        let values =
-            params![drone.id, drone.site, drone.machine_type, drone.created, now, drone.record];
-        execute("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", values)?;
-    }
-    let mut store = db.prepare_cached("INSERT OR REPLACE INTO drones VALUES (?, ?, ?, ?, ?)")?;
-    for drone in writes.changed() {
-        let drone = drone?;
-        store.execute(params![
-            drone.id,
-            drone.site,
-            drone.machine_type,
-            drone.state,
-            drone.record
-        ])?;
-    }
-    let mut note = db
-        .prepare_cached("INSERT INTO transitions (drone, at, state, reason) VALUES (?, ?, ?, ?)")?;
-    for step in writes.transitions() {
-        note.execute(params![step.drone, now, step.state, step.reason])?;
-    }
-    for (name, value) in &writes.facts {
-        execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", params![name, value])?;
-    }
-    for number in writes.orders_taken {
-        execute("UPDATE orders SET taken = ? WHERE number = ?", params![now, number])?;
-    }
-    if let Some(limit) = writes.forget_before {
-        execute(
-            "DELETE FROM transitions WHERE at < ?1 AND drone IN (SELECT id FROM history WHERE ended < ?1)",
-            params![limit],
-        )?;
-        execute("DELETE FROM history WHERE ended < ?", params![limit])?;
-        execute("DELETE FROM orders WHERE taken < ?", params![limit])?;
-    }
-    Ok(())
-}
-
 #[async_trait]
 impl Store for Sqlite {
     fn has_lost_data(&self) -> bool {
@@ -218,19 +175,26 @@ impl Store for Sqlite {
         Ok(lock::holder(&self.file))
     }
 
-    async fn load(&mut self) -> Result<(Vec<String>, BTreeMap<String, String>), Fault> {
-        let db = self.db.transaction()?;
-        let (mut drones, mut facts) = (
-            db.prepare("SELECT record FROM drones")?,
-            db.prepare("SELECT name, value FROM facts")?,
-        );
-        let drones = drones.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        let facts = facts.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
-        Ok((drones, facts))
+    async fn load(&mut self) -> Result<Records, Fault> {
+        // Unlike a transaction, a savepoint may lie within a frozen view.
+        self.db.execute_batch("SAVEPOINT load")?;
+        let read = || {
+            let drones: Vec<(String,)> = self.select("SELECT record FROM drones", [])?;
+            let has_runs = schema::version(&self.db)? >= bill::FIRST_FORMAT;
+            let runs = has_runs.then(|| self.select("SELECT drone, record FROM runs", []));
+            Ok(Records {
+                drones: drones.into_iter().map(|(record,)| record).collect(),
+                runs: runs.transpose()?.unwrap_or_default(),
+                facts: self.select("SELECT name, value FROM facts", [])?.into_iter().collect(),
+            })
+        };
+        let records = read();
+        self.db.execute_batch("RELEASE load")?;
+        records
     }
 
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault> {
-        self.commit(|db| write(db, writes))
+        self.commit(|db| write::write(db, writes))
     }
 
     async fn copy_to(&mut self, file: &Path) -> Result<(), Fault> {
@@ -264,6 +228,21 @@ impl Store for Sqlite {
 
     async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault> {
         self.select(&events_sql(""), [number])
+    }
+
+    async fn freeze_view(&mut self) -> Result<(), Fault> {
+        Ok(self.db.execute_batch("BEGIN")?)
+    }
+
+    async fn costs(&mut self, query: CostQuery<'_>) -> Result<Vec<CostRow>, Fault> {
+        let rows = self.select(
+            &query.sql(""),
+            params![query.day.as_millis(), query.site, query.machine_type],
+        )?;
+        let row = |(name, user, account, drone, used, cores, gpus, cost)| {
+            CostRow::new([name, user, account, drone], [used, cores, gpus, cost])
+        };
+        Ok(rows.into_iter().map(row).collect())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::registry::Fault;
 pub(super) const APPLICATION_ID: u32 = 0x6472_6f6e;
 
 /// A released step never changes. A new format adds one.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// The file's format, 0 if it is still empty.
 pub(super) fn version(db: &Connection) -> Result<usize, Fault> {

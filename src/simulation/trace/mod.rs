@@ -118,6 +118,10 @@ impl Trace {
     }
 
     /// Whether the history says whose any of its jobs is.
+    pub(crate) fn has_accounts(&self) -> bool {
+        self.owners.iter().any(|owner| owner.account.is_some())
+    }
+
     pub(crate) fn has_users(&self) -> bool {
         self.owners.iter().any(|owner| !owner.user.is_empty())
     }

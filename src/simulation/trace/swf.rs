@@ -55,6 +55,7 @@ fn job(fields: &[f64; FIELDS], start: Time) -> Result<Entry, String> {
         kib_each,
         status,
         user,
+        group,
         ..,
     ] = *fields;
     let seconds = |value: f64| Duration::try_from_secs_f64(value).ok();
@@ -67,11 +68,11 @@ fn job(fields: &[f64; FIELDS], start: Time) -> Result<Entry, String> {
     let processors = processors.ok_or("its number of processors is unknown")?;
     let each = Need::new(1, (kib_each / 1024.0).ceil() as u64, 0);
     let time_limit = seconds(time_limit).filter(|limit| !limit.is_zero());
-    let user = if user < 0.0 { String::new() } else { user.to_string() };
+    let name = |number: f64| (number >= 0.0).then(|| number.to_string().into());
     Ok(Entry {
         submitted: start + submitted,
         shape: JobShape { time_limit, ..JobShape::of_tasks(processors as u32, each) },
-        owner: JobOwner { user: user.into(), ..JobOwner::default() },
+        owner: JobOwner { user: name(user).unwrap_or_default(), account: name(group), qos: None },
         runtime,
     })
 }

@@ -1,7 +1,8 @@
 //! Writes a script from a seed: a random pool, and half an hour or so in which things go wrong.
 //!
 //! Half of the pools are on a busy cluster, with users, partitions and an administrator. Half of
-//! those have no faulty system, so that the checker's tight bounds on demand hold throughout.
+//! those have no faulty system, so that the checker's tight bounds on demand hold throughout. A
+//! third of all pools have a monthly budget that binds, or a gate, or both.
 
 use std::fmt::Write;
 
@@ -56,7 +57,8 @@ pub(super) fn script(seed: u64) -> String {
     let random = &mut Rng::with_seed(seed);
     let is_busy = random.bool();
     let is_sound = is_busy && random.bool();
-    let mut script = configuration(random, is_busy, is_sound) + "---\n";
+    let money = Money::choose(&mut Rng::with_seed(!seed));
+    let mut script = configuration(random, &money, is_busy, is_sound) + "---\n";
     for site in ["a", "b"] {
         for way in ["reports-addresses", "lists-ended-machines"] {
             if random.bool() {
@@ -67,7 +69,7 @@ pub(super) fn script(seed: u64) -> String {
     let saves_power = script.contains("power_save");
     // The minimum would then be held by drones that take no job without a time limit, and the rest
     // of the budget would not pay for the widest job.
-    let is_tight = script.contains("min_cores: 12") && script.contains("per_hour: 2.5}");
+    let is_tight = script.contains("min_cores: 12") && script.contains("per_hour: 2.5");
     for (line, is_possible) in [
         ("fault batch hides-sleepers", saves_power),
         ("fault batch cannot-requeue", saves_power),
@@ -93,6 +95,8 @@ pub(super) fn script(seed: u64) -> String {
             true => busy_step(random),
             false => step(random, sites, saves_power),
         };
+        let lacks_limit = step.starts_with("jobs") && !step.contains("limit");
+        let step = if lacks_limit && money.limits_all_jobs { step + " limit 1h" } else { step };
         writeln!(script, "{step}\nwait {}s", random.u32(1..longest_wait)).unwrap();
     }
     if is_sound {
@@ -101,7 +105,37 @@ pub(super) fn script(seed: u64) -> String {
     script + "settle\n"
 }
 
-fn configuration(random: &mut Rng, is_busy: bool, is_sound: bool) -> String {
+/// The keys about money, each with the comma before it.
+#[derive(Default)]
+struct Money {
+    demand: String,
+    budget: String,
+    limits_all_jobs: bool,
+}
+
+impl Money {
+    fn choose(random: &mut Rng) -> Self {
+        let mut money = Self::default();
+        let (has_gate, has_budget) = [(true, true), (true, false), (false, true)]
+            .get(random.usize(..9))
+            .copied()
+            .unwrap_or_default();
+        if has_gate {
+            let denied = pick(random, &["", "eve"]);
+            money.demand =
+                format!(", burst_partition: burst, may_burst: {{deny: {{users: [{denied}]}}}}");
+            money.budget +=
+                pick(random, &["", ", per_account: {ann: 0, '*': 1}", ", per_account: {bob: 0.3}"]);
+        }
+        if has_budget {
+            write!(money.budget, ", per_month: {}", pick(random, &["0.2", "0.5", "1", "3"]))
+                .unwrap();
+        }
+        Self { limits_all_jobs: (has_gate || has_budget) && random.u8(..4) > 0, ..money }
+    }
+}
+
+fn configuration(random: &mut Rng, money: &Money, is_busy: bool, is_sound: bool) -> String {
     let demands = [
         "queue, idle_timeout: 2m",
         "queue, idle_timeout: 0s",
@@ -119,6 +153,7 @@ fn configuration(random: &mut Rng, is_busy: bool, is_sound: bool) -> String {
         false => format!("count: {}, cores: 2", random.u8(0..2)),
     };
     let saves_power = demand == "power_save";
+    let Money { demand: gate, budget: budgets, .. } = money;
     let slots = if saves_power { 10 } else { 0 };
     let [s, l, m] = ["'cloud[1-3]'", "'cloud[4-6]'", "'cloud[7-10]'"]
         .map(|nodes| if saves_power { nodes } else { "[]" });
@@ -129,8 +164,8 @@ batch_system:
   type: simulated
   own_nodes: {{{own_nodes}, memory: 8GiB}}
   cloud_nodes: {{count: {slots}, cores: 4, memory: 8GiB}}
-demand: {{type: {demand}, min_cores: {}, max_cores: {}}}
-budget: {{per_hour: {}}}
+demand: {{type: {demand}, min_cores: {}, max_cores: {}{gate}}}
+budget: {{per_hour: {}{budgets}}}
 sites:
   a:
     type: simulated

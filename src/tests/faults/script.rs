@@ -106,7 +106,7 @@ pub(super) enum Crash {
 }
 
 /// `jobs 3 of 4 cores for 10m`. These may follow `cores`, in any order: `on 2 nodes`, each with that
-/// many cores; `limit 2h`; `by ann`; and `in own,paid`. `jobs limited 3 …` have their run time as
+/// many cores; `limit 2h`; `by ann`, whose account has her name; and `in own,paid`. `jobs limited 3 …` have their run time as
 /// their limit.
 #[derive(Debug, Clone)]
 pub(super) struct Jobs {
@@ -194,7 +194,7 @@ pub(super) enum Step {
     DiskFull(bool),
     /// `show`: the truth, for the timeline.
     Show,
-    /// `settle`: all faults and pauses end, every partition admits everyone, and the pool must
+    /// `settle`: all faults, pauses and monthly budgets end, every partition admits everyone, and the pool must
     /// come to rest. The other rules stay.
     Settle,
 }
@@ -250,7 +250,7 @@ fn jobs(count: &str, cores: &str, mut rest: &[&str], is_limited: bool) -> Step {
             }
             "for" => runtime = Some(span(value)),
             "limit" => shape.time_limit = Some(span(value)),
-            "by" => owner.user = Name::new(value),
+            "by" => (owner.user, owner.account) = (Name::new(value), Some(Name::new(value))),
             "in" => shape.partitions = list(value),
             _ => panic!("jobs have no `{key}`"),
         }

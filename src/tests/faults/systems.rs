@@ -42,6 +42,8 @@ pub(super) struct Systems {
     pub(super) in_other_account: BTreeSet<SiteId>,
     stuck_booting: BTreeSet<DroneId>,
     pub(super) launched: BTreeMap<DroneId, Time>,
+    /// What each machine that exists costs an hour.
+    pub(super) prices: BTreeMap<DroneId, f64>,
     /// When each machine leaves its site's queue.
     queued: BTreeMap<DroneId, Time>,
     ended: BTreeMap<DroneId, Time>,
@@ -66,6 +68,7 @@ impl Systems {
             in_other_account: BTreeSet::new(),
             stuck_booting: BTreeSet::new(),
             launched: BTreeMap::new(),
+            prices: BTreeMap::new(),
             queued: BTreeMap::new(),
             ended: BTreeMap::new(),
             addressed: BTreeSet::new(),
@@ -104,11 +107,16 @@ impl Systems {
             self.ended.insert(drone.clone(), now);
         }
         self.twins.remove(drone);
+        self.prices.remove(drone);
         self.world.terminate(drone);
     }
 
     pub(super) fn machines(&self, site: SiteId) -> Vec<Machine> {
         self.world.listing(&self.policy.sites[site].name).machines
+    }
+
+    pub(super) fn has_joined_open(&self, drone: &DroneId) -> bool {
+        self.open.contains(drone)
     }
 
     pub(super) fn is_queued(&self, drone: &DroneId, now: Time) -> bool {
@@ -139,7 +147,7 @@ impl Systems {
         }
         if self.strikes(None, Fault::HidesJobs) {
             snapshot.partial = Some(ReadError::Unavailable(HOSTILE.to_owned()));
-            (snapshot.jobs, snapshot.unlisted_busy) = Default::default();
+            (snapshot.jobs, snapshot.runs, snapshot.unlisted_busy) = Default::default();
             snapshot.nodes.iter_mut().for_each(|node| node.busy &= self.random.bool());
         }
         snapshot
@@ -282,6 +290,8 @@ impl Systems {
                 self.world.launch(&self.policy.sites[site].name, machine, wait + launch.boot_time);
                 self.queued.insert(drone.clone(), now + wait);
                 self.launched.insert(drone.clone(), now);
+                self.prices
+                    .extend(machine_type.map(|it| (drone.clone(), self.policy[it].price_per_hour)));
                 if let Some(expires) = walltime.map(|walltime| now + wait + walltime) {
                     self.expiries.insert(drone.clone(), expires);
                     self.doomed.insert((expires, drone.clone()));
@@ -333,7 +343,11 @@ pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
         }
         Action::Remove(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
         Action::Reserve(ends) => ends.iter().map(|(drone, _)| drone.clone()).collect(),
-        Action::Offer(_) | Action::Tidy(_) | Action::SetDown(..) | Action::Restore(_) => Vec::new(),
+        Action::EditGate(_)
+        | Action::Offer(_)
+        | Action::Tidy(_)
+        | Action::SetDown(..)
+        | Action::Restore(_) => Vec::new(),
     }
 }
 
@@ -343,6 +357,9 @@ pub(super) fn answer(action: &Action, outcome: Outcome) -> Event {
     match action {
         Action::Offer(_) => Event::Offered(outcome),
         Action::Tidy(_) => Event::Tidied(outcome),
+        Action::EditGate(edits) => Event::GateEdited(
+            edits.iter().map(|edit| (edit.job.clone(), outcome.clone())).collect(),
+        ),
         Action::SetDown(nodes, _) => Event::SlotsChanged(
             nodes.iter().map(|node| (node.name.clone(), outcome.clone())).collect(),
         ),

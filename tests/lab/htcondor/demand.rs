@@ -57,7 +57,7 @@ impl Adapter {
         let keys = json!({"max_age": max_age, "executor": {"local": {"env": env}}});
         let mut config: PoolConfig = serde_json::from_value(keys).unwrap();
         config.resolve(&context).unwrap();
-        Self(config.build(&context).unwrap(), Runtime::new().unwrap())
+        Self(config.build(&context, None).unwrap(), Runtime::new().unwrap())
     }
 
     pub(super) fn read(&self) -> Snapshot {

@@ -34,7 +34,7 @@ impl Reader {
         let mut config: SlurmConfig = serde_json::from_value(keys).unwrap();
         config.resolve(&context).unwrap();
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        Self { adapter: config.build(&context).unwrap(), runtime }
+        Self { adapter: config.build(&context, None).unwrap(), runtime }
     }
 
     fn by_commands() -> Self {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Pool;
+use super::history::History;
 use super::matching::Matcher;
 use super::negotiator::Negotiator;
 
@@ -103,7 +104,11 @@ impl PoolConfig {
     }
 
     /// Makes the adapter for the manager called `context.name`.
-    pub fn build(&self, context: &Context<'_>) -> Result<Arc<dyn BatchSystem>, Invalid> {
+    pub fn build(
+        &self,
+        context: &Context<'_>,
+        burst_partition: Option<&Name>,
+    ) -> Result<Arc<dyn BatchSystem>, Invalid> {
         let executor = Cached::new(self.executor.build(context)?, self.max_age.unwrap_or_default());
         // A read counts as stale after `timeouts.command`. A query that only refines the demand must
         // not bring that about.
@@ -112,6 +117,9 @@ impl PoolConfig {
             executor: Arc::new(executor),
             config: self.clone(),
             manager: context.name.clone(),
+            burst_partition: burst_partition.cloned(),
+            whereabouts: Default::default(),
+            history: History::new(patience).into(),
             signature: format!("dronekeeper {}:", context.name),
             // Long enough for us to see that a drain will evict a job, and to take the drain back.
             margin: Duration::from_mins(5) + context.interval * 3,

@@ -13,6 +13,7 @@ use dronekeeper_api::{
 
 use super::Pool;
 use super::collectors::Collector;
+use super::gate::ADMITTED;
 use super::slots::DRONE_ID;
 use crate::table::{self, Cell, free_text};
 
@@ -20,10 +21,11 @@ const ADVICE: &str = "have its script advertise DroneEnd and use that in START, 
                       does, or set demand.restartable_jobs: true";
 
 /// A drone's startd.
-struct Startd {
-    drone: DroneId,
+pub(super) struct Startd {
+    pub(super) drone: DroneId,
     cores: Option<u32>,
     heeds_its_end: bool,
+    pub(super) heeds_the_gate: bool,
 }
 
 impl Pool {
@@ -62,17 +64,23 @@ impl Pool {
     }
 
     /// The drones' startds. Those that are draining are left out, because a drain replaces START.
-    async fn startds(&self) -> Result<Vec<Startd>, ReadError> {
+    pub(super) async fn startds(&self) -> Result<Vec<Startd>, ReadError> {
         let columns = [
             free_text(&format!("({DRONE_ID} ?: Machine)")),
             "int(TotalCpus)".to_owned(),
             r#"DroneEnd > 0 && regexp("DroneEnd", unparse(Start), "i")"#.to_owned(),
+            format!(r#"regexp("{ADMITTED}", unparse(Start), "i")"#),
         ];
         let parse = |cells: &[Cell<'_>]| {
-            let &[name, cores, heeds] = cells else { return None };
+            let &[name, cores, heeds, gate] = cells else { return None };
             let drone = name.text().and_then(|name| DroneId::parse(name.split('.').next()?));
             let (cores, heeds_its_end) = (cores.number(), heeds.is_true());
-            Some(drone.map(|drone| Startd { drone, cores, heeds_its_end }))
+            Some(drone.map(|drone| Startd {
+                drone,
+                cores,
+                heeds_its_end,
+                heeds_the_gate: gate.is_true(),
+            }))
         };
         let ask = |collector: Collector| {
             let query = collector.status().args(["-constraint", "Draining =!= true"]);

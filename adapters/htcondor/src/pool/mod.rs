@@ -3,19 +3,22 @@
 //!
 //! `Pool` implements `BatchSystem`. A read takes the slots from one collector and the jobs from
 //! each schedd, and returns both as one snapshot. While jobs wait, it adds which slots they match
-//! and what the negotiator's settings allow. The only changes are drains, their cancellation, and
-//! the lease. Between reads, `Pool` remembers the drains that the collector does not show yet, each
+//! and what the negotiator's settings allow. The only changes are drains, their cancellation, the
+//! lease, and the attribute by which jobs are admitted. Between reads, `Pool` remembers the drains that the collector does not show yet, each
 //! schedd's last answer, the matches, and those settings.
 
 mod collectors;
 mod config;
 mod drains;
 mod ends;
+mod gate;
+mod history;
 mod lease;
 mod matching;
 mod negotiator;
 mod queue;
 mod running;
+mod runs;
 mod schedds;
 mod slots;
 
@@ -25,9 +28,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Command, Executor, Finding, JobGroup, Lease, Name, Node, NodeEnd, NodeSpec,
-    NodeStatus, Outcome, ReadError, Removal, Requirements, Rules, Scope, Snapshot, Time,
-    is_plain_name,
+    BatchSystem, Command, DroneId, Executor, Finding, GateEdit, JobGroup, JobRun, Lease, Name,
+    Node, NodeEnd, NodeSpec, NodeStatus, Outcome, ReadError, Removal, Requirements, Rules, Scope,
+    Snapshot, Time, is_plain_name,
 };
 use dronekeeper_executor::Cached;
 use parking_lot::Mutex;
@@ -35,6 +38,8 @@ use parking_lot::Mutex;
 use self::collectors::Collector;
 pub use self::config::PoolConfig;
 use self::drains::Unseen;
+use self::gate::Whereabouts;
+use self::history::History;
 use self::matching::Matcher;
 use self::negotiator::Negotiator;
 use self::running::OurPool;
@@ -46,6 +51,7 @@ struct Pool {
     executor: Arc<Cached>,
     config: PoolConfig,
     manager: Name,
+    burst_partition: Option<Name>,
     /// How the reason of every drain of ours begins.
     signature: String,
     /// The least time that a job must have left before a drain would evict it. With less, the drain
@@ -56,6 +62,8 @@ struct Pool {
     /// The place, in the list of collectors, of the one that answered last.
     last_collector: AtomicUsize,
     schedds: tokio::sync::Mutex<Schedds>,
+    history: tokio::sync::Mutex<History>,
+    whereabouts: Mutex<Whereabouts>,
     ours: Mutex<OurPool>,
     matcher: tokio::sync::Mutex<Matcher>,
     negotiator: tokio::sync::Mutex<Negotiator>,
@@ -94,7 +102,9 @@ impl Pool {
             *schedds = Schedds::default();
             return Queues::default();
         }
-        let queues = schedds.read(&self.executor, collector, &self.config, began).await;
+        let queues = schedds
+            .read(&self.executor, collector, (&self.config, self.burst_partition.as_ref()), began)
+            .await;
         queues.unwrap_or_else(|error| Queues {
             partial: Some(error),
             is_in_doubt: true,
@@ -123,6 +133,25 @@ impl Pool {
         self.negotiator.lock().await.rules(&self.executor, collector, nodes, queues).await
     }
 
+    /// The jobs that run on `nodes`, and those that have left them since the last read.
+    async fn runs(
+        &self,
+        collector: &Collector,
+        nodes: &[Node],
+        queues: &mut Queues,
+    ) -> Vec<JobRun> {
+        let (mut runs, mut history) = (std::mem::take(&mut queues.runs), self.history.lock().await);
+        // The manager takes no runs from a partial read, so the history has to wait for a whole one.
+        match nodes.iter().any(|node| DroneId::parse(&node.name).is_some()) {
+            _ if queues.partial.is_some() => {}
+            true => runs.extend(
+                history.read(&*self.executor, collector, &queues.answered, Time::now()).await,
+            ),
+            false => history.skip_to(Time::now()),
+        }
+        runs::onto_nodes(runs, nodes)
+    }
+
     /// The whole pool as one collector knows it.
     async fn snapshot(&self, collector: Collector, scope: Scope) -> Result<Snapshot, ReadError> {
         let (mut began, mut nodes, mut slots) = self.nodes(collector.clone()).await?;
@@ -133,6 +162,10 @@ impl Pool {
             (began, nodes, slots) = self.nodes(collector.clone()).await?;
         }
         let rules = self.refine_demand(&collector, &nodes, &slots, &mut queues).await;
+        let runs = self.runs(&collector, &nodes, &mut queues).await;
+        if self.burst_partition.is_some() {
+            *self.whereabouts.lock() = Whereabouts::of(&collector, &queues.waiting);
+        }
         // Ask for the collector's age last. If it has restarted during this read, it then shows as
         // young, and a node's absence is not believed.
         let report = collector.report(&*self.executor).await?;
@@ -148,6 +181,8 @@ impl Pool {
             began,
             unfiltered: has_heard_all && report.age >= self.config.collector_warm_up,
             keeps_no_records: true,
+            cannot_reserve: true,
+            runs,
             nodes,
             unlisted_busy,
             jobs: JobGroup::in_order(waiting.collect()),
@@ -204,6 +239,15 @@ impl BatchSystem for Pool {
         self.confirm_ends(ends).await
     }
 
+    async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {
+        self.edit_jobs(edits).await
+    }
+
+    /// This comes before the first read, or else after a read has been abandoned.
+    fn recall_runs_since(&self, time: Time) {
+        self.history.try_lock().into_iter().for_each(|mut history| history.recall_since(time));
+    }
+
     async fn leases(&self) -> Result<Option<Vec<Lease>>, ReadError> {
         if !self.config.lease {
             return Ok(None);
@@ -220,6 +264,8 @@ impl BatchSystem for Pool {
     }
 
     async fn inspect(&self, requirements: &Requirements) -> Vec<Finding> {
-        self.inspect_ends(requirements).await
+        let mut findings = self.inspect_ends(requirements).await;
+        findings.extend(self.inspect_gate().await);
+        findings
     }
 }

@@ -6,16 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Command, Constraint, Executor, Forecast, JobGroup, JobOwner, JobShape, Name, Need,
-    ReadError, Time, excerpt,
+    Blocked, Command, Constraint, Executor, Forecast, GateStatus, JobEnd, JobGroup, JobOwner,
+    JobRun, JobShape, Name, Need, ReadError, Time, excerpt,
 };
 
+use super::gate::{ADMITTED, OPT_OUT};
+use super::runs::{self, ACCOUNT};
 use super::slots::startd_of;
 use crate::pilots::TAG;
 use crate::table::{self, Cell, free_text};
 
 const IDLE: u8 = 1;
 const HELD: u8 = 5;
+
+/// Matches a job that is idle or held.
+pub(super) const IS_WAITING: &str = "member(JobStatus, {1, 5})";
 
 /// Matches a job that is on a startd, and is running, transferring its output, or suspended.
 const IS_ON_A_STARTD: &str = "member(JobStatus, {2, 6, 7}) && RemoteHost =!= undefined";
@@ -41,6 +46,8 @@ pub(super) struct Query {
 pub(super) struct Queue {
     pub(super) waiting: Vec<Waiting>,
     pub(super) running: BTreeMap<Host, Uses>,
+    /// Each one's `node` is its startd.
+    pub(super) runs: Vec<JobRun>,
 }
 
 /// One job that is idle or held.
@@ -60,10 +67,26 @@ pub(super) struct Autocluster {
     universe: u8,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct JobId {
     pub(super) cluster: u32,
     pub(super) process: u32,
+}
+
+impl JobId {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (cluster, process) = text.split_once('.')?;
+        Some(Self { cluster: cluster.parse().ok()?, process: process.parse().ok()? })
+    }
+
+    /// An expression that matches just these jobs.
+    pub(super) fn is_among(ids: impl Iterator<Item = Self>) -> String {
+        let number = |id: Self| (u64::from(id.cluster) << 32 | u64::from(id.process)).to_string();
+        format!(
+            "member(ClusterId * 4294967296 + ProcId, {{{}}})",
+            ids.map(number).collect::<Vec<_>>().join(",")
+        )
+    }
 }
 
 /// A startd that has a job.
@@ -88,12 +111,16 @@ struct Shared {
 impl Query {
     /// `condor_q` must already be aimed at one schedd. The query gets all jobs that are on a
     /// startd, and those waiting jobs for which the expression `chosen` holds.
-    pub(super) fn new(condor_q: Command, chosen: &str, time_limit: &str) -> Self {
+    pub(super) fn new(
+        condor_q: Command,
+        chosen: &str,
+        time_limit: &str,
+        gate: Option<&Name>,
+    ) -> Self {
         // A job waits for a startd if it is idle or held, is not in the scheduler, grid or local
         // universe, and is not itself a pilot.
-        let waits = format!(
-            "member(JobStatus, {{{IDLE}, {HELD}}}) && !member(JobUniverse, {{7, 9, 12}}) && {TAG} =?= undefined"
-        );
+        let waits =
+            format!("{IS_WAITING} && !member(JobUniverse, {{7, 9, 12}}) && {TAG} =?= undefined");
         // The test for running jobs comes first, so that an error in the operator's expression
         // cannot hide a running job.
         let constraint = format!("({IS_ON_A_STARTD}) || ({waits} && ({chosen}))");
@@ -111,16 +138,12 @@ impl Query {
             "MinHosts ?: 1",
             "DeferralTime ?: 0",
             time_limit,
+            "JobCurrentStartDate",
+            &gate.map_or("false".to_owned(), |gate| format!(r#"{ADMITTED} =?= "{gate}""#)),
+            &format!("{OPT_OUT} =?= true"),
         ];
-        let texts = [
-            "DroneFeatures",
-            "Owner",
-            "AccountingGroup",
-            REASON,
-            "ConcurrencyLimits",
-            SLOTS,
-            "RemotePool",
-        ];
+        let texts =
+            ["DroneFeatures", "Owner", ACCOUNT, REASON, "ConcurrencyLimits", SLOTS, "RemotePool"];
         let numbers = numbers.iter().map(|number| format!("int({number})"));
         Self {
             command: condor_q.args(["-constraint", &constraint]),
@@ -143,6 +166,7 @@ impl Query {
             }
             for slot in slots.text().unwrap_or_default().split_terminator(',') {
                 let host = Host { startd: startd_of(slot).into(), flocked_to: pool.text() };
+                queue.runs.extend(run_on(&host.startd, job, &mut shared));
                 queue.running.entry(host).or_default().extend_from_slice(&uses);
             }
             Some(())
@@ -173,10 +197,64 @@ fn share<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
     })
 }
 
+fn run_on(startd: &Name, cells: &[Cell<'_>], shared: &mut Shared) -> Option<JobRun> {
+    let &[
+        _,
+        cluster,
+        process,
+        _,
+        _,
+        _,
+        _,
+        cores,
+        _,
+        gpus,
+        _,
+        _,
+        limit,
+        start,
+        _,
+        _,
+        _,
+        user,
+        account,
+        _,
+    ] = cells
+    else {
+        return None;
+    };
+    let (start, limit) = (runs::time(start)?, limit.number().filter(|seconds| *seconds > 0));
+    Some(JobRun {
+        job: format!("{}.{}", cluster.number::<u32>()?, process.number::<u32>()?).into(),
+        owner: share(&mut shared.owners, runs::owner(user, account)),
+        node: startd.clone(),
+        cores: cores.number::<u32>().unwrap_or(1).into(),
+        gpus: gpus.number::<u32>().unwrap_or(0).into(),
+        start: Some(start),
+        end: limit
+            .map_or(JobEnd::Unlimited, |seconds| JobEnd::By(start + Duration::from_secs(seconds))),
+    })
+}
+
 fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Waiting> {
     let (&[status, cluster, process, autocluster, universe, queued, entered], cells) =
         cells.split_first_chunk()?;
-    let &[cores, memory, gpus, hosts, due, limit, features, user, account, reason] = cells else {
+    let &[
+        cores,
+        memory,
+        gpus,
+        hosts,
+        due,
+        limit,
+        _,
+        admitted,
+        opted_out,
+        features,
+        user,
+        account,
+        reason,
+    ] = cells
+    else {
         return None;
     };
     let time =
@@ -196,13 +274,15 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
         licences: licences.map(|(name, amount)| (name, amount as u64)).collect(),
         ..JobShape::of_tasks(hosts, need().unwrap_or_default())
     };
-    let owner =
-        JobOwner { user: user.text().unwrap_or_default(), account: account.text(), qos: None };
     let reason = excerpt(&reason.text().unwrap_or_default()).into();
     let id = JobId { cluster: cluster.number()?, process: process.number()? };
     let name = format!("{}.{}", id.cluster, id.process).into();
     let group = JobGroup {
-        owner: share(&mut shared.owners, owner),
+        owner: share(&mut shared.owners, runs::owner(user, account)),
+        gate: GateStatus {
+            is_admitted: admitted.number() == Some(1),
+            has_opted_out: opted_out.number() == Some(1),
+        },
         forecast: shared.forecast(reason),
         // HTCondor's job priority ranks a job only among those of its owner, so it is of no use
         // here. Serve the oldest job first instead.

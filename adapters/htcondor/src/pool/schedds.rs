@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dronekeeper_api::{Name, ReadError, Time, duration, excerpt};
+use dronekeeper_api::{JobRun, Name, ReadError, Time, duration, excerpt};
 use dronekeeper_executor::Cached;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
@@ -32,6 +32,10 @@ pub(super) struct Queues {
     /// By schedd.
     pub(super) waiting: BTreeMap<Name, Vec<Waiting>>,
     pub(super) running: Vec<Running>,
+    /// Each one's `node` is its startd.
+    pub(super) runs: Vec<JobRun>,
+    /// The schedds that have answered.
+    pub(super) answered: BTreeSet<Name>,
     /// Why waiting jobs that would count as demand may be missing.
     pub(super) partial: Option<ReadError>,
     /// Jobs may run where no answer shows them.
@@ -57,6 +61,7 @@ struct Schedd {
     pool: Option<Name>,
     /// Where its jobs ran when it last answered.
     running: BTreeMap<Host, Uses>,
+    runs: Vec<JobRun>,
     /// How long that answer took.
     took: Duration,
     silent_since: Option<Instant>,
@@ -93,7 +98,7 @@ impl Schedds {
         &mut self,
         executor: &Arc<Cached>,
         collector: &Collector,
-        config: &PoolConfig,
+        (config, gate): (&PoolConfig, Option<&Name>),
         since: Time,
     ) -> Result<Queues, ReadError> {
         let ads = ads(executor, collector).await?;
@@ -114,7 +119,7 @@ impl Schedds {
         let asked = self.0.iter_mut().filter(|(name, _)| to_ask.contains(*name));
         let answers = asked.map(|(name, schedd)| {
             let chosen = if config.has_demand_at(name) { &config.jobs } else { "false" };
-            let query = Query::new(collector.queue(name), chosen, &config.time_limit);
+            let query = Query::new(collector.queue(name), chosen, &config.time_limit, gate);
             async move {
                 executor.forget_if_before(&query.command(), since).await;
                 (name.clone(), schedd.ask(executor, &query).await)
@@ -125,11 +130,15 @@ impl Schedds {
         let mut queues = Queues::default();
         for (name, schedd) in &mut self.0 {
             match answers.remove(name) {
-                Some(Ok(waiting)) => drop(queues.waiting.insert(name.clone(), waiting)),
+                Some(Ok(waiting)) => {
+                    queues.waiting.insert(name.clone(), waiting);
+                    queues.answered.insert(name.clone());
+                }
                 Some(Err(error)) => queues.do_without(name, schedd, &error, config),
                 None => schedd.falls_silent(),
             }
             if schedd.may_have_jobs(config) {
+                queues.runs.extend_from_slice(&schedd.runs);
                 queues.running.extend(schedd.running.iter().map(|(host, uses)| Running {
                     startd: host.startd.clone(),
                     pool: host.flocked_to.clone().or_else(|| schedd.pool.clone()),
@@ -193,7 +202,9 @@ impl Schedd {
             // The retry's waiting jobs are older than this read's nodes, and could count twice. So only
             // its running jobs are kept, and the schedd is asked once more below.
             match answer(&mut retry).await {
-                Ok((queue, took)) => (self.running, self.took) = (queue.running, took),
+                Ok((queue, took)) => {
+                    (self.running, self.runs, self.took) = (queue.running, queue.runs, took)
+                }
                 Err(error) => return Err(self.fail(error, begin())),
             }
         }
@@ -201,6 +212,7 @@ impl Schedd {
         match timeout(patience, answer(&mut asking)).await {
             Ok(Ok((queue, took))) => {
                 (self.running, self.took, self.silent_since) = (queue.running, took, None);
+                self.runs = queue.runs;
                 Ok(queue.waiting)
             }
             Ok(Err(error)) => Err(self.fail(error, begin())),

@@ -1,6 +1,7 @@
 //! Slurm as a [`BatchSystem`]. It takes the manager's calls, and hands each to `client`, `change` or
 //! `setup`. It owns what must be remembered from one call to the next.
 
+mod missed_runs;
 mod rejections;
 mod rules;
 mod slow;
@@ -11,11 +12,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Finding, Lease, Name, NodeEnd, NodeSpec, Offers, Outcome, ReadError, Removal,
-    Requirements, Scope, Snapshot, Upkeep,
+    BatchSystem, Finding, GateEdit, Lease, Name, NodeEnd, NodeSpec, Offers, Outcome, ReadError,
+    Removal, Requirements, Scope, Snapshot, Time, Upkeep,
 };
 use parking_lot::Mutex;
 
+use self::missed_runs::MissedRuns;
 use self::rejections::Rejections;
 use self::rules::RulesReader;
 use crate::change::reservations::OwnReservations;
@@ -44,6 +46,7 @@ pub(crate) struct Slurm {
     client: Arc<Client>,
     owner: Owner,
     options: Options,
+    missed_runs: MissedRuns,
     rejections: Rejections,
     rules: RulesReader,
     set_aside: SetAside,
@@ -53,10 +56,10 @@ pub(crate) struct Slurm {
 
 impl Slurm {
     pub(crate) fn new(client: Client, manager: &Name, options: Options) -> Self {
-        let (rejections, set_aside, limited) = Default::default();
+        let (missed_runs, rejections, set_aside, limited) = Default::default();
         let (client, owner) = (Arc::new(client), Owner::new(manager));
         let rules = RulesReader::new(client.clone(), &owner, options.interval);
-        Self { client, owner, options, rejections, rules, set_aside, limited }
+        Self { client, owner, options, missed_runs, rejections, rules, set_aside, limited }
     }
 
     fn reservations(&self) -> OwnReservations<'_> {
@@ -82,6 +85,7 @@ impl Slurm {
             self.rules.apply(snapshot, &mut queue, settings).await?;
         }
         snapshot.jobs = queue.into_groups();
+        self.missed_runs.add_to(snapshot, &self.client, settings).await;
         Ok(())
     }
 
@@ -116,6 +120,8 @@ impl BatchSystem for Slurm {
         // So a queue from the cache serves only if it is no older than the nodes.
         let mut snapshot = self.read_nodes_in(scope).await?;
         snapshot.hides_sleepers = settings.hides_sleepers;
+        // Without the commands there is only slurmrestd, which makes reservations from 25.05 on.
+        snapshot.cannot_reserve = settings.is_assumed && settings.release < (25, 5);
         snapshot.warnings.extend(settings.hidden_jobs.warning());
         let limited = self.limited.lock().clone();
         let nodes = snapshot.nodes.iter_mut().filter(|node| limited.contains(&node.name));
@@ -155,6 +161,18 @@ impl BatchSystem for Slurm {
     async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
         let outcomes = self.reservations().reserve(ends).await;
         outcomes.unwrap_or_else(|error| all_unknown(ends.len(), &error))
+    }
+
+    async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {
+        let edit = async {
+            let partition = self.client.settings().await?.burst_partition.unwrap_or_default();
+            change::gate::edit(&self.client, &partition, edits).await
+        };
+        edit.await.unwrap_or_else(|error| all_unknown(edits.len(), &error))
+    }
+
+    fn recall_runs_since(&self, time: Time) {
+        self.missed_runs.recall_since(time);
     }
 
     async fn tidy(&self, upkeep: &Upkeep) -> Outcome {

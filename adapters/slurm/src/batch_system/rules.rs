@@ -113,8 +113,13 @@ impl RulesReader {
         rules.reservations =
             reservations::of_whole_nodes(&others, &snapshot.nodes, queue, &policy, Time::now());
         queue.untie(|name| others.get(name).is_some_and(reservations::allows_other_nodes));
-        let with_drones =
+        let with_drones: BTreeSet<&Name> =
             rules.offered_partitions.values().flat_map(|names| names.iter()).collect();
+        let open = partitions
+            .iter()
+            .filter(|(name, _)| with_drones.is_empty() || with_drones.contains(name));
+        rules.longest_job =
+            open.map(|(_, it)| it.max_time).reduce(|a, b| Some(a?.max(b?))).flatten();
         admit(queue, &policy, &with_drones);
         rules.allowances = allowances(queue, &policy, licences);
         Ok(())

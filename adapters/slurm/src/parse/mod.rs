@@ -5,11 +5,13 @@
 //! node's or a job's fields mean is decided here alone.
 
 pub(crate) mod accounting;
+pub(crate) mod allocations;
 pub(crate) mod constraint;
 pub(crate) mod gres;
 pub(crate) mod groups;
 pub(crate) mod job_details;
 pub(crate) mod job_nodes;
+pub(crate) mod job_partitions;
 pub(crate) mod killed_jobs;
 pub(crate) mod licences;
 pub(crate) mod members;

@@ -13,6 +13,9 @@ pub(crate) type Partitions = BTreeMap<Name, Partition>;
 pub(crate) struct Partition {
     /// This holds for a draining partition too: it takes no new jobs, but starts those that it has.
     pub(crate) starts_jobs: bool,
+    /// These two serve only `dronekeeper check`, and are not read from slurmrestd.
+    pub(crate) takes_jobs: bool,
+    pub(crate) is_default: bool,
     /// A host list, which has the `FUTURE` records too.
     pub(crate) nodes: String,
     /// Empty if it admits all groups.
@@ -98,6 +101,8 @@ fn parse_line(line: &str) -> Option<(Name, Partition)> {
     let max_time = parse_time_limit(value("MaxTime"));
     let partition = Partition {
         starts_jobs: starts_jobs(pairs.get("State")?),
+        takes_jobs: value("State") == "UP",
+        is_default: value("Default") == "YES",
         nodes: given(value("Nodes")).unwrap_or_default().to_owned(),
         groups: names(value("AllowGroups")),
         accounts: access("AllowAccounts", "DenyAccounts"),

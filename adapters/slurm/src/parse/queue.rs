@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Forecast, JobGroup, JobIds, JobOwner, JobShape, Name, Need, ReadError, Time, hostlist,
+    Blocked, Forecast, GateStatus, JobGroup, JobIds, JobOwner, JobShape, Name, Need, ReadError,
+    Time, hostlist,
 };
 
+use super::allocations::Allocation;
 use super::job_details::Sample;
 use super::licences::with_reserved;
 use super::reasons::{
@@ -21,6 +23,20 @@ use super::table::given;
 /// Allowed for when one of Slurm's times is compared with ours: Slurm counts in whole seconds, on
 /// another host's clock.
 pub(super) const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+/// The states of a job that has ended.
+pub(crate) const ENDED: [&str; 10] = [
+    "COMPLETED",
+    "CANCELLED",
+    "FAILED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "BOOT_FAIL",
+    "DEADLINE",
+    "OUT_OF_MEMORY",
+    "REVOKED",
+];
 
 /// One job, or the pending tasks of one array, as `squeue` or slurmrestd gives it. The resources that
 /// it asks for are in a [`RequestRow`], which many jobs share.
@@ -45,6 +61,9 @@ pub(crate) struct JobRow<'a> {
     pub(crate) reservation: Option<&'a str>,
     pub(crate) has_dependency: bool,
     pub(crate) may_be_requeued: bool,
+    /// When it has ended, or else when its time will be up.
+    pub(crate) end: Option<Time>,
+    pub(crate) has_opted_out: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +75,8 @@ pub(crate) enum JobState {
     Completing,
     /// The job keeps its memory, and has given up its CPUs.
     Suspended,
+    /// The job holds no node any more.
+    Ended,
     /// Any other state, such as running.
     Started,
 }
@@ -73,6 +94,8 @@ pub(crate) struct OwnerId(pub(crate) u32);
 pub(crate) struct Queue {
     now: Time,
     pub(crate) started: Started,
+    /// The jobs that have nodes, or have just had some.
+    pub(crate) runs: Vec<Allocation>,
     /// Each distinct request once, and each distinct owner. The started jobs' are among them.
     pub(crate) requests: Vec<Request>,
     pub(crate) owners: Vec<Owner>,
@@ -97,6 +120,8 @@ pub(crate) struct Request {
     pub(crate) allocation: Option<Amounts>,
     /// A job with this request waits, and more nodes might start it.
     pub(crate) is_waiting: bool,
+    /// A job with this request has the manager's `burst_partition`.
+    is_admitted: bool,
     /// The part of it that could not be read.
     unreadable: Option<Name>,
     /// Kept only while `scontrol` could change the shape.
@@ -110,6 +135,7 @@ impl Request {
             shape: shape.into(),
             allocation: None,
             is_waiting: true,
+            is_admitted: false,
             unreadable: None,
             draft: None,
         }
@@ -141,19 +167,52 @@ pub(crate) fn forecast(reason: &str, start: Option<Time>, nodes: &str) -> Arc<Fo
     Arc::new(Forecast { reason, lacks_only_nodes, start, nodes: nodes.into() })
 }
 
+/// A user keeps a job off the drones with `--comment=no-burst`.
+pub(crate) fn has_opted_out(comment: &str) -> bool {
+    comment.starts_with("no-burst")
+}
+
+/// A job's list of partitions, with `partition` at its end or else without it.
+pub(crate) fn with_partition(list: &str, partition: &str, is_wanted: bool) -> String {
+    let others = list.split(',').filter(|name| *name != partition);
+    others.chain(is_wanted.then_some(partition)).collect::<Vec<_>>().join(",")
+}
+
 impl Queue {
     pub(crate) fn new(now: Time) -> Self {
         Self { now, ..Self::default() }
     }
 
     /// The caller keeps the id, and uses it for every job that asks for the same.
-    pub(crate) fn add_request(&mut self, row: &RequestRow<'_>, settings: &Settings) -> RequestId {
+    ///
+    /// A pending job's shape has the gate's partition, whether or not the job has it yet.
+    pub(crate) fn add_request(
+        &mut self,
+        row: &RequestRow<'_>,
+        is_pending: bool,
+        settings: &Settings,
+    ) -> RequestId {
+        let burst = settings.burst_partition.as_deref().filter(|_| is_pending);
+        let is_admitted =
+            burst.is_some_and(|burst| row.partitions.split(',').any(|it| it == burst));
+        let as_admitted = burst.map(|burst| with_partition(row.partitions, burst, true));
+        let row = &RequestRow {
+            partitions: as_admitted.as_deref().unwrap_or(row.partitions),
+            ..row.clone()
+        };
         let (shape, unreadable, draft) = match request::read(row, settings) {
             Ok((shape, draft)) => (shape, None, row.is_ambiguous(settings).then(|| draft.into())),
             Err(part) => (JobShape::of_tasks(1, Need::default()), Some(part), None),
         };
         let (allocation, shape) = (started::allocation(row.tres, &shape), Arc::new(shape));
-        self.requests.push(Request { shape, allocation, is_waiting: false, unreadable, draft });
+        self.requests.push(Request {
+            shape,
+            allocation,
+            is_waiting: false,
+            is_admitted,
+            unreadable,
+            draft,
+        });
         RequestId(self.requests.len() as u32 - 1)
     }
 
@@ -207,8 +266,13 @@ impl Queue {
             () => request.unreadable.clone().map(Blocked::Unreadable),
         };
         let is_in_several = || request.shape.partitions.len() > 1;
-        let by_reason = blocked_by(reason, throttle.flatten().is_some())
-            .filter(|_| !(is_of_one_partition(reason) && is_in_several()));
+        let blocks = |reason| {
+            blocked_by(reason, throttle.flatten().is_some())
+                .filter(|_| !(is_of_one_partition(reason) && is_in_several()))
+        };
+        // squeue joins an array's tasks into one row even if their reasons differ, and lists them all.
+        let is_mixed = || array.is_some() && reason.split(',').any(|one| blocks(one).is_none());
+        let by_reason = blocks(reason).filter(|_| !is_mixed());
         let is_limited = by_reason.is_some() && is_accounting_limit(reason);
         self.shows_limits |= is_limited;
         let has_limit_in_doubt = is_limited
@@ -248,6 +312,7 @@ impl Queue {
             later_ids: JobIds::default(),
             eligible_since,
             blocked,
+            gate: GateStatus { is_admitted: request.is_admitted, has_opted_out: job.has_opted_out },
         });
     }
 
@@ -265,8 +330,15 @@ impl Queue {
         &mut self,
         job: &JobRow<'_>,
         (owner, request): (OwnerId, RequestId),
+        start: Option<Time>,
     ) -> Result<(), ReadError> {
-        self.started.add(job, (owner, request), self.requests[request.0 as usize].allocation)
+        let Request { shape, allocation, .. } = &self.requests[request.0 as usize];
+        let whose = &self.owners[owner.0 as usize].owner;
+        self.runs.extend(Allocation::of(job, whose, (shape, *allocation), start));
+        match job.state {
+            JobState::Ended => Ok(()),
+            _ => self.started.add(job, (owner, request), *allocation),
+        }
     }
 
     /// Whether more nodes might start any job, for all that the queue alone can tell.
@@ -327,6 +399,8 @@ impl Queue {
             for &at in others {
                 let part = &mut self.groups[at];
                 part.count = 0;
+                whole.gate.is_admitted |= part.gate.is_admitted;
+                whole.gate.has_opted_out |= part.gate.has_opted_out;
                 shape.components.push(JobShape::clone(&part.shape));
                 nodes.extend(part.forecast.nodes.iter().cloned());
                 forecast.start = forecast.start.zip(part.forecast.start).map(|(a, b)| a.max(b));
@@ -345,9 +419,12 @@ impl Queue {
     /// Splits each array with a throttle into the tasks that could start now, and the blocked rest.
     fn apply_throttles(&mut self) {
         let mut beyond_throttles = Vec::new();
-        for (group, details) in self.groups.iter_mut().zip(&self.details) {
-            if details.is_array
-                && group.blocked.is_none()
+        let arrays = self.groups.iter_mut().zip(&self.details).filter(|(_, it)| it.is_array);
+        let mut arrays: Vec<&mut JobGroup> = arrays.map(|(group, _)| group).collect();
+        // Otherwise the gate would admit further tasks in each cycle, and none would count as demand.
+        arrays.sort_by_key(|group| !group.gate.is_admitted);
+        for group in arrays {
+            if group.blocked.is_none()
                 && let Some(throttle) = self.throttles.get(&group.first_id)
             {
                 let taken = self.started.tasks.entry(group.first_id.clone()).or_default();
@@ -369,15 +446,26 @@ fn job_id(text: &str) -> Name {
 
 /// The number of tasks in `1,3,10-100:5%4`, and the throttle.
 fn parse_tasks(tasks: &str) -> Option<(u64, Option<u64>)> {
-    let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
+    let (ranges, throttle) = task_ranges(tasks)?;
+    Some((ranges.into_iter().map(|range| range.len() as u64).sum(), throttle))
+}
+
+pub(super) type TaskRange = std::iter::StepBy<std::ops::Range<u32>>;
+
+/// The tasks themselves, and the throttle.
+pub(super) fn task_ranges(tasks: &str) -> Option<(Vec<TaskRange>, Option<u64>)> {
+    let number = |text: &str| text.parse::<u32>().ok();
     let (ranges, throttle) = match tasks.split_once('%') {
-        Some((ranges, throttle)) => (ranges, Some(number(throttle)?).filter(|&limit| limit > 0)),
+        Some((ranges, throttle)) => {
+            (ranges, Some(u64::from(number(throttle)?)).filter(|&limit| limit > 0))
+        }
         None => (tasks, None),
     };
-    let count_range = |range: &str| {
+    let read_range = |range: &str| {
         let (range, step) = range.split_once(':').unwrap_or((range, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(number(last)?.checked_sub(number(first)?)?.checked_div(number(step)?)? + 1)
+        let (first, last, step) = (number(first)?, number(last)?, number(step)?);
+        (first <= last && step > 0).then(|| (first..last.saturating_add(1)).step_by(step as usize))
     };
-    Some((ranges.split(',').map(count_range).sum::<Option<u64>>()?, throttle))
+    Some((ranges.split(',').map(read_range).collect::<Option<_>>()?, throttle))
 }

@@ -5,7 +5,7 @@ use dronekeeper_api::{Name, ReadError};
 use super::request::RequestRow;
 use super::rows::split_off;
 use super::settings::Settings;
-use super::table::{parse_mib, parse_time_limit};
+use super::table::{FIELD_END, parse_mib, parse_time_limit};
 
 /// The columns of a [`RequestRow`]. `Feature` is the user's own text, so it must come last.
 pub(super) fn request_fields(settings: &Settings) -> [&'static str; 26] {
@@ -45,6 +45,10 @@ pub(super) fn request_fields(settings: &Settings) -> [&'static str; 26] {
 /// all jobs, and `Exclusive` is `NODE` for the exclusive ones.
 fn has_exclusive_field(settings: &Settings) -> bool {
     settings.release >= (26, 5)
+}
+
+pub(super) fn has_surplus_fields(columns: &str, settings: &Settings) -> bool {
+    columns.split(char::from(FIELD_END)).count() > request_fields(settings).len()
 }
 
 pub(super) fn request_row<'a>(

@@ -34,8 +34,16 @@ pub(crate) struct Settings {
     pub(crate) enforces_limits: bool,
     /// The configuration has never been read, so the two above are not known.
     pub(crate) is_assumed: bool,
+    /// The jobs' comments are left unread, and their accounts unless Slurm checks those.
+    pub(crate) skips_free_text: bool,
     /// The jobs' QOS is left unread.
     pub(crate) skips_qos: bool,
+    /// The manager's own `burst_partition`.
+    pub(crate) burst_partition: Option<Name>,
+    /// Jobs are recorded by slurmdbd.
+    pub(crate) has_accounting: bool,
+    /// For how long the controller shows a job after its end. `None` if for ever, or not known.
+    pub(crate) min_job_age: Option<Duration>,
     /// These hold in the partitions that have none of their own.
     pub(crate) default_memory: Option<MemoryRule>,
     pub(crate) max_memory: Option<MemoryRule>,
@@ -94,6 +102,8 @@ impl Settings {
             hides_jobs: config.mentions("PrivateData", "jobs"),
             hides_reservations: config.mentions("PrivateData", "reservations"),
             checks_accounts: config.mentions("AccountingStorageEnforce", "associations"),
+            has_accounting: config.mentions("AccountingStorageType", "slurmdbd"),
+            min_job_age: config.number("MinJobAge").filter(|age| *age > 0).map(Duration::from_secs),
             enforces_limits: config.mentions("AccountingStorageEnforce", "limits"),
             default_memory: MemoryRule::either(
                 config.number("DefMemPerCPU"),

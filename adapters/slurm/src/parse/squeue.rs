@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Command, Forecast, ReadError, Time};
 
-use super::queue::{self, JobRow, JobState, OwnerId, Queue, RequestId};
-use super::request_columns::{request_fields, request_row};
+use super::queue::{self, ENDED, JobRow, JobState, OwnerId, Queue, RequestId};
+use super::request_columns::{has_surplus_fields, request_fields, request_row};
 use super::rows::split_off;
 use super::settings::Settings;
 use super::table::{self, given};
 
 /// The columns of a [`JobRow`], which come first.
-const JOB_FIELDS: [&str; 13] = [
+const JOB_FIELDS: [&str; 14] = [
     "JobID",
     "ArrayJobID",
     "ArrayTaskID",
@@ -29,20 +29,22 @@ const JOB_FIELDS: [&str; 13] = [
     "Requeue",
     "BatchFlag",
     "HetJobID",
+    "EndTime",
 ];
+/// As much of a job's comment as [`queue::has_opted_out`] looks at.
+pub(super) const OPT_OUT_FIELD: &str = "Comment:8";
 const FORECAST_FIELDS: [&str; 3] = ["Reason", "StartTime", "SchedNodes"];
 
 /// All columns, in order.
 pub(crate) fn fields(settings: &Settings) -> Vec<&'static str> {
-    // Unless Slurm checks it, the account is any text that the user has typed. It could then hold our
-    // separators, and spoil the read of all jobs. A harmless column fills its place.
-    let column = |name, is_read| if is_read { name } else { "Requeue" };
-    let owner = [
-        "UserName",
-        column("Account", settings.checks_accounts),
-        column("QOS", !settings.skips_qos),
-    ];
-    [&JOB_FIELDS[..], &FORECAST_FIELDS, &owner, &request_fields(settings)].concat()
+    // A user's own text can hold our separators. Cut this short, it cannot make up a whole row, so it
+    // can only spoil the read, which is then repeated with harmless columns in its place.
+    let free_text = |name| if settings.skips_free_text { "Requeue" } else { name };
+    let account = if settings.checks_accounts { "Account" } else { free_text("Account:32") };
+    let comment =
+        if settings.burst_partition.is_some() { free_text(OPT_OUT_FIELD) } else { "Requeue" };
+    let owner = ["UserName", account, if settings.skips_qos { "Requeue" } else { "QOS" }];
+    [&JOB_FIELDS[..], &[comment], &FORECAST_FIELDS, &owner, &request_fields(settings)].concat()
 }
 
 /// Environment variables that would make `squeue` hide jobs or change their rows.
@@ -66,9 +68,10 @@ pub(crate) const SQUEUE_VARIABLES: [&str; 15] = [
 
 pub(crate) fn command(settings: &Settings) -> Command {
     let format = table::format_option(&fields(settings));
-    // No `--states`: it compares exactly, and would miss a running job that has a flag as well.
+    // The jobs that have just ended are wanted for the bill. A list of states would not do: it is
+    // compared exactly, and would miss a running job that has a flag as well.
     Command::read("squeue")
-        .args(["--all", "--local", "--noconvert", "--sort=i", &format])
+        .args(["--all", "--local", "--noconvert", "--states=all", "--sort=i", &format])
         .without_env(&SQUEUE_VARIABLES)
         .env("SLURM_TIME_FORMAT", "%s")
         .env("SLURM_BITSTR_LEN", "0")
@@ -81,7 +84,8 @@ pub(crate) struct SqueueParser<'a> {
     /// The last pending job's row without its two ids. It is empty if that job was an array, or a
     /// component of a heterogeneous job.
     last_pending: String,
-    requests: Seen<RequestId>,
+    /// Of the started jobs, and of the pending ones.
+    requests: [Seen<RequestId>; 2],
     owners: Seen<OwnerId>,
     forecasts: Seen<Arc<Forecast>>,
 }
@@ -108,7 +112,7 @@ impl<T: Clone> Seen<T> {
 
 impl<'a> SqueueParser<'a> {
     pub(crate) fn new(now: Time, settings: &'a Settings) -> Self {
-        let (requests, owners, forecasts) = (Seen::new(), Seen::new(), Seen::new());
+        let (requests, owners, forecasts) = ([Seen::new(), Seen::new()], Seen::new(), Seen::new());
         let (queue, last_pending) = (Queue::new(now), String::new());
         Self { settings, queue, last_pending, requests, owners, forecasts }
     }
@@ -126,14 +130,25 @@ impl<'a> SqueueParser<'a> {
         let ([reason, start, nodes], from_owner) = split_off(from_forecast)?;
         let ([user, account, qos], request) = split_off(from_owner)?;
         let owner = self.owners.get_or(before(from_owner, request), || {
-            let account = if settings.checks_accounts { account } else { "" };
+            let account =
+                if settings.checks_accounts || !settings.skips_free_text { account } else { "" };
             Ok(queue.add_owner([user, account, if settings.skips_qos { "" } else { qos }]))
         })?;
-        let request = (self.requests).get_or(request, || {
-            Ok(queue.add_request(&request_row(request, settings)?, settings))
+        let is_pending = job.state == JobState::Pending;
+        let request = self.requests[usize::from(is_pending)].get_or(request, || {
+            let row = request_row(request, settings)?;
+            // A separator in an earlier column has shifted the fields, and would make the job another's.
+            if !settings.skips_free_text && has_surplus_fields(request, settings) {
+                return Err(ReadError::Unreadable(format!("job {id} has too many fields")));
+            }
+            Ok(queue.add_request(&row, is_pending, settings))
         })?;
-        if job.state != JobState::Pending {
-            return queue.add_started(&job, (owner, request));
+        if !is_pending {
+            return queue.add_started(
+                &job,
+                (owner, request),
+                start.parse().ok().map(Time::from_secs),
+            );
         }
         let forecast = self.forecasts.get_or(before(from_forecast, from_owner), || {
             Ok(queue::forecast(reason, start.parse().ok().map(Time::from_secs), nodes))
@@ -174,7 +189,7 @@ fn job_row<'a>(
 ) -> Result<(JobRow<'a>, &'a str), ReadError> {
     let ([tasks, state, nodes, eligible, priority, required, reservation, after], rest) =
         split_off(columns)?;
-    let ([requeue, is_batch, leader], rest) = split_off(rest)?;
+    let ([requeue, is_batch, leader, end, comment], rest) = split_off(rest)?;
     let job = JobRow {
         id,
         array_id,
@@ -184,10 +199,13 @@ fn job_row<'a>(
             "CONFIGURING" => JobState::Configuring,
             "COMPLETING" => JobState::Completing,
             "SUSPENDED" => JobState::Suspended,
+            _ if ENDED.contains(&state) => JobState::Ended,
             _ => JobState::Started,
         },
         nodes,
         leader: leader.parse().ok(),
+        end: end.parse().ok().map(Time::from_secs),
+        has_opted_out: queue::has_opted_out(comment),
         eligible_since: eligible.parse().ok().map(Time::from_secs),
         priority: priority.parse().ok(),
         names_nodes: given(required).is_some(),

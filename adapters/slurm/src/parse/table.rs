@@ -10,11 +10,14 @@ use dronekeeper_api::{Name, Names};
 pub(super) const FIELD_END: u8 = 0x1f;
 pub(super) const ROW_END: u8 = 0x1e;
 
-/// The `--Format` option for these fields. It gives no widths, which would cut long values. Only the
-/// last field may be free text, as a separator within any other would shift the fields after it.
+/// The `--Format` option for these fields. A field is cut short only if it is given with a width, as in
+/// `Comment:8`. A separator within any field but the last shifts the fields after it.
 pub(crate) fn format_option(fields: &[&str]) -> String {
-    let between = format!(":{},", char::from(FIELD_END));
-    format!("--Format={}:{}", fields.join(&between), char::from(ROW_END))
+    let with_colon =
+        |field: &&str| if field.contains(':') { (*field).to_owned() } else { format!("{field}:") };
+    let between = format!("{},", char::from(FIELD_END));
+    let fields: Vec<String> = fields.iter().map(with_colon).collect();
+    format!("--Format={}{}", fields.join(&between), char::from(ROW_END))
 }
 
 /// A field's value, unless it is one of Slurm's words for none.

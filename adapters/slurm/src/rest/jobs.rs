@@ -8,25 +8,12 @@ use serde::Deserialize;
 
 use super::values::{Number, Text};
 use crate::parse::job_nodes::JobNodes;
-use crate::parse::queue::{self, JobRow, JobState, Queue};
+use crate::parse::queue::{self, ENDED, JobRow, JobState, Queue};
 use crate::parse::request::{Details, RequestRow};
 use crate::parse::settings::Settings;
 use crate::parse::table::given;
 
-/// slurmrestd lists jobs in these states, and `squeue` does not. They are left out, unless a flag of
-/// [`LEAVING`] says that the job has not let go of its nodes yet.
-const ENDED: [&str; 10] = [
-    "COMPLETED",
-    "CANCELLED",
-    "FAILED",
-    "TIMEOUT",
-    "NODE_FAIL",
-    "PREEMPTED",
-    "BOOT_FAIL",
-    "DEADLINE",
-    "OUT_OF_MEMORY",
-    "REVOKED",
-];
+/// These flags say that a job which has ended has not let go of its nodes yet.
 const LEAVING: [&str; 2] = ["COMPLETING", "STAGE_OUT"];
 
 #[derive(Deserialize)]
@@ -46,6 +33,8 @@ struct RestJob {
     state_reason: Text,
     state_description: Text,
     start_time: Number,
+    end_time: Number,
+    comment: Text,
     scheduled_nodes: Text,
     het_job_id: Number,
     user_id: Number,
@@ -100,16 +89,15 @@ impl JobsReply {
         let mut requests = HashMap::with_hasher(foldhash::fast::RandomState::default());
         let mut owners = HashMap::with_hasher(foldhash::fast::RandomState::default());
         let mut forecasts = HashMap::with_hasher(foldhash::fast::RandomState::default());
-        for job in self.jobs.iter().filter(|job| !job.has_ended()) {
+        for job in &self.jobs {
             let (id, array_id, tasks) =
                 (job.job_id.text(), job.array_job_id.text(), job.array_tasks());
             let row = job.row(&id, &array_id, &tasks);
-            let request = requests.entry(job.request_row());
-            let request = *request.or_insert_with_key(|new| queue.add_request(new, settings));
-            // An account that Slurm does not check is left out, as it is from `squeue`.
-            let has_account = settings.checks_accounts || settings.is_assumed;
-            let account = if has_account { job.account.trimmed() } else { "" };
-            let owner = owners.entry((job.user_id.0, account, job.qos.trimmed()));
+            let request = requests.entry((job.request_row(), row.state == JobState::Pending));
+            let request = *request.or_insert_with_key(|(new, is_pending)| {
+                queue.add_request(new, *is_pending, settings)
+            });
+            let owner = owners.entry((job.user_id.0, job.account.trimmed(), job.qos.trimmed()));
             let owner = *owner.or_insert_with_key(|&(_, account, qos)| {
                 let number = job.user_id.text();
                 queue.add_owner([given(job.user_name.trimmed()).unwrap_or(&number), account, qos])
@@ -122,7 +110,11 @@ impl JobsReply {
                 );
                 queue.add_pending(&row, (owner, request), forecast.clone());
             } else {
-                queue.add_started(&row, (owner, request))?;
+                queue.add_started(
+                    &row,
+                    (owner, request),
+                    job.forecast_row().1.map(Time::from_secs),
+                )?;
             }
         }
         Ok(queue)
@@ -159,6 +151,7 @@ impl RestJob {
             array_id,
             array_tasks: given(array_tasks.trim_ascii()),
             state: match () {
+                () if self.has_ended() => JobState::Ended,
                 () if self.is(&["COMPLETING"]) => JobState::Completing,
                 () if self.is(&["PENDING"]) && !self.is(&LEAVING) => JobState::Pending,
                 () if self.is(&["CONFIGURING"]) => JobState::Configuring,
@@ -166,6 +159,8 @@ impl RestJob {
                 () => JobState::Started,
             },
             nodes: self.nodes.trimmed(),
+            end: Number(self.end_time.positive()).count().map(Time::from_secs),
+            has_opted_out: queue::has_opted_out(&self.comment.0),
             leader: self.het_job_id.count(),
             eligible_since: eligible.map(Time::from_secs),
             priority: self.priority.0.and_then(|priority| priority.try_into().ok()),
@@ -288,7 +283,7 @@ mod tests {
                 "main|2|{nodes}|1|1|2|2|0|500M|cpu=2,mem=1000M,node=1|N/A|N/A|N/A|N/A|N/A|{sharing}|1:30:00||*:*:*|N/A|N/A|N/A|0|0:00|(null)|fast"
             );
             format!(
-                "{job}|5|9||(null)|(null)|1|1|N/A|Resources|70|n[1-2]|ann|bio|low|{request}\x1e\n"
+                "{job}|5|9||(null)|(null)|1|1|N/A|N/A|1|Resources|70|n[1-2]|ann|bio|low|{request}\x1e\n"
             )
             .replace('|', "\x1f")
         };

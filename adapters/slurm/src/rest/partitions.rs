@@ -34,6 +34,8 @@ fn read(one: &Value) -> Partition {
     let has_flag = |spellings: [&str; 2]| flags.words().any(|word| spellings.contains(&word));
     let max_time = minutes("/max_time_limit", "/maximums/time");
     Partition {
+        takes_jobs: true,
+        is_default: false,
         starts_jobs: text("/state", "/partition/state").words().all(starts_jobs),
         nodes: text("/nodes", "/nodes/configured").0,
         groups: names(&text("/allowed_groups", "/groups/allowed").0),

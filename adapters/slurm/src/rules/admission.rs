@@ -88,6 +88,13 @@ fn judge(
             Err(refusal) => refusals.push(refusal),
         }
     }
+    // The gate's partition must be no way round the rules of the job's own.
+    if let [(only, _)] = &admitted[..]
+        && policy.settings.burst_partition.as_ref() == Some(only)
+        && !refusals.is_empty()
+    {
+        return Err(combine(refusals));
+    }
     let partitions = admitted.iter().map(|(name, _)| (*name).clone()).collect();
     let easiest = admitted.into_iter().min_by_key(|(name, there)| {
         let spread = Reverse((there.max_nodes, there.max_tasks_per_node));

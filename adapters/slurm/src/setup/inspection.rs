@@ -9,8 +9,8 @@ use dronekeeper_api::{
 
 use super::joining::Joining;
 use super::lines::{PROGRAMS, least_suspend_timeout};
-use super::live_file;
 use super::syntax::LARGEST;
+use super::{gate, live_file};
 use crate::client::Client;
 use crate::parse::members;
 use crate::parse::partitions::{self, Partition, Partitions};
@@ -43,13 +43,16 @@ pub(crate) async fn inspect(
         findings: Vec::new(),
     };
     inspection.unapplied_changes();
+    let has_dynamic_nodes = !needs.power_save && !needs.kinds.is_empty();
     if needs.power_save {
         inspection.programs();
         inspection.claims();
-    } else if !needs.kinds.is_empty() {
+    } else if has_dynamic_nodes {
         inspection.dynamic_nodes();
         inspection.gang_scheduling();
         inspection.topology();
+    }
+    if has_dynamic_nodes || needs.burst_partition.is_some() {
         let joining = Joining {
             needs,
             release: settings.release,
@@ -58,7 +61,17 @@ pub(crate) async fn inspect(
             members: client.read_with(partitions::command(), members::parse).await?,
             file: live_file::read(client, &inspection.config, settings).await,
         };
-        inspection.findings.extend(joining.findings());
+        if has_dynamic_nodes {
+            inspection.findings.extend(joining.findings());
+        }
+        if let Some(partition) = &needs.burst_partition {
+            inspection.findings.extend(gate::findings(
+                partition,
+                &joining,
+                &inspection.config,
+                settings,
+            ));
+        }
     }
     needs.kinds.iter().for_each(|kind| inspection.machine_type(kind));
     let has_walltimes = needs.kinds.iter().any(|kind| kind.longest_job.is_some());
@@ -79,7 +92,7 @@ pub(crate) async fn inspect(
             .push(Finding::of("slurm.conf", Ok::<_, &str>("no mismatch found".to_owned())));
     }
     // This is a fault of the release, and no mismatch.
-    if !needs.power_save && !needs.kinds.is_empty() {
+    if has_dynamic_nodes {
         inspection.backfill();
     }
     Ok(inspection.findings)

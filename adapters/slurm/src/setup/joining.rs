@@ -12,7 +12,7 @@ use crate::parse::partitions::Partitions;
 use crate::parse::records::Records;
 
 const WHAT: &str = "partitions";
-const REMEDY: &str = "`dronekeeper slurm conf` prints the lines";
+pub(super) const REMEDY: &str = "`dronekeeper slurm conf` prints the lines";
 /// A release that is known to show `NodeSets=ALL` for a partition of `Nodes=ALL`.
 const SHOWS_ALL: (u32, u32) = (24, 11);
 
@@ -28,12 +28,22 @@ pub(super) struct Joining<'a> {
 impl Joining<'_> {
     pub(super) fn findings(&self) -> Vec<Finding> {
         let closed = self.needs.kinds.iter().flat_map(|kind| self.closed_to(kind));
-        closed.chain(self.members.keys().filter_map(|name| self.shared(name))).collect()
+        // Behind a gate every further partition is a fault, which `gate.rs` reports.
+        let others = self.members.keys().filter(|_| self.needs.burst_partition.is_none());
+        closed.chain(others.filter_map(|name| self.shared(name))).collect()
     }
 
     /// `None` if that cannot be told.
-    fn joins(&self, kind: &NodeKind, partition: &str) -> Option<bool> {
+    pub(super) fn joins(&self, kind: &NodeKind, partition: &str) -> Option<bool> {
         let Some(Members { nodes, sets }) = self.members.get(partition) else { return Some(false) };
+        if self.needs.power_save {
+            let slots = self.needs.burst_partition.as_ref().and_then(|gate| self.members.get(gate));
+            let is_slot = |node: &Name| match &*kind.nodes {
+                [] => slots.is_some_and(|it| it.nodes.contains(node)),
+                named => named.contains(node),
+            };
+            return Some(nodes.iter().any(is_slot));
+        }
         let placeholder =
             format!("{}{}-1", Owner::new(&self.needs.manager).placeholder_prefix(), kind.key);
         if self.records.contains_key(placeholder.as_str()) {

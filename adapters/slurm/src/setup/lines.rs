@@ -79,6 +79,11 @@ pub fn needed_lines(
         true => writer.power_saving(program),
         false => writer.dynamic_nodes(),
     }
+    if let Some(partition) = &needs.burst_partition {
+        writer.written.lines.push(format!(
+            "# Drones must be in no partition but {partition}, so no other may have Nodes=ALL. Users need not name it."
+        ));
+    }
     writer.written
 }
 
@@ -126,7 +131,7 @@ impl Writer<'_> {
         );
         self.raise("MaxNodeCount", drones.saturating_add(placeholders + own), Some(&sum));
 
-        match partition_lines::for_dynamic_nodes(&needs.kinds, conf, self.is_known) {
+        match partition_lines::for_dynamic_nodes(&needs.kinds, needs.burst_partition.is_some(), conf, self.is_known) {
             Ok(lines) => self.written.lines.extend(lines),
             Err(NoFeature(kind, partition)) => self.warn(&format!(
                 "there are no lines for the partitions, as a drone joins one by a feature. Give {} one \

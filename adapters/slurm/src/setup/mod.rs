@@ -4,9 +4,10 @@
 //! |---|---|---|---|
 //! | `declarations`, `syntax` | A slurm.conf | Its nodes, partitions and settings | `dronekeeper init`, and all below |
 //! | `lines`, `partition_lines` | The manager's `Requirements` | The lines that slurm.conf needs | `dronekeeper slurm conf` |
-//! | `inspection`, `joining`, `live_file` | The same, and a running cluster | Where the two differ | `dronekeeper check --connect` |
+//! | `inspection`, `joining`, `gate`, `live_file` | The same, and a running cluster | Where the two differ | `dronekeeper check --connect` |
 
 mod declarations;
+mod gate;
 mod inspection;
 mod joining;
 mod lines;

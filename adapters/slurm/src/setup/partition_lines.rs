@@ -24,6 +24,7 @@ pub(super) struct NoFeature<'a>(pub(super) &'a NodeKind, pub(super) Name);
 /// `is_known` is false if `conf` only stands in for a file that was not read.
 pub(super) fn for_dynamic_nodes<'a>(
     kinds: &'a [NodeKind],
+    has_gate: bool,
     conf: &Declarations,
     is_known: bool,
 ) -> Result<Vec<String>, NoFeature<'a>> {
@@ -47,8 +48,8 @@ pub(super) fn for_dynamic_nodes<'a>(
         };
         let unwelcome: Vec<&NodeKind> = kinds.iter().filter(is_unwelcome).collect();
         let mut items = declared.map_or_else(Vec::new, |it| match own {
-            Some(_) => closed_to(&unwelcome, it, conf),
-            None => it.items.clone(),
+            None if !has_gate => it.items.clone(),
+            _ => closed_to(&unwelcome, it, conf),
         });
         // A dynamic node joins a partition by a feature. Every other node with that feature joins too.
         let is_distinctive = |feature: &&Name| {

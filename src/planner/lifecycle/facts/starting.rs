@@ -73,7 +73,7 @@ impl Facts<'_> {
 
     /// The drone has a node and a cut-off, and the batch system has not been told that cut-off.
     pub(crate) fn needs_reservation(&self) -> bool {
-        let cut_off = self.entry.cut_off(self.policy());
+        let cut_off = self.inputs.limits.node_end(self.entry, self.policy()).map(|end| end.at);
         cut_off.is_some() && cut_off != self.entry.actions().reserved() && self.present().is_some()
     }
 

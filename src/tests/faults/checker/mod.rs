@@ -17,6 +17,7 @@ mod bounds;
 mod demand;
 mod ending;
 mod joining;
+mod money;
 mod progress;
 mod records;
 mod slots;
@@ -29,6 +30,7 @@ use dronekeeper_simulated::World;
 pub(super) use self::bounds::Bounds;
 pub(super) use self::demand::DemandRules;
 use self::joining::Joinings;
+pub(super) use self::money::MoneyRules;
 use self::records::{DroneRecord, ReadHistory};
 use super::systems::{HOSTILE, drones_of};
 use crate::planner::{Action, Drone, PerSite, Plan, Policy, Quota, Reason, Report, SiteId, State};
@@ -398,8 +400,16 @@ impl Checker {
                 self.records.entry(drone.clone()).or_default().last_action.replace((kind, now));
             let is_hasty = last
                 .is_some_and(|(last, at)| last == kind && now.since(at) < self.policy.interval / 2);
+            let cut_off = match action {
+                Action::Reserve(ends) => {
+                    ends.iter().find(|(it, _)| *it == drone).map(|(_, end)| end.at)
+                }
+                _ => None,
+            };
+            let record = self.records.entry(drone.clone()).or_default();
+            let has_moved = std::mem::replace(&mut record.last_cut_off, cut_off) != cut_off;
             require!(
-                !is_hasty || matches!(action, Action::Launch(..)),
+                !is_hasty || has_moved || matches!(action, Action::Launch(..)),
                 "rule 6: an action on {drone} was repeated at once"
             );
         }

@@ -31,7 +31,10 @@ impl Checker {
         };
         // The rules in `demand` are for a cluster whose own rules can stop a job.
         let rules = world.rules();
-        if !rules.reservations.is_empty() || !rules.hidden.is_empty() {
+        if !rules.reservations.is_empty()
+            || !rules.hidden.is_empty()
+            || self.policy.budget.per_month.is_some()
+        {
             return Ok(());
         }
         let is_last_sites =
@@ -73,10 +76,7 @@ impl Checker {
             let is_excused = report.alarms.iter().any(|alarm| {
                 matches!(
                     alarm.kind,
-                    AlarmKind::Failing
-                        | AlarmKind::BackedOff
-                        | AlarmKind::Budget
-                        | AlarmKind::RegistryFull
+                    AlarmKind::Failing | AlarmKind::BackedOff | AlarmKind::RegistryFull
                 )
             });
             require!(

@@ -51,6 +51,8 @@ pub(super) struct DroneRecord {
     /// Its site has said that it ended, or its node has agreed with a listing that lacked it.
     pub(super) was_shown_gone: bool,
     pub(super) last_action: Option<(std::mem::Discriminant<Action>, Time)>,
+    /// Set if that action was to reserve its node.
+    pub(super) last_cut_off: Option<Time>,
 }
 
 #[derive(Default)]
@@ -119,6 +121,8 @@ impl Checker {
             | Event::Offered(_)
             | Event::Tidied(_)
             | Event::RegistryFull(_)
+            | Event::RegistryIncomplete
+            | Event::GateEdited(_)
             | Event::SlotsChanged(_)
             | Event::Hook(_) => {}
         }
@@ -141,7 +145,7 @@ impl Checker {
                 self.paused.clear();
                 self.joinings.unpaused();
             }
-            Order::ConfirmLost(_) | Order::Drain(_) | Order::Force(_) => {}
+            Order::ConfirmLost(_) | Order::Drain(_) | Order::Force(_) | Order::Spent { .. } => {}
         }
         self.is_winding_down =
             !self.paused.is_empty() && (self.is_winding_down || order.is_wind_down());

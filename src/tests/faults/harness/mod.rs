@@ -12,17 +12,17 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Listing, Outcome, ReadError, Snapshot, Time};
+use dronekeeper_api::{DroneId, JobEnd, Listing, Outcome, ReadError, Snapshot, Time};
 use dronekeeper_simulated::{PowerCall, World};
 
-use super::checker::{Bounds, Checker, DemandRules, Verdict};
+use super::checker::{Bounds, Checker, DemandRules, MoneyRules, Verdict};
 use super::script::{Crash, Fault};
 use super::systems::{HOSTILE, Systems, Target, answer, drones_of, target_of};
 use crate::config::{BatchConfig, Config};
 use crate::manager::journal::{self, Line};
 use crate::planner::{
     Action, Changes, Drone, Event, Hook, HookCall, Order, Planner, Policy, Report, SavedState,
-    SiteId,
+    SiteId, UnbilledRuns,
 };
 use crate::simulation::join_partitions;
 
@@ -31,6 +31,8 @@ const START: Time = Time::from_millis(1_768_003_200_000);
 /// No multiple of an interval, or a drone that is in and out of use by turns could always seem out.
 const CHECK_BOUNDS_EVERY: Duration = Duration::from_secs(61);
 const QUICK: Duration = Duration::from_millis(100);
+
+type Stored = (BTreeMap<DroneId, Drone>, SavedState, UnbilledRuns);
 
 enum Scheduled {
     Read(Target),
@@ -52,6 +54,7 @@ pub(super) struct Harness {
     checker: Checker,
     bounds: Bounds,
     demand_rules: DemandRules,
+    money_rules: MoneyRules,
     now: Time,
     queue: BTreeMap<(Time, u64), Scheduled>,
     scheduled: u64,
@@ -65,9 +68,9 @@ pub(super) struct Harness {
     skew: i64,
     crash: Option<Crash>,
     deadline: Option<Time>,
-    registry: (BTreeMap<DroneId, Drone>, SavedState),
+    registry: Stored,
     /// While the disk is full, `registry` has what the manager knows, and this what is stored.
-    on_the_full_disk: Option<(BTreeMap<DroneId, Drone>, SavedState)>,
+    on_the_full_disk: Option<Stored>,
     /// The manager learns of a full disk only when a commit fails.
     has_met_the_full_disk: bool,
     /// The sites of the terminations under way, and when each will have its answer.
@@ -92,6 +95,7 @@ impl Harness {
             checker: Checker::new(config.policy.clone()),
             bounds: Bounds::default(),
             demand_rules: DemandRules::default(),
+            money_rules: MoneyRules::default(),
             now: START,
             queue: BTreeMap::new(),
             scheduled: 0,
@@ -148,6 +152,7 @@ impl Harness {
         while let Some(entry) = self.queue.first_entry().filter(|entry| entry.key().0 <= end) {
             let ((now, _), item) = entry.remove_entry();
             self.now = now;
+            self.money_rules.count(&self.systems, now)?;
             self.systems.advance(now);
             let expired = std::mem::take(&mut self.systems.expired_busy);
             expired.iter().try_for_each(|drone| self.checker.expired_under_a_job(drone))?;
@@ -156,6 +161,7 @@ impl Harness {
                 Scheduled::Read(Some(site)) => self.read(Some(site)),
                 Scheduled::Read(None) => {
                     self.check_demand()?;
+                    self.money_rules.watch_jobs(&self.systems)?;
                     self.read(None);
                 }
                 Scheduled::Call(action, generation) => self.call(action, generation)?,
@@ -199,6 +205,7 @@ impl Harness {
 
     fn check_demand(&mut self) -> Verdict {
         if self.is_in_trouble() {
+            self.money_rules.note_trouble();
             self.demand_rules.note_trouble(&self.systems.policy, self.now);
         }
         if self.planner.is_none() {
@@ -385,6 +392,7 @@ impl Harness {
         }
         self.commit(&plan.changes, report);
         self.checker.planned(&plan, &self.registry.0, &self.report, &self.systems.world, now)?;
+        self.money_rules.planned(&plan, &self.registry.0, &self.systems.policy, now)?;
 
         let stored = &self.on_the_full_disk.as_ref().unwrap_or(&self.registry).0;
         let launches = plan.actions.iter().filter(|action| matches!(action, Action::Launch(..)));
@@ -409,13 +417,20 @@ impl Harness {
         if crash.is_some() {
             // The next manager must find out by its time-outs what became of the calls.
             self.demand_rules.note_trouble(&self.systems.policy, self.now);
+            self.money_rules.note_trouble();
             self.kill();
         }
         Ok(())
     }
 
     fn commit(&mut self, changes: &Changes, report: Report) {
-        let (drones, saved_state) = &mut self.registry;
+        let (drones, saved_state, runs) = &mut self.registry;
+        for ((drone, start, job), run) in &changes.bill.runs {
+            let stored = runs.entry(drone.clone()).or_default();
+            stored.retain(|old| (&old.start, &old.job.id) != (start, job));
+            stored.extend(run.clone());
+        }
+        runs.retain(|_, runs| !runs.is_empty());
         changes.forgotten.iter().for_each(|drone| drop(drones.remove(&drone.id)));
         drones.extend(changes.changed.iter().map(|drone| (drone.id.clone(), Drone::clone(drone))));
         if let Some(changed) = &changes.saved_state {
@@ -443,7 +458,10 @@ impl Harness {
             self.after(downtime, Scheduled::Start);
             let Policy { interval, timeouts, .. } = self.systems.policy;
             self.bounds.allow(downtime + interval * 2 + timeouts.join.min(timeouts.lost) / 4);
+            // The next manager waits for the last one's calls before it ends a machine.
+            self.money_rules.note_outage(self.now + downtime + interval * 2 + timeouts.command * 2);
             if let Some(stored) = &self.on_the_full_disk {
+                self.money_rules.note_gap();
                 self.checker.rolled_back(&self.registry.0, &stored.0);
                 self.registry = stored.clone();
                 // Nothing could be stored of the time-outs either.
@@ -479,11 +497,13 @@ impl Harness {
         let stored = serde_json::to_string(&(
             self.registry.0.values().collect::<Vec<_>>(),
             &self.registry.1,
+            &self.registry.2,
         ))
         .unwrap();
-        let (drones, saved_state) = serde_json::from_str(&stored).unwrap();
+        let (drones, saved_state, runs) = serde_json::from_str(&stored).unwrap();
         let (policy, seed) = (self.systems.policy.clone(), self.systems.random.u64(..));
-        self.planner = Some(Planner::new(policy, drones, saved_state, seed, self.managers_time()));
+        self.planner =
+            Some(Planner::new(policy, drones, runs, saved_state, seed, self.managers_time()));
         (self.terminations, self.has_met_the_full_disk) = (Vec::new(), false);
         self.checker.restarted();
         self.report = Report::default();
@@ -497,6 +517,12 @@ fn with_skew(mut snapshot: Snapshot, skew: i64) -> Snapshot {
         shift(&mut group.eligible_since);
         if group.forecast.start.is_some() {
             Arc::make_mut(&mut group.forecast).start.iter_mut().for_each(shift);
+        }
+    }
+    for run in &mut snapshot.runs {
+        run.start.iter_mut().for_each(shift);
+        if let JobEnd::Ended(end) | JobEnd::By(end) = &mut run.end {
+            shift(end);
         }
     }
     for reservation in &mut snapshot.rules.reservations {

@@ -7,7 +7,7 @@ use dronekeeper_api::{Drainer, DroneId, Machine, Name, Power};
 use dronekeeper_simulated::Job;
 
 use super::{Harness, Scheduled};
-use crate::planner::{Drone, Freeze, Order, Reason, SiteId};
+use crate::planner::{Budget, Drone, Freeze, MayBurst, Order, Reason, SiteId};
 use crate::tests::faults::checker::Verdict;
 use crate::tests::faults::script::{Crash, Fault, Jobs, Mishap, Step};
 use crate::tests::faults::systems::Target;
@@ -25,12 +25,16 @@ impl Harness {
             self.log(|_| format!("> {line}"));
         }
         if self.is_in_trouble() || step.is_trouble() {
+            self.money_rules.note_trouble();
             self.demand_rules.note_trouble(&self.systems.policy, self.now);
         }
         match step {
             Step::Jobs(Jobs { count, shape, owner, runtime }) => {
                 let (shape, owner) = (shape.clone(), owner.clone());
                 self.demand_rules.note_jobs((count * shape.min_nodes).into());
+                if shape.time_limit.is_none() {
+                    self.money_rules.note_unlimited_job();
+                }
                 let job = Job { submitted: self.now, shape, owner, runtime: *runtime };
                 (0..*count).for_each(|_| self.systems.world.submit(job.clone()));
                 self.submitted += u64::from(*count);
@@ -59,6 +63,7 @@ impl Harness {
             Step::Crash(Crash::Now) => self.kill(),
             Step::Crash(Crash::LosingTheRegistry) => {
                 self.kill();
+                self.money_rules.note_gap();
                 self.checker.registry_lost(self.registry.0.keys());
                 (self.registry, self.on_the_full_disk) = Default::default();
                 self.bounds.begin_anew();
@@ -70,6 +75,7 @@ impl Harness {
                 if *jump < 0 {
                     self.kill();
                 }
+                self.money_rules.note_gap();
                 self.skew += jump;
             }
             Step::OrderOut { count, site, is_forced } => {
@@ -249,9 +255,22 @@ impl Harness {
         ])
     }
 
+    /// The manager starts again, with a configuration that lets every job run.
+    fn lift_budgets(&mut self) {
+        let policy = &mut self.systems.policy;
+        if policy.budget.per_month.is_some() || policy.gate.is_some() {
+            policy.budget = Budget { per_hour: policy.budget.per_hour, ..Budget::default() };
+            policy.gate.iter_mut().for_each(|gate| gate.may_burst = MayBurst::default());
+            self.checker.policy = policy.clone();
+            self.demand_rules.note_trouble(&self.systems.policy, self.now);
+            self.kill();
+        }
+    }
+
     fn settle(&mut self) -> Verdict {
         self.systems.faults.retain(|&(_, fault), _| fault >= Fault::ReportsAddresses);
         self.systems.limits.clear();
+        self.lift_budgets();
         self.systems.world.change_rules(|rules| rules.partition_users.clear());
         self.demand_rules.note_new_rules(&self.systems);
         (self.crash, self.on_the_full_disk) = (None, None);

@@ -109,9 +109,7 @@ impl Schedd {
         missing: BTreeMap<JobId, Class>,
     ) -> Result<(), ReadError> {
         self.asked_at = Some(Instant::now());
-        let number = |id: &JobId| (u64::from(id.cluster) << 32 | u64::from(id.process)).to_string();
-        let numbers = missing.keys().map(number).collect::<Vec<_>>().join(",");
-        let constraint = format!("member(ClusterId * 4294967296 + ProcId, {{{numbers}}})");
+        let constraint = JobId::is_among(missing.keys().copied());
         let query = collector.queue(name).args(["-constraint", &constraint, "-long:new"]);
         let output = executor.run(&query).await?.successful(&query.program)?;
         // Each ad has a line of its own. The lines between them hold only the list's punctuation.

@@ -13,7 +13,7 @@ use crate::planner::{Drone, QueuePolicy, Reason, State};
 /// One read shows that the drone may go, and two more that it is drained and empty. A reload may
 /// drop one of them.
 const READS_TO_END: u32 = 4;
-/// A pilot joins drained: one read shows its node, and after its end is reserved one shows it open.
+/// A pilot joins drained, and so may any drone under a monthly budget: one read shows its node, and after its end is reserved one shows it open.
 const READS_TO_OPEN: u32 = 2;
 
 #[derive(Default)]
@@ -41,9 +41,10 @@ impl IdleDrones {
         for drone in truth.registry.values().filter(|drone| world.has_machine(&drone.id)) {
             let Some(usage) = world.node_use(drone.id.as_name()) else { continue };
             let Some(idle_since) = usage.idle_since else { continue };
-            let is_new_pilot = !usage.has_had_job
-                && truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
-            let opening = policy.interval * READS_TO_OPEN * u32::from(is_new_pilot);
+            let has_an_end = policy.budget.per_month.is_some()
+                || truth.machine_type_of(drone).is_some_and(|it| it.terms.walltime.is_some());
+            let opening =
+                policy.interval * READS_TO_OPEN * u32::from(has_an_end && !usage.has_had_job);
             let mut grounds = before.get(&drone.id).copied().unwrap_or_default();
             // A restart makes the manager forget that it has taken the drone back.
             if drone.reason == Reason::NeededAgain

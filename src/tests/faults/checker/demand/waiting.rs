@@ -90,6 +90,8 @@ fn would_take(truth: &Truth<'_>, job: &Job, machine_type: &MachineType) -> bool 
         && shape.time_limit.zip(machine_type.lifetime).is_none_or(|(limit, life)| limit <= life);
     let booted = truth.now + longest_boot(policy) + policy.interval * 2;
     let period = Period { start: truth.now, ..Period::of_job(shape, booted) };
+    let denied = policy.gate.as_ref().and_then(|gate| gate.may_burst.deny.users.as_ref());
+    let fits = fits && denied.is_none_or(|users| !users.contains(&job.owner.user));
     // Whether a pilot may be started depends on how the last ones joined, which has its own rule.
     fits && machine_type.terms.walltime.is_none()
         && truth.systems.world.would_admit(
@@ -119,4 +121,5 @@ fn is_within_quotas(truth: &Truth<'_>, machine_type: &MachineType, more: u64) ->
         })
         && policy.budget.per_hour.is_none_or(|most| hourly < most)
         && policy.budget.per_month.is_none()
+        && policy.budget.per_account.is_empty()
 }

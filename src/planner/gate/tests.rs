@@ -1,0 +1,184 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use dronekeeper_api::{
+    Blocked, GateStatus, JobEnd, JobGroup, JobOwner, JobRun, JobShape, Need, RefusalKind,
+};
+
+use super::*;
+use crate::planner::model::{Drone, GatePolicy, MayBurst};
+use crate::planner::test_pool::{START, TestPool, available, job_group, job_run, minutes, policy};
+
+/// With its boot of 2 minutes and an idle allowance of 6, a machine for such a job costs 1.
+const LIMIT: Duration = Duration::from_mins(52);
+
+fn pool(may_burst: &str, drones: Vec<Drone>) -> TestPool {
+    let may_burst: MayBurst = serde_json::from_str(may_burst).unwrap();
+    let gate = Some(GatePolicy { partition: "burst".into(), may_burst });
+    TestPool::new(Policy { gate, ..policy() }, drones)
+}
+
+/// Jobs of `cores`, whose user and account are both `owner`.
+fn jobs(id: &str, owner: &str, count: u64, cores: u64) -> JobGroup {
+    let shape = JobShape {
+        time_limit: Some(LIMIT),
+        partitions: ["home".into(), "burst".into()].into(),
+        ..JobShape::of_tasks(1, Need { cores, ..Need::default() })
+    };
+    let owner = Arc::new(JobOwner { user: owner.into(), account: Some(owner.into()), qos: None });
+    JobGroup { first_id: id.into(), owner, ..job_group(shape, count) }
+}
+
+fn admitted(group: JobGroup) -> JobGroup {
+    JobGroup { gate: GateStatus { is_admitted: true, has_opted_out: false }, ..group }
+}
+
+fn review(gate: &mut Gate, pool: &TestPool) -> Review {
+    let inputs = Inputs {
+        policy: &pool.policy,
+        snapshot: pool.reads.snapshot(),
+        fleet: &pool.fleet,
+        ledger: &pool.ledger,
+        headroom: &pool.headroom(),
+        is_winding_down: pool.limits.pauses().wind_down().is_some(),
+        clock: &Clock::new(pool.now),
+    };
+    gate.review(inputs).unwrap()
+}
+
+/// Such as `7+2 8-1`: two tasks of job 7 are admitted, and job 8 is taken back.
+fn edits_by(gate: &mut Gate, pool: &TestPool) -> String {
+    review(gate, pool);
+    let action = gate.action(pool.reads.snapshot(), &pool.policy, &Clock::new(pool.now));
+    let Some(Action::EditGate(edits)) = action else { return String::new() };
+    let word =
+        |it: &GateEdit| format!("{}{}{}", it.job, if it.is_admitted { '+' } else { '-' }, it.count);
+    edits.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+fn edits(pool: &mut TestPool, jobs: Vec<JobGroup>) -> String {
+    pool.snapshot.jobs = jobs;
+    edits_by(&mut Gate::default(), pool.read())
+}
+
+#[test]
+fn each_list_of_may_burst_chooses_jobs() {
+    let chosen = |lists: &str| {
+        let mut high = jobs("2", "bob", 1, 1);
+        Arc::make_mut(&mut high.owner).qos = Some("high".into());
+        Arc::make_mut(&mut high.shape).partitions = ["gpu".into(), "burst".into()].into();
+        edits(&mut pool(lists, Vec::new()), vec![jobs("1", "ann", 1, 1), high])
+    };
+    assert_eq!(chosen("{}"), "1+1 2+1");
+    assert_eq!(chosen(r#"{"allow": {"users": ["ann"]}}"#), "1+1");
+    assert_eq!(chosen(r#"{"deny": {"accounts": ["ann"]}}"#), "2+1");
+    assert_eq!(chosen(r#"{"allow": {"qos": ["high"]}}"#), "2+1");
+    assert_eq!(chosen(r#"{"allow": {"partitions": ["home", "burst"]}}"#), "1+1");
+    assert_eq!(chosen(r#"{"allow": {"users": ["bob"]}, "deny": {"partitions": ["gpu"]}}"#), "");
+    assert_eq!(chosen(r#"{"allow": {"users": []}}"#), "");
+}
+
+#[test]
+fn only_a_job_that_a_drone_could_start_is_admitted_and_a_blocked_one_is_not_taken_back() {
+    let held = |group| JobGroup { blocked: Some(Blocked::Held), ..group };
+    let mut opted_out = admitted(jobs("4", "ann", 1, 1));
+    opted_out.gate.has_opted_out = true;
+    let all = vec![
+        held(jobs("1", "ann", 1, 1)),
+        jobs("2", "ann", 1, 5),
+        held(admitted(jobs("3", "ann", 1, 1))),
+        opted_out,
+    ];
+    assert_eq!(edits(&mut pool("{}", Vec::new()), all), "4-1");
+}
+
+#[test]
+fn an_account_gets_the_tasks_that_its_cap_pays_for_and_holds_back_no_other() {
+    let mut pool = pool("{}", Vec::new());
+    pool.policy.budget.per_account =
+        [("ann".into(), 2.5), ("bob".into(), 0.0), ("*".into(), 1.0)].into();
+    let all = vec![
+        jobs("1", "bob", 1, 1),
+        jobs("2", "ann", 100, 1),
+        jobs("3", "eve", 9, 2),
+        jobs("4", "joe", 9, 4),
+    ];
+    assert_eq!(edits(&mut pool, all), "2+8 3+2 4+1");
+    assert_eq!(
+        review(&mut Gate::default(), &pool).decision(1).objection,
+        "account ann has spent 0.00 of 2.50 in this month, 2.00 is set aside for other jobs, and this \
+         one may cost 1.00"
+    );
+}
+
+#[test]
+fn running_jobs_come_first_and_then_the_admitted_ones() {
+    let mut pool = pool("{}", available(1));
+    pool.policy.budget.per_account = [("ann".into(), 3.5)].into();
+    let waiting = || vec![jobs("1", "ann", 1, 4), admitted(jobs("2", "ann", 3, 4))];
+    assert_eq!(edits(&mut pool, waiting()), "");
+    let owner = jobs("0", "ann", 1, 4).owner;
+    pool.snapshot.runs = vec![JobRun { owner, ..job_run(0, JobEnd::By(START + minutes(114))) }];
+    assert_eq!(edits(&mut pool, waiting()), "2-2");
+}
+
+#[test]
+fn a_job_that_the_month_cannot_pay_for_is_kept_out() {
+    let mut pool = pool("{}", Vec::new());
+    pool.policy.budget.per_month = Some(0.5);
+    let mut short = jobs("3", "ann", 1, 1);
+    Arc::make_mut(&mut short.shape).time_limit = Some(minutes(20));
+    assert_eq!(
+        edits(&mut pool, vec![jobs("1", "ann", 1, 1), admitted(jobs("2", "ann", 1, 1)), short]),
+        "2-1 3+1"
+    );
+}
+
+#[test]
+fn edits_are_bounded_and_a_full_pool_needs_few_admitted_jobs() {
+    let mut pool = pool("{}", available(1));
+    let shape = jobs("1", "ann", 1, 1).shape;
+    let waiting = || {
+        let all = [admitted(jobs("1", "ann", 400, 1)), jobs("1", "ann", 1_000_000, 1)];
+        all.map(|group| JobGroup { shape: shape.clone(), ..group }).to_vec()
+    };
+    assert_eq!(edits(&mut pool, waiting()), "1+500");
+    pool.policy.pool.max_cores = Some(4);
+    assert_eq!(edits(&mut pool, waiting()), "1+100");
+}
+
+#[test]
+fn a_wind_down_takes_back_all_jobs_that_have_another_partition() {
+    let mut pool = pool("{}", Vec::new());
+    let mut intruder = admitted(jobs("2", "ann", 1, 1));
+    Arc::make_mut(&mut intruder.shape).partitions = ["burst".into()].into();
+    pool.order(&crate::planner::Order::WindDown);
+    assert_eq!(
+        edits(
+            &mut pool,
+            vec![admitted(jobs("1", "ann", 3, 1)), intruder.clone(), jobs("3", "ann", 1, 1)]
+        ),
+        "1-3"
+    );
+
+    let mut gate = Gate::default();
+    pool.snapshot.jobs = vec![intruder];
+    review(&mut gate, pool.read());
+    assert_eq!(gate.intruders(), ["2"]);
+    assert!(!gate.may_have_admitted_jobs(&pool.policy));
+}
+
+#[test]
+fn an_edit_waits_for_a_later_read_and_after_a_failure_gets_no_drone_in_advance() {
+    let (mut gate, mut pool) = (Gate::default(), pool("{}", Vec::new()));
+    pool.snapshot.jobs = vec![jobs("1", "ann", 1, 1)];
+    assert_eq!(edits_by(&mut gate, pool.read()), "1+1");
+    assert_eq!(review(&mut gate, &pool).decision(0).admitted, 1);
+    assert_eq!(edits_by(&mut gate, pool.read()), "");
+
+    let refusal = Outcome::refused(RefusalKind::NotAuthorised, "no rights");
+    gate.take_outcomes(vec![("1".into(), refusal)], &pool.policy, pool.now);
+    assert_eq!(edits_by(&mut gate, &pool), "");
+    assert_eq!(edits_by(&mut gate, pool.read()), "1+1");
+    assert_eq!(review(&mut gate, &pool).decision(0).admitted, 0);
+}
