@@ -49,10 +49,27 @@ groups:
         annotations:
           summary: No drone will come for {{ $value }} jobs. `dronekeeper plan` says why.
       - alert: DronekeeperBudgetNearlySpent
-        expr: dronekeeper_monthly_cost > 0.9 * dronekeeper_monthly_budget
+        expr: dronekeeper_monthly_cost >= 0.8 * dronekeeper_monthly_budget
         labels: {severity: warning}
         annotations:
-          summary: Over 90% of the month's budget is spent.
+          summary: 80% of the month's budget is spent.
+      - alert: DronekeeperBudgetWillNotLast
+        expr: dronekeeper_monthly_forecast > dronekeeper_monthly_budget
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: At its rate so far the month would cost more than its budget, so jobs will come to wait.
+      - alert: DronekeeperBudgetMayNotHold
+        expr: dronekeeper_alarms{kind=~"budget_overrun|gate|spending_unknown"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A budget or the gate may not hold ({{ $labels.kind }}). `dronekeeper status` says why.
+      - alert: DronekeeperAccountBudgetNearlySpent
+        expr: dronekeeper_alarms{kind="account_budget"} > 0
+        labels: {severity: info}
+        annotations:
+          summary: An account has spent 80% of its budget, or all. `dronekeeper status` names it.
       - alert: DronekeeperReloadFailed
         expr: dronekeeper_alarms{kind="reload"} > 0
         for: 15m
