@@ -4,7 +4,7 @@ name: demo
 registry: demo.db
 interval: 1s
 api: {listen: "127.0.0.1:9615"} # a real pool needs a token_file too
-budget: {per_hour: 5, per_month: 100}
+budget: {per_hour: 5}
 
 batch_system:
   type: simulated

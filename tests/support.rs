@@ -197,6 +197,11 @@ pub(crate) fn column(array: &Value, field: &str) -> Vec<String> {
     array.as_array().unwrap().iter().map(|object| show(&object[field])).collect()
 }
 
+/// The same, for a field that holds numbers.
+pub(crate) fn numbers(array: &Value, field: &str) -> Vec<f64> {
+    array.as_array().unwrap().iter().map(|object| object[field].as_f64().unwrap()).collect()
+}
+
 /// A running `dronekeeper run`. Dropping it is a `kill -9`.
 pub(crate) struct Manager(Child);
 

@@ -94,31 +94,6 @@ fn drones_cannot_be_orphaned_by_renaming() {
 }
 
 #[test]
-fn the_months_spending_survives_a_restart_and_stops_only_launches() {
-    // Two drones use up the budget in a second, and are worn out soon after.
-    let config = STEADY
-        .replace("200", "8")
-        .replace("boot_time", "price_per_hour: 3600, lifetime: 2s, boot_time");
-    let project = Project::new(&(config + "budget: {per_month: 2}"));
-    let manager = project.start();
-    wait_until("the budget is spent", || project.has_alarm("budget"));
-    wait_until("the drones have served their time", || project.drones().is_empty());
-    drop(manager);
-    assert_eq!(
-        project.query("SELECT DISTINCT reason FROM transitions WHERE state = 'ended'"),
-        ["its lifetime is over"]
-    );
-
-    let plan = project.json(&["plan"]);
-    assert!(plan["spent_this_month"].as_f64().unwrap() >= 4.0, "{plan}");
-    assert_eq!(plan["launch"], serde_json::json!([]));
-    assert!(
-        plan["alarms"].to_string().contains("below min_cores: the monthly budget is spent"),
-        "{plan}"
-    );
-}
-
-#[test]
 fn a_site_that_hangs_does_not_change_another_sites_pace() {
     // The hanging calls outlast the test's patience, so nothing can have waited for them.
     let stuck = "  stuck: {type: command, priority: 1, quota: {drones: 2}, launch: ./hang, list: ./list, terminate: ./hang, \

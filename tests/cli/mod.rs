@@ -5,6 +5,7 @@ mod backup;
 mod config;
 pub(crate) mod manager;
 pub(crate) mod manual;
+mod money;
 mod nodes;
 mod orders;
 mod power_save;

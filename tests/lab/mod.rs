@@ -29,6 +29,7 @@ mod kubernetes;
 mod last_look;
 mod lease;
 mod moab_site;
+mod money;
 #[cfg(feature = "ec2")]
 mod moto;
 mod operating;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{isolated, sh};
-use crate::support::{Project, column, repository, wait_until};
+use crate::support::{Project, column, numbers, repository, wait_until};
 
 /// The fixtures were written under this configuration. The site is one drone short of the minimum.
 const CONFIG: &str = "\
@@ -22,6 +22,19 @@ trait Backend {
     /// Puts the fixture of a format in place.
     fn restore(&self, project: &Project, format: u32);
     fn claim_format(&self, project: &Project, format: u32);
+    /// Kills a manager while it migrates the first format. Calls `check` after each such kill.
+    fn interrupt_migration(&self, project: &Project, check: &dyn Fn());
+
+    /// Everything in the first format's tables that a manager does not rewrite at its start.
+    fn contents(&self, project: &Project) -> Vec<Vec<String>> {
+        [
+            "id || record FROM drones",
+            "id || record FROM history",
+            "drone || state || reason FROM transitions",
+        ]
+        .map(|rows| self.query(project, &format!("SELECT {rows} ORDER BY 1")))
+        .into()
+    }
 
     fn project(&self, config: &str) -> Project {
         Project::new(&format!("{config}registry: {}\n", self.location()))
@@ -55,6 +68,23 @@ impl Backend for Sqlite {
     fn claim_format(&self, project: &Project, format: u32) {
         project.query(&format!("PRAGMA user_version = {format}"));
     }
+
+    /// At each of its writes to the log in turn, until the migration has got through.
+    fn interrupt_migration(&self, project: &Project, check: &dyn Fn()) {
+        let format = || project.query("SELECT CAST(user_version AS text) FROM pragma_user_version");
+        for write in 1.. {
+            sh(&format!(
+                "cd {}; ! strace -f -o /dev/null -P \"$PWD/drones.db-wal\" -e inject=pwrite64:signal=KILL:when={write} \
+                 {} run --config dronekeeper.yaml 2>>log",
+                project.path("").display(),
+                env!("CARGO_BIN_EXE_dronekeeper")
+            ));
+            check();
+            if format() == ["2"] {
+                return assert!(write > 5, "the migration took only {write} writes");
+            }
+        }
+    }
 }
 
 #[cfg(feature = "postgres")]
@@ -77,6 +107,29 @@ impl Backend for super::postgres::Postgres {
     fn claim_format(&self, _: &Project, format: u32) {
         self.query(&format!("UPDATE format SET version = {format}"));
     }
+
+    /// A lock holds it at its last statement, when it has made the new tables.
+    fn interrupt_migration(&self, project: &Project, check: &dyn Fn()) {
+        let hold = "BEGIN; SELECT FROM dronekeeper.format FOR UPDATE; SELECT pg_sleep(1000)";
+        super::serve(
+            "psql",
+            std::process::Command::new("psql").args(["-U", "keeper", "-c", hold, "postgres"]),
+        );
+        let waits_for = |event: &str| {
+            wait_until(event, || {
+                self.count(project, &format!("pg_stat_activity WHERE wait_event = '{event}'")) == 1
+            });
+        };
+        waits_for("PgSleep");
+        let manager = project.start();
+        waits_for("transactionid");
+        drop(manager);
+        self.query(
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'",
+        );
+        assert_eq!(self.query("SELECT version FROM format"), ["1"]);
+        check();
+    }
 }
 
 macro_rules! for_both {
@@ -97,6 +150,8 @@ for_both! {
     a_new_sink_gets_only_what_happens_from_then_on,
     a_newer_format_or_a_damaged_record_is_refused,
     a_backup_is_a_registry_that_holds_everything,
+    a_kill_in_mid_migration_loses_nothing,
+    the_bill_covers_the_time_before_the_migration_and_survives_a_backup,
 }
 
 fn a_restart_carries_on_and_history_is_kept_for_its_time(backend: &dyn Backend) {
@@ -209,6 +264,84 @@ fn a_backup_is_a_registry_that_holds_everything(backend: &dyn Backend) {
     assert_eq!(Sqlite.count(&restored, &format!("transitions WHERE number = {last}")), 0);
 }
 
+fn a_kill_in_mid_migration_loses_nothing(backend: &dyn Backend) {
+    let project = backend.project(CONFIG);
+    backend.restore(&project, 1);
+    let (contents, drones) = (backend.contents(&project), project.drones());
+    backend.interrupt_migration(&project, &|| {
+        assert_eq!((&backend.contents(&project), &project.drones()), (&contents, &drones));
+    });
+    let _manager = project.start();
+    wait_until("it leads", || project.json(&["status"])["manager"]["running"] == true);
+    assert_eq!(backend.count(&project, "charges"), 0);
+    assert!(contents[1].iter().all(|ended| backend.contents(&project)[1].contains(ended)));
+}
+
+/// Runs jobs on a migrated registry. Returns it with some drones living, and their jobs not yet billed.
+fn with_a_bill(backend: &dyn Backend) -> Project {
+    let jobs = "per_wave: 20, period: 1s, runtime: 200ms, users: 2";
+    let project = backend.project(&CONFIG.replace("per_wave: 0", jobs));
+    backend.restore(&project, 1);
+    project.stdout(&["drain", "--force", "--site", "sim"]);
+    project.stdout(&["unpause"]);
+    project.edit("boot_time", "lifetime: 2s, boot_time");
+    let manager = project.start();
+    wait_until("it has migrated", || project.read("log").contains("starts with"));
+    wait_until("jobs have been billed", || {
+        backend.count(&project, "charges") > 10 && backend.count(&project, "runs") > 0
+    });
+    assert!(manager.stop().success());
+    project
+}
+
+/// The rows of each table, and what is billed.
+fn all_of(backend: &dyn Backend, project: &Project) -> (Vec<u32>, Vec<Vec<String>>) {
+    let tables = "drones history transitions orders facts runs charges daily_costs";
+    let billed = ["job || account || drone || ended FROM charges", "drone || record FROM runs"];
+    let billed = billed.map(|rows| backend.query(project, &format!("SELECT {rows}")));
+    let mut texts = [backend.contents(project), billed.into()].concat();
+    texts.iter_mut().for_each(|rows| rows.sort());
+    (tables.split(' ').map(|table| backend.count(project, table)).collect(), texts)
+}
+
+fn the_bill_covers_the_time_before_the_migration_and_survives_a_backup(backend: &dyn Backend) {
+    let (project, restored) = (with_a_bill(backend), Sqlite.project(CONFIG));
+    project.stdout(&["backup", restored.path("drones.db").to_str().unwrap()]);
+    assert_eq!(all_of(&Sqlite, &restored), all_of(backend, &project));
+
+    let _manager = project.start();
+    project.stdout(&["wind-down", "--force"]);
+    let total = project.json(&["history"])["total"]["cost"].as_f64().unwrap();
+    for per in ["account", "user", "job"] {
+        let bill = project.json(&["history", "--per", per, "--by", "all"]);
+        let sum: f64 = numbers(&bill["usage"], "cost").iter().sum();
+        assert!((sum - total).abs() < 1e-3, "{total} against {bill}");
+        assert_eq!(column(&bill["usage"], per).last().unwrap(), "null");
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_backup_moves_a_registry_into_an_empty_postgres_database() {
+    use super::postgres::{PASSWORD, Postgres, URL};
+    isolated(|| {
+        let (source, postgres) = (with_a_bill(&Sqlite), Postgres::start());
+        assert!(source.failure(&["backup", URL], 2).contains("PGPASSWORD"));
+        let url = URL.replace(&format!(":{PASSWORD}"), "");
+        let back_up =
+            || source.command(&["backup", &url]).env("PGPASSWORD", PASSWORD).output().unwrap();
+        assert_eq!(crate::support::text(&back_up().stderr), "");
+        let moved = postgres.project(CONFIG);
+        assert_eq!(all_of(&postgres, &moved), all_of(&Sqlite, &source));
+        assert!(!back_up().status.success(), "it has overwritten a registry");
+
+        let steps = postgres.count(&moved, "transitions");
+        let _manager = moved.start();
+        moved.stdout(&["wind-down", "--force"]);
+        assert!(postgres.count(&moved, "transitions") > steps);
+    });
+}
+
 fn a_newer_format_or_a_damaged_record_is_refused(backend: &dyn Backend) {
     let project = backend.project(CONFIG);
     backend.restore(&project, 1);
@@ -218,7 +351,7 @@ fn a_newer_format_or_a_damaged_record_is_refused(backend: &dyn Backend) {
         assert!(
             project
                 .failure(&[command], 1)
-                .contains("has format 99, and this release knows only up to 1")
+                .contains("has format 99, and this release knows only up to 2")
         );
     }
     backend.claim_format(&project, 1);

@@ -48,6 +48,11 @@ impl Listener {
         listener
     }
 
+    /// Of all alarms that a webhook has told of.
+    pub(super) fn alarm_kinds(&self) -> Vec<String> {
+        column(&self.heard().calls.iter().map(|(_, body)| body.clone()).collect(), "kind")
+    }
+
     pub(super) fn heard(&self) -> MutexGuard<'_, Heard> {
         self.0.lock().unwrap()
     }

@@ -32,8 +32,9 @@ ReturnToService=2
 MinJobAge=3600
 GresTypes=gpu
 SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=2
-PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 ";
+/// Unless a test has a line of its own for this partition.
+const MAIN: &str = "PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP\n";
 
 /// The folder that jobs report to.
 pub(super) const JOBS: &str = "/run/lab/jobs";
@@ -44,7 +45,8 @@ pub(super) struct Slurm {
 
 impl Slurm {
     pub(super) fn start(extra_conf: &str) -> Self {
-        std::fs::write(SLURM_CONF, format!("{CONF}{extra_conf}\n")).unwrap();
+        let main = if extra_conf.contains("PartitionName=main Nodes=own") { "" } else { MAIN };
+        std::fs::write(SLURM_CONF, format!("{CONF}{main}{extra_conf}\n")).unwrap();
         sh(&format!("install -d -o slurm state; mkdir {JOBS}"));
         start_munge();
         serve("slurmctld", Command::new("slurmctld").arg("-D"));

@@ -186,20 +186,11 @@ impl Client {
     ) -> Result<(Time, Queue), ReadError> {
         let by_squeue = async {
             settings.hidden_jobs.check_commands()?;
-            // A job's comment can hold our separators. So can its account unless Slurm checks that, and
-            // from 24.11 on its QOS. One such job must not stop the pool.
             let mut settings = settings.clone();
             loop {
-                match self.squeue(&settings, since).await {
-                    Err(ReadError::Unreadable(_)) if !settings.skips_free_text => {
-                        settings.skips_free_text = true
-                    }
-                    Err(ReadError::Unreadable(_))
-                        if !settings.skips_qos && settings.release >= (24, 11) =>
-                    {
-                        settings.skips_qos = true;
-                    }
-                    read => return read,
+                match (self.squeue(&settings, since).await, settings.with_less_text()) {
+                    (Err(ReadError::Unreadable(_)), Some(fewer)) => settings = fewer,
+                    (read, _) => return read,
                 }
             }
         };

@@ -107,7 +107,7 @@ impl Ledger {
         if let Order::Spent { amount, account: Some(account), at } = order
             && now.month().contains(at)
         {
-            let known = self.by_account(fleet, policy, now).remove(account).unwrap_or(0.0);
+            let known = self.by_account(fleet, policy, now.min(*at)).remove(account).unwrap_or(0.0);
             self.accounts.add(account, amount - known, now);
         }
     }

@@ -6,7 +6,7 @@ use dronekeeper_api::{
 };
 
 use super::*;
-use crate::planner::model::{Drone, GatePolicy, MayBurst};
+use crate::planner::model::{Drone, GatePolicy, MayBurst, Order};
 use crate::planner::test_pool::{START, TestPool, available, job_group, job_run, minutes, policy};
 
 /// With its boot of 2 minutes and an idle allowance of 6, a machine for such a job costs 1.
@@ -152,7 +152,7 @@ fn a_wind_down_takes_back_all_jobs_that_have_another_partition() {
     let mut pool = pool("{}", Vec::new());
     let mut intruder = admitted(jobs("2", "ann", 1, 1));
     Arc::make_mut(&mut intruder.shape).partitions = ["burst".into()].into();
-    pool.order(&crate::planner::Order::WindDown);
+    pool.order(&Order::WindDown);
     assert_eq!(
         edits(
             &mut pool,

@@ -16,6 +16,8 @@ const PRECISION: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct CutOff {
     at: Option<Time>,
+    /// This plan sets one, if any job could outlast the horizon.
+    is_wanted: bool,
     /// When a job without a time limit last waited for a paid drone.
     unlimited_job_seen: Option<Time>,
     /// The last `Rules::longest_job` of a read in which jobs waited. Other reads lack the rules.
@@ -33,7 +35,7 @@ impl CutOff {
 
     fn next(&self, funding: &Funding, policy: &Policy, clock: &Clock) -> Option<Time> {
         let now = clock.now;
-        let horizon = funding.funds().horizon().filter(|_| funding.has_cut_off());
+        let horizon = funding.funds().horizon().filter(|_| self.is_wanted);
         let horizon = horizon.filter(|&horizon| self.could_be_outlasted(horizon, policy, clock))?;
         // Each move is a call for every paid node. So the cut-off stays a little short of the horizon,
         // and moves only when the horizon passes it, has run far ahead, or a job needs the rest.
@@ -102,10 +104,11 @@ impl Limits {
             let end = funding.end_on_new(machine_type, job.time_limit);
             !funding.funds().suffice(machine_type.highest_price(), end)
         });
-        // Behind a gate no job starts that this plan does not know of.
-        let can_do_without = policy.gate.is_some()
-            || state.unlimited_job_seen.is_some_and(|seen| now < seen + UNLIMITED_JOB_MEMORY);
-        let has_cut_off = !snapshot.cannot_reserve && (is_too_long || !can_do_without);
+        let has_unlimited_jobs =
+            state.unlimited_job_seen.is_some_and(|seen| now < seen + UNLIMITED_JOB_MEMORY);
+        state.is_wanted = !snapshot.cannot_reserve && (is_too_long || !has_unlimited_jobs);
+        // A gate admits only what the budget pays for. There the cut-off is for jobs that get round it.
+        let has_cut_off = state.is_wanted && (is_too_long || policy.gate.is_none());
         funding.set_exposure(longest.map(|(job, _)| job), has_cut_off);
     }
 

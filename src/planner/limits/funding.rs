@@ -66,10 +66,6 @@ impl Funding {
         &self.funds
     }
 
-    pub(super) fn has_cut_off(&self) -> bool {
-        self.has_cut_off
-    }
-
     pub(super) fn needed_until(&self) -> Option<Time> {
         self.needed_until
     }

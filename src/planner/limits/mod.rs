@@ -146,7 +146,7 @@ impl Limits {
         if let Order::Spent { amount, account: None, at } = order
             && now.month().contains(at)
         {
-            self.spending.state(*amount, fleet.drones(), now);
+            self.spending.state(*amount, fleet.drones(), now.min(*at));
         }
         self.pauses.take_order(order, by, policy, now);
     }

@@ -73,11 +73,9 @@ impl Spending {
             today += drone.cost(day, now);
             this_month += drone.cost(month.start, now);
         }
-        // A burst in the month's first hour is no ground to expect one in every hour.
-        let observed = match self.unknown_before(now) {
-            Some(time) => now.since(time).max(Duration::from_secs(1)),
-            None => now.since(month.start).max(Duration::from_hours(24)),
-        };
+        // A burst in the first hour is no ground to expect one in every hour.
+        let known_since = self.unknown_before(now).unwrap_or(month.start);
+        let observed = now.since(known_since).max(Duration::from_hours(24));
         let forecast = this_month * (1.0 + month.end.since(now).div_duration_f64(observed));
         let [today, this_month, forecast] = [today, this_month, forecast].map(rounded);
         Costs { today, this_month, forecast }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::SavedState;
+use crate::planner::billing::Run;
 use crate::planner::model::{Drone, Order, Reason, State};
 use crate::planner::status::Report;
 
@@ -48,6 +49,15 @@ fn a_drone_keeps_every_field() {
             "unlisted": "4m",
         },
         "freeze": "confirmed", "late_change_until": THEN,
+        "machine_ended": THEN, "billed_until": THEN,
+    }));
+}
+
+#[test]
+fn a_run_keeps_every_field() {
+    assert_round_trip::<Run>(json!({
+        "job": {"id": "17_2", "user": "ada", "account": "bio"},
+        "cores": 2.0, "gpus": 0.5, "start": THEN, "end": THEN,
     }));
 }
 
@@ -57,7 +67,9 @@ fn the_saved_state_keeps_every_field() {
         |site: Value| json!({"site": site, "by": "root", "since": THEN, "winding_down": true});
     assert_round_trip::<SavedState>(json!({
         "demand": 12.5,
-        "spent": {"month": THEN, "on_ended_drones": 3.25},
+        "spent": {"month": THEN, "on_ended_drones": 3.25, "day": [THEN, 1.5], "unknown_before": THEN},
+        "cut_off": THEN,
+        "accounts": {"month": THEN, "charged": {"bio": 2.5}},
         "breakers": {"aws/large in spot": {
             "failures": 3, "rounds": 2, "has_duds": true, "failed_at": THEN, "retry_at": THEN,
             "cause": "no capacity", "make": "0123456789abcdef",
@@ -101,7 +113,7 @@ fn states_reasons_and_orders_keep_their_words() {
         found_after_refusal running joined needed_again resumed still_drained idle low_utilisation
         above_limit lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
         never_started never_joined never_booted never_seen end_not_reserved ambiguous
-        stuck_completing lost twins unused dearer";
+        stuck_completing lost twins unused dearer over_budget";
     words(plain).for_each(|reason| assert_round_trip::<Reason>(json!(reason)));
     let with_text =
         "ordered forced drained_by_other unusable abandoned machine_failed machine_gone refused";
@@ -110,6 +122,7 @@ fn states_reasons_and_orders_keep_their_words() {
     assert_round_trip::<Vec<Order>>(json!([
         {"confirm_lost": ["aws-0000000001"]}, {"drain": []}, {"force": []},
         {"pause": "aws"}, {"unpause": null}, "wind_down", "forced_wind_down",
+        {"spent": {"amount": 2.5, "account": "bio", "at": THEN}},
     ]));
 }
 
@@ -117,7 +130,8 @@ fn states_reasons_and_orders_keep_their_words() {
 fn a_report_keeps_its_kinds_of_alarm_and_health() {
     let kinds = "action ambiguous backed_off batch_system benched budget completing failing frozen
         joined_open min_cores orphaned placeholders registry_full registry_loss reload sink site slow
-        stale stranger taken_out twins undersized undrainable unlisted unproven unserved upkeep";
+        stale stranger taken_out twins undersized undrainable unlisted unproven unserved upkeep
+        account_budget budget_forecast budget_overrun budget_warning gate spending_unknown";
     let alarm = |kind| json!({"kind": kind, "subject": "aws", "message": "text"});
     let site = |health| {
         json!({
@@ -129,7 +143,7 @@ fn a_report_keeps_its_kinds_of_alarm_and_health() {
         "alarms": words(kinds).map(alarm).collect::<Vec<_>>(),
         "sites": words("ok degraded failing paused unreadable").map(site).collect::<Vec<_>>(),
         "pauses": [{"site": null, "by": "root", "since": THEN, "winding_down": false}],
-        "is_removing_placeholders": true,
+        "is_removing_placeholders": true, "is_taking_jobs_back": true,
     }));
 }
 

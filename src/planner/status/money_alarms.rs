@@ -19,9 +19,14 @@ impl Status<'_> {
         }
         let is_capped = budget.per_month.is_some() || !budget.per_account.is_empty();
         if let Some(time) = self.limits.spending().unknown_before(now).filter(|_| is_capped) {
+            let accounts = if budget.per_account.is_empty() {
+                ""
+            } else {
+                ", and each account's with --account"
+            };
             let message = format!(
                 "this month's spending before {time} is unknown, as the registry was new then, or had \
-                 lost data. State it with `dronekeeper spent AMOUNT`, even if it is 0"
+                 lost data. State it with `dronekeeper spent AMOUNT`, even if it is 0{accounts}"
             );
             alarms.push(Alarm::new(AlarmKind::SpendingUnknown, "", &message));
         }

@@ -1,7 +1,5 @@
 //! The pool in figures, for the dashboard and the metrics.
 
-use std::cell::LazyCell;
-
 use dronekeeper_api::{Name, Time};
 
 use super::{Status, WaitingJobs, staying_cores};
@@ -65,15 +63,21 @@ impl Status<'_> {
         }
     }
 
-    /// Only those that the configuration names.
+    /// Those that the configuration names, and those under `*` that have cost anything.
     fn capped_accounts(&self, now: Time) -> Vec<(Name, f64, f64)> {
-        let spent = LazyCell::new(|| self.ledger.by_account(self.fleet, self.policy, now));
-        let named = self.policy.budget.per_account.iter().filter(|(name, _)| *name != "*");
-        named
-            .map(|(name, cap)| {
-                (name.clone(), rounded(spent.get(name).copied().unwrap_or(0.0)), *cap)
-            })
-            .collect()
+        let budget = &self.policy.budget;
+        if budget.per_account.is_empty() {
+            return Vec::new();
+        }
+        let mut spent = self.ledger.by_account(self.fleet, self.policy, now);
+        for name in budget.per_account.keys().filter(|name| *name != "*") {
+            spent.entry(name.clone()).or_default();
+        }
+        let with_cap = |(name, cost): (Name, f64)| {
+            let cap = budget.cap_of(&name)?;
+            Some((name, rounded(cost), cap))
+        };
+        spent.into_iter().filter_map(with_cap).collect()
     }
 
     fn demand_cores(&self) -> u64 {

@@ -144,6 +144,7 @@ fn jobs(columns: &[String], drones: usize, burst: usize, turn: usize) -> String 
             "EligibleTime" => write!(out, "{}", 1_700_000_000 + seed),
             "StartTime" if is_running => write!(out, "{}", 1_700_000_000 + seed),
             "StartTime" if is_planned => write!(out, "{}", next_hour + (job % 3600) as i64),
+            "EndTime" if is_running => write!(out, "{next_hour}"),
             "SchedNodes" if is_planned => write!(out, "{}", id(job % drones / 100 * 100 + 50)),
             "PriorityLong" => write!(out, "{priority}"),
             "UserName" => write!(out, "user{user}"),
@@ -161,7 +162,7 @@ fn jobs(columns: &[String], drones: usize, burst: usize, turn: usize) -> String 
             "TimeLimit" => write!(out, "{}:00", shape / 200 + 10),
             "MinTime" => write!(out, "0:00"),
             "SCT" => write!(out, "*:*:*"),
-            "Reservation" | "Dependency" | "SchedNodes" | "Licenses" | "Feature" => {
+            "Reservation" | "Dependency" | "Comment" | "SchedNodes" | "Licenses" | "Feature" => {
                 write!(out, "(null)")
             }
             _ => write!(out, "N/A"),

@@ -1,6 +1,7 @@
 //! What `tests/bench` measures. A figure that misses its target fails its benchmark, unless it is
 //! one of [`KNOWN_MISSES`].
 
+mod bill;
 mod busy_slurm;
 mod calls;
 mod churn;

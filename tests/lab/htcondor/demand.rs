@@ -236,10 +236,7 @@ fn jobs_come_with_their_owners_their_reasons_and_what_is_left_of_their_limits() 
 
         let user = sh("condor_q -allusers 2.0 -af Owner");
         let owner = JobOwner { user: user.into(), ..JobOwner::default() };
-        assert_eq!(
-            *grouped.owner,
-            JobOwner { account: Some("physics.ada".into()), ..owner.clone() }
-        );
+        assert_eq!(*grouped.owner, JobOwner { account: Some("physics".into()), ..owner.clone() });
         assert!(*held.owner == owner && Arc::ptr_eq(&held.owner, &limited.owner));
 
         assert_eq!(limited.shape.licences, [("disk.home".into(), 1), ("matlab".into(), 2)]);

@@ -9,7 +9,7 @@ use crate::lab::{ROOT, isolated, sh};
 use crate::support::{Project, column, repository, wait_for, wait_until};
 
 /// Puts the shipped files in the place of the lab's own pilot. `settings` go into pool.conf.
-fn ship(settings: &str) {
+pub(super) fn ship(settings: &str) {
     sh(&format!(
         "install {shipped}/start-startd.sh {HOME}; ln -s /run/unpacked/usr/sbin/condor_master /usr/local/bin
          printf '%s\\n' 'SEC_USE_FAMILY_SESSION = false' '{settings}' | cat {HOME}/config - >{HOME}/pool.conf

@@ -4,6 +4,7 @@ mod demand;
 mod ends;
 mod lease;
 mod matching;
+mod money;
 mod reads;
 
 use std::process::Command;

@@ -128,7 +128,7 @@ impl PoolConfig {
             last_collector: Default::default(),
             schedds: Default::default(),
             ours: Default::default(),
-            matcher: Matcher::new(patience).into(),
+            matcher: Matcher::new(patience, burst_partition.cloned()).into(),
             negotiator: Negotiator::new(patience).into(),
         }))
     }

@@ -12,6 +12,9 @@ use super::table::{amount_in, given, parse_mib};
 use super::task_rules::{self, Overcommit};
 use super::{constraint, gres};
 
+/// Slurm's backfill gives this limit to a job that has none, when it starts that job.
+const A_YEAR: Duration = Duration::from_hours(365 * 24);
+
 /// What a pending job asks for, as `squeue` or slurmrestd gives it.
 ///
 /// A count is `None` if it is 0 or not given. A value that every job must have is a `Result`, whose
@@ -176,7 +179,10 @@ fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, Name> {
             .ok_or(row.features)?,
         partitions: row.partitions.split(',').map(Name::new).collect(),
         excluded: excluded.into(),
-        time_limit: row.min_time.filter(|time| !time.is_zero()).or(row.time_limit),
+        time_limit: row
+            .min_time
+            .filter(|time| !time.is_zero())
+            .or(row.time_limit.filter(|time| *time != A_YEAR)),
         licences: licences(row.licences).ok_or(row.licences)?,
         ..JobShape::of_tasks(tasks, Need::new(cpus_per_task.into(), 0, 0))
     };

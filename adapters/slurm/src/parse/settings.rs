@@ -34,8 +34,10 @@ pub(crate) struct Settings {
     pub(crate) enforces_limits: bool,
     /// The configuration has never been read, so the two above are not known.
     pub(crate) is_assumed: bool,
-    /// The jobs' comments are left unread, and their accounts unless Slurm checks those.
-    pub(crate) skips_free_text: bool,
+    /// The jobs' comments are left unread.
+    pub(crate) skips_comments: bool,
+    /// The jobs' accounts are left unread.
+    pub(crate) skips_accounts: bool,
     /// The jobs' QOS is left unread.
     pub(crate) skips_qos: bool,
     /// The manager's own `burst_partition`.
@@ -83,6 +85,19 @@ impl LiveConfig {
 }
 
 impl Settings {
+    /// Leaves out one more column that a user can fill with our separators, so that one such job cannot
+    /// stop the pool. Accounts go last, as money depends on them.
+    pub(crate) fn with_less_text(&self) -> Option<Self> {
+        let mut next = self.clone();
+        let columns = [
+            (&mut next.skips_comments, self.burst_partition.is_some()),
+            (&mut next.skips_qos, self.release >= (24, 11)),
+            (&mut next.skips_accounts, !self.checks_accounts),
+        ];
+        *columns.into_iter().find(|(is_skipped, is_free)| *is_free && !**is_skipped)?.0 = true;
+        Some(next)
+    }
+
     /// `version` is the output of [`version_command`].
     pub(crate) fn parse(config: &LiveConfig, version: &str) -> Result<Self, ReadError> {
         // SlurmUser is a name and an id, such as `slurm(64030)`.

@@ -39,11 +39,12 @@ const FORECAST_FIELDS: [&str; 3] = ["Reason", "StartTime", "SchedNodes"];
 pub(crate) fn fields(settings: &Settings) -> Vec<&'static str> {
     // A user's own text can hold our separators. Cut this short, it cannot make up a whole row, so it
     // can only spoil the read, which is then repeated with harmless columns in its place.
-    let free_text = |name| if settings.skips_free_text { "Requeue" } else { name };
-    let account = if settings.checks_accounts { "Account" } else { free_text("Account:32") };
+    let unless = |is_skipped, name| if is_skipped { "Requeue" } else { name };
+    let account = if settings.checks_accounts { "Account" } else { "Account:32" };
     let comment =
-        if settings.burst_partition.is_some() { free_text(OPT_OUT_FIELD) } else { "Requeue" };
-    let owner = ["UserName", account, if settings.skips_qos { "Requeue" } else { "QOS" }];
+        unless(settings.skips_comments || settings.burst_partition.is_none(), OPT_OUT_FIELD);
+    let owner =
+        ["UserName", unless(settings.skips_accounts, account), unless(settings.skips_qos, "QOS")];
     [&JOB_FIELDS[..], &[comment], &FORECAST_FIELDS, &owner, &request_fields(settings)].concat()
 }
 
@@ -130,15 +131,14 @@ impl<'a> SqueueParser<'a> {
         let ([reason, start, nodes], from_owner) = split_off(from_forecast)?;
         let ([user, account, qos], request) = split_off(from_owner)?;
         let owner = self.owners.get_or(before(from_owner, request), || {
-            let account =
-                if settings.checks_accounts || !settings.skips_free_text { account } else { "" };
+            let account = if settings.skips_accounts { "" } else { account };
             Ok(queue.add_owner([user, account, if settings.skips_qos { "" } else { qos }]))
         })?;
         let is_pending = job.state == JobState::Pending;
         let request = self.requests[usize::from(is_pending)].get_or(request, || {
             let row = request_row(request, settings)?;
             // A separator in an earlier column has shifted the fields, and would make the job another's.
-            if !settings.skips_free_text && has_surplus_fields(request, settings) {
+            if has_surplus_fields(request, settings) && settings.with_less_text().is_some() {
                 return Err(ReadError::Unreadable(format!("job {id} has too many fields")));
             }
             Ok(queue.add_request(&row, is_pending, settings))

@@ -74,13 +74,17 @@ impl Facts<'_> {
     /// The drone has a node and a cut-off, and the batch system has not been told that cut-off.
     pub(crate) fn needs_reservation(&self) -> bool {
         let cut_off = self.inputs.limits.node_end(self.entry, self.policy()).map(|end| end.at);
-        cut_off.is_some() && cut_off != self.entry.actions().reserved() && self.present().is_some()
+        // A slot takes jobs from the moment that it wakes, so the budget cannot wait to see its node.
+        let has_node = self.present().is_some()
+            || self.drone().is_slot && self.inputs.limits.cut_off().is_some();
+        cut_off.is_some() && cut_off != self.entry.actions().reserved() && has_node
     }
 
     /// An end from the registry may have been reckoned by a clock that has been set back since. The
-    /// reservation would then begin too late, so a listing must have confirmed the end first.
+    /// reservation would then begin too late, so a listing must have confirmed the end first. The
+    /// budget's cut-off needs none.
     pub(crate) fn may_reserve(&self) -> bool {
-        self.entry.machine().state().is_some()
+        self.entry.machine().state().is_some() || self.entry.cut_off(self.policy()).is_none()
     }
 
     /// An undrain lets jobs in. So it must be possible to store it first, and no termination by the

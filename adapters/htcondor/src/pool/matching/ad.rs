@@ -72,6 +72,10 @@ impl Ad {
         (depth == 0).then(|| Self(attributes.into_iter().filter_map(parse).collect()))
     }
 
+    pub(super) fn set(&mut self, name: &str, expression: &str) {
+        self.0.insert(name.to_lowercase().into(), Expression::parse(expression));
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&Expression> {
         self.0.get(name)
     }

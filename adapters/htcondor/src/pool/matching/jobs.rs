@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 
 use super::ad::Ad;
 use crate::pool::collectors::Collector;
+use crate::pool::gate::ADMITTED;
 use crate::pool::queue::{Autocluster, JobId, Waiting};
 
 /// How many schedds one read asks for ads, and for how many ads each. The rest wait for the next.
@@ -61,6 +62,7 @@ impl JobAds {
         executor: &dyn Executor,
         collector: &Collector,
         waiting: &BTreeMap<Name, Vec<Waiting>>,
+        gate: Option<&Name>,
     ) -> Result<(), ReadError> {
         self.0.retain(|name, _| waiting.contains_key(name));
         for name in waiting.keys() {
@@ -76,7 +78,7 @@ impl JobAds {
         lacking.sort_by_key(|(_, _, schedd)| schedd.asked_at);
         let mut fetches = Vec::new();
         for (name, missing, schedd) in lacking.into_iter().take(SCHEDDS_AT_ONCE) {
-            fetches.push(schedd.fetch(executor, collector, name, missing));
+            fetches.push(schedd.fetch(executor, collector, name, missing, gate));
         }
         join_all(fetches).await.into_iter().collect()
     }
@@ -107,17 +109,21 @@ impl Schedd {
         collector: &Collector,
         name: &Name,
         missing: BTreeMap<JobId, Class>,
+        gate: Option<&Name>,
     ) -> Result<(), ReadError> {
         self.asked_at = Some(Instant::now());
         let constraint = JobId::is_among(missing.keys().copied());
         let query = collector.queue(name).args(["-constraint", &constraint, "-long:new"]);
         let output = executor.run(&query).await?.successful(&query.program)?;
         // Each ad has a line of its own. The lines between them hold only the list's punctuation.
-        for ad in String::from_utf8_lossy(&output.stdout).lines().filter_map(Ad::parse) {
+        for mut ad in String::from_utf8_lossy(&output.stdout).lines().filter_map(Ad::parse) {
             if let (Some(cluster), Some(process)) = (ad.number("clusterid"), ad.number("procid"))
                 && let id = (JobId { cluster, process })
                 && let Some(class) = missing.get(&id)
             {
+                // Otherwise a job would not count on the drones that are there until it is admitted,
+                // and would get a further one.
+                gate.iter().for_each(|gate| ad.set(ADMITTED, &format!("\"{gate}\"")));
                 self.ads.insert(*class, (id, ad));
             }
         }

@@ -46,6 +46,7 @@ const REQUESTS: [&str; 4] = ["requestcpus", "requestmemory", "requestdisk", "req
 pub(super) struct Matcher {
     /// How long each step may hold up a read.
     patience: Duration,
+    gate: Option<Name>,
     jobs: JobAds,
     slots: SlotAds,
     /// The attributes of jobs that any slot has looked at. They are never forgotten, so that a job
@@ -55,9 +56,10 @@ pub(super) struct Matcher {
 }
 
 impl Matcher {
-    pub(super) fn new(patience: Duration) -> Self {
+    pub(super) fn new(patience: Duration, gate: Option<Name>) -> Self {
         Self {
             patience,
+            gate,
             jobs: JobAds::default(),
             slots: SlotAds::default(),
             asked_of_jobs: JOB_ROOTS.into_iter().chain(REQUESTS).map(Name::new).collect(),
@@ -74,8 +76,11 @@ impl Matcher {
         slots: &[Slot],
         waiting: &mut BTreeMap<Name, Vec<Waiting>>,
     ) -> Option<ReadError> {
-        let jobs_read =
-            in_time(self.patience, self.jobs.update(executor, collector, waiting)).await;
+        let jobs_read = in_time(
+            self.patience,
+            self.jobs.update(executor, collector, waiting, self.gate.as_ref()),
+        )
+        .await;
         let has_room = slots.iter().any(|slot| slot.room().is_some());
         let slots_read = match has_room && self.jobs.all().next().is_some() {
             true => self.read_slots(executor, collector).await,
