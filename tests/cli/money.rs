@@ -161,7 +161,7 @@ sites:
         )
     };
     let cloud = "  cloud: {type: cloudstack, endpoint: 'https://127.0.0.1:1', api_key: a, secret_key: b, \
-                 machine_types: {m: {cores: 1, memory: 1GiB, serviceofferingid: a, templateid: b, zoneid: c}}}";
+                 machine_types: {m: {cores: 1, memory: 1GiB, options: {serviceofferingid: a, templateid: b, zoneid: c}}}}";
     for (config, cause) in [
         (config("", "per_account: {bio: 1}", ""), "needs demand.burst_partition"),
         (config("may_burst: {deny: {users: [eve]}}", "", ""), "needs demand.burst_partition"),

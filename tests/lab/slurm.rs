@@ -120,7 +120,10 @@ impl Slurm {
     }
 
     pub(super) fn drone_records(&self) -> Vec<String> {
-        self.records().into_iter().filter(|name| !name.contains("-placeholder-")).collect()
+        self.records()
+            .into_iter()
+            .filter(|name| !name.contains("-placeholder-") && !name.starts_with("own"))
+            .collect()
     }
 
     /// The nodes whose ends the manager has reserved.

@@ -98,10 +98,11 @@ impl ActionState {
         self.call_to_repeat(step)?.next_try(step, interval, longest)
     }
 
-    /// A reservation that has been made is only ever made again because its time has moved. That is no
-    /// repeat, and a job could start in the meantime if it had to wait.
+    /// A reservation that still stands is made again only because its time has moved.
+    /// That is no repeat, and a job could start in the meantime if it had to wait.
     fn call_to_repeat(&self, step: Step) -> Option<&Retry<Step>> {
-        self.last_call().filter(|_| !(step == Step::Reserve && self.has_done(step)))
+        let has_moved = step == Step::Reserve && self.has_done(step) && self.reserved.is_some();
+        self.last_call().filter(|_| !has_moved)
     }
 
     pub(crate) fn is_in_flight(&self) -> bool {

@@ -157,7 +157,11 @@ impl FleetEntry {
         let is_open = is_open(node);
         // A drain with a reason is Slurm's or an administrator's, and says nothing of the script.
         let is_drained = node.drainer == Some(Drainer::Us) && node.reason.is_none();
-        (is_newcomer && (is_open || is_drained)).then_some(is_open)
+        // The budget's cut-off can be set before the node joins, which is as good as a drain.
+        let was_reserved = self.drone.expires.is_none()
+            && self.actions.reserved().is_some()
+            && !self.actions.is_in_flight();
+        (is_newcomer && (is_open || is_drained)).then_some(is_open && !was_reserved)
     }
 
     fn take_node(&mut self, node: &Node, now: Time, policy: &Policy) {

@@ -118,7 +118,7 @@ fn a_drone_whose_start_ignores_its_end_is_warned_of_and_drained() {
         let project = project("collector_warm_up: 0s", "walltime: 1h");
         submit(1, "allowed_execute_duration=600");
         let manager = project.start();
-        wait_until("it is launched", || project.count("booting") == 1);
+        wait_until("it is launched", || project.read("log").contains("booting"));
         manager.stop();
         wait_until("the job runs", || lines("jobs/started") == 1);
         let (drone, warnings) = (project.drones().remove(0).0, warnings(&project));

@@ -50,6 +50,7 @@ fn an_account_at_its_cap_stays_at_home_while_another_bursts_past_it() {
     manager.kill_and_start(&project);
     let bio = ["sleep 8", "sleep 3", "sleep 1", "true", "true"].map(|it| sbatch("bob", "-t 1", it));
     wait_until("they have run", || shown(&bio.join(","), "%T") == ["COMPLETED"; 5].join(" "));
+    wait_until("their drones have gone", || project.drones().is_empty());
     manager.kill_and_start(&project);
     assert_nothing_is_left_nor_started_again(&project, &slurm);
     assert_eq!(shown(&physics, "%T %P"), "COMPLETED burst PENDING main PENDING main");

@@ -22,9 +22,14 @@ fn a_job_that_would_outlast_the_budget_stays_off_a_free_core() {
     let (slurm, project) = (Slurm::start(""), nearly_spent("{type: queue, idle_timeout: 2s}"));
     let mut manager = project.start();
     wait_until("Slurm takes jobs", || !slurm.records().is_empty());
+    sh("touch hold-boot");
     slurm.submit(1, "-t 2");
+    wait_until("the node is reserved before it joins", || slurm.reserved().len() == 1);
+    sh("rm hold-boot");
     slurm.wait_until_all_run();
+    wait_until("it is available", || project.count("available") == 1);
     assert_eq!(slurm.reserved(), slurm.drone_records());
+    assert!(!project.has_alarm("joined_open"));
 
     // Not even while the manager is away.
     drop(manager);
@@ -59,21 +64,23 @@ fn a_backlog_stops_at_the_budget_and_a_job_without_a_limit_is_named_and_left_to_
         add_budget(&project, "per_month: 0.3");
         project
             .edit("sites:", "sinks: {it: {type: webhook, url: 'http://127.0.0.1:8000'}}\nsites:");
+        let _manager = project.start();
+        wait_until("Slurm takes jobs", || !slurm.records().is_empty());
         slurm.submit(1, "");
         sbatch("root", "--array 1-200", "sleep 1");
-        let _manager = project.start();
         wait_until("the webhook has heard it all", || {
             let told = listener.alarm_kinds();
             ["budget_warning", "budget", "budget_overrun"]
                 .iter()
                 .all(|kind| told.contains(&kind.to_string()))
         });
-        assert!(spent(&project) >= 0.27);
-        let alarms = column(&project.json(&["status"])["alarms"], "message").join("\n");
-        assert!(alarms.contains("long enough: 1"), "{alarms}");
-
         wait_until("only that job runs", || {
             project.count("draining") == 1 && sh("squeue -h -t R,CG -o %i") == "1"
+        });
+        assert!(spent(&project) >= 0.27);
+        wait_until("the alarm names it", || {
+            let alarms = column(&project.json(&["status"])["alarms"], "message");
+            alarms.iter().any(|message| message.contains("long enough: 1. "))
         });
         let waiting = sh("squeue -h -r -t PD | wc -l");
         slurm.release_jobs();
@@ -96,6 +103,9 @@ fn a_machine_that_has_ended_is_not_billed_while_a_reservation_keeps_its_record()
         sh(&format!(
             "scontrol create reservation=course start=now duration=60 users=root nodes={node}"
         ));
+        wait_until("it is reserved", || {
+            sh(&format!("scontrol show node {node}")).contains("RESERVED")
+        });
         project.stdout(&["wind-down", "--no-wait"]);
         wait_until("the machine has ended", || sh("ls machines").is_empty());
         slurm.wait_for_cycles(10);

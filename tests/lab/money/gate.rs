@@ -21,7 +21,7 @@ fn jobs_are_admitted_and_taken_back_and_keep_all_else() {
         sbatch("ann", "--nice=7", "sleep 1000"),
         sbatch("ann", "-p long,main", "true"),
         sbatch("ann", "--array 1-3", "true"),
-        sbatch("ann", "--comment \"$(printf 'a\\037b\\nc')\"", "true"),
+        sbatch("ann", "--comment 'no hurry'", "true"),
     ];
     let refused = [
         sbatch("eve", "", "true"),
@@ -40,11 +40,19 @@ fn jobs_are_admitted_and_taken_back_and_keep_all_else() {
     assert!(project.stdout(&["explain", &refused[0]]).contains("may_burst"));
     assert!(project.stdout(&["explain", &refused[1]]).contains("opted out"));
 
-    manager.kill_and_start(&project);
-    project.stdout(&["wind-down"]);
-    assert_eq!(shown(&all, "%i %P %Q"), before);
+    // This comment holds the separator of squeue's columns.
+    let odd = sbatch("ann", "--comment \"$(printf 'a\\037b\\nc')\"", "true");
+    wait_until("it is admitted too", || has_gate(&odd));
+    slurm.wait_for_cycles(10);
+    assert_eq!(shown(&refused.join(","), "%P"), "main main main");
+    sh(&format!("scontrol update job={odd} comment=plain; scancel {odd}"));
 
+    manager.kill_and_start(&project);
+    project.stdout(&["wind-down", "--no-wait"]);
+    wait_until("they are as they were", || shown(&all, "%i %P %Q") == before);
     sh("rm hold-boot");
+    project.stdout(&["wind-down"]);
+
     project.stdout(&["unpause"]);
     let (first, others) = (&admitted[0], admitted[1..].join(","));
     wait_until("they have run", || {
@@ -67,22 +75,34 @@ fn jobs_keep_all_else_on_newer_slurm() {
     on_newer_slurm(jobs_are_admitted_and_taken_back_and_keep_all_else);
 }
 
+fn a_heterogeneous_job_is_admitted_as_a_whole() {
+    let (project, lines) = gated("");
+    let slurm = Slurm::with_own_nodes(&[OWN; 2], &lines.replace("own1", "own[1-2]"));
+    slurm.submit(2, "-c 2 -t 60");
+    slurm.wait_until_all_run();
+    let _manager = project.start();
+    sbatch("root", "-c 2 -t 5 : -c 2 -t 5", "true");
+    wait_until("both components have run", || sh("squeue -h -t CD -o %P | xargs") == "burst burst");
+}
+
 #[test]
-fn a_large_array_is_admitted_in_bounded_steps_and_a_heterogeneous_job_as_a_whole() {
+fn a_heterogeneous_job() {
+    isolated(a_heterogeneous_job_is_admitted_as_a_whole);
+}
+
+#[test]
+fn a_heterogeneous_job_on_newer_slurm() {
+    on_newer_slurm(a_heterogeneous_job_is_admitted_as_a_whole);
+}
+
+#[test]
+fn a_large_array_is_admitted_only_as_far_as_the_pool_can_use_it() {
     isolated(|| {
         let (project, lines) = gated("max_cores: 4");
         let slurm = Slurm::with_own_nodes(&[OWN], &lines);
         slurm.submit(1, "-c 2");
         slurm.wait_until_all_run();
         let _manager = project.start();
-        sh(
-            "printf '#!/bin/sh\\n#SBATCH -c 2\\n#SBATCH hetjob\\n#SBATCH -c 2\\ntrue\\n' | sbatch -D / -o /dev/null",
-        );
-        wait_until("both components have run", || {
-            sh("squeue -h -t CD -o %P | xargs") == "burst burst"
-        });
-
-        wait_until("their drones have gone", || project.drones().is_empty());
         sh("touch hold-boot");
         let array = sbatch("root", "--array 1-1000", "true");
         let admitted = || sh(&format!("squeue -h -r -j {array} -o %P | grep -c burst || true"));
@@ -92,7 +112,7 @@ fn a_large_array_is_admitted_in_bounded_steps_and_a_heterogeneous_job_as_a_whole
             (admitted(), shown(&format!("{array}_1000"), "%P")),
             ("500".into(), "main".into())
         );
-        project.stdout(&["wind-down"]);
+        project.stdout(&["wind-down", "--force"]);
         assert_eq!((admitted(), sh("squeue -h -r -t PD | wc -l")), ("0".into(), "1000".into()));
     });
 }

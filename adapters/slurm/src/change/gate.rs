@@ -29,17 +29,22 @@ pub(crate) async fn edit(
     edits.iter().for_each(|it| *counts.entry((&*it.job, it.is_admitted)).or_default() += it.count);
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|&((job, is_admitted), _)| (is_admitted, job.parse::<u32>().ok()));
-    let lines = counts.into_iter().flat_map(|((job, is_admitted), count)| {
-        update_lines(to_change(&before, job, partition, is_admitted), count, partition, is_admitted)
-    });
-    let lines: Vec<String> = lines.collect();
-    let mut failure = FirstFailure::default();
-    if !lines.is_empty() {
+    let (mut failure, mut after) = (FirstFailure::default(), before.clone());
+    // A busy controller can refuse one component of a heterogeneous job, which must not stay half done.
+    for is_repeat in [false, true] {
+        let lines = counts.iter().flat_map(|&((job, is_admitted), count)| {
+            let mut parts = to_change(&after, job, partition, is_admitted);
+            parts.retain(|part| !is_repeat || part.own_id.contains('+'));
+            update_lines(parts, count, partition, is_admitted)
+        });
+        let lines: Vec<String> = lines.collect();
+        if lines.is_empty() {
+            break;
+        }
         failure.note(client.scontrol_lines(&lines).await);
+        // Slurm complains of a job that has just started, and makes some changes although it complains.
+        after = by_id(client.waiting_jobs(&ids).await?);
     }
-
-    // Slurm complains of a job that has just started, and makes some changes although it complains.
-    let after = by_id(client.waiting_jobs(&ids).await?);
     let outcome = |edit: &GateEdit| {
         let [before, after] = [&before, &after].map(|jobs| {
             let left = to_change(jobs, &edit.job, partition, edit.is_admitted);

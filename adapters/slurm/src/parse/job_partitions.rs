@@ -7,6 +7,7 @@ use super::squeue::{OPT_OUT_FIELD, SQUEUE_VARIABLES};
 use super::{rows, table};
 
 /// A job, a component of one, or tasks of an array.
+#[derive(Clone)]
 pub(crate) struct WaitingJob {
     /// The id by which the manager knows it.
     pub(crate) id: String,

@@ -399,7 +399,7 @@ impl Queue {
             for &at in others {
                 let part = &mut self.groups[at];
                 part.count = 0;
-                whole.gate.is_admitted |= part.gate.is_admitted;
+                whole.gate.is_admitted &= part.gate.is_admitted;
                 whole.gate.has_opted_out |= part.gate.has_opted_out;
                 shape.components.push(JobShape::clone(&part.shape));
                 nodes.extend(part.forecast.nodes.iter().cloned());

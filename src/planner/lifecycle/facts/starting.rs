@@ -74,9 +74,12 @@ impl Facts<'_> {
     /// The drone has a node and a cut-off, and the batch system has not been told that cut-off.
     pub(crate) fn needs_reservation(&self) -> bool {
         let cut_off = self.inputs.limits.node_end(self.entry, self.policy()).map(|end| end.at);
-        // A slot takes jobs from the moment that it wakes, so the budget cannot wait to see its node.
-        let has_node = self.present().is_some()
-            || self.drone().is_slot && self.inputs.limits.cut_off().is_some();
+        // Slurm ignores a daemon's wish to join drained if we have made its record, and a slot takes jobs
+        // from the moment that it wakes. So the budget cannot wait until a read shows either.
+        let (drone, has_record) = (self.drone(), self.entry.actions().has_record());
+        let is_unseen = drone.is_slot || has_record && drone.joined.is_none();
+        let has_node =
+            self.present().is_some() || is_unseen && self.inputs.limits.cut_off().is_some();
         cut_off.is_some() && cut_off != self.entry.actions().reserved() && has_node
     }
 
