@@ -77,8 +77,9 @@ fn jobs_keep_all_else_on_newer_slurm() {
 
 fn a_heterogeneous_job_is_admitted_as_a_whole() {
     let (project, lines) = gated("");
-    let slurm = Slurm::with_own_nodes(&[OWN; 2], &lines.replace("own1", "own[1-2]"));
-    slurm.submit(2, "-c 2 -t 60");
+    // Backfill starts no such job in a partition of a lower tier.
+    let slurm = Slurm::with_own_nodes(&[OWN], &lines.replace(" PriorityTier=0", ""));
+    slurm.submit(1, "-c 2");
     slurm.wait_until_all_run();
     let _manager = project.start();
     sbatch("root", "-c 2 -t 5 : -c 2 -t 5", "true");
