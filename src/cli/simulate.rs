@@ -78,6 +78,12 @@ pub(super) fn run(
             "the configuration goes by accounts, and the history names none; add Account to sacct's --format".to_owned(),
         ));
     }
+    if !trace.has_users() && variants.iter().any(|(.., policy)| policy.goes_by_users()) {
+        return Err(Failure::Usage(
+            "may_burst goes by users, and the history names none; add User to sacct's --format"
+                .to_owned(),
+        ));
+    }
     let rules = cluster_rules(options, &trace)?;
     let run = |(name, config, policy): (String, &Config, Policy)| {
         let run = replay(config, &policy, &rules, &trace.jobs, progress(&name, trace.jobs.len()));

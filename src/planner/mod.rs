@@ -245,6 +245,9 @@ impl Planner {
         {
             self.fleet.note_billed(&id, until);
         }
+        if !self.policy.budget.caps_a_month() {
+            self.reads.forget_runs();
+        }
         self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);
         self.demand.take_snapshot(self.reads.snapshot(), gap);
     }

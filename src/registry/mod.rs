@@ -215,7 +215,9 @@ impl Registry {
             let mut runs = UnbilledRuns::new();
             for (drone, record) in run_records {
                 if let Some(drone) = DroneId::parse(&drone) {
-                    runs.entry(drone).or_default().push(from_str(&record)?);
+                    runs.entry(drone)
+                        .or_insert_with(|| Vec::with_capacity(1))
+                        .push(from_str(&record)?);
                 }
             }
             Ok::<_, Fault>(Stored {

@@ -79,6 +79,16 @@ budget: {per_account: {'1': 10, '2': 0, '*': 1000}}";
 }
 
 #[test]
+fn a_history_without_the_names_that_the_gate_goes_by_is_refused() {
+    for (list, column) in [("users", "add User"), ("accounts", "add Account")] {
+        let gate = format!("burst_partition: burst, may_burst: {{deny: {{{list}: [eve]}}}}");
+        let project = Project::new(&STEADY.replace("min_cores: 200", &gate));
+        project.write("jobs.swf", "1 0 -1 60 4 -1 -1 4 60 -1 1 -1 -1 -1 -1 -1 -1 -1");
+        assert!(project.failure(&["simulate", "--trace", "jobs.swf"], 2).contains(column));
+    }
+}
+
+#[test]
 fn a_lost_registry_raises_an_alarm_until_the_months_spending_is_stated() {
     let config = STEADY.replace("200", "8").replace("boot_time", "price_per_hour: 1, boot_time");
     let project = Project::new(&(config + "budget: {per_month: 100000}"));

@@ -7,7 +7,8 @@
 
 mod split;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use dronekeeper_api::{DroneId, JobEnd, JobRun, Name, Snapshot, Time};
 use foldhash::fast::RandomState;
@@ -73,18 +74,22 @@ impl Ledger {
         if snapshot.partial.is_some() {
             return Vec::new();
         }
-        let mut by_node: HashMap<&Name, Vec<&JobRun>, RandomState> = HashMap::default();
-        for run in &snapshot.runs {
-            by_node.entry(&run.node).or_default().push(run);
-        }
+        // At 100,000 drones this takes a fifth of the memory that a map of lists would.
+        let hasher = RandomState::default();
+        let mut by_node: Vec<(u64, &JobRun)> =
+            snapshot.runs.iter().map(|run| (hasher.hash_one(&run.node), run)).collect();
+        by_node.sort_by_key(|(hash, _)| *hash);
         // A job that has just ended may show only in the next read.
         let complete_until = snapshot.began - policy.stale_after();
         let (midnight, mut billed) = (complete_until.day().start, Vec::new());
         for drone in fleet.drones() {
-            let shown = by_node.get(drone.node_name()).map_or(&[][..], Vec::as_slice);
+            let (node, hash) = (drone.node_name(), hasher.hash_one(drone.node_name()));
+            let alike = by_node[by_node.partition_point(|it| it.0 < hash)..].iter();
+            let alike = alike.take_while(|it| it.0 == hash).map(|it| it.1);
+            let shown: Vec<&JobRun> = alike.filter(|run| run.node == *node).collect();
             let mut until = midnight;
             if !shown.is_empty() || self.runs.contains_key(&drone.id) {
-                self.note_runs(drone, shown, snapshot.began);
+                self.note_runs(drone, &shown, snapshot.began);
                 until = until.max(self.end_of_a_full_page(drone, complete_until).unwrap_or(until));
             }
             if drone.unbilled_since() < drone.paid_until(until) {
@@ -134,7 +139,8 @@ impl Ledger {
 
     /// `shown` are the runs on the drone's node, according to a whole read that began at `read`.
     fn note_runs(&mut self, drone: &Drone, shown: &[&JobRun], read: Time) {
-        let runs = self.runs.entry(drone.id.clone()).or_default();
+        // Many drones have one job, and an empty list would grow to room for four.
+        let runs = self.runs.entry(drone.id.clone()).or_insert_with(|| Vec::with_capacity(1));
         let mut note = |run: &Run| {
             let key = (drone.id.clone(), run.start, run.job.id.clone());
             self.changes.runs.insert(key, Some(run.clone()));

@@ -22,7 +22,11 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn caps_anything(&self) -> bool {
-        self.per_hour.or(self.per_month).is_some() || !self.per_account.is_empty()
+        self.per_hour.is_some() || self.caps_a_month()
+    }
+
+    pub(crate) fn caps_a_month(&self) -> bool {
+        self.per_month.is_some() || !self.per_account.is_empty()
     }
 
     /// The jobs that have no account count as one account, whose name is empty.
@@ -92,6 +96,11 @@ impl Policy {
             _ => QueuePolicy::default().idle_timeout,
         };
         idle_timeout + self.time_to_end() * 3
+    }
+
+    pub(crate) fn goes_by_users(&self) -> bool {
+        let mut lists = self.gate.iter().flat_map(|it| [&it.may_burst.allow, &it.may_burst.deny]);
+        lists.any(|it| it.users.is_some())
     }
 
     pub(crate) fn goes_by_accounts(&self) -> bool {

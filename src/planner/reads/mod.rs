@@ -104,6 +104,13 @@ impl Reads {
         &self.snapshot
     }
 
+    /// Once the ledger has them, only a month's budget needs the runs, and they take much memory.
+    pub(super) fn forget_runs(&mut self) {
+        if let Some(snapshot) = Arc::get_mut(&mut self.snapshot) {
+            snapshot.runs = Vec::new();
+        }
+    }
+
     pub(super) fn snapshot_arrived(&self) -> Time {
         self.snapshot_arrived
     }

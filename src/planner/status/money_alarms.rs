@@ -17,7 +17,7 @@ impl Status<'_> {
         if !budget.per_account.is_empty() {
             alarms.extend(self.account_alarms(now));
         }
-        let is_capped = budget.per_month.is_some() || !budget.per_account.is_empty();
+        let is_capped = budget.caps_a_month();
         if let Some(time) = self.limits.spending().unknown_before(now).filter(|_| is_capped) {
             let accounts = if budget.per_account.is_empty() {
                 ""

@@ -42,6 +42,7 @@ fn all_is_read_alike() {
         PartitionName=cloud Nodes=drones\n";
     let _slurm =
         Slurm::with_own_nodes(&["CPUs=2 RealMemory=4000"; 2], &format!("{conf}{}", tokens()));
+    sh("sbatch -Q -D / -o /dev/null --wait --array 4 --wrap true");
     sbatch("root", "-N 2 --exclusive -t 60", "sleep 999");
     wait_until("the nodes are full", || sh("squeue -h -o %T") == "RUNNING");
     let by_commands = Reader::by_commands();
@@ -100,7 +101,9 @@ fn all_is_read_alike() {
             for group in it.jobs.iter_mut().filter(|_| version == 38) {
                 Arc::make_mut(&mut group.forecast).nodes = Names::default();
             }
-            (reservations(&it), offered(&it), JobGroup::in_order(it.jobs))
+            it.runs.sort_by_key(|run| (run.job.clone(), run.node.clone()));
+            assert_eq!(it.runs.len(), 3, "one job has ended, and one runs on two nodes");
+            (reservations(&it), offered(&it), JobGroup::in_order(it.jobs), it.runs)
         };
         assert_soon(&format!("v0.0.{version} shows the same"), || {
             (view(by_rest.read()), view(by_commands.read()))

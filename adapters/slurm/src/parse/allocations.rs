@@ -46,13 +46,18 @@ impl Allocation {
         Some(Self { whole })
     }
 
+    /// Most jobs have one node, and stay in the memory that they are in.
+    pub(super) fn into_runs(all: Vec<Self>, nodes: &[Node]) -> Vec<JobRun> {
+        let mut runs: Vec<JobRun> = all.into_iter().map(|it| it.whole).collect();
+        let wide: Vec<JobRun> = runs.extract_if(.., |run| run.node.contains([',', '['])).collect();
+        wide.into_iter().for_each(|whole| Self { whole }.add_runs_to(&mut runs, nodes));
+        runs
+    }
+
     /// Slurm does not say how a job lies on its nodes, so it is shared out by their sizes. `nodes` are
     /// sorted.
     pub(crate) fn add_runs_to(self, runs: &mut Vec<JobRun>, nodes: &[Node]) {
         let whole = self.whole;
-        if !whole.node.contains([',', '[']) {
-            return runs.push(whole);
-        }
         let names = hostlist::expand(&whole.node).unwrap_or_default();
         let size = |name: &Name| {
             position(nodes, name).and_then(|at| nodes[at].cores).map(|it| it.total.max(1) as f64)

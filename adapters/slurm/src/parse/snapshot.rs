@@ -2,6 +2,7 @@
 
 use dronekeeper_api::{Completing, Node, Power, Snapshot, Time};
 
+use super::allocations::Allocation;
 use super::nodes::mark_busy;
 use super::queue::Queue;
 use super::started::{Amounts, Started};
@@ -41,9 +42,7 @@ pub(crate) fn correct_by_queue(snapshot: &mut Snapshot, queue: &mut Queue, queue
     snapshot.unlisted_busy.extend(started.occupied.drain().map(|(node, _)| node));
     snapshot.unlisted_busy.extend(started.completing.drain().map(|(node, _)| node));
     snapshot.awaited_without_requeue = std::mem::take(&mut started.awaited_without_requeue);
-    for allocation in std::mem::take(&mut queue.runs) {
-        allocation.add_runs_to(&mut snapshot.runs, &snapshot.nodes);
-    }
+    snapshot.runs = Allocation::into_runs(std::mem::take(&mut queue.runs), &snapshot.nodes);
 }
 
 /// Whether the nodes of the jobs that span several show more CPUs in use than the queue accounts for.
