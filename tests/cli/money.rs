@@ -65,6 +65,14 @@ budget: {per_month: 50}";
 }
 
 #[test]
+fn a_backlog_without_time_limits_does_not_start_all_at_once() {
+    let keys = "batch_system: {type: simulated}\ndemand: {type: queue}\nbudget: {per_month: 2}";
+    // All at once they would cost 10.
+    let result = replay(keys, 1.0, (0..600).map(|_| job(0, 60, -1, 1)));
+    assert_all_but_the_last_are_within(&result["months"], 1.8..=2.5);
+}
+
+#[test]
 fn in_a_replay_each_account_has_its_own_cap_and_the_accounts_add_up() {
     let keys = "batch_system: {type: simulated, own_nodes: {count: 1, cores: 4, memory: 8GiB}}
 demand: {type: queue, burst_partition: burst, idle_timeout: 1m}

@@ -54,6 +54,8 @@ struct Host {
     state: MachineState,
     /// The machine's daemon has been killed, or will never start.
     broken: bool,
+    /// Set while it boots, as on the hidden record that Slurm has of such a node.
+    cut_off: Option<Time>,
 }
 
 impl World {
@@ -269,7 +271,13 @@ impl World {
 
     /// Keeps off a node the jobs that could run beyond `cut_off`. False if it has no record.
     pub fn reserve(&mut self, node: &str, cut_off: Time) -> bool {
-        let found = self.nodes.get_mut(node).map(|record| record.cut_off = Some(cut_off));
+        let found = match self.nodes.get_mut(node) {
+            Some(record) => Some(&mut record.cut_off),
+            None => (self.machines.values_mut())
+                .find(|host| host.state == MachineState::Booting && host.machine.node == node)
+                .map(|host| &mut host.cut_off),
+        };
+        let found = found.map(|reserved| *reserved = Some(cut_off));
         self.schedule();
         found.is_some()
     }
@@ -277,6 +285,8 @@ impl World {
     /// Lets jobs of any length onto those of the manager's nodes that are to have no end.
     pub fn tidy(&mut self, upkeep: &Upkeep) {
         let ending: BTreeSet<&Name> = upkeep.ends.iter().map(|end| &end.name).collect();
+        let released = self.machines.values_mut().filter(|it| !ending.contains(&it.machine.node));
+        released.for_each(|host| host.cut_off = None);
         let mut has_changed = false;
         for name in upkeep.nodes.iter().filter(|name| !ending.contains(name)) {
             has_changed |= self.nodes.get_mut(name).and_then(|node| node.cut_off.take()).is_some();
@@ -334,7 +344,8 @@ impl World {
         if !self.machines.contains_key(&machine.drone) {
             let (drone, site, state) = (machine.drone.clone(), site.clone(), MachineState::Booting);
             self.agenda.insert((self.now + boot_time, Due::Boot(drone.clone())));
-            self.machines.insert(drone, Host { site, machine, state, broken: false });
+            self.machines
+                .insert(drone, Host { site, machine, state, broken: false, cut_off: None });
         }
     }
 
@@ -343,6 +354,7 @@ impl World {
             self.machines.get_mut(drone).filter(|host| host.state == MachineState::Booting);
         let Some(host) = booting else { return };
         host.state = MachineState::Running;
+        let cut_off = host.cut_off;
         let MachineRef { node, machine_type, hardware, is_slot, joins_drained, .. } =
             host.machine.clone();
         match (host.broken, is_slot) {
@@ -358,7 +370,8 @@ impl World {
                 if joins_drained {
                     self.unclaimed.entry(node.clone()).or_default().get_or_insert(Drainer::Us);
                 }
-                self.add_node(node, hardware, partitions);
+                self.add_node(node.clone(), hardware, partitions);
+                self.nodes.entry(node).and_modify(|it| it.cut_off = it.cut_off.or(cut_off));
             }
         }
     }

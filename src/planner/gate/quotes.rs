@@ -40,6 +40,8 @@ struct Choice<'a> {
     /// What one machine may cost for such jobs, from its launch until it has idled out.
     cost: f64,
     open_drones: u64,
+    /// Its site's priority, if the limits allow the machines for one such job. Packing takes the highest.
+    rank: Option<i32>,
 }
 
 impl<'a> Quotes<'a> {
@@ -73,7 +75,9 @@ impl<'a> Quotes<'a> {
             let length = shape.time_limit.unwrap_or_else(|| machine_type.assumed_job_length());
             let span = (machine_type.boot_time + policy.idle_allowance()).saturating_add(length);
             let cost = machine_type.highest_price() * span.as_secs_f64() / 3600.0;
-            Choice { machine_type, capacity, cost, open_drones: self.open_drones[id] }
+            let rank = (self.headroom.allows(id, capacity.machines_for(1)).ok())
+                .map(|()| policy.site_of(id).priority);
+            Choice { machine_type, capacity, cost, open_drones: self.open_drones[id], rank }
         };
         let paid: Vec<_> =
             fitting.iter().filter(|(id, _)| policy[*id].is_paid()).map(choice).collect();
@@ -111,10 +115,13 @@ impl Choice<'_> {
 
 impl Quote<'_> {
     /// What so many jobs may cost, if they have the machines to themselves. They are reckoned on the
-    /// cheapest type, or on a dearer one if such a drone is open to them.
+    /// type that would be launched for them, or on a dearer one if such a drone is open to them. With any
+    /// cheaper one, they would be taken back as soon as their drones had been launched.
     pub(super) fn cost_of(&self, jobs: u64) -> f64 {
         let cost = |choice: &Choice<'_>| choice.cost * choice.capacity.machines_for(jobs) as f64;
-        let cheapest = self.paid.iter().map(cost).reduce(f64::min).unwrap_or(0.0);
+        let best = self.paid.iter().map(|choice| choice.rank).max();
+        let preferred = self.paid.iter().filter(|choice| Some(choice.rank) == best);
+        let cheapest = preferred.map(cost).reduce(f64::min).unwrap_or(0.0);
         self.paid.iter().filter(|choice| choice.open_drones > 0).map(cost).fold(cheapest, f64::max)
     }
 }

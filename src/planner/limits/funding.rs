@@ -138,7 +138,7 @@ impl Funding {
             Purpose::Job(Some(time_limit)) => time_limit,
             // The first such job gets its machines as long as anything is left. Otherwise the last
             // of the budget could not be used.
-            Purpose::Job(None) if self.needed_until.is_some() => machine_type.assumed_job_length(),
+            Purpose::Job(None) if self.needed_until.is_some() => machine_type.time_to_spare(),
             Purpose::Job(None) | Purpose::Standby => Duration::ZERO,
         }
     }

@@ -7,7 +7,7 @@ use dronekeeper_api::{JobGroup, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::tunables::{ASSUMED_BOOTS, LONGEST_ASSUMED_JOB};
+use super::tunables::{ASSUMED_BOOTS, BOOTS_TO_SPARE, LONGEST_ASSUMED_JOB, MOST_TIME_TO_SPARE};
 use super::{DemandPolicy, MachineType, Policy, QueuePolicy};
 
 /// In the currency of `price_per_hour`.
@@ -125,6 +125,11 @@ impl MachineType {
     /// How long a job without a time limit is taken to run, when money is set aside for it.
     pub(in crate::planner) fn assumed_job_length(&self) -> Duration {
         self.boot_time.saturating_mul(ASSUMED_BOOTS).min(LONGEST_ASSUMED_JOB)
+    }
+
+    /// For how long the monthly budget must last, to launch one for a further job without a time limit.
+    pub(in crate::planner) fn time_to_spare(&self) -> Duration {
+        self.boot_time.saturating_mul(BOOTS_TO_SPARE).min(MOST_TIME_TO_SPARE)
     }
 }
 

@@ -89,10 +89,14 @@ pub(crate) const MOST_DRONES: u64 = 1_000_000;
 pub(crate) const BUDGET_MARGIN: f64 = 0.02;
 /// An alarm warns once this part of a budget is spent.
 pub(crate) const BUDGET_WARNING: f64 = 0.8;
-/// A job without a time limit is taken to run for so many boots of its machine. Otherwise a backlog
-/// of such jobs would get as many machines as the month could just boot.
+/// A job without a time limit is taken to run for so many boots of its machine, when money is set aside
+/// for its account.
 pub(super) const ASSUMED_BOOTS: u32 = 10;
 pub(super) const LONGEST_ASSUMED_JOB: Duration = Duration::from_hours(1);
+/// The monthly budget launches for such a job only if it lasts for so many boots. The jobs that run when
+/// it is spent go beyond it, so a backlog must not get as many machines as it could just pay for.
+pub(super) const BOOTS_TO_SPARE: u32 = 360;
+pub(super) const MOST_TIME_TO_SPARE: Duration = Duration::from_hours(12);
 /// For so long after a job without a time limit has waited, the budget sets no cut-off. Otherwise a
 /// cluster of such jobs would have its drones reserved and released whenever its queue ran empty.
 pub(crate) const UNLIMITED_JOB_MEMORY: Duration = Duration::from_hours(1);
