@@ -40,7 +40,7 @@ struct Choice<'a> {
     /// What one machine may cost for such jobs, from its launch until it has idled out.
     cost: f64,
     open_drones: u64,
-    /// Its site's priority, if the limits allow the machines for one such job. Packing takes the highest.
+    /// Its site's priority, if the machines for one such job are there or allowed. Packing takes the highest.
     rank: Option<i32>,
 }
 
@@ -75,9 +75,11 @@ impl<'a> Quotes<'a> {
             let length = shape.time_limit.unwrap_or_else(|| machine_type.assumed_job_length());
             let span = (machine_type.boot_time + policy.idle_allowance()).saturating_add(length);
             let cost = machine_type.highest_price() * span.as_secs_f64() / 3600.0;
-            let rank = (self.headroom.allows(id, capacity.machines_for(1)).ok())
-                .map(|()| policy.site_of(id).priority);
-            Choice { machine_type, capacity, cost, open_drones: self.open_drones[id], rank }
+            let open_drones = self.open_drones[id];
+            let lacking = capacity.machines_for(1).saturating_sub(open_drones);
+            let is_to_be_had = lacking == 0 || self.headroom.allows(id, lacking).is_ok();
+            let rank = is_to_be_had.then(|| policy.site_of(id).priority);
+            Choice { machine_type, capacity, cost, open_drones, rank }
         };
         let paid: Vec<_> =
             fitting.iter().filter(|(id, _)| policy[*id].is_paid()).map(choice).collect();
