@@ -177,6 +177,13 @@ impl Project {
         self.start_with(|command| command.stdout(Stdio::null()))
     }
 
+    /// A command that waits for the manager fails if none has taken the registry yet.
+    pub(crate) fn start_leading(&self) -> Manager {
+        let manager = self.start();
+        wait_until("it leads", || self.json(&["status"])["manager"]["running"] == true);
+        manager
+    }
+
     pub(crate) fn start_with(&self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Manager {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         Manager(adjust(&mut self.command(&["run"])).stderr(log).spawn().unwrap())

@@ -162,7 +162,7 @@ fn drones_that_backfill_keeps_for_a_job_of_tomorrow_end() {
         });
         // 22.05's controller crashes if a planned node is deleted.
         wait_until("nothing is left of them", || {
-            project.drones().is_empty() && slurm.drone_records() == ["own1"]
+            project.drones().is_empty() && slurm.drone_records().is_empty()
         });
         slurm.wait_for_cycles(10);
         assert_eq!((launches().len(), sh("ls machines")), (2, String::new()));

@@ -272,7 +272,7 @@ fn a_kill_in_mid_migration_loses_nothing(backend: &dyn Backend) {
         assert_eq!((&backend.contents(&project), &project.drones()), (&contents, &drones));
     });
     let _manager = project.start();
-    wait_until("it leads", || project.json(&["status"])["manager"]["running"] == true);
+    wait_until("it has migrated", || project.read("log").contains("starts with"));
     assert_eq!(backend.count(&project, "charges"), 0);
     assert!(contents[1].iter().all(|ended| backend.contents(&project)[1].contains(ended)));
 }
@@ -309,7 +309,7 @@ fn the_bill_covers_the_time_before_the_migration_and_survives_a_backup(backend: 
     project.stdout(&["backup", restored.path("drones.db").to_str().unwrap()]);
     assert_eq!(all_of(&Sqlite, &restored), all_of(backend, &project));
 
-    let _manager = project.start();
+    let _manager = project.start_leading();
     project.stdout(&["wind-down", "--force"]);
     let total = project.json(&["history"])["total"]["cost"].as_f64().unwrap();
     for per in ["account", "user", "job"] {
@@ -336,7 +336,7 @@ fn a_backup_moves_a_registry_into_an_empty_postgres_database() {
         assert!(!back_up().status.success(), "it has overwritten a registry");
 
         let steps = postgres.count(&moved, "transitions");
-        let _manager = moved.start();
+        let _manager = moved.start_leading();
         moved.stdout(&["wind-down", "--force"]);
         assert!(postgres.count(&moved, "transitions") > steps);
     });

@@ -89,7 +89,7 @@ fn jobs_that_the_controller_forgot_while_the_manager_was_away_are_billed_from_th
         sbatch("root", "-p burst --array 1-2", "sleep 2");
         wait_until("they are forgotten", || sh("squeue -h -t all").is_empty());
 
-        let _manager = project.start();
+        let _manager = project.start_leading();
         project.stdout(&["wind-down"]);
         assert_the_bill_agrees_with_sacct(&project, 2);
     });
