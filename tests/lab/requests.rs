@@ -34,7 +34,9 @@ fn offer(slurm: &Slurm, machine_types: &str) -> Project {
     let project = project("", QUEUE, machine_types);
     let manager = project.start();
     slurm.wait_for_cycles(4);
-    wait_until("there are placeholders", || slurm.records().len() > slurm.drone_records().len());
+    wait_until("there are placeholders", || {
+        slurm.records().iter().any(|it| it.contains("-placeholder-"))
+    });
     assert!(manager.stop().success());
     project
 }
