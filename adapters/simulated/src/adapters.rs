@@ -16,6 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobStream, World};
 
+/// A job that a read has shown as ended is kept for so long after its end. A cluster that runs very
+/// fast would otherwise fill the memory with them, and slow each read.
+const KEPT_ONCE_SHOWN: Duration = Duration::from_secs(2);
+
 /// The process's one world, advanced to the present. The cluster's adapter and the sites' adapters
 /// all act on it, and so, like real systems, need not know of each other.
 fn world() -> MutexGuard<'static, World> {
@@ -114,7 +118,10 @@ impl BatchSystem for SimulatedCluster {
     }
 
     async fn read(&self, _: Scope) -> Result<Snapshot, ReadError> {
-        Ok(world().snapshot())
+        let mut world = world();
+        let snapshot = world.snapshot();
+        world.scheduler.forget_jobs_ended_before(snapshot.began - KEPT_ONCE_SHOWN);
+        Ok(snapshot)
     }
 
     async fn check_rights(&self) -> Result<(), ReadError> {

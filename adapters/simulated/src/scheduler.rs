@@ -181,9 +181,12 @@ impl Scheduler {
         running.chain(ended.cloned()).collect()
     }
 
+    pub(crate) fn forget_jobs_ended_before(&mut self, time: Time) {
+        self.ended.drain(..self.ended.partition_point(|run| run.end < JobEnd::Ended(time)));
+    }
+
     fn release(&mut self, id: u64, run: &Run, nodes: &mut Nodes, now: Time) {
-        let oldest = JobEnd::Ended(now - SHOWN_AFTER_END);
-        self.ended.drain(..self.ended.partition_point(|run| run.end < oldest));
+        self.forget_jobs_ended_before(now - SHOWN_AFTER_END);
         self.ended.extend(run.on_nodes(id, JobEnd::Ended(now)));
         for (name, need) in &run.shares {
             nodes.entry(name.clone()).and_modify(|node| node.give_back(*need, now));

@@ -151,6 +151,9 @@ impl World {
 
     fn offered_partitions(&self) -> BTreeMap<Name, Names> {
         let of_type = |(key, machine_type): &(Name, Name)| {
+            if let Some(gate) = &self.gate {
+                return Some((key.clone(), [gate.partition.clone()].into()));
+            }
             let mut known = self.partitions.iter().filter(|((_, name), _)| name == machine_type);
             let (_, partitions) = known.next()?;
             // Two sites may give one name to types that join different partitions.
