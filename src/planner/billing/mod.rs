@@ -74,7 +74,7 @@ impl Ledger {
         if snapshot.partial.is_some() {
             return Vec::new();
         }
-        // At 100,000 drones this takes a fifth of the memory that a map of lists would.
+        // One sorted list takes less memory than a map with a list for each node.
         let hasher = RandomState::default();
         let mut by_node: Vec<(u64, &JobRun)> =
             snapshot.runs.iter().map(|run| (hasher.hash_one(&run.node), run)).collect();
@@ -195,12 +195,16 @@ impl Ledger {
 fn unbilled_run(shown: &JobRun, drone: &Drone) -> Option<Run> {
     let JobRun { job, owner, cores, gpus, .. } = shown;
     let account = owner.account.clone().unwrap_or_default();
+    // Batch systems count in whole seconds, so a quick drone's job can seem to start before its request.
+    let start = shown.start?;
+    let early = Some(drone.created.since(start)).filter(|early| early.as_secs() == 0);
+    let corrected = |time: Time| time + early.unwrap_or_default();
     let run = Run {
         job: BilledJob { id: job.clone(), user: owner.user.clone(), account },
         cores: *cores,
         gpus: *gpus,
-        start: shown.start?,
-        end: if let JobEnd::Ended(end) = shown.end { Some(end) } else { None },
+        start: corrected(start),
+        end: if let JobEnd::Ended(end) = shown.end { Some(corrected(end)) } else { None },
     };
     let is_unbilled = run.last_instant().is_none_or(|end| end > drone.unbilled_since())
         && drone.machine_ended.is_none_or(|ended| run.start < ended);

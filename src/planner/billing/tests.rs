@@ -83,3 +83,17 @@ fn an_operator_can_state_what_an_account_has_spent() {
     pool.order(&Order::Spent { amount: 50.0, account: Some("bio".into()), at });
     assert_eq!(spent(pool.read_for(minutes(2)), "bio"), 52.0);
 }
+
+#[test]
+fn a_job_that_starts_in_the_second_of_the_drones_request_keeps_its_length() {
+    let created = START + Duration::from_millis(400);
+    let mut pool = TestPool::of(Drone { created, ..drone(0, State::Available) });
+    pool.snapshot.runs = vec![
+        run("1", "bio", START, JobEnd::Ended(START)),
+        run("2", "bio", START, JobEnd::Ended(START + Duration::from_secs(3))),
+    ];
+    pool.read();
+    let charges = pool.ledger.unbilled(pool.entry().drone(), &pool.policy, pool.now);
+    let lengths = charges.iter().map(|it| it.period.end.since(it.period.start).as_millis());
+    assert_eq!(Vec::from_iter(lengths), [1, 3000]);
+}
