@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use dronekeeper_api::{Command, Executor, JobRun, Name, ReadError, Time};
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::collectors::Collector;
-use super::runs;
+use super::{in_time, runs};
 use crate::table::{self, Cell};
 
 /// Jobs enter the history a moment after their ends, and not quite in that order.
@@ -56,11 +55,10 @@ impl History {
         let due = self.owed.iter().filter(|(_, (_, next_try))| *next_try <= now);
         let patience = self.patience;
         let answers = due.map(|(schedd, &(since, _))| async move {
-            let answer = timeout(patience, ask(executor, collector, schedd, since)).await;
             (
                 schedd.clone(),
                 since,
-                answer.unwrap_or_else(|_| Err(ReadError::Unavailable("it takes too long".into()))),
+                in_time(patience, ask(executor, collector, schedd, since)).await,
             )
         });
         let mut all = Vec::new();

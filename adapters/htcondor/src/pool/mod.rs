@@ -4,8 +4,8 @@
 //! `Pool` implements `BatchSystem`. A read takes the slots from one collector and the jobs from
 //! each schedd, and returns both as one snapshot. While jobs wait, it adds which slots they match
 //! and what the negotiator's settings allow. The only changes are drains, their cancellation, the
-//! lease, and the attribute by which jobs are admitted. Between reads, `Pool` remembers the drains that the collector does not show yet, each
-//! schedd's last answer, the matches, and those settings.
+//! lease, and the attribute by which jobs are admitted. Between reads, `Pool` remembers the drains
+//! that the collector does not show yet, each schedd's last answer, the matches, and those settings.
 
 mod collectors;
 mod config;
@@ -30,7 +30,7 @@ use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Command, DroneId, Executor, Finding, GateEdit, JobGroup, JobRun, Lease, Name,
     Node, NodeEnd, NodeSpec, NodeStatus, Outcome, ReadError, Removal, Requirements, Rules, Scope,
-    Snapshot, Time, is_plain_name,
+    Snapshot, Time, duration, is_plain_name,
 };
 use dronekeeper_executor::Cached;
 use parking_lot::Mutex;
@@ -268,4 +268,14 @@ impl BatchSystem for Pool {
         findings.extend(self.inspect_gate().await);
         findings
     }
+}
+
+/// For a step that a read can do without.
+async fn in_time<T>(
+    patience: Duration,
+    step: impl Future<Output = Result<T, ReadError>>,
+) -> Result<T, ReadError> {
+    tokio::time::timeout(patience, step).await.unwrap_or_else(|_| {
+        Err(ReadError::Unavailable(format!("it takes over {}", duration::display(patience))))
+    })
 }

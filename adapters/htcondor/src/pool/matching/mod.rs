@@ -18,8 +18,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Executor, JobShape, Name, Names, ReadError, duration};
-use tokio::time::timeout;
+use dronekeeper_api::{Executor, JobShape, Name, Names, ReadError};
 
 use self::ad::Ad;
 use self::answers::{Answers, JobKind, OpenSlot};
@@ -27,6 +26,7 @@ use self::jobs::{Class, JobAds};
 use self::question::{JOB_ROOTS, SLOT_ROOTS};
 use self::slots::SlotAds;
 use super::collectors::Collector;
+use super::in_time;
 use super::queue::Waiting;
 use super::slots::Slot;
 
@@ -164,13 +164,4 @@ fn add_names<'a>(names: &mut BTreeSet<Name>, more: impl Iterator<Item = &'a Name
             names.insert(name.clone());
         }
     }
-}
-
-async fn in_time<T>(
-    patience: Duration,
-    step: impl Future<Output = Result<T, ReadError>>,
-) -> Result<T, ReadError> {
-    timeout(patience, step).await.unwrap_or_else(|_| {
-        Err(ReadError::Unavailable(format!("it takes over {}", duration::display(patience))))
-    })
 }
