@@ -133,8 +133,10 @@ pub struct JobShape {
     /// that ask for the same amounts and yet match other machines. Unlike `mismatched`, it does not
     /// change as nodes come and go.
     pub match_digest: u64,
-    /// How long it may run, if it has a limit. If it accepts a shorter limit, this is the shortest.
+    /// How long it may run, if it has a limit.
     pub time_limit: Option<Duration>,
+    /// The least that the batch system may cut that limit to, in order to start the job.
+    pub min_time: Option<Duration>,
     /// The licences that it holds while it runs, each with its count.
     pub licences: Vec<(Name, u64)>,
     /// The further components of a heterogeneous job. All start together, and no two share a node.
@@ -167,6 +169,7 @@ impl JobShape {
             mismatched: Names::default(),
             match_digest: 0,
             time_limit: None,
+            min_time: None,
             licences: Vec::new(),
             components: Vec::new(),
         }
@@ -185,6 +188,11 @@ impl JobShape {
             .max(cores.saturating_mul(self.cpus.memory_mib_each))
             .max(gpus.saturating_mul(self.gpus.memory_mib_each));
         Need::new(cores, memory_mib, gpus)
+    }
+
+    /// For how long a node must be free to start the job. It may cost as much as its whole `time_limit`.
+    pub fn shortest_limit(&self) -> Option<Duration> {
+        self.min_time.or(self.time_limit)
     }
 
     /// Whether it wants any GPU.
@@ -243,7 +251,7 @@ impl fmt::Display for JobShape {
         if self.constraint != Constraint::None {
             write!(out, ", features {}", self.constraint)?;
         }
-        if let Some(limit) = self.time_limit {
+        if let Some(limit) = self.shortest_limit() {
             write!(out, ", for {}", duration::display(limit))?;
         }
         if !self.partitions.is_empty() {

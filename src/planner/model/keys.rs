@@ -85,7 +85,9 @@ impl ShapeKey {
             // It changes with the nodes, while the job stays the same.
             mismatched: _,
             match_digest,
-            time_limit,
+            // Of these two, only the shorter decides where the job can start.
+            time_limit: _,
+            min_time: _,
             licences,
             components,
         } = shape;
@@ -102,7 +104,12 @@ impl ShapeKey {
             [cpus.tasks_per_core, cpus.tasks_per_socket, cpus.fills_cores, cpus.min_free],
             generic.iter().map(generic_amounts).collect::<Value>(),
             [exclusive, exclusive_to_user, whole_memory, min_node_memory_mib, min_tmp_disk_mib],
-            [tree_of(constraint), partitions, excluded, time_limit.map(|it| it.as_secs())],
+            [
+                tree_of(constraint),
+                partitions,
+                excluded,
+                shape.shortest_limit().map(|it| it.as_secs())
+            ],
             licences,
             components.iter().map(|it| Self::of(it).0).collect::<Value>(),
         ]);

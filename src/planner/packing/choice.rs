@@ -209,7 +209,7 @@ fn misfit(shape: &JobShape, new_hosts: &NewHosts<'_>) -> Misfit {
         } else if !shape.constraint.admits(host.features) {
             Misfit::Features
         } else if is_large_enough && !host.lasts_for(shape) {
-            match (shape.time_limit, host.longest_job) {
+            match (shape.shortest_limit(), host.longest_job) {
                 (None, Some(longest)) => Misfit::NoTimeLimit(longest),
                 _ => Misfit::Lifetime,
             }

@@ -104,7 +104,7 @@ impl<'a> Host<'a> {
     /// A job without a time limit may count on a host that has only a `life`, because the end of
     /// that drains the host and kills nothing.
     pub(super) fn lasts_for(&self, shape: &JobShape) -> bool {
-        match shape.time_limit {
+        match shape.shortest_limit() {
             Some(limit) => [self.life, self.longest_job].iter().flatten().all(|&it| limit <= it),
             None => self.longest_job.is_none(),
         }
@@ -117,7 +117,7 @@ impl<'a> Host<'a> {
         open: &[Name],
     ) -> Option<&'a Reservation> {
         let (reservation, until_then) = self.reservation?;
-        let is_too_long = shape.time_limit.is_none_or(|limit| limit > until_then);
+        let is_too_long = shape.shortest_limit().is_none_or(|limit| limit > until_then);
         (is_too_long && !open.contains(&reservation.name)).then_some(reservation)
     }
 

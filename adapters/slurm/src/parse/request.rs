@@ -179,10 +179,8 @@ fn draft(row: &RequestRow<'_>, settings: &Settings) -> Result<Draft, Name> {
             .ok_or(row.features)?,
         partitions: row.partitions.split(',').map(Name::new).collect(),
         excluded: excluded.into(),
-        time_limit: row
-            .min_time
-            .filter(|time| !time.is_zero())
-            .or(row.time_limit.filter(|time| *time != A_YEAR)),
+        time_limit: row.time_limit.filter(|time| *time != A_YEAR),
+        min_time: row.min_time.filter(|time| !time.is_zero()),
         licences: licences(row.licences).ok_or(row.licences)?,
         ..JobShape::of_tasks(tasks, Need::new(cpus_per_task.into(), 0, 0))
     };

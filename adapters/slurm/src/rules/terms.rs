@@ -226,7 +226,7 @@ fn broken_list(
 }
 
 fn outlasts(shape: &JobShape, most: Duration) -> bool {
-    shape.time_limit.is_none_or(|limit| limit > most)
+    shape.shortest_limit().is_none_or(|limit| limit > most)
 }
 
 /// Keeps the job to `most` nodes. `None` if it needs more.
