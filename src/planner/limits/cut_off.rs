@@ -108,8 +108,8 @@ impl Limits {
             state.unlimited_job_seen.is_some_and(|seen| now < seen + UNLIMITED_JOB_MEMORY);
         state.is_wanted = !snapshot.cannot_reserve && (is_too_long || !has_unlimited_jobs);
         // A gate admits only what the budget pays for. There the cut-off is for jobs that get round it.
-        let has_cut_off = state.is_wanted && (is_too_long || policy.gate.is_none());
-        funding.set_exposure(longest.map(|(job, _)| job), has_cut_off);
+        let is_relied_on = state.is_wanted && (is_too_long || policy.gate.is_none());
+        funding.set_exposure(longest.map(|(job, _)| job), is_relied_on);
     }
 
     /// The cut-off that is needed once the plan's launches have been taken from `headroom`.

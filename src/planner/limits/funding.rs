@@ -40,7 +40,8 @@ pub(crate) struct Funding {
     time_to_open: Duration,
     /// The horizon before this plan's launches.
     horizon: Option<Time>,
-    has_cut_off: bool,
+    /// The plan counts on a cut-off to keep long jobs off the drones.
+    relies_on_cut_off: bool,
     longest_job: Option<LongestJob>,
     purpose: Purpose,
     /// The jobs that this plan has put on paid drones will have ended by then.
@@ -55,7 +56,7 @@ impl Funding {
             now,
             interval: policy.interval,
             time_to_open: policy.time_to_open(),
-            has_cut_off: false,
+            relies_on_cut_off: false,
             longest_job: None,
             purpose: Purpose::Standby,
             needed_until: None,
@@ -70,21 +71,25 @@ impl Funding {
         self.needed_until
     }
 
-    pub(super) fn set_exposure(&mut self, longest_job: Option<LongestJob>, has_cut_off: bool) {
-        (self.longest_job, self.has_cut_off) = (longest_job, has_cut_off);
+    pub(super) fn set_exposure(
+        &mut self,
+        longest_job: Option<LongestJob>,
+        relies_on_cut_off: bool,
+    ) {
+        (self.longest_job, self.relies_on_cut_off) = (longest_job, relies_on_cut_off);
     }
 
     /// For how long after now any drone that is open must be paid for: until the next read, and
     /// then for any job that may have started on it.
     pub(crate) fn least_span(&self) -> Duration {
-        let exposed = self.longest_job.as_ref().filter(|_| !self.has_cut_off);
+        let exposed = self.longest_job.as_ref().filter(|_| !self.relies_on_cut_off);
         self.interval + exposed.map_or(Duration::ZERO, |job| job.time_limit)
     }
 
     /// Whether the job may count on the paid drones that are there, and so on new ones at all.
     pub(crate) fn covers(&self, shape: &JobShape) -> bool {
         match (shape.time_limit, self.horizon) {
-            (None, _) if self.has_cut_off => false,
+            (None, _) if self.relies_on_cut_off => false,
             (limit, horizon) => {
                 let end = self.now + self.interval + limit.unwrap_or_default();
                 horizon.is_none_or(|horizon| end <= horizon)
@@ -129,16 +134,19 @@ impl Funding {
         if !pays_for(self.length_on(machine_type)) {
             return Some(Limit::MonthlyBudget);
         }
-        let exposed = self.longest_job.as_ref().filter(|_| joins_open || !self.has_cut_off)?;
+        let exposed =
+            self.longest_job.as_ref().filter(|_| joins_open || !self.relies_on_cut_off)?;
         (!pays_for(exposed.time_limit)).then(|| Limit::LongJob(exposed.id.clone()))
     }
 
     fn length_on(&self, machine_type: &MachineType) -> Duration {
         match self.purpose {
             Purpose::Job(Some(time_limit)) => time_limit,
-            // The first such job gets its machines as long as anything is left. Otherwise the last
-            // of the budget could not be used.
-            Purpose::Job(None) if self.needed_until.is_some() => machine_type.time_to_spare(),
+            // One such job at a time gets its machines as long as anything is left. Otherwise the
+            // last of the budget could not be used.
+            Purpose::Job(None) if self.needed_until.is_some() || self.funds.has_unlimited_job() => {
+                machine_type.time_to_spare()
+            }
             Purpose::Job(None) | Purpose::Standby => Duration::ZERO,
         }
     }

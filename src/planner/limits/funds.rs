@@ -35,6 +35,8 @@ pub(crate) struct Funds {
     open: Arc<[OpenDrones]>,
     /// The hourly price of the drones that this plan launches.
     launched: f64,
+    /// A job without a time limit runs on a paid drone.
+    has_unlimited_job: bool,
     time_to_end: Duration,
 }
 
@@ -118,6 +120,7 @@ impl Funds {
             left: [usable - spent, usable],
             open: Arc::default(),
             launched: 0.0,
+            has_unlimited_job: false,
             time_to_end: policy.time_to_end(),
         };
         let job_ends = JobEnds::of(snapshot);
@@ -131,6 +134,8 @@ impl Funds {
             let (price, ends) = (drone.cost_per_hour(), busy_until + funds.time_to_end);
             let committed = funds.cost(price, now..ends);
             funds.left = [0, 1].map(|month| funds.left[month] - committed[month]);
+            funds.has_unlimited_job |=
+                price > 0.0 && job_ends.unlimited_on(drone.node_name()).is_some();
             open.extend((is_open && price > 0.0).then_some((ends, price)));
         }
         open.sort_by_key(|(ends, _)| *ends);
@@ -139,6 +144,10 @@ impl Funds {
             Some(OpenDrones { ends, price: *prices, committed: *committed })
         });
         Self { open: sums.collect(), ..funds }
+    }
+
+    pub(super) fn has_unlimited_job(&self) -> bool {
+        self.has_unlimited_job
     }
 
     pub(super) fn add_launch(&mut self, price_per_hour: f64) {
