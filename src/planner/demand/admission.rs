@@ -85,6 +85,8 @@ impl<'a> Admission<'a> {
             terms.barred.extend(types.map(|(id, _)| (id, obstacle.clone())));
             return u64::MAX;
         }
+        let too_dear = decision.iter().flat_map(|decision| &decision.too_dear);
+        terms.barred.extend(too_dear.map(|&id| (id, Obstacle::TooDear)));
         if self.funding.is_some_and(|funding| !funding.covers(&group.shape)) {
             let paid = types.filter(|(_, machine_type)| machine_type.is_paid());
             terms.barred.extend(paid.map(|(id, _)| (id, Obstacle::Limit(Limit::MonthlyBudget))));

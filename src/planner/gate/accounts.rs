@@ -8,7 +8,8 @@ use foldhash::fast::RandomState;
 
 use super::Inputs;
 use super::quotes::Quote;
-use crate::planner::model::{Budget, State};
+use crate::planner::model::tunables::BUDGET_MARGIN;
+use crate::planner::model::{Budget, MachineTypeId, State};
 
 pub(super) struct Accounts<'a> {
     budget: &'a Budget,
@@ -24,6 +25,17 @@ struct Account {
     granted: HashMap<*const JobShape, u64, RandomState>,
     /// The last words on why a job was refused, with the cost of that job and the sum set aside.
     refusal: Option<([f64; 2], Name)>,
+}
+
+/// What an account pays for, of the jobs of one group.
+#[derive(Default)]
+pub(super) struct Grant {
+    pub(super) jobs: u64,
+    /// Why it does not pay for the others.
+    pub(super) refusal: Option<Name>,
+    /// It could not pay for these jobs on those machine types. If such drones were launched for
+    /// them, the jobs would be taken back before they could start.
+    pub(super) too_dear: Box<[MachineTypeId]>,
 }
 
 impl<'a> Accounts<'a> {
@@ -72,21 +84,25 @@ impl<'a> Accounts<'a> {
         }
     }
 
-    /// Sets money aside for as many as it can of `count` jobs of a group, and returns how many those
-    /// are. If that is not all, it also says why.
-    pub(super) fn grant(
-        &mut self,
-        group: &JobGroup,
-        quote: &Quote<'_>,
-        count: u64,
-    ) -> (u64, Option<Name>) {
+    /// Sets money aside for as many as it can of `count` jobs of a group.
+    pub(super) fn grant(&mut self, group: &JobGroup, quote: &Quote<'_>, count: u64) -> Grant {
         let name = group.owner.account.clone().unwrap_or_default();
-        let Some(cap) = self.budget.cap_of(&name) else { return (count, None) };
+        let Some(cap) = self.budget.cap_of(&name) else {
+            return Grant { jobs: count, ..Grant::default() };
+        };
         let account = self.by_name.entry(name.clone()).or_default();
         let before = account.granted.get(&Arc::as_ptr(&group.shape)).copied().unwrap_or(0);
         let cost = |jobs: u64| quote.cost_of(before.saturating_add(jobs)) - quote.cost_of(before);
-        let left = cap - account.spent - account.set_aside;
+        let left = cap * (1.0 - BUDGET_MARGIN) - account.spent - account.set_aside;
         let mut granted = most_with(count, |jobs| cost(jobs) <= left.max(0.0));
+        let too_dear = match granted {
+            0 => Box::default(),
+            _ => {
+                let affordable =
+                    (quote.cost_of(before) + left).max(quote.cost_of(before + granted));
+                quote.dearer_than(affordable, before + granted)
+            }
+        };
         // What a job without a time limit will cost is only a guess. So an account that has any money
         // left may run one such job at a time.
         if granted == 0
@@ -101,7 +117,11 @@ impl<'a> Accounts<'a> {
             account.granted.insert(Arc::as_ptr(&group.shape), before + granted);
         }
         let next = (granted < count).then(|| cost(granted + 1) - cost(granted));
-        (granted, next.map(|cost| account.refusal(&name, cap, cost)))
+        Grant {
+            jobs: granted,
+            refusal: next.map(|cost| account.refusal(&name, cap, cost)),
+            too_dear,
+        }
     }
 }
 

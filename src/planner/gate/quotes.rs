@@ -9,16 +9,23 @@ use foldhash::fast::RandomState;
 
 use super::Inputs;
 use crate::planner::limits::{Funding, Headroom};
-use crate::planner::model::{MachineType, MachineTypeId, PerMachineType, Policy, State};
+use crate::planner::model::{Drone, MachineType, MachineTypeId, PerMachineType, Policy, State};
 use crate::planner::packing::{Capacity, Host};
 
 /// Works out a [`Quote`] for each shape once.
 pub(super) struct Quotes<'a> {
     policy: &'a Policy,
     headroom: &'a Headroom<'a>,
-    /// How many drones of each type take jobs, or soon will.
-    open_drones: PerMachineType<u64>,
+    drones: PerMachineType<OpenDrones>,
     by_address: HashMap<*const JobShape, Rc<Quote<'a>>, RandomState>,
+}
+
+/// The drones of one machine type that take jobs, or soon will.
+#[derive(Clone, Copy, Default)]
+struct OpenDrones {
+    all: u64,
+    /// Those on which a job could start at once.
+    with_room: u64,
 }
 
 /// The ways to run jobs of one shape.
@@ -26,6 +33,8 @@ pub(super) struct Quote<'a> {
     /// The paid machine types that fit. If there are any, the jobs are taken to run on those, as the
     /// batch system may put them there even if a free machine would do.
     paid: Vec<Choice<'a>>,
+    /// The drones of those types that have room. Each job could start on another of them.
+    drones_with_room: u64,
     pub(super) fits_any_type: bool,
     /// A further drone that fits could be launched now.
     pub(super) has_headroom: bool,
@@ -35,25 +44,33 @@ pub(super) struct Quote<'a> {
 }
 
 struct Choice<'a> {
+    id: MachineTypeId,
     machine_type: &'a MachineType,
     capacity: Capacity,
     /// What one machine may cost for such jobs, from its launch until it has idled out.
     cost: f64,
-    open_drones: u64,
-    /// Its site's priority, if the machines for one such job are there or allowed. Packing takes the highest.
+    /// How many machines one such job needs beyond those that are open.
+    lacking: u64,
+    has_open_drones: bool,
+    /// Its site's priority, if packing could choose the type. It takes the highest.
     rank: Option<i32>,
 }
 
 impl<'a> Quotes<'a> {
-    pub(super) fn new(Inputs { policy, fleet, headroom, .. }: Inputs<'a>) -> Self {
-        let mut open_drones: PerMachineType<u64> = policy.machine_types.iter().map(|_| 0).collect();
-        let is_open = |state, may_undrain| {
-            state < State::Draining || may_undrain && state < State::Terminating
-        };
-        let open =
-            fleet.entries().filter(|it| is_open(it.drone().state, it.drone().reason.may_undrain()));
-        open.filter_map(|entry| entry.machine_type()).for_each(|id| open_drones[id] += 1);
-        Self { policy, headroom, open_drones, by_address: HashMap::default() }
+    pub(super) fn new(Inputs { policy, snapshot, fleet, headroom, .. }: Inputs<'a>) -> Self {
+        let mut drones: PerMachineType<_> =
+            policy.machine_types.iter().map(|_| OpenDrones::default()).collect();
+        for entry in fleet.entries() {
+            let Drone { state, reason, .. } = entry.drone();
+            let is_open =
+                *state < State::Draining || reason.may_undrain() && *state < State::Terminating;
+            let Some(id) = entry.machine_type().filter(|_| is_open) else { continue };
+            let cores = entry.node_in(snapshot).and_then(|node| node.cores);
+            let has_room = *state == State::Available && cores.is_none_or(|it| it.free() > 0);
+            drones[id].all += 1;
+            drones[id].with_room += u64::from(has_room);
+        }
+        Self { policy, headroom, drones, by_address: HashMap::default() }
     }
 
     pub(super) fn of(&mut self, shape: &Arc<JobShape>) -> Rc<Quote<'a>> {
@@ -67,28 +84,17 @@ impl<'a> Quotes<'a> {
 
     fn work_out(&self, shape: &JobShape) -> Quote<'a> {
         let policy = self.policy;
-        let fit = |id| Some((id, Capacity::of(shape, &Host::of_type(policy, id))?));
-        let fitting: Vec<(MachineTypeId, Capacity)> =
-            policy.machine_types.keys().filter_map(fit).collect();
-        let choice = |&(id, capacity): &(MachineTypeId, Capacity)| {
-            let machine_type = &policy[id];
-            let length = shape.time_limit.unwrap_or_else(|| machine_type.assumed_job_length());
-            let span = (machine_type.boot_time + policy.idle_allowance()).saturating_add(length);
-            let cost = machine_type.highest_price() * span.as_secs_f64() / 3600.0;
-            let open_drones = self.open_drones[id];
-            let lacking = capacity.machines_for(1).saturating_sub(open_drones);
-            let is_to_be_had = lacking == 0 || self.headroom.allows(id, lacking).is_ok();
-            let rank = is_to_be_had.then(|| policy.site_of(id).priority);
-            Choice { machine_type, capacity, cost, open_drones, rank }
-        };
+        let fits = |&id: &MachineTypeId| Capacity::of(shape, &Host::of_type(policy, id)).is_some();
+        let fitting: Vec<_> = policy.machine_types.keys().filter(fits).collect();
+        let paid = policy.machine_types.keys().filter(|&id| policy[id].is_paid());
         let paid: Vec<_> =
-            fitting.iter().filter(|(id, _)| policy[*id].is_paid()).map(choice).collect();
-        let has_free_type = paid.len() < fitting.len();
+            paid.filter_map(|id| self.choice(shape, id, fitting.contains(&id))).collect();
+        let has_free_type = fitting.iter().any(|&id| !policy[id].is_paid());
         let is_funded = |is_new| {
             let funding = self.headroom.funding().filter(|_| !paid.is_empty());
             funding.is_none_or(|funding| {
                 let is_harmless =
-                    paid.iter().all(|it| it.open_drones == 0) || funding.covers(shape);
+                    !paid.iter().any(|it| it.has_open_drones) || funding.covers(shape);
                 let is_of_use =
                     has_free_type || paid.iter().any(|it| it.is_funded(shape, funding, is_new));
                 is_harmless && is_of_use
@@ -96,11 +102,42 @@ impl<'a> Quotes<'a> {
         };
         Quote {
             fits_any_type: !fitting.is_empty(),
-            has_headroom: fitting.iter().any(|(id, _)| self.headroom.allows_one(*id)),
+            has_headroom: fitting.iter().any(|&id| self.headroom.allows_one(id)),
             may_be_admitted: is_funded(true),
             may_stay: is_funded(false),
+            drones_with_room: paid.iter().map(|it| self.drones[it.id].with_room).sum(),
             paid,
         }
+    }
+
+    /// The batch system knows of no `lifetime`. So it can put a job on an open drone of a type that
+    /// `may_be_launched` only for shorter ones.
+    fn choice(
+        &self,
+        shape: &JobShape,
+        id: MachineTypeId,
+        may_be_launched: bool,
+    ) -> Option<Choice<'a>> {
+        let (policy, open) = (self.policy, self.drones[id].all);
+        if !may_be_launched && open == 0 {
+            return None;
+        }
+        let capacity = Capacity::of(shape, &Host { life: None, ..Host::of_type(policy, id) })?;
+        let machine_type = &policy[id];
+        let length = shape.time_limit.unwrap_or_else(|| machine_type.assumed_job_length());
+        let span = (machine_type.boot_time + policy.idle_allowance()).saturating_add(length);
+        let lacking = capacity.machines_for(1).saturating_sub(open);
+        let is_to_be_had =
+            may_be_launched && (lacking == 0 || self.headroom.allows(id, lacking).is_ok());
+        Some(Choice {
+            id,
+            machine_type,
+            capacity,
+            cost: machine_type.highest_price() * span.as_secs_f64() / 3600.0,
+            lacking,
+            has_open_drones: open > 0,
+            rank: is_to_be_had.then(|| policy.site_of(id).priority),
+        })
     }
 }
 
@@ -108,10 +145,13 @@ impl Choice<'_> {
     /// A job that `is_new` must leave time for a boot even if its drones are there. Otherwise it
     /// could be admitted in one read, and taken back in the next.
     fn is_funded(&self, shape: &JobShape, funding: &Funding, is_new: bool) -> bool {
-        let lacking = self.capacity.machines_for(1).saturating_sub(self.open_drones);
+        let price = self.machine_type.highest_price() * self.lacking as f64;
         let end = funding.end_on_new(self.machine_type, shape.time_limit.unwrap_or_default());
-        lacking == 0 && !is_new
-            || funding.funds().suffice(self.machine_type.highest_price() * lacking as f64, end)
+        self.lacking == 0 && !is_new || funding.funds().suffice(price, end)
+    }
+
+    fn cost_of(&self, jobs: u64) -> f64 {
+        self.cost * self.capacity.machines_for(jobs) as f64
     }
 }
 
@@ -120,10 +160,18 @@ impl Quote<'_> {
     /// type that would be launched for them, or on a dearer one if such a drone is open to them. With any
     /// cheaper one, they would be taken back as soon as their drones had been launched.
     pub(super) fn cost_of(&self, jobs: u64) -> f64 {
-        let cost = |choice: &Choice<'_>| choice.cost * choice.capacity.machines_for(jobs) as f64;
+        let cost = |choice: &Choice<'_>| choice.cost_of(jobs);
         let best = self.paid.iter().map(|choice| choice.rank).max();
         let preferred = self.paid.iter().filter(|choice| Some(choice.rank) == best);
         let cheapest = preferred.map(cost).reduce(f64::min).unwrap_or(0.0);
-        self.paid.iter().filter(|choice| choice.open_drones > 0).map(cost).fold(cheapest, f64::max)
+        let scattered = jobs.min(self.drones_with_room) as f64;
+        let open = self.paid.iter().filter(|choice| choice.has_open_drones);
+        open.map(|choice| cost(choice).max(choice.cost * scattered)).fold(cheapest, f64::max)
+    }
+
+    /// The machine types on which so many jobs may cost more than `amount`.
+    pub(super) fn dearer_than(&self, amount: f64, jobs: u64) -> Box<[MachineTypeId]> {
+        let dearer = self.paid.iter().filter(|choice| choice.cost_of(jobs) > amount);
+        dearer.map(|choice| choice.id).collect()
     }
 }

@@ -10,11 +10,11 @@ use std::time::Duration;
 use dronekeeper_api::{GateEdit, JobGroup, JobShape, Name};
 use foldhash::fast::RandomState;
 
-use super::accounts::Accounts;
+use super::accounts::{Accounts, Grant};
 use super::quotes::Quotes;
 use super::{Failure, Inputs};
 use crate::planner::model::tunables::{BUDGET_RETRY, MOST_GATE_EDITS};
-use crate::planner::model::{DemandPolicy, GatePolicy};
+use crate::planner::model::{DemandPolicy, GatePolicy, MachineTypeId};
 
 const NOT_ITS_TURN: &str = "its turn has not come yet";
 const OVER_BUDGET: &str = "the monthly budget would not last for its time limit";
@@ -38,8 +38,16 @@ pub(crate) struct Decision {
     pub(crate) admitted: u64,
     /// Why the others may not.
     pub(crate) objection: Name,
+    /// The machine types on which their account could not pay for those that are admitted.
+    pub(crate) too_dear: Box<[MachineTypeId]>,
     /// The batch system may start some of them on a drone.
     is_exposed: bool,
+}
+
+impl Decision {
+    fn against(objection: Name) -> Self {
+        Self { objection, ..Self::default() }
+    }
 }
 
 impl Review {
@@ -110,8 +118,8 @@ impl<'a> Reviewer<'a> {
         let quote = self.quotes.of(&group.shape);
         let objection =
             self.objection(group).or_else(|| (!quote.may_stay).then(|| self.over_budget()));
-        let (kept, objection) = match objection {
-            Some(objection) => (0, Some(objection)),
+        let Grant { jobs: kept, refusal, too_dear } = match objection {
+            Some(_) => Grant { refusal: objection, ..Grant::default() },
             None => self.accounts.grant(group, &quote, group.count),
         };
         *self.waiting.entry(Arc::as_ptr(&group.shape)).or_default() += kept;
@@ -122,25 +130,15 @@ impl<'a> Reviewer<'a> {
             left -= self.edit(group, kept..group.count, false);
             self.review.has_admitted_jobs = true;
         }
-        Decision { admitted: kept, objection: objection.unwrap_or_default(), is_exposed: left > 0 }
+        let objection = refusal.unwrap_or_default();
+        Decision { admitted: kept, objection, too_dear, is_exposed: left > 0 }
     }
 
     /// For runnable jobs that are not admitted.
     fn admit(&mut self, group: &JobGroup) -> Decision {
-        let (admitted, objection) = match self.objection(group) {
-            Some(objection) => (0, objection),
-            None => self.admit_permitted(group),
-        };
-        // While edits fail, no drone is launched for a job until a read shows it admitted.
-        let is_exposed = admitted > 0;
-        Decision {
-            admitted: if self.failures.is_empty() { admitted } else { 0 },
-            objection,
-            is_exposed,
+        if let Some(objection) = self.objection(group) {
+            return Decision::against(objection);
         }
-    }
-
-    fn admit_permitted(&mut self, group: &JobGroup) -> (u64, Name) {
         let (quote, clock) = (self.quotes.of(&group.shape), self.inputs.clock);
         let min_age = match self.inputs.policy.demand {
             DemandPolicy::Queue(queue) => queue.min_pending_age,
@@ -150,31 +148,37 @@ impl<'a> Reviewer<'a> {
         if !quote.fits_any_type
             || !min_age.is_zero() && !clock.reached(group.eligible_since + min_age)
         {
-            return (0, Name::new_static(NOT_ITS_TURN));
+            return Decision::against(Name::new_static(NOT_ITS_TURN));
         }
         if !quote.may_be_admitted {
-            return (0, self.over_budget());
+            return Decision::against(self.over_budget());
         }
         if let Some(failure) =
             self.failures.get(&group.first_id).filter(|_| group.members().count() == 1)
             && !clock.reached(failure.retry_at)
         {
-            return (0, failure.words.clone());
+            return Decision::against(failure.words.clone());
         }
         // A full pool needs only enough admitted jobs to fill what comes free until the next read.
         let waiting = self.waiting.get(&Arc::as_ptr(&group.shape)).copied().unwrap_or(0);
         let room =
             if quote.has_headroom { u64::MAX } else { MOST_GATE_EDITS.saturating_sub(waiting) };
-        let (granted, refusal) =
+        let Grant { jobs, refusal, too_dear } =
             self.accounts.grant(group, &quote, group.count.min(room).min(self.edits_left));
-        let admitted = self.edit(group, 0..granted, true);
+        let admitted = self.edit(group, 0..jobs, true);
         if admitted > 0 {
             self.waiting.insert(Arc::as_ptr(&group.shape), waiting + admitted);
         }
         if refusal.is_some() {
             clock.wake_in(BUDGET_RETRY);
         }
-        (admitted, refusal.unwrap_or(Name::new_static(NOT_ITS_TURN)))
+        Decision {
+            // While edits fail, no drone is launched for a job until a read shows it admitted.
+            admitted: if self.failures.is_empty() { admitted } else { 0 },
+            objection: refusal.unwrap_or(Name::new_static(NOT_ITS_TURN)),
+            too_dear,
+            is_exposed: admitted > 0,
+        }
     }
 
     /// Why the jobs may not burst, whatever they would cost.

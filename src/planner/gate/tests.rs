@@ -2,12 +2,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, GateStatus, JobEnd, JobGroup, JobOwner, JobRun, JobShape, Need, RefusalKind,
+    Blocked, GateStatus, JobEnd, JobGroup, JobOwner, JobRun, JobShape, Need, RefusalKind, Usage,
 };
 
 use super::*;
 use crate::planner::model::{Drone, GatePolicy, MayBurst, Order};
-use crate::planner::test_pool::{START, TestPool, available, job_group, job_run, minutes, policy};
+use crate::planner::test_pool::{
+    START, TestPool, available, first_type, job_group, job_run, machine_type, minutes, policy,
+};
 
 /// With its boot of 2 minutes and an idle allowance of 6, a machine for such a job costs 1.
 const LIMIT: Duration = Duration::from_mins(52);
@@ -96,7 +98,7 @@ fn only_a_job_that_a_drone_could_start_is_admitted_and_a_blocked_one_is_not_take
 fn an_account_gets_the_tasks_that_its_cap_pays_for_and_holds_back_no_other() {
     let mut pool = pool("{}", Vec::new());
     pool.policy.budget.per_account =
-        [("ann".into(), 2.5), ("bob".into(), 0.0), ("*".into(), 1.0)].into();
+        [("ann".into(), 2.5), ("bob".into(), 0.0), ("*".into(), 1.1)].into();
     let all = vec![
         jobs("1", "bob", 1, 1),
         jobs("2", "ann", 100, 1),
@@ -109,6 +111,57 @@ fn an_account_gets_the_tasks_that_its_cap_pays_for_and_holds_back_no_other() {
         "account ann has spent 0.00 of 2.50 in this month, 2.00 is set aside for other jobs, and this \
          one may cost 1.00"
     );
+}
+
+#[test]
+fn a_part_of_each_cap_is_kept_back() {
+    let mut pool = pool("{}", Vec::new());
+    pool.policy.budget.per_account = [("ann".into(), 1.01), ("bob".into(), 1.03)].into();
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4), jobs("2", "bob", 1, 4)]), "2+1");
+}
+
+#[test]
+fn a_job_that_accepts_a_shorter_limit_is_priced_by_its_whole_one() {
+    let mut pool = pool("{}", Vec::new());
+    let mut job = jobs("1", "ann", 1, 4);
+    Arc::make_mut(&mut job.shape).min_time = Some(minutes(1));
+    pool.policy.budget.per_account = [("ann".into(), 0.5)].into();
+    assert_eq!(edits(&mut pool, vec![job.clone()]), "");
+    pool.policy.budget.per_account.clear();
+    pool.policy.budget.per_month = Some(0.5);
+    assert_eq!(edits(&mut pool, vec![job]), "");
+}
+
+#[test]
+fn an_admitted_job_may_not_count_on_a_type_that_its_account_could_not_pay_for() {
+    let mut policy = pool("{}", Vec::new()).policy;
+    let dear = policy.machine_types.push_and_get_key(machine_type("l", 8, 8, 3.0));
+    policy.budget.per_account = [("ann".into(), 2.0), ("bob".into(), 4.0)].into();
+    let mut pool = TestPool::new(policy, Vec::new());
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4), jobs("2", "bob", 1, 4)]), "1+1 2+1");
+    let review = review(&mut Gate::default(), &pool);
+    assert_eq!([0, 1].map(|group| &*review.decision(group).too_dear), [&[dear][..], &[]]);
+}
+
+#[test]
+fn small_jobs_are_priced_by_all_the_drones_that_they_could_start_on() {
+    let mut pool = pool("{}", available(3));
+    pool.policy.budget.per_account = [("ann".into(), 2.5)].into();
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 100, 1)]), "1+2");
+    pool.node().cores = Some(Usage { allocated: 4, total: 4 });
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 100, 1)]), "1+8");
+}
+
+#[test]
+fn a_job_is_priced_on_an_open_drone_whose_lifetime_it_would_outlast() {
+    let mut policy = pool("{}", Vec::new()).policy;
+    policy.machine_types[first_type()].lifetime = Some(minutes(30));
+    policy.machine_types.push(machine_type("cheap", 4, 8, 0.1));
+    policy.budget.per_account = [("ann".into(), 0.5)].into();
+    for (drones, expected) in [(0, "1+1"), (1, "")] {
+        let mut pool = TestPool::new(policy.clone(), available(drones));
+        assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4)]), expected);
+    }
 }
 
 #[test]

@@ -49,6 +49,8 @@ pub(crate) enum Obstacle {
     UntriedPartition,
     /// The gate does not admit the job, for this reason.
     NotAdmitted(Name),
+    /// The job's account can pay for it only on a cheaper machine type.
+    TooDear,
 }
 
 /// An obstacle, and where it stands.
@@ -188,6 +190,9 @@ impl fmt::Display for SiteObstacle {
                 "jobs did not start on idle drones, so they try {site}/{machine_type} one at a time"
             ),
             Obstacle::NotAdmitted(why) => write!(out, "not admitted to the drones: {why}"),
+            Obstacle::TooDear => {
+                write!(out, "its account cannot pay for it on {site}/{machine_type}")
+            }
             Obstacle::UntriedPartition => write!(
                 out,
                 "no drone of {site}/{machine_type} has been seen in its partition, so jobs try one \
