@@ -46,6 +46,11 @@ pub(crate) async fn edit(
         after = by_id(client.waiting_jobs(&ids).await?);
     }
     let outcome = |edit: &GateEdit| {
+        // The manager's own read lacks the comments while some job's text spoils its rows.
+        let has_opted_out = |parts: &Vec<WaitingJob>| parts.iter().all(|part| part.has_opted_out);
+        if edit.is_admitted && after.get(&*edit.job).is_some_and(has_opted_out) {
+            return Outcome::refused(RefusalKind::Invalid, "its owner has opted out");
+        }
         let [before, after] = [&before, &after].map(|jobs| {
             let left = to_change(jobs, &edit.job, partition, edit.is_admitted);
             left.iter()
