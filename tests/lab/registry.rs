@@ -277,10 +277,16 @@ fn a_kill_in_mid_migration_loses_nothing(backend: &dyn Backend) {
     assert!(contents[1].iter().all(|ended| backend.contents(&project)[1].contains(ended)));
 }
 
+/// For a pool that is wound down by force. A machine that is ended before any listing has shown it
+/// is waited for until `timeouts.join`.
+fn impatient() -> String {
+    format!("{CONFIG}timeouts: {{join: 5s}}\n")
+}
+
 /// Runs jobs on a migrated registry. Returns it with some drones living, and their jobs not yet billed.
 fn with_a_bill(backend: &dyn Backend) -> Project {
     let jobs = "per_wave: 20, period: 1s, runtime: 200ms, users: 2";
-    let project = backend.project(&CONFIG.replace("per_wave: 0", jobs));
+    let project = backend.project(&impatient().replace("per_wave: 0", jobs));
     backend.restore(&project, 1);
     project.stdout(&["drain", "--force", "--site", "sim"]);
     project.stdout(&["unpause"]);
@@ -331,7 +337,7 @@ fn a_backup_moves_a_registry_into_an_empty_postgres_database() {
         let back_up =
             || source.command(&["backup", &url]).env("PGPASSWORD", PASSWORD).output().unwrap();
         assert_eq!(crate::support::text(&back_up().stderr), "");
-        let moved = postgres.project(CONFIG);
+        let moved = postgres.project(&impatient());
         assert_eq!(all_of(&postgres, &moved), all_of(&Sqlite, &source));
         assert!(!back_up().status.success(), "it has overwritten a registry");
 
