@@ -16,7 +16,8 @@ struct Cost {
     settled_commands: f64,
 }
 
-fn measure(drones: usize, burst: usize) -> Cost {
+/// With `has_budgets`, every waiting job is admitted already, and there is money for all.
+fn measure(drones: usize, burst: usize, has_budgets: bool) -> Cost {
     let project = Project::new(&format!(
         "name: test
 interval: 4s
@@ -26,6 +27,11 @@ sites:
   lab: {{type: command, launch: 'false', terminate: 'false', list: list, machine_types: {{m: {{cores: 16, memory: 64000MiB, features: [drone]}}}}}}",
         drones * 16
     ));
+    if has_budgets {
+        let budget = "budget: {per_month: 1000000000, per_account: {'*': 100000000}}";
+        project.edit("1h}", &format!("1h, burst_partition: main}}\n{budget}"));
+        project.edit("features", "price_per_hour: 1, features");
+    }
     project.write(
         "machines",
         (0..drones).fold(String::new(), |mut all, drone| {
@@ -72,8 +78,8 @@ sites:
     }
 }
 
-fn tenfold(what: &str, burst: usize) -> [Cost; 2] {
-    let [tenth, whole] = [10_000, 100_000].map(|drones| measure(drones, burst));
+fn tenfold(what: &str, burst: usize, has_budgets: bool) -> [Cost; 2] {
+    let [tenth, whole] = [10_000, 100_000].map(|drones| measure(drones, burst, has_budgets));
     show(&format!("{what}, 10,000 drones: CPU for a cycle, s"), tenth.cpu_per_cycle);
     compare(&format!("{what}, 100,000 drones: CPU for a cycle, s"), whole.cpu_per_cycle, 1.0);
     compare(
@@ -89,7 +95,7 @@ fn tenfold(what: &str, burst: usize) -> [Cost; 2] {
 #[ignore = "a benchmark"]
 fn jobs_in_bursts() {
     benchmark(|| {
-        let [tenth, whole] = tenfold("Jobs in bursts of 100", 100);
+        let [tenth, whole] = tenfold("Jobs in bursts of 100", 100, false);
         compare("Settled: registry writes", tenth.settled_writes + whole.settled_writes, 0.0);
         compare(
             "Settled: commands in a cycle at 100,000 drones, against 10,000",
@@ -102,5 +108,11 @@ fn jobs_in_bursts() {
 #[test]
 #[ignore = "a benchmark"]
 fn jobs_one_by_one() {
-    benchmark(|| _ = tenfold("Each job unlike the last", 1));
+    benchmark(|| _ = tenfold("Each job unlike the last", 1, false));
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn jobs_in_bursts_behind_the_gate() {
+    benchmark(|| _ = tenfold("Jobs in bursts, with the gate and budgets", 100, true));
 }
