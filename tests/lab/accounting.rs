@@ -82,6 +82,14 @@ pub(super) fn add_users(users: &[&str], groups: &[(&str, &str)]) {
     }
 }
 
+/// Submits a job as `user`, and returns its id.
+pub(super) fn sbatch(user: &str, options: &str, work: &str) -> String {
+    sh(&format!(
+        "setpriv --reuid {user} --regid {user} --init-groups \
+         sbatch --parsable -D / -o /dev/null --wrap '{work}' {options}"
+    ))
+}
+
 /// Lets every user's jobs report their start and end. It must be called after Slurm has started.
 pub(super) fn open_reports_to_all() {
     sh(&format!("cd {JOBS}; touch started finished; chmod 666 started finished"));

@@ -463,3 +463,22 @@ fn an_alarm_names_a_node_that_slurm_has_drained_until_it_is_resumed() {
         wait_until("the alarm is over", || !project.has_alarm("taken_out"));
     });
 }
+
+#[test]
+fn behind_the_gate_only_an_admitted_job_wakes_a_node() {
+    isolated(|| {
+        let project = project("", "{type: power_save, burst_partition: small}", SMALL);
+        // No job can start on the own node, which has no slurmd.
+        let own = "NodeName=own1 NodeAddr=127.0.9.1 CPUs=2 RealMemory=2000 State=DRAIN
+                   PartitionName=main Nodes=own1 Default=YES\n";
+        let slurm = cluster(&project, &[PROGRAMS, SHOW_SLEEPERS, own]);
+        slurm.submit_idle(1, "-c 2 --comment no-burst");
+        slurm.submit(1, "-c 2");
+        let _manager = start(&project);
+        slurm.wait_until_all_run();
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        wait_until_all_sleep(&project);
+        assert_eq!((launches().len(), sh("squeue -h -o '%i %T %P'")), (1, "1 PENDING main".into()));
+    });
+}

@@ -1,12 +1,13 @@
 //! Which jobs get the drones' partition, and that they lose nothing by it.
 
-use super::{OWN, PAID, gated, sbatch, shown};
+use super::{OWN, PAID, add_budget, gated, sbatch, shown};
 use crate::lab::accounting::add_users;
 use crate::lab::command_site::{assert_nothing_is_left_nor_started_again, project};
 use crate::lab::slurm::Slurm;
 use crate::lab::slurm_conf::findings;
+use crate::lab::slurmrestd::{REST, slurmrestd, tokens};
 use crate::lab::{isolated, on_newer_slurm, sh};
-use crate::support::wait_until;
+use crate::support::{column, wait_until};
 
 fn jobs_are_admitted_and_taken_back_and_keep_all_else() {
     add_users(&["ann", "eve"], &[]);
@@ -43,7 +44,10 @@ fn jobs_are_admitted_and_taken_back_and_keep_all_else() {
     // This comment holds the separator of squeue's columns.
     let odd = sbatch("ann", "--comment \"$(printf 'a\\037b\\nc')\"", "true");
     wait_until("it is admitted too", || has_gate(&odd));
-    slurm.wait_for_cycles(10);
+    wait_until("an alarm names the job whose comment the read lacks", || {
+        let messages = column(&project.json(&["status"])["alarms"], "message");
+        messages.iter().any(|it| it.contains("opted out"))
+    });
     assert_eq!(shown(&refused.join(","), "%P"), "main main main");
     sh(&format!("scontrol update job={odd} comment=plain; scancel {odd}"));
 
@@ -73,6 +77,41 @@ fn jobs_keep_all_else() {
 #[test]
 fn jobs_keep_all_else_on_newer_slurm() {
     on_newer_slurm(jobs_are_admitted_and_taken_back_and_keep_all_else);
+}
+
+fn jobs_are_judged_and_billed_by_what_slurmrestd_shows() {
+    let (project, lines) = gated("");
+    add_budget(&project, "per_account: {'*': 2}");
+    project.edit("type: slurm,", &format!("type: slurm, {REST}"));
+    let slurm = Slurm::with_own_nodes(&[OWN], &format!("{}{lines}", tokens()));
+    slurmrestd();
+    slurm.submit(1, "-c 2");
+    slurm.wait_until_all_run();
+    let opted_out = sbatch("root", "-t 1 --comment no-burst", "true");
+    let may_run_long = sbatch("root", "-t 60 --time-min 1", "true");
+    let admitted = sbatch("root", "-t 1", "sleep 1");
+
+    let _manager = project.start();
+    wait_until("one has run", || shown(&admitted, "%T %P") == "COMPLETED burst");
+    assert_nothing_is_left_nor_started_again(&project, &slurm);
+    for (job, why) in [(opted_out, "opted out"), (may_run_long, "may cost 36.")] {
+        assert_eq!(shown(&job, "%T %P"), "PENDING main");
+        assert!(project.stdout(&["explain", &job]).contains(why));
+    }
+    assert!(
+        column(&project.json(&["history", "--per", "job"])["usage"], "job").contains(&admitted)
+    );
+    assert!(!project.read("log").contains("commands instead"));
+}
+
+#[test]
+fn through_slurmrestd() {
+    isolated(jobs_are_judged_and_billed_by_what_slurmrestd_shows);
+}
+
+#[test]
+fn through_slurmrestd_on_newer_slurm() {
+    on_newer_slurm(jobs_are_judged_and_billed_by_what_slurmrestd_shows);
 }
 
 fn a_heterogeneous_job_is_admitted_as_a_whole() {

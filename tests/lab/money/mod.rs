@@ -4,6 +4,7 @@ mod bill;
 mod budget;
 mod gate;
 
+use super::accounting::sbatch;
 use super::command_site::project;
 use super::sh;
 use crate::support::Project;
@@ -25,14 +26,6 @@ fn gated(demand_keys: &str) -> (Project, String) {
 
 fn add_budget(project: &Project, keys: &str) {
     project.edit("sites:", &format!("budget: {{{keys}}}\nsites:"));
-}
-
-/// Submits a job as `user`, and returns its id.
-fn sbatch(user: &str, options: &str, work: &str) -> String {
-    sh(&format!(
-        "setpriv --reuid {user} --regid {user} --init-groups \
-         sbatch --parsable -D / -o /dev/null {options} --wrap '{work}'"
-    ))
 }
 
 /// Some of `squeue`'s fields for each part of a job, also of one that has ended.

@@ -14,6 +14,7 @@ use dronekeeper_api::{BatchSystem, Context, JobGroup, Scope, Snapshot};
 use dronekeeper_slurm::SlurmConfig;
 use serde_json::{Value, json};
 
+use super::accounting::sbatch;
 use super::slurmrestd::{slurmrestd, versions_served};
 use super::{ROOT, sh};
 use crate::support::wait_for;
@@ -73,14 +74,6 @@ impl Reader {
     fn read(&self) -> Snapshot {
         self.read_in(Scope::Configured)
     }
-}
-
-/// Submits a job as `user`, and returns its id.
-fn sbatch(user: &str, options: &str, work: &str) -> String {
-    sh(&format!(
-        "setpriv --reuid {user} --regid {user} --init-groups \
-         sbatch --parsable -D / -o /dev/null --wrap '{work}' {options}"
-    ))
 }
 
 #[track_caller]
