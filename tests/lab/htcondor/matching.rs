@@ -121,6 +121,14 @@ fn jobs_and_slots_match_as_they_do_in_htcondor() {
         let digests =
             BTreeSet::from_iter(ids.iter().map(|id| job(&snapshot, id).shape.match_digest));
         assert_eq!(digests.len(), cases.len());
+
+        // This is how a parallel job looks just after its submission.
+        let without_scheduler = r#"/usr/local/bin/condor_q "$@" | sed 's/\bScheduler =/Other =/'"#;
+        intercept(
+            "condor_q",
+            &format!("[[ $* != *-long:new* ]] || {{ {without_scheduler}; exit; }}"),
+        );
+        assert_eq!(mismatched(&Adapter::default().read(), &other_ids[4]), "gpu project");
     });
 }
 

@@ -26,9 +26,10 @@ use crate::table::{self, Cell};
 pub(super) const JOB_ROOTS: [&str; 3] = ["requirements", "jobuniverse", "scheduler"];
 pub(super) const SLOT_ROOTS: [&str; 2] = ["requirements", "dedicatedscheduler"];
 
-/// Both sides must agree. A parallel job also needs a slot that is dedicated to its schedd.
+/// Both sides must agree. A parallel job also needs a slot that is dedicated to its schedd. The schedd
+/// names itself in such a job only some time after the submission, and until then any dedicated slot counts.
 const ANSWER: &str = "(_job.requirements && _slot.requirements && (_job.jobuniverse =!= 11 || \
-    _job.scheduler == _slot.dedicatedscheduler)) =?= true";
+    (_job.scheduler ?: _slot.dedicatedscheduler) == _slot.dedicatedscheduler)) =?= true";
 
 const JOB: usize = 0;
 const SLOT: usize = 1;
