@@ -48,6 +48,7 @@ fn jobs_are_admitted_and_taken_back_and_keep_all_else() {
         let messages = column(&project.json(&["status"])["alarms"], "message");
         messages.iter().any(|it| it.contains("opted out"))
     });
+    slurm.wait_for_cycles(10);
     assert_eq!(shown(&refused.join(","), "%P"), "main main main");
     sh(&format!("scontrol update job={odd} comment=plain; scancel {odd}"));
 
