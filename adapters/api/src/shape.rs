@@ -195,6 +195,11 @@ impl JobShape {
         self.min_time.or(self.time_limit)
     }
 
+    /// Whether the job needs more time than `span`, even with its shortest limit.
+    pub fn outlasts(&self, span: Duration) -> bool {
+        self.shortest_limit().is_none_or(|limit| limit > span)
+    }
+
     /// Whether it wants any GPU.
     pub fn needs_gpus(&self) -> bool {
         self.per_task.gpus > 0 || self.per_node.gpus > 0 || self.gpus.per_job > 0

@@ -110,8 +110,8 @@ impl<'a> Quotes<'a> {
         }
     }
 
-    /// The batch system knows of no `lifetime`. So it can put a job on an open drone of a type that
-    /// `may_be_launched` only for shorter ones.
+    /// A type is not launched for a job that is longer than its `lifetime`. But the batch system knows
+    /// nothing of that, and can still start the job on an open drone of the type. So such a type counts too.
     fn choice(
         &self,
         shape: &JobShape,

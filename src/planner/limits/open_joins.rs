@@ -127,7 +127,7 @@ fn first_to_outlast<'a>(
     let could_outlast = |JobGroup { shape, blocked, .. }: &&JobGroup| {
         // Whatever else blocks a job can pass by itself while the machine boots.
         !matches!(blocked, Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes))
-            && shape.shortest_limit().is_none_or(|limit| limit > longest)
+            && shape.outlasts(longest)
             && shape.can_use(&room)
             && example.is_none_or(|it| shape.admits(&it.features, &it.partitions))
     };

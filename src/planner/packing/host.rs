@@ -117,8 +117,7 @@ impl<'a> Host<'a> {
         open: &[Name],
     ) -> Option<&'a Reservation> {
         let (reservation, until_then) = self.reservation?;
-        let is_too_long = shape.shortest_limit().is_none_or(|limit| limit > until_then);
-        (is_too_long && !open.contains(&reservation.name)).then_some(reservation)
+        (shape.outlasts(until_then) && !open.contains(&reservation.name)).then_some(reservation)
     }
 
     pub(crate) fn serves(&self, partition: &Name) -> bool {

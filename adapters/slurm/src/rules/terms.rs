@@ -118,7 +118,7 @@ impl Terms {
         max_memory: Option<MemoryRule>,
     ) -> Result<(), String> {
         let Exemptions { max_time, min_nodes, max_nodes } = self.exemptions;
-        if let Some(most) = partition.max_time.filter(|&most| !max_time && outlasts(shape, most)) {
+        if let Some(most) = partition.max_time.filter(|&most| !max_time && shape.outlasts(most)) {
             return Err(format!("MaxTime={}", duration::display(most)));
         }
         if !min_nodes && shape.min_nodes < partition.min_nodes {
@@ -153,8 +153,7 @@ impl Terms {
 
     /// The same for the accounting's limits on one job.
     fn fit_accounting(&self, shape: &mut JobShape) -> Result<(), &Name> {
-        if let Some((_, words)) = self.max_wall.as_ref().filter(|(most, _)| outlasts(shape, *most))
-        {
+        if let Some((_, words)) = self.max_wall.as_ref().filter(|(most, _)| shape.outlasts(*most)) {
             return Err(words);
         }
         let total = shape.total();
@@ -223,10 +222,6 @@ fn broken_list(
         true => (!denied.is_empty() && is_in(denied)?)
             .then(|| format!("Deny{what}={}", denied.join(","))),
     }
-}
-
-fn outlasts(shape: &JobShape, most: Duration) -> bool {
-    shape.shortest_limit().is_none_or(|limit| limit > most)
 }
 
 /// Keeps the job to `most` nodes. `None` if it needs more.
