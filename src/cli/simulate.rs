@@ -86,7 +86,9 @@ pub(super) fn run(
     }
     let rules = cluster_rules(options, &trace)?;
     let run = |(name, config, policy): (String, &Config, Policy)| {
-        let run = replay(config, &policy, &rules, &trace.jobs, progress(&name, trace.jobs.len()));
+        let own_nodes: Vec<crate::simulation::OwnNode> = match &config.batch_system { crate::config::BatchConfig::Simulated(it) => it.own_nodes().collect(), _ => Vec::new() };
+        let setup = crate::simulation::Setup { policy: &policy, own_nodes: &own_nodes, rules: &rules, jobs: &trace.jobs, is_audited: false };
+        let run = replay(setup, progress(&name, trace.jobs.len()));
         for jobs in run.never_started.iter().take(SHOWN) {
             let (count, request, reason) = (jobs.count, &jobs.request, &jobs.reason);
             complain(&printable(&format!(

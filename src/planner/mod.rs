@@ -25,7 +25,7 @@ mod upkeep;
 
 use std::time::Duration;
 
-use dronekeeper_api::{Listing, ReadError, Scope, Snapshot, Time, Upkeep};
+use dronekeeper_api::{DroneId, Listing, ReadError, Scope, Snapshot, Time, Upkeep};
 
 use self::billing::Ledger;
 pub(crate) use self::billing::{
@@ -34,7 +34,7 @@ pub(crate) use self::billing::{
 use self::demand::{Demand, DemandReport, PoolView};
 use self::drain::DrainRule;
 pub(crate) use self::fleet::LostSite;
-use self::fleet::{DroneChanges, Fleet, FleetEntry, FleetEvent};
+use self::fleet::{DroneChanges, Fleet, FleetEvent};
 use self::gate::Gate;
 use self::lifecycle::{Inputs, Moves, Pass};
 pub(crate) use self::limits::Costs;
@@ -52,7 +52,7 @@ use self::reads::Reads;
 pub(crate) use self::saved::{Changes, Plan, SavedState};
 use self::status::Status;
 pub(crate) use self::status::{
-    Explanation, Health, Overview, Queue, Report, SiteHealth, WaitingJobs,
+    Explanation, Health, Hindrance, Overview, Queue, Report, SiteHealth, WaitingJobs,
 };
 use self::upkeep::{Placeholders, Tidying};
 
@@ -170,12 +170,37 @@ impl Planner {
         actions.extend(self.placeholders.offer(policy, reads, fleet, limits, now));
         actions.extend(self.tidying.tidy(policy, reads, fleet, limits, now));
         actions.extend(self.power_save.actions(policy, reads, fleet, clock));
-        if fleet.entries().any(FleetEntry::awaits_reads) {
-            clock.wake_in(policy.interval);
+        let mut unsettled = fleet.entries().filter(|entry| entry.awaits_reads()).peekable();
+        let (is_any_unsettled, next_read) = (unsettled.peek().is_some(), now + policy.interval);
+        if unsettled.any(|entry| entry.drone().state != State::Booting) {
+            clock.reached(next_read);
         }
+        let deadline_without_faults = clock.deadline();
+        if is_any_unsettled {
+            clock.reached(next_read);
+        }
+        drop(unsettled);
 
         let timer_step = policy.timeouts.join.min(policy.timeouts.lost) / STEPS_OF_A_TIME_OUT;
-        Plan { changes: self.take_changes(timer_step), actions, aborts, deadline: clock.deadline() }
+        let (changes, deadline) = (self.take_changes(timer_step), clock.deadline());
+        Plan { changes, actions, aborts, deadline, deadline_without_faults }
+    }
+
+    /// For a replay: see [`Fleet::set_aside`].
+    pub(crate) fn set_aside(&mut self, accept: impl FnMut(&DroneId, Option<Time>) -> bool) {
+        self.fleet.set_aside(&self.policy, accept);
+    }
+
+    pub(crate) fn take_back(&mut self, drone: &DroneId) {
+        self.fleet.take_back(drone);
+    }
+
+    /// The cores that are being paid for, and their price for an hour.
+    pub(crate) fn supply(&self) -> (u64, f64) {
+        let billed = || self.drones().filter(|drone| drone.machine_ended.is_none());
+        let cores: u64 = billed().map(|drone| u64::from(drone.hardware.cores)).sum();
+        let prices = billed().map(|it| it.price_per_hour).chain(self.fleet.aside().map(|it| it.2));
+        (cores + self.fleet.cores_aside(&self.policy), prices.sum())
     }
 
     /// For a manager that stops: all that the next planner needs to carry on from exactly here.

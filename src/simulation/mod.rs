@@ -3,8 +3,11 @@
 //! It owns the formats of job histories and of the report. [`replay`] takes a configuration and the
 //! jobs of a [`Trace`], and returns the figures and the timeline, which [`page`] turns into HTML.
 
+mod audit;
+mod backlog;
 mod bill;
 mod chart;
+mod figures;
 mod maintenance;
 mod page;
 mod replay;
@@ -14,9 +17,10 @@ mod trace;
 use dronekeeper_api::{Drainer, DroneId, Machine, MachineRef, MachineState, Outcome, RefusalKind};
 use dronekeeper_simulated::World;
 
+pub(crate) use self::figures::Figures;
 pub(crate) use self::maintenance::Maintenance;
 pub(crate) use self::page::page;
-pub(crate) use self::replay::{Figures, Replay, replay};
+pub(crate) use self::replay::{OwnNode, Replay, Setup, replay};
 pub(crate) use self::trace::{Trace, TraceError};
 use crate::planner::{Action, Event, Policy};
 

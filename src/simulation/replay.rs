@@ -1,37 +1,38 @@
-//! Replays a job history, one polling interval at a time, skipping those in which nothing happens.
+//! Replays a job history, one polling interval at a time, skipping those that bring the planner no news.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::Time;
-use dronekeeper_simulated::{ClusterRules, Job, Waiting, World};
-use serde::Serialize;
+use dronekeeper_api::{DroneId, Hardware, Name, Names, Time};
+use dronekeeper_simulated::{ClusterRules, Job, World};
 
+use super::audit::Audit;
+use super::backlog::Backlog;
 use super::bill::Bill;
+use super::figures::Figures;
 use super::timeline::{Sample, Timeline};
 use super::{carry_out, join_partitions};
-use crate::config::{BatchConfig, Config};
 use crate::planner::{
-    Changes, DemandPolicy, Event, Planner, Policy, QueuePolicy, SavedState, UnbilledRuns,
-    WaitingJobs, rounded,
+    Action, Charge, DemandPolicy, Drone, Event, Planner, Policy, QueuePolicy, SavedState,
+    UnbilledRuns, WaitingJobs, rounded,
 };
 
 /// Jobs that nothing has started for this long never will be. It outlasts a monthly budget.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(32 * 24);
 
-/// What a replay measured.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Figures {
-    pub(crate) jobs_completed: u64,
-    pub(crate) jobs_never_started: u64,
-    pub(crate) mean_wait_s: f64,
-    pub(crate) p95_wait_s: f64,
-    pub(crate) max_wait_s: f64,
-    pub(crate) used_core_hours: f64,
-    pub(crate) billed_core_hours: f64,
-    pub(crate) cost: f64,
-    pub(crate) dearest_month_cost: f64,
-    pub(crate) drones_launched: u64,
-    pub(crate) peak_cores: u64,
+/// One of the cluster's own nodes, with its partitions.
+pub(crate) type OwnNode = (Name, Hardware, Names);
+
+/// What is replayed.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup<'a> {
+    pub(crate) policy: &'a Policy,
+    pub(crate) own_nodes: &'a [OwnNode],
+    pub(crate) rules: &'a ClusterRules,
+    /// In the order of their submission.
+    pub(crate) jobs: &'a [Job],
+    pub(crate) is_audited: bool,
 }
 
 pub(crate) struct Replay {
@@ -39,6 +40,8 @@ pub(crate) struct Replay {
     /// Why the jobs that never started were still waiting.
     pub(crate) never_started: Vec<WaitingJobs>,
     pub(crate) bill: Bill,
+    /// If the set-up asked for one.
+    pub(crate) audit: Option<Audit>,
     pub(super) timeline: Timeline,
 }
 
@@ -63,159 +66,208 @@ impl Policy {
     }
 }
 
-/// Replays `jobs`, which are in the order of their submission. `progress` hears how many have ended.
-pub(crate) fn replay(
-    config: &Config,
-    policy: &Policy,
-    rules: &ClusterRules,
-    jobs: &[Job],
-    mut progress: impl FnMut(u64),
-) -> Replay {
-    let start = jobs.first().map(|job| job.submitted).unwrap_or_default();
-    // The world takes its jobs with it.
-    let mut world = World::new(start, Vec::from(jobs).into_iter());
-    world.keep_waits();
-    if let BatchConfig::Simulated(cluster) = &config.batch_system {
-        cluster.furnish(&mut world);
-    }
-    join_partitions(&mut world, policy);
-    world.change_rules(|it| it.clone_from(rules));
-    let mut run = Run {
-        planner: Planner::new(
-            policy.clone(),
-            Vec::new(),
-            UnbilledRuns::new(),
-            SavedState::default(),
-            0,
-            start,
-        ),
-        policy,
-        world,
-        figures: Figures::default(),
-        bill: Bill::default(),
-        timeline: Timeline::new(start, policy.interval),
-    };
-
-    let last_submitted = jobs.last().map_or(start, |job| job.submitted);
-    let reserved_until = rules.reservations.values().map(|it| it.period.end).max().unwrap_or(start);
-    let (mut now, mut last_busy) = (start, start);
-    loop {
-        let deadline = run.cycle(now);
-        let completed = run.world.tally().completed;
-        progress(completed);
-        if now <= last_submitted || run.world.allocated_cores() > 0 {
-            last_busy = now;
-        }
-        let is_hopeless =
-            completed < jobs.len() as u64 && now > last_busy.max(reserved_until) + GIVE_UP_AFTER;
-        let is_over = now > last_busy && run.is_at_rest();
-        let Some(next) = deadline
-            .into_iter()
-            .chain(run.world.next_event())
-            .min()
-            .filter(|_| !is_hopeless && !is_over)
-        else {
-            break;
-        };
-        // Nothing is noticed before the next read.
-        let cycles = next.since(now).as_millis().div_ceil(policy.interval.as_millis()).max(1);
-        now = now + policy.interval.saturating_mul(cycles.try_into().unwrap_or(u32::MAX));
-    }
-    run.finish(jobs.len() as u64, now)
+/// `progress` hears how many jobs have ended.
+pub(crate) fn replay(setup: Setup<'_>, progress: impl FnMut(u64)) -> Replay {
+    Run::new(setup).complete(progress)
 }
 
-struct Run<'a> {
+pub(super) struct Run<'a> {
+    setup: Setup<'a>,
     planner: Planner,
-    policy: &'a Policy,
     world: World,
-    figures: Figures,
-    bill: Bill,
-    timeline: Timeline,
+    now: Time,
+    /// When the planner must look again, although nothing has happened.
+    deadline: Option<Time>,
+    /// Whether drones are set aside. Tests turn that off, to show that it changes nothing.
+    pub(super) sets_drones_aside: bool,
+    /// When drones that are set aside must be taken back.
+    due_back: BTreeSet<(Time, DroneId)>,
+    backlog: Backlog,
+    result: Replay,
 }
 
-impl Run<'_> {
-    /// Reads, plans and acts. Returns when the planner must look again.
-    fn cycle(&mut self, now: Time) -> Option<Time> {
-        self.world.advance(now);
-        for (index, site) in self.policy.sites.iter_enumerated() {
-            self.planner.observe(Event::Listing(index, Ok(self.world.listing(&site.name))), now);
+impl<'a> Run<'a> {
+    pub(super) fn new(setup: Setup<'a>) -> Self {
+        let Setup { policy, own_nodes, rules, jobs, is_audited } = setup;
+        let now = jobs.first().map(|job| job.submitted).unwrap_or_default();
+        let gate = policy.gate.as_ref().map(|gate| gate.partition.clone());
+        let submitted = Vec::from(jobs).into_iter().map(move |job| as_submitted(job, gate.as_ref()));
+        let mut world = World::new(now, submitted);
+        world.keep_history();
+        for (name, hardware, partitions) in own_nodes.iter().cloned() {
+            world.add_own_node(name, hardware, partitions);
         }
-        self.planner.observe(Event::Snapshot(Ok(self.world.snapshot())), now);
+        join_partitions(&mut world, policy);
+        world.change_rules(|it| it.clone_from(rules));
+        let (runs, saved) = (UnbilledRuns::new(), SavedState::default());
+        Self {
+            setup,
+            planner: Planner::new(policy.clone(), Vec::new(), runs, saved, 0, now),
+            world,
+            now,
+            deadline: Some(now),
+            sets_drones_aside: true,
+            due_back: BTreeSet::new(),
+            backlog: Backlog::default(),
+            result: Replay {
+                figures: Figures::default(),
+                never_started: Vec::new(),
+                bill: Bill::default(),
+                audit: is_audited.then(|| Audit::new(jobs.len())),
+                timeline: Timeline::new(now, policy.interval),
+            },
+        }
+    }
 
-        let mut has_acted = false;
-        let deadline = loop {
+    pub(super) fn complete(mut self, mut progress: impl FnMut(u64)) -> Replay {
+        let Setup { policy, rules, jobs, .. } = self.setup;
+        let last_submitted = jobs.last().map_or(self.now, |job| job.submitted);
+        let reserved_until = rules.reservations.values().map(|it| it.period.end).max();
+        let mut last_busy = self.now;
+        loop {
+            self.cycle();
+            let (now, completed) = (self.now, self.world.tally().completed);
+            progress(completed);
+            if now <= last_submitted || self.world.allocated_cores() > 0 {
+                last_busy = now;
+            }
+            let is_hopeless = completed < jobs.len() as u64
+                && now > last_busy.max(reserved_until.unwrap_or_default()) + GIVE_UP_AFTER;
+            let is_over = now > last_busy && self.is_at_rest();
+            let due_back = self.due_back.first().map(|(time, _)| *time);
+            let next = [self.deadline, due_back, self.world.next_event()].into_iter().flatten().min();
+            let next = match next.filter(|_| !is_hopeless && !is_over) {
+                Some(next) => next,
+                // Jobs that could start may be hidden behind those that never will.
+                None if self.backlog.release_all(&mut self.world) => {
+                    self.deadline = Some(now);
+                    self.backlog = Backlog::disabled();
+                    last_busy = now;
+                    now
+                }
+                None => return self.finish(),
+            };
+            // Nothing is noticed before the next read.
+            let cycles = next.since(now).as_millis().div_ceil(policy.interval.as_millis()).max(1);
+            self.now = now + policy.interval.saturating_mul(cycles.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    fn cycle(&mut self) {
+        let now = self.now;
+        self.world.advance(now);
+        self.backlog.refill(&mut self.world);
+        let mut news = self.world.take_news();
+        while self.due_back.first().is_some_and(|(time, _)| *time <= now)
+            && let Some((_, drone)) = self.due_back.pop_first()
+        {
+            news.drones.extend(self.world.take_back(drone.as_name()));
+        }
+        let is_due = self.deadline.is_some_and(|deadline| deadline <= now);
+        if is_due || news.is_worth_a_read || !news.drones.is_empty() {
+            news.drones.iter().for_each(|drone| self.planner.take_back(drone));
+            self.read();
+            self.plan_and_act();
+            self.backlog.sort_out(&mut self.world, &self.planner, self.setup.policy);
+            self.set_drones_aside();
+        }
+
+        let (supply, cost_per_hour) = self.planner.supply();
+        let demand = self.world.allocated_cores() + self.world.waiting_cores() + self.backlog.cores();
+        let Replay { figures, timeline, .. } = &mut self.result;
+        figures.peak_cores = figures.peak_cores.max(supply);
+        timeline.record(now, Sample { demand: demand as f64, supply: supply as f64, cost_per_hour });
+    }
+
+    fn read(&mut self) {
+        for (index, site) in self.setup.policy.sites.iter_enumerated() {
+            let listing = self.world.listing(&site.name);
+            self.planner.observe(Event::Listing(index, Ok(listing)), self.now);
+        }
+        self.planner.observe(Event::Snapshot(Ok(self.world.snapshot())), self.now);
+        self.world.forget_jobs_ended_before(self.now + Duration::from_millis(1));
+    }
+
+    fn plan_and_act(&mut self) {
+        let (now, mut has_acted) = (self.now, false);
+        loop {
             let plan = self.planner.plan(now);
-            self.take_changes(plan.changes);
-            if plan.actions.is_empty() {
-                break plan.deadline;
+            plan.changes.forgotten.into_iter().for_each(|drone| self.note_end(drone));
+            self.note_charges(plan.changes.bill.charges);
+            let is_upkeep = |action: &Action| matches!(action, Action::Offer(_) | Action::Tidy(_));
+            let is_last = plan.actions.iter().all(is_upkeep);
+            for action in plan.actions {
+                self.planner.observe(carry_out(action, &mut self.world, self.setup.policy), now);
+            }
+            if is_last {
+                self.deadline = if has_acted { Some(now) } else { plan.deadline_without_faults };
+                return;
             }
             has_acted = true;
-            for action in plan.actions {
-                self.planner.observe(carry_out(action, &mut self.world, self.policy), now);
-            }
-        };
+        }
+    }
 
-        let billed = || self.planner.drones().filter(|drone| drone.machine_ended.is_none());
-        let supply = billed().map(|drone| u64::from(drone.hardware.cores)).sum();
-        let waiting: u64 = self
-            .world
-            .waiting()
-            .map(|Waiting { job, count, .. }| job.shape.total().cores.saturating_mul(count))
-            .sum();
-        let demand = self.world.allocated_cores().saturating_add(waiting);
-        let cost_per_hour = billed().map(|drone| drone.price_per_hour).sum();
-        self.figures.peak_cores = self.figures.peak_cores.max(supply);
-        self.timeline
-            .record(now, Sample { demand: demand as f64, supply: supply as f64, cost_per_hour });
-        if has_acted { Some(now) } else { deadline }
+    fn set_drones_aside(&mut self) {
+        let least = self.world.least_need();
+        self.planner.set_aside(|drone, until| {
+            let is_aside = self.sets_drones_aside && self.world.set_aside(drone, least);
+            self.due_back.extend(until.filter(|_| is_aside).map(|time| (time, drone.clone())));
+            is_aside
+        });
     }
 
     /// All jobs have ended, and what is left of the pool is its minimum.
     fn is_at_rest(&self) -> bool {
-        let least = self.policy.pool.min_cores;
+        let least = self.setup.policy.pool.min_cores;
         let cores = || self.planner.drones().map(|drone| u64::from(drone.hardware.cores));
         let all: u64 = cores().sum();
-        self.world.waiting().next().is_none() && cores().all(|one| all - one < least)
+        self.world.queue_length() == 0 && cores().all(|one| all - one < least)
     }
 
-    fn take_changes(&mut self, changes: Changes) {
-        self.figures.drones_launched += changes.forgotten.len() as u64;
-        self.bill.add(changes.bill.charges);
-    }
-
-    fn finish(mut self, jobs: u64, now: Time) -> Replay {
-        self.figures.drones_launched += self.planner.drones().count() as u64;
-        self.bill.add(self.planner.unbilled_charges(now));
-        let total = self.bill.total();
-        let tally = self.world.tally().clone();
-        let mut waits = tally.waits.unwrap_or_default();
-        waits.sort();
-        let percentile = |percent: usize| {
-            let rank = (waits.len() * percent).div_ceil(100).saturating_sub(1);
-            waits.get(rank).map_or(0.0, Duration::as_secs_f64)
-        };
-        let figures = Figures {
-            jobs_completed: tally.completed,
-            jobs_never_started: jobs - tally.completed,
-            mean_wait_s: waits.iter().sum::<Duration>().as_secs_f64() / waits.len().max(1) as f64,
-            p95_wait_s: percentile(95),
-            max_wait_s: percentile(100),
-            used_core_hours: rounded(tally.used_core_seconds / 3600.0),
-            billed_core_hours: rounded(total.core_hours),
-            cost: rounded(total.cost),
-            dearest_month_cost: self
-                .bill
-                .months()
-                .iter()
-                .map(|it| it.amounts.cost)
-                .fold(0.0, f64::max),
-            ..self.figures
-        };
-        Replay {
-            figures,
-            never_started: self.planner.status().waiting(),
-            bill: self.bill,
-            timeline: self.timeline,
+    fn note_end(&mut self, drone: Arc<Drone>) {
+        self.result.figures.drones_launched += 1;
+        if let Some(audit) = &mut self.result.audit {
+            audit.note_end(drone, self.now);
         }
     }
+
+    fn note_charges(&mut self, charges: Vec<Charge>) {
+        if let Some(audit) = &mut self.result.audit {
+            charges.iter().for_each(|charge| audit.note_charge(charge));
+        }
+        self.result.bill.add(charges);
+    }
+
+    fn finish(mut self) -> Replay {
+        let living: Vec<_> = self.planner.drones().cloned().map(Arc::new).collect();
+        living.into_iter().for_each(|drone| self.note_end(drone));
+        self.note_charges(self.planner.unbilled_charges(self.now));
+
+        let (jobs, tally, mut result) = (self.setup.jobs, self.world.tally(), self.result);
+        let starts = tally.starts.as_deref().unwrap_or_default();
+        if let Some(audit) = &mut result.audit {
+            starts.iter().for_each(|&(id, start)| audit.note_start(id, start));
+        }
+        let wait = |&(id, start): &(u64, Time)| start.since(jobs[id as usize - 1].submitted);
+        let figures = Figures {
+            jobs_completed: tally.completed,
+            jobs_never_started: jobs.len() as u64 - tally.completed,
+            used_core_hours: rounded(tally.used_core_seconds / 3600.0),
+            ..result.figures
+        };
+        Replay {
+            figures: figures.with_waits(starts.iter().map(wait).collect()).with_bill(&result.bill),
+            never_started: self.planner.status().waiting(),
+            ..result
+        }
+    }
+}
+
+/// A history names the partition that a job ran in. If that is the gate's, its owner had asked for another.
+fn as_submitted(mut job: Job, gate: Option<&Name>) -> Job {
+    if let Some(gate) = gate.filter(|gate| job.shape.partitions.contains(gate)) {
+        let own = job.shape.partitions.iter().filter(|name| *name != gate).cloned().collect();
+        Arc::make_mut(&mut job.shape).partitions = own;
+    }
+    job
 }

@@ -72,12 +72,15 @@ impl SimulatedCluster {
         Invalid::unless(is_bearable, "jobs", "asks for more than 100,000 jobs a second")
     }
 
+    /// The cluster's own nodes, each with its partitions.
+    pub fn own_nodes(&self) -> impl Iterator<Item = (Name, Hardware, Names)> {
+        self.own_nodes.iter().flat_map(|nodes| nodes.named("own"))
+    }
+
     /// Gives `world` the cluster's own nodes.
     pub fn furnish(&self, world: &mut World) {
-        for (name, hardware, partitions) in
-            self.own_nodes.iter().flat_map(|nodes| nodes.named("own"))
-        {
-            world.add_node(name, hardware, partitions);
+        for (name, hardware, partitions) in self.own_nodes() {
+            world.add_own_node(name, hardware, partitions);
         }
     }
 
@@ -120,7 +123,7 @@ impl BatchSystem for SimulatedCluster {
     async fn read(&self, _: Scope) -> Result<Snapshot, ReadError> {
         let mut world = world();
         let snapshot = world.snapshot();
-        world.scheduler.forget_jobs_ended_before(snapshot.began - KEPT_ONCE_SHOWN);
+        world.forget_jobs_ended_before(snapshot.began - KEPT_ONCE_SHOWN);
         Ok(snapshot)
     }
 

@@ -3,11 +3,13 @@
 //! This follows Slurm's backfill plug-in. It expects each running job to last for its whole limit,
 //! and it keeps whole nodes for a waiting job, however little of them that job needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use dronekeeper_api::{JobShape, Name, Need, Room, Spread, Time};
+use dronekeeper_api::{JobShape, Need, Room, Spread, Time};
+use foldhash::fast::FixedState;
 
+use crate::nodes::{NodeId, Nodes, Rank};
 use crate::record::Record;
 use crate::{ClusterRules, Period};
 
@@ -15,156 +17,137 @@ use crate::{ClusterRules, Period};
 const RESOLUTION: Duration = Duration::from_secs(60);
 
 /// What a job takes from each of its nodes.
-pub(crate) type Shares = Vec<(Name, Need)>;
+pub(crate) type Shares = Vec<(NodeId, Need)>;
 
-/// The nodes that take jobs, for one pass of the scheduler. Nodes go by their index here.
+/// The search for one job's nodes.
 pub(crate) struct Backfill<'a> {
-    now: Time,
-    rules: &'a ClusterRules,
-    /// Sorted by name.
-    nodes: Vec<(&'a Name, &'a mut Record)>,
-    /// The nodes that had a free core when the pass began. On a busy cluster they are few.
-    with_room: Vec<usize>,
-    free_cores: u64,
+    pub(crate) shape: &'a JobShape,
+    pub(crate) nodes: &'a Nodes,
+    pub(crate) rules: &'a ClusterRules,
+    pub(crate) now: Time,
 }
 
-impl<'a> Backfill<'a> {
-    /// Begins a pass. What the last one planned no longer holds.
-    pub(crate) fn new(
-        nodes: &'a mut BTreeMap<Name, Record>,
-        rules: &'a ClusterRules,
-        now: Time,
-    ) -> Self {
-        nodes.values_mut().for_each(|node| node.planned.clear());
-        let nodes: Vec<_> = nodes.iter_mut().filter(|(_, node)| node.takes_jobs()).collect();
-        let free = |index: &usize| nodes[*index].1.room.free.cores;
-        let with_room: Vec<usize> = (0..nodes.len()).filter(|index| free(index) > 0).collect();
-        let free_cores = with_room.iter().map(free).sum();
-        Self { now, rules, nodes, with_room, free_cores }
-    }
-
-    /// No further job can start.
-    pub(crate) fn is_full(&self) -> bool {
-        self.free_cores == 0
-    }
-
-    /// Gives the job its nodes, if it can start now and delays no job that has been planned.
-    pub(crate) fn start(&mut self, shape: &JobShape) -> Option<Shares> {
-        if shape.total().cores > self.free_cores {
+impl Backfill<'_> {
+    /// The job's nodes, if it can start now and delays no job that has been planned.
+    pub(crate) fn start(&self) -> Option<Shares> {
+        if self.shape.total().cores > self.nodes.free_cores() {
             return None;
         }
-        let period = Period::of_job(shape, self.now);
-        let open = self.with_room.iter().copied();
-        let open = open.filter(|&index| self.suits(index, shape) && self.is_open(index, period));
-        let chosen = self.choose(shape, open, |index| &self.nodes[index].1.room)?;
-        let take = |(index, need): (usize, Need)| {
-            let (name, node) = &mut self.nodes[index];
-            node.take(need);
-            self.free_cores = self.free_cores.saturating_sub(need.cores);
-            ((*name).clone(), need)
-        };
-        Some(chosen.into_iter().map(take).collect())
+        let period = Period::of_job(self.shape, self.now);
+        self.choose(self.nodes.with_room(), period, |id| &self.nodes[id].room)
     }
 
     /// The earliest start of a job that cannot start now, with its nodes. `running` has the running
-    /// jobs in the order in which their limits end. No start after `latest` is looked for.
+    /// jobs in the order in which their limits end, and `planned_ends` says when the jobs end that
+    /// nodes are kept for. No start after `latest` is looked for.
     pub(crate) fn earliest_start<'r>(
         &self,
-        shape: &JobShape,
         running: impl Iterator<Item = (Time, &'r Shares)>,
+        planned_ends: impl Iterator<Item = Time>,
         latest: Option<Time>,
-    ) -> Option<(Time, Vec<usize>)> {
-        let suitable: Vec<usize> =
-            (0..self.nodes.len()).filter(|&index| self.suits(index, shape)).collect();
-        let mut rooms: Vec<Room> =
-            self.nodes.iter().map(|(_, it)| Room::empty(&it.hardware)).collect();
-        self.choose(shape, suitable.iter().copied(), |index| &rooms[index])?;
-        rooms.iter_mut().zip(&self.nodes).for_each(|(room, (_, it))| room.clone_from(&it.room));
-
-        let overdue = self.now + RESOLUTION;
-        let mut running = running.peekable();
-        let mut openings = self.openings();
-        let mut free_cores: u64 = suitable.iter().map(|&index| rooms[index].free.cores).sum();
+    ) -> Option<(Time, Shares)> {
+        let Self { shape, nodes, rules, now } = *self;
+        if !self.fits_empty_cluster() {
+            return None;
+        }
+        let reserved_until = rules.reservations.values().map(|it| it.period.end);
+        let mut openings: BTreeSet<Time> =
+            reserved_until.chain(planned_ends).filter(|end| *end > now).collect();
+        let with_room = || nodes.with_room().filter(|rank| self.suits(&nodes[rank.id]));
+        let mut free_cores: u64 = with_room().map(|rank| rank.free_cores).sum();
+        // The nodes that jobs have left by then.
+        let mut rooms: HashMap<NodeId, Room, FixedState> = HashMap::default();
+        let (mut running, mut freed, cores) = (running.peekable(), Vec::new(), shape.total().cores);
         loop {
             let next_end =
-                running.peek().map(|&(end, _)| if end > self.now { end } else { overdue });
+                running.peek().map(|&(end, _)| if end > now { end } else { now + RESOLUTION });
             let time = next_end.into_iter().chain(openings.first().copied()).min()?;
             if latest.is_some_and(|latest| time > latest) {
                 return None;
             }
-            let mut freed = BTreeSet::new();
+            freed.clear();
             while let Some((_, shares)) = running.next_if(|(end, _)| *end <= time) {
-                for (name, need) in shares {
-                    let found = suitable.binary_search_by_key(&name, |&index| self.nodes[index].0);
-                    let Ok(index) = found.map(|place| suitable[place]) else { continue };
-                    rooms[index].give_back(*need);
+                for &(id, need) in shares.iter().filter(|(id, _)| self.suits(&nodes[*id])) {
+                    rooms.entry(id).or_insert_with(|| nodes[id].room.clone()).give_back(need);
                     free_cores += need.cores;
-                    freed.insert(index);
+                    freed.push(id);
                 }
             }
             let (period, is_opening) = (Period::of_job(shape, time), openings.remove(&time));
-            if free_cores < shape.total().cores || self.rules.reserves_all(period) {
+            if free_cores < cores || freed.is_empty() && !is_opening || rules.reserves_all(period) {
                 continue;
             }
+            let room = |id| rooms.get(&id).unwrap_or(&nodes[id].room);
+            let rank = |&id: &NodeId| Rank::of(id, &nodes[id], room(id));
             // A job of one node fitted on none so far, so only those that have changed need a look.
-            let candidates = match shape.is_single_node() && !is_opening {
-                true => Vec::from_iter(freed),
-                false => suitable.clone(),
+            let mut candidates: Vec<Rank> = match shape.is_single_node() && !is_opening {
+                true => freed.iter().map(rank).collect(),
+                false => {
+                    let unchanged = with_room().filter(|it| !rooms.contains_key(&it.id));
+                    unchanged.chain(rooms.keys().map(rank)).collect()
+                }
             };
-            let open = candidates.into_iter().filter(|&index| self.is_open(index, period));
-            if let Some(chosen) = self.choose(shape, open, |index| &rooms[index]) {
-                return Some((time, chosen.into_iter().map(|(index, _)| index).collect()));
+            candidates.sort_unstable();
+            if let Some(shares) = self.choose(candidates.iter().copied(), period, room) {
+                return Some((time, shares));
             }
         }
     }
 
-    /// Keeps nodes for a job, and returns their names, sorted.
-    pub(crate) fn plan(&mut self, mut nodes: Vec<usize>, period: Period) -> Vec<Name> {
-        nodes.sort_unstable();
-        nodes.iter().for_each(|&index| self.nodes[index].1.planned.push(period));
-        nodes.into_iter().map(|index| self.nodes[index].0.clone()).collect()
+    fn fits_empty_cluster(&self) -> bool {
+        let (shape, mut spread) = (self.shape, Spread::new(self.shape));
+        let least = shape.least_need();
+        shape.total().cores <= self.nodes.free_cores() + self.nodes.allocated_cores()
+            && self.nodes.all().filter(|it| least.is_within(it.room.total) && self.suits(it)).any(
+                |record| {
+                    spread.offer(0, &Room::empty(&record.hardware));
+                    spread.is_enough()
+                },
+            )
     }
 
-    /// When reservations and planned jobs end.
-    fn openings(&self) -> BTreeSet<Time> {
-        let reserved = self.rules.reservations.values().map(|it| &it.period);
-        let planned = self.nodes.iter().flat_map(|(_, node)| &node.planned);
-        reserved.chain(planned).map(|period| period.end).filter(|end| *end > self.now).collect()
+    fn suits(&self, record: &Record) -> bool {
+        record.takes_jobs() && record.suits(self.shape)
     }
 
-    fn suits(&self, index: usize, shape: &JobShape) -> bool {
-        self.nodes[index].1.suits(shape)
+    fn is_open(&self, record: &Record, period: Period) -> bool {
+        record.cut_off.is_none_or(|cut_off| period.end <= cut_off)
+            && !record.planned.iter().any(|planned| planned.overlaps(period))
+            && !self.rules.reserves(&record.name, period)
     }
 
-    fn is_open(&self, index: usize, period: Period) -> bool {
-        let (name, node) = &self.nodes[index];
-        node.cut_off.is_none_or(|cut_off| period.end <= cut_off)
-            && !node.planned.iter().any(|planned| planned.overlaps(period))
-            && !self.rules.reserves(name, period)
-    }
-
-    /// Takes the nodes of the lowest weight, and of those the fullest.
+    /// Takes the nodes in the order of `candidates`. As in Slurm, a job that may span nodes is kept
+    /// on one only if that is no heavier than the others.
     fn choose<'r>(
         &self,
-        shape: &JobShape,
-        candidates: impl Iterator<Item = usize>,
-        room: impl Fn(usize) -> &'r Room,
-    ) -> Option<Vec<(usize, Need)>> {
-        let rank = |&index: &usize| {
-            let node = &self.nodes[index].1;
-            (node.hardware.weight, room(index).free.cores, node.serial)
+        candidates: impl Iterator<Item = Rank> + Clone,
+        period: Period,
+        room: impl Fn(NodeId) -> &'r Room,
+    ) -> Option<Shares> {
+        let (shape, cores) = (self.shape, self.shape.total().cores);
+        let is_usable = |rank: &Rank| {
+            let record = &self.nodes[rank.id];
+            self.suits(record) && self.is_open(record, period) && shape.can_use(room(rank.id))
         };
-        let mut usable: Vec<usize> = candidates.filter(|&it| shape.can_use(room(it))).collect();
-        let holds_it_whole = |&it: &usize| shape.min_nodes <= 1 && shape.jobs_in(room(it)).0 > 0;
-        if let Some(index) = usable.iter().copied().filter(holds_it_whole).min_by_key(rank) {
-            return Some(vec![(index, shape.jobs_in(room(index)).1)]);
+        let whole = |rank: Rank| {
+            let may_hold_it = rank.free_cores >= cores && shape.min_nodes <= 1 && is_usable(&rank);
+            let (jobs, need) = may_hold_it.then(|| shape.jobs_in(room(rank.id)))?;
+            (jobs > 0).then(|| vec![(rank.id, need)])
+        };
+        if shape.is_single_node() {
+            return candidates.into_iter().find_map(whole);
         }
-        usable.sort_by_key(rank);
-        let mut spread = Spread::new(shape);
-        usable.iter().enumerate().find(|&(place, &index)| {
-            spread.offer(place, room(index));
-            spread.is_enough()
-        })?;
-        Some(spread.finish().into_iter().map(|(place, need)| (usable[place], need)).collect())
+        let lightest = candidates.clone().find(is_usable)?.weight;
+        let alone = candidates.clone().take_while(|it| it.weight <= lightest).find_map(whole);
+        alone.or_else(|| {
+            let mut spread = Spread::new(shape);
+            let mut offered = Vec::new();
+            candidates.filter(is_usable).find(|rank| {
+                spread.offer(offered.len(), room(rank.id));
+                offered.push(rank.id);
+                spread.is_enough()
+            })?;
+            Some(spread.finish().into_iter().map(|(place, need)| (offered[place], need)).collect())
+        })
     }
 }

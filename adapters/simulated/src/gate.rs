@@ -38,14 +38,16 @@ impl Gate {
 impl World {
     /// From now on, drones join only this partition. Call it once the own nodes are there.
     pub fn set_gate(&mut self, partition: Name) {
-        let named = self.nodes.values().flat_map(|node| node.partitions.iter());
+        let named = self.nodes.all().flat_map(|node| node.partitions.iter());
         let mut home: Vec<Name> = named.filter(|name| **name != partition).cloned().collect();
         home.sort();
         home.dedup();
         home.extend(home.is_empty().then_some(HOME));
-        for slot in self.nodes.values_mut().filter(|node| node.slot.is_some()) {
-            slot.partitions = [partition.clone()].into();
-        }
+        self.nodes.change_shown(|node| {
+            if node.slot.is_some() {
+                node.partitions = [partition.clone()].into();
+            }
+        });
         self.gate = Some(Gate { partition, home: home.into() });
     }
 

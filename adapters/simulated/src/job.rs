@@ -38,8 +38,9 @@ pub struct Tally {
     pub interrupted: u64,
     /// The core-seconds of the completed ones.
     pub used_core_seconds: f64,
-    /// How long each job waited before each of its starts. Kept only after `World::keep_waits`.
-    pub waits: Option<Vec<Duration>>,
+    /// Each start: the job's place among the submissions, from 1 on, and the time. Kept only after
+    /// `World::keep_history`.
+    pub starts: Option<Vec<(u64, Time)>>,
 }
 
 /// The time from `start` up to, and without, `end`.

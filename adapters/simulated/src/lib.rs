@@ -8,9 +8,11 @@
 //! [`ClusterRules`] has partitions that admit only some users, reservations, and limits on users.
 
 mod adapters;
+mod aside;
 mod backfill;
 mod gate;
 mod job;
+mod nodes;
 mod power;
 mod record;
 mod rules;
@@ -22,6 +24,7 @@ mod tests;
 mod world;
 
 pub use adapters::{SimulatedCluster, SimulatedSite};
+pub use aside::News;
 pub use job::{Job, Period, Tally, Waiting};
 pub use power::PowerCall;
 pub use record::NodeUse;

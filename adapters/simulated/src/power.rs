@@ -71,7 +71,7 @@ impl World {
     /// Declares a node that has no machine until a job needs it.
     pub(crate) fn declare_slot(&mut self, name: Name, hardware: Hardware, partitions: Names) {
         self.add_node(name.clone(), hardware, partitions);
-        self.nodes.entry(name).and_modify(|record| record.switch(Power::Off, self.now));
+        self.nodes.change_named(&name, |record| record.switch(Power::Off, self.now));
         self.plan_power_scan();
     }
 
@@ -87,39 +87,41 @@ impl World {
         self.set_drainer(name, Some(Drainer::Us));
         if even_if_busy || !self.is_busy(name) {
             self.set_down(name);
-            if let Some(slot) = self.nodes.get_mut(name).and_then(|record| record.slot.as_mut()) {
-                slot.must_power_down = slot.power != Power::Suspending;
-            }
+            self.nodes.change_named(name, |record| {
+                if let Some(slot) = &mut record.slot {
+                    slot.must_power_down = slot.power != Power::Suspending;
+                }
+            });
         }
     }
 
     /// Puts a slot back into service.
     pub fn restore(&mut self, name: &Name) {
-        self.nodes.entry(name.clone()).and_modify(|record| record.down = false);
+        self.nodes.change_named(name, |record| record.down = false);
         self.set_drainer(name, None);
     }
 
     pub(crate) fn scan_power(&mut self) {
         let (now, mut calls) = (self.now, Vec::new());
-        for (name, record) in &mut self.nodes {
-            let is_busy = record.is_busy();
-            let Some(slot) = &mut record.slot else { continue };
+        self.nodes.change_shown(|record| {
+            let (name, is_busy) = (record.name.clone(), record.is_busy());
+            let Some(slot) = &mut record.slot else { return };
             let age = now.since(slot.since);
             match slot.power {
                 _ if is_busy => slot.since = now,
                 power if slot.must_power_down || power == Power::On && age > SUSPEND_TIME => {
                     record.switch(Power::Suspending, now);
-                    calls.push(PowerCall::Suspend(name.clone()));
+                    calls.push(PowerCall::Suspend(name));
                 }
                 Power::Suspending if age > SUSPEND_TIMEOUT => record.switch(Power::Off, now),
                 Power::Waking if age > RESUME_TIMEOUT => {
                     record.switch(Power::Off, now);
                     (record.down, record.drainer) = (true, None);
-                    calls.push(PowerCall::ResumeFail(name.clone()));
+                    calls.push(PowerCall::ResumeFail(name));
                 }
                 _ => {}
             }
-        }
+        });
         calls.extend(self.wake_slots());
         if let Some(kept) = &mut self.power_calls {
             kept.extend(calls.into_iter().map(|call| (now, call)));
@@ -130,8 +132,8 @@ impl World {
     /// Wakes slots until each waiting job has nodes of its own. Slots that are already waking are
     /// counted first.
     fn wake_slots(&mut self) -> Vec<PowerCall> {
-        let in_service =
-            |power| self.nodes.iter().filter(move |(_, record)| record.is_in_service_and(power));
+        let records = self.nodes.shown().map(|(_, record)| (&record.name, record));
+        let in_service = |power| records.clone().filter(move |(_, it)| it.is_in_service_and(power));
         let mut waking = in_service(Power::Waking).count();
         let mut sleepers: Vec<_> = in_service(Power::Off).collect();
         // Wake the slots that have slept longest first. Otherwise a slot that keeps failing would
@@ -142,7 +144,7 @@ impl World {
             let Some(shape) = self.rules.admitted(job) else { continue };
             let (room, _) = self.scheduler.left_for(&job.owner.user, &self.rules).room_for(&shape);
             let period = Period::of_job(&shape, self.now);
-            for _ in 0..count.min(room).min(self.nodes.len() as u64) {
+            for _ in 0..count.min(room).min(records.len() as u64) {
                 let lacking = (shape.min_nodes as usize).saturating_sub(waking);
                 waking = waking.saturating_sub(shape.min_nodes as usize);
                 let fits = |(name, record): &(&Name, &Record)| {
@@ -157,10 +159,9 @@ impl World {
                 }
             }
         }
+        drop(records);
         for name in gangs.iter().flatten() {
-            self.nodes
-                .entry(name.clone())
-                .and_modify(|record| record.switch(Power::Waking, self.now));
+            self.nodes.change_named(name, |record| record.switch(Power::Waking, self.now));
         }
         gangs.into_iter().map(PowerCall::Resume).collect()
     }

@@ -1,7 +1,8 @@
 //! A node as the controller knows it.
 
 use dronekeeper_api::{
-    Completing, Drainer, Hardware, JobShape, Name, Names, Need, Node, NodeStatus, Room, Time, Usage,
+    Completing, Drainer, Hardware, JobEnd, JobRun, JobShape, Name, Names, Need, Node, NodeStatus,
+    Room, Time, Usage,
 };
 
 use crate::Period;
@@ -20,6 +21,7 @@ pub struct NodeUse {
 
 #[derive(Debug)]
 pub(crate) struct Record {
+    pub(crate) name: Name,
     pub(crate) serial: u64,
     pub(crate) hardware: Hardware,
     pub(crate) room: Room,
@@ -34,14 +36,23 @@ pub(crate) struct Record {
     pub(crate) is_completing: bool,
     /// When the waiting jobs that it is kept for are expected to run.
     pub(crate) planned: Vec<Period>,
+    /// The jobs that run on it, and those that have ended and are not forgotten yet.
+    pub(crate) runs: Vec<JobRun>,
+    /// When it will be set down, as its daemon has fallen silent.
+    pub(crate) silence_ends: Option<Time>,
+    /// It is one of the cluster's own, and has no drone.
+    pub(crate) is_own: bool,
+    /// Reads leave it out.
+    pub(crate) is_aside: bool,
     /// When it registered, or a job last left it.
     last_left: Time,
     has_had_job: bool,
 }
 
 impl Record {
-    pub(crate) fn new(serial: u64, hardware: Hardware, partitions: Names, now: Time) -> Self {
+    pub(crate) fn new(name: Name, serial: u64, hardware: Hardware, partitions: Names, now: Time) -> Self {
         Self {
+            name,
             serial,
             room: Room::empty(&hardware),
             hardware,
@@ -53,6 +64,10 @@ impl Record {
             cut_off: None,
             is_completing: false,
             planned: Vec::new(),
+            runs: Vec::new(),
+            silence_ends: None,
+            is_own: false,
+            is_aside: false,
             last_left: now,
             has_had_job: false,
         }
@@ -71,14 +86,22 @@ impl Record {
         self.room.free != self.room.total
     }
 
-    pub(crate) fn take(&mut self, need: Need) {
+    pub(crate) fn take(&mut self, run: JobRun, need: Need) {
         self.room.take(need);
+        self.runs.push(run);
         self.has_had_job = true;
     }
 
-    pub(crate) fn give_back(&mut self, need: Need, now: Time) {
+    pub(crate) fn give_back(&mut self, job: &Name, need: Need, now: Time) {
         self.room.give_back(need);
         self.last_left = now;
+        if let Some(run) = self.runs.iter_mut().rfind(|run| run.job == *job) {
+            run.end = JobEnd::Ended(now);
+        }
+    }
+
+    pub(crate) fn forget_jobs_ended_before(&mut self, time: Time) {
+        self.runs.retain(|run| run.end >= JobEnd::Ended(time));
     }
 
     pub(crate) fn usage(&self) -> NodeUse {
@@ -89,8 +112,8 @@ impl Record {
         }
     }
 
-    pub(crate) fn as_node(&self, name: &Name, reserved: bool, shows_plans: bool) -> Node {
-        let Room { total, free, .. } = &self.room;
+    pub(crate) fn as_node(&self, reserved: bool, shows_plans: bool) -> Node {
+        let (name, Room { total, free, .. }) = (&self.name, &self.room);
         let usage = |total: u64, free: u64| Usage { allocated: total - free, total };
         let usages = [
             usage(total.cores, free.cores),

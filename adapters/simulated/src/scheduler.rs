@@ -1,14 +1,14 @@
 //! The queue and the running jobs. Jobs start in the order of their submission. Nodes are kept for
 //! the first job of each partition that cannot start, and later jobs fill the gaps.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobEnd, JobOwner, JobRun, JobShape, Name, Names, Time};
+use dronekeeper_api::{JobEnd, JobOwner, JobRun, JobShape, Name, Time};
 
 use crate::backfill::{Backfill, Shares};
-use crate::record::Record;
+use crate::nodes::{NodeId, Nodes};
 use crate::rules::InUse;
 use crate::{ClusterRules, Job, Period, Tally, UserLimits, Waiting};
 
@@ -18,9 +18,8 @@ const WINDOW: Duration = Duration::from_hours(24);
 const MOST_TESTED: usize = 8;
 
 /// As Slurm's `MinJobAge`: for so long a job that has ended is still shown.
-const SHOWN_AFTER_END: Duration = Duration::from_secs(300);
+pub(crate) const SHOWN_AFTER_END: Duration = Duration::from_secs(300);
 
-type Nodes = BTreeMap<Name, Record>;
 /// What jobs have in common that the scheduler cannot tell apart.
 type Class = (Arc<JobShape>, Arc<JobOwner>);
 
@@ -28,22 +27,6 @@ type Class = (Arc<JobShape>, Arc<JobOwner>);
 struct Run {
     job: Job,
     shares: Shares,
-    start: Time,
-}
-
-impl Run {
-    /// One for each of its nodes.
-    fn on_nodes(&self, id: u64, end: JobEnd) -> impl Iterator<Item = JobRun> {
-        self.shares.iter().map(move |(node, need)| JobRun {
-            job: smol_str::format_smolstr!("{id}"),
-            owner: self.job.owner.clone(),
-            node: node.clone(),
-            cores: need.cores as f64,
-            gpus: need.gpus as f64,
-            start: Some(self.start),
-            end,
-        })
-    }
 }
 
 /// When a waiting job is expected to start.
@@ -51,7 +34,9 @@ impl Run {
 pub(crate) struct Expected {
     pub(crate) start: Time,
     /// Empty if the start is too far ahead for nodes to be kept.
-    pub(crate) nodes: Names,
+    pub(crate) nodes: Vec<NodeId>,
+    /// By its time limit.
+    end: Time,
 }
 
 #[derive(Debug, Default)]
@@ -68,8 +53,8 @@ pub(crate) struct Scheduler {
     running: BTreeMap<(Time, u64), Run>,
     /// When each running job will really end, with its id, and the end of its time limit.
     ends: BTreeMap<(Time, u64), Time>,
-    /// The jobs that have ended lately, in that order.
-    ended: VecDeque<JobRun>,
+    /// The cores that the waiting jobs ask for.
+    pub(crate) waiting_cores: u64,
     by_user: BTreeMap<Name, InUse>,
     /// What the last pass expects, by job id.
     pub(crate) expected: BTreeMap<u64, Expected>,
@@ -86,8 +71,9 @@ impl Scheduler {
         self.enqueue(self.submitted, job);
     }
 
-    fn enqueue(&mut self, id: u64, job: Job) {
+    pub(crate) fn enqueue(&mut self, id: u64, job: Job) {
         self.classes.insert(id, class_of(&job));
+        self.waiting_cores += job.shape.total().cores;
         let jobs = self.queue.entry(class_of(&job)).or_default();
         let head = jobs.keys().next().copied();
         if head.is_none_or(|head| id < head) {
@@ -104,9 +90,10 @@ impl Scheduler {
         }
     }
 
-    fn dequeue(&mut self, id: u64) -> Option<Job> {
+    pub(crate) fn dequeue(&mut self, id: u64) -> Option<Job> {
         let class = self.classes.remove(&id)?;
         self.heads.remove(&id);
+        self.waiting_cores -= class.0.total().cores;
         let jobs = self.queue.get_mut(&class)?;
         let job = jobs.remove(&id);
         match jobs.first_key_value() {
@@ -114,6 +101,14 @@ impl Scheduler {
             None => drop(self.queue.remove(&class)),
         }
         job
+    }
+
+    pub(crate) fn queue_length(&self) -> u64 {
+        self.classes.len() as u64
+    }
+
+    pub(crate) fn is_waiting(&self, id: u64) -> bool {
+        self.classes.contains_key(&id)
     }
 
     pub(crate) fn next_end(&self) -> Option<Time> {
@@ -156,11 +151,9 @@ impl Scheduler {
 
     /// Queues again the jobs that have a part on `node`.
     pub(crate) fn interrupt(&mut self, node: &Name, nodes: &mut Nodes, now: Time) {
-        if !nodes.get(node).is_some_and(Record::is_busy) {
-            return;
-        }
+        let Some(node) = nodes.id_of(node).filter(|&id| nodes[id].is_busy()) else { return };
         let is_hit =
-            |_: &(Time, u64), run: &mut Run| run.shares.iter().any(|(name, _)| name == node);
+            |_: &(Time, u64), run: &mut Run| run.shares.iter().any(|(id, _)| *id == node);
         for ((_, id), run) in self.running.extract_if(.., is_hit).collect::<Vec<_>>() {
             self.ends.retain(|&(_, other), _| other != id);
             self.release(id, &run, nodes, now);
@@ -169,27 +162,15 @@ impl Scheduler {
         }
     }
 
-    /// The jobs that run, and those that have ended lately.
-    pub(crate) fn runs(&self, now: Time) -> Vec<JobRun> {
-        let running = self.running.iter().flat_map(|(&(limit, id), run)| {
-            run.on_nodes(
-                id,
-                run.job.shape.time_limit.map_or(JobEnd::Unlimited, |_| JobEnd::By(limit)),
-            )
-        });
-        let ended = self.ended.iter().filter(|run| run.end >= JobEnd::Ended(now - SHOWN_AFTER_END));
-        running.chain(ended.cloned()).collect()
-    }
-
-    pub(crate) fn forget_jobs_ended_before(&mut self, time: Time) {
-        self.ended.drain(..self.ended.partition_point(|run| run.end < JobEnd::Ended(time)));
-    }
-
     fn release(&mut self, id: u64, run: &Run, nodes: &mut Nodes, now: Time) {
-        self.forget_jobs_ended_before(now - SHOWN_AFTER_END);
-        self.ended.extend(run.on_nodes(id, JobEnd::Ended(now)));
-        for (name, need) in &run.shares {
-            nodes.entry(name.clone()).and_modify(|node| node.give_back(*need, now));
+        let name = smol_str::format_smolstr!("{id}");
+        for &(node, need) in &run.shares {
+            nodes.change(node, |record| {
+                if !self.keeps_history() {
+                    record.forget_jobs_ended_before(now - SHOWN_AFTER_END);
+                }
+                record.give_back(&name, need, now);
+            });
         }
         self.by_user.entry(run.job.owner.user.clone()).and_modify(|used| {
             (used.jobs, used.cores) = (used.jobs - 1, used.cores - run.job.shape.total().cores);
@@ -202,47 +183,62 @@ impl Scheduler {
             return;
         }
         self.expected.clear();
-        let mut backfill = Backfill::new(nodes, rules, now);
+        nodes.clear_plans();
         let (mut next, mut tested, mut planned_in) = (0, 0, Vec::new());
         while let Some((&id, job)) = self.heads.range(next..).next() {
             next = id + 1;
             let Some(shape) = self.permitted(job, rules) else { continue };
-            if let Some(shares) = backfill.start(&shape) {
-                self.run(id, shares, now);
+            let backfill = Backfill { shape: &shape, nodes, rules, now };
+            if let Some(shares) = backfill.start() {
+                self.run(id, shares, nodes, now);
             } else if tested < MOST_TESTED && !planned_in.contains(&shape.partitions) {
                 tested += 1;
-                if self.plan(id, &shape, &mut backfill, now) {
-                    planned_in.push(shape.partitions.clone());
-                }
-            } else if tested == MOST_TESTED && backfill.is_full() {
+                let Some(expected) = self.expect(&backfill) else { continue };
+                let period = Period { start: expected.start, end: expected.end };
+                expected.nodes.iter().for_each(|&node| nodes.plan(node, period));
+                planned_in.extend((!expected.nodes.is_empty()).then(|| shape.partitions.clone()));
+                self.expected.insert(id, expected);
+            } else if tested == MOST_TESTED && nodes.free_cores() == 0 {
                 break;
             }
         }
     }
 
-    fn run(&mut self, id: u64, shares: Shares, now: Time) {
-        let Some(job) = self.dequeue(id) else { return };
-        if let Some(waits) = &mut self.tally.waits {
-            waits.push(now.since(job.submitted));
-        }
-        let used = self.by_user.entry(job.owner.user.clone()).or_default();
-        (used.jobs, used.cores) = (used.jobs + 1, used.cores + job.shape.total().cores);
-        let limit = Period::of_job(&job.shape, now).end;
-        self.ends.insert((now + job.runtime, id), limit);
-        self.running.insert((limit, id), Run { job, shares, start: now });
+    pub(crate) fn keeps_history(&self) -> bool {
+        self.tally.starts.is_some()
     }
 
-    /// Notes when a job is expected to start, and returns whether nodes are kept for it.
-    fn plan(&mut self, id: u64, shape: &JobShape, backfill: &mut Backfill<'_>, now: Time) -> bool {
+    fn run(&mut self, id: u64, shares: Shares, nodes: &mut Nodes, now: Time) {
+        let Some(job) = self.dequeue(id) else { return };
+        self.tally.starts.iter_mut().for_each(|starts| starts.push((id, now)));
+        let used = self.by_user.entry(job.owner.user.clone()).or_default();
+        (used.jobs, used.cores) = (used.jobs + 1, used.cores + job.shape.total().cores);
+        let (name, limit) = (smol_str::format_smolstr!("{id}"), Period::of_job(&job.shape, now).end);
+        for &(node, need) in &shares {
+            let run = JobRun {
+                job: name.clone(),
+                owner: job.owner.clone(),
+                node: nodes[node].name.clone(),
+                cores: need.cores as f64,
+                gpus: need.gpus as f64,
+                start: Some(now),
+                end: job.shape.time_limit.map_or(JobEnd::Unlimited, |_| JobEnd::By(limit)),
+            };
+            nodes.change(node, |record| record.take(run, need));
+        }
+        self.ends.insert((now + job.runtime, id), limit);
+        self.running.insert((limit, id), Run { job, shares });
+    }
+
+    /// When and where a job that cannot start now is expected to.
+    fn expect(&self, backfill: &Backfill<'_>) -> Option<Expected> {
+        let window = backfill.now + WINDOW;
         let running = self.running.iter().map(|(&(limit, _), run)| (limit, &run.shares));
+        let planned = self.expected.values().filter(|it| !it.nodes.is_empty());
         // A start beyond the window changes nothing, so only one job is told of such a start.
-        let latest = (!self.expected.is_empty()).then_some(now + WINDOW);
-        let Some((start, nodes)) = backfill.earliest_start(shape, running, latest) else {
-            return false;
-        };
-        let is_soon = start <= now + WINDOW;
-        let kept = is_soon.then(|| backfill.plan(nodes, Period::of_job(shape, start)));
-        self.expected.insert(id, Expected { start, nodes: kept.unwrap_or_default().into() });
-        is_soon
+        let latest = (!self.expected.is_empty()).then_some(window);
+        let (start, shares) = backfill.earliest_start(running, planned.map(|it| it.end), latest)?;
+        let kept = shares.into_iter().map(|(node, _)| node).filter(|_| start <= window);
+        Some(Expected { start, nodes: kept.collect(), end: Period::of_job(backfill.shape, start).end })
     }
 }

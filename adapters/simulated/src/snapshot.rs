@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Allowance, Allowances, Blocked, Forecast, GateStatus, JobGroup, JobRun, Measure, Name, Names,
+    Allowance, Allowances, Blocked, Forecast, GateStatus, JobEnd, JobGroup, JobRun, Measure, Name, Names,
     Reservation, Rules, Snapshot,
 };
 
+use crate::scheduler::SHOWN_AFTER_END;
 use crate::{Job, Period, Rule, UserLimits, World};
 
 /// Slurm's `bf_interval`. The simulated scheduler is never slower, as it runs after every change.
@@ -21,8 +22,8 @@ impl World {
     /// The cluster as a perfect read would show it.
     pub fn snapshot(&self) -> Snapshot {
         let shows_plans = self.rules.shows(Rule::Backfill);
-        let nodes = self.nodes.iter().map(|(name, record)| {
-            record.as_node(name, self.rules.is_reserved(name, self.now), shows_plans)
+        let nodes = self.nodes.shown().map(|(_, record)| {
+            record.as_node(self.rules.is_reserved(&record.name, self.now), shows_plans)
         });
         Snapshot {
             began: self.now,
@@ -43,7 +44,14 @@ impl World {
 
     /// The jobs that run, and those that have ended lately.
     pub fn runs(&self) -> Vec<JobRun> {
-        self.scheduler.runs(self.now)
+        let records = self.nodes.shown().map(|(_, record)| record);
+        if self.scheduler.keeps_history() {
+            // Only what runs on drones is billed, and the own nodes may be many.
+            let drones = records.filter(|record| !record.is_own);
+            return drones.flat_map(|record| &record.runs).cloned().collect();
+        }
+        let is_recent = |run: &&JobRun| run.end >= JobEnd::Ended(self.now - SHOWN_AFTER_END);
+        records.flat_map(|record| &record.runs).filter(is_recent).cloned().collect()
     }
 
     fn groups(&self) -> Vec<JobGroup> {
@@ -99,10 +107,14 @@ impl World {
             reason if reason == "Priority" => Name::new_static("Resources"),
             reason => reason.clone(),
         };
+        let kept = expected.nodes.iter().filter_map(|&node| self.nodes.by_id(node));
+        let mut nodes: Vec<Name> =
+            kept.filter(|it| !it.is_aside).map(|record| record.name.clone()).collect();
+        nodes.sort_unstable();
         let forecast = Forecast {
             reason,
             start: Some(expected.start),
-            nodes: expected.nodes.clone(),
+            nodes: nodes.into(),
             ..Forecast::default()
         };
         self.rules.shows(Rule::Backfill).then(|| Arc::new(forecast))
@@ -114,7 +126,7 @@ impl World {
             name: name.clone(),
             start: reservation.period.start,
             end: reservation.period.end,
-            nodes: self.nodes.keys().filter(|node| reservation.has(node)).cloned().collect(),
+            nodes: self.records_shown().filter(|node| reservation.has(node)).cloned().collect(),
             new_nodes: reservation.nodes.is_none().then(Names::default),
             ..Reservation::default()
         };

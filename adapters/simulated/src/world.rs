@@ -1,6 +1,6 @@
 //! Machines, nodes and jobs, moving from one event to the next.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::iter::Peekable;
 use std::time::Duration;
 
@@ -8,8 +8,10 @@ use dronekeeper_api::{
     Drainer, DroneId, Hardware, Listing, Machine, MachineRef, MachineState, Name, Names, Offer,
     Time, Upkeep,
 };
+use foldhash::fast::FixedState;
 
 use crate::gate::Gate;
+use crate::nodes::Nodes;
 use crate::power::{PowerCall, SCAN_EVERY};
 use crate::record::Record;
 use crate::scheduler::Scheduler;
@@ -25,13 +27,18 @@ pub struct World {
     pub(crate) scheduler: Scheduler,
     pub(crate) rules: ClusterRules,
     pub(crate) gate: Option<Gate>,
-    pub(crate) nodes: BTreeMap<Name, Record>,
+    pub(crate) nodes: Nodes,
     /// Node records for which no daemon has registered yet, each with whoever has drained it. No
     /// snapshot shows them.
     unclaimed: BTreeMap<Name, Option<Drainer>>,
-    machines: BTreeMap<DroneId, Host>,
+    pub(crate) machines: BTreeMap<DroneId, Host>,
+    /// The machines that reads leave out, by their nodes.
+    pub(crate) machines_aside: HashMap<Name, Host, FixedState>,
     agenda: BTreeSet<(Time, Due)>,
     registered: u64,
+    /// A machine has booted, or a reservation begun or ended, since this was last asked.
+    pub(crate) has_news: bool,
+    pub(crate) had_waiting_jobs: bool,
     /// The partitions that a machine type serves, by site and type. A type without an entry serves
     /// all.
     pub(crate) partitions: BTreeMap<(Name, Name), Names>,
@@ -48,9 +55,9 @@ enum Due {
 }
 
 #[derive(Debug)]
-struct Host {
+pub(crate) struct Host {
     site: Name,
-    machine: MachineRef,
+    pub(crate) machine: MachineRef,
     state: MachineState,
     /// The machine's daemon has been killed, or will never start.
     broken: bool,
@@ -68,11 +75,14 @@ impl World {
             scheduler: Scheduler::default(),
             rules: ClusterRules::default(),
             gate: None,
-            nodes: BTreeMap::new(),
+            nodes: Nodes::default(),
             unclaimed: BTreeMap::new(),
             machines: BTreeMap::new(),
+            machines_aside: HashMap::default(),
             agenda: BTreeSet::new(),
             registered: 0,
+            has_news: false,
+            had_waiting_jobs: false,
             partitions: BTreeMap::new(),
             offered: Vec::new(),
             power_calls: None,
@@ -92,12 +102,15 @@ impl World {
     /// Lets everything happen up to `until`.
     pub fn advance(&mut self, until: Time) {
         while let Some(time) = self.next_event().filter(|time| *time <= until) {
+            self.has_news |= self.rules.next_change(self.now) == Some(time);
             self.now = self.now.max(time);
             self.scheduler.finish_jobs(&mut self.nodes, self.now);
             while let Some(job) = self.arrivals.next_if(|job| job.submitted <= time) {
                 self.enqueue(job);
             }
-            for (_, due) in self.agenda.extract_if(.., |(at, _)| *at <= time).collect::<Vec<_>>() {
+            while self.agenda.first().is_some_and(|(at, _)| *at <= time)
+                && let Some((_, due)) = self.agenda.pop_first()
+            {
                 match due {
                     Due::Boot(drone) => self.boot(&drone),
                     Due::Silence(node) => self.give_up_on(&node),
@@ -136,9 +149,21 @@ impl World {
         &self.scheduler.tally
     }
 
-    /// From now on, keeps each job's wait.
-    pub fn keep_waits(&mut self) {
-        self.scheduler.tally.waits = Some(Vec::new());
+    /// For a replay, whose reads can be far apart. From now on each job's start is kept, and reads
+    /// show a drone's ended jobs until those are forgotten.
+    pub fn keep_history(&mut self) {
+        self.scheduler.tally.starts = Some(Vec::new());
+        self.nodes.turned = Some(Vec::new());
+    }
+
+    /// Reads no longer show the jobs that have ended before `time`.
+    pub fn forget_jobs_ended_before(&mut self, time: Time) {
+        self.nodes.forget_jobs_ended_before(time);
+    }
+
+    /// The cores that the waiting jobs ask for.
+    pub fn waiting_cores(&self) -> u64 {
+        self.scheduler.waiting_cores
     }
 
     /// The waiting jobs, by shape and owner.
@@ -148,7 +173,7 @@ impl World {
 
     /// The cores that jobs hold.
     pub fn allocated_cores(&self) -> u64 {
-        self.nodes.values().map(|node| node.room.total.cores - node.room.free.cores).sum()
+        self.nodes.allocated_cores()
     }
 
     /// Whether a job runs on the node.
@@ -213,25 +238,35 @@ impl World {
         self.partitions.insert((site, machine_type), partitions);
     }
 
+    /// Adds one of the cluster's own nodes.
+    pub fn add_own_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
+        self.add_node(name.clone(), hardware, partitions);
+        self.nodes.change_named(&name, |record| record.is_own = true);
+    }
+
     /// Adds a node, as when its daemon registers.
     pub(crate) fn add_node(&mut self, name: Name, hardware: Hardware, partitions: Names) {
         self.registered += 1;
         let drainer = self.unclaimed.remove(&name).flatten();
-        let mut record = Record::new(self.registered, hardware, partitions, self.now);
+        let mut record = Record::new(name, self.registered, hardware, partitions, self.now);
         record.drainer = drainer;
-        self.nodes.entry(name).or_insert(record);
+        self.nodes.add(record);
     }
 
     /// Makes a record for a node whose daemon is yet to register.
     pub fn expect_node(&mut self, name: &Name) {
-        if !self.nodes.contains_key(name) {
+        if self.nodes.get(name).is_none() {
             self.unclaimed.entry(name.clone()).or_default();
         }
     }
 
     /// The names of all records, claimed or not.
     pub fn records(&self) -> impl Iterator<Item = &Name> {
-        self.nodes.keys().chain(self.unclaimed.keys())
+        self.records_shown().chain(self.unclaimed.keys())
+    }
+
+    pub(crate) fn records_shown(&self) -> impl Iterator<Item = &Name> {
+        self.nodes.shown().map(|(_, record)| &record.name)
     }
 
     /// Whether a job could start on the node.
@@ -263,21 +298,23 @@ impl World {
     pub fn set_drainer(&mut self, node: &str, drainer: Option<Drainer>) {
         if let Some(unclaimed) = self.unclaimed.get_mut(node) {
             *unclaimed = drainer;
-        } else if let Some(record) = self.nodes.get_mut(node) {
-            record.drainer = drainer;
-            self.schedule();
+        } else if let Some(id) = self.nodes.id_of(node) {
+            self.nodes.change(id, |record| record.drainer = drainer);
+            // Thousands of nodes may be drained at once, and most change no plan.
+            if drainer.is_none() || !self.nodes[id].planned.is_empty() {
+                self.schedule();
+            }
         }
     }
 
     /// Keeps off a node the jobs that could run beyond `cut_off`. False if it has no record.
     pub fn reserve(&mut self, node: &str, cut_off: Time) -> bool {
-        let found = match self.nodes.get_mut(node) {
-            Some(record) => Some(&mut record.cut_off),
-            None => (self.machines.values_mut())
+        let found = self.nodes.change_named(node, |record| record.cut_off = Some(cut_off));
+        let found = found.or_else(|| {
+            (self.machines.values_mut())
                 .find(|host| host.state == MachineState::Booting && host.machine.node == node)
-                .map(|host| &mut host.cut_off),
-        };
-        let found = found.map(|reserved| *reserved = Some(cut_off));
+                .map(|host| host.cut_off = Some(cut_off))
+        });
         self.schedule();
         found.is_some()
     }
@@ -289,7 +326,7 @@ impl World {
         released.for_each(|host| host.cut_off = None);
         let mut has_changed = false;
         for name in upkeep.nodes.iter().filter(|name| !ending.contains(name)) {
-            has_changed |= self.nodes.get_mut(name).and_then(|node| node.cut_off.take()).is_some();
+            has_changed |= self.nodes.change_named(name, |node| node.cut_off.take()).flatten().is_some();
         }
         if has_changed {
             self.schedule();
@@ -298,17 +335,17 @@ impl World {
 
     /// Makes an epilog hang on a node, so that it takes no jobs until it is set down.
     pub fn hang_epilog(&mut self, node: &str) {
-        if let Some(record) = self.nodes.get_mut(node).filter(|record| record.answers) {
-            record.is_completing = true;
+        if self.nodes.get(node).is_some_and(|record| record.answers) {
+            self.nodes.change_named(node, |record| record.is_completing = true);
             self.schedule();
         }
     }
 
     pub(crate) fn set_down(&mut self, node: &Name) {
         self.scheduler.interrupt(node, &mut self.nodes, self.now);
-        if let Some(record) = self.nodes.get_mut(node) {
+        self.nodes.change_named(node, |record| {
             (record.down, record.answers, record.is_completing) = (true, false, false);
-        }
+        });
     }
 
     /// Sets a silent node down, if it is still silent. A slot may have gone to sleep since it fell
@@ -328,14 +365,18 @@ impl World {
         if requeue {
             self.set_down(node);
         }
-        let is_reserved = self.nodes.contains_key(node) && self.rules.is_reserved(node, self.now);
-        let is_free = !self.is_busy(node) && !is_reserved;
+        let record = self.nodes.get(node);
+        let is_free = record.is_none_or(|it| !it.is_busy() && !self.rules.is_reserved(node, self.now));
+        let changes_plans = requeue || record.is_some_and(|it| !it.planned.is_empty());
         if is_free {
-            self.nodes.remove(node);
             self.unclaimed.remove(node);
-            self.agenda.retain(|(_, due)| !matches!(due, Due::Silence(name) if name == node));
+            if let Some(at) = self.nodes.remove(node).and_then(|record| record.silence_ends) {
+                self.agenda.remove(&(at, Due::Silence(node.clone())));
+            }
         }
-        self.schedule();
+        if changes_plans {
+            self.schedule();
+        }
         is_free
     }
 
@@ -354,6 +395,7 @@ impl World {
             self.machines.get_mut(drone).filter(|host| host.state == MachineState::Booting);
         let Some(host) = booting else { return };
         host.state = MachineState::Running;
+        self.has_news = true;
         let cut_off = host.cut_off;
         let MachineRef { node, machine_type, hardware, is_slot, joins_drained, .. } =
             host.machine.clone();
@@ -362,7 +404,7 @@ impl World {
             (false, true) => {
                 // Whatever ran on an earlier machine of the slot is lost.
                 self.scheduler.interrupt(&node, &mut self.nodes, self.now);
-                self.nodes.entry(node).and_modify(|record| record.take_machine(drone, self.now));
+                self.nodes.change_named(&node, |record| record.take_machine(drone, self.now));
             }
             (false, false) => {
                 let site = host.site.clone();
@@ -371,7 +413,7 @@ impl World {
                     self.unclaimed.entry(node.clone()).or_default().get_or_insert(Drainer::Us);
                 }
                 self.add_node(node.clone(), hardware, partitions);
-                self.nodes.entry(node).and_modify(|it| it.cut_off = it.cut_off.or(cut_off));
+                self.nodes.change_named(&node, |it| it.cut_off = it.cut_off.or(cut_off));
             }
         }
     }
@@ -382,9 +424,13 @@ impl World {
             host.broken = true;
         }
         let Some(name) = &self.node_served_by(drone) else { return };
-        if self.nodes.get_mut(name).is_some_and(|record| std::mem::take(&mut record.answers)) {
-            self.agenda.insert((self.now + SILENCE, Due::Silence(name.clone())));
-            self.scheduler.interrupt(name, &mut self.nodes, self.now);
+        let Some(id) = self.nodes.id_of(name).filter(|&id| self.nodes[id].answers) else { return };
+        let changes_plans = self.nodes[id].is_busy() || !self.nodes[id].planned.is_empty();
+        let at = self.now + SILENCE;
+        self.nodes.change(id, |record| (record.answers, record.silence_ends) = (false, Some(at)));
+        self.agenda.insert((at, Due::Silence(name.clone())));
+        self.scheduler.interrupt(name, &mut self.nodes, self.now);
+        if changes_plans {
             self.schedule();
         }
     }

@@ -14,7 +14,7 @@ pub(super) fn size<'a>(
 ) -> (Proposal, DemandReport) {
     let (mut proposal, report) =
         placing.place(Jobs::OlderThan(policy.min_pending_age), pool, headroom);
-    let keep_cores = pool.policy.pool.min_cores as f64;
+    let keep_cores = pool.min_cores() as f64;
     let shortfall = grow_to(keep_cores, &Reason::MinCores, pool, headroom, &mut proposal).err();
     (proposal, DemandReport { keep_cores, shortfall, ..report })
 }

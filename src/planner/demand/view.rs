@@ -56,6 +56,11 @@ impl<'a> PoolView<'a> {
         self.supply.get_or_init(|| Supply::of(self.policy, self.reads, self.fleet, self.clock))
     }
 
+    /// What the drones in [`Self::supply`] must make up of the pool's `min_cores`.
+    pub(crate) fn min_cores(&self) -> u64 {
+        self.policy.pool.min_cores.saturating_sub(self.fleet.cores_aside(self.policy))
+    }
+
     /// The nodes that are not drones.
     pub(super) fn own_nodes(&self) -> &[&'a Node] {
         self.own_nodes.get_or_init(|| {

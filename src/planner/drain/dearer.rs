@@ -67,7 +67,7 @@ fn cheaper_than(
 ) -> Option<MachineTypeId> {
     let (policy, drone) = (pool.policy, old.drone());
     let rest = pool.supply().cores(SupplyState::Serving) - u64::from(drone.hardware.cores);
-    let lacking = policy.pool.min_cores.checked_sub(rest).filter(|&cores| cores > 0)?;
+    let lacking = pool.min_cores().checked_sub(rest).filter(|&cores| cores > 0)?;
     let after = headroom.without(old);
     let best = best_type_for(lacking as f64, policy, &after)?;
     let count = lacking.div_ceil(policy[best].hardware.cores.max(1).into());

@@ -9,6 +9,7 @@
 
 mod action_state;
 mod apply;
+mod aside;
 mod calls;
 mod entry;
 mod event;
@@ -31,6 +32,7 @@ use dronekeeper_api::{DroneId, Name, Scope, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::action_state::LaunchState;
+use self::aside::Aside;
 pub(super) use self::entry::FleetEntry;
 pub(super) use self::event::{Fault, FleetEvent, LaunchRecord};
 pub(super) use self::node::Sighting;
@@ -42,6 +44,7 @@ use super::model::{Drone, Policy, Reason, State, Transition};
 pub(super) struct Fleet {
     /// Boxed, as the tree's nodes are often half empty.
     entries: BTreeMap<DroneId, Box<FleetEntry>>,
+    aside: Aside,
     orphans: Orphans,
     /// The drones whose launch was lately refused, and when.
     refused: BTreeMap<DroneId, Time>,
@@ -88,6 +91,7 @@ impl Fleet {
         refused.values_mut().for_each(|at| *at = now.min(*at));
         let mut fleet = Self {
             entries: BTreeMap::new(),
+            aside: Aside::default(),
             orphans: Orphans::new(site_identities),
             refused,
             next_serial: 0,

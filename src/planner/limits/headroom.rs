@@ -118,6 +118,12 @@ impl<'a> Headroom<'a> {
         self.per_hour -= drone.price_per_hour;
     }
 
+    /// Counts so many drones that have started, and that cost `price` together.
+    pub(super) fn count_serving(&mut self, id: MachineTypeId, count: u64, price: f64) {
+        self.count(self.policy[id].site, Some(id), &self.policy[id].hardware, count);
+        self.per_hour -= price;
+    }
+
     /// An orphan has no site, but still takes cores and money. It does not make the headroom
     /// overdrawn, as no drain could get rid of it.
     pub(super) fn count_orphan(&mut self, drone: &Drone) {

@@ -22,6 +22,7 @@ impl Limits {
         for entry in fleet.entries().filter(|entry| holds_quota(entry, reads.snapshot())) {
             headroom.count_drone(entry);
         }
+        fleet.aside().for_each(|(id, count, price)| headroom.count_serving(id, count, price));
         fleet.orphans().for_each(|(drone, _)| headroom.count_orphan(drone));
 
         if let Some(budget) = policy.budget.per_month {

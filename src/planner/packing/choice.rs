@@ -190,7 +190,7 @@ fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<
 
 /// Whether the job fits some machine type as its placeholders show it. They are as many as its limits
 /// allow in an empty pool. They know of no lifetime, and of no node that has turned out smaller.
-pub(super) fn fits_placeholders(shape: &JobShape, policy: &Policy) -> bool {
+pub(crate) fn fits_placeholders(shape: &JobShape, policy: &Policy) -> bool {
     policy.machine_types.keys().any(|id| {
         let host = Host::of_type(policy, id);
         // Limits that allow no drone at all say nothing of how the job lies on nodes.

@@ -22,7 +22,7 @@ mod verdict;
 
 use dronekeeper_api::{JobGroup, Time};
 
-pub(super) use self::choice::Capacity;
+pub(super) use self::choice::{Capacity, fits_placeholders};
 pub(super) use self::class::Terms;
 pub(super) use self::host::{Host, Readiness};
 use self::packer::Packer;

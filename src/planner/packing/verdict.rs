@@ -147,6 +147,11 @@ impl Verdict {
             || self.obstacles().iter().any(|it| matches!(it.obstacle, Obstacle::Limit(_)))
     }
 
+    /// The job has no place, and will not get one just by waiting.
+    pub(crate) fn is_lasting(&self) -> bool {
+        !matches!(self, Self::FreeCapacity | Self::DronesComing | Self::Launching | Self::TooYoung)
+    }
+
     /// A word for scripts.
     pub(crate) fn code(&self) -> &'static str {
         self.into()

@@ -24,6 +24,8 @@ pub(crate) struct Plan {
     pub(crate) aborts: Vec<DroneId>,
     /// Until this time, planning again changes nothing unless an event comes in.
     pub(crate) deadline: Option<Time>,
+    /// The same if every machine that boots is sure to come up, and that is an event.
+    pub(crate) deadline_without_faults: Option<Time>,
 }
 
 /// What has changed since the last plan.

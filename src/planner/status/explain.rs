@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dronekeeper_api::{Forecast, JobGroup, Name, Snapshot, Time, printable};
+use dronekeeper_api::{Forecast, JobGroup, JobShape, Name, Snapshot, Time, printable};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Status;
 use crate::planner::demand::DemandReport;
-use crate::planner::packing::{SiteObstacle, Verdict, Verdicts};
+use crate::planner::model::Policy;
+use crate::planner::packing::{SiteObstacle, Verdict, Verdicts, fits_placeholders};
 
 /// Jobs of one shape that wait for the same reason.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -122,7 +123,33 @@ impl Status<'_> {
     }
 }
 
+/// What keeps jobs from starting, for as long as nothing else changes. It can only be compared.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Hindrance {
+    /// `None` for the jobs that demand does not look at.
+    verdict: Option<Verdict>,
+    fits_an_empty_pool: bool,
+}
+
 impl Queue {
+    /// The jobs that have no place, and will not get one just by waiting. They are the last of their
+    /// group, after so many others.
+    pub(crate) fn hindered(
+        &self,
+        policy: &Policy,
+    ) -> impl Iterator<Item = (&JobGroup, u64, Hindrance)> {
+        let mut passed = BTreeMap::<&JobShape, u64>::new();
+        self.snapshot.jobs.iter().filter_map(move |group| {
+            let before = passed.entry(&group.shape).or_default();
+            let position = std::mem::replace(before, *before + group.count);
+            let last = self.verdicts_on(group, position, group.count).pop();
+            let (verdict, count) = last.unwrap_or((None, group.count));
+            let is_lasting = verdict.as_ref().is_none_or(Verdict::is_lasting);
+            let fits_an_empty_pool = is_lasting.then(|| fits_placeholders(&group.shape, policy))?;
+            Some((group, group.count - count, Hindrance { verdict, fits_an_empty_pool }))
+        })
+    }
+
     /// An array's task stands for its whole array.
     pub(crate) fn explain(&self, job: &str) -> Explanation {
         let id = job.split('_').next().unwrap_or(job);

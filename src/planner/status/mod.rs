@@ -13,7 +13,7 @@ mod overview;
 use dronekeeper_api::Time;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::explain::{Explanation, Queue, WaitingJobs};
+pub(crate) use self::explain::{Explanation, Hindrance, Queue, WaitingJobs};
 pub(crate) use self::health::{Health, SiteHealth};
 pub(crate) use self::overview::Overview;
 use super::billing::Ledger;

@@ -63,6 +63,7 @@ pub(crate) struct Skipped {
 pub(crate) struct Trace {
     /// In the order of their submission.
     pub(crate) jobs: Vec<Job>,
+    pub(crate) ids: Vec<dronekeeper_api::Name>,
     pub(crate) skipped: Vec<Skipped>,
     shapes: BTreeSet<Arc<JobShape>>,
     owners: BTreeSet<Arc<JobOwner>>,

@@ -1,0 +1,94 @@
+//! Lets a replay leave out of its reads what cannot change the planner's mind.
+//!
+//! A read of a large pool would otherwise cost the same whether one job had come or thousands. A
+//! drone that is set aside goes on running jobs, and getting new ones. A waiting job that is set
+//! aside is out of the queue, and returns to its old place.
+
+use dronekeeper_api::{DroneId, Name, Need};
+
+use crate::nodes::NodeId;
+use crate::{Job, World};
+
+/// What a read would show that the last one did not.
+#[derive(Debug, Default)]
+pub struct News {
+    /// Whether there is anything.
+    pub is_worth_a_read: bool,
+    /// The drones that were set aside, and that reads show again.
+    pub drones: Vec<DroneId>,
+}
+
+impl World {
+    /// The least that any waiting job takes from a node. `None` if no job waits.
+    pub fn least_need(&self) -> Option<Need> {
+        let cores = self.waiting().map(|it| it.job.shape.least_need().cores).min()?;
+        Some(Need::new(cores.max(1), 0, 0))
+    }
+
+    /// Leaves a drone's machine and node out of the reads, unless the node has room for `least`.
+    /// Returns whether it did.
+    pub fn set_aside(&mut self, drone: &DroneId, least: Option<Need>) -> bool {
+        let node = drone.as_name();
+        let is_of_no_use = self.nodes.get(node).is_some_and(|record| {
+            record.is_busy() && least.is_none_or(|least| !record.room.holds(least))
+        });
+        let Some(host) = is_of_no_use.then(|| self.machines.remove(drone)).flatten() else {
+            return false;
+        };
+        self.machines_aside.insert(node.clone(), host);
+        self.nodes.set_aside(node, true);
+        true
+    }
+
+    /// Shows a drone's machine and node again, and returns the drone if they were set aside.
+    pub fn take_back(&mut self, node: &Name) -> Option<DroneId> {
+        let host = self.machines_aside.remove(node)?;
+        self.nodes.set_aside(node, false);
+        let drone = host.machine.drone.clone();
+        self.machines.insert(drone.clone(), host);
+        Some(drone)
+    }
+
+    /// Takes back each drone that has fallen idle, or has room for a waiting job.
+    pub fn take_news(&mut self) -> News {
+        let mut ids = self.nodes.turned.as_mut().map(std::mem::take).unwrap_or_default();
+        let record = |id: NodeId| self.nodes.by_id(id);
+        // A node that fell idle and got its next job between two reads has never looked idle.
+        ids.retain(|&id| record(id).is_some_and(|it| !(it.is_own || it.is_aside && it.is_busy())));
+        let least = self.least_need();
+        let has_turned = std::mem::take(&mut self.has_news) || !ids.is_empty();
+        let is_worth_a_read = has_turned || least.is_some() || self.had_waiting_jobs;
+        self.had_waiting_jobs = least.is_some();
+
+        let with_room = least.iter().flat_map(|least| {
+            self.nodes.with_room().filter(|rank| rank.free_cores >= least.cores)
+        });
+        ids.extend(with_room.map(|rank| rank.id));
+        let aside = ids.into_iter().map(|id| &self.nodes[id]).filter(|record| record.is_aside);
+        let names: Vec<Name> = aside.map(|record| record.name.clone()).collect();
+        News { is_worth_a_read, drones: names.iter().filter_map(|it| self.take_back(it)).collect() }
+    }
+
+    /// How many jobs are in the queue.
+    pub fn queue_length(&self) -> u64 {
+        self.scheduler.queue_length()
+    }
+
+    /// Whether a job is in the queue.
+    pub fn is_waiting(&self, id: u64) -> bool {
+        self.scheduler.is_waiting(id)
+    }
+
+    /// Takes a waiting job out of the queue.
+    pub fn withdraw(&mut self, id: u64) -> Option<Job> {
+        self.scheduler.dequeue(id)
+    }
+
+    /// Puts jobs that were withdrawn back in their places.
+    pub fn resubmit(&mut self, jobs: Vec<(u64, Job)>) {
+        if !jobs.is_empty() {
+            jobs.into_iter().for_each(|(id, job)| self.scheduler.enqueue(id, job));
+            self.schedule();
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Drones that a replay has set aside, so that a plan's cost follows the changes and not the pool's size.
+//!
+//! A busy drone on which no waiting job would fit gives the planner nothing to decide. It still counts
+//! against the limits and towards `min_cores`, and for those a sum is enough. A real manager sets
+//! nothing aside, as any real machine can fail at any time.
+
+use std::collections::{BTreeMap, HashMap};
+
+use dronekeeper_api::{DroneId, Time};
+use foldhash::fast::RandomState;
+
+use super::{Fleet, FleetEntry};
+use crate::planner::model::{DemandPolicy, MachineTypeId, Policy, State};
+
+#[derive(Default)]
+pub(super) struct Aside {
+    entries: HashMap<DroneId, Box<FleetEntry>, RandomState>,
+    /// By machine type: how many they are, and their prices in sum.
+    sums: BTreeMap<MachineTypeId, (u64, f64)>,
+}
+
+impl Fleet {
+    /// Offers each busy drone to `accept`, with the time at which it must be taken back at the latest.
+    /// The reads must leave out the machines and nodes of those that it accepts.
+    pub(crate) fn set_aside(
+        &mut self,
+        policy: &Policy,
+        mut accept: impl FnMut(&DroneId, Option<Time>) -> bool,
+    ) {
+        // A month's budget and the utilisation controller go by what runs on each drone.
+        if policy.budget.caps_a_month() || !matches!(policy.demand, DemandPolicy::Queue(_)) {
+            return;
+        }
+        let is_accepted = |id: &DroneId, entry: &mut Box<FleetEntry>| {
+            let drone = entry.drone();
+            (drone.state, drone.idle_since) == (State::Available, None)
+                && entry.machine_type.is_some()
+                && !entry.has_changed()
+                && accept(id, entry.drain_due(policy))
+        };
+        for (id, entry) in self.entries.extract_if(.., is_accepted) {
+            if let Some(machine_type) = entry.machine_type {
+                let (count, price) = self.aside.sums.entry(machine_type).or_default();
+                (*count, *price) = (*count + 1, *price + entry.drone.price_per_hour);
+            }
+            self.aside.entries.insert(id, entry);
+        }
+    }
+
+    /// A read that shows the drone, and all jobs that it has had meanwhile, must come before the next plan.
+    pub(crate) fn take_back(&mut self, id: &DroneId) {
+        let Some((id, entry)) = self.aside.entries.remove_entry(id) else { return };
+        if let Some((count, price)) = entry.machine_type.and_then(|it| self.aside.sums.get_mut(&it)) {
+            *count -= 1;
+            *price = if *count > 0 { *price - entry.drone.price_per_hour } else { 0.0 };
+        }
+        self.entries.insert(id, entry);
+    }
+
+    /// Each machine type with how many of its drones are set aside, and what those cost in an hour.
+    pub(crate) fn aside(&self) -> impl Iterator<Item = (MachineTypeId, u64, f64)> {
+        self.aside.sums.iter().map(|(&machine_type, &(count, price))| (machine_type, count, price))
+    }
+
+    pub(crate) fn cores_aside(&self, policy: &Policy) -> u64 {
+        self.aside().map(|(id, count, _)| count * u64::from(policy[id].hardware.cores)).sum()
+    }
+}
