@@ -15,7 +15,7 @@ pub fn config(text: &str) {
 
 /// A job history is refused, or gives jobs in order.
 pub fn trace(bytes: &[u8]) {
-    if let Ok(trace) = Trace::read(bytes, "fuzz".as_ref()) {
+    if let Ok(trace) = Trace::read(bytes, "fuzz".as_ref(), &jiff::tz::TimeZone::UTC) {
         assert!(trace.jobs.is_sorted_by_key(|job| job.submitted));
     }
 }

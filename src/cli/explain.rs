@@ -6,7 +6,7 @@ use super::output::{print, print_json};
 use super::plan::dry_run;
 use super::{Failure, Format};
 use crate::config::Config;
-use crate::planner::Explanation;
+use crate::planner::{Explanation, Wait};
 
 pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<(), Failure> {
     let dry_run = dry_run(config).await?;
@@ -16,7 +16,7 @@ pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<()
         json["manager_running"] = dry_run.has_manager.into();
         return print_json(&json);
     }
-    let Explanation { job, request, ahead, reasons, scheduler, .. } = explanation;
+    let Explanation { job, request, ahead, reasons, wait, scheduler, .. } = explanation;
     let Some(request) = request else {
         return print(&format!("Job {job} is not waiting: it runs, has ended, or is not known."));
     };
@@ -25,6 +25,11 @@ pub(super) async fn run(config: &Config, job: &str, format: Format) -> Result<()
     lines.extend(reasons.iter().map(|cause| match tasks {
         1 => format!("Why it waits: {}.", cause.reason),
         _ => format!("Why {} of its array's tasks wait: {}.", cause.count, cause.reason),
+    }));
+    lines.extend(wait.map(|Wait { until, cost }| {
+        format!(
+            "Renting for it would cost up to {cost:.2}, so it waits until {until} at the latest."
+        )
     }));
     lines.extend(scheduler.words().map(|words| format!("The batch system says: {words}.")));
     lines.extend(

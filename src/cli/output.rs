@@ -28,15 +28,23 @@ pub(super) fn print_csv(
     header: &[&str],
     rows: Vec<impl IntoIterator<Item = String>>,
 ) -> Result<(), Failure> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    let written = writer.write_record(header).and_then(|()| {
-        rows.into_iter()
-            .try_for_each(|row| writer.write_record(row.into_iter().map(|cell| inert(&cell))))
-    });
-    written
-        .and_then(|()| Ok(writer.flush()?))
-        .map_err(|error| Failure::Io("write CSV".to_owned(), error.into()))?;
-    print(String::from_utf8_lossy(writer.get_ref()).trim_end_matches('\n'))
+    let mut bytes = Vec::new();
+    write_csv(&mut bytes, header.iter().copied(), rows)
+        .map_err(|error| Failure::Io("write CSV".to_owned(), error))?;
+    print(String::from_utf8_lossy(&bytes).trim_end_matches('\n'))
+}
+
+pub(super) fn write_csv<'a>(
+    out: impl Write,
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> std::io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(header)?;
+    for row in rows {
+        writer.write_record(row.into_iter().map(|cell| inert(&cell)))?;
+    }
+    writer.flush()
 }
 
 /// A cell that no spreadsheet takes for a formula, not even one that splits at semicolons.

@@ -12,6 +12,7 @@ use super::yaml::{Value, keys_of};
 use crate::hooks::Spool;
 use crate::planner::{
     DemandPolicy, GatePolicy, MayBurst, Policy, PoolSize, QueuePolicy, UtilisationPolicy,
+    WaitingPolicy,
 };
 
 /// What every type of demand may say of the pool's jobs.
@@ -24,17 +25,23 @@ pub(super) struct JobKeys {
     burst_partition: Option<Name>,
     /// Which jobs may be admitted to `burst_partition`.
     may_burst: Option<MayBurst>,
+    /// Lets dear jobs wait for the cluster's own nodes before they are admitted to `burst_partition`.
+    waiting: Option<WaitingPolicy>,
 }
 
 impl JobKeys {
     pub(super) fn gate(&self) -> Result<Option<GatePolicy>, Invalid> {
         let Some(partition) = self.burst_partition.clone() else {
-            return Invalid::unless(self.may_burst.is_none(), "may_burst", NEEDS_GATE)
-                .map(|()| None);
+            Invalid::unless(self.may_burst.is_none(), "may_burst", NEEDS_GATE)?;
+            return Invalid::unless(self.waiting.is_none(), "waiting", NEEDS_GATE).map(|()| None);
         };
         let plain = "may hold only letters, digits, dots, - and _";
         Invalid::unless(is_plain_name(&partition), "burst_partition", plain)?;
-        Ok(Some(GatePolicy { partition, may_burst: self.may_burst.clone().unwrap_or_default() }))
+        let is_priced = self.waiting.is_none_or(|it| it.cost_per_hour > 0.0);
+        Invalid::unless(is_priced, "cost_per_hour", "must be above 0")
+            .map_err(|error| error.within(&["waiting"]))?;
+        let may_burst = self.may_burst.clone().unwrap_or_default();
+        Ok(Some(GatePolicy { partition, may_burst, waiting: self.waiting }))
     }
 }
 
@@ -90,6 +97,8 @@ pub(super) fn resolved(policy: &Policy, spool: Option<&Spool>) -> serde_json::Va
     };
     let (burst_partition, may_burst) =
         policy.gate.clone().map(|it| (it.partition, it.may_burst)).unzip();
-    let jobs = JobKeys { restartable_jobs: policy.restartable_jobs, burst_partition, may_burst };
+    let waiting = policy.waiting();
+    let jobs =
+        JobKeys { restartable_jobs: policy.restartable_jobs, burst_partition, may_burst, waiting };
     merged([own, json!(policy.pool), json!(jobs)])
 }

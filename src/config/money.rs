@@ -11,16 +11,19 @@ pub(super) const NEEDS_GATE: &str =
 
 pub(super) fn check_budget(policy: &Policy, sites: &[ConfiguredSite]) -> Result<(), Invalid> {
     let budget = &policy.budget;
-    if !budget.caps_anything() {
-        return Ok(());
-    }
+    let what = match policy.waiting() {
+        _ if budget.caps_anything() => "the budget",
+        Some(_) => "demand.waiting",
+        None => return Ok(()),
+    };
     let has_gate = policy.gate.is_some() || budget.per_account.is_empty();
     Invalid::unless(has_gate, "per_account", NEEDS_GATE)
         .map_err(|error| error.within(&["budget"]))?;
     for site in sites {
         if let Some(name) = site.unpriced_types.first() {
-            let message =
-                "is missing, so the budget would take these machines for free; write 0 if they are";
+            let message = format!(
+                "is missing, so {what} would take these machines for free; write 0 if they are"
+            );
             return Err(Invalid::new("price_per_hour", message).within(&[
                 "sites",
                 &site.policy.name,
@@ -30,7 +33,11 @@ pub(super) fn check_budget(policy: &Policy, sites: &[ConfiguredSite]) -> Result<
         }
     }
     let has_prices = policy.machine_types.iter().any(|machine_type| machine_type.is_paid());
-    Invalid::unless(has_prices, "budget", "caps nothing: no machine type has a price_per_hour")
+    Invalid::unless(
+        has_prices || !budget.caps_anything(),
+        "budget",
+        "caps nothing: no machine type has a price_per_hour",
+    )
 }
 
 /// Puts all machine types into the gate's partition, if there is a gate.

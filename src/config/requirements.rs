@@ -1,6 +1,6 @@
 //! What a configuration asks of the batch system's own.
 
-use dronekeeper_api::{Hardware, NodeKind, Offer, Requirements};
+use dronekeeper_api::{Hardware, NodeKind, Requirements};
 
 use super::Config;
 use crate::planner::DemandPolicy;
@@ -10,7 +10,7 @@ impl Config {
         let policy = &self.policy;
         let kinds = policy.machine_types.iter_enumerated().map(|(id, machine_type)| NodeKind {
             name: policy.full_name(id).into(),
-            key: Offer::key(&machine_type.name, &machine_type.hardware),
+            key: machine_type.offer_key.clone(),
             hardware: Hardware::clone(&machine_type.hardware),
             nodes: machine_type.nodes.clone(),
             partitions: machine_type.partitions.clone(),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Context, Generic, Hardware, Invalid, Memory, Name, Names, Site, SiteConfig, Terms, digest,
-    duration, is_plain_name,
+    Context, Generic, Hardware, Invalid, Memory, Name, Names, Offer, Site, SiteConfig, Terms,
+    digest, duration, is_plain_name,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -140,11 +140,14 @@ fn default_boot_time() -> Duration {
     Duration::from_mins(2)
 }
 
-/// Slurm fills light nodes first: its own, whose default is 1, then those of the preferred
-/// sites, then the cheaper. So the dear ones are the first to fall idle.
-fn default_weight(priority: i32, price_per_core: f64) -> u32 {
+/// Slurm fills light nodes first: its own, whose default is 1, then those of the preferred sites, then
+/// the cheaper machines. So the dear ones are the first to fall idle. A job keeps a whole machine
+/// running, so its whole price counts, and not that of a core.
+///
+/// Each step is about 2% in price, so that the 999 of them cover the prices of any currency.
+fn default_weight(priority: i32, price_per_hour: f64) -> u32 {
     (1000 - priority.clamp(-999, 999)).unsigned_abs() * 1000
-        + (price_per_core * 1000.0).min(999.0).round() as u32
+        + ((price_per_hour * 1000.0).ln_1p() * 45.0).min(999.0).round() as u32
 }
 
 fn default_joins_drained() -> bool {
@@ -197,10 +200,7 @@ fn read_as<C: SiteConfig>(
         let mut keys: MachineKeys = entry.value.read().map_err(within)?;
         keys.check(&entry.key).map_err(within)?;
         keys.slots = power_save::slots(&keys.nodes).map_err(within)?;
-        keys.weight.get_or_insert(default_weight(
-            common.priority,
-            keys.price_per_hour / f64::from(keys.cores),
-        ));
+        keys.weight.get_or_insert(default_weight(common.priority, keys.price_per_hour));
         let given = entry.value.over(&defaults);
         let machine: C::Machine = given.read().map_err(within)?;
         let own =
@@ -322,21 +322,23 @@ impl MachineKeys {
         let listed_gpus = self.gres.iter().filter(|it| it.resource.is_gpu());
         let gpus = listed_gpus.fold(self.gpus, |sum, it| sum.saturating_add(it.count as u32));
         let weight = self.weight.unwrap_or_default();
+        let hardware = Hardware {
+            cores,
+            memory,
+            gpus,
+            gpu_type,
+            features: self.features.into(),
+            weight,
+            sockets,
+            threads_per_core,
+            generic: self.gres,
+            tmp_disk,
+        };
         MachineType {
             site,
             name: name.clone(),
-            hardware: Arc::new(Hardware {
-                cores,
-                memory,
-                gpus,
-                gpu_type,
-                features: self.features.into(),
-                weight,
-                sockets,
-                threads_per_core,
-                generic: self.gres,
-                tmp_disk,
-            }),
+            offer_key: Offer::key(name, &hardware),
+            hardware: Arc::new(hardware),
             spec_hash: self.spec_hash,
             nodes: self.slots,
             partitions: self.partitions.into(),

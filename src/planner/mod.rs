@@ -36,6 +36,7 @@ use self::drain::DrainRule;
 pub(crate) use self::fleet::LostSite;
 use self::fleet::{DroneChanges, Fleet, FleetEvent};
 use self::gate::Gate;
+pub(crate) use self::gate::Wait;
 use self::lifecycle::{Inputs, Moves, Pass};
 pub(crate) use self::limits::Costs;
 use self::limits::Limits;
@@ -45,7 +46,7 @@ pub(crate) use self::model::{
     Action, Alarm, AlarmKind, Budget, ClaimError, DemandPolicy, Drone, Event, Freeze, GatePolicy,
     Hook, HookCall, MachineType, MachineTypeId, MayBurst, Order, Ordered, Pause, PerMachineType,
     PerSite, Policy, PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy, State, Timeouts,
-    Transition, UtilisationPolicy, examples, rounded,
+    Transition, UtilisationPolicy, WaitingPolicy, examples, rounded,
 };
 use self::power_save::PowerSave;
 use self::reads::Reads;
@@ -187,8 +188,12 @@ impl Planner {
     }
 
     /// For a replay: see [`Fleet::set_aside`].
-    pub(crate) fn set_aside(&mut self, accept: impl FnMut(&DroneId, Option<Time>) -> bool) {
-        self.fleet.set_aside(&self.policy, accept);
+    pub(crate) fn set_aside(
+        &mut self,
+        now: Time,
+        accept: impl FnMut(&DroneId, Option<Time>) -> bool,
+    ) {
+        self.fleet.set_aside(&self.policy, now, accept);
     }
 
     pub(crate) fn take_back(&mut self, drone: &DroneId) {
@@ -270,7 +275,7 @@ impl Planner {
         {
             self.fleet.note_billed(&id, until);
         }
-        if !self.policy.budget.caps_a_month() {
+        if !self.policy.budget.caps_a_month() && self.policy.waiting().is_none() {
             self.reads.forget_runs();
         }
         self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);

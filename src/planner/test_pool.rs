@@ -52,6 +52,7 @@ pub(super) fn machine_type(name: &str, cores: u32, gib: u64, price_per_hour: f64
             ..Hardware::default()
         }),
         spec_hash: "current".into(),
+        offer_key: name.into(),
         nodes: Default::default(),
         partitions: Default::default(),
         price_per_hour,

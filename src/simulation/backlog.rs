@@ -13,9 +13,11 @@ use dronekeeper_simulated::{Job, World};
 use crate::planner::{Hindrance, Planner, Policy};
 
 /// So many jobs of a kind stay in the queue.
-const KEPT: usize = 16;
-/// The queue is sorted out again once it has grown by so many jobs. A shorter one is left whole.
-const SLACK: u64 = 100;
+const KEPT: usize = 4;
+/// A queue that is shorter than this is left whole.
+const LONG_QUEUE: u64 = 200;
+/// A queue that has been sorted out is sorted out again once it has grown by a quarter, and so many jobs.
+const LEAST_GROWTH: u64 = 12;
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -61,11 +63,6 @@ impl Kind {
 }
 
 impl Backlog {
-    /// One that leaves every job in the queue.
-    pub(super) fn disabled() -> Self {
-        Self { is_disabled: true, ..Self::default() }
-    }
-
     pub(super) fn cores(&self) -> u64 {
         self.cores
     }
@@ -73,8 +70,9 @@ impl Backlog {
     /// Call this after a plan.
     pub(super) fn sort_out(&mut self, world: &mut World, planner: &Planner, policy: &Policy) {
         self.least_length = self.least_length.min(world.queue_length());
-        let has_grown = world.queue_length() >= self.least_length + SLACK.max(self.least_length / 4);
-        if self.is_disabled || !has_grown {
+        let growth = if self.kinds.is_empty() { LONG_QUEUE } else { LEAST_GROWTH };
+        let limit = self.least_length + growth.max(self.least_length / 4);
+        if self.is_disabled || world.queue_length() < limit {
             return;
         }
         self.kinds.values_mut().for_each(|line| line.in_queue.clear());
@@ -112,13 +110,11 @@ impl Backlog {
         self.resubmit(jobs, world);
     }
 
-    /// Returns whether any job was out of the queue.
-    pub(super) fn release_all(&mut self, world: &mut World) -> bool {
+    /// From now on, every job is in the queue.
+    pub(super) fn disable(&mut self, world: &mut World) {
+        self.is_disabled = true;
         let lines = std::mem::take(&mut self.kinds).into_values();
-        let jobs: Vec<_> = lines.flat_map(|line| line.outside).collect();
-        let has_any = !jobs.is_empty();
-        self.resubmit(jobs, world);
-        has_any
+        self.resubmit(lines.flat_map(|line| line.outside).collect(), world);
     }
 
     fn resubmit(&mut self, jobs: Vec<(u64, Job)>, world: &mut World) {

@@ -1,26 +1,33 @@
 //! What `simulate` runs: the real planner against a simulated world, in virtual time.
 //!
-//! It owns the formats of job histories and of the report. [`replay`] takes a configuration and the
-//! jobs of a [`Trace`], and returns the figures and the timeline, which [`page`] turns into HTML.
+//! It owns the formats of job histories and of the report. [`replay_all`] takes policies and the
+//! jobs of a [`Trace`], and returns the figures and the timeline, which [`page`] turns into HTML. The
+//! [`Adviser`] replays one policy with many changes, and keeps the best.
 
+mod advice;
 mod audit;
 mod backlog;
 mod bill;
 mod chart;
+mod cluster;
 mod figures;
 mod maintenance;
 mod page;
 mod replay;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod trace;
 
 use dronekeeper_api::{Drainer, DroneId, Machine, MachineRef, MachineState, Outcome, RefusalKind};
 use dronekeeper_simulated::World;
 
+pub(crate) use self::advice::{Advice, Adviser, Tip};
+pub(crate) use self::cluster::{OwnNode, own_nodes, take_partitions};
 pub(crate) use self::figures::Figures;
 pub(crate) use self::maintenance::Maintenance;
 pub(crate) use self::page::page;
-pub(crate) use self::replay::{OwnNode, Replay, Setup, replay};
+pub(crate) use self::replay::{Replay, Setup, replay_all};
 pub(crate) use self::trace::{Trace, TraceError};
 use crate::planner::{Action, Event, Policy};
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use dronekeeper_api::duration;
 use minijinja::{Environment, context};
 
-use super::Replay;
 use super::chart::{Chart, DrawError, Series, Style, colour_of_run};
 use super::timeline::Sample;
+use super::{Figures, Replay, Tip};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PageError {
@@ -17,24 +17,49 @@ pub(crate) enum PageError {
     Template(#[from] minijinja::Error),
 }
 
-/// `table` is the header and rows that the terminal shows too.
+const GREY: (u8, u8, u8) = (160, 166, 174);
+
+/// `table` is the header and rows that the terminal shows too. `others` were tried for the `tips`.
 pub(crate) fn page(
     trace: &str,
     runs: &[(String, Replay)],
     table: &[Vec<String>],
+    (tips, others): (&[Tip], &[(String, Figures)]),
 ) -> Result<String, PageError> {
     let longest = runs.iter().map(|(_, run)| run.timeline.length()).max().unwrap_or_default();
-    let (unit, seconds) = match longest {
-        span if span > Duration::from_hours(72) => ("days", 86_400.0),
-        span if span > Duration::from_hours(3) => ("hours", 3600.0),
-        _ => ("minutes", 60.0),
-    };
+    let (unit, seconds) = unit_for(longest);
     let time = format!("{unit} from the first job");
     let has_prices = runs.iter().any(|(_, run)| run.figures.cost > 0.0);
     let bill = if has_prices { "cost" } else { "billed core-hours" };
 
-    let (mut dots, mut totals, mut pools) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, (name, Replay { figures, timeline, .. })) in runs.iter().enumerate() {
+    let against = |title, label: &str, wait: fn(&Figures) -> f64| {
+        let longest = runs.iter().map(|(_, run)| wait(&run.figures)).fold(0.0, f64::max);
+        let (unit, seconds) = unit_for(Duration::from_secs_f64(longest));
+        let spent = |it: &Figures| if has_prices { it.cost } else { it.billed_core_hours };
+        let dots = |name: &str, colour, all: Vec<&Figures>| Series {
+            name: name.to_owned(),
+            style: Style::Dot,
+            colour,
+            points: all.into_iter().map(|it| (wait(it) / seconds, spent(it))).collect(),
+        };
+        // A replay that leaves jobs out would look cheap.
+        let most_left = runs.iter().map(|(_, run)| run.figures.jobs_never_started).max();
+        let tried =
+            others.iter().map(|it| &it.1).filter(|it| Some(it.jobs_never_started) <= most_left);
+        let tried = (!others.is_empty()).then(|| dots("also tried", GREY, tried.collect()));
+        let shown = (0..)
+            .zip(runs)
+            .map(|(at, (name, run))| dots(name, colour_of_run(at), vec![&run.figures]));
+        Chart::new(
+            title,
+            &format!("{label} in {unit}"),
+            bill,
+            tried.into_iter().chain(shown).collect(),
+        )
+    };
+
+    let (mut totals, mut pools) = (Vec::new(), Vec::new());
+    for (index, (name, Replay { timeline, .. })) in runs.iter().enumerate() {
         let colour = colour_of_run(index);
         let series = |name: &str, style, colour, points| Series {
             name: name.to_owned(),
@@ -42,9 +67,6 @@ pub(crate) fn page(
             colour,
             points,
         };
-        let spent = if has_prices { figures.cost } else { figures.billed_core_hours };
-        dots.push(series(name, Style::Dot, colour, vec![(figures.mean_wait_s, spent)]));
-
         let running_total = timeline.means().scan(0.0, |total, (from, to, mean)| {
             *total +=
                 (to - from) / 3600.0 * if has_prices { mean.cost_per_hour } else { mean.supply };
@@ -76,16 +98,30 @@ pub(crate) fn page(
         pools.push(Chart::new(&format!("Demand and supply: {name}"), &time, &cores, pool)?);
     }
     let mut charts = vec![
-        Chart::new("Cost against wait", "mean wait in seconds", bill, dots)?,
+        against("Cost against wait", "mean wait", |it| it.mean_wait_s)?,
+        against("Cost against the 95th percentile", "95th percentile wait", |it| it.p95_wait_s)?,
         Chart::new("Cost over time", &time, &format!("{bill} so far"), totals)?,
     ];
     charts.extend(pools);
+
+    let left = runs.iter().filter(|(_, run)| !run.never_started.is_empty());
+    let never_started: Vec<_> = left.map(|(name, run)| (name, &run.never_started)).collect();
 
     // A name that ends in `.html` makes minijinja escape every value. Only the SVG is exempt, and
     // holds no text but the axes' own.
     Ok(Environment::new().render_named_str(
         "report.html",
         include_str!("report.html"),
-        context! { trace, table, charts },
+        context! { trace, table, charts, tips, never_started },
     )?)
+}
+
+/// The unit for an axis that reaches to `span`, and its seconds.
+fn unit_for(span: Duration) -> (&'static str, f64) {
+    match span {
+        span if span > Duration::from_hours(72) => ("days", 86_400.0),
+        span if span > Duration::from_hours(3) => ("hours", 3600.0),
+        span if span > Duration::from_mins(5) => ("minutes", 60.0),
+        _ => ("seconds", 1.0),
+    }
 }

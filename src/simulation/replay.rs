@@ -1,15 +1,18 @@
 //! Replays a job history, one polling interval at a time, skipping those that bring the planner no news.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Hardware, Name, Names, Time};
+use dronekeeper_api::{DroneId, Name, Time};
 use dronekeeper_simulated::{ClusterRules, Job, World};
+use parking_lot::Mutex;
 
 use super::audit::Audit;
 use super::backlog::Backlog;
 use super::bill::Bill;
+use super::cluster::OwnNode;
 use super::figures::Figures;
 use super::timeline::{Sample, Timeline};
 use super::{carry_out, join_partitions};
@@ -20,9 +23,6 @@ use crate::planner::{
 
 /// Jobs that nothing has started for this long never will be. It outlasts a monthly budget.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(32 * 24);
-
-/// One of the cluster's own nodes, with its partitions.
-pub(crate) type OwnNode = (Name, Hardware, Names);
 
 /// What is replayed.
 #[derive(Clone, Copy)]
@@ -51,7 +51,11 @@ impl Policy {
     pub(crate) fn for_replay(&self) -> Self {
         let mut policy = self.clone();
         if policy.is_power_saving() {
-            policy.demand = DemandPolicy::Queue(QueuePolicy::default());
+            let wait_if_starts_within = Some(Duration::ZERO);
+            policy.demand = DemandPolicy::Queue(QueuePolicy {
+                wait_if_starts_within,
+                ..QueuePolicy::default()
+            });
             for machine_type in policy
                 .machine_types
                 .iter_mut()
@@ -66,9 +70,23 @@ impl Policy {
     }
 }
 
-/// `progress` hears how many jobs have ended.
-pub(crate) fn replay(setup: Setup<'_>, progress: impl FnMut(u64)) -> Replay {
-    Run::new(setup).complete(progress)
+/// Uses all cores. `progress` hears the index of a set-up, and how many of its jobs have ended.
+pub(crate) fn replay_all(
+    setups: &[Setup<'_>],
+    progress: impl Fn(usize, u64) + Sync,
+) -> Vec<Replay> {
+    let (next, done) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
+    let work = || {
+        while let index = next.fetch_add(1, Ordering::Relaxed)
+            && let Some(&setup) = setups.get(index)
+        {
+            let replay = Run::new(setup).complete(|completed| progress(index, completed));
+            done.lock().insert(index, replay);
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(setups.len());
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    done.into_inner().into_values().collect()
 }
 
 pub(super) struct Run<'a> {
@@ -91,7 +109,16 @@ impl<'a> Run<'a> {
         let Setup { policy, own_nodes, rules, jobs, is_audited } = setup;
         let now = jobs.first().map(|job| job.submitted).unwrap_or_default();
         let gate = policy.gate.as_ref().map(|gate| gate.partition.clone());
-        let submitted = Vec::from(jobs).into_iter().map(move |job| as_submitted(job, gate.as_ref()));
+        let all_hardware = policy.machine_types.iter().map(|it| &*it.hardware);
+        let knows_gpu_types = all_hardware.chain(own_nodes.iter().map(|it| &it.1)).any(|it| {
+            it.gpu_type.is_some() || it.generic.iter().any(|generic| generic.resource.is_gpu())
+        });
+        let submitted = Vec::from(jobs).into_iter().map(move |mut job| {
+            if job.shape.gpus.kind.is_some() && !knows_gpu_types {
+                Arc::make_mut(&mut job.shape).gpus.kind = None;
+            }
+            as_submitted(job, gate.as_ref())
+        });
         let mut world = World::new(now, submitted);
         world.keep_history();
         for (name, hardware, partitions) in own_nodes.iter().cloned() {
@@ -123,11 +150,13 @@ impl<'a> Run<'a> {
         let Setup { policy, rules, jobs, .. } = self.setup;
         let last_submitted = jobs.last().map_or(self.now, |job| job.submitted);
         let reserved_until = rules.reservations.values().map(|it| it.period.end).max();
-        let mut last_busy = self.now;
+        let (mut last_busy, mut reported) = (self.now, 0);
         loop {
             self.cycle();
             let (now, completed) = (self.now, self.world.tally().completed);
-            progress(completed);
+            if std::mem::replace(&mut reported, completed) != completed {
+                progress(completed);
+            }
             if now <= last_submitted || self.world.allocated_cores() > 0 {
                 last_busy = now;
             }
@@ -135,14 +164,14 @@ impl<'a> Run<'a> {
                 && now > last_busy.max(reserved_until.unwrap_or_default()) + GIVE_UP_AFTER;
             let is_over = now > last_busy && self.is_at_rest();
             let due_back = self.due_back.first().map(|(time, _)| *time);
-            let next = [self.deadline, due_back, self.world.next_event()].into_iter().flatten().min();
+            let next =
+                [self.deadline, due_back, self.world.next_event()].into_iter().flatten().min();
             let next = match next.filter(|_| !is_hopeless && !is_over) {
                 Some(next) => next,
                 // Jobs that could start may be hidden behind those that never will.
-                None if self.backlog.release_all(&mut self.world) => {
-                    self.deadline = Some(now);
-                    self.backlog = Backlog::disabled();
-                    last_busy = now;
+                None if self.backlog.cores() > 0 => {
+                    self.show_whole_queue();
+                    (self.deadline, last_busy) = (Some(now), now);
                     now
                 }
                 None => return self.finish(),
@@ -151,6 +180,10 @@ impl<'a> Run<'a> {
             let cycles = next.since(now).as_millis().div_ceil(policy.interval.as_millis()).max(1);
             self.now = now + policy.interval.saturating_mul(cycles.try_into().unwrap_or(u32::MAX));
         }
+    }
+
+    pub(super) fn show_whole_queue(&mut self) {
+        self.backlog.disable(&mut self.world);
     }
 
     fn cycle(&mut self) {
@@ -173,10 +206,12 @@ impl<'a> Run<'a> {
         }
 
         let (supply, cost_per_hour) = self.planner.supply();
-        let demand = self.world.allocated_cores() + self.world.waiting_cores() + self.backlog.cores();
+        let demand =
+            self.world.allocated_cores() + self.world.waiting_cores() + self.backlog.cores();
         let Replay { figures, timeline, .. } = &mut self.result;
         figures.peak_cores = figures.peak_cores.max(supply);
-        timeline.record(now, Sample { demand: demand as f64, supply: supply as f64, cost_per_hour });
+        timeline
+            .record(now, Sample { demand: demand as f64, supply: supply as f64, cost_per_hour });
     }
 
     fn read(&mut self) {
@@ -209,7 +244,7 @@ impl<'a> Run<'a> {
 
     fn set_drones_aside(&mut self) {
         let least = self.world.least_need();
-        self.planner.set_aside(|drone, until| {
+        self.planner.set_aside(self.now, |drone, until| {
             let is_aside = self.sets_drones_aside && self.world.set_aside(drone, least);
             self.due_back.extend(until.filter(|_| is_aside).map(|time| (time, drone.clone())));
             is_aside
@@ -221,7 +256,8 @@ impl<'a> Run<'a> {
         let least = self.setup.policy.pool.min_cores;
         let cores = || self.planner.drones().map(|drone| u64::from(drone.hardware.cores));
         let all: u64 = cores().sum();
-        self.world.queue_length() == 0 && cores().all(|one| all - one < least)
+        let is_empty = self.world.queue_length() == 0 && self.backlog.cores() == 0;
+        is_empty && self.planner.supply().0 == all && cores().all(|one| all - one < least)
     }
 
     fn note_end(&mut self, drone: Arc<Drone>) {

@@ -53,6 +53,31 @@ impl<'a> Spread<'a> {
         self.rooms.push(room.clone());
     }
 
+    /// How many further nodes like `room` would make the job fit, if any number up to `most` would.
+    /// They are taken to come after all nodes so far.
+    pub fn lacking(&self, room: &Room, most: u64) -> Option<u64> {
+        let (shape, nodes) = (self.shape, self.shares.len() as u64);
+        let (tasks, gpus) = shape.can_use(room).then(|| shape.most_in(room))?;
+        let to_cover = |wanted: u64, had: u64, each: u64| match wanted.saturating_sub(had) {
+            0 => Some(0),
+            lacking => (each > 0).then(|| lacking.div_ceil(each)),
+        };
+        let count = to_cover(shape.tasks.into(), self.tasks, tasks)?
+            .max(to_cover(shape.gpus.per_job, self.gpus, gpus)?)
+            .max(u64::from(shape.min_nodes).saturating_sub(nodes))
+            .max(1);
+        let most = most.min(self.most_nodes() as u64);
+        if nodes + count <= self.most_nodes() as u64 {
+            return (count <= most).then_some(count);
+        }
+        // The job would lie on too many nodes, so the new ones must take the place of smaller ones.
+        let mut spread = self.clone();
+        (1..=most).find(|&count| {
+            spread.offer(usize::MAX - (most - count) as usize, room);
+            spread.is_enough()
+        })
+    }
+
     /// The most nodes that the job can lie on.
     pub fn most_nodes(&self) -> usize {
         self.shape.most_nodes() as usize

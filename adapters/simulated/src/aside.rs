@@ -29,9 +29,10 @@ impl World {
     /// Returns whether it did.
     pub fn set_aside(&mut self, drone: &DroneId, least: Option<Need>) -> bool {
         let node = drone.as_name();
-        let is_of_no_use = self.nodes.get(node).is_some_and(|record| {
-            record.is_busy() && least.is_none_or(|least| !record.room.holds(least))
-        });
+        let is_of_no_use = self
+            .nodes
+            .get(node)
+            .is_some_and(|record| least.is_none_or(|least| !record.room.holds(least)));
         let Some(host) = is_of_no_use.then(|| self.machines.remove(drone)).flatten() else {
             return false;
         };
@@ -49,22 +50,25 @@ impl World {
         Some(drone)
     }
 
-    /// Takes back each drone that has fallen idle, or has room for a waiting job.
+    /// Takes back each drone that has fallen idle or got work, or that has room for a waiting job.
     pub fn take_news(&mut self) -> News {
         let mut ids = self.nodes.turned.as_mut().map(std::mem::take).unwrap_or_default();
         let record = |id: NodeId| self.nodes.by_id(id);
-        // A node that fell idle and got its next job between two reads has never looked idle.
-        ids.retain(|&id| record(id).is_some_and(|it| !(it.is_own || it.is_aside && it.is_busy())));
+        // A node that has turned twice between two reads looks the same in both.
+        ids.retain(|&id| {
+            record(id).is_some_and(|it| !it.is_own && it.set_aside_busy != Some(it.is_busy()))
+        });
         let least = self.least_need();
         let has_turned = std::mem::take(&mut self.has_news) || !ids.is_empty();
         let is_worth_a_read = has_turned || least.is_some() || self.had_waiting_jobs;
         self.had_waiting_jobs = least.is_some();
 
-        let with_room = least.iter().flat_map(|least| {
-            self.nodes.with_room().filter(|rank| rank.free_cores >= least.cores)
-        });
+        let with_room = least
+            .iter()
+            .flat_map(|least| self.nodes.with_room().filter(|rank| rank.free_cores >= least.cores));
         ids.extend(with_room.map(|rank| rank.id));
-        let aside = ids.into_iter().map(|id| &self.nodes[id]).filter(|record| record.is_aside);
+        let aside =
+            ids.into_iter().map(|id| &self.nodes[id]).filter(|it| it.set_aside_busy.is_some());
         let names: Vec<Name> = aside.map(|record| record.name.clone()).collect();
         News { is_worth_a_read, drones: names.iter().filter_map(|it| self.take_back(it)).collect() }
     }

@@ -153,7 +153,8 @@ impl Nodes {
     pub(crate) fn set_aside(&mut self, name: &Name, is_aside: bool) {
         let id = if is_aside { self.shown.remove(name) } else { self.aside.remove(name) };
         let Some(id) = id else { return };
-        self.records[id.0].is_aside = is_aside;
+        let record = &mut self.records[id.0];
+        record.set_aside_busy = is_aside.then(|| record.is_busy());
         match is_aside {
             true => self.aside.insert(name.clone(), id),
             false => self.shown.insert(name.clone(), id),

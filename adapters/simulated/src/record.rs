@@ -42,15 +42,21 @@ pub(crate) struct Record {
     pub(crate) silence_ends: Option<Time>,
     /// It is one of the cluster's own, and has no drone.
     pub(crate) is_own: bool,
-    /// Reads leave it out.
-    pub(crate) is_aside: bool,
+    /// Set while reads leave it out: whether the last one showed it busy.
+    pub(crate) set_aside_busy: Option<bool>,
     /// When it registered, or a job last left it.
     last_left: Time,
     has_had_job: bool,
 }
 
 impl Record {
-    pub(crate) fn new(name: Name, serial: u64, hardware: Hardware, partitions: Names, now: Time) -> Self {
+    pub(crate) fn new(
+        name: Name,
+        serial: u64,
+        hardware: Hardware,
+        partitions: Names,
+        now: Time,
+    ) -> Self {
         Self {
             name,
             serial,
@@ -67,7 +73,7 @@ impl Record {
             runs: Vec::new(),
             silence_ends: None,
             is_own: false,
-            is_aside: false,
+            set_aside_busy: None,
             last_left: now,
             has_had_job: false,
         }

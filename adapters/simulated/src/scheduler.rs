@@ -152,8 +152,7 @@ impl Scheduler {
     /// Queues again the jobs that have a part on `node`.
     pub(crate) fn interrupt(&mut self, node: &Name, nodes: &mut Nodes, now: Time) {
         let Some(node) = nodes.id_of(node).filter(|&id| nodes[id].is_busy()) else { return };
-        let is_hit =
-            |_: &(Time, u64), run: &mut Run| run.shares.iter().any(|(id, _)| *id == node);
+        let is_hit = |_: &(Time, u64), run: &mut Run| run.shares.iter().any(|(id, _)| *id == node);
         for ((_, id), run) in self.running.extract_if(.., is_hit).collect::<Vec<_>>() {
             self.ends.retain(|&(_, other), _| other != id);
             self.release(id, &run, nodes, now);
@@ -213,7 +212,8 @@ impl Scheduler {
         self.tally.starts.iter_mut().for_each(|starts| starts.push((id, now)));
         let used = self.by_user.entry(job.owner.user.clone()).or_default();
         (used.jobs, used.cores) = (used.jobs + 1, used.cores + job.shape.total().cores);
-        let (name, limit) = (smol_str::format_smolstr!("{id}"), Period::of_job(&job.shape, now).end);
+        let (name, limit) =
+            (smol_str::format_smolstr!("{id}"), Period::of_job(&job.shape, now).end);
         for &(node, need) in &shares {
             let run = JobRun {
                 job: name.clone(),
@@ -239,6 +239,10 @@ impl Scheduler {
         let latest = (!self.expected.is_empty()).then_some(window);
         let (start, shares) = backfill.earliest_start(running, planned.map(|it| it.end), latest)?;
         let kept = shares.into_iter().map(|(node, _)| node).filter(|_| start <= window);
-        Some(Expected { start, nodes: kept.collect(), end: Period::of_job(backfill.shape, start).end })
+        Some(Expected {
+            start,
+            nodes: kept.collect(),
+            end: Period::of_job(backfill.shape, start).end,
+        })
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Allowance, Allowances, Blocked, Forecast, GateStatus, JobEnd, JobGroup, JobRun, Measure, Name, Names,
-    Reservation, Rules, Snapshot,
+    Allowance, Allowances, Blocked, Forecast, GateStatus, JobEnd, JobGroup, JobRun, Measure, Name,
+    Names, Reservation, Rules, Snapshot,
 };
 
 use crate::scheduler::SHOWN_AFTER_END;
@@ -46,9 +46,9 @@ impl World {
     pub fn runs(&self) -> Vec<JobRun> {
         let records = self.nodes.shown().map(|(_, record)| record);
         if self.scheduler.keeps_history() {
-            // Only what runs on drones is billed, and the own nodes may be many.
-            let drones = records.filter(|record| !record.is_own);
-            return drones.flat_map(|record| &record.runs).cloned().collect();
+            // The own nodes may be many, and only a gate goes by what runs on them.
+            let wanted = records.filter(|record| !record.is_own || self.gate.is_some());
+            return wanted.flat_map(|record| &record.runs).cloned().collect();
         }
         let is_recent = |run: &&JobRun| run.end >= JobEnd::Ended(self.now - SHOWN_AFTER_END);
         records.flat_map(|record| &record.runs).filter(is_recent).cloned().collect()
@@ -108,8 +108,7 @@ impl World {
             reason => reason.clone(),
         };
         let kept = expected.nodes.iter().filter_map(|&node| self.nodes.by_id(node));
-        let mut nodes: Vec<Name> =
-            kept.filter(|it| !it.is_aside).map(|record| record.name.clone()).collect();
+        let mut nodes: Vec<Name> = kept.map(|record| record.name.clone()).collect();
         nodes.sort_unstable();
         let forecast = Forecast {
             reason,

@@ -326,7 +326,8 @@ impl World {
         released.for_each(|host| host.cut_off = None);
         let mut has_changed = false;
         for name in upkeep.nodes.iter().filter(|name| !ending.contains(name)) {
-            has_changed |= self.nodes.change_named(name, |node| node.cut_off.take()).flatten().is_some();
+            has_changed |=
+                self.nodes.change_named(name, |node| node.cut_off.take()).flatten().is_some();
         }
         if has_changed {
             self.schedule();
@@ -366,7 +367,8 @@ impl World {
             self.set_down(node);
         }
         let record = self.nodes.get(node);
-        let is_free = record.is_none_or(|it| !it.is_busy() && !self.rules.is_reserved(node, self.now));
+        let is_free =
+            record.is_none_or(|it| !it.is_busy() && !self.rules.is_reserved(node, self.now));
         let changes_plans = requeue || record.is_some_and(|it| !it.planned.is_empty());
         if is_free {
             self.unclaimed.remove(node);

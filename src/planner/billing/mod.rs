@@ -7,11 +7,11 @@
 
 mod split;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 
 use dronekeeper_api::{DroneId, JobEnd, JobRun, Name, Snapshot, Time};
-use foldhash::fast::RandomState;
+use foldhash::fast::{FixedState, RandomState};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::split::{Amounts, BilledJob, Charge, Run, charges};
@@ -24,7 +24,7 @@ pub(crate) type UnbilledRuns = BTreeMap<DroneId, Vec<Run>>;
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    runs: UnbilledRuns,
+    runs: HashMap<DroneId, Vec<Run>, FixedState>,
     accounts: AccountSpending,
     /// Waiting for the next commit.
     changes: BillChanges,
@@ -51,7 +51,7 @@ fn key(run: &Run) -> (Time, &Name) {
 impl Ledger {
     pub(super) fn recover(mut runs: UnbilledRuns, accounts: AccountSpending) -> Self {
         runs.values_mut().for_each(|runs| runs.sort_by(|a, b| key(a).cmp(&key(b))));
-        Self { runs, accounts, changes: BillChanges::default() }
+        Self { runs: runs.into_iter().collect(), accounts, changes: BillChanges::default() }
     }
 
     pub(super) fn saved(&self) -> AccountSpending {

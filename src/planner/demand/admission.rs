@@ -12,6 +12,7 @@ use foldhash::fast::RandomState;
 
 use super::PoolView;
 use super::allowances::Remaining;
+use super::due_soon::DueSoon;
 use super::probes::{Learnt, Probes};
 use crate::planner::gate::Review;
 use crate::planner::limits::{Funding, Limit};
@@ -22,6 +23,7 @@ use crate::planner::packing::{Admit, Host, Obstacle, Position, Terms, Verdict};
 #[derive(Clone)]
 pub(super) struct Admission<'a> {
     min_pending_age: Duration,
+    due_soon: &'a DueSoon,
     /// The reservations that let some waiting jobs in.
     open_reservations: Vec<&'a Reservation>,
     /// The names of those that are open to an owner, by its address, which most of its groups share.
@@ -43,6 +45,7 @@ pub(super) struct Admission<'a> {
 impl<'a> Admission<'a> {
     pub(super) fn new<'p: 'a>(
         min_pending_age: Duration,
+        due_soon: &'a DueSoon,
         learnt: &'a Learnt<'a>,
         funding: Option<&'a Funding>,
         pool: &PoolView<'p>,
@@ -57,6 +60,7 @@ impl<'a> Admission<'a> {
         }
         Self {
             min_pending_age,
+            due_soon,
             drones_partitions,
             scheduler_patience: pool.scheduler_patience(),
             open_reservations: rules
@@ -81,15 +85,18 @@ impl<'a> Admission<'a> {
         let types = self.policy.machine_types.iter_enumerated();
         let decision = self.gate.map(|review| review.decision(next.group));
         if let Some(decision) = decision.filter(|it| next.job >= it.admitted) {
-            let obstacle = Obstacle::NotAdmitted(decision.objection.clone());
+            let obstacle =
+                decision.objection.clone().map_or(Obstacle::WorthWaiting, Obstacle::NotAdmitted);
             terms.barred.extend(types.map(|(id, _)| (id, obstacle.clone())));
             return u64::MAX;
         }
         let too_dear = decision.iter().flat_map(|decision| &decision.too_dear);
         terms.barred.extend(too_dear.map(|&id| (id, Obstacle::TooDear)));
+        let paid = types.filter(|(_, machine_type)| machine_type.is_paid());
         if self.funding.is_some_and(|funding| !funding.covers(&group.shape)) {
-            let paid = types.filter(|(_, machine_type)| machine_type.is_paid());
             terms.barred.extend(paid.map(|(id, _)| (id, Obstacle::Limit(Limit::MonthlyBudget))));
+        } else if decision.is_some_and(|decision| decision.is_for_free_drones) {
+            terms.barred.extend(paid.map(|(id, _)| (id, Obstacle::WorthWaiting)));
         }
         decision.map_or(u64::MAX, |decision| decision.admitted - next.job)
     }
@@ -119,9 +126,14 @@ impl Admit for Admission<'_> {
         if !min_age.is_zero() && !self.clock.reached(group.eligible_since + min_age) {
             return Err(Verdict::TooYoung);
         }
+        // Of an array, the scheduler expects only one task.
+        let wanting = group.count - u64::from(self.due_soon.has(next.group));
+        if next.job >= wanting {
+            return Err(Verdict::StartsSoon);
+        }
         let open_reservations = self.reservations_open_to(&group.owner);
         let mut terms = Terms { open_reservations, ..Terms::default() };
-        let most = self.remaining.restrict(group, &mut terms)?;
+        let most = self.remaining.restrict(group, &mut terms)?.min(wanting - next.job);
         let most = most.min(self.restrict_by_money(group, next, &mut terms));
         self.probes.restrict(group, &mut terms, self.clock);
         Ok((terms, if doubt.is_some() { 1 } else { most }))

@@ -10,6 +10,7 @@
 
 mod admission;
 mod allowances;
+mod due_soon;
 mod growth;
 mod hosts;
 mod lessons;

@@ -6,6 +6,7 @@ use dronekeeper_api::Time;
 use serde::{Deserialize, Serialize};
 
 use super::admission::Admission;
+use super::due_soon::DueSoon;
 use super::hosts::Hosts;
 use super::lessons::Lessons;
 use super::node_sizes::NodeSizes;
@@ -22,6 +23,7 @@ pub(super) struct Placing {
     pub(super) feedback: Feedback,
     watch: Watch,
     replacements: Replacements,
+    due_soon: DueSoon,
 }
 
 /// Where the batch system has proved the planner's picture of it wrong. All of it is stored.
@@ -45,11 +47,12 @@ pub(super) enum Jobs {
 impl Placing {
     pub(super) fn recover(mut feedback: Feedback, now: Time) -> Self {
         feedback.lessons.recover(now);
-        Self { feedback, watch: Watch::default(), replacements: Replacements::default() }
+        let (watch, replacements, due_soon) = Default::default();
+        Self { feedback, watch, replacements, due_soon }
     }
 
     pub(super) fn carry_on_from(&mut self, earlier: Self) {
-        (self.watch, self.replacements) = (earlier.watch, earlier.replacements);
+        *self = Self { feedback: std::mem::take(&mut self.feedback), ..earlier };
     }
 
     /// For a plan that packs nothing.
@@ -73,6 +76,7 @@ impl Placing {
 
         let own_partitions = OwnPartitions::by_type(pool);
         let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
+        self.due_soon.review(pool, &new_hosts);
         let mut hosts = Hosts::new(pool, &self.replacements);
         if pool.has_runnable_jobs() {
             match jobs {
@@ -83,7 +87,7 @@ impl Placing {
         let Hosts { list, drones, .. } = hosts;
         let learnt = Learnt::new(lessons, &index, own_partitions, pool);
         let funding = headroom.funding().cloned();
-        let admission = |age| Admission::new(age, &learnt, funding.as_ref(), pool);
+        let admission = |age| Admission::new(age, &self.due_soon, &learnt, funding.as_ref(), pool);
         let input = Input {
             jobs: &pool.snapshot().jobs,
             hosts: list,

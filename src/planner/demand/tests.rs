@@ -216,7 +216,7 @@ fn placeholders_rule_out_only_the_partitions_of_own_nodes() {
         let mut cluster = Cluster::new(vec![], queue).with_own_node();
         for it in &cluster.pool.policy.machine_types {
             let offered = &mut cluster.pool.snapshot.rules.offered_partitions;
-            offered.insert(Offer::key(&it.name, &it.hardware), ["cloud".into()].into());
+            offered.insert(it.offer_key.clone(), ["cloud".into()].into());
         }
         cluster.plan()
     };
@@ -238,7 +238,7 @@ fn a_partition_whose_nodes_are_all_down_gets_one_drone_until_that_has_joined_it(
         cluster.pool.policy.machine_types[MachineTypeId::from(1)].quota.drones = Some(0);
         cluster.pool.snapshot.nodes.last_mut().unwrap().status = NodeStatus::NotAvailable;
         let machine_type = &cluster.pool.policy[first_type()];
-        let key = Offer::key(&machine_type.name, &machine_type.hardware);
+        let key = machine_type.offer_key.clone();
         cluster.pool.snapshot.rules.offered_partitions.insert(key, ["cloud".into()].into());
         cluster
     };
@@ -341,7 +341,7 @@ fn one_job_that_seems_to_fit_nothing_is_tried_if_the_scheduler_says_that_only_dr
             Cluster::new(vec![], vec![JobGroup { forecast, ..group }]).with_own_node();
         let it = &cluster.pool.policy[first_type()];
         let offered = &mut cluster.pool.snapshot.rules.offered_partitions;
-        offered.insert(Offer::key(&it.name, &it.hardware), ["cloud".into(), "own".into()].into());
+        offered.insert(it.offer_key.clone(), ["cloud".into(), "own".into()].into());
         cluster.plan_for(minutes(waited))
     };
     assert_eq!(launches("cloud", true, 5), "m");

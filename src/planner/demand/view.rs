@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use dronekeeper_api::{Name, Node, Offer, Reservation, Snapshot};
+use dronekeeper_api::{Name, Node, Reservation, Snapshot};
 
 use super::Supply;
-use crate::planner::fleet::{Fleet, Sighting};
+use crate::planner::fleet::Fleet;
 use crate::planner::gate::Review;
 use crate::planner::limits::Limits;
 use crate::planner::model::tunables::SCHEDULER_PASSES;
@@ -63,23 +63,13 @@ impl<'a> PoolView<'a> {
 
     /// The nodes that are not drones.
     pub(super) fn own_nodes(&self) -> &[&'a Node] {
-        self.own_nodes.get_or_init(|| {
-            let nodes = &self.snapshot().nodes;
-            let mut is_drone = vec![false; nodes.len()];
-            for entry in self.fleet.entries() {
-                if let Sighting::Present(index) = entry.node().sighting() {
-                    is_drone[index] = true;
-                }
-            }
-            let own = nodes.iter().zip(is_drone).filter(|(_, is_drone)| !is_drone);
-            own.map(|(node, _)| node).collect()
-        })
+        self.own_nodes.get_or_init(|| self.fleet.own_nodes(self.snapshot()).collect())
     }
 
     /// The partitions that a machine type's placeholders are in.
     pub(super) fn offered_partitions(&self, id: MachineTypeId) -> &'a [Name] {
-        let key = Offer::key(&self.policy[id].name, &self.policy[id].hardware);
-        self.snapshot().rules.offered_partitions.get(&key).map_or(&[], |it| it)
+        let (offered, it) = (&self.snapshot().rules.offered_partitions, &self.policy[id]);
+        offered.get(&it.offer_key).map_or(&[], |it| it)
     }
 
     /// The reservations that are not over.

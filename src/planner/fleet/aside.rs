@@ -1,6 +1,7 @@
 //! Drones that a replay has set aside, so that a plan's cost follows the changes and not the pool's size.
 //!
-//! A busy drone on which no waiting job would fit gives the planner nothing to decide. It still counts
+//! A drone on which no waiting job would fit gives the planner nothing to decide, until it falls idle,
+//! gets work or has idled out. It still counts
 //! against the limits and towards `min_cores`, and for those a sum is enough. A real manager sets
 //! nothing aside, as any real machine can fail at any time.
 
@@ -20,23 +21,28 @@ pub(super) struct Aside {
 }
 
 impl Fleet {
-    /// Offers each busy drone to `accept`, with the time at which it must be taken back at the latest.
+    /// Offers each serving drone to `accept`, with the time at which it must be taken back at the latest.
     /// The reads must leave out the machines and nodes of those that it accepts.
     pub(crate) fn set_aside(
         &mut self,
         policy: &Policy,
+        now: Time,
         mut accept: impl FnMut(&DroneId, Option<Time>) -> bool,
     ) {
         // A month's budget and the utilisation controller go by what runs on each drone.
-        if policy.budget.caps_a_month() || !matches!(policy.demand, DemandPolicy::Queue(_)) {
+        let (DemandPolicy::Queue(queue), false) = (policy.demand, policy.budget.caps_a_month())
+        else {
             return;
-        }
+        };
         let is_accepted = |id: &DroneId, entry: &mut Box<FleetEntry>| {
             let drone = entry.drone();
-            (drone.state, drone.idle_since) == (State::Available, None)
+            let idled_out = drone.idle_since.map(|since| since + queue.idle_timeout);
+            let due = idled_out.into_iter().chain(entry.drain_due(policy)).min();
+            drone.state == State::Available
+                && due.is_none_or(|due| now < due)
                 && entry.machine_type.is_some()
                 && !entry.has_changed()
-                && accept(id, entry.drain_due(policy))
+                && accept(id, due)
         };
         for (id, entry) in self.entries.extract_if(.., is_accepted) {
             if let Some(machine_type) = entry.machine_type {
@@ -50,7 +56,8 @@ impl Fleet {
     /// A read that shows the drone, and all jobs that it has had meanwhile, must come before the next plan.
     pub(crate) fn take_back(&mut self, id: &DroneId) {
         let Some((id, entry)) = self.aside.entries.remove_entry(id) else { return };
-        if let Some((count, price)) = entry.machine_type.and_then(|it| self.aside.sums.get_mut(&it)) {
+        if let Some((count, price)) = entry.machine_type.and_then(|it| self.aside.sums.get_mut(&it))
+        {
             *count -= 1;
             *price = if *count > 0 { *price - entry.drone.price_per_hour } else { 0.0 };
         }

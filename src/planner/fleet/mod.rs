@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{DroneId, Name, Scope, Snapshot, Time};
+use dronekeeper_api::{DroneId, Name, Node, Scope, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::action_state::LaunchState;
@@ -178,6 +178,20 @@ impl Fleet {
             true => Scope::Configured,
             false => Scope::Everything,
         }
+    }
+
+    /// The nodes that are not drones. Pass the last snapshot.
+    pub(super) fn own_nodes<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+    ) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let mut is_drone = vec![false; snapshot.nodes.len()];
+        for entry in self.entries() {
+            if let Sighting::Present(index) = entry.node().sighting() {
+                is_drone[index] = true;
+            }
+        }
+        snapshot.nodes.iter().zip(is_drone).filter(|(_, is_drone)| !is_drone).map(|(node, _)| node)
     }
 
     /// The node names that more than one drone goes by.

@@ -6,17 +6,21 @@
 //! and then the action that brings the batch system into line with that.
 
 mod accounts;
+mod outlook;
 mod quotes;
 mod review;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use dronekeeper_api::{GateEdit, Name, Outcome, Snapshot, Time};
 
 pub(super) use self::review::Review;
 use self::review::Reviewer;
+pub(crate) use self::waiting::Wait;
 use super::billing::Ledger;
 use super::fleet::Fleet;
 use super::limits::Headroom;
@@ -44,9 +48,13 @@ pub(super) struct Gate {
     /// By job.
     failures: BTreeMap<Name, Failure>,
     intruders: Vec<Name>,
+    waits: Arc<Waits>,
     /// `None` until the queue has been reviewed.
     has_admitted_jobs: Option<bool>,
 }
+
+/// By the index of a group in the snapshot: why no machine is rented for its jobs yet.
+pub(super) type Waits = BTreeMap<usize, Wait>;
 
 /// A job could not be changed.
 struct Failure {
@@ -65,6 +73,7 @@ impl Gate {
         let mut review = Reviewer::review(gate, &self.failures, inputs);
         (self.edits, self.intruders) =
             (std::mem::take(&mut review.edits), std::mem::take(&mut review.intruders));
+        self.waits = std::mem::take(&mut review.waits).into();
         self.has_admitted_jobs = Some(review.has_admitted_jobs);
         Some(review)
     }
@@ -110,6 +119,11 @@ impl Gate {
     /// The jobs that could not be changed, each with why.
     pub(super) fn failures(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.failures.iter().map(|(job, failure)| (job, &failure.words))
+    }
+
+    /// From the last review.
+    pub(super) fn waits(&self) -> &Arc<Waits> {
+        &self.waits
     }
 
     /// The jobs that may not burst, and that were submitted to the drones' partition alone.

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dronekeeper_api::JobShape;
 use foldhash::fast::RandomState;
 
 use super::Inputs;
 use crate::planner::limits::{Funding, Headroom};
+use crate::planner::model::tunables::UNLIMITED_JOB_LENGTH;
 use crate::planner::model::{Drone, MachineType, MachineTypeId, PerMachineType, Policy, State};
 use crate::planner::packing::{Capacity, Host};
 
@@ -36,6 +38,7 @@ pub(super) struct Quote<'a> {
     /// The drones of those types that have room. Each job could start on another of them.
     drones_with_room: u64,
     pub(super) fits_any_type: bool,
+    pub(super) has_free_type: bool,
     /// A further drone that fits could be launched now.
     pub(super) has_headroom: bool,
     /// The monthly budget would pay for one such job to be admitted, and to stay admitted.
@@ -49,6 +52,8 @@ struct Choice<'a> {
     capacity: Capacity,
     /// What one machine may cost for such jobs, from its launch until it has idled out.
     cost: f64,
+    /// The same at its present price, for weighing against waiting. `None` if none would be launched.
+    rent: Option<f64>,
     /// How many machines one such job needs beyond those that are open.
     lacking: u64,
     has_open_drones: bool,
@@ -84,11 +89,12 @@ impl<'a> Quotes<'a> {
 
     fn work_out(&self, shape: &JobShape) -> Quote<'a> {
         let policy = self.policy;
-        let fits = |&id: &MachineTypeId| Capacity::of(shape, &Host::of_type(policy, id)).is_some();
-        let fitting: Vec<_> = policy.machine_types.keys().filter(fits).collect();
-        let paid = policy.machine_types.keys().filter(|&id| policy[id].is_paid());
-        let paid: Vec<_> =
-            paid.filter_map(|id| self.choice(shape, id, fitting.contains(&id))).collect();
+        let (mut fitting, mut paid) = (Vec::new(), Vec::new());
+        for id in policy.machine_types.keys() {
+            let capacity = Capacity::of(shape, &Host::of_type(policy, id));
+            fitting.extend(capacity.map(|_| id));
+            paid.extend(policy[id].is_paid().then(|| self.choice(shape, id, capacity)).flatten());
+        }
         let has_free_type = fitting.iter().any(|&id| !policy[id].is_paid());
         let is_funded = |is_new| {
             let funding = self.headroom.funding().filter(|_| !paid.is_empty());
@@ -101,6 +107,7 @@ impl<'a> Quotes<'a> {
             })
         };
         Quote {
+            has_free_type,
             fits_any_type: !fitting.is_empty(),
             has_headroom: fitting.iter().any(|&id| self.headroom.allows_one(id)),
             may_be_admitted: is_funded(true),
@@ -116,16 +123,19 @@ impl<'a> Quotes<'a> {
         &self,
         shape: &JobShape,
         id: MachineTypeId,
-        may_be_launched: bool,
+        on_new: Option<Capacity>,
     ) -> Option<Choice<'a>> {
-        let (policy, open) = (self.policy, self.drones[id].all);
+        let (policy, open, may_be_launched) = (self.policy, self.drones[id].all, on_new.is_some());
         if !may_be_launched && open == 0 {
             return None;
         }
-        let capacity = Capacity::of(shape, &Host { life: None, ..Host::of_type(policy, id) })?;
+        let on_open = || Capacity::of(shape, &Host { life: None, ..Host::of_type(policy, id) });
+        let capacity = on_new.or_else(on_open)?;
         let machine_type = &policy[id];
-        let length = shape.time_limit.unwrap_or_else(|| machine_type.assumed_job_length());
-        let span = (machine_type.boot_time + policy.idle_allowance()).saturating_add(length);
+        let hours = |if_unlimited: Duration| {
+            let overhead = machine_type.boot_time + policy.idle_allowance();
+            overhead.saturating_add(shape.time_limit.unwrap_or(if_unlimited)).as_secs_f64() / 3600.0
+        };
         let lacking = capacity.machines_for(1).saturating_sub(open);
         let is_to_be_had =
             may_be_launched && (lacking == 0 || self.headroom.allows(id, lacking).is_ok());
@@ -133,7 +143,8 @@ impl<'a> Quotes<'a> {
             id,
             machine_type,
             capacity,
-            cost: machine_type.highest_price() * span.as_secs_f64() / 3600.0,
+            cost: machine_type.highest_price() * hours(machine_type.assumed_job_length()),
+            rent: may_be_launched.then(|| self.headroom.price(id) * hours(UNLIMITED_JOB_LENGTH)),
             lacking,
             has_open_drones: open > 0,
             rank: is_to_be_had.then(|| policy.site_of(id).priority),
@@ -167,6 +178,12 @@ impl Quote<'_> {
         let scattered = jobs.min(self.drones_with_room) as f64;
         let open = self.paid.iter().filter(|choice| choice.has_open_drones);
         open.map(|choice| cost(choice).max(choice.cost * scattered)).fold(cheapest, f64::max)
+    }
+
+    /// What renting would cost for each of so many jobs, on the paid type that is cheapest for them.
+    pub(super) fn rent_for_each(&self, jobs: u64) -> f64 {
+        let rent = |it: &Choice<'_>| Some(it.rent? * it.capacity.machines_for(jobs) as f64);
+        self.paid.iter().filter_map(rent).reduce(f64::min).unwrap_or(0.0) / jobs.max(1) as f64
     }
 
     /// The machine types on which so many jobs may cost more than `amount`.

@@ -4,6 +4,7 @@
 //! were admitted on. Otherwise jobs are served in the batch system's order.
 
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +12,9 @@ use dronekeeper_api::{GateEdit, JobGroup, JobShape, Name};
 use foldhash::fast::RandomState;
 
 use super::accounts::{Accounts, Grant};
-use super::quotes::Quotes;
-use super::{Failure, Inputs};
+use super::quotes::{Quote, Quotes};
+use super::waiting::Waiting;
+use super::{Failure, Inputs, Waits};
 use crate::planner::model::tunables::{BUDGET_RETRY, MOST_GATE_EDITS};
 use crate::planner::model::{DemandPolicy, GatePolicy, MachineTypeId};
 
@@ -27,6 +29,7 @@ pub(crate) struct Review {
     pub(super) edits: Vec<GateEdit>,
     /// Jobs that should be kept off drones, and cannot be, as they have no other partition.
     pub(super) intruders: Vec<Name>,
+    pub(super) waits: Waits,
     /// Some job would still be admitted after the edits.
     pub(super) has_admitted_jobs: bool,
 }
@@ -36,8 +39,10 @@ pub(crate) struct Review {
 pub(crate) struct Decision {
     /// So many, from the first on, may count on drones.
     pub(crate) admitted: u64,
-    /// Why the others may not.
-    pub(crate) objection: Name,
+    /// Why the others may not. `None` if they wait for the own nodes to save money.
+    pub(crate) objection: Option<Name>,
+    /// No paid drone is launched yet for those that are admitted.
+    pub(crate) is_for_free_drones: bool,
     /// The machine types on which their account could not pay for those that are admitted.
     pub(crate) too_dear: Box<[MachineTypeId]>,
     /// The batch system may start some of them on a drone.
@@ -46,7 +51,7 @@ pub(crate) struct Decision {
 
 impl Decision {
     fn against(objection: Name) -> Self {
-        Self { objection, ..Self::default() }
+        Self { objection: Some(objection), ..Self::default() }
     }
 }
 
@@ -67,10 +72,11 @@ pub(super) struct Reviewer<'a> {
     failures: &'a BTreeMap<Name, Failure>,
     quotes: Quotes<'a>,
     accounts: Accounts<'a>,
+    waiting: Option<Waiting<'a>>,
     /// How many more jobs may be changed in this cycle.
     edits_left: u64,
     /// How many jobs of each shape are admitted.
-    waiting: HashMap<*const JobShape, u64, RandomState>,
+    admitted: HashMap<*const JobShape, u64, RandomState>,
     review: Review,
 }
 
@@ -88,7 +94,8 @@ impl<'a> Reviewer<'a> {
             quotes: Quotes::new(inputs),
             accounts: Accounts::new(inputs),
             edits_left: MOST_GATE_EDITS,
-            waiting: HashMap::default(),
+            waiting: gate.waiting.map(|policy| Waiting::new(policy, inputs)),
+            admitted: HashMap::default(),
             review: Review {
                 decisions: vec![Decision::default(); jobs.len()],
                 ..Review::default()
@@ -99,13 +106,13 @@ impl<'a> Reviewer<'a> {
         for is_blocked in [false, true] {
             let alike = groups().filter(|(_, group)| group.blocked.is_some() == is_blocked);
             for (index, group) in alike.filter(|(_, group)| group.gate.is_admitted) {
-                reviewer.review.decisions[index] = reviewer.keep(group);
+                reviewer.review.decisions[index] = reviewer.keep(index, group);
             }
         }
         for (index, group) in
             groups().filter(|(_, it)| !it.gate.is_admitted && it.blocked.is_none())
         {
-            reviewer.review.decisions[index] = reviewer.admit(group);
+            reviewer.review.decisions[index] = reviewer.admit(index, group);
         }
         reviewer.review
     }
@@ -114,7 +121,7 @@ impl<'a> Reviewer<'a> {
     ///
     /// One that the batch system blocks is not taken back just for that. Each change wipes the reason
     /// for which Slurm holds a job back, so the job would seem fit to be admitted again at once.
-    fn keep(&mut self, group: &JobGroup) -> Decision {
+    fn keep(&mut self, index: usize, group: &JobGroup) -> Decision {
         let quote = self.quotes.of(&group.shape);
         let objection =
             self.objection(group).or_else(|| (!quote.may_stay).then(|| self.over_budget()));
@@ -122,7 +129,7 @@ impl<'a> Reviewer<'a> {
             Some(_) => Grant { refusal: objection, ..Grant::default() },
             None => self.accounts.grant(group, &quote, group.count),
         };
-        *self.waiting.entry(Arc::as_ptr(&group.shape)).or_default() += kept;
+        *self.admitted.entry(Arc::as_ptr(&group.shape)).or_default() += kept;
         let mut left = group.count;
         if *group.shape.partitions == *std::slice::from_ref(&self.gate.partition) {
             self.review.intruders.extend((kept < group.count).then(|| group.id_at(kept)));
@@ -130,15 +137,58 @@ impl<'a> Reviewer<'a> {
             left -= self.edit(group, kept..group.count, false);
             self.review.has_admitted_jobs = true;
         }
-        let objection = refusal.unwrap_or_default();
-        Decision { admitted: kept, objection, too_dear, is_exposed: left > 0 }
+        Decision {
+            admitted: kept,
+            objection: Some(refusal.unwrap_or_default()),
+            is_for_free_drones: self.waits_for_paid_drones(index, group, &quote),
+            too_dear,
+            is_exposed: left > 0,
+        }
     }
 
     /// For runnable jobs that are not admitted.
-    fn admit(&mut self, group: &JobGroup) -> Decision {
-        if let Some(objection) = self.objection(group) {
-            return Decision::against(objection);
+    fn admit(&mut self, index: usize, group: &JobGroup) -> Decision {
+        let quote = match self.quote_if_admissible(group) {
+            Ok(quote) => quote,
+            Err(objection) => {
+                self.waiting.iter_mut().for_each(|waiting| waiting.note_kept_home(group));
+                return Decision::against(objection);
+            }
+        };
+        let waiting = self.waiting.as_mut().filter(|_| !quote.has_free_type);
+        let (at_home, wait) = waiting.and_then(|it| it.decide(group, &quote)).unzip();
+        self.review.waits.extend(wait.map(|wait| (index, wait)));
+        let due = group.count - at_home.unwrap_or(0);
+        if due == 0 {
+            return Decision::default();
         }
+        // A full pool needs only enough admitted jobs to fill what comes free until the next read.
+        let earlier = self.admitted.get(&Arc::as_ptr(&group.shape)).copied().unwrap_or(0);
+        let room =
+            if quote.has_headroom { u64::MAX } else { MOST_GATE_EDITS.saturating_sub(earlier) };
+        let Grant { jobs, refusal, too_dear } =
+            self.accounts.grant(group, &quote, due.min(room).min(self.edits_left));
+        let admitted = self.edit(group, 0..jobs, true);
+        if admitted > 0 {
+            self.admitted.insert(Arc::as_ptr(&group.shape), earlier + admitted);
+        }
+        if refusal.is_some() {
+            self.inputs.clock.wake_in(BUDGET_RETRY);
+        }
+        // While edits fail, no drone is launched for a job until a read shows it admitted.
+        let counted = if self.failures.is_empty() { admitted } else { 0 };
+        Decision {
+            admitted: counted,
+            objection: refusal.or((counted < due).then_some(Name::new_static(NOT_ITS_TURN))),
+            is_for_free_drones: self.waits_for_paid_drones(index, group, &quote),
+            too_dear,
+            is_exposed: admitted > 0,
+        }
+    }
+
+    /// The error says why none of the group's jobs can be admitted now.
+    fn quote_if_admissible(&mut self, group: &JobGroup) -> Result<Rc<Quote<'a>>, Name> {
+        self.objection(group).map_or(Ok(()), Err)?;
         let (quote, clock) = (self.quotes.of(&group.shape), self.inputs.clock);
         let min_age = match self.inputs.policy.demand {
             DemandPolicy::Queue(queue) => queue.min_pending_age,
@@ -148,37 +198,21 @@ impl<'a> Reviewer<'a> {
         if !quote.fits_any_type
             || !min_age.is_zero() && !clock.reached(group.eligible_since + min_age)
         {
-            return Decision::against(Name::new_static(NOT_ITS_TURN));
+            return Err(Name::new_static(NOT_ITS_TURN));
         }
         if !quote.may_be_admitted {
-            return Decision::against(self.over_budget());
+            return Err(self.over_budget());
         }
-        if let Some(failure) =
-            self.failures.get(&group.first_id).filter(|_| group.members().count() == 1)
-            && !clock.reached(failure.retry_at)
-        {
-            return Decision::against(failure.words.clone());
+        match self.failures.get(&group.first_id).filter(|_| group.members().count() == 1) {
+            Some(failure) if !clock.reached(failure.retry_at) => Err(failure.words.clone()),
+            _ => Ok(quote),
         }
-        // A full pool needs only enough admitted jobs to fill what comes free until the next read.
-        let waiting = self.waiting.get(&Arc::as_ptr(&group.shape)).copied().unwrap_or(0);
-        let room =
-            if quote.has_headroom { u64::MAX } else { MOST_GATE_EDITS.saturating_sub(waiting) };
-        let Grant { jobs, refusal, too_dear } =
-            self.accounts.grant(group, &quote, group.count.min(room).min(self.edits_left));
-        let admitted = self.edit(group, 0..jobs, true);
-        if admitted > 0 {
-            self.waiting.insert(Arc::as_ptr(&group.shape), waiting + admitted);
-        }
-        if refusal.is_some() {
-            clock.wake_in(BUDGET_RETRY);
-        }
-        Decision {
-            // While edits fail, no drone is launched for a job until a read shows it admitted.
-            admitted: if self.failures.is_empty() { admitted } else { 0 },
-            objection: refusal.unwrap_or(Name::new_static(NOT_ITS_TURN)),
-            too_dear,
-            is_exposed: admitted > 0,
-        }
+    }
+
+    fn waits_for_paid_drones(&mut self, index: usize, group: &JobGroup, quote: &Quote<'_>) -> bool {
+        let wait = self.waiting.as_ref().and_then(|waiting| waiting.for_paid_drones(group, quote));
+        self.review.waits.extend(wait.map(|wait| (index, wait)));
+        wait.is_some()
     }
 
     /// Why the jobs may not burst, whatever they would cost.

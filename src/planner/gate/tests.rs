@@ -16,7 +16,7 @@ const LIMIT: Duration = Duration::from_mins(52);
 
 fn pool(may_burst: &str, drones: Vec<Drone>) -> TestPool {
     let may_burst: MayBurst = serde_json::from_str(may_burst).unwrap();
-    let gate = Some(GatePolicy { partition: "burst".into(), may_burst });
+    let gate = Some(GatePolicy { partition: "burst".into(), may_burst, waiting: None });
     TestPool::new(Policy { gate, ..policy() }, drones)
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, JobGroup, JobShape, Name, NodeEnd, Offer, Room, Snapshot, Time};
+use dronekeeper_api::{Blocked, JobGroup, JobShape, Name, NodeEnd, Room, Snapshot, Time};
 
 use super::funding::{Funding, LongestJob};
 use super::{Headroom, Limits};
@@ -147,8 +147,7 @@ struct PaidHosts<'a>(Vec<(&'a MachineType, Room, &'a [Name])>);
 impl<'a> PaidHosts<'a> {
     fn of(policy: &'a Policy, snapshot: &'a Snapshot) -> Self {
         let host = |it: &'a MachineType| {
-            let offered =
-                snapshot.rules.offered_partitions.get(&Offer::key(&it.name, &it.hardware));
+            let offered = snapshot.rules.offered_partitions.get(&it.offer_key);
             // The batch system goes by the partitions that a node is in, whatever its type is for.
             (
                 it,

@@ -32,7 +32,7 @@ pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
 pub(crate) use self::event::Event;
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
 pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
-pub(crate) use self::money::{Budget, GatePolicy, MayBurst, rounded};
+pub(crate) use self::money::{Budget, GatePolicy, MayBurst, WaitingPolicy, rounded};
 pub(super) use self::node::{is_open, is_set_aside};
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;

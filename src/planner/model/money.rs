@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{JobGroup, Name};
+use dronekeeper_api::{JobGroup, Name, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,26 @@ pub(crate) struct GatePolicy {
     /// The one partition that drones join.
     pub(crate) partition: Name,
     pub(crate) may_burst: MayBurst,
+    pub(crate) waiting: Option<WaitingPolicy>,
+}
+
+/// Weighs the waiting of each job against what renting for it would cost.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct WaitingPolicy {
+    /// What an hour of one job's waiting is worth, in the currency of `price_per_hour`.
+    pub(crate) cost_per_hour: f64,
+    /// The longest that any job waits for the sake of money.
+    #[serde(default = "default_max_wait", with = "duration")]
+    #[schemars(with = "duration::Text")]
+    pub(crate) max_wait: Duration,
+}
+
+impl WaitingPolicy {
+    pub(crate) const DEFAULT_MAX_WAIT: Duration = Duration::from_hours(24);
+}
+
+fn default_max_wait() -> Duration {
+    WaitingPolicy::DEFAULT_MAX_WAIT
 }
 
 /// A job may burst if each list under `allow` that is given names it, and none under `deny` does.
@@ -98,9 +118,18 @@ impl Policy {
         idle_timeout + self.time_to_end() * 3
     }
 
+    pub(crate) fn waiting(&self) -> Option<WaitingPolicy> {
+        self.gate.as_ref()?.waiting
+    }
+
     pub(crate) fn goes_by_users(&self) -> bool {
         let mut lists = self.gate.iter().flat_map(|it| [&it.may_burst.allow, &it.may_burst.deny]);
         lists.any(|it| it.users.is_some())
+    }
+
+    pub(crate) fn goes_by_qos(&self) -> bool {
+        let mut lists = self.gate.iter().flat_map(|it| [&it.may_burst.allow, &it.may_burst.deny]);
+        lists.any(|it| it.qos.is_some())
     }
 
     pub(crate) fn goes_by_accounts(&self) -> bool {

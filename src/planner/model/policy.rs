@@ -144,11 +144,20 @@ pub(crate) struct QueuePolicy {
     #[serde(with = "duration")]
     #[schemars(with = "duration::Text")]
     pub(crate) min_pending_age: Duration,
+    /// Nothing is launched for a job that is expected to start on own nodes this soon. By default that is
+    /// the shortest `boot_time` of the machine types that fit it.
+    #[serde(with = "duration::optional")]
+    #[schemars(with = "Option<duration::Text>")]
+    pub(crate) wait_if_starts_within: Option<Duration>,
 }
 
 impl Default for QueuePolicy {
     fn default() -> Self {
-        Self { idle_timeout: Duration::from_mins(5), min_pending_age: Duration::ZERO }
+        Self {
+            idle_timeout: Duration::from_mins(5),
+            min_pending_age: Duration::ZERO,
+            wait_if_starts_within: None,
+        }
     }
 }
 
@@ -240,6 +249,8 @@ pub(crate) struct MachineType {
     /// A digest of the keys that decide what its machines are. A drone that was made under another
     /// digest is outdated, and is replaced.
     pub(crate) spec_hash: Name,
+    /// What its placeholders go by in the batch system.
+    pub(crate) offer_key: Name,
     /// The slots that it claims by name, sorted. Without any, it claims those of its partitions.
     pub(crate) nodes: Names,
     /// The partitions whose jobs it is started for. Empty means all.

@@ -111,6 +111,22 @@ pub(crate) const MOST_UNBILLED_RUNS: usize = 200;
 /// The most jobs that the gate changes in one cycle. Each takes Slurm's controller a few milliseconds.
 pub(crate) const MOST_GATE_EDITS: u64 = 500;
 
+/// A forecast can slip again and again, as when jobs of higher priority keep coming. So a job that waits
+/// on one does so only for so many times what it takes to break even.
+pub(crate) const BREAK_EVENS_TO_WAIT: u32 = 2;
+/// A job without a time limit is taken to run for so long, when it is weighed against waiting.
+pub(crate) const UNLIMITED_JOB_LENGTH: Duration = Duration::from_hours(24);
+/// Starts on the own nodes are worked out for only so many jobs, as under Slurm's `bf_max_job_test`.
+pub(crate) const MOST_FORECASTS: u64 = 500;
+
+/// When jobs leave the machines that were bought for them, some other job has usually moved in and keeps
+/// one partly empty. So each purchase is reckoned to pay for this part of one further machine.
+pub(crate) const STRANDED_MACHINE: f64 = 0.15;
+/// Each machine costs something that its price does not show: a disk, an address, a slower network
+/// between the tasks of a job. So each machine of a purchase is reckoned to add this part to its cost.
+/// Where prices go by the core, the two together give a wide job about a dozen machines.
+pub(crate) const COST_OF_A_MACHINE: f64 = 0.001;
+
 impl Policy {
     /// From a machine's boot until its node is seen taking jobs. Its record is made, its end is
     /// reserved and it is undrained, each after a read of its own.

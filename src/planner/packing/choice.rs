@@ -5,7 +5,7 @@ use dronekeeper_api::{JobShape, Shortfall, Spread};
 use super::verdict::{Misfit, Obstacles};
 use super::{Host, NewHosts, Obstacle, Terms, Verdict};
 use crate::planner::limits::Headroom;
-use crate::planner::model::tunables::MOST_DRONES;
+use crate::planner::model::tunables::{COST_OF_A_MACHINE, MOST_DRONES, STRANDED_MACHINE};
 use crate::planner::model::{MachineTypeId, Policy};
 
 /// The machine types that could run the jobs of a class.
@@ -52,20 +52,6 @@ impl Fits {
         costs.reduce(f64::min).unwrap_or(0.0)
     }
 
-    /// What `count` jobs cost on the best single type.
-    fn cost_of(
-        &self,
-        count: u64,
-        policy: &Policy,
-        is_usable: impl Fn(MachineTypeId) -> bool,
-    ) -> f64 {
-        let usable = self.types.iter().filter(|(machine_type, _)| is_usable(*machine_type));
-        let costs = usable.map(|&(machine_type, jobs)| {
-            policy[machine_type].list_cost() * count.div_ceil(jobs) as f64
-        });
-        costs.reduce(f64::min).unwrap_or(0.0)
-    }
-
     /// Chooses the next machine for `unplaced` single-node jobs. Each machine type is judged by its
     /// own cost, plus that of the jobs it leaves over, less what its spare room saves: `spare_worth`
     /// says what the other jobs that fit into that room would otherwise cost.
@@ -78,28 +64,33 @@ impl Fits {
         spare_worth: impl Fn(Host<'_>) -> f64,
     ) -> Result<MachineTypeId, Verdict> {
         let policy = new_hosts.policy;
+        let cost = |machine_type: MachineTypeId, jobs: u64| {
+            let machines = (unplaced as f64 / jobs as f64).max(1.0);
+            headroom.cost(machine_type)
+                + headroom.price(machine_type) * markup(policy, machine_type, machines)
+        };
         let offer = |machine_type: MachineTypeId, jobs: u64| {
-            let is_peer = |other: MachineTypeId| {
+            let peers = self.types.iter().filter(|&&(other, _)| {
                 priority(policy, other) == priority(policy, machine_type)
                     && headroom.allows_one(other)
-            };
-            let rest = self.cost_of(unplaced.saturating_sub(jobs), policy, is_peer);
+            });
+            let left = unplaced.saturating_sub(jobs);
+            let rest = peers.map(|&(other, each)| cost(other, each) * left.div_ceil(each) as f64);
+            let rest = rest.reduce(f64::min).unwrap_or(0.0);
             let mut host = new_hosts.by_type[machine_type].clone();
             host.room.take(shape.jobs_in(&host.room).1.times(unplaced.min(jobs)));
             // This looks at every class of jobs, which a full pool cannot afford for each of them.
             let saved = if headroom.allows_one(machine_type) { spare_worth(host) } else { 0.0 };
-            Some((1, headroom.cost(machine_type) + rest - saved))
+            Some((1, cost(machine_type, jobs) + rest - saved))
         };
         self.best(shape, new_hosts, headroom, offer).map(|(machine_type, _)| machine_type)
     }
 
-    /// Chooses enough machines of one type to complete `spread`. They will be the hosts from the
-    /// index `next` on.
+    /// Chooses enough machines of one type to complete `spread`.
     pub(super) fn choose_many(
         &self,
         shape: &JobShape,
         spread: &Spread<'_>,
-        next: usize,
         new_hosts: &NewHosts<'_>,
         headroom: &Headroom<'_>,
     ) -> Result<(MachineTypeId, u64), Verdict> {
@@ -115,8 +106,10 @@ impl Fits {
             return Ok(choice);
         }
         self.best(shape, new_hosts, headroom, |machine_type, _| {
-            let count = hosts_needed(spread.clone(), next, &new_hosts.by_type[machine_type])?;
-            Some((count, headroom.cost(machine_type) * count as f64))
+            let count = hosts_needed(spread, &new_hosts.by_type[machine_type])?;
+            let markup = markup(new_hosts.policy, machine_type, count as f64);
+            let each = headroom.cost(machine_type) + headroom.price(machine_type) * markup;
+            Some((count, each * count as f64))
         })
     }
 
@@ -165,7 +158,7 @@ impl Capacity {
             true => {
                 Some(shape.jobs_in(&host.room).0).filter(|jobs| *jobs > 0).map(Self::JobsOnEach)
             }
-            false => hosts_needed(Spread::new(shape), 0, host).map(Self::MachinesForEach),
+            false => hosts_needed(&Spread::new(shape), host).map(Self::MachinesForEach),
         }
     }
 
@@ -177,15 +170,33 @@ impl Capacity {
     }
 }
 
+impl Policy {
+    /// The machine types of which enough machines could run the job, whatever the limits say.
+    pub(crate) fn types_for(&self, shape: &JobShape) -> impl Iterator<Item = MachineTypeId> {
+        self.machine_types
+            .keys()
+            .filter(|&id| Capacity::of(shape, &Host::of_type(self, id)).is_some())
+    }
+}
+
 fn priority(policy: &Policy, machine_type: MachineTypeId) -> i64 {
     policy.site_of(machine_type).priority.into()
 }
 
-fn hosts_needed(mut spread: Spread<'_>, next: usize, host: &Host<'_>) -> Option<u64> {
-    (1..=MOST_DRONES.min(spread.most_nodes() as u64)).find(|&count| {
-        spread.offer(next + count as usize - 1, &host.room);
-        spread.is_enough()
-    })
+fn hosts_needed(spread: &Spread<'_>, host: &Host<'_>) -> Option<u64> {
+    spread.lacking(&host.room, MOST_DRONES)
+}
+
+/// What each machine of a purchase of `machines` is reckoned to cost beyond its price, as a part of that.
+///
+/// Jobs do not end together, and a large machine stays until the last of its jobs does. So the markup is
+/// high for a few large machines, and again for very many small ones. There is none at a site whose quota
+/// counts drones, as small machines would use that up.
+fn markup(policy: &Policy, machine_type: MachineTypeId, machines: f64) -> f64 {
+    match policy.site_of(machine_type).quota.drones {
+        Some(_) => 0.0,
+        None => STRANDED_MACHINE / machines + COST_OF_A_MACHINE * machines,
+    }
 }
 
 /// Whether the job fits some machine type as its placeholders show it. They are as many as its limits
@@ -196,14 +207,14 @@ pub(crate) fn fits_placeholders(shape: &JobShape, policy: &Policy) -> bool {
         // Limits that allow no drone at all say nothing of how the job lies on nodes.
         let most = policy.most_drones_of(&[id]).filter(|&most| most > 0).unwrap_or(u64::MAX);
         shape.admits(host.features, host.partitions)
-            && hosts_needed(Spread::new(shape), 0, &host).is_some_and(|count| count <= most)
+            && hosts_needed(&Spread::new(shape), &host).is_some_and(|count| count <= most)
     })
 }
 
 /// What the machine type that comes closest to running the job lacks.
 fn misfit(shape: &JobShape, new_hosts: &NewHosts<'_>) -> Misfit {
     let lacks = |host: &Host<'_>| {
-        let is_large_enough = hosts_needed(Spread::new(shape), 0, host).is_some();
+        let is_large_enough = hosts_needed(&Spread::new(shape), host).is_some();
         if !host.serves_a_partition_of(shape) {
             Misfit::Partition
         } else if !shape.constraint.admits(host.features) {

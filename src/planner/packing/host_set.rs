@@ -98,7 +98,7 @@ impl<'a, 'n> HostSet<'a, 'n> {
             let headroom = self.headroom.as_ref().ok_or((Verdict::Launching, Vec::new()))?;
             let fits = fits.get_or_insert_with(|| Fits::of(shape, terms, self.new_hosts));
             let next = self.hosts.len();
-            match fits.choose_many(shape, &spread, next, self.new_hosts, headroom) {
+            match fits.choose_many(shape, &spread, self.new_hosts, headroom) {
                 Ok((machine_type, count)) => self.open(machine_type, count),
                 // The missing hosts may come soon. So the job claims those that it has, without
                 // taking any room, and they are not drained as idle just yet.

@@ -1,5 +1,7 @@
 //! One round of packing.
 
+use std::time::Duration;
+
 use dronekeeper_api::{JobGroup, Time};
 
 use super::choice::{Fits, fits_placeholders};
@@ -170,6 +172,7 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         let ClassState { class, fits, unplaced, .. } = &mut self.classes[index];
         let (shape, unplaced) = (class.shape.clone(), count.max(*unplaced));
         let fits = fits.get_or_insert_with(|| Fits::of(&shape, &class.terms, new_hosts)).clone();
+        let limit = shape.time_limit;
         let spare_worth = |mut host: Host<'_>| {
             let others = self.classes.iter().enumerate().filter(|(other, state)| {
                 *other != index && state.unplaced > 0 && state.class.shape.is_single_node()
@@ -181,7 +184,8 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
                     let (fit, need) = shape.jobs_in(&host.room);
                     let jobs = fit.min(other.unplaced);
                     host.room.take(need.times(jobs));
-                    worth += fits.cost_per_job(new_hosts.policy) * jobs as f64;
+                    let overlap = overlap(limit, shape.time_limit);
+                    worth += fits.cost_per_job(new_hosts.policy) * jobs as f64 * overlap;
                 }
             }
             worth
@@ -213,5 +217,14 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         }
         let (waiting, verdicts) = self.tallies.finish();
         Packing { hosts, placements: self.placements, waiting, verdicts }
+    }
+}
+
+/// For which part of a machine's stay two jobs with these time limits would both be on it.
+fn overlap(one: Option<Duration>, other: Option<Duration>) -> f64 {
+    match (one, other) {
+        _ if one == other => 1.0,
+        (Some(one), Some(other)) => one.min(other).div_duration_f64(one.max(other)),
+        _ => 0.0,
     }
 }

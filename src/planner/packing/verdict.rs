@@ -10,6 +10,8 @@ use super::Readiness;
 use crate::planner::limits::Limit;
 use crate::planner::model::{MachineTypeId, Policy};
 
+const WORTH_WAITING: &str = "waiting for own or free nodes costs less than renting for it";
+
 /// The variants' names, in snake case, are the codes that scripts see.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -23,9 +25,13 @@ pub(crate) enum Verdict {
     BackedOff(Arc<Obstacles>),
     /// The gate keeps the job off all drones.
     NotAdmitted(Arc<Obstacles>),
+    /// Renting for the job would cost more than its waiting does.
+    WorthWaiting,
     NoFit(Misfit),
     // The rest are the reasons for which admission keeps a job out of packing.
     TooYoung,
+    /// The batch system expects to start the job on own nodes before a drone would be of use.
+    StartsSoon,
     Blocked(Blocked),
 }
 
@@ -49,6 +55,8 @@ pub(crate) enum Obstacle {
     UntriedPartition,
     /// The gate does not admit the job, for this reason.
     NotAdmitted(Name),
+    /// Renting for the job would cost more than its waiting does.
+    WorthWaiting,
     /// The job's account can pay for it only on a cheaper machine type.
     TooDear,
 }
@@ -121,6 +129,9 @@ impl Verdict {
         let is_gate = |it: &SiteObstacle| matches!(it.obstacle, Obstacle::NotAdmitted(_));
         match () {
             () if obstacles.0.iter().all(is_back_off) => Self::BackedOff(obstacles.into()),
+            () if obstacles.0.iter().all(|it| it.obstacle == Obstacle::WorthWaiting) => {
+                Self::WorthWaiting
+            }
             () if obstacles.0.iter().all(is_gate) => Self::NotAdmitted(obstacles.into()),
             () => Self::Limited(obstacles.into()),
         }
@@ -149,7 +160,12 @@ impl Verdict {
 
     /// The job has no place, and will not get one just by waiting.
     pub(crate) fn is_lasting(&self) -> bool {
-        !matches!(self, Self::FreeCapacity | Self::DronesComing | Self::Launching | Self::TooYoung)
+        match self {
+            Self::FreeCapacity | Self::DronesComing | Self::Launching => false,
+            Self::TooYoung | Self::StartsSoon | Self::WorthWaiting => false,
+            Self::NoFit(_) | Self::Blocked(_) => true,
+            Self::Limited(_) | Self::BackedOff(_) | Self::NotAdmitted(_) => true,
+        }
     }
 
     /// A word for scripts.
@@ -169,6 +185,10 @@ impl fmt::Display for Verdict {
             | Self::NotAdmitted(obstacles) => obstacles.fmt(out),
             Self::NoFit(misfit) => write!(out, "fits no machine type: {misfit}"),
             Self::TooYoung => write!(out, "has not waited for min_pending_age yet"),
+            Self::StartsSoon => {
+                write!(out, "is expected to start on own nodes within wait_if_starts_within")
+            }
+            Self::WorthWaiting => out.write_str(WORTH_WAITING),
             Self::Blocked(blocked) => blocked.fmt(out),
         }
     }
@@ -195,6 +215,7 @@ impl fmt::Display for SiteObstacle {
                 "jobs did not start on idle drones, so they try {site}/{machine_type} one at a time"
             ),
             Obstacle::NotAdmitted(why) => write!(out, "not admitted to the drones: {why}"),
+            Obstacle::WorthWaiting => out.write_str(WORTH_WAITING),
             Obstacle::TooDear => {
                 write!(out, "its account cannot pay for it on {site}/{machine_type}")
             }

@@ -104,7 +104,7 @@ impl Reads {
         &self.snapshot
     }
 
-    /// Once the ledger has them, only a month's budget needs the runs, and they take much memory.
+    /// Once the ledger has them, only a month's budget and `waiting` need the runs, and they take much memory.
     pub(super) fn forget_runs(&mut self) {
         if let Some(snapshot) = Arc::get_mut(&mut self.snapshot) {
             snapshot.runs = Vec::new();

@@ -1,6 +1,6 @@
 //! Why jobs wait: all of them in sum, or one in detail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dronekeeper_api::{Forecast, JobGroup, JobShape, Name, Snapshot, Time, printable};
@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use super::Status;
 use crate::planner::demand::DemandReport;
+use crate::planner::gate::{Wait, Waits};
 use crate::planner::model::Policy;
-use crate::planner::packing::{SiteObstacle, Verdict, Verdicts, fits_placeholders};
+use crate::planner::packing::{self, SiteObstacle, Verdict, Verdicts, fits_placeholders};
 
 /// Jobs of one shape that wait for the same reason.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -72,6 +73,7 @@ fn obstacles(verdict: &Verdict) -> Vec<Obstacle> {
 pub(crate) struct Queue {
     snapshot: Arc<Snapshot>,
     verdicts: Arc<Verdicts>,
+    waits: Arc<Waits>,
     /// The reason that is given for the jobs that demand does not look at.
     otherwise: &'static str,
 }
@@ -87,6 +89,8 @@ pub(crate) struct Explanation {
     pub(crate) ahead: u64,
     /// The tasks of an array can wait for different reasons.
     pub(crate) reasons: Vec<Cause>,
+    /// Set while no machine is rented for it, as waiting costs less.
+    pub(crate) wait: Option<Wait>,
     #[serde(flatten)]
     pub(crate) scheduler: SchedulerView,
 }
@@ -119,7 +123,8 @@ impl Status<'_> {
             true => "Slurm decides which nodes to wake for it",
             false => "the pool follows its drones' utilisation, not the queue",
         };
-        Queue { snapshot: snapshot.clone(), verdicts: verdicts.clone(), otherwise }
+        let waits = self.gate.waits().clone();
+        Queue { snapshot: snapshot.clone(), verdicts: verdicts.clone(), waits, otherwise }
     }
 }
 
@@ -127,7 +132,8 @@ impl Status<'_> {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Hindrance {
     /// `None` for the jobs that demand does not look at.
-    verdict: Option<Verdict>,
+    code: Option<&'static str>,
+    obstacles: BTreeSet<packing::Obstacle>,
     fits_an_empty_pool: bool,
 }
 
@@ -146,7 +152,10 @@ impl Queue {
             let (verdict, count) = last.unwrap_or((None, group.count));
             let is_lasting = verdict.as_ref().is_none_or(Verdict::is_lasting);
             let fits_an_empty_pool = is_lasting.then(|| fits_placeholders(&group.shape, policy))?;
-            Some((group, group.count - count, Hindrance { verdict, fits_an_empty_pool }))
+            let obstacles = verdict.iter().flat_map(Verdict::obstacles);
+            let obstacles = obstacles.map(|it| it.obstacle.clone()).collect();
+            let code = verdict.as_ref().map(Verdict::code);
+            Some((group, group.count - count, Hindrance { code, obstacles, fits_an_empty_pool }))
         })
     }
 
@@ -157,6 +166,7 @@ impl Queue {
         let first_of_cluster = format!("{id}.0");
         let groups = &self.snapshot.jobs;
         let (mut first, mut causes) = (None, BTreeMap::<Option<Verdict>, u64>::new());
+        let mut wait = None;
         for (index, group) in groups.iter().enumerate() {
             for (offset, count) in positions(group, id).chain(positions(group, &first_of_cluster)) {
                 let before = || groups[..index].iter();
@@ -165,6 +175,7 @@ impl Queue {
                 first.get_or_insert_with(|| {
                     (group, runnable.map(|other| other.count).sum::<u64>() + own)
                 });
+                wait = wait.or(self.waits.get(&index).copied());
                 let alike = before().filter(|other| other.shape == group.shape);
                 let position = alike.map(|other| other.count).sum::<u64>() + offset;
                 for (verdict, count) in self.verdicts_on(group, position, count) {
@@ -184,6 +195,7 @@ impl Queue {
             request: first.map(|(group, _)| printable(&group.shape.to_string())),
             ahead: first.map_or(0, |(_, ahead)| ahead),
             reasons: causes.into_iter().map(cause).collect(),
+            wait,
             scheduler: first
                 .map(|(group, _)| SchedulerView::of(&group.forecast))
                 .unwrap_or_default(),

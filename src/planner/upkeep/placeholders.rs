@@ -103,7 +103,7 @@ impl Policy {
     pub(crate) fn offers(&self) -> Vec<Offer> {
         let mut alike: BTreeMap<Name, Vec<MachineTypeId>> = BTreeMap::new();
         for (id, machine_type) in self.machine_types.iter_enumerated() {
-            let key = Offer::key(&machine_type.name, &machine_type.hardware);
+            let key = machine_type.offer_key.clone();
             alike.entry(key).or_default().push(id);
         }
         let offer = |mut types: Vec<MachineTypeId>| {

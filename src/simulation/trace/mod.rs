@@ -1,29 +1,35 @@
 //! Job histories: the Standard Workload Format, or an export of `sacct`; plain or gzipped.
 
+mod dates;
+mod row;
 mod sacct;
+mod steps;
 mod swf;
 mod table;
+mod text;
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobOwner, JobShape, Time, normalise_text};
+use dronekeeper_api::{JobOwner, JobShape, Name, Time};
 use dronekeeper_simulated::Job;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
-/// After unpacking: some ten million jobs.
-const MAX_BYTES: u64 = 1 << 30;
+use self::text::Text;
+
+/// Each takes about a hundred bytes while it is read.
+const MAX_JOBS: usize = 20_000_000;
+/// Further lines that give no job are only counted. A file that has given none by then is refused.
+const MAX_SKIPPED: usize = 100_000;
 /// Beyond any real job, and within what a replay can get through.
 const MAX_CORES: u32 = 10_000_000;
 const MAX_RUNTIME: Duration = Duration::from_hours(3650 * 24);
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {fault}", file.display())]
@@ -36,8 +42,10 @@ pub(crate) struct TraceError {
 enum Fault {
     #[error("cannot be read: {0}")]
     Read(#[from] io::Error),
-    #[error("is larger than the limit of 1 GiB")]
-    TooLarge,
+    #[error("has more than 20 million jobs; export a shorter time")]
+    TooManyJobs,
+    #[error("line {0} is longer than 1 MiB, or opens a quotation that never ends")]
+    LongLine(u64),
     #[error("is not text; export it as CSV, or with `sacct --parsable2`")]
     Binary,
     #[error(
@@ -63,14 +71,20 @@ pub(crate) struct Skipped {
 pub(crate) struct Trace {
     /// In the order of their submission.
     pub(crate) jobs: Vec<Job>,
-    pub(crate) ids: Vec<dronekeeper_api::Name>,
+    /// What the history calls each of them.
+    pub(crate) ids: Vec<Name>,
+    /// The first lines that gave no job, and how many there were in all.
     pub(crate) skipped: Vec<Skipped>,
+    pub(crate) skipped_count: u64,
+    /// By column: the first line in which sacct has cut a name short.
+    cut_names: BTreeMap<&'static str, Skipped>,
     shapes: BTreeSet<Arc<JobShape>>,
     owners: BTreeSet<Arc<JobOwner>>,
 }
 
 /// What one line says of a job.
 struct Entry {
+    id: Name,
     submitted: Time,
     shape: JobShape,
     owner: JobOwner,
@@ -78,44 +92,65 @@ struct Entry {
 }
 
 impl Trace {
-    pub(crate) fn load(file: &Path) -> Result<Self, TraceError> {
+    /// Times that have no zone are in `zone`.
+    pub(crate) fn load(file: &Path, zone: &TimeZone) -> Result<Self, TraceError> {
         let fail = |error: io::Error| TraceError { file: file.to_owned(), fault: error.into() };
-        Self::read(File::open(file).map_err(fail)?, file)
+        Self::read(File::open(file).map_err(fail)?, file, zone)
     }
 
-    pub(crate) fn read(contents: impl Read, file: &Path) -> Result<Self, TraceError> {
-        let trace = read_text(contents).and_then(|text| Self::parse(&text));
-        trace.map_err(|fault| TraceError { file: file.to_owned(), fault })
+    pub(crate) fn read(bytes: impl Read, file: &Path, zone: &TimeZone) -> Result<Self, TraceError> {
+        Self::parse(bytes, zone).map_err(|fault| TraceError { file: file.to_owned(), fault })
     }
 
-    fn parse(text: &str) -> Result<Self, Fault> {
-        let mut trace = Self::default();
-        match table::Table::find(text, sacct::is_header) {
-            Some(table) => sacct::read(table, &mut trace)?,
-            None if swf::is_swf(text) => swf::read(text, &mut trace),
-            None if text.trim().is_empty() => {}
+    fn parse(bytes: impl Read, zone: &TimeZone) -> Result<Self, Fault> {
+        let (text, mut trace) = (Text::open(bytes)?, Self::default());
+        match table::Table::find(&text.head, sacct::is_header) {
+            Some(table) => sacct::read(&table, text, zone, &mut trace)?,
+            None if swf::is_swf(&text.head) => swf::read(text, &mut trace)?,
+            None if text.head.iter().all(|line| line.trim().is_empty()) => {}
             None => return Err(Fault::UnknownFormat),
         }
         if trace.jobs.is_empty() {
             return Err(Fault::Empty(trace.skipped.into_iter().next()));
         }
-        trace.jobs.sort_by_key(|job| job.submitted);
+        trace.rearrange(|jobs| jobs.sort_by_key(|(job, _)| job.submitted));
         Ok(trace)
     }
 
-    fn add(&mut self, line: u64, entry: Result<Entry, String>) {
-        match entry {
+    fn rearrange(&mut self, change: impl FnOnce(&mut Vec<(Job, Name)>)) {
+        let (jobs, ids) = (std::mem::take(&mut self.jobs), std::mem::take(&mut self.ids));
+        let mut both = jobs.into_iter().zip(ids).collect();
+        change(&mut both);
+        (self.jobs, self.ids) = both.into_iter().unzip();
+    }
+
+    fn add(&mut self, line: u64, entry: Result<Entry, String>) -> Result<(), Fault> {
+        let cause = match entry {
             Ok(entry) if entry.shape.tasks > MAX_CORES || entry.runtime > MAX_RUNTIME => {
-                self.skipped
-                    .push(Skipped { line, cause: "over 10 million cores, or 10 years".to_owned() });
+                "over 10 million cores, or 10 years".to_owned()
             }
-            Ok(Entry { submitted, shape, owner, runtime }) => {
+            Ok(_) if self.jobs.len() == MAX_JOBS => return Err(Fault::TooManyJobs),
+            Ok(Entry { id, submitted, shape, owner, runtime }) => {
                 let (shape, owner) =
                     (share(shape, &mut self.shapes), share(owner, &mut self.owners));
                 self.jobs.push(Job { submitted, shape, owner, runtime });
+                self.ids.push(id);
+                return Ok(());
             }
-            Err(cause) => self.skipped.push(Skipped { line, cause }),
+            Err(cause) => cause,
+        };
+        self.skipped_count += 1;
+        if self.skipped.len() < MAX_SKIPPED {
+            self.skipped.push(Skipped { line, cause });
+        } else if self.jobs.is_empty() {
+            return Err(Fault::Empty(self.skipped.first().cloned()));
         }
+        Ok(())
+    }
+
+    /// The first name in `column` that sacct has cut short, if there is any.
+    pub(crate) fn cut_name(&self, column: &str) -> Option<&Skipped> {
+        self.cut_names.get(column)
     }
 
     /// Whether the history says whose any of its jobs is.
@@ -135,29 +170,6 @@ fn share<T: Ord>(value: T, known: &mut BTreeSet<Arc<T>>) -> Arc<T> {
         known.insert(shared.clone());
         shared
     })
-}
-
-/// Unpacks gzip, and decodes UTF-16 if there is a byte order mark. Bytes that are not UTF-8 are
-/// replaced: all values that count are ASCII, so a job's name in another encoding does no harm.
-fn read_text(file: impl Read) -> Result<String, Fault> {
-    let mut file = BufReader::new(file);
-    let unpacked: Box<dyn Read> = match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
-        true => Box::new(MultiGzDecoder::new(file)),
-        false => Box::new(file),
-    };
-    let mut decoded = DecodeReaderBytesBuilder::new().build(unpacked).take(MAX_BYTES + 1);
-    let mut bytes = Vec::new();
-    // A NUL near the start shows a binary file, before up to a gigabyte of it is read.
-    (&mut decoded).take(4096).read_to_end(&mut bytes)?;
-    if bytes.contains(&0) {
-        return Err(Fault::Binary);
-    }
-    decoded.read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Fault::TooLarge);
-    }
-    // A lone CR ends a line too.
-    Ok(normalise_text(&String::from_utf8_lossy(&bytes)).replace('\r', "\n"))
 }
 
 #[cfg(test)]

@@ -5,29 +5,38 @@ use std::time::Duration;
 
 use dronekeeper_api::{JobOwner, JobShape, Need, Time, excerpt};
 
-use super::{Entry, Trace};
+use super::text::{self, Text};
+use super::{Entry, Fault, Trace};
 
 const FIELDS: usize = 18;
 
-fn records(text: &str) -> impl Iterator<Item = (u64, &str)> {
-    let lines = (1..).zip(text.lines().map(str::trim));
-    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with([';', '#']))
+fn is_record(line: &str) -> bool {
+    let line = line.trim();
+    !line.is_empty() && !line.starts_with([';', '#'])
 }
 
-pub(super) fn is_swf(text: &str) -> bool {
-    text.lines().take(100).any(|line| line.trim_start_matches([';', ' ']).starts_with("Version:"))
-        || records(text).take(100).any(|(_, line)| numbers(line).is_ok())
+/// A log's notes can fill all of `head`.
+pub(super) fn is_swf(head: &[String]) -> bool {
+    let is_sign = |line: &String| {
+        line.trim_start_matches([';', ' ']).starts_with("Version:") || numbers(line).is_ok()
+    };
+    let is_note = |line: &String| line.trim_start().starts_with(';');
+    head.iter().any(is_sign) || head.iter().any(is_note) && !head.iter().any(|it| is_record(it))
 }
 
-pub(super) fn read(text: &str, trace: &mut Trace) {
-    let mut header =
-        text.lines().map(str::trim).take_while(|line| line.is_empty() || line.starts_with(';'));
-    let start =
-        header.find_map(|line| line.split_once("UnixStartTime:")?.1.trim().parse::<u32>().ok());
-    let start = Time::from_millis(i64::from(start.unwrap_or(0)) * 1000);
-    for (number, line) in records(text) {
-        trace.add(number, numbers(line).and_then(|fields| job(&fields, start)));
+pub(super) fn read(text: Text<'_>, trace: &mut Trace) -> Result<(), Fault> {
+    let mut start = None;
+    for line in text::lines(text.after(0), 1) {
+        let (number, line) = line?;
+        if is_record(&line) {
+            let start = *start.get_or_insert_default();
+            trace.add(number, numbers(&line).and_then(|fields| job(&fields, start)))?;
+        } else if let Some((_, seconds)) = line.split_once("UnixStartTime:") {
+            let seconds = seconds.trim().parse::<u32>().ok();
+            start = start.or(seconds.map(|seconds| Time::from_millis(i64::from(seconds) * 1000)));
+        }
     }
+    Ok(())
 }
 
 fn numbers(line: &str) -> Result<[f64; FIELDS], String> {
@@ -43,7 +52,7 @@ fn numbers(line: &str) -> Result<[f64; FIELDS], String> {
 
 fn job(fields: &[f64; FIELDS], start: Time) -> Result<Entry, String> {
     let [
-        _,
+        id,
         submitted,
         _,
         runtime,
@@ -70,6 +79,7 @@ fn job(fields: &[f64; FIELDS], start: Time) -> Result<Entry, String> {
     let time_limit = seconds(time_limit).filter(|limit| !limit.is_zero());
     let name = |number: f64| (number >= 0.0).then(|| number.to_string().into());
     Ok(Entry {
+        id: id.to_string().into(),
         submitted: start + submitted,
         shape: JobShape { time_limit, ..JobShape::of_tasks(processors as u32, each) },
         owner: JobOwner { user: name(user).unwrap_or_default(), account: name(group), qos: None },

@@ -6,8 +6,15 @@ use super::*;
 
 /// Each job's submit time from the first, cores, MiB, GPUs and run time; then the skipped lines.
 fn read(bytes: &[u8]) -> Result<String, String> {
-    let trace =
-        read_text(bytes).and_then(|text| Trace::parse(&text)).map_err(|fault| fault.to_string())?;
+    read_in(bytes, &TimeZone::UTC)
+}
+
+fn parse(text: &str) -> Trace {
+    Trace::parse(text.as_bytes(), &TimeZone::UTC).unwrap()
+}
+
+fn read_in(bytes: impl Read, zone: &TimeZone) -> Result<String, String> {
+    let trace = Trace::parse(bytes, zone).map_err(|fault| fault.to_string())?;
     let describe = |job: &Job| {
         let (at, total) =
             (job.submitted.since(trace.jobs[0].submitted).as_secs(), job.shape.total());
@@ -115,7 +122,7 @@ fn the_standard_workload_format_plain_or_gzipped() {
 
 #[test]
 fn jobs_have_the_owners_that_the_history_names() {
-    let owner = |text: &str| JobOwner::clone(&Trace::parse(text).unwrap().jobs[0].owner);
+    let owner = |text: &str| JobOwner::clone(&parse(text).jobs[0].owner);
     let export = "Submit|Elapsed|NCPUS|UID|User|Account|QOS\n1707818400|1:00|1|7|ann|bio|long";
     let ann =
         JobOwner { user: "ann".into(), account: Some("bio".into()), qos: Some("long".into()) };
@@ -123,6 +130,113 @@ fn jobs_have_the_owners_that_the_history_names() {
     assert_eq!(owner(&export.replace("ann", "")).user, "7");
     assert_eq!(owner("1 0 -1 60 1 -1 -1 -1 -1 -1 1 12 3 -1 -1 -1 -1 -1").user, "12");
     assert_eq!(owner("1 0 -1 60 1 -1 -1 -1 -1 -1 1 -1 3 -1 -1 -1 -1 -1").user, "");
+}
+
+fn ids(text: &str) -> String {
+    parse(text).ids.join(" ")
+}
+
+/// In sacct's own widths: the id, and one further column of ten characters.
+fn fixed(column: &str, rows: &[(&str, &str)]) -> String {
+    let line = |[id, submit, elapsed, cores, last]: [&str; 5]| {
+        format!("{id:<12} {submit:>19} {elapsed:>10} {cores:>10} {last:>10} \n")
+    };
+    let rule = line([12, 19, 10, 10, 10].map(|width| "-".repeat(width)).each_ref().map(|it| &**it));
+    let row = |&(id, last): &_| line([id, "2024-02-13T10:00:00", "00:10:00", "8", last]);
+    line(["JobID", "Submit", "Elapsed", "NCPUS", column])
+        + &rule
+        + &rows.iter().map(row).collect::<String>()
+}
+
+#[test]
+fn a_value_that_sacct_has_cut_short_is_never_taken_for_whole() {
+    let error = read(fixed("AllocTRES", &[("1", "billing=8+")]).as_bytes()).unwrap_err();
+    assert!(error.starts_with("line 3: sacct has cut `billing=8+` short"), "{error}");
+    assert!(error.ends_with("`sacct --parsable2`"), "{error}");
+
+    let trace = parse(&fixed("Account", &[("1", "bio"), ("2", "astrophys+")]));
+    assert_eq!((trace.cut_name("account").unwrap().line, trace.cut_name("user")), (4, None));
+    assert_eq!(ids(&fixed("State", &[("1", "CANCELLED+")])), "1");
+}
+
+#[test]
+fn steps_never_count_although_their_ids_are_cut_short() {
+    let (job, step) = (("12345678_100", "main"), ("12345678_10+", ""));
+    assert_eq!(ids(&fixed("State", &[job, step, step])), "12345678_100");
+    // Tasks 1000 and 1001, each with a step.
+    let long = ("12345678_10+", "main");
+    assert_eq!(parse(&fixed("Partition", &[job, step, long, step, long, step])).jobs.len(), 3);
+    let error = read(fixed("State", &[long, step]).as_bytes()).unwrap_err();
+    assert!(error.contains("jobs cannot be told from their steps"), "{error}");
+}
+
+#[test]
+fn a_number_with_a_dot_is_a_step_only_if_it_has_a_job() {
+    let export = |ids: &[&str]| {
+        let rows = ids.iter().map(|id| format!("{id}|1707818400|600.0|4.0\n"));
+        format!("JobID|Submit|ElapsedRaw|NCPUS\n{}", rows.collect::<String>())
+    };
+    let steps: Vec<String> = (0..200).map(|step| format!("42.{step}")).collect();
+    let all: Vec<&str> = ["42"].into_iter().chain(steps.iter().map(String::as_str)).collect();
+    assert_eq!(ids(&export(&all)), "42");
+    assert_eq!(ids(&export(&["1001.0", "1001.batch", "1001.0", "1001.1", "1002.0"])), "1001 1002");
+    assert_eq!(
+        ids(&export(&["1", "1.batch", "1.001", "1.100", "1.234.567"])),
+        "1 1001 1100 1234567"
+    );
+    assert_eq!(ids(&export(&["7.1", "7.0", "7", "8_1", "8_1.0"])), "7 8_1");
+}
+
+#[test]
+fn gpus_count_with_or_without_a_type() {
+    let gpus = |allocated: &str, requested: &str| {
+        let row = format!("1707818400|1:00|1|{allocated}|{requested}");
+        let trace = parse(&format!("Submit|Elapsed|NCPUS|AllocTRES|ReqTRES\n{row}"));
+        let gpus = &trace.jobs[0].shape.gpus;
+        format!("{} {}", gpus.per_job, gpus.kind.as_deref().unwrap_or("any"))
+    };
+    assert_eq!(gpus("cpu=1,gres/gpu:a100=4", ""), "4 a100");
+    assert_eq!(gpus("gres/gpu:a100=4,gres/gpu:t4=1,gres/gpumem=9", ""), "5 any");
+    assert_eq!(gpus("gres/gpu:a100=4,gres/gpu=4", ""), "4 any");
+    assert_eq!(gpus("gres/gpu:a100=4", "gres/gpu=4"), "4 any");
+    assert_eq!(gpus("gres/gpu:a100=4,gres/gpu=4", "gres/gpu:a100=4,gres/gpu=4"), "4 a100");
+}
+
+#[test]
+fn a_job_across_a_change_of_the_clocks_lasts_as_long_as_it_did() {
+    let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+    let lasts = |start: &str, end: &str| {
+        let export = format!("Submit|Start|End|NCPUS\n{start}|{start}|{end}|1");
+        read_in(export.as_bytes(), &berlin).unwrap()
+    };
+    assert_eq!(lasts("2024-03-31T01:30:00", "2024-03-31T03:30:00"), "+0 1c 0m 0g 3600s");
+    assert_eq!(lasts("2024-10-27T01:30:00", "2024-10-27T03:30:00"), "+0 1c 0m 0g 10800s");
+    assert_eq!(lasts("2024-10-27T02:50:00", "2024-10-27T02:10:00"), "+0 1c 0m 0g 1200s");
+}
+
+/// Repeats a text for ever.
+struct Endless(std::iter::Cycle<std::str::Bytes<'static>>);
+
+impl Read for Endless {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        buffer.iter_mut().zip(&mut self.0).for_each(|(place, byte)| *place = byte);
+        Ok(buffer.len())
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused_once_it_is_plainly_of_no_use() {
+    let cases = [
+        ("", "x", "line 1 is longer than 1 MiB"),
+        ("", "no history\n", "is neither in"),
+        ("Submit,Elapsed,NCPUS\n\n\"", "x\n", "line 2 is longer than 1 MiB, or opens a quotation"),
+        ("Submit|Elapsed|NCPUS\n", "a|b|c\n", "has no usable job; line 2: `a` is not a time"),
+    ];
+    for (start, rest, cause) in cases {
+        let file = start.as_bytes().chain(Endless(rest.bytes().cycle()));
+        let error = read_in(file, &TimeZone::UTC).unwrap_err();
+        assert!(error.starts_with(cause), "{error}");
+    }
 }
 
 proptest! {
@@ -137,7 +251,9 @@ proptest! {
     fn every_row_is_a_job_a_step_or_reported(rows in prop::collection::vec("[0-9a-zé:/TKGc=,.+ -]{0,12}(\\|[0-9:/TKG=,. -]{1,20}){2,5}", 0..8)) {
         let mut trace = Trace::default();
         let text = format!("NCPUS|Submit|Elapsed|ReqMem\n{}", rows.join("\n"));
-        if sacct::read(table::Table::find(&text, sacct::is_header).unwrap(), &mut trace).is_ok() {
+        let text = Text::open(text.as_bytes()).unwrap();
+        let table = table::Table::find(&text.head, sacct::is_header).unwrap();
+        if sacct::read(&table, text, &TimeZone::UTC, &mut trace).is_ok() {
             let with_content = rows.iter().filter(|row| row.contains(char::is_alphanumeric)).count();
             prop_assert_eq!(trace.jobs.len() + trace.skipped.len(), with_content);
         }

@@ -28,18 +28,29 @@ pub(super) fn open_date(cell: &str) -> Option<(u8, u8)> {
     Some((number()?, number()?))
 }
 
-/// A time without a zone is taken as UTC: only the distances between times count.
-pub(super) fn time(cell: &str, order: DateOrder) -> Option<Time> {
+/// How a file writes its times.
+#[derive(Clone, Copy)]
+pub(super) struct Calendar<'a> {
+    pub(super) order: DateOrder,
+    /// That of the times which have none.
+    pub(super) zone: &'a TimeZone,
+}
+
+/// An hour comes twice when the clocks go back. Then this is the first reading that is not before `since`.
+pub(super) fn time(cell: &str, calendar: Calendar<'_>, since: Option<Time>) -> Option<Time> {
+    let as_time = |stamp: Timestamp| Time::from_millis(stamp.as_millisecond());
     let stamp = match whole_number(cell) {
         // Seconds since the epoch, from 1973 on. Smaller numbers are more likely a spreadsheet's days.
         Some(seconds) => Timestamp::from_second(seconds.try_into().ok()?)
             .ok()
             .filter(|_| seconds >= 100_000_000)?,
-        None => {
-            cell.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(civil(cell, order)?).ok())?
-        }
+        None => cell.parse().ok().or_else(|| {
+            let readings = calendar.zone.to_ambiguous_timestamp(civil(cell, calendar.order)?);
+            let first = readings.compatible().ok()?;
+            if Some(as_time(first)) < since { readings.later().ok() } else { Some(first) }
+        })?,
     };
-    Some(Time::from_millis(stamp.as_millisecond()))
+    Some(as_time(stamp))
 }
 
 fn civil(cell: &str, order: DateOrder) -> Option<DateTime> {

@@ -22,6 +22,8 @@ pub struct Declarations {
     pub resume_timeout: Option<Duration>,
     /// The nodes, in the file's order.
     pub groups: Vec<NodeGroup>,
+    /// Those of them that are declared as down, drained or yet to come.
+    pub out_of_service: BTreeSet<Name>,
     pub(super) sets: BTreeMap<Name, NodeList>,
     /// In the file's order.
     pub(super) partitions: Vec<(Name, NodeList)>,
@@ -70,12 +72,14 @@ impl Declarations {
 
     pub(super) fn read_from(file: &Path, source: Source<'_>) -> Result<Self, ConfError> {
         let mut lines = syntax::read(file, source)?;
-        let mut cluster = Cluster::default();
+        let (mut cluster, mut out_of_service) = (Cluster::default(), BTreeSet::new());
         for (names, line) in with_defaults(&lines, "nodename") {
-            let is_cloud =
-                line.get(&["state"]).is_some_and(|state| state.eq_ignore_ascii_case("cloud"));
+            let state = line.get(&["state"]).unwrap_or_default().to_ascii_lowercase();
             let names = cluster.expand(&names, &line)?;
-            cluster.nodes.push((names, hardware(&line)?, is_cloud));
+            if ["down", "drain", "fail", "failing", "future"].contains(&state.as_str()) {
+                out_of_service.extend(names.iter().cloned());
+            }
+            cluster.nodes.push((names, hardware(&line)?, state == "cloud"));
         }
         for (name, line) in with_defaults(&lines, "nodeset") {
             let set = cluster.node_list(line)?;
@@ -89,7 +93,8 @@ impl Declarations {
         lines.retain(|line| !is_record(line));
         let sets = std::mem::take(&mut cluster.sets);
         let groups = cluster.into_groups(&partitions);
-        let mut read = Self { groups, sets, partitions, settings: lines, ..Self::default() };
+        let mut read =
+            Self { groups, out_of_service, sets, partitions, settings: lines, ..Self::default() };
         read.cluster = read.setting("ClusterName").map(|(name, _)| name.to_lowercase().into());
         read.resume_timeout = read.number("ResumeTimeout").map(Duration::from_secs);
         Ok(read)
@@ -103,6 +108,18 @@ impl Declarations {
     /// A feature that no declared node has: `drone`, if that is free.
     pub fn feature_for_drones(&self) -> Name {
         free_name("drone", |name| self.nodes_with(name).next().is_some())
+    }
+
+    /// The partitions that would take in a new node with these features.
+    pub fn partitions_for(&self, features: &[Name]) -> Vec<Name> {
+        let takes_it = |list: &NodeList| list.items.iter().any(|it| self.takes_in(it, features));
+        self.partitions.iter().filter(|(_, list)| takes_it(list)).map(|it| it.0.clone()).collect()
+    }
+
+    /// Whether jobs are given memory, and so can be kept off a node for lack of it.
+    pub fn shares_out_memory(&self) -> bool {
+        let units = self.setting("SelectTypeParameters");
+        units.is_none_or(|(units, _)| units.to_ascii_lowercase().contains("memory"))
     }
 
     /// The value of one of the cluster's keys, and the line that gives it.
