@@ -204,7 +204,9 @@ impl Planner {
     pub(crate) fn supply(&self) -> (u64, f64) {
         let billed = || self.drones().filter(|drone| drone.machine_ended.is_none());
         let cores: u64 = billed().map(|drone| u64::from(drone.hardware.cores)).sum();
-        let prices = billed().map(|it| it.price_per_hour).chain(self.fleet.aside().map(|it| it.2));
+        let prices = billed()
+            .map(|it| it.price_per_hour)
+            .chain(self.fleet.aside().values().map(|sum| sum.price_per_hour));
         (cores + self.fleet.cores_aside(&self.policy), prices.sum())
     }
 

@@ -1,18 +1,18 @@
-//! Keeps the far end of a long queue out of a replay's sight.
+//! Leaves the far end of a long queue out of a replay's reads.
 //!
-//! Under a cap the queue can grow for months, and each read and each pass of the scheduler would take
-//! longer than the last. So of the jobs that the planner has refused for the same reason, only the first
-//! few stay in the queue, and the others return as those leave. Slurm's backfill likewise looks only so
-//! far, by its `bf_max_job_test`.
+//! Under a cap the queue can grow for months, and each read would take longer than the last. So of the jobs
+//! that the planner has refused for the same reason, it is shown only the first few, and the others as those
+//! leave. The scheduler goes on seeing them all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use dronekeeper_api::{JobGroup, Name, Names};
-use dronekeeper_simulated::{Job, World};
+use dronekeeper_simulated::World;
 
 use crate::planner::{Hindrance, Planner, Policy};
 
-/// So many jobs of a kind stay in the queue.
+/// So many jobs of a kind are shown.
 const KEPT: usize = 4;
 /// A queue that is shorter than this is left whole.
 const LONG_QUEUE: u64 = 200;
@@ -22,103 +22,99 @@ const LEAST_GROWTH: u64 = 12;
 #[derive(Default)]
 pub(super) struct Backlog {
     kinds: BTreeMap<Kind, Line>,
-    /// The queue's least length since it was last sorted out.
-    least_length: u64,
-    /// The cores of the jobs that are out of the queue.
-    cores: u64,
+    /// The fewest jobs that reads have shown since the queue was last sorted out.
+    least_shown: u64,
     is_disabled: bool,
 }
 
-/// Jobs of which the later ones are unlikely to start while the earlier ones cannot.
+/// Jobs of which the planner is unlikely to serve the later ones while it cannot serve the earlier.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Kind {
     hindrance: Hindrance,
     partitions: Names,
     /// If a limit on the user holds them back.
     user: Option<Name>,
-    /// These two are in powers of two. The time limit matters only to a month's budget.
+    /// In powers of two.
     cores: Option<u32>,
-    time_limit: Option<u32>,
+    /// It matters only to a month's budget.
+    time_limit: Option<Duration>,
 }
 
+/// The ids of one kind's jobs.
 #[derive(Default)]
 struct Line {
-    in_queue: Vec<u64>,
-    /// How many were last let into the queue at once.
-    let_in: usize,
-    outside: BTreeMap<u64, Job>,
+    shown: Vec<u64>,
+    /// How many were last brought into view at once.
+    added: usize,
+    /// Some may have started since.
+    aside: BTreeSet<u64>,
 }
 
 impl Kind {
     fn of(group: &JobGroup, hindrance: Hindrance, policy: &Policy) -> Self {
-        let time_limit = group.shape.time_limit.filter(|_| policy.budget.caps_a_month());
         Self {
             hindrance,
             partitions: group.shape.partitions.clone(),
             user: group.blocked.as_ref().map(|_| group.owner.user.clone()),
             cores: group.shape.total().cores.checked_ilog2(),
-            time_limit: time_limit.and_then(|limit| limit.as_secs().checked_ilog2()),
+            time_limit: group.shape.time_limit.filter(|_| policy.budget.caps_a_month()),
         }
     }
 }
 
 impl Backlog {
-    pub(super) fn cores(&self) -> u64 {
-        self.cores
+    pub(super) fn hides_jobs(&self) -> bool {
+        !self.kinds.is_empty()
     }
 
     /// Call this after a plan.
     pub(super) fn sort_out(&mut self, world: &mut World, planner: &Planner, policy: &Policy) {
-        self.least_length = self.least_length.min(world.queue_length());
-        let growth = if self.kinds.is_empty() { LONG_QUEUE } else { LEAST_GROWTH };
-        let limit = self.least_length + growth.max(self.least_length / 4);
-        if self.is_disabled || world.queue_length() < limit {
+        self.least_shown = self.least_shown.min(world.jobs_shown());
+        let growth = if self.hides_jobs() { LEAST_GROWTH } else { LONG_QUEUE };
+        if self.is_disabled
+            || world.jobs_shown() < self.least_shown + growth.max(self.least_shown / 4)
+        {
             return;
         }
-        self.kinds.values_mut().for_each(|line| line.in_queue.clear());
+        self.kinds.values_mut().for_each(|line| line.shown.clear());
         for (group, placed, hindrance) in planner.status().queue().hindered(policy) {
+            // The gate must be able to take back the jobs that a month's budget no longer pays for.
+            if policy.budget.caps_a_month() && policy.gate.is_some() && !hindrance.is_gate() {
+                continue;
+            }
             let line = self.kinds.entry(Kind::of(group, hindrance, policy)).or_default();
             for id in group.members().skip(placed as usize).filter_map(|(id, _)| id.parse().ok()) {
-                let is_next = line.outside.keys().next().is_none_or(|first| id < *first);
-                if line.in_queue.len() < KEPT && is_next {
-                    line.in_queue.push(id);
-                } else if let Some(job) = world.withdraw(id) {
-                    self.cores += job.shape.total().cores;
-                    line.outside.insert(id, job);
+                if line.shown.len() < KEPT && line.aside.first().is_none_or(|first| id < *first) {
+                    line.shown.push(id);
+                } else if world.set_job_aside(id, true) {
+                    line.aside.insert(id);
                 }
             }
         }
-        self.kinds.retain(|_, line| !line.outside.is_empty());
-        self.least_length = world.queue_length();
+        self.kinds.retain(|_, line| !line.aside.is_empty());
+        self.least_shown = world.jobs_shown();
     }
 
     /// Fills the places of the jobs that have left the queue. Where all have left, twice as many follow.
     pub(super) fn refill(&mut self, world: &mut World) {
-        let mut jobs = Vec::new();
-        for line in self.kinds.values_mut() {
-            line.in_queue.retain(|&id| world.is_waiting(id));
-            line.let_in = match line.in_queue.len() {
-                0 => KEPT.max(line.let_in * 2),
-                waiting => KEPT.saturating_sub(waiting),
+        for Line { shown, added, aside } in self.kinds.values_mut() {
+            shown.retain(|&id| world.shows_job(id));
+            *added = if shown.is_empty() {
+                KEPT.max(*added * 2)
+            } else {
+                KEPT.saturating_sub(shown.len())
             };
-            for (id, job) in std::iter::from_fn(|| line.outside.pop_first()).take(line.let_in) {
-                line.in_queue.push(id);
-                jobs.push((id, job));
-            }
+            let next = std::iter::from_fn(|| aside.pop_first());
+            shown.extend(next.filter(|&id| world.set_job_aside(id, false)).take(*added));
         }
-        self.kinds.retain(|_, line| !line.outside.is_empty());
-        self.resubmit(jobs, world);
+        self.kinds.retain(|_, line| !line.aside.is_empty());
     }
 
-    /// From now on, every job is in the queue.
+    /// From now on, reads show every job.
     pub(super) fn disable(&mut self, world: &mut World) {
         self.is_disabled = true;
-        let lines = std::mem::take(&mut self.kinds).into_values();
-        self.resubmit(lines.flat_map(|line| line.outside).collect(), world);
-    }
-
-    fn resubmit(&mut self, jobs: Vec<(u64, Job)>, world: &mut World) {
-        self.cores -= jobs.iter().map(|(_, job)| job.shape.total().cores).sum::<u64>();
-        world.resubmit(jobs);
+        for id in std::mem::take(&mut self.kinds).into_values().flat_map(|line| line.aside) {
+            world.set_job_aside(id, false);
+        }
     }
 }

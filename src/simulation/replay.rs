@@ -169,7 +169,7 @@ impl<'a> Run<'a> {
             let next = match next.filter(|_| !is_hopeless && !is_over) {
                 Some(next) => next,
                 // Jobs that could start may be hidden behind those that never will.
-                None if self.backlog.cores() > 0 => {
+                None if self.backlog.hides_jobs() => {
                     self.show_whole_queue();
                     (self.deadline, last_busy) = (Some(now), now);
                     now
@@ -206,8 +206,7 @@ impl<'a> Run<'a> {
         }
 
         let (supply, cost_per_hour) = self.planner.supply();
-        let demand =
-            self.world.allocated_cores() + self.world.waiting_cores() + self.backlog.cores();
+        let demand = self.world.allocated_cores() + self.world.waiting_cores();
         let Replay { figures, timeline, .. } = &mut self.result;
         figures.peak_cores = figures.peak_cores.max(supply);
         timeline
@@ -256,7 +255,7 @@ impl<'a> Run<'a> {
         let least = self.setup.policy.pool.min_cores;
         let cores = || self.planner.drones().map(|drone| u64::from(drone.hardware.cores));
         let all: u64 = cores().sum();
-        let is_empty = self.world.queue_length() == 0 && self.backlog.cores() == 0;
+        let is_empty = self.world.waiting_cores() == 0;
         is_empty && self.planner.supply().0 == all && cores().all(|one| all - one < least)
     }
 

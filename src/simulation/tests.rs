@@ -18,7 +18,7 @@ fn job(submitted: u64, cores: u32, is_wide: bool, limit: u64, runtime: u64) -> J
     };
     let account = Some(format!("a{}", cores % 3).into());
     Job {
-        submitted: Time::from_secs(1_700_000_000 + submitted as i64),
+        submitted: Time::from_secs(1_700_000_000 + submitted as u32),
         shape: Arc::new(shape),
         owner: Arc::new(JobOwner { account, ..JobOwner::default() }),
         runtime: Duration::from_secs(runtime),
@@ -90,7 +90,7 @@ fn a_long_backlog_gives_about_the_figures_of_the_whole_queue() {
     let ratio = |of: fn(&Figures) -> f64| of(&short) / of(&whole);
     assert_eq!((short.jobs_completed, whole.jobs_completed), (500, 500));
     assert!((0.9..1.1).contains(&ratio(|it| it.cost)), "{short:?} {whole:?}");
-    assert!((0.8..1.25).contains(&ratio(|it| it.mean_wait_s)), "{short:?} {whole:?}");
+    assert!((0.9..1.1).contains(&ratio(|it| it.mean_wait_s)), "{short:?} {whole:?}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The command line, without real servers.
 
+mod advice;
 mod api;
 mod backup;
 mod config;

@@ -80,7 +80,7 @@ fn time_outs_and_configurations_stand_side_by_side_on_a_page_of_its_own() {
     assert_eq!(column(&runs, "mean_wait_s"), ["120.0", "60.0", "120.0"]);
 
     let page = project.read("report.html");
-    assert_eq!(page.matches("<svg").count(), 5);
+    assert_eq!(page.matches("<svg").count(), 6);
     assert!(
         page.contains("&lt;b&gt;.yaml")
             && !["<b>", "src=", "href=", "url(", "NaN"].iter().any(|bad| page.contains(bad))
@@ -155,16 +155,105 @@ fn bad_input_is_exit_2_and_loses_nothing() {
     );
     assert!(project.failure(&["simulate", "--trace", "/dev/zero"], 2).contains("is not text"));
     project.failure(&["simulate", "--trace", "jobs.swf", "--html", "jobs.swf"], 2);
+    project.failure(&["simulate", "--trace", "jobs.swf", "--jobs-csv", "./jobs.swf"], 2);
+    project.failure(&["simulate", "--trace", "jobs.swf", "--html", "a", "--drones-csv", "a"], 2);
     assert_eq!(project.read("jobs.swf"), TRACE);
 
     project.write("jobs", "Submit|Elapsed|NCPUS\n2026-03-02T08:00|1:00|1\n");
     for (flag, value, cause) in [
         ("--max-jobs-per-user", "2", "add User"),
         ("--max-cores-per-user", "0", "zero"),
+        ("--time-zone", "Mars/Olympus", "Mars/Olympus"),
+        ("--slurm-conf", "absent.conf", "absent.conf"),
         ("--maintenance", "12h", "a start and a length"),
         ("--maintenance", "2025-03-02/12h", "the first job comes only at 2026-03-02"),
     ] {
         let failure = project.failure(&["simulate", "--trace", "jobs", flag, value], 2);
         assert!(failure.contains(cause), "{failure}");
     }
+}
+
+#[test]
+fn the_figures_can_be_worked_out_from_the_two_tables() {
+    let project = project();
+    let files = ["--jobs-csv", "jobs.csv", "--drones-csv", "drones.csv", "--html", "report.html"];
+    let result = project.json(&[&["simulate", "--trace", "jobs.swf"], &files[..]].concat());
+    let cells = |file: &str, title: &str| {
+        let mut reader = csv::Reader::from_path(project.path(file)).unwrap();
+        let at = reader.headers().unwrap().iter().position(|it| it == title).unwrap();
+        reader.records().map(|row| row.unwrap()[at].to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(cells("jobs.csv", "job"), ["1", "2", "3"]);
+    assert_eq!(cells("jobs.csv", "wait_s"), ["120", "0", ""]);
+    assert_eq!(cells("jobs.csv", "ended")[..2], ["1970-01-01T00:12:00Z", "1970-01-01T00:17:00Z"]);
+    let mut drones = cells("drones.csv", "drone");
+    drones.sort();
+    assert_eq!(cells("jobs.csv", "drones")[0], drones.join(" "));
+    assert_eq!(cells("drones.csv", "billed_s"), ["1340", "1040"]);
+    for file in ["jobs.csv", "drones.csv"] {
+        let sum: f64 = cells(file, "cost").iter().map(|it| it.parse::<f64>().unwrap()).sum();
+        assert!((sum - result["cost"].as_f64().unwrap()).abs() < 1e-5, "{file}: {sum}");
+    }
+    assert!(project.read("report.html").contains("1 of (64 cores): the quota of site cloud"));
+
+    project.write("jobs", "JobID|Submit|Elapsed|NCPUS|User\n7|2026-03-02T08:00|1:00|1|=1+1\n");
+    project.stdout(&["simulate", "--trace", "jobs", "--jobs-csv", "jobs.csv"]);
+    assert_eq!(cells("jobs.csv", "user"), ["'=1+1"]);
+}
+
+#[test]
+fn own_nodes_and_partitions_come_from_a_slurm_conf() {
+    let project = project();
+    project.edit("boot_time: 2m", "features: [drone], boot_time: 2m");
+    project.write(
+        "slurm.conf",
+        "NodeName=n[1-2] CPUs=4\nNodeName=later CPUs=64 State=FUTURE\nNodeName=c1 CPUs=64 State=CLOUD
+NodeSet=drones Feature=drone
+PartitionName=home Nodes=n[1-2],later,c1\nPartitionName=cloud Nodes=drones\n",
+    );
+    let figures = |partition: &str| {
+        let job = format!("2026-03-02T08:00|10:00|4|8G|{partition}\n");
+        project.write("jobs", format!("Submit|Elapsed|NCPUS|ReqMem|Partition\n{}", job.repeat(3)));
+        let result = project.json(&["simulate", "--trace", "jobs", "--slurm-conf", "slurm.conf"]);
+        json!([result["jobs_completed"], result["drones_launched"], result["max_wait_s"]])
+    };
+    assert_eq!(figures("home"), json!([3, 0, 600.0]));
+    assert_eq!(figures("cloud"), json!([3, 1, 120.0]));
+    assert_eq!(figures("home,cloud"), json!([3, 1, 120.0]));
+    assert_eq!(figures("gone"), json!([0, 0, 0.0]));
+
+    project.write("jobs", "Submit|Elapsed|NCPUS|Partition\n2026-03-02T08:00|10:00|4|hom+\n");
+    let failure =
+        project.failure(&["simulate", "--trace", "jobs", "--slurm-conf", "slurm.conf"], 2);
+    assert!(failure.contains("the partition is lost"), "{failure}");
+}
+
+#[test]
+fn times_are_in_the_hosts_zone_unless_a_flag_names_another() {
+    let project = project();
+    let times = "2024-03-31T01:30:00|2024-03-31T01:30:00|2024-03-31T03:30:00";
+    project.write("jobs", format!("Submit|Start|End|NCPUS\n{times}|1\n"));
+    let hours = |flags: &[&str]| {
+        let mut command =
+            project.command(&[&["simulate", "--json", "--trace", "jobs"], flags].concat());
+        let output = command.env("TZ", "CET-1CEST,M3.5.0,M10.5.0/3").output().unwrap();
+        serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["used_core_hours"]
+            .clone()
+    };
+    assert_eq!([hours(&[]), hours(&["--time-zone", "UTC"])], [1.0, 2.0]);
+}
+
+#[test]
+fn a_job_needs_its_type_of_gpu_once_the_pool_names_any() {
+    let project = project();
+    project
+        .write("jobs", "Submit|Elapsed|AllocTRES\n2026-03-02T08:00|1:00|cpu=1,gres/gpu:a100=4\n");
+    let completed = |old: &str, new: &str| {
+        project.edit(old, new);
+        project.json(&["simulate", "--trace", "jobs"])["jobs_completed"].clone()
+    };
+    assert_eq!(completed("cores: 16", "cores: 16, gpus: 1"), 0);
+    assert_eq!(completed("gpus: 1", "gpus: 4"), 1);
+    assert_eq!(completed("gpus: 4", "gpus: 4, gpu_type: t4"), 0);
+    assert_eq!(completed("t4", "a100"), 1);
 }

@@ -67,7 +67,8 @@ const ROOT: &str = "/run/lab";
 /// Outside a lab no such file exists, which keeps Slurm's commands from searching DNS.
 pub(crate) const SLURM_CONF: &str = "/run/lab/slurm.conf";
 const INSIDE: &str = "DRONEKEEPER_LAB";
-const PASSED_ON: [&str; 11] = [
+const PASSED_ON: [&str; 12] = [
+    "JOB_LOGS",
     "PATIENCE",
     "SEED",
     "CASES",

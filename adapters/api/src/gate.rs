@@ -12,6 +12,9 @@ pub struct GateStatus {
     pub is_admitted: bool,
     /// The job's owner wants it to stay off drones.
     pub has_opted_out: bool,
+    /// The job has no other partition than the drones', so that cannot be taken from it. Its shape does not
+    /// tell, as that lacks the partitions which are down or closed to the job.
+    pub has_no_other_partition: bool,
 }
 
 /// Admits waiting jobs to the drones, or takes that back.

@@ -2,12 +2,12 @@
 //!
 //! A read of a large pool would otherwise cost the same whether one job had come or thousands. A
 //! drone that is set aside goes on running jobs, and getting new ones. A waiting job that is set
-//! aside is out of the queue, and returns to its old place.
+//! aside starts just as it otherwise would.
 
 use dronekeeper_api::{DroneId, Name, Need};
 
+use crate::World;
 use crate::nodes::NodeId;
-use crate::{Job, World};
 
 /// What a read would show that the last one did not.
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ pub struct News {
 impl World {
     /// The least that any waiting job takes from a node. `None` if no job waits.
     pub fn least_need(&self) -> Option<Need> {
-        let cores = self.waiting().map(|it| it.job.shape.least_need().cores).min()?;
+        let cores = self.scheduler.shown.values().map(|job| job.shape.least_need().cores).min()?;
         Some(Need::new(cores.max(1), 0, 0))
     }
 
@@ -73,26 +73,18 @@ impl World {
         News { is_worth_a_read, drones: names.iter().filter_map(|it| self.take_back(it)).collect() }
     }
 
-    /// How many jobs are in the queue.
-    pub fn queue_length(&self) -> u64 {
-        self.scheduler.queue_length()
+    /// How many waiting jobs reads show.
+    pub fn jobs_shown(&self) -> u64 {
+        self.scheduler.shown.len() as u64
     }
 
-    /// Whether a job is in the queue.
-    pub fn is_waiting(&self, id: u64) -> bool {
-        self.scheduler.is_waiting(id)
+    /// Whether a job waits, and reads show it.
+    pub fn shows_job(&self, id: u64) -> bool {
+        self.scheduler.shown.contains_key(&id)
     }
 
-    /// Takes a waiting job out of the queue.
-    pub fn withdraw(&mut self, id: u64) -> Option<Job> {
-        self.scheduler.dequeue(id)
-    }
-
-    /// Puts jobs that were withdrawn back in their places.
-    pub fn resubmit(&mut self, jobs: Vec<(u64, Job)>) {
-        if !jobs.is_empty() {
-            jobs.into_iter().for_each(|(id, job)| self.scheduler.enqueue(id, job));
-            self.schedule();
-        }
+    /// Sets whether reads leave a job out. Returns whether it still waits.
+    pub fn set_job_aside(&mut self, id: u64, is_aside: bool) -> bool {
+        self.scheduler.set_aside(id, is_aside)
     }
 }

@@ -1,11 +1,12 @@
 //! The queue and the running jobs. Jobs start in the order of their submission. Nodes are kept for
 //! the first job of each partition that cannot start, and later jobs fill the gaps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{JobEnd, JobOwner, JobRun, JobShape, Name, Time};
+use foldhash::fast::FixedState;
 
 use crate::backfill::{Backfill, Shares};
 use crate::nodes::{NodeId, Nodes};
@@ -44,11 +45,12 @@ pub(crate) struct Scheduler {
     submitted: u64,
     /// The waiting jobs by class, and then by id. A pass over a long queue thus costs only as much
     /// as the queue has classes.
-    queue: BTreeMap<Class, BTreeMap<u64, Job>>,
-    /// The class of each waiting job, by id.
-    classes: HashMap<u64, Class>,
-    /// The first job of each class, by id.
-    heads: BTreeMap<u64, Job>,
+    queue: BTreeMap<Class, BTreeSet<u64>>,
+    /// The waiting jobs that reads show, and those that are set aside, by id.
+    pub(crate) shown: BTreeMap<u64, Job>,
+    aside: HashMap<u64, Job, FixedState>,
+    /// The first job of each class, by id, with its cores.
+    heads: BTreeMap<u64, (u64, Job)>,
     /// The running jobs, by the end of their time limit and their id.
     running: BTreeMap<(Time, u64), Run>,
     /// When each running job will really end, with its id, and the end of its time limit.
@@ -71,16 +73,17 @@ impl Scheduler {
         self.enqueue(self.submitted, job);
     }
 
-    pub(crate) fn enqueue(&mut self, id: u64, job: Job) {
-        self.classes.insert(id, class_of(&job));
-        self.waiting_cores += job.shape.total().cores;
-        let jobs = self.queue.entry(class_of(&job)).or_default();
-        let head = jobs.keys().next().copied();
+    fn enqueue(&mut self, id: u64, job: Job) {
+        let cores = job.shape.total().cores;
+        self.waiting_cores += cores;
+        let ids = self.queue.entry(class_of(&job)).or_default();
+        let head = ids.first().copied();
         if head.is_none_or(|head| id < head) {
             head.and_then(|head| self.heads.remove(&head));
-            self.heads.insert(id, job.clone());
+            self.heads.insert(id, (cores, job.clone()));
         }
-        jobs.insert(id, job);
+        ids.insert(id);
+        self.shown.insert(id, job);
     }
 
     /// Replaces a waiting job by what `change` makes of it, if anything.
@@ -90,40 +93,45 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn dequeue(&mut self, id: u64) -> Option<Job> {
-        let class = self.classes.remove(&id)?;
+    fn dequeue(&mut self, id: u64) -> Option<Job> {
+        let job = self.shown.remove(&id).or_else(|| self.aside.remove(&id))?;
+        let (class, cores) = (class_of(&job), job.shape.total().cores);
         self.heads.remove(&id);
-        self.waiting_cores -= class.0.total().cores;
-        let jobs = self.queue.get_mut(&class)?;
-        let job = jobs.remove(&id);
-        match jobs.first_key_value() {
-            Some((&next, job)) => drop(self.heads.insert(next, job.clone())),
+        self.waiting_cores -= cores;
+        let ids = self.queue.get_mut(&class)?;
+        ids.remove(&id);
+        match ids.first().copied().and_then(|next| Some((next, self.job(next)?.clone()))) {
+            Some((next, job)) => drop(self.heads.insert(next, (cores, job))),
             None => drop(self.queue.remove(&class)),
         }
-        job
+        Some(job)
     }
 
-    pub(crate) fn queue_length(&self) -> u64 {
-        self.classes.len() as u64
+    fn job(&self, id: u64) -> Option<&Job> {
+        self.shown.get(&id).or_else(|| self.aside.get(&id))
     }
 
-    pub(crate) fn is_waiting(&self, id: u64) -> bool {
-        self.classes.contains_key(&id)
+    /// Sets whether reads leave a job out. Returns whether it still waits.
+    pub(crate) fn set_aside(&mut self, id: u64, is_aside: bool) -> bool {
+        let Some(job) = self.shown.remove(&id).or_else(|| self.aside.remove(&id)) else {
+            return false;
+        };
+        if is_aside {
+            self.aside.insert(id, job)
+        } else {
+            self.shown.insert(id, job)
+        };
+        true
     }
 
     pub(crate) fn next_end(&self) -> Option<Time> {
         self.ends.first_key_value().map(|((end, _), _)| *end)
     }
 
-    /// The waiting jobs of each class, by id.
-    pub(crate) fn classes(&self) -> impl Iterator<Item = &BTreeMap<u64, Job>> {
-        self.queue.values()
-    }
-
     pub(crate) fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
-        self.classes().filter_map(|jobs| {
-            let (&id, job) = jobs.first_key_value()?;
-            Some(Waiting { id, job, count: jobs.len() as u64 })
+        self.queue.values().filter_map(|ids| {
+            let id = *ids.first()?;
+            Some(Waiting { id, job: self.job(id)?, count: ids.len() as u64 })
         })
     }
 
@@ -184,7 +192,10 @@ impl Scheduler {
         self.expected.clear();
         nodes.clear_plans();
         let (mut next, mut tested, mut planned_in) = (0, 0, Vec::new());
-        while let Some((&id, job)) = self.heads.range(next..).next() {
+        while let Some((&id, (_, job))) = self.heads.range(next..).find(|(_, (cores, job))| {
+            *cores <= nodes.free_cores()
+                || tested < MOST_TESTED && !planned_in.contains(&job.shape.partitions)
+        }) {
             next = id + 1;
             let Some(shape) = self.permitted(job, rules) else { continue };
             let backfill = Backfill { shape: &shape, nodes, rules, now };
@@ -197,7 +208,8 @@ impl Scheduler {
                 expected.nodes.iter().for_each(|&node| nodes.plan(node, period));
                 planned_in.extend((!expected.nodes.is_empty()).then(|| shape.partitions.clone()));
                 self.expected.insert(id, expected);
-            } else if tested == MOST_TESTED && nodes.free_cores() == 0 {
+            }
+            if tested == MOST_TESTED && nodes.free_cores() == 0 {
                 break;
             }
         }

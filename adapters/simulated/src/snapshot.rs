@@ -55,25 +55,26 @@ impl World {
     }
 
     fn groups(&self) -> Vec<JobGroup> {
-        let mut groups = Vec::new();
-        for jobs in self.scheduler.classes() {
-            let Some(first) = jobs.values().next() else { continue };
-            let alike = self.group_like(first);
-            groups.extend(jobs.iter().map(|(&id, job)| JobGroup {
+        let mut by_class = BTreeMap::new();
+        let groups = self.scheduler.shown.iter().map(|(&id, job)| {
+            let alike =
+                by_class.entry((&job.shape, &job.owner)).or_insert_with(|| self.group_like(job));
+            JobGroup {
                 first_id: smol_str::format_smolstr!("{id}"),
                 priority: -id.cast_signed(),
                 eligible_since: job.submitted,
-                forecast: self.forecast(id, &alike).unwrap_or_else(|| alike.forecast.clone()),
+                forecast: self.forecast(id, alike).unwrap_or_else(|| alike.forecast.clone()),
                 ..alike.clone()
-            }));
-        }
-        JobGroup::in_order(groups)
+            }
+        });
+        JobGroup::in_order(groups.collect())
     }
 
     /// What all jobs of this one's shape and owner have in common.
     fn group_like(&self, job: &Job) -> JobGroup {
         let rules = &self.rules;
         let is_admitted = self.gate.as_ref().is_some_and(|gate| gate.is_admitted(&job.shape));
+        let has_no_other_partition = is_admitted && job.shape.partitions.len() == 1;
         let as_admitted = self.gate.as_ref().map(|gate| gate.edited(job, true));
         let job = as_admitted.as_ref().unwrap_or(job);
         let shape = match rules.shows(Rule::Partitions) {
@@ -93,7 +94,7 @@ impl World {
             (Name::new_static(reason), shape.unwrap_or_else(|| job.shape.clone()));
         JobGroup {
             owner: job.owner.clone(),
-            gate: GateStatus { is_admitted, has_opted_out: false },
+            gate: GateStatus { is_admitted, has_opted_out: false, has_no_other_partition },
             blocked: is_blocked.then(|| Blocked::Limit(reason.clone())),
             forecast: Arc::new(Forecast { reason, ..Forecast::default() }),
             ..JobGroup::single(Name::default(), shape, job.submitted)
@@ -137,7 +138,7 @@ impl World {
         if most == UserLimits::default() || !self.rules.shows(Rule::Limits) {
             return allowances;
         }
-        let owners: BTreeSet<_> = self.waiting().map(|waiting| &waiting.job.owner).collect();
+        let owners: BTreeSet<_> = self.scheduler.shown.values().map(|job| &job.owner).collect();
         // A user with several accounts is several owners, who all draw on the same limits.
         let mut by_user = BTreeMap::new();
         for owner in owners {

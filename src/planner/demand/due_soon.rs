@@ -42,7 +42,8 @@ impl DueSoon {
             let is_at_home = || !nodes.is_empty() && nodes.iter().all(|node| own.contains(node));
             let Some(start) = start.filter(|_| is_at_home()) else { continue };
             let within = queue.wait_if_starts_within.or_else(|| shortest_boot(group));
-            let Some(within) = within.filter(|it| !it.is_zero() && start <= clock.now + *it) else {
+            let Some(within) = within.filter(|it| !it.is_zero() && clock.reached(start - *it))
+            else {
                 continue;
             };
             let since =

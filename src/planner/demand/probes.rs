@@ -81,7 +81,8 @@ impl<'a> Learnt<'a> {
                 users.map(|(user, _)| Scope::User(user)).chain(everyone).collect();
             let mut drones =
                 pool.supply().serving().filter(|(it, _)| it.machine_type() == Some(id));
-            if doubts.is_empty() || drones.any(|(_, node)| node.busy) {
+            let has_busy_aside = pool.fleet.aside().get(&id).is_some_and(|sum| sum.busy > 0);
+            if doubts.is_empty() || has_busy_aside || drones.any(|(_, node)| node.busy) {
                 BTreeSet::new()
             } else {
                 doubts

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{
     Allowance, Blocked, Forecast, JobGroup, JobOwner, JobShape, Measure, Need, Node, NodePart,
-    NodeStatus, Offer, Reservation, Usage,
+    NodeStatus, Reservation, Usage,
 };
 
 use super::DemandReport;

@@ -16,8 +16,15 @@ use crate::planner::model::{DemandPolicy, MachineTypeId, Policy, State};
 #[derive(Default)]
 pub(super) struct Aside {
     entries: HashMap<DroneId, Box<FleetEntry>, RandomState>,
-    /// By machine type: how many they are, and their prices in sum.
-    sums: BTreeMap<MachineTypeId, (u64, f64)>,
+    sums: BTreeMap<MachineTypeId, SumAside>,
+}
+
+/// The drones of one machine type that are set aside.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SumAside {
+    pub(crate) drones: u64,
+    pub(crate) busy: u64,
+    pub(crate) price_per_hour: f64,
 }
 
 impl Fleet {
@@ -46,8 +53,10 @@ impl Fleet {
         };
         for (id, entry) in self.entries.extract_if(.., is_accepted) {
             if let Some(machine_type) = entry.machine_type {
-                let (count, price) = self.aside.sums.entry(machine_type).or_default();
-                (*count, *price) = (*count + 1, *price + entry.drone.price_per_hour);
+                let sum = self.aside.sums.entry(machine_type).or_default();
+                sum.drones += 1;
+                sum.busy += u64::from(entry.drone.idle_since.is_none());
+                sum.price_per_hour += entry.drone.price_per_hour;
             }
             self.aside.entries.insert(id, entry);
         }
@@ -56,20 +65,24 @@ impl Fleet {
     /// A read that shows the drone, and all jobs that it has had meanwhile, must come before the next plan.
     pub(crate) fn take_back(&mut self, id: &DroneId) {
         let Some((id, entry)) = self.aside.entries.remove_entry(id) else { return };
-        if let Some((count, price)) = entry.machine_type.and_then(|it| self.aside.sums.get_mut(&it))
-        {
-            *count -= 1;
-            *price = if *count > 0 { *price - entry.drone.price_per_hour } else { 0.0 };
+        if let Some(sum) = entry.machine_type.and_then(|it| self.aside.sums.get_mut(&it)) {
+            sum.drones -= 1;
+            sum.busy -= u64::from(entry.drone.idle_since.is_none());
+            sum.price_per_hour -= entry.drone.price_per_hour;
         }
+        // No error of rounding is to outlast the drones.
+        self.aside.sums.retain(|_, sum| sum.drones > 0);
         self.entries.insert(id, entry);
     }
 
-    /// Each machine type with how many of its drones are set aside, and what those cost in an hour.
-    pub(crate) fn aside(&self) -> impl Iterator<Item = (MachineTypeId, u64, f64)> {
-        self.aside.sums.iter().map(|(&machine_type, &(count, price))| (machine_type, count, price))
+    pub(crate) fn aside(&self) -> &BTreeMap<MachineTypeId, SumAside> {
+        &self.aside.sums
     }
 
     pub(crate) fn cores_aside(&self, policy: &Policy) -> u64 {
-        self.aside().map(|(id, count, _)| count * u64::from(policy[id].hardware.cores)).sum()
+        self.aside()
+            .iter()
+            .map(|(&id, sum)| sum.drones * u64::from(policy[id].hardware.cores))
+            .sum()
     }
 }

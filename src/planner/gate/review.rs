@@ -131,7 +131,7 @@ impl<'a> Reviewer<'a> {
         };
         *self.admitted.entry(Arc::as_ptr(&group.shape)).or_default() += kept;
         let mut left = group.count;
-        if *group.shape.partitions == *std::slice::from_ref(&self.gate.partition) {
+        if group.gate.has_no_other_partition {
             self.review.intruders.extend((kept < group.count).then(|| group.id_at(kept)));
         } else {
             left -= self.edit(group, kept..group.count, false);

@@ -2,11 +2,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, GateStatus, JobEnd, JobGroup, JobOwner, JobRun, JobShape, Need, RefusalKind, Usage,
+    Blocked, GateStatus, JobEnd, JobGroup, JobOwner, JobRun, JobShape, Need, Node, RefusalKind,
+    Usage,
 };
 
 use super::*;
-use crate::planner::model::{Drone, GatePolicy, MayBurst, Order};
+use crate::planner::model::{Drone, GatePolicy, MayBurst, Order, WaitingPolicy};
 use crate::planner::test_pool::{
     START, TestPool, available, first_type, job_group, job_run, machine_type, minutes, policy,
 };
@@ -32,7 +33,7 @@ fn jobs(id: &str, owner: &str, count: u64, cores: u64) -> JobGroup {
 }
 
 fn admitted(group: JobGroup) -> JobGroup {
-    JobGroup { gate: GateStatus { is_admitted: true, has_opted_out: false }, ..group }
+    JobGroup { gate: GateStatus { is_admitted: true, ..group.gate }, ..group }
 }
 
 fn review(gate: &mut Gate, pool: &TestPool) -> Review {
@@ -107,7 +108,7 @@ fn an_account_gets_the_tasks_that_its_cap_pays_for_and_holds_back_no_other() {
     ];
     assert_eq!(edits(&mut pool, all), "2+8 3+2 4+1");
     assert_eq!(
-        review(&mut Gate::default(), &pool).decision(1).objection,
+        review(&mut Gate::default(), &pool).decision(1).objection.clone().unwrap(),
         "account ann has spent 0.00 of 2.50 in this month, 2.00 is set aside for other jobs, and this \
          one may cost 1.00"
     );
@@ -204,7 +205,7 @@ fn edits_are_bounded_and_a_full_pool_needs_few_admitted_jobs() {
 fn a_wind_down_takes_back_all_jobs_that_have_another_partition() {
     let mut pool = pool("{}", Vec::new());
     let mut intruder = admitted(jobs("2", "ann", 1, 1));
-    Arc::make_mut(&mut intruder.shape).partitions = ["burst".into()].into();
+    intruder.gate.has_no_other_partition = true;
     pool.order(&Order::WindDown);
     assert_eq!(
         edits(
@@ -234,4 +235,77 @@ fn an_edit_waits_for_a_later_read_and_after_a_failure_gets_no_drone_in_advance()
     assert_eq!(edits_by(&mut gate, &pool), "");
     assert_eq!(edits_by(&mut gate, pool.read()), "1+1");
     assert_eq!(review(&mut gate, &pool).decision(0).admitted, 0);
+}
+
+/// A job of [`LIMIT`] that fills a drone breaks even after an hour. The one own node has 8 cores, which a
+/// job holds until `end`.
+fn with_waiting(end: JobEnd) -> TestPool {
+    let mut pool = pool("{}", Vec::new());
+    let waiting = WaitingPolicy { cost_per_hour: 1.0, max_wait: minutes(600) };
+    pool.policy.gate.as_mut().unwrap().waiting = Some(waiting);
+    pool.snapshot.nodes.push(Node {
+        name: "own".into(),
+        partitions: ["home".into()].into(),
+        cores: Some(Usage { allocated: 8, total: 8 }),
+        memory_mib: Some(Usage { allocated: 0, total: 8192 }),
+        ..Node::default()
+    });
+    pool.snapshot.runs = vec![JobRun { node: "own".into(), cores: 8.0, ..job_run(0, end) }];
+    pool
+}
+
+#[test]
+fn only_the_jobs_that_the_own_nodes_will_not_start_in_time_are_admitted() {
+    let mut pool = with_waiting(JobEnd::By(START + minutes(5)));
+    // Two start after 5 minutes and two after 57.
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 100, 4)]), "1+96");
+    let review = review(&mut Gate::default(), &pool);
+    assert_eq!((review.decision(0).admitted, &review.decision(0).objection), (96, &None));
+
+    let mut stays = jobs("1", "ann", 3, 4);
+    stays.gate.has_opted_out = true;
+    assert_eq!(edits(&mut pool, vec![stays, jobs("2", "bob", 3, 4)]), "2+2");
+    assert_eq!(
+        edits(&mut with_waiting(JobEnd::By(START + minutes(62))), vec![jobs("1", "ann", 1, 4)]),
+        "1+1"
+    );
+}
+
+#[test]
+fn without_a_forecast_a_job_waits_until_it_has_broken_even() {
+    let (mut pool, mut gate) = (with_waiting(JobEnd::Unlimited), Gate::default());
+    pool.snapshot.jobs = vec![jobs("1", "ann", 1, 4)];
+    assert_eq!(edits_by(&mut gate, pool.read_for(minutes(59))), "");
+    assert_eq!(gate.waits()[&0], Wait { until: START + minutes(60), cost: 1.0 });
+    assert_eq!(edits_by(&mut gate, pool.read_for(minutes(1))), "1+1");
+    assert!(gate.waits().is_empty());
+}
+
+#[test]
+fn an_outage_of_the_own_nodes_sends_no_job_away_at_once() {
+    let mut pool = with_waiting(JobEnd::By(START + minutes(600)));
+    pool.snapshot.nodes[0].dead = true;
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4)]), "");
+    pool.snapshot.nodes.clear();
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4)]), "1+1");
+}
+
+#[test]
+fn a_job_waits_for_paid_drones_and_not_for_free_ones() {
+    let mut pool = with_waiting(JobEnd::Unlimited);
+    pool.policy.machine_types.push(machine_type("free", 4, 8, 0.0));
+    pool.limits = crate::planner::limits::Limits::recover(Default::default(), &pool.policy, START);
+    assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4)]), "1+1");
+    pool.snapshot.jobs = vec![admitted(jobs("1", "ann", 1, 4))];
+    let is_for_free_drones =
+        |pool: &TestPool| review(&mut Gate::default(), pool).decision(0).is_for_free_drones;
+    assert!(is_for_free_drones(pool.read_for(minutes(58))));
+    assert!(!is_for_free_drones(pool.read_for(minutes(2))));
+}
+
+#[test]
+fn a_job_is_taken_back_although_its_own_partition_is_closed_to_it() {
+    let mut job = admitted(jobs("1", "eve", 1, 1));
+    Arc::make_mut(&mut job.shape).partitions = ["burst".into()].into();
+    assert_eq!(edits(&mut pool(r#"{"deny": {"users": ["eve"]}}"#, Vec::new()), vec![job]), "1-1");
 }

@@ -22,7 +22,9 @@ impl Limits {
         for entry in fleet.entries().filter(|entry| holds_quota(entry, reads.snapshot())) {
             headroom.count_drone(entry);
         }
-        fleet.aside().for_each(|(id, count, price)| headroom.count_serving(id, count, price));
+        for (&id, sum) in fleet.aside() {
+            headroom.count_serving(id, sum.drones, sum.price_per_hour);
+        }
         fleet.orphans().for_each(|(drone, _)| headroom.count_orphan(drone));
 
         if let Some(budget) = policy.budget.per_month {

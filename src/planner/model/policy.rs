@@ -271,11 +271,6 @@ impl MachineType {
         place.and_then(|place| place.price_per_hour).unwrap_or(self.price_per_hour)
     }
 
-    /// [`Self::cost`] at the type's own price.
-    pub(crate) fn list_cost(&self) -> f64 {
-        self.cost(self.price_per_hour)
-    }
-
     /// A machine's price, for comparing types. Among equal prices the least hardware wins, and then the
     /// fewest machines.
     pub(crate) fn cost(&self, price_per_hour: f64) -> f64 {

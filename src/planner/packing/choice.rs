@@ -2,10 +2,11 @@
 
 use dronekeeper_api::{JobShape, Shortfall, Spread};
 
+use super::purchase::Purchase;
 use super::verdict::{Misfit, Obstacles};
 use super::{Host, NewHosts, Obstacle, Terms, Verdict};
 use crate::planner::limits::Headroom;
-use crate::planner::model::tunables::{COST_OF_A_MACHINE, MOST_DRONES, STRANDED_MACHINE};
+use crate::planner::model::tunables::MOST_DRONES;
 use crate::planner::model::{MachineTypeId, Policy};
 
 /// The machine types that could run the jobs of a class.
@@ -44,11 +45,9 @@ impl Fits {
     }
 
     /// What one job costs on a full machine of the type that suits it best.
-    pub(super) fn cost_per_job(&self, policy: &Policy) -> f64 {
-        let costs = self
-            .types
-            .iter()
-            .map(|&(machine_type, jobs)| policy[machine_type].list_cost() / jobs as f64);
+    pub(super) fn cost_per_job(&self, purchase: Purchase<'_>) -> f64 {
+        let costs =
+            self.types.iter().map(|&(it, jobs)| purchase.cost_of_one(it, 1.0) / jobs as f64);
         costs.reduce(f64::min).unwrap_or(0.0)
     }
 
@@ -60,15 +59,12 @@ impl Fits {
         shape: &JobShape,
         unplaced: u64,
         new_hosts: &NewHosts<'_>,
-        headroom: &Headroom<'_>,
+        purchase: Purchase<'_>,
         spare_worth: impl Fn(Host<'_>) -> f64,
     ) -> Result<MachineTypeId, Verdict> {
-        let policy = new_hosts.policy;
-        let cost = |machine_type: MachineTypeId, jobs: u64| {
-            let machines = (unplaced as f64 / jobs as f64).max(1.0);
-            headroom.cost(machine_type)
-                + headroom.price(machine_type) * markup(policy, machine_type, machines)
-        };
+        let Purchase { policy, headroom, .. } = purchase;
+        let cost =
+            |it: MachineTypeId, jobs: u64| purchase.cost_of_one(it, unplaced as f64 / jobs as f64);
         let offer = |machine_type: MachineTypeId, jobs: u64| {
             let peers = self.types.iter().filter(|&&(other, _)| {
                 priority(policy, other) == priority(policy, machine_type)
@@ -107,9 +103,8 @@ impl Fits {
         }
         self.best(shape, new_hosts, headroom, |machine_type, _| {
             let count = hosts_needed(spread, &new_hosts.by_type[machine_type])?;
-            let markup = markup(new_hosts.policy, machine_type, count as f64);
-            let each = headroom.cost(machine_type) + headroom.price(machine_type) * markup;
-            Some((count, each * count as f64))
+            let purchase = Purchase { policy: new_hosts.policy, headroom, cores: 0 };
+            Some((count, purchase.cost_of_one(machine_type, count as f64) * count as f64))
         })
     }
 
@@ -185,18 +180,6 @@ fn priority(policy: &Policy, machine_type: MachineTypeId) -> i64 {
 
 fn hosts_needed(spread: &Spread<'_>, host: &Host<'_>) -> Option<u64> {
     spread.lacking(&host.room, MOST_DRONES)
-}
-
-/// What each machine of a purchase of `machines` is reckoned to cost beyond its price, as a part of that.
-///
-/// Jobs do not end together, and a large machine stays until the last of its jobs does. So the markup is
-/// high for a few large machines, and again for very many small ones. There is none at a site whose quota
-/// counts drones, as small machines would use that up.
-fn markup(policy: &Policy, machine_type: MachineTypeId, machines: f64) -> f64 {
-    match policy.site_of(machine_type).quota.drones {
-        Some(_) => 0.0,
-        None => STRANDED_MACHINE / machines + COST_OF_A_MACHINE * machines,
-    }
 }
 
 /// Whether the job fits some machine type as its placeholders show it. They are as many as its limits

@@ -15,6 +15,7 @@ mod host;
 mod host_set;
 mod packer;
 mod parts;
+mod purchase;
 mod tally;
 #[cfg(test)]
 mod tests;

@@ -8,6 +8,7 @@ use super::choice::{Fits, fits_placeholders};
 use super::class::JobClass;
 use super::class_states::{ClassState, ClassStates};
 use super::host_set::{HostSet, NotPlaced, Shares};
+use super::purchase::Purchase;
 use super::tally::{ShapeId, Tallies};
 use super::{Admit, Host, NewHosts, Packing, Placement, Position, Readiness, Verdict, parts};
 use crate::planner::limits::{Headroom, Purpose};
@@ -83,13 +84,14 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         let (terms, most) = self.admission.admit(group, next)?;
         let class = self.classes.index_of(shape, &group.shape, terms);
         let attempt = self.add_to_class(group, class, left.min(most));
-        if !matches!(attempt, Err(Verdict::NoFit(_) | Verdict::Limited(_))) {
+        let is_refused = matches!(attempt, Err(Verdict::NoFit(_) | Verdict::Limited(_)));
+        if !is_refused || !self.admission.is_vouched_for(group) {
             return attempt;
         }
         let ClassState { class, may_be_loosened, .. } = &mut self.classes[class];
         let seems_too_large = || !fits_placeholders(&class.shape, self.host_set.new_hosts.policy);
         let may_be_loosened = may_be_loosened.get_or_insert_with(seems_too_large);
-        if !*may_be_loosened || !self.admission.is_vouched_for(group) {
+        if !*may_be_loosened {
             return attempt;
         }
         // The batch system's verdict outranks ours, so one job finds out which of them is right.
@@ -173,24 +175,39 @@ impl<'a, 'n, Admission: Admit> Packer<'a, 'n, Admission> {
         let (shape, unplaced) = (class.shape.clone(), count.max(*unplaced));
         let fits = fits.get_or_insert_with(|| Fits::of(&shape, &class.terms, new_hosts)).clone();
         let limit = shape.time_limit;
-        let spare_worth = |mut host: Host<'_>| {
-            let others = self.classes.iter().enumerate().filter(|(other, state)| {
+        let others = || {
+            let states = self.classes.iter().enumerate().filter(|(other, state)| {
                 *other != index && state.unplaced > 0 && state.class.shape.is_single_node()
             });
+            states.map(|(_, state)| state).take(LOOK_AHEAD)
+        };
+        // This looks at every class of jobs, which a full pool cannot afford for each of them.
+        let can_launch = new_hosts.by_type.keys().any(|it| headroom.allows_one(it));
+        let of_others =
+            can_launch.then(others).into_iter().flatten().map(|it| (&it.class.shape, it.unplaced));
+        let cores = of_others
+            .chain([(&shape, unplaced)])
+            .map(|(it, jobs)| it.total().cores.saturating_mul(jobs));
+        let purchase = Purchase {
+            policy: new_hosts.policy,
+            headroom,
+            cores: cores.fold(0, u64::saturating_add),
+        };
+        let spare_worth = |mut host: Host<'_>| {
             let mut worth = 0.0;
-            for (_, other) in others.take(if host.room.free.cores > 0 { LOOK_AHEAD } else { 0 }) {
+            for other in (host.room.free.cores > 0).then(others).into_iter().flatten() {
                 let JobClass { shape, terms } = &other.class;
                 if let Some(fits) = other.fits.as_ref().filter(|_| terms.allow(shape, &host)) {
                     let (fit, need) = shape.jobs_in(&host.room);
                     let jobs = fit.min(other.unplaced);
                     host.room.take(need.times(jobs));
                     let overlap = overlap(limit, shape.time_limit);
-                    worth += fits.cost_per_job(new_hosts.policy) * jobs as f64 * overlap;
+                    worth += fits.cost_per_job(purchase) * jobs as f64 * overlap;
                 }
             }
             worth
         };
-        fits.choose_one(&shape, unplaced, new_hosts, headroom, spare_worth)
+        fits.choose_one(&shape, unplaced, new_hosts, purchase, spare_worth)
     }
 
     /// After a round without launches: how many jobs of each class found no place.

@@ -74,6 +74,11 @@ pub(crate) struct SiteObstacle {
 pub(crate) struct Obstacles(Vec<SiteObstacle>);
 
 impl Obstacle {
+    /// Jobs have not started on the type's drones.
+    pub(crate) fn is_a_lesson(&self) -> bool {
+        matches!(self, Self::BackedOff(_) | Self::Probing)
+    }
+
     pub(super) fn awaits_a_probe(&self) -> bool {
         matches!(self, Self::Probing | Self::UntriedPartition)
     }
@@ -124,8 +129,7 @@ impl Verdict {
     }
 
     pub(super) fn stopped_by(obstacles: Obstacles) -> Self {
-        let is_back_off =
-            |it: &SiteObstacle| matches!(it.obstacle, Obstacle::BackedOff(_) | Obstacle::Probing);
+        let is_back_off = |it: &SiteObstacle| it.obstacle.is_a_lesson();
         let is_gate = |it: &SiteObstacle| matches!(it.obstacle, Obstacle::NotAdmitted(_));
         match () {
             () if obstacles.0.iter().all(is_back_off) => Self::BackedOff(obstacles.into()),

@@ -128,13 +128,20 @@ impl Status<'_> {
     }
 }
 
-/// What keeps jobs from starting, for as long as nothing else changes. It can only be compared.
+/// What keeps jobs from starting, for as long as nothing else changes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Hindrance {
     /// `None` for the jobs that demand does not look at.
     code: Option<&'static str>,
     obstacles: BTreeSet<packing::Obstacle>,
     fits_an_empty_pool: bool,
+}
+
+impl Hindrance {
+    /// The gate keeps the jobs off all drones.
+    pub(crate) fn is_gate(&self) -> bool {
+        self.obstacles.iter().any(|it| matches!(it, packing::Obstacle::NotAdmitted(_)))
+    }
 }
 
 impl Queue {
@@ -153,7 +160,8 @@ impl Queue {
             let is_lasting = verdict.as_ref().is_none_or(Verdict::is_lasting);
             let fits_an_empty_pool = is_lasting.then(|| fits_placeholders(&group.shape, policy))?;
             let obstacles = verdict.iter().flat_map(Verdict::obstacles);
-            let obstacles = obstacles.map(|it| it.obstacle.clone()).collect();
+            let obstacles =
+                obstacles.map(|it| &it.obstacle).filter(|it| !it.is_a_lesson()).cloned().collect();
             let code = verdict.as_ref().map(Verdict::code);
             Some((group, group.count - count, Hindrance { code, obstacles, fits_an_empty_pool }))
         })

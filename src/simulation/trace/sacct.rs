@@ -101,7 +101,7 @@ impl Reader<'_> {
         }
 
         // A job that runs across the border of two exports is in both.
-        let identity = id.as_ref().filter(|id| !is_cut(id)).map(|id| {
+        let identity = given.filter(|id| !is_cut(id)).map(|id| {
             let [submit, start] = ["submit", "start"].map(|it| row.get(&[it]).unwrap_or_default());
             digest(&[id, submit, start].join("|"))
         });

@@ -30,10 +30,13 @@ impl<'a> Text<'a> {
             false => Box::new(file),
         };
         let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).build(unpacked);
-        let mut rest = BufReader::new(LineFeeds { inner: decoded, is_after_return: false });
-        if rest.fill_buf()?.contains(&0) {
+        let (mut text, mut start) =
+            (LineFeeds { inner: decoded, is_after_return: false }, Vec::new());
+        (&mut text).take(4096).read_to_end(&mut start)?;
+        if start.contains(&0) {
             return Err(Fault::Binary);
         }
+        let mut rest = BufReader::new(Cursor::new(start).chain(text));
         let head = lines(&mut rest, 1).take(HEAD_LINES).map(|line| Ok(line?.1));
         Ok(Self { head: head.collect::<Result<_, Fault>>()?, rest: Box::new(rest) })
     }

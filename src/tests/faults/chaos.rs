@@ -124,6 +124,7 @@ impl Money {
             let denied = pick(random, &["", "eve"]);
             money.demand =
                 format!(", burst_partition: burst, may_burst: {{deny: {{users: [{denied}]}}}}");
+            money.demand += pick(random, &["", ", waiting: {cost_per_hour: 1, max_wait: 5m}"]);
             money.budget +=
                 pick(random, &["", ", per_account: {ann: 0, '*': 1}", ", per_account: {bob: 0.3}"]);
         }

@@ -3,6 +3,7 @@
 mod bill;
 mod budget;
 mod gate;
+mod waiting;
 
 use super::accounting::sbatch;
 use super::command_site::project;

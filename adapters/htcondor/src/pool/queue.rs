@@ -282,6 +282,7 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
         gate: GateStatus {
             is_admitted: admitted.number() == Some(1),
             has_opted_out: opted_out.number() == Some(1),
+            has_no_other_partition: false,
         },
         forecast: shared.forecast(reason),
         // HTCondor's job priority ranks a job only among those of its owner, so it is of no use

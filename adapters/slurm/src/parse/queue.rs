@@ -120,8 +120,8 @@ pub(crate) struct Request {
     pub(crate) allocation: Option<Amounts>,
     /// A job with this request waits, and more nodes might start it.
     pub(crate) is_waiting: bool,
-    /// A job with this request has the manager's `burst_partition`.
-    is_admitted: bool,
+    /// As far as its partitions tell.
+    gate: GateStatus,
     /// The part of it that could not be read.
     unreadable: Option<Name>,
     /// Kept only while `scontrol` could change the shape.
@@ -135,7 +135,7 @@ impl Request {
             shape: shape.into(),
             allocation: None,
             is_waiting: true,
-            is_admitted: false,
+            gate: GateStatus::default(),
             unreadable: None,
             draft: None,
         }
@@ -193,8 +193,11 @@ impl Queue {
         settings: &Settings,
     ) -> RequestId {
         let burst = settings.burst_partition.as_deref().filter(|_| is_pending);
-        let is_admitted =
-            burst.is_some_and(|burst| row.partitions.split(',').any(|it| it == burst));
+        let gate = GateStatus {
+            is_admitted: burst.is_some_and(|burst| row.partitions.split(',').any(|it| it == burst)),
+            has_no_other_partition: burst == Some(row.partitions),
+            has_opted_out: false,
+        };
         let as_admitted = burst.map(|burst| with_partition(row.partitions, burst, true));
         let row = &RequestRow {
             partitions: as_admitted.as_deref().unwrap_or(row.partitions),
@@ -209,7 +212,7 @@ impl Queue {
             shape,
             allocation,
             is_waiting: false,
-            is_admitted,
+            gate,
             unreadable,
             draft,
         });
@@ -312,7 +315,7 @@ impl Queue {
             later_ids: JobIds::default(),
             eligible_since,
             blocked,
-            gate: GateStatus { is_admitted: request.is_admitted, has_opted_out: job.has_opted_out },
+            gate: GateStatus { has_opted_out: job.has_opted_out, ..request.gate },
         });
     }
 

@@ -50,7 +50,9 @@ impl WaitingJobs {
                     })
             };
             let Some(machine_type) = policy.machine_types.iter().find(could_run) else { continue };
-            let earliest = truth.calm_since.max(job.submitted + queue.min_pending_age);
+            let for_money = policy.waiting().map(|it| it.max_wait).unwrap_or_default();
+            let earliest =
+                truth.calm_since.max(job.submitted + queue.min_pending_age.max(for_money));
             let since = before.get(&id).copied().unwrap_or(truth.now).max(earliest);
             let bound = bound(truth, since.since(job.submitted));
             require!(
