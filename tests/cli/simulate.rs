@@ -189,7 +189,7 @@ fn the_figures_can_be_worked_out_from_the_two_tables() {
     let mut drones = cells("drones.csv", "drone");
     drones.sort();
     assert_eq!(cells("jobs.csv", "drones")[0], drones.join(" "));
-    assert_eq!(cells("drones.csv", "billed_s"), ["1340", "1040"]);
+    assert_eq!(cells("drones.csv", "billed_s"), ["1040", "1340"]);
     for file in ["jobs.csv", "drones.csv"] {
         let sum: f64 = cells(file, "cost").iter().map(|it| it.parse::<f64>().unwrap()).sum();
         assert!((sum - result["cost"].as_f64().unwrap()).abs() < 1e-5, "{file}: {sum}");

@@ -61,6 +61,14 @@ impl JobShape {
         shares_partition && self.constraint.admits(features)
     }
 
+    /// All nodes of a job are in one partition. These are the partitions to try one by one, or else a single
+    /// `None` if that rule makes no difference to the job.
+    pub fn partitions_to_lie_in(&self) -> impl Iterator<Item = Option<&Name>> {
+        let matters = self.partitions.len() > 1 && !self.is_single_node();
+        let each = self.partitions.iter().filter(move |_| matters).map(Some);
+        each.chain((!matters).then_some(None))
+    }
+
     /// The most nodes that the job can lie on. Each needs a task or a job-wide GPU to be of use.
     pub fn most_nodes(&self) -> u32 {
         let gpus = self.gpus.per_job.try_into().unwrap_or(u32::MAX);

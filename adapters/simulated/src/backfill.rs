@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use dronekeeper_api::{JobShape, Need, Room, Spread, Time};
+use dronekeeper_api::{JobShape, Name, Need, Room, Spread, Time};
 use foldhash::fast::FixedState;
 
 use crate::nodes::{NodeId, Nodes, Rank};
@@ -22,6 +22,8 @@ pub(crate) type Shares = Vec<(NodeId, Need)>;
 /// The search for one job's nodes.
 pub(crate) struct Backfill<'a> {
     pub(crate) shape: &'a JobShape,
+    /// The one of its partitions that is being tried, if it may span nodes and has several.
+    pub(crate) partition: Option<&'a Name>,
     pub(crate) nodes: &'a Nodes,
     pub(crate) rules: &'a ClusterRules,
     pub(crate) now: Time,
@@ -46,7 +48,7 @@ impl Backfill<'_> {
         planned_ends: impl Iterator<Item = Time>,
         latest: Option<Time>,
     ) -> Option<(Time, Shares)> {
-        let Self { shape, nodes, rules, now } = *self;
+        let Self { shape, nodes, rules, now, .. } = *self;
         if !self.fits_empty_cluster() {
             return None;
         }
@@ -107,7 +109,9 @@ impl Backfill<'_> {
     }
 
     fn suits(&self, record: &Record) -> bool {
-        record.takes_jobs() && record.suits(self.shape)
+        let is_in =
+            |partition| record.partitions.is_empty() || record.partitions.contains(partition);
+        record.takes_jobs() && self.partition.is_none_or(is_in) && record.suits(self.shape)
     }
 
     fn is_open(&self, record: &Record, period: Period) -> bool {

@@ -43,12 +43,15 @@ impl World {
         home.sort();
         home.dedup();
         home.extend(home.is_empty().then_some(HOME));
+        let home = Names::from(home);
         self.nodes.change_shown(|node| {
             if node.slot.is_some() {
                 node.partitions = [partition.clone()].into();
+            } else if node.partitions.is_empty() {
+                node.partitions = home.clone();
             }
         });
-        self.gate = Some(Gate { partition, home: home.into() });
+        self.gate = Some(Gate { partition, home });
     }
 
     /// Changes those of the jobs that still wait. As in Slurm, a job keeps its last partition.

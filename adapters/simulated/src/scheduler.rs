@@ -198,12 +198,18 @@ impl Scheduler {
         }) {
             next = id + 1;
             let Some(shape) = self.permitted(job, rules) else { continue };
-            let backfill = Backfill { shape: &shape, nodes, rules, now };
-            if let Some(shares) = backfill.start() {
+            let searches = || {
+                let partitions = shape.partitions_to_lie_in();
+                partitions.map(|partition| Backfill { shape: &shape, partition, nodes, rules, now })
+            };
+            let shares = searches().find_map(|search| search.start());
+            if let Some(shares) = shares {
                 self.run(id, shares, nodes, now);
             } else if tested < MOST_TESTED && !planned_in.contains(&shape.partitions) {
                 tested += 1;
-                let Some(expected) = self.expect(&backfill) else { continue };
+                let soonest =
+                    searches().filter_map(|it| self.expect(&it)).min_by_key(|it| it.start);
+                let Some(expected) = soonest else { continue };
                 let period = Period { start: expected.start, end: expected.end };
                 expected.nodes.iter().for_each(|&node| nodes.plan(node, period));
                 planned_in.extend((!expected.nodes.is_empty()).then(|| shape.partitions.clone()));

@@ -224,3 +224,23 @@ fn a_user_at_a_limit_waits_and_keeps_nobody_else_waiting() {
     world.advance(at(10));
     assert_eq!(waiting(&world), ["5"]);
 }
+
+#[test]
+fn a_job_lies_within_one_partition_and_on_the_lightest_nodes() {
+    let mut world = cluster(&[]);
+    add(&mut world, "a", &["own"]);
+    add(&mut world, "b", &["paid"]);
+    world.submit(of("ann", &["own", "paid"], job(8, None, 10)));
+    assert_eq!(waiting(&world), ["1"]);
+    add(&mut world, "c", &["paid"]);
+    assert_eq!(states(&world), ["idle", "allocated", "allocated"]);
+
+    let mut world = cluster(&["a", "b"]);
+    world.add_node(
+        "heavy".into(),
+        Hardware { cores: 8, weight: 9, ..Hardware::default() },
+        names(&[]),
+    );
+    world.submit(job(8, None, 10));
+    assert_eq!(states(&world), ["allocated", "allocated", "idle"]);
+}

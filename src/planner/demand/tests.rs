@@ -513,3 +513,18 @@ fn a_type_that_three_users_have_failed_on_gets_one_drone_for_all_until_it_runs_a
         (true, Some(Usage { allocated: 4, total: 4 }), Some(Usage { allocated: 0, total: 8192 }));
     assert_eq!(cluster.plan(), "m m");
 }
+
+#[test]
+fn a_wide_job_counts_on_the_nodes_of_only_one_partition() {
+    let launches = |drones_in: &str| {
+        let wide = changed(jobs("ann", 1), |shape| {
+            (shape.tasks, shape.partitions) = (3, ["own".into(), "burst".into()].into());
+        });
+        let mut cluster = Cluster::new(vec![], vec![wide]).with_own_node();
+        for machine_type in &mut cluster.pool.policy.machine_types {
+            machine_type.partitions = [drones_in.into()].into();
+        }
+        cluster.plan()
+    };
+    assert_eq!([launches("own"), launches("burst")], ["m m", "m m m"]);
+}

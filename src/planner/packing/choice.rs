@@ -82,11 +82,12 @@ impl Fits {
         self.best(shape, new_hosts, headroom, offer).map(|(machine_type, _)| machine_type)
     }
 
-    /// Chooses enough machines of one type to complete `spread`.
+    /// Chooses enough machines of one type for a job that spans nodes. `lacking` says how many of each
+    /// type it needs beyond the hosts that it has.
     pub(super) fn choose_many(
         &self,
         shape: &JobShape,
-        spread: &Spread<'_>,
+        lacking: impl Fn(MachineTypeId) -> Option<u64>,
         new_hosts: &NewHosts<'_>,
         headroom: &Headroom<'_>,
     ) -> Result<(MachineTypeId, u64), Verdict> {
@@ -102,7 +103,7 @@ impl Fits {
             return Ok(choice);
         }
         self.best(shape, new_hosts, headroom, |machine_type, _| {
-            let count = hosts_needed(spread, &new_hosts.by_type[machine_type])?;
+            let count = lacking(machine_type)?;
             let purchase = Purchase { policy: new_hosts.policy, headroom, cores: 0 };
             Some((count, purchase.cost_of_one(machine_type, count as f64) * count as f64))
         })
@@ -178,7 +179,7 @@ fn priority(policy: &Policy, machine_type: MachineTypeId) -> i64 {
     policy.site_of(machine_type).priority.into()
 }
 
-fn hosts_needed(spread: &Spread<'_>, host: &Host<'_>) -> Option<u64> {
+pub(super) fn hosts_needed(spread: &Spread<'_>, host: &Host<'_>) -> Option<u64> {
     spread.lacking(&host.room, MOST_DRONES)
 }
 

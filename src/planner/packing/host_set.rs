@@ -1,11 +1,11 @@
 //! The hosts as they fill up, and the placing of jobs that span several.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use dronekeeper_api::{Forecast, JobShape, Name, Need, Spread, Time};
 use foldhash::fast::RandomState;
 
-use super::choice::Fits;
+use super::choice::{Fits, hosts_needed};
 use super::free_room::FreeRoomIndex;
 use super::{Host, NewHosts, Readiness, Terms, Verdict};
 use crate::planner::limits::Headroom;
@@ -85,38 +85,86 @@ impl<'a, 'n> HostSet<'a, 'n> {
         taken: &[(usize, Need)],
         fits: &mut Option<Fits>,
     ) -> Result<Shares, NotPlaced> {
-        let mut spread = Spread::new(shape);
-        let is_free = |index| taken.iter().all(|(other, _)| *other != index);
-        let mut suitable = (self.hosts.iter().enumerate().skip(from))
-            .filter(|&(index, host)| terms.allow(shape, host) && is_free(index));
-        while !spread.is_enough()
-            && let Some((index, host)) = suitable.next()
-        {
-            spread.offer(index, &host.room);
-        }
-        if !spread.is_enough() {
-            let headroom = self.headroom.as_ref().ok_or((Verdict::Launching, Vec::new()))?;
-            let fits = fits.get_or_insert_with(|| Fits::of(shape, terms, self.new_hosts));
-            let next = self.hosts.len();
-            match fits.choose_many(shape, &spread, self.new_hosts, headroom) {
-                Ok((machine_type, count)) => self.open(machine_type, count),
-                // The missing hosts may come soon. So the job claims those that it has, without
-                // taking any room, and they are not drained as idle just yet.
-                Err(verdict) if verdict.awaits_a_retry() => {
-                    let kept = spread.finish().into_iter().map(|(host, _)| host);
-                    return Err((verdict, kept.collect()));
-                }
-                Err(verdict) => return Err((verdict, Vec::new())),
-            }
-            for (index, host) in self.hosts.iter().enumerate().skip(next) {
-                spread.offer(index, &host.room);
+        let mut gathered = Vec::new();
+        for partition in shape.partitions_to_lie_in() {
+            let spread = self.gather((shape, terms), partition, from, taken);
+            let is_enough = spread.is_enough();
+            gathered.push((partition, spread));
+            if is_enough {
+                break;
             }
         }
+        let spread = match gathered.pop_if(|(_, spread)| spread.is_enough()) {
+            Some((_, spread)) => spread,
+            None if self.headroom.is_none() => return Err((Verdict::Launching, Vec::new())),
+            None => {
+                let fits = fits.get_or_insert_with(|| Fits::of(shape, terms, self.new_hosts));
+                self.complete(shape, gathered, fits)?
+            }
+        };
         let mut shares = spread.finish();
         if taken.is_empty() {
             self.add_spare_hosts((shape, terms), &mut shares);
         }
         Ok(shares)
+    }
+
+    /// Takes hosts in their order until they are enough, or there are no more.
+    fn gather<'s>(
+        &self,
+        (shape, terms): (&'s JobShape, &Terms),
+        partition: Option<&Name>,
+        from: usize,
+        taken: &[(usize, Need)],
+    ) -> Spread<'s> {
+        let mut spread = Spread::new(shape);
+        let is_free = |index| taken.iter().all(|(other, _)| *other != index);
+        let mut suitable = self.hosts.iter().enumerate().skip(from).filter(|&(index, host)| {
+            partition.is_none_or(|it| host.serves(it)) && terms.allow(shape, host) && is_free(index)
+        });
+        while !spread.is_enough()
+            && let Some((index, host)) = suitable.next()
+        {
+            spread.offer(index, &host.room);
+        }
+        spread
+    }
+
+    /// Opens the hosts that a job lacks, in the one of its partitions where that is best.
+    fn complete<'s>(
+        &mut self,
+        shape: &JobShape,
+        mut gathered: Vec<(Option<&Name>, Spread<'s>)>,
+        fits: &Fits,
+    ) -> Result<Spread<'s>, NotPlaced> {
+        let headroom = self.headroom.as_ref().ok_or((Verdict::Launching, Vec::new()))?;
+        let best_for = |machine_type: MachineTypeId| {
+            let host = &self.new_hosts.by_type[machine_type];
+            let spreads = gathered.iter().enumerate();
+            let served =
+                spreads.filter(|(_, (partition, _))| partition.is_none_or(|it| host.serves(it)));
+            served.filter_map(|(at, (_, spread))| Some((hosts_needed(spread, host)?, at))).min()
+        };
+        let lacking = |machine_type| best_for(machine_type).map(|(count, _)| count);
+        match fits.choose_many(shape, lacking, self.new_hosts, headroom) {
+            Ok((machine_type, count)) => {
+                let at = best_for(machine_type).map_or(0, |(_, at)| at);
+                let ((_, mut spread), next) = (gathered.swap_remove(at), self.hosts.len());
+                self.open(machine_type, count);
+                for (index, host) in self.hosts.iter().enumerate().skip(next) {
+                    spread.offer(index, &host.room);
+                }
+                Ok(spread)
+            }
+            // The missing hosts may come soon. So the job claims those that it has, without taking any
+            // room, and they are not drained as idle just yet.
+            Err(verdict) if verdict.awaits_a_retry() => {
+                let shares = gathered.into_iter().flat_map(|(_, spread)| spread.finish());
+                let kept: BTreeSet<usize> = shares.map(|(host, _)| host).collect();
+                Err((verdict, kept.into_iter().collect()))
+            }
+            Err(verdict) => Err((verdict, Vec::new())),
+        }
     }
 
     /// If the terms ask for it, adds unused drones of the last host's type to a probe's hosts, as far

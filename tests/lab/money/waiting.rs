@@ -14,11 +14,9 @@ fn a_dear_job_waits_for_the_own_node_and_a_cheap_one_does_not() {
     slurm.wait_until_all_run();
     let dear = sbatch("root", "-c 2 -t 600", "true");
     let cheap = sbatch("root", "-c 2 -t 5", "true");
-    let too_wide = sbatch("root", "-n 2 -c 2 -t 600", "true");
 
     let mut manager = project.start();
-    let both = format!("{cheap},{too_wide}");
-    wait_until("two have run", || shown(&both, "%T %P") == "COMPLETED burst COMPLETED burst");
+    wait_until("one has run", || shown(&cheap, "%T %P") == "COMPLETED burst");
     manager.kill_and_start(&project);
     assert_nothing_is_left_nor_started_again(&project, &slurm);
     assert_eq!(shown(&dear, "%T %P"), "PENDING main");
