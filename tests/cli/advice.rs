@@ -65,7 +65,7 @@ fn a_job_waits_while_that_costs_less_than_renting() {
     // The planner cannot know that these end early.
     assert_eq!(behind(30, 120, [0, 1, 60, 8]), "2*");
     // These outlast their limits, so the job is expected to start at any moment.
-    assert_eq!(behind(9000, 30, [0, 1, 60, 8]), "138*");
+    assert_eq!(behind(9000, 30, [0, 1, 60, 8]), "70*");
     assert_eq!(behind(9000, 30, [0, 1, 6000, 8]), "602*");
     assert_eq!(behind(120, 120, [0, 1, 6000, 9]), "2*");
 }

@@ -111,9 +111,6 @@ pub(crate) const MOST_UNBILLED_RUNS: usize = 200;
 /// The most jobs that the gate changes in one cycle. Each takes Slurm's controller a few milliseconds.
 pub(crate) const MOST_GATE_EDITS: u64 = 500;
 
-/// A forecast can slip again and again, as when jobs of higher priority keep coming. So a job that waits
-/// on one does so only for so many times what it takes to break even.
-pub(crate) const BREAK_EVENS_TO_WAIT: u32 = 2;
 /// A job without a time limit is taken to run for so long, when it is weighed against waiting.
 pub(crate) const UNLIMITED_JOB_LENGTH: Duration = Duration::from_hours(24);
 /// Starts on the own nodes are worked out for only so many jobs, as under Slurm's `bf_max_job_test`.

@@ -51,6 +51,16 @@ fn predicted(demand: &str, jobs: &[Job], boot_time: f64) -> (f64, f64) {
     (figures["cost"].as_f64().unwrap(), figures["mean_wait_s"].as_f64().unwrap())
 }
 
+/// The jobs with the run times that Slurm has recorded, which include their launch.
+fn as_recorded(jobs: &[Job]) -> Vec<Job> {
+    let times = sh("SLURM_TIME_FORMAT=%s squeue -h -t CD -S i -o '%S %e'");
+    let recorded = |(job, times): (&Job, &str)| {
+        let (start, end) = times.split_once(' ').unwrap();
+        Job { runtime: end.parse::<u64>().unwrap() - start.parse::<u64>().unwrap(), ..*job }
+    };
+    jobs.iter().zip(times.lines()).map(recorded).collect()
+}
+
 /// Returns the bill, and the drones' mean time from their launch until they joined.
 fn run(name: &str, demand: &str, partitions: &str, jobs: &[Job]) -> (f64, f64) {
     let project = manager(demand);
@@ -80,7 +90,7 @@ fn run(name: &str, demand: &str, partitions: &str, jobs: &[Job]) -> (f64, f64) {
         numbers(&project.json(&["history", "--per", "account"])["usage"], "cost").iter().sum();
     let boot_time = boot_time(&project);
 
-    let (predicted_bill, predicted_wait) = predicted(demand, jobs, boot_time);
+    let (predicted_bill, predicted_wait) = predicted(demand, &as_recorded(jobs), boot_time);
     show(&format!("{name}: from a launch until the node joins, s"), boot_time);
     for (what, real, predicted) in
         [("bill", bill, predicted_bill), ("mean wait, s", mean_wait, predicted_wait)]
@@ -121,7 +131,7 @@ fn waiting_by_price() {
         let (bill, boot_time) = run("Waiting by price", BY_PRICE, partitions, &jobs);
         // The other benchmark fails unless the delay's real bill is at least this.
         sh(&format!("sed -i 's/main Nodes=own.1-6./main Nodes=ALL/' {SLURM_CONF}"));
-        let least = predicted(DELAY, &jobs, boot_time).0 / 1.15;
+        let least = predicted(DELAY, &as_recorded(&jobs), boot_time).0 / 1.15;
         compare("Waiting by price: against the least that the delay may cost", bill / least, 1.0);
     });
 }
