@@ -37,7 +37,7 @@
  */
 /** @typedef {{drones: Drone[], total: number, next: string?}} Drones */
 /** @typedef {{drone: Drone, core_hours: number, cost: number, steps: {at: string, state: string, reason: string}[]}} Story */
-/** @typedef {{job: string, request: string?, ahead: number, reasons: {count: number, reason: string}[]} & SchedulerView} Explanation */
+/** @typedef {{job: string, request: string?, ahead: number, reasons: {count: number, reason: string}[], wait: {until: string, cost: number}?} & SchedulerView} Explanation */
 
 const PATIENCE_MS = 10_000;
 

@@ -168,7 +168,7 @@ export const showWaiting = ({ waiting }) => {
 };
 
 /** @type {(explanation: Explanation) => void} */
-export const showExplanation = ({ job, request, ahead, reasons, batch_system_reason, expected_start }) => {
+export const showExplanation = ({ job, request, ahead, reasons, wait, batch_system_reason, expected_start }) => {
   const why = reasons.map((cause) =>
     reasons.length > 1 ? `${count(cause.count)} tasks: ${cause.reason}` : cause.reason
   );
@@ -177,6 +177,14 @@ export const showExplanation = ({ job, request, ahead, reasons, batch_system_rea
     request === null
       ? `Job ${job} is not waiting: it runs, has ended, or is not known.`
       : `Job ${job} (${request}; ${count(ahead)} ahead of it): ${why.join("; ")}.`,
+    wait !== null &&
+      make(
+        "span",
+        {},
+        ` Renting for it would cost up to ${wait.cost.toFixed(2)}, so it waits until `,
+        time(wait.until),
+        " at the latest.",
+      ),
     batch_system_reason !== null && ` The batch system says: ${batch_system_reason}.`,
     expected_start !== null &&
       make("span", {}, " Without new drones it expects a start at ", time(expected_start), "."),
