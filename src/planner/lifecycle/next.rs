@@ -76,6 +76,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
         Terminating if drone.is_slot && facts.may_leave_slot() => Forget,
         Terminating if drone.is_slot => Wait,
         Terminating if facts.is_record_gone() => Forget,
+        Terminating if facts.needs_drain_before_removal() => Do(Step::Drain),
         Terminating => do_if(facts.may_remove_record(), Step::Remove),
 
         // In any earlier state, a confirmed end can only have been a withdrawal.

@@ -24,6 +24,20 @@ impl Facts<'_> {
         }
     }
 
+    /// Removing a node's record first lifts its cut-off, and can then fail. If the machine was wrongly taken
+    /// for gone, its node would be left open to jobs that outlast it.
+    pub(crate) fn needs_drain_before_removal(&self) -> bool {
+        let may_be_open = match self.node {
+            Seen::Present(node) => node.drainer.is_none(),
+            Seen::Absent => true,
+            Seen::Ambiguous | Seen::Unknown => false,
+        };
+        may_be_open
+            && self.entry.cut_off(self.policy()).is_some()
+            && !self.entry.is_certainly_gone()
+            && !self.entry.actions().was_drained()
+    }
+
     /// A forced end gets one try at a drain, to keep new jobs away, and then goes ahead regardless.
     pub(crate) fn cannot_wait_for_a_drain(&self) -> bool {
         self.drone().is_forced()
