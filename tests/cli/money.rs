@@ -187,6 +187,10 @@ sites:
         (config("burst_partition: 'a,b'", "", ""), "burst_partition"),
         (config("burst_partition: burst", "", "partitions: [main]"), "all drones join burst"),
         (config("", "per_month: 1", "") + cloud, "write 0 if they are"),
+        (
+            config("burst_partition: b, waiting: {cost_per_hour: 1}", "", "") + cloud,
+            "demand.waiting would take these machines for free",
+        ),
     ] {
         let error = Project::new(&config).failure(&["check"], 2);
         assert!(error.contains(cause), "{error}");

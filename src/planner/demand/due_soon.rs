@@ -41,7 +41,15 @@ impl DueSoon {
             let (start, nodes) = (group.forecast.start, &group.forecast.nodes);
             let is_at_home = || !nodes.is_empty() && nodes.iter().all(|node| own.contains(node));
             let Some(start) = start.filter(|_| is_at_home()) else { continue };
-            let within = queue.wait_if_starts_within.or_else(|| shortest_boot(group));
+            // To wait for longer than a boot only saves money, which `max_wait` bounds.
+            let is_overdue = pool.policy.waiting().is_some_and(|waiting| {
+                let latest = group.eligible_since + waiting.max_wait;
+                start > latest || clock.reached(latest)
+            });
+            let within = match queue.wait_if_starts_within {
+                Some(within) if is_overdue => shortest_boot(group).min(Some(within)),
+                within => within.or_else(|| shortest_boot(group)),
+            };
             let Some(within) = within.filter(|it| !it.is_zero() && clock.reached(start - *it))
             else {
                 continue;

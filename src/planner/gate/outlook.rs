@@ -5,10 +5,11 @@
 //! jobs that need any. So it errs towards early starts, and thus towards waiting and not renting.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::iter::repeat_n;
 use std::time::Duration;
 
-use dronekeeper_api::{JobEnd, JobShape, Name, Node, Time};
+use dronekeeper_api::{JobEnd, JobShape, Name, Node, Spread, Time};
 use foldhash::fast::RandomState;
 
 use super::Inputs;
@@ -34,6 +35,7 @@ pub(super) enum Prospect {
     Never,
     /// So many of the jobs would start in time, and the others would not.
     InTime(u64),
+    /// The nodes are out of service or held by jobs without a time limit, or the queue is too long.
     Unknown,
 }
 
@@ -41,7 +43,7 @@ pub(super) enum Prospect {
 struct Kind<'a> {
     /// One of them, as if it were empty.
     host: Host<'a>,
-    nodes: u64,
+    nodes: usize,
     /// When cores and GPUs come free on those that are in service. What is free already comes first.
     releases: Vec<(Time, f64, f64)>,
 }
@@ -63,13 +65,8 @@ impl<'a> Outlook<'a> {
         }
         self.forecasts_left -= 1;
         let (kinds, now) = (self.kinds.get_or_init(|| kinds(self.inputs)), self.inputs.clock.now);
-        let usable: Vec<usize> = (0..kinds.len()).filter(|&it| kinds[it].suits(shape)).collect();
-        let sum = |of: fn(&Kind<'_>) -> u64| usable.iter().map(|&it| of(&kinds[it])).sum::<u64>();
-        let total = shape.total();
-        if sum(|kind| kind.nodes) < shape.min_nodes.max(1).into()
-            || sum(|kind| kind.nodes * kind.host.room.total.cores) < total.cores
-            || sum(|kind| kind.nodes * kind.host.room.total.gpus) < total.gpus
-        {
+        let (usable, total) = (usable_kinds(kinds, shape), shape.total());
+        if usable.is_empty() {
             return Prospect::Never;
         }
         let key = (usable, shape.needs_gpus());
@@ -97,12 +94,31 @@ impl<'a> Outlook<'a> {
     }
 }
 
+/// The kinds in those of the job's partitions that could run it if they were empty.
+fn usable_kinds(kinds: &[Kind<'_>], shape: &JobShape) -> Vec<usize> {
+    let mut usable = BTreeSet::new();
+    for partition in shape.partitions_to_lie_in() {
+        let members = || kinds.iter().enumerate().filter(|(_, it)| it.suits(shape, partition));
+        let mut rooms = members().flat_map(|(_, it)| repeat_n(&it.host.room, it.nodes)).enumerate();
+        let mut spread = Spread::new(shape);
+        let completes_it = |(node, room)| {
+            spread.offer(node, room);
+            spread.is_enough()
+        };
+        if shape.is_single_node() || rooms.any(completes_it) {
+            usable.extend(members().map(|(index, _)| index));
+        }
+    }
+    usable.into_iter().collect()
+}
+
 impl Kind<'_> {
-    fn suits(&self, shape: &JobShape) -> bool {
+    fn suits(&self, shape: &JobShape, partition: Option<&Name>) -> bool {
         let Host { room, features, partitions, .. } = &self.host;
         let fits =
             if shape.is_single_node() { shape.jobs_in(room).0 > 0 } else { shape.can_use(room) };
         fits && shape.admits(features, partitions)
+            && partition.is_none_or(|it| self.host.serves(it))
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Quote<'a> {
     /// The drones of those types that have room. Each job could start on another of them.
     drones_with_room: u64,
     pub(super) fits_any_type: bool,
+    /// A free machine type fits, and its quotas are large enough for the job.
     pub(super) has_free_type: bool,
     /// A further drone that fits could be launched now.
     pub(super) has_headroom: bool,
@@ -52,7 +53,7 @@ struct Choice<'a> {
     capacity: Capacity,
     /// What one machine may cost for such jobs, from its launch until it has idled out.
     cost: f64,
-    /// The same at its present price, for weighing against waiting. `None` if none would be launched.
+    /// The same at its present price, for weighing against waiting. `None` if none could ever be launched.
     rent: Option<f64>,
     /// How many machines one such job needs beyond those that are open.
     lacking: u64,
@@ -89,13 +90,15 @@ impl<'a> Quotes<'a> {
 
     fn work_out(&self, shape: &JobShape) -> Quote<'a> {
         let policy = self.policy;
-        let (mut fitting, mut paid) = (Vec::new(), Vec::new());
+        let (mut fitting, mut paid, mut has_free_type) = (Vec::new(), Vec::new(), false);
         for id in policy.machine_types.keys() {
             let capacity = Capacity::of(shape, &Host::of_type(policy, id));
             fitting.extend(capacity.map(|_| id));
-            paid.extend(policy[id].is_paid().then(|| self.choice(shape, id, capacity)).flatten());
+            match policy[id].is_paid() {
+                true => paid.extend(self.choice(shape, id, capacity)),
+                false => has_free_type |= capacity.is_some_and(|it| self.is_within_quotas(id, it)),
+            }
         }
-        let has_free_type = fitting.iter().any(|&id| !policy[id].is_paid());
         let is_funded = |is_new| {
             let funding = self.headroom.funding().filter(|_| !paid.is_empty());
             funding.is_none_or(|funding| {
@@ -115,6 +118,11 @@ impl<'a> Quotes<'a> {
             drones_with_room: paid.iter().map(|it| self.drones[it.id].with_room).sum(),
             paid,
         }
+    }
+
+    /// Whether an empty pool could have enough machines of the type for one such job.
+    fn is_within_quotas(&self, id: MachineTypeId, capacity: Capacity) -> bool {
+        self.policy.most_drones_of(&[id]).is_none_or(|most| capacity.machines_for(1) <= most)
     }
 
     /// A type is not launched for a job that is longer than its `lifetime`. But the batch system knows
@@ -144,7 +152,8 @@ impl<'a> Quotes<'a> {
             machine_type,
             capacity,
             cost: machine_type.highest_price() * hours(machine_type.assumed_job_length()),
-            rent: may_be_launched.then(|| self.headroom.price(id) * hours(UNLIMITED_JOB_LENGTH)),
+            rent: (is_to_be_had || may_be_launched && self.is_within_quotas(id, capacity))
+                .then(|| self.headroom.price(id) * hours(UNLIMITED_JOB_LENGTH)),
             lacking,
             has_open_drones: open > 0,
             rank: is_to_be_had.then(|| policy.site_of(id).priority),

@@ -7,6 +7,7 @@ use dronekeeper_api::{
 };
 
 use super::*;
+use crate::planner::limits::Limits;
 use crate::planner::model::{Drone, GatePolicy, MayBurst, Order, WaitingPolicy};
 use crate::planner::test_pool::{
     START, TestPool, available, first_type, job_group, job_run, machine_type, minutes, policy,
@@ -294,13 +295,47 @@ fn an_outage_of_the_own_nodes_sends_no_job_away_at_once() {
 fn a_job_waits_for_paid_drones_and_not_for_free_ones() {
     let mut pool = with_waiting(JobEnd::Unlimited);
     pool.policy.machine_types.push(machine_type("free", 4, 8, 0.0));
-    pool.limits = crate::planner::limits::Limits::recover(Default::default(), &pool.policy, START);
+    pool.limits = Limits::recover(Default::default(), &pool.policy, START);
     assert_eq!(edits(&mut pool, vec![jobs("1", "ann", 1, 4)]), "1+1");
     pool.snapshot.jobs = vec![admitted(jobs("1", "ann", 1, 4))];
     let is_for_free_drones =
         |pool: &TestPool| review(&mut Gate::default(), pool).decision(0).is_for_free_drones;
     assert!(is_for_free_drones(pool.read_for(minutes(58))));
     assert!(!is_for_free_drones(pool.read_for(minutes(2))));
+}
+
+#[test]
+fn a_machine_type_that_its_quota_rules_out_is_neither_waited_for_nor_priced() {
+    let with_type = |price| {
+        let mut pool = with_waiting(JobEnd::Unlimited);
+        let mut retired = machine_type("retired", 16, 16, price);
+        retired.quota.drones = Some(0);
+        pool.policy.machine_types.push(retired);
+        pool.limits = Limits::recover(Default::default(), &pool.policy, START);
+        pool.snapshot.jobs = vec![jobs("1", "ann", 1, 4)];
+        let mut gate = Gate::default();
+        (edits_by(&mut gate, pool.read()), gate.waits()[&0].cost)
+    };
+    assert_eq!([0.0, 0.01].map(with_type), [(String::new(), 1.0), (String::new(), 1.0)]);
+}
+
+#[test]
+fn a_wide_job_waits_only_if_one_partition_of_own_nodes_could_hold_it() {
+    let admits = |second_in: &str, memory_mib| {
+        let mut pool = with_waiting(JobEnd::Unlimited);
+        let first = pool.snapshot.nodes[0].clone();
+        let partitions = [second_in.into()].into();
+        pool.snapshot.nodes.push(Node { name: "second".into(), partitions, ..first });
+        let mut job = jobs("1", "ann", 1, 1);
+        let shape = Arc::make_mut(&mut job.shape);
+        shape.partitions = ["home".into(), "other".into(), "burst".into()].into();
+        (shape.tasks, shape.max_nodes, shape.per_task.memory_mib) = (16, 16, memory_mib);
+        edits(&mut pool, vec![job])
+    };
+    assert_eq!(
+        [admits("home", 1024), admits("home", 1025), admits("other", 1)],
+        ["", "1+1", "1+1"]
+    );
 }
 
 #[test]
