@@ -85,6 +85,20 @@ fn no_drone_is_launched_for_a_job_that_is_due_at_home_within_a_boot() {
 }
 
 #[test]
+fn max_wait_also_bounds_the_wait_for_a_job_that_is_due_at_home() {
+    let waiting = json!({"cost_per_hour": 0.1, "max_wait": "1h"});
+    let demand =
+        json!({"burst_partition": "b", "waiting": waiting, "wait_if_starts_within": "12h"});
+    let behind = |runtime, limit| {
+        waits(&config(&demand), &[[0, runtime, limit, 8], [0, runtime, limit, 8], [0, 1, 600, 8]])
+    };
+    assert_eq!(
+        [behind(600, 600), behind(600, 30), behind(61, 61)],
+        ["0 0 62*", "0 0 62*", "0 0 61"]
+    );
+}
+
+#[test]
 fn a_straggler_keeps_only_a_small_machine() {
     let mut config = config(&json!({}));
     config["batch_system"]["own_nodes"]["count"] = 0.into();
@@ -115,15 +129,49 @@ fn each_tip_is_a_trade_off_and_its_lines_give_the_figures_that_it_promises() {
     for sentence in column(&result["advice"], "sentence") {
         assert!(printed.contains(&sentence) && project.read("report.html").contains(&sentence));
     }
+    assert_promises_hold(&project, &present, &result, &[]);
+}
+
+/// Pastes each tip's lines into the `present` configuration, and replays that with `flags`.
+fn assert_promises_hold(project: &Project, present: &Value, result: &Value, flags: &[&str]) {
     for tip in result["advice"].as_array().unwrap() {
         let mut changed = present.clone();
         merge(&mut changed, &serde_saphyr::from_str(tip["yaml"].as_str().unwrap()).unwrap());
         project.write("dronekeeper.yaml", changed.to_string());
-        let again = project.json(&["simulate", "--trace", "jobs"]);
+        let again = project.json(&[&["simulate", "--trace", "jobs"], flags].concat());
         for figure in ["cost", "mean_wait_s", "max_wait_s", "jobs_completed"] {
             assert_eq!(again[figure], tip[figure], "{figure} of {}", tip["yaml"]);
         }
     }
+}
+
+#[test]
+fn the_advised_gate_takes_the_drones_own_partition_or_else_a_new_one() {
+    let mut present = config(&json!({}));
+    for (_, keys) in present["sites"]["cloud"]["machine_types"].as_object_mut().unwrap() {
+        keys["features"] = json!(["drone"]);
+    }
+    let first_tip = |partitions: &str| {
+        let project = Project::new(&present.to_string());
+        let job = |at: u64| format!("{}|{}|600|8|burst\n", 1_700_000_000 + at * 900, at * 500);
+        let jobs: String = (1..=20).map(job).collect();
+        project.write("jobs", format!("Submit|ElapsedRaw|TimelimitRaw|NCPUS|Partition\n{jobs}"));
+        project.write("conf", format!("NodeName=n1 CPUs=8\nNodeSet=d Feature=drone\n{partitions}"));
+        let flags = ["--slurm-conf", "conf"];
+        let result =
+            project.json(&[&["simulate", "--trace", "jobs", "--advise"], &flags[..]].concat());
+        assert_promises_hold(&project, &present, &result, &flags);
+        let mut tips = result["advice"].as_array().unwrap().iter();
+        tips.find(|tip| tip["keys"]["demand"]["waiting"].is_object()).unwrap().clone()
+    };
+    let tip = first_tip("PartitionName=burst Nodes=n1\nPartitionName=drones Nodes=d");
+    let demand = &tip["keys"]["demand"];
+    assert_eq!(json!([demand["burst_partition"], demand["may_burst"]]), json!(["drones", null]));
+    assert!(tip["sentence"].as_str().unwrap().contains("where nothing is rented now"), "{tip}");
+
+    let demand = first_tip("PartitionName=burst Nodes=n1,d")["keys"]["demand"].take();
+    assert_eq!(demand["burst_partition"], "burst-2");
+    assert_eq!(demand["may_burst"], json!({"allow": {"partitions": ["burst"]}}));
 }
 
 #[test]

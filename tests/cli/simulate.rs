@@ -208,9 +208,13 @@ fn own_nodes_and_partitions_come_from_a_slurm_conf() {
     project.write(
         "slurm.conf",
         "NodeName=n[1-2] CPUs=4\nNodeName=later CPUs=64 State=FUTURE\nNodeName=c1 CPUs=64 State=CLOUD
-NodeSet=drones Feature=drone
-PartitionName=home Nodes=n[1-2],later,c1\nPartitionName=cloud Nodes=drones\n",
+NodeName=n3 CPUs=64\nInclude down.conf\nNodeSet=drones Feature=drone
+PartitionName=home Nodes=n[1-3],later,c1\nPartitionName=cloud Nodes=drones\n",
     );
+    project.write("down.conf", "DownNodes=n3 Reason=fan");
+    let flags = ["--slurm-conf", "slurm.conf", "--jobs-csv", "down.conf"];
+    let failure = project.failure(&[&["simulate", "--trace", "jobs.swf"], &flags[..]].concat(), 2);
+    assert!(failure.contains("one of the input files"), "{failure}");
     let figures = |partition: &str| {
         let job = format!("2026-03-02T08:00|10:00|4|8G|{partition}\n");
         project.write("jobs", format!("Submit|Elapsed|NCPUS|ReqMem|Partition\n{}", job.repeat(3)));

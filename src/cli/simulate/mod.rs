@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dronekeeper_api::duration;
+use dronekeeper_slurm::setup::Declarations;
 use jiff::tz::TimeZone;
 
 use self::progress::Progress;
@@ -75,8 +76,9 @@ pub(super) fn run(
     for file in &options.compare {
         configs.push((file, load_config(file, overrides)?));
     }
-    let variants = variants(&configs, options)?;
-    options.check_outputs(file)?;
+    let slurm_conf = options.slurm_conf.as_deref().map(Declarations::read).transpose()?;
+    let variants = variants(&configs, slurm_conf.as_ref(), options)?;
+    options.check_outputs(file, slurm_conf.as_ref())?;
     let zone = options.time_zone.clone().unwrap_or_else(TimeZone::system);
     let trace = Trace::load(&options.trace, &zone)?;
     report_skipped(&trace, &options.trace);
@@ -93,7 +95,7 @@ pub(super) fn run(
     });
     let (setups, progress) = (setups.collect::<Vec<_>>(), Progress::new(trace.jobs.len()));
     let results = if options.advise {
-        let adviser = Adviser { present: setups[0], configured: &configs[0].1.policy };
+        let adviser = Adviser::new(setups[0], &configs[0].1.policy);
         let advice = adviser.advise(|name, completed| progress.note(name, completed));
         advice.map(|it| Results::of_advice(&variants[0].name, it)).unwrap_or_default()
     } else {
@@ -107,9 +109,14 @@ pub(super) fn run(
 
 impl Options {
     /// No file that is written may be one that is read, or be written twice.
-    fn check_outputs(&self, config: &Path) -> Result<(), Failure> {
+    fn check_outputs(
+        &self,
+        config: &Path,
+        slurm_conf: Option<&Declarations>,
+    ) -> Result<(), Failure> {
         let real = |file: &Path| file.canonicalize().or_else(|_| std::path::absolute(file)).ok();
-        let inputs = self.compare.iter().chain([&self.trace]).chain(&self.slurm_conf);
+        let of_slurm = slurm_conf.into_iter().flat_map(|conf| &conf.files);
+        let inputs = self.compare.iter().chain([&self.trace]).chain(of_slurm);
         let inputs: Vec<_> = inputs.map(|file| real(file)).chain([real(config)]).collect();
         let mut outputs = Vec::new();
         let flags = ["--html", "--jobs-csv", "--drones-csv"].into_iter();

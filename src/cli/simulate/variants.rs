@@ -25,9 +25,9 @@ pub(super) struct Variant {
 /// Each configuration with each idle time-out.
 pub(super) fn variants(
     configs: &[(&Path, Config)],
+    slurm_conf: Option<&Declarations>,
     options: &Options,
 ) -> Result<Vec<Variant>, Failure> {
-    let slurm_conf = options.slurm_conf.as_deref().map(Declarations::read).transpose()?;
     let (mut variants, mut has_queue) = (Vec::new(), false);
     for (file, config) in configs {
         let is_unique =
@@ -41,7 +41,7 @@ pub(super) fn variants(
             ));
         }
         slurm_conf.iter().for_each(|conf| take_partitions(conf, &mut policy));
-        let own_nodes = match (&slurm_conf, &config.batch_system) {
+        let own_nodes = match (slurm_conf, &config.batch_system) {
             (Some(conf), _) => own_nodes(conf, &policy),
             (None, BatchConfig::Simulated(cluster)) => cluster.own_nodes().collect(),
             (None, _) => Vec::new(),

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use dronekeeper_api::{Name, duration};
 use dronekeeper_simulated::Job;
+use dronekeeper_slurm::setup::free_name;
 use serde_json::{Value, json};
 
 use crate::planner::{DemandPolicy, GatePolicy, MachineTypeId, MayBurst, Policy, WaitingPolicy};
-
-const PARTITION: Name = Name::new_static("burst");
+use crate::simulation::Setup;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Change {
@@ -19,7 +19,8 @@ pub(super) struct Change {
 }
 
 impl Change {
-    pub(super) fn apply(&self, present: &Policy) -> Policy {
+    /// `gate` is the one behind which jobs would wait.
+    pub(super) fn apply(&self, present: &Policy, gate: &GatePolicy) -> Policy {
         let mut policy = present.clone();
         if let DemandPolicy::Queue(queue) = &mut policy.demand {
             queue.idle_timeout = self.idle_timeout.unwrap_or(queue.idle_timeout);
@@ -27,7 +28,7 @@ impl Change {
         }
         self.unused_types.iter().for_each(|&id| policy.machine_types[id].quota.drones = Some(0));
         if self.waiting.is_some() {
-            let gate = GatePolicy { waiting: self.waiting, ..gate_of(present) };
+            let gate = GatePolicy { waiting: self.waiting, ..gate.clone() };
             for machine_type in &mut policy.machine_types {
                 machine_type.partitions = [gate.partition.clone()].into();
             }
@@ -54,7 +55,12 @@ impl Change {
     }
 
     /// The keys to set. `names_partitions` says whether the file gives any machine type `partitions`.
-    pub(super) fn keys(&self, present: &Policy, names_partitions: bool) -> Value {
+    pub(super) fn keys(
+        &self,
+        present: &Policy,
+        gate: &GatePolicy,
+        names_partitions: bool,
+    ) -> Value {
         let mut keys = json!({});
         if let Some(timeout) = self.idle_timeout {
             keys["demand"]["idle_timeout"] = json!(duration::display(timeout));
@@ -67,9 +73,9 @@ impl Change {
         let Some(waiting) = self.waiting else { return keys };
         if present.gate.is_none() {
             let all = present.machine_types.keys().filter(|_| names_partitions);
-            all.for_each(|id| set_of_type(id, "partitions", json!([PARTITION])));
-            keys["demand"]["burst_partition"] = json!(PARTITION);
-            if let Some(partitions) = gate_of(present).may_burst.allow.partitions {
+            all.for_each(|id| set_of_type(id, "partitions", json!([gate.partition])));
+            keys["demand"]["burst_partition"] = json!(gate.partition);
+            if let Some(partitions) = &gate.may_burst.allow.partitions {
                 keys["demand"]["may_burst"] = json!({"allow": {"partitions": partitions}});
             }
         }
@@ -81,16 +87,26 @@ impl Change {
     }
 }
 
-/// The present gate, or else one for the jobs that can get drones now.
-fn gate_of(present: &Policy) -> GatePolicy {
-    present.gate.clone().unwrap_or_else(|| {
-        let partitions = present.machine_types.iter().map(|it| &it.partitions);
-        let is_restricted = partitions.clone().all(|names| !names.is_empty());
-        let mut may_burst = MayBurst::default();
-        may_burst.allow.partitions =
-            is_restricted.then(|| partitions.flat_map(|names| names.iter().cloned()).collect());
-        GatePolicy { partition: PARTITION, may_burst, waiting: None }
-    })
+/// The gate behind which jobs would wait, if there is none yet.
+///
+/// Where the drones have a partition of their own, that becomes the gate's, and all jobs may burst. Where
+/// they join partitions of own nodes, the gate gets a new one, and admits only the jobs of those.
+pub(super) fn new_gate(Setup { policy, own_nodes, jobs, .. }: Setup<'_>) -> GatePolicy {
+    let of_types = || policy.machine_types.iter().map(|it| &it.partitions);
+    let joined: Option<BTreeSet<Name>> = (of_types().all(|names| !names.is_empty()))
+        .then(|| of_types().flat_map(|names| names.iter().cloned()).collect());
+    let of_own_nodes = || own_nodes.iter().map(|(.., partitions)| partitions);
+    let is_for_drones =
+        |name: &&Name| of_own_nodes().all(|it| !it.is_empty() && !it.contains(name));
+    let only = joined.as_ref().filter(|names| names.len() == 1).and_then(BTreeSet::first);
+    let mut may_burst = MayBurst::default();
+    let partition = only.filter(is_for_drones).cloned().unwrap_or_else(|| {
+        may_burst.allow.partitions.clone_from(&joined);
+        let in_use =
+            || of_types().chain(of_own_nodes()).chain(jobs.iter().map(|it| &it.shape.partitions));
+        free_name("burst", |name| in_use().any(|names| names.iter().any(|it| it == name)))
+    });
+    GatePolicy { partition, may_burst, waiting: None }
 }
 
 /// The sets of machine types to do without: the largest, the smallest, and all but one size. No

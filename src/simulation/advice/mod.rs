@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use self::change::{Change, types_to_leave_out};
+use self::change::{Change, new_gate, types_to_leave_out};
 use super::{Figures, Replay, Setup, replay_all};
-use crate::planner::{DemandPolicy, Policy, WaitingPolicy};
+use crate::planner::{DemandPolicy, GatePolicy, Policy, WaitingPolicy};
 
 const IDLE_TIMEOUTS: [Duration; 3] =
     [Duration::from_mins(1), Duration::from_mins(5), Duration::from_mins(20)];
@@ -25,9 +25,11 @@ const LEAST_SAVING: f64 = 0.01;
 const LEAST_SHORTENING: f64 = 0.1;
 
 pub(crate) struct Adviser<'a> {
-    pub(crate) present: Setup<'a>,
+    present: Setup<'a>,
     /// As the file has it, and not as it is replayed.
-    pub(crate) configured: &'a Policy,
+    configured: &'a Policy,
+    /// The present one, or the one that is advised with waiting.
+    gate: GatePolicy,
 }
 
 pub(crate) struct Advice {
@@ -49,7 +51,12 @@ pub(crate) struct Tip {
 
 type Trial = (Change, Replay);
 
-impl Adviser<'_> {
+impl<'a> Adviser<'a> {
+    pub(crate) fn new(present: Setup<'a>, configured: &'a Policy) -> Self {
+        let gate = present.policy.gate.clone().unwrap_or_else(|| new_gate(present));
+        Self { present, configured, gate }
+    }
+
     /// `progress` hears a replay's name, and how many of its jobs have ended.
     pub(crate) fn advise(&self, progress: impl Fn(&str, u64) + Sync) -> Option<Advice> {
         let changes = [Change::default()].into_iter().chain(self.single_changes()).collect();
@@ -105,7 +112,7 @@ impl Adviser<'_> {
         progress: &(impl Fn(&str, u64) + Sync),
     ) -> Vec<Trial> {
         let policies: Vec<Policy> =
-            changes.iter().map(|it| it.apply(self.present.policy)).collect();
+            changes.iter().map(|it| it.apply(self.present.policy, &self.gate)).collect();
         let setups = changes.iter().zip(&policies).map(|(change, policy)| Setup {
             policy,
             is_audited: self.present.is_audited && *change == Change::default(),
@@ -121,14 +128,10 @@ impl Adviser<'_> {
     fn tip(&self, change: &Change, present: &Figures, figures: &Figures) -> Tip {
         let names_partitions =
             self.configured.machine_types.iter().any(|it| !it.partitions.is_empty());
-        let keys = change.keys(self.present.policy, names_partitions);
+        let keys = change.keys(self.present.policy, &self.gate, names_partitions);
         Tip {
             name: change.name(self.present.policy),
-            sentence: words::sentence(
-                figures.bill(present) / present.bill(present),
-                present,
-                figures,
-            ),
+            sentence: words::sentence(present, figures),
             yaml: words::yaml(&keys),
             keys,
         }
@@ -136,9 +139,10 @@ impl Adviser<'_> {
 }
 
 impl Figures {
-    /// The cost, or the billed core-hours where the `present` configuration costs nothing.
+    /// The cost, or the billed core-hours where the `present` configuration has only free drones.
     fn bill(&self, present: &Self) -> f64 {
-        if present.cost > 0.0 { self.cost } else { self.billed_core_hours }
+        let is_free = present.cost == 0.0 && present.billed_core_hours > 0.0;
+        if is_free { self.billed_core_hours } else { self.cost }
     }
 
     /// A job that never starts costs nothing, and does not count for the waits.
@@ -191,7 +195,7 @@ fn combinations(trials: &[Trial], present: &Figures) -> Vec<Change> {
 fn best(trials: &[Trial], present: &Figures) -> Vec<bool> {
     let mut ranked: Vec<(usize, &Figures)> =
         trials.iter().map(|it| &it.1.figures).enumerate().collect();
-    ranked.retain(|(_, figures)| figures.runs_as_much_as(present) && present.bill(present) > 0.0);
+    ranked.retain(|(_, figures)| figures.runs_as_much_as(present));
     ranked.sort_by(|a, b| a.1.bill(present).total_cmp(&b.1.bill(present)));
     let is_sooner = |it: &Figures, than: f64| {
         it.mean_wait_s < (than * (1.0 - LEAST_SHORTENING)).min(than - 10.0)

@@ -8,10 +8,13 @@ use serde_saphyr::FlowMap;
 
 use crate::simulation::Figures;
 
-/// Such as "38% cheaper, the mean wait 4 minutes longer". `ratio` is that of the two bills.
-pub(super) fn sentence(ratio: f64, present: &Figures, other: &Figures) -> String {
-    let cost = match ((ratio - 1.0) * 100.0).round() {
+/// Such as "38% cheaper, the mean wait 4 minutes longer".
+pub(super) fn sentence(present: &Figures, other: &Figures) -> String {
+    let [before, after] = [present, other].map(|it| it.bill(present));
+    let cost = match ((after / before - 1.0) * 100.0).round() {
+        _ if before == 0.0 => format!("Costs {after:.2} where nothing is rented now"),
         0.0 => "About the same cost".to_owned(),
+        -100.0 if after > 0.0 => "Over 99% cheaper".to_owned(),
         percent if percent < 0.0 => format!("{}% cheaper", -percent),
         percent => format!("{percent}% dearer"),
     };
@@ -65,21 +68,23 @@ mod tests {
 
     #[test]
     fn a_sentence_has_the_bill_and_the_waits_in_fitting_units() {
-        let waits = |mean_wait_s, p95_wait_s, max_wait_s| Figures {
+        let figures = |cost, mean_wait_s, p95_wait_s, max_wait_s| Figures {
+            cost,
             mean_wait_s,
             p95_wait_s,
             max_wait_s,
             ..Figures::default()
         };
-        let present = waits(61.0, 0.0, 0.0);
+        let present = figures(1.0, 61.0, 0.0, 0.0);
         assert_eq!(
-            sentence(0.62, &present, &waits(300.0, 9000.0, 864_000.0)),
+            sentence(&present, &figures(0.62, 300.0, 9000.0, 864_000.0)),
             "38% cheaper, the mean wait 4 minutes longer; 95% of jobs wait at most 2.5 hours, and the \
              longest wait is 10 days."
         );
-        let sooner = sentence(1.051, &present, &waits(60.0, 0.0, 0.0));
+        let sooner = sentence(&present, &figures(1.051, 60.0, 0.0, 0.0));
         assert!(sooner.starts_with("5% dearer, the mean wait 1 second shorter;"), "{sooner}");
-        let same = sentence(0.998, &present, &present);
+        let same = sentence(&present, &figures(0.998, 61.0, 0.0, 0.0));
         assert!(same.starts_with("About the same cost, the mean wait the same;"), "{same}");
+        assert!(sentence(&present, &figures(0.001, 0.0, 0.0, 0.0)).starts_with("Over 99% cheaper"));
     }
 }

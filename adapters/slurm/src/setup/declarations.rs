@@ -1,7 +1,7 @@
 //! The nodes and partitions that a slurm.conf declares.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dronekeeper_api::{Hardware, Memory, Name, excerpt, hostlist, is_plain_name};
@@ -16,6 +16,8 @@ const MAX_NAMES: usize = 4 << 20;
 /// What a slurm.conf declares, which the set-up for drones must leave working.
 #[derive(Debug, Default)]
 pub struct Declarations {
+    /// The file itself, and those that it includes.
+    pub files: Vec<PathBuf>,
     /// `ClusterName`.
     pub cluster: Option<Name>,
     /// `ResumeTimeout`.
@@ -71,7 +73,11 @@ impl Declarations {
     }
 
     pub(super) fn read_from(file: &Path, source: Source<'_>) -> Result<Self, ConfError> {
-        let mut lines = syntax::read(file, source)?;
+        let mut files = Vec::new();
+        let mut lines = syntax::read(file, &mut |file| {
+            files.push(file.to_owned());
+            source(file)
+        })?;
         let (mut cluster, mut out_of_service) = (Cluster::default(), BTreeSet::new());
         for (names, line) in with_defaults(&lines, "nodename") {
             let state = line.get(&["state"]).unwrap_or_default().to_ascii_lowercase();
@@ -80,6 +86,9 @@ impl Declarations {
                 out_of_service.extend(names.iter().cloned());
             }
             cluster.nodes.push((names, hardware(&line)?, state == "cloud"));
+        }
+        for (names, line) in with_defaults(&lines, "downnodes") {
+            out_of_service.extend(cluster.expand(&names, &line)?);
         }
         for (name, line) in with_defaults(&lines, "nodeset") {
             let set = cluster.node_list(line)?;
@@ -93,8 +102,15 @@ impl Declarations {
         lines.retain(|line| !is_record(line));
         let sets = std::mem::take(&mut cluster.sets);
         let groups = cluster.into_groups(&partitions);
-        let mut read =
-            Self { groups, out_of_service, sets, partitions, settings: lines, ..Self::default() };
+        let mut read = Self {
+            files,
+            groups,
+            out_of_service,
+            sets,
+            partitions,
+            settings: lines,
+            ..Self::default()
+        };
         read.cluster = read.setting("ClusterName").map(|(name, _)| name.to_lowercase().into());
         read.resume_timeout = read.number("ResumeTimeout").map(Duration::from_secs);
         Ok(read)
@@ -162,7 +178,7 @@ pub(super) fn is_all(item: &str) -> bool {
 }
 
 /// `stem`, or else the first of `stem-2`, `stem-3` and so on that is not taken.
-pub(super) fn free_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> Name {
+pub fn free_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> Name {
     let numbered = (2_u64..).map(|number| format!("{stem}-{number}"));
     let mut names = [stem.to_owned()].into_iter().chain(numbered);
     names.find(|name| !is_taken(name)).unwrap_or_default().into()

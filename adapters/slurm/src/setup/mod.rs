@@ -15,7 +15,7 @@ mod live_file;
 mod partition_lines;
 mod syntax;
 
-pub use self::declarations::{Declarations, NodeGroup};
+pub use self::declarations::{Declarations, NodeGroup, free_name};
 pub(crate) use self::inspection::inspect;
 pub use self::lines::{NeededLines, PROGRAMS, needed_lines};
 pub use self::syntax::ConfError;
