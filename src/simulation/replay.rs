@@ -191,7 +191,9 @@ impl<'a> Run<'a> {
         self.world.advance(now);
         self.backlog.refill(&mut self.world);
         let mut news = self.world.take_news();
-        while self.due_back.first().is_some_and(|(time, _)| *time <= now)
+        // The replay can end only when the planner sees all drones.
+        self.sets_drones_aside &= self.world.tally().completed < self.setup.jobs.len() as u64;
+        while self.due_back.first().is_some_and(|(time, _)| *time <= now || !self.sets_drones_aside)
             && let Some((_, drone)) = self.due_back.pop_first()
         {
             news.drones.extend(self.world.take_back(drone.as_name()));
@@ -223,21 +225,17 @@ impl<'a> Run<'a> {
     }
 
     fn plan_and_act(&mut self) {
-        let (now, mut has_acted) = (self.now, false);
-        loop {
-            let plan = self.planner.plan(now);
-            plan.changes.forgotten.into_iter().for_each(|drone| self.note_end(drone));
-            self.note_charges(plan.changes.bill.charges);
-            let is_upkeep = |action: &Action| matches!(action, Action::Offer(_) | Action::Tidy(_));
-            let is_last = plan.actions.iter().all(is_upkeep);
-            for action in plan.actions {
-                self.planner.observe(carry_out(action, &mut self.world, self.setup.policy), now);
-            }
-            if is_last {
-                self.deadline = if has_acted { Some(now) } else { plan.deadline_without_faults };
-                return;
-            }
-            has_acted = true;
+        let (now, plan) = (self.now, self.planner.plan(self.now));
+        plan.changes.forgotten.into_iter().for_each(|drone| self.note_end(drone));
+        self.note_charges(plan.changes.bill.charges);
+        let is_upkeep = |action: &Action| matches!(action, Action::Offer(_) | Action::Tidy(_));
+        // A manager would plan again at each outcome. That seldom changes anything before the next read.
+        self.deadline = match plan.actions.iter().all(is_upkeep) {
+            true => plan.deadline_without_faults,
+            false => Some(now),
+        };
+        for action in plan.actions {
+            self.planner.observe(carry_out(action, &mut self.world, self.setup.policy), now);
         }
     }
 

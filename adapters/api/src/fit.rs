@@ -70,12 +70,14 @@ impl JobShape {
     }
 
     /// The most nodes that the job can lie on. Each needs a task or a job-wide GPU to be of use.
+    #[inline]
     pub fn most_nodes(&self) -> u32 {
         let gpus = self.gpus.per_job.try_into().unwrap_or(u32::MAX);
         self.max_nodes.min(self.tasks.max(gpus))
     }
 
     /// Whether the job must lie on one node.
+    #[inline]
     pub fn is_single_node(&self) -> bool {
         self.min_nodes <= 1 && self.most_nodes() <= 1
     }
@@ -92,6 +94,7 @@ impl JobShape {
     }
 
     /// Whether any part of the job fits into `room`.
+    #[inline]
     pub fn can_use(&self, room: &Room) -> bool {
         room.free.cores > 0
             && self.may_enter(room)
@@ -141,6 +144,7 @@ impl JobShape {
         )
     }
 
+    #[inline]
     fn may_enter(&self, room: &Room) -> bool {
         room.total.memory_mib >= self.min_node_memory_mib
             && room.tmp_disk_mib >= self.min_tmp_disk_mib
@@ -231,6 +235,7 @@ impl JobShape {
     }
 
     /// What the job asks of any node that gets `tasks` of its tasks and `gpus` of its job-wide GPUs.
+    #[inline]
     fn asked(&self, tasks: u64, gpus: u64) -> Need {
         let need = self.per_task.times(tasks).zip(self.per_node, u64::max);
         let with_each_gpu = Need::new(self.gpus.cores_each, self.gpus.memory_mib_each, 1);

@@ -105,9 +105,14 @@ impl<'a> Spread<'a> {
         }
     }
 
-    /// What the job takes from each of its nodes, earlier nodes being filled first.
+    /// [`Self::share_out`], among no more nodes than the job needs.
     pub fn finish(mut self) -> Vec<(usize, Need)> {
         self.drop_spare_nodes();
+        self.share_out()
+    }
+
+    /// What the job takes from each of the nodes, earlier nodes being filled first.
+    pub fn share_out(self) -> Vec<(usize, Need)> {
         let shape = self.shape;
         let mut shares: Vec<Share> = self.shares.into_iter().map(|Reverse(share)| share).collect();
         shares.sort_by_key(|share| share.node.0);

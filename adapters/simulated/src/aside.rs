@@ -29,10 +29,10 @@ impl World {
     /// Returns whether it did.
     pub fn set_aside(&mut self, drone: &DroneId, least: Option<Need>) -> bool {
         let node = drone.as_name();
-        let is_of_no_use = self
-            .nodes
-            .get(node)
-            .is_some_and(|record| least.is_none_or(|least| !record.room.holds(least)));
+        // A job that the gate has just admitted may have started there, and no read has shown that yet.
+        let has_news = |id: &NodeId| self.nodes.turned.as_ref().is_some_and(|ids| ids.contains(id));
+        let record = self.nodes.id_of(node).filter(|id| !has_news(id)).map(|id| &self.nodes[id]);
+        let is_of_no_use = record.is_some_and(|it| least.is_none_or(|least| !it.room.holds(least)));
         let Some(host) = is_of_no_use.then(|| self.machines.remove(drone)).flatten() else {
             return false;
         };

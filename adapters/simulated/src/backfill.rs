@@ -120,8 +120,9 @@ impl Backfill<'_> {
             && !self.rules.reserves(&record.name, period)
     }
 
-    /// Takes the nodes in the order of `candidates`. As in Slurm, a job that may span nodes is kept
-    /// on one only if that is no heavier than the others.
+    /// As in Slurm, a job gets the first of `candidates` that holds all of it, unless it may span nodes and
+    /// that one is heavier than others. Otherwise it takes whatever is free on each node, however little,
+    /// in the order of their weights and then of their records.
     fn choose<'r>(
         &self,
         candidates: impl Iterator<Item = Rank> + Clone,
@@ -145,13 +146,15 @@ impl Backfill<'_> {
         let alone = candidates.clone().take_while(|it| it.weight <= lightest).find_map(whole);
         alone.or_else(|| {
             let mut spread = Spread::new(shape);
-            let mut offered = Vec::new();
-            candidates.filter(is_usable).find(|rank| {
-                spread.offer(offered.len(), room(rank.id));
-                offered.push(rank.id);
-                spread.is_enough()
-            })?;
-            Some(spread.finish().into_iter().map(|(place, need)| (offered[place], need)).collect())
+            let mut nodes: Vec<Rank> = candidates.collect();
+            nodes.sort_unstable_by_key(|it| (it.weight, it.serial));
+            nodes.iter().enumerate().filter(|(_, rank)| is_usable(rank)).find(
+                |(place, rank)| {
+                    spread.offer(*place, room(rank.id));
+                    spread.is_enough()
+                },
+            )?;
+            Some(spread.share_out().into_iter().map(|(at, need)| (nodes[at].id, need)).collect())
         })
     }
 }

@@ -14,12 +14,12 @@ use crate::record::Record;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeId(usize);
 
-/// The order in which nodes are filled: the lightest first, and of those the fullest.
+/// The order in which jobs of one node fill them: the lightest first, and of those the fullest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub(crate) weight: u32,
     pub(crate) free_cores: u64,
-    serial: u64,
+    pub(crate) serial: u64,
     pub(crate) id: NodeId,
 }
 
@@ -57,7 +57,7 @@ impl Index<NodeId> for Nodes {
 
 impl Nodes {
     pub(crate) fn id_of(&self, name: &str) -> Option<NodeId> {
-        self.shown.get(name).or_else(|| self.aside.get(name)).copied()
+        self.aside.get(name).or_else(|| self.shown.get(name)).copied()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Record> {

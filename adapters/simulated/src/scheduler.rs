@@ -1,5 +1,5 @@
 //! The queue and the running jobs. Jobs start in the order of their submission. Nodes are kept for
-//! the first job of each partition that cannot start, and later jobs fill the gaps.
+//! the first few jobs that cannot start, and later jobs fill the gaps.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -36,6 +36,8 @@ pub(crate) struct Expected {
     pub(crate) start: Time,
     /// Empty if the start is too far ahead for nodes to be kept.
     pub(crate) nodes: Vec<NodeId>,
+    /// No earlier job of the same partitions is expected.
+    pub(crate) is_next: bool,
     /// By its time limit.
     end: Time,
 }
@@ -191,11 +193,10 @@ impl Scheduler {
         }
         self.expected.clear();
         nodes.clear_plans();
-        let (mut next, mut tested, mut planned_in) = (0, 0, Vec::new());
-        while let Some((&id, (_, job))) = self.heads.range(next..).find(|(_, (cores, job))| {
-            *cores <= nodes.free_cores()
-                || tested < MOST_TESTED && !planned_in.contains(&job.shape.partitions)
-        }) {
+        let (mut next, mut tested) = (0, 0);
+        while let Some((&id, (_, job))) = (self.heads.range(next..))
+            .find(|(_, (cores, _))| *cores <= nodes.free_cores() || tested < MOST_TESTED)
+        {
             next = id + 1;
             let Some(shape) = self.permitted(job, rules) else { continue };
             let searches = || {
@@ -205,14 +206,13 @@ impl Scheduler {
             let shares = searches().find_map(|search| search.start());
             if let Some(shares) = shares {
                 self.run(id, shares, nodes, now);
-            } else if tested < MOST_TESTED && !planned_in.contains(&shape.partitions) {
+            } else if tested < MOST_TESTED {
                 tested += 1;
                 let soonest =
                     searches().filter_map(|it| self.expect(&it)).min_by_key(|it| it.start);
                 let Some(expected) = soonest else { continue };
                 let period = Period { start: expected.start, end: expected.end };
                 expected.nodes.iter().for_each(|&node| nodes.plan(node, period));
-                planned_in.extend((!expected.nodes.is_empty()).then(|| shape.partitions.clone()));
                 self.expected.insert(id, expected);
             }
             if tested == MOST_TESTED && nodes.free_cores() == 0 {
@@ -257,8 +257,10 @@ impl Scheduler {
         let latest = (!self.expected.is_empty()).then_some(window);
         let (start, shares) = backfill.earliest_start(running, planned.map(|it| it.end), latest)?;
         let kept = shares.into_iter().map(|(node, _)| node).filter(|_| start <= window);
+        let mut earlier = self.expected.keys().filter_map(|&id| self.job(id));
         Some(Expected {
             start,
+            is_next: earlier.all(|job| job.shape.partitions != backfill.shape.partitions),
             nodes: kept.collect(),
             end: Period::of_job(backfill.shape, start).end,
         })

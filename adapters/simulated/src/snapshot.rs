@@ -105,7 +105,7 @@ impl World {
     fn forecast(&self, id: u64, alike: &JobGroup) -> Option<Arc<Forecast>> {
         let expected = self.scheduler.expected.get(&id)?;
         let reason = match &alike.forecast.reason {
-            reason if reason == "Priority" => Name::new_static("Resources"),
+            reason if reason == "Priority" && expected.is_next => Name::new_static("Resources"),
             reason => reason.clone(),
         };
         let kept = expected.nodes.iter().filter_map(|&node| self.nodes.by_id(node));

@@ -68,7 +68,7 @@ fn hide(world: &mut World, rule: Rule) {
 }
 
 #[test]
-fn nodes_are_kept_for_the_first_job_by_limits_and_never_by_run_times() {
+fn nodes_are_kept_by_limits_and_never_by_run_times() {
     let mut world = cluster(&["a", "b"]);
     world.submit(job(4, Some(60), 10));
     world.submit(job(8, Some(30), 30));
@@ -121,7 +121,7 @@ fn a_job_that_outlasts_its_limit_is_expected_to_end_in_a_minute() {
 }
 
 #[test]
-fn each_partition_has_a_first_job_and_may_admit_only_some_users() {
+fn each_partition_has_its_own_plans_and_may_admit_only_some_users() {
     let mut world = cluster(&[]);
     add(&mut world, "a", &["own"]);
     add(&mut world, "b", &["paid"]);
@@ -243,4 +243,22 @@ fn a_job_lies_within_one_partition_and_on_the_lightest_nodes() {
     );
     world.submit(job(8, None, 10));
     assert_eq!(states(&world), ["allocated", "allocated", "idle"]);
+}
+
+#[test]
+fn a_wide_job_takes_what_is_free_on_each_node_in_turn() {
+    let mut world = cluster(&["a", "b", "c"]);
+    world.submit(job(3, None, 10));
+    world.submit(job(8, None, 10));
+    let allocated = world.snapshot().nodes.into_iter().map(|node| node.cores.unwrap().allocated);
+    assert_eq!(allocated.collect::<Vec<_>>(), [4, 4, 3]);
+}
+
+#[test]
+fn nodes_are_kept_for_later_jobs_too() {
+    let mut world = cluster(&["a", "b"]);
+    for (cores, limit) in [(3, 60), (3, 30), (4, 100), (4, 101), (1, 200)] {
+        world.submit(job(cores, Some(limit), 10));
+    }
+    assert_eq!(waiting(&world), ["3", "4", "5"]);
 }

@@ -31,9 +31,9 @@ pub struct World {
     /// Node records for which no daemon has registered yet, each with whoever has drained it. No
     /// snapshot shows them.
     unclaimed: BTreeMap<Name, Option<Drainer>>,
-    pub(crate) machines: BTreeMap<DroneId, Host>,
+    pub(crate) machines: BTreeMap<DroneId, Box<Host>>,
     /// The machines that reads leave out, by their nodes.
-    pub(crate) machines_aside: HashMap<Name, Host, FixedState>,
+    pub(crate) machines_aside: HashMap<Name, Box<Host>, FixedState>,
     agenda: BTreeSet<(Time, Due)>,
     registered: u64,
     /// A machine has booted, or a reservation begun or ended, since this was last asked.
@@ -387,8 +387,10 @@ impl World {
         if !self.machines.contains_key(&machine.drone) {
             let (drone, site, state) = (machine.drone.clone(), site.clone(), MachineState::Booting);
             self.agenda.insert((self.now + boot_time, Due::Boot(drone.clone())));
-            self.machines
-                .insert(drone, Host { site, machine, state, broken: false, cut_off: None });
+            self.machines.insert(
+                drone,
+                Box::new(Host { site, machine, state, broken: false, cut_off: None }),
+            );
         }
     }
 

@@ -12,7 +12,7 @@ pub(crate) struct MachineTypeKey(Name);
 
 impl MachineTypeKey {
     pub(super) fn new(site: &str, machine_type: &str) -> Self {
-        Self(format!("{site}/{machine_type}").into())
+        Self(Name::from_iter([site, "/", machine_type]))
     }
 
     pub(crate) fn is_at(&self, site: &str) -> bool {

@@ -1,4 +1,4 @@
-//! A piece of the KTH log, a thousand times as fast, on real Slurm and in `simulate`.
+//! A piece of the KTH log, 800 times as fast, on real Slurm and in `simulate`.
 //!
 //! Slurm's time limits are whole minutes. So each second of a shortened limit becomes a minute, which keeps
 //! the limits apart. Jobs of under ten minutes are left out, as they would be over before Slurm noticed.
@@ -8,15 +8,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::logs::{self, Job, export, machine_types};
 use super::{benchmark, compare, show, wait_slowly};
 use crate::lab::command_site::project;
-use crate::lab::slurm::{JOBS, Slurm};
+use crate::lab::slurm::Slurm;
 use crate::lab::{SLURM_CONF, sh};
 use crate::support::{Project, numbers};
 
-const SPEED: u64 = 1000;
-/// A busy week, whose waits are long enough to be timed at that speed.
-const PIECE: std::ops::Range<usize> = 5000..5300;
-const DELAY: &str = "min_pending_age: 29s";
-const BY_PRICE: &str = "burst_partition: burst, waiting: {cost_per_hour: 6, max_wait: 86s}";
+/// Slurm takes up to a second to start a job. At a higher speed that would be much of the mean wait.
+const SPEED: u64 = 800;
+/// Eighteen days. In a shorter piece, the chance placing of a few wide jobs can move the figures by a tenth.
+const PIECE: std::ops::Range<usize> = 5300..6200;
+const DELAY: &str = "min_pending_age: 36s";
+const BY_PRICE: &str = "burst_partition: burst, waiting: {cost_per_hour: 6, max_wait: 108s}";
 
 fn piece() -> Option<Vec<Job>> {
     let mut jobs = logs::jobs(&logs::find("KTH")?);
@@ -51,14 +52,19 @@ fn predicted(demand: &str, jobs: &[Job], boot_time: f64) -> (f64, f64) {
     (figures["cost"].as_f64().unwrap(), figures["mean_wait_s"].as_f64().unwrap())
 }
 
-/// The jobs with the run times that Slurm has recorded, which include their launch.
-fn as_recorded(jobs: &[Job]) -> Vec<Job> {
-    let times = sh("SLURM_TIME_FORMAT=%s squeue -h -t CD -S i -o '%S %e'");
-    let recorded = |(job, times): (&Job, &str)| {
-        let (start, end) = times.split_once(' ').unwrap();
-        Job { runtime: end.parse::<u64>().unwrap() - start.parse::<u64>().unwrap(), ..*job }
-    };
-    jobs.iter().zip(times.lines()).map(recorded).collect()
+/// The jobs with the times that Slurm has recorded, as sacct would export them, and their mean wait.
+fn as_recorded(jobs: &[Job]) -> (Vec<Job>, f64) {
+    let lines = sh("SLURM_TIME_FORMAT=%s squeue -h -t CD -S i -o '%V %S %e'");
+    assert_eq!(lines.lines().count(), jobs.len(), "all have completed");
+    let (mut recorded, mut first, mut waits) = (Vec::new(), None, 0);
+    for (job, line) in jobs.iter().zip(lines.lines()) {
+        let times: Vec<u64> = line.split(' ').map(|time| time.parse().unwrap()).collect();
+        let [submit, start, end] = times[..] else { panic!("{line}") };
+        let submitted = submit - *first.get_or_insert(submit);
+        recorded.push(Job { submitted, runtime: end - start, ..*job });
+        waits += start - submit;
+    }
+    (recorded, waits as f64 / jobs.len() as f64)
 }
 
 /// Returns the bill, and the drones' mean time from their launch until they joined.
@@ -68,29 +74,24 @@ fn run(name: &str, demand: &str, partitions: &str, jobs: &[Job]) -> (f64, f64) {
     let _slurm = Slurm::with_own_nodes(&["CPUs=16 RealMemory=65536"; 6], &lines);
     let _manager = project.start_leading();
 
-    let (start, mut submitted) = (now().ceil() + 5.0, 0.0);
+    let start = now().ceil() + 5.0;
     for Job { submitted: at, runtime, cores, limit, .. } in jobs {
         std::thread::sleep(Duration::from_secs_f64((start + *at as f64 - now()).max(0.0)));
         let nodes = if *cores <= 16 { "-N 1" } else { "" };
-        let work = format!("date +%s.%N >>{JOBS}/started; sleep {runtime}");
-        submitted += now() - start;
         sh(&format!(
-            "sbatch -Q -D / -o /dev/null -n {cores} {nodes} -t {} --wrap '{work}'",
+            "sbatch -Q -D / -o /dev/null -n {cores} {nodes} -t {} --wrap 'sleep {runtime}'",
             limit / 60
         ));
     }
     wait_slowly("all jobs and drones have ended", || {
         sh("squeue -h").is_empty() && project.drones().is_empty()
     });
-    let starts = sh(&format!("cat {JOBS}/started"));
-    let starts: Vec<f64> = starts.lines().map(|it| it.parse::<f64>().unwrap() - start).collect();
-    assert_eq!((starts.len(), sh("squeue -h -t CD | wc -l")), (jobs.len(), jobs.len().to_string()));
-    let mean_wait = (starts.iter().sum::<f64>() - submitted) / jobs.len() as f64;
+    let (recorded, mean_wait) = as_recorded(jobs);
     let bill =
         numbers(&project.json(&["history", "--per", "account"])["usage"], "cost").iter().sum();
     let boot_time = boot_time(&project);
 
-    let (predicted_bill, predicted_wait) = predicted(demand, &as_recorded(jobs), boot_time);
+    let (predicted_bill, predicted_wait) = predicted(demand, &recorded, boot_time);
     show(&format!("{name}: from a launch until the node joins, s"), boot_time);
     for (what, real, predicted) in
         [("bill", bill, predicted_bill), ("mean wait, s", mean_wait, predicted_wait)]
@@ -131,7 +132,7 @@ fn waiting_by_price() {
         let (bill, boot_time) = run("Waiting by price", BY_PRICE, partitions, &jobs);
         // The other benchmark fails unless the delay's real bill is at least this.
         sh(&format!("sed -i 's/main Nodes=own.1-6./main Nodes=ALL/' {SLURM_CONF}"));
-        let least = predicted(DELAY, &as_recorded(&jobs), boot_time).0 / 1.15;
+        let least = predicted(DELAY, &as_recorded(&jobs).0, boot_time).0 / 1.15;
         compare("Waiting by price: against the least that the delay may cost", bill / least, 1.0);
     });
 }
