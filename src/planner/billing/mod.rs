@@ -131,6 +131,11 @@ impl Ledger {
         if spending.month >= now.month().start { spending.charged } else { BTreeMap::new() }
     }
 
+    /// The account and the end of each job that has left the drone since it was last billed.
+    pub(super) fn ended_runs(&self, drone: &DroneId) -> impl Iterator<Item = (&Name, Time)> {
+        self.runs.get(drone).into_iter().flatten().filter_map(|it| Some((&it.job.account, it.end?)))
+    }
+
     /// What the drone would be charged if it were billed now.
     pub(super) fn unbilled(&self, drone: &Drone, policy: &Policy, now: Time) -> Vec<Charge> {
         let runs = self.runs.get(&drone.id).map_or(&[][..], Vec::as_slice);

@@ -55,7 +55,7 @@ impl<'a> Accounts<'a> {
     /// to pay for the whole machine, until its last job's time is up and the drone has idled out.
     fn set_aside_for_running_jobs(
         &mut self,
-        Inputs { policy, fleet, snapshot, clock, .. }: Inputs<'_>,
+        Inputs { policy, fleet, snapshot, ledger, clock, .. }: Inputs<'_>,
     ) {
         let paid = fleet
             .entries()
@@ -76,6 +76,13 @@ impl<'a> Accounts<'a> {
             let account = run.owner.account.clone().unwrap_or_default();
             let last = last_ends.entry((&run.node, account)).or_insert(clock.now);
             *last = end.max(*last);
+        }
+        // The jobs that have just left a drone still pay for its idling.
+        for (&node, entry) in by_node.iter().filter(|(_, it)| it.drone().idle_since.is_some()) {
+            for (account, end) in ledger.ended_runs(&entry.drone().id) {
+                let last = last_ends.entry((node, account.clone())).or_insert(end);
+                *last = end.max(*last);
+            }
         }
         for ((node, account), end) in last_ends {
             let hours = (end + policy.idle_allowance()).hours_since(clock.now);
