@@ -1,4 +1,4 @@
-//! A piece of the KTH log, 800 times as fast, on real Slurm and in `simulate`.
+//! A piece of the KTH log, 480 times as fast, on real Slurm and in `simulate`.
 //!
 //! Slurm's time limits are whole minutes. So each second of a shortened limit becomes a minute, which keeps
 //! the limits apart. Jobs of under ten minutes are left out, as they would be over before Slurm noticed.
@@ -12,12 +12,15 @@ use crate::lab::slurm::Slurm;
 use crate::lab::{SLURM_CONF, sh};
 use crate::support::{Project, numbers};
 
-/// Slurm takes up to a second to start a job. At a higher speed that would be much of the mean wait.
-const SPEED: u64 = 800;
-/// Eighteen days. In a shorter piece, the chance placing of a few wide jobs can move the figures by a tenth.
-const PIECE: std::ops::Range<usize> = 5300..6200;
-const DELAY: &str = "min_pending_age: 36s";
-const BY_PRICE: &str = "burst_partition: burst, waiting: {cost_per_hour: 6, max_wait: 108s}";
+/// Slurm takes up to a second to start a job. At a higher speed that would be much of a job's wait, and
+/// of its run time, so that the own nodes would get less done.
+const SPEED: u64 = 480;
+/// In a shorter piece, the chance placing of a few wide jobs can move the figures by a tenth.
+const PIECE: std::ops::Range<usize> = 5300..5900;
+const DELAY: &str = "min_pending_age: 60s";
+const BY_PRICE: &str = "burst_partition: burst, waiting: {cost_per_hour: 6, max_wait: 180s}";
+const SETTINGS: &str =
+    "MaxNodeCount=1000\nSchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1";
 
 fn piece() -> Option<Vec<Job>> {
     let mut jobs = logs::jobs(&logs::find("KTH")?);
@@ -70,7 +73,7 @@ fn as_recorded(jobs: &[Job]) -> (Vec<Job>, f64) {
 /// Returns the bill, and the drones' mean time from their launch until they joined.
 fn run(name: &str, demand: &str, partitions: &str, jobs: &[Job]) -> (f64, f64) {
     let project = manager(demand);
-    let lines = format!("{partitions}{}MaxNodeCount=1000\n", project.stdout(&["slurm", "conf"]));
+    let lines = format!("{partitions}{}{SETTINGS}", project.stdout(&["slurm", "conf"]));
     let _slurm = Slurm::with_own_nodes(&["CPUs=16 RealMemory=65536"; 6], &lines);
     let _manager = project.start_leading();
 
