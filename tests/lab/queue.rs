@@ -57,7 +57,7 @@ fn a_mix_of_jobs_gets_just_the_right_drones_from_zero_and_back() {
 
         let _manager = project.start();
         wait_until("all run that may", || slurm.lines("started") == 9);
-        assert_eq!(sh("sinfo -h -N -o %w | sort -u"), "1000050\n1000200\n1000500");
+        assert_eq!(sh("sinfo -h -N -o %w | sort -u"), "1000208\n1000270\n1000311");
         slurm.release_jobs();
         slurm.assert_no_job_was_killed();
         assert_nothing_is_left_nor_started_again(&project, &slurm);
