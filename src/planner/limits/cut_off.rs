@@ -103,11 +103,11 @@ impl Limits {
         // Drones may have been launched for a job without a limit. A cut-off would keep it off them, and
         // they would be launched again once they had gone. So it is enough then that they are paid for.
         let awaits_drones = state.at.is_none() && state.unlimited_job_seen == Some(now);
-        let horizon = funding.funds().horizon().filter(|_| awaits_drones);
         let is_too_long = longest.as_ref().is_some_and(|(job, machine_type)| {
             let end = funding.end_on_new(machine_type, job.time_limit);
-            !funding.funds().suffice(machine_type.highest_price(), end)
-                && horizon.is_none_or(|horizon| horizon < now + policy.interval + job.time_limit)
+            let is_paid_for =
+                awaits_drones && funding.ends_by_horizon(job.time_limit) == Some(true);
+            !is_paid_for && !funding.funds().suffice(machine_type.highest_price(), end)
         });
         let has_unlimited_jobs =
             state.unlimited_job_seen.is_some_and(|seen| now < seen + UNLIMITED_JOB_MEMORY);

@@ -88,13 +88,16 @@ impl Funding {
 
     /// Whether the job may count on the paid drones that are there, and so on new ones at all.
     pub(crate) fn covers(&self, shape: &JobShape) -> bool {
-        match (shape.time_limit, self.horizon) {
-            (None, _) if self.relies_on_cut_off => false,
-            (limit, horizon) => {
-                let end = self.now + self.interval + limit.unwrap_or_default();
-                horizon.is_none_or(|horizon| end <= horizon)
-            }
+        match shape.time_limit {
+            None if self.relies_on_cut_off => false,
+            limit => self.ends_by_horizon(limit.unwrap_or_default()).unwrap_or(true),
         }
+    }
+
+    /// Whether the drones that are there are paid for until a job of this length would end, if it
+    /// started by the next read. `None` if there is no horizon.
+    pub(super) fn ends_by_horizon(&self, length: Duration) -> Option<bool> {
+        self.horizon.map(|horizon| self.now + self.interval + length <= horizon)
     }
 
     /// When a job would end on a machine of this type that is launched now.
