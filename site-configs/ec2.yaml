@@ -27,25 +27,16 @@ sites:
       munge_secret: slurm/munge-key
       hook: /usr/local/sbin/prepare-drone
     machine_types:
+      # EC2 tells their sizes and prices.
       c6i.4xlarge:
-        cores: 16
-        memory: 30GiB # what Linux leaves of the 32
         features: [drone]
-        price_per_hour: 0.78
         lifetime: 24h
-      c6i.4xlarge-spot:
-        instance_type: c6i.4xlarge
+      spot-16:
+        instance_type: [c6i.4xlarge, c6a.4xlarge, c5.4xlarge]
         market: spot
-        cores: 16
-        memory: 30GiB
         features: [preemptible]
         partitions: [scavenge]
-        price_per_hour: 0.31
       g5.2xlarge:
-        cores: 8
-        memory: 30GiB
-        gpus: 1
         features: [drone]
         disk: 200GiB
-        price_per_hour: 1.52
         quota: {gpus: 8}

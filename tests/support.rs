@@ -17,8 +17,9 @@ pub(crate) static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(std::env::var("PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
 });
 
-/// Keeps the SDK from finding, or looking for, anyone's real account.
-pub(crate) const NO_AWS: [(&str, &str); 5] = [
+/// Keeps the SDK from finding, or looking for, anyone's real account. The endpoint is the lab's proxy.
+pub(crate) const NO_AWS: [(&str, &str); 6] = [
+    ("AWS_ENDPOINT_URL", "http://127.0.0.1:5001"),
     ("AWS_ACCESS_KEY_ID", "dummy"),
     ("AWS_SECRET_ACCESS_KEY", "dummy"),
     ("AWS_EC2_METADATA_DISABLED", "true"),

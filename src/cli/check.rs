@@ -4,15 +4,18 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::Path;
 
-use dronekeeper_api::{BatchSystem, Finding, Mark, ReadError, Scope, Severity, Site, printable};
+use dronekeeper_api::{
+    BatchSystem, Catalogue, Finding, Listing, Mark, Scope, Severity, Site, printable,
+};
 use futures_util::future::join_all;
 use rustix::fs::{Access, access};
 use serde_json::json;
 
-use super::output::{complain, print, print_json, table};
+use super::output::{complain, or_dash, print, print_json, table};
 use super::{Failure, Format, stored};
 use crate::config::Config;
 use crate::manager::{Holder, Systems, build_web, check_fit};
+use crate::planner::Policy;
 
 fn as_json(finding: &Finding) -> serde_json::Value {
     json!({
@@ -32,18 +35,22 @@ fn as_row(finding: &Finding) -> [String; 3] {
     [finding.what.clone(), verdict.to_owned(), finding.detail.clone()]
 }
 
-pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Result<(), Failure> {
-    let systems = Systems::of(config)?;
-    build_web(config)?;
+pub(super) async fn run(mut config: Config, connect: bool, format: Format) -> Result<(), Failure> {
+    let systems = Systems::of(&config)?;
+    build_web(&config)?;
     config.build_sinks()?;
     // A registry that cannot be read is for `--connect` to report.
     if config.settings.registry.file().is_some() || connect {
-        match stored(config).await {
+        match stored(&config).await {
             Err(Failure::Registry(_)) => {}
-            found => check_fit(config, &found?.0)?,
+            found => {
+                let (stored, _) = found?;
+                check_fit(&config, &stored)?;
+                stored.saved_state.complete(&mut config.policy);
+            }
         }
     }
-    let checks = if connect { try_systems(config, &systems).await } else { Vec::new() };
+    let checks = if connect { try_systems(&mut config, &systems).await } else { Vec::new() };
     let failed = || checks.iter().filter(|check| check.severity == Severity::Failure);
 
     if format.json {
@@ -55,7 +62,7 @@ pub(super) async fn run(config: &Config, connect: bool, format: Format) -> Resul
         failed()
             .for_each(|check| complain(&printable(&format!("{}: {}", check.what, check.detail))));
     } else {
-        print(&summary(config))?;
+        print(&summary(&config))?;
         if connect {
             let rows = checks.iter().map(as_row);
             print(&format!("\n{}", table(&["CHECK", "RESULT", "DETAIL"], rows)))?;
@@ -71,20 +78,21 @@ fn summary(config: &Config) -> String {
     let policy = &config.policy;
     let rows = policy.machine_types.iter().map(|machine_type| {
         let hardware = &machine_type.hardware;
+        let if_sized = |text: String| or_dash(machine_type.is_sized().then_some(text));
         [
             policy.sites[machine_type.site].name.to_string(),
             machine_type.name.to_string(),
-            hardware.cores.to_string(),
-            hardware.memory.to_string(),
-            hardware.gpus.to_string(),
-            machine_type.price_per_hour.to_string(),
+            if_sized(hardware.cores.to_string()),
+            if_sized(hardware.memory.to_string()),
+            if_sized(hardware.gpus.to_string()),
+            or_dash((!machine_type.is_unpriced()).then_some(machine_type.price_per_hour)),
         ]
     });
     let types = table(&["SITE", "TYPE", "CORES", "MEMORY", "GPUS", "PRICE/H"], rows);
     format!("The configuration of manager {} is valid.\n\n{types}", config.name)
 }
 
-async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
+async fn try_systems(config: &mut Config, systems: &Systems) -> Vec<Finding> {
     let batch = &systems.batch;
     let cluster = batch.cluster().await;
     let mut checks = try_this_host(config).await;
@@ -111,9 +119,7 @@ async fn try_systems(config: &Config, systems: &Systems) -> Vec<Finding> {
     // Without the cluster's name a site finds none of our machines, but can still be tried.
     let is_reachable = cluster.is_ok();
     let mark = Mark { manager: config.name.clone(), cluster: cluster.unwrap_or("unknown".into()) };
-    let results = join_all(systems.sites.iter().map(|site| try_site(site.as_ref(), &mark))).await;
-    let names = config.policy.sites.iter().map(|site| format!("site {}", site.name));
-    checks.extend(names.zip(results).map(|(name, result)| Finding::of(&name, result)));
+    checks.extend(try_sites(&mut config.policy, systems, &mark).await);
     if is_reachable {
         checks.extend(batch.inspect(&config.requirements()).await);
     }
@@ -199,8 +205,41 @@ async fn try_lease(config: &Config, batch: &dyn BatchSystem) -> Vec<Finding> {
     refusal.map(|why| Finding::failure("keep a lease", why)).into_iter().chain(rivals).collect()
 }
 
-async fn try_site(site: &dyn Site, mark: &Mark) -> Result<String, ReadError> {
-    let listing = site.list(mark).await?;
-    site.check(mark).await?;
-    Ok(format!("machines with our mark: {}", listing.machines.len()))
+/// Gives `policy` the sizes and prices that the sites tell.
+async fn try_sites(policy: &mut Policy, systems: &Systems, mark: &Mark) -> Vec<Finding> {
+    let sites = systems.sites.iter().zip(&policy.sites);
+    let results =
+        join_all(sites.map(|(site, keys)| try_site(site.as_ref(), &keys.name, mark))).await;
+    let mut checks = Vec::new();
+    for (site, (findings, catalogue)) in systems.sites.keys().zip(results) {
+        policy.take_catalogue(site, &catalogue);
+        checks.extend(findings);
+    }
+    for id in policy.machine_types.keys() {
+        let is_stopped = !policy[id].is_sized() || policy.needs_prices();
+        let finding = if is_stopped { Finding::failure } else { Finding::warning };
+        checks.extend(policy.left_unknown(id).map(|(_, detail)| finding("machine type", detail)));
+    }
+    checks
+}
+
+async fn try_site(site: &dyn Site, name: &str, mark: &Mark) -> (Vec<Finding>, Catalogue) {
+    let what = format!("site {name}");
+    let Listing { machines, warnings, catalogue, .. } = match site.list(mark).await {
+        Ok(listing) => listing,
+        Err(error) => {
+            return (vec![Finding::failure(&what, error.to_string())], Catalogue::default());
+        }
+    };
+    let launch =
+        site.check(mark).await.map(|()| format!("machines with our mark: {}", machines.len()));
+    let further = site.inspect().await;
+    let warnings =
+        warnings.into_iter().filter(|warning| further.iter().all(|it| it.detail != *warning));
+    let mut findings = vec![Finding::of(&what, launch)];
+    findings.extend(warnings.map(|warning| Finding::warning(&what, warning)));
+    findings.extend(
+        further.into_iter().map(|it| Finding { what: format!("{what}: {}", it.what), ..it }),
+    );
+    (findings, catalogue)
 }

@@ -1,4 +1,4 @@
-//! `generate`: what editors, shells and `man` need, made from the code.
+//! `generate`: what IAM, editors, shells and `man` need, made from the code.
 
 use std::path::PathBuf;
 
@@ -7,9 +7,12 @@ use clap_complete::Shell;
 
 use super::output::{print, print_json};
 use super::{Cli, Failure};
+use crate::config::{Config, ConfigError};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    /// Print the IAM policy that the configuration's EC2 sites need
+    IamPolicy,
     /// Print the configuration's JSON Schema, for editors
     Schema,
     /// Print a shell's completions
@@ -18,10 +21,14 @@ pub(super) enum Command {
     Man { folder: Option<PathBuf> },
 }
 
-pub(super) fn run(command: &Command) -> Result<(), Failure> {
+pub(super) fn run(
+    command: &Command,
+    load: impl FnOnce() -> Result<Config, ConfigError>,
+) -> Result<(), Failure> {
     let (mut cli, mut text) = (Cli::command(), Vec::new());
     let failure = |error| Failure::Io("write the man pages".to_owned(), error);
     match command {
+        Command::IamPolicy => return iam_policy(&load()?),
         Command::Schema => return print_json(&crate::config::schema()),
         Command::Completions { shell } => {
             clap_complete::generate(*shell, &mut cli, "dronekeeper", &mut text)
@@ -36,4 +43,12 @@ pub(super) fn run(command: &Command) -> Result<(), Failure> {
         }
     }
     print(String::from_utf8_lossy(&text).trim_end())
+}
+
+fn iam_policy(config: &Config) -> Result<(), Failure> {
+    #[cfg(feature = "ec2")]
+    if let sites @ [_, ..] = config.sites_of_type("ec2")?.as_slice() {
+        return print_json(&dronekeeper_ec2::IamPolicy::new(&config.name, sites));
+    }
+    Err(Failure::Usage(format!("manager {} has no site of type ec2", config.name)))
 }

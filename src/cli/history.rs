@@ -3,13 +3,13 @@
 use dronekeeper_api::Name;
 use serde_json::json;
 
-use super::output::{or_dash, print, print_csv, print_json, table};
+use super::output::{complain, or_dash, print, print_csv, print_json, table};
 use super::{Failure, Format};
 use crate::config::Config;
 use crate::operations::bill::{Bill, BillRow, Payer, Per};
 use crate::operations::history::{self, DroneHistory, OrderView};
 use crate::operations::usage::{Sum, UsageQuery, UsageReport};
-use crate::planner::Amounts;
+use crate::planner::{Amounts, MachineType, Policy};
 use crate::registry::Registry;
 
 const OF_USAGE: [&str; 6] = ["since", "until", "by", "per", "site", "machine_type"];
@@ -36,17 +36,34 @@ pub(super) struct Options {
 
 pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failure> {
     let mut registry = Registry::open_existing(&config.settings.registry).await?;
-    let registry = registry.as_mut();
+    let mut registry = registry.as_mut();
     match &options.drone {
         Some(drone) => show_drone_history(&history::drone_history(registry, drone).await?, options),
         None if options.orders => show_orders(&history::orders(registry).await?, options),
-        None if let Some(per) = options.per => show_bill(
-            &options.query.bill(per, usize::MAX, registry, &config.policy).await?,
-            per,
-            options,
-        ),
+        None if let Some(per) = options.per => {
+            let (query, policy) = (&options.query, &config.policy);
+            warn_of_unknown_prices(query, registry.as_deref_mut(), policy).await?;
+            show_bill(&query.bill(per, usize::MAX, registry, policy).await?, per, options)
+        }
         None => show_usage(&options.query.answer(registry, &config.policy).await?, options),
     }
+}
+
+async fn warn_of_unknown_prices(
+    query: &UsageQuery,
+    registry: Option<&mut Registry>,
+    policy: &Policy,
+) -> Result<(), Failure> {
+    // Adding up all drones takes time, and only a site that sets its prices can fail to tell them.
+    if policy.machine_types.iter().any(MachineType::is_unpriced) {
+        let hours = query.answer(registry, policy).await?.total.unpriced_core_hours;
+        if hours > 0.0 {
+            complain(&format!(
+                "warning: the costs lack {hours:.2} core-hours whose price is not known"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn show(
@@ -116,7 +133,15 @@ fn show_usage(report: &UsageReport, options: &Options) -> Result<(), Failure> {
     }
     let number = |value| options.number(value);
     let row = |[period, site, machine_type]: [&str; 3], sum: &Sum| {
-        let Sum { drones, core_hours, gpu_hours, cost } = *sum;
+        let Sum {
+            drones,
+            core_hours,
+            gpu_hours,
+            cost,
+            interruptions,
+            lost_core_hours,
+            unpriced_core_hours,
+        } = *sum;
         [
             period.into(),
             site.into(),
@@ -125,14 +150,34 @@ fn show_usage(report: &UsageReport, options: &Options) -> Result<(), Failure> {
             number(core_hours),
             number(gpu_hours),
             number(cost),
+            interruptions.to_string(),
+            number(lost_core_hours),
+            number(unpriced_core_hours),
         ]
     };
     let rows = report.usage.iter().map(|it| {
         row([&it.period, &it.site, it.machine_type.as_deref().unwrap_or_default()], &it.sum)
     });
     let total = (!options.csv).then(|| row(["total", "", ""], &report.total));
-    let header = ["period", "site", "machine_type", "drones", "core_hours", "gpu_hours", "cost"];
-    show(&header, rows.chain(total).collect(), options)
+    let header = [
+        "period",
+        "site",
+        "machine_type",
+        "drones",
+        "core_hours",
+        "gpu_hours",
+        "cost",
+        "interruptions",
+        "lost_core_hours",
+        "unpriced_core_hours",
+    ];
+    // Most pools never have any of the last, and the table is wide enough without it.
+    let width = header.len() - usize::from(!options.csv && report.total.unpriced_core_hours == 0.0);
+    show(
+        &header[..width],
+        rows.chain(total).map(|row| row.into_iter().take(width)).collect(),
+        options,
+    )
 }
 
 fn show_bill(bill: &Bill, per: Per, options: &Options) -> Result<(), Failure> {

@@ -4,6 +4,7 @@
 //! returns its exit code. Results go to standard output, and logs to standard error.
 
 mod backup;
+mod catalogues;
 mod check;
 mod explain;
 mod generate;
@@ -95,7 +96,7 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Replay a job history against the configuration, contacting nothing
+    /// Replay a job history against the configuration, changing nothing
     Simulate(simulate::Options),
     /// Write a first configuration: to the file that -c names, or else to standard output
     Init(init::Options),
@@ -106,7 +107,7 @@ enum Command {
     /// Serve Slurm's power saving, or print the lines that slurm.conf needs
     #[command(subcommand)]
     Slurm(slurm::Command),
-    /// Print the JSON Schema, shell completions or man pages
+    /// Print the IAM policy, the JSON Schema, shell completions or man pages
     #[command(subcommand)]
     Generate(generate::Command),
 }
@@ -141,6 +142,8 @@ enum Failure {
     #[cfg(feature = "ec2")]
     #[error("cannot read EC2's instance types: {0}")]
     InstanceTypes(ReadError),
+    #[error("neither the registry nor its site has told enough of {0}; write its {1}")]
+    Untold(String, &'static str),
     #[error("no manager is running; the order is kept in {0} until one starts")]
     NoManager(String),
     #[error("someone has called the wind-down off")]
@@ -197,7 +200,7 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
             );
         }
         (Command::HashPassword, _) => return migrate::hash_password(),
-        (Command::Generate(command), _) => return generate::run(command),
+        (Command::Generate(command), _) => return generate::run(command, || load(&cli)),
         (Command::Slurm(_), Some(ValueSource::DefaultValue)) => {
             cli.config = slurm::config_beside_slurm_conf().unwrap_or(cli.config);
         }
@@ -226,7 +229,7 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
     }
     match cli.command {
         Command::Run => run(config, log),
-        Command::Check { connect, format } => block_on(check::run(&config, connect, format)),
+        Command::Check { connect, format } => block_on(check::run(config, connect, format)),
         Command::Nodes(format) => block_on(nodes::run(&config, format)),
         Command::Status(options) => block_on(status::run(&config, &options)),
         Command::Plan(format) => block_on(plan::run(&config, format)),
@@ -239,7 +242,7 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         Command::Spent(options) => block_on(orders::spent(&config, options)),
         Command::Backup { file, format } => block_on(backup::run(&config, &file, format)),
         Command::Simulate(options) => simulate::run(&cli.config, config, &cli.overrides, &options),
-        Command::Slurm(command) => slurm::run(&config, command),
+        Command::Slurm(command) => slurm::run(config, command),
         Command::Migrate => migrate::run(&config),
         Command::Init(_) | Command::Generate(_) | Command::HashPassword => Ok(()),
     }

@@ -10,7 +10,7 @@ use dronekeeper_slurm::setup::{Declarations, NeededLines, PROGRAMS, needed_lines
 use serde_json::json;
 
 use super::output::{complain, print, print_json};
-use super::{DEFAULT_CONFIG, Failure, Format};
+use super::{DEFAULT_CONFIG, Failure, Format, block_on, catalogues};
 use crate::config::{BatchConfig, Config};
 use crate::hooks::{Call, Spool};
 use crate::planner::{ClaimError, HookCall, Policy};
@@ -62,12 +62,15 @@ pub(super) fn config_beside_slurm_conf() -> Option<PathBuf> {
     beside.canonicalize().ok().filter(|_| !Path::new(DEFAULT_CONFIG).exists())
 }
 
-pub(super) fn run(config: &Config, command: Command) -> Result<(), Failure> {
+pub(super) fn run(mut config: Config, command: Command) -> Result<(), Failure> {
     match command {
-        Command::Resume(nodes) => hook(config, HookCall::Resume, nodes.hostlist),
-        Command::Suspend(nodes) => hook(config, HookCall::Suspend, nodes.hostlist),
-        Command::ResumeFail(nodes) => hook(config, HookCall::ResumeFail, nodes.hostlist),
-        Command::Conf { from, format } => conf(config, from.as_deref(), format),
+        Command::Resume(nodes) => hook(&config, HookCall::Resume, nodes.hostlist),
+        Command::Suspend(nodes) => hook(&config, HookCall::Suspend, nodes.hostlist),
+        Command::ResumeFail(nodes) => hook(&config, HookCall::ResumeFail, nodes.hostlist),
+        Command::Conf { from, format } => {
+            block_on(catalogues::complete(&mut config, false))?;
+            conf(&config, from.as_deref(), format)
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The `demand` section.
 
-use dronekeeper_api::{Invalid, Name, is_plain_name};
+use dronekeeper_api::{Invalid, Name, Signal, excerpt, is_plain_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,7 +12,7 @@ use super::yaml::{Value, keys_of};
 use crate::hooks::Spool;
 use crate::planner::{
     DemandPolicy, GatePolicy, MayBurst, Policy, PoolSize, QueuePolicy, UtilisationPolicy,
-    WaitingPolicy,
+    WaitingPolicy, WarmPolicy,
 };
 
 /// What every type of demand may say of the pool's jobs.
@@ -21,6 +21,10 @@ use crate::planner::{
 pub(super) struct JobKeys {
     /// Jobs may start on a machine that will be taken away before they end, such as a pilot.
     pub(super) restartable_jobs: bool,
+    /// What the jobs on a machine get when its site gives notice, so that they can write a checkpoint.
+    pub(super) signal_on_notice: Option<Signal>,
+    /// Idle drones to keep ready for them.
+    pub(super) warm: Vec<WarmPolicy>,
     /// The one partition that drones join. Only the jobs that the manager admits are given it.
     burst_partition: Option<Name>,
     /// Which jobs may be admitted to `burst_partition`.
@@ -74,6 +78,27 @@ pub(super) fn read(section: &Value) -> Result<(DemandPolicy, PoolSize, JobKeys),
     Ok((demand, pool, section.read()?))
 }
 
+/// Finds the machine types that each entry of `warm` names.
+pub(super) fn resolve_warm(policy: &mut Policy) -> Result<(), Invalid> {
+    let mut warm = std::mem::take(&mut policy.warm);
+    let has_no_say = policy.is_power_saving() && !warm.is_empty();
+    Invalid::unless(
+        !has_no_say,
+        "warm",
+        "cannot be kept, as Slurm decides; see its SuspendExcNodes",
+    )?;
+    for entry in &mut warm {
+        let name = &entry.machine_type;
+        let types = policy.machine_types.keys();
+        entry.types =
+            types.filter(|&id| policy[id].name == *name || policy.full_name(id) == *name).collect();
+        let unknown = format!("names `{}`, which is no machine type", excerpt(name));
+        Invalid::unless(!entry.types.is_empty(), "warm", &unknown)?;
+    }
+    policy.warm = warm;
+    Ok(())
+}
+
 fn check(policy: UtilisationPolicy) -> Result<UtilisationPolicy, Invalid> {
     let UtilisationPolicy { low_utilisation, high_allocation, .. } = policy;
     // Just above 1 is how COBalD's users switch growth off.
@@ -98,7 +123,13 @@ pub(super) fn resolved(policy: &Policy, spool: Option<&Spool>) -> serde_json::Va
     let (burst_partition, may_burst) =
         policy.gate.clone().map(|it| (it.partition, it.may_burst)).unzip();
     let waiting = policy.waiting();
-    let jobs =
-        JobKeys { restartable_jobs: policy.restartable_jobs, burst_partition, may_burst, waiting };
+    let jobs = JobKeys {
+        restartable_jobs: policy.restartable_jobs,
+        signal_on_notice: policy.signal_on_notice,
+        warm: policy.warm.clone(),
+        burst_partition,
+        may_burst,
+        waiting,
+    };
     merged([own, json!(policy.pool), json!(jobs)])
 }

@@ -11,6 +11,7 @@ mod build;
 mod demand;
 mod document;
 mod from_tardis;
+mod machine_type;
 mod money;
 mod power_save;
 mod requirements;
@@ -167,6 +168,19 @@ impl Config {
         self.translation.iter().flat_map(|translation| &translation.warnings)
     }
 
+    /// The sections of one type's sites, with every default filled in.
+    #[cfg(feature = "ec2")]
+    pub(crate) fn sites_of_type<T: serde::de::DeserializeOwned>(
+        &self,
+        kind: &str,
+    ) -> Result<Vec<T>, ConfigError> {
+        let read = |site: &ConfiguredSite| {
+            let invalid = |error: serde_json::Error| self.locate(&["sites"], Invalid::new(&site.policy.name, error.to_string()));
+            T::deserialize(&site.resolved).map_err(invalid)
+        };
+        self.sites.iter().filter(|site| site.resolved["type"] == kind).map(read).collect()
+    }
+
     /// The configuration with every default filled in, and no secret.
     pub(crate) fn resolved(&self) -> serde_json::Value {
         let sites = self.sites.iter().map(|site| (site.policy.name.clone(), site.resolved.clone()));
@@ -236,11 +250,14 @@ fn read_pool(
         demand,
         pool,
         restartable_jobs: jobs.restartable_jobs,
+        signal_on_notice: jobs.signal_on_notice,
+        warm: jobs.warm.clone(),
         budget: keys.budget.clone().unwrap_or_default(),
         gate: jobs.gate().map_err(|error| error.within(&["demand"]))?,
         sites: site_policies,
         machine_types,
     };
+    demand::resolve_warm(&mut policy).map_err(|error| error.within(&["demand"]))?;
     money::check_budget(&policy, &sites)?;
     money::apply_gate(&mut policy, &batch_system)?;
     let can_save_power = matches!(batch_system, BatchConfig::Slurm(_) | BatchConfig::Simulated(_));

@@ -8,7 +8,11 @@ use crate::planner::DemandPolicy;
 impl Config {
     pub(crate) fn requirements(&self) -> Requirements {
         let policy = &self.policy;
-        let kinds = policy.machine_types.iter_enumerated().map(|(id, machine_type)| NodeKind {
+        let sized = policy
+            .machine_types
+            .iter_enumerated()
+            .filter(|(_, machine_type)| machine_type.is_sized());
+        let kinds = sized.map(|(id, machine_type)| NodeKind {
             name: policy.full_name(id).into(),
             key: machine_type.offer_key.clone(),
             hardware: Hardware::clone(&machine_type.hardware),

@@ -11,8 +11,9 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use super::machine_type::MachineKeys;
 use super::power_save::PowerSaveKeys;
-use super::sites::{MachineKeys, SiteKeys, TYPES};
+use super::sites::{SiteKeys, TYPES};
 use super::top_level::TopLevel;
 use crate::planner::{PoolSize, QueuePolicy, UtilisationPolicy};
 
@@ -48,7 +49,10 @@ pub(crate) fn schema() -> Value {
 pub(super) fn of_site<C: SiteConfig>() -> Value {
     let mut inherited = of::<C::Machine>();
     inherited["required"] = json!([]);
-    let machine = joined([of::<MachineKeys>(), inherited.clone()]);
+    let mut machine = joined([of::<MachineKeys>(), inherited.clone()]);
+    if !C::HAS_CATALOGUE {
+        machine["required"] = json!(["cores", "memory"]);
+    }
     let machine_types = json!({
         "properties": {"machine_types": {"type": "object", "minProperties": 1, "additionalProperties": machine}},
         "required": ["machine_types"],

@@ -172,6 +172,14 @@ async fn carry_out(
             let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
             Event::Finished(answers(drones, batch.undrain(&nodes)).await)
         }
+        Action::Signal(ends, signal) => {
+            let (drones, ends): (_, Vec<_>) = ends.into_iter().unzip();
+            Event::Finished(answers(drones, batch.signal(&ends, signal)).await)
+        }
+        Action::Requeue(ends) => {
+            let (drones, ends): (_, Vec<_>) = ends.into_iter().unzip();
+            Event::Finished(answers(drones, batch.requeue(&ends)).await)
+        }
         Action::Remove(nodes) => {
             let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
             Event::Finished(answers(drones, batch.remove(&nodes)).await)

@@ -182,7 +182,12 @@ pub(crate) fn resume(
             adapter.recall(mark, &known.map(Drone::machine).collect::<Vec<_>>());
         }
     }
-    let (policy, seed) = (config.policy.clone(), fastrand::u64(..));
+    let (mut policy, seed) = (config.policy.clone(), fastrand::u64(..));
+    for machine_type in &mut policy.machine_types {
+        if let Some(digest) = systems.sites[machine_type.site].boot_digest(&machine_type.name) {
+            machine_type.add_boot_digest(digest);
+        }
+    }
     Ok((
         Planner::new(policy, stored.drones, stored.runs, stored.saved_state, seed, Time::now()),
         mark,

@@ -29,9 +29,12 @@ pub(crate) struct DroneView {
     place: Option<Name>,
     /// When its site will end it.
     expires: Option<Time>,
+    /// When its site takes it back, if the site has given notice.
+    taken_back: Option<Time>,
     cores: u32,
     gpus: u32,
-    price_per_hour: f64,
+    /// Null while its site has not told it.
+    price_per_hour: Option<f64>,
     /// It takes jobs, and has none.
     idle: bool,
     frozen: bool,
@@ -54,9 +57,10 @@ impl From<&Drone> for DroneView {
             address: drone.address.clone(),
             place: drone.launch_group.as_ref().and_then(|group| group.place.clone()),
             expires: drone.expires,
+            taken_back: drone.notice.as_ref().map(|notice| notice.ends),
             cores: drone.hardware.cores,
             gpus: drone.hardware.gpus,
-            price_per_hour: drone.price_per_hour,
+            price_per_hour: drone.known_price(),
             idle: drone.state == State::Available && drone.idle_since.is_some(),
             frozen: drone.freeze == Some(Freeze::Frozen),
             ordered: drone.ordered.is_some(),

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use dronekeeper_api::{Name, Time, duration, excerpt};
-use jiff::{Timestamp, ToSpan};
+use jiff::ToSpan;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::OperationError;
 use super::drones::Filter;
-use crate::planner::{Drone, Policy, Reason, Report, rounded};
+use crate::planner::{Drone, Notice, Policy, Reason, Report, rounded};
 use crate::registry::Registry;
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -55,6 +55,12 @@ pub(crate) struct Sum {
     pub(crate) core_hours: f64,
     pub(crate) gpu_hours: f64,
     pub(crate) cost: f64,
+    /// Those of `core_hours` whose price is not known, and which `cost` therefore lacks.
+    pub(crate) unpriced_core_hours: f64,
+    /// The drones that their site has given notice for.
+    pub(crate) interruptions: u64,
+    /// What the jobs had used that did not finish before such a drone was taken.
+    pub(crate) lost_core_hours: f64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -69,8 +75,8 @@ pub(crate) fn parse_time(text: &str) -> Result<Time, String> {
     // refuses that, so that a time without a zone is an error rather than midnight.
     let date =
         || text.parse().ok().filter(|_| text.len() == "2026-03-01".len()).and_then(Time::midnight);
-    let stamp = text.parse::<Timestamp>().map(|stamp| Time::from_millis(stamp.as_millisecond()));
-    let time = stamp.ok().or_else(date).or_else(|| Some(Time::now() - duration::parse(text).ok()?));
+    let time =
+        Time::parse(text).or_else(date).or_else(|| Some(Time::now() - duration::parse(text).ok()?));
     time.ok_or_else(|| {
         format!("`{}` is none of 2026-03-01, 2026-03-01T08:00:00Z and 7d", excerpt(text))
     })
@@ -100,12 +106,26 @@ impl Sum {
         self.core_hours += hours * f64::from(drone.hardware.cores);
         self.gpu_hours += hours * f64::from(drone.hardware.gpus);
         self.cost += drone.cost(from, to);
+        self.unpriced_core_hours +=
+            drone.unpriced_hours(from, to) * f64::from(drone.hardware.cores);
+        // The time of a notice is that of the listing before it, which the drone may not have lived to see.
+        let is_within = |notice: &&Notice| (from..to).contains(&notice.given.max(drone.created));
+        if let Some(notice) = drone.notice.as_deref().filter(is_within) {
+            self.interruptions += 1;
+            self.lost_core_hours += notice.lost_core_hours.unwrap_or(0.0);
+        }
     }
 
     fn rounded(self) -> Self {
-        let [core_hours, gpu_hours, cost] =
-            [self.core_hours, self.gpu_hours, self.cost].map(rounded);
-        Self { core_hours, gpu_hours, cost, ..self }
+        let [core_hours, gpu_hours, cost, unpriced_core_hours, lost_core_hours] = [
+            self.core_hours,
+            self.gpu_hours,
+            self.cost,
+            self.unpriced_core_hours,
+            self.lost_core_hours,
+        ]
+        .map(rounded);
+        Self { core_hours, gpu_hours, cost, unpriced_core_hours, lost_core_hours, ..self }
     }
 }
 

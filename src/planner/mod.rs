@@ -7,6 +7,7 @@
 //! imports point one way. docs/architecture.md has the order of the folders, and the stages of a plan.
 
 mod billing;
+mod catalogues;
 mod demand;
 mod drain;
 mod fleet;
@@ -31,6 +32,7 @@ use self::billing::Ledger;
 pub(crate) use self::billing::{
     Amounts, BillChanges, BilledJob, Charge, Run, UnbilledRuns, charges,
 };
+use self::catalogues::Catalogues;
 use self::demand::{Demand, DemandReport, PoolView};
 use self::drain::DrainRule;
 pub(crate) use self::fleet::LostSite;
@@ -44,9 +46,10 @@ use self::model::Clock;
 use self::model::tunables::{BUDGET_RETRY, STEPS_OF_A_TIME_OUT};
 pub(crate) use self::model::{
     Action, Alarm, AlarmKind, Budget, ClaimError, DemandPolicy, Drone, Event, Freeze, GatePolicy,
-    Hook, HookCall, MachineType, MachineTypeId, MayBurst, Order, Ordered, Pause, PerMachineType,
-    PerSite, Policy, PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy, State, Timeouts,
-    Transition, UtilisationPolicy, WaitingPolicy, examples, rounded,
+    Hook, HookCall, MachineType, MachineTypeId, MayBurst, Notice, OpenKeys, Order, Ordered, Pause,
+    PerMachineType, PerSite, Policy, PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy,
+    State, Timeouts, Transition, UtilisationPolicy, WaitingPolicy, WarmPolicy, default_weight,
+    examples, rounded, typical_price,
 };
 use self::power_save::PowerSave;
 use self::reads::Reads;
@@ -58,7 +61,9 @@ pub(crate) use self::status::{
 use self::upkeep::{Placeholders, Tidying};
 
 pub(crate) struct Planner {
+    /// The configuration, with what `catalogues` adds to it.
     policy: Policy,
+    catalogues: Catalogues,
     reads: Reads,
     fleet: Fleet,
     ledger: Ledger,
@@ -78,7 +83,7 @@ pub(crate) struct Planner {
 impl Planner {
     /// Carries on from what a registry holds, which may be nothing.
     pub(crate) fn new(
-        policy: Policy,
+        mut policy: Policy,
         drones: Vec<Drone>,
         runs: UnbilledRuns,
         saved: SavedState,
@@ -86,13 +91,17 @@ impl Planner {
         now: Time,
     ) -> Self {
         let committed = saved.clone();
-        let fleet = Fleet::recover(drones, saved.fleet, &policy, seed, now);
+        let catalogues = saved.catalogues.recover(&policy);
+        catalogues.write_into(&mut policy);
+        let mut fleet = Fleet::recover(drones, saved.fleet, &policy, seed, now);
+        fleet.follow_prices(&catalogues, &policy, now);
         // If no manager has run on this registry yet, its drones were taken over from TARDIS. They
         // are demand that someone had, and must not be drained at once.
         let is_first_start = committed.site_identities().is_empty();
         let inherited_cores =
             if is_first_start { status::staying_cores(fleet.drones()) } else { 0 };
         Self {
+            catalogues,
             reads: Reads::new(&policy, now),
             fleet,
             ledger: Ledger::recover(runs, saved.accounts),
@@ -155,6 +164,9 @@ impl Planner {
         if let Some(order) = self.limits.pauses().wind_down() {
             self.fleet.wind_down(&order);
         }
+        for (drone, core_hours) in self.ledger.lost_work(self.fleet.just_interrupted(clock), now) {
+            self.fleet.note_lost_work(&drone, core_hours);
+        }
         self.hand_on_fleet_events(now);
 
         let first = self.advance(Pass::KeepReusable, clock);
@@ -194,6 +206,11 @@ impl Planner {
         accept: impl FnMut(&DroneId, Option<Time>) -> bool,
     ) {
         self.fleet.set_aside(&self.policy, now, accept);
+    }
+
+    /// For a replay whose history is over, so that its pool can come to rest.
+    pub(crate) fn stop_keeping_warm(&mut self) -> bool {
+        !std::mem::take(&mut self.policy.warm).is_empty()
     }
 
     pub(crate) fn take_back(&mut self, drone: &DroneId) {
@@ -291,9 +308,15 @@ impl Planner {
             Some(cause) => Err(ReadError::Unavailable(cause.to_string())),
             None => read,
         };
-        let Some((listing, gap)) = self.reads.take_listing(site, read, &self.policy) else {
+        let Some((mut listing, gap)) = self.reads.take_listing(site, read, &self.policy) else {
             return;
         };
+        if self.catalogues.take(&self.policy[site].name, std::mem::take(&mut listing.catalogue)) {
+            if self.catalogues.write_into(&mut self.policy) {
+                self.placeholders.note_new_size();
+            }
+            self.fleet.follow_prices(&self.catalogues, &self.policy, now);
+        }
         let strangers =
             self.fleet.take_listing(site, listing, gap, self.reads.snapshot(), &self.policy, now);
         self.reads.add_strangers(site, strangers);
@@ -381,6 +404,7 @@ impl Planner {
     fn take_changes(&mut self, timer_step: Duration) -> Changes {
         let DroneChanges { changed, forgotten, transitions } = self.fleet.take_changes(timer_step);
         let state = SavedState {
+            catalogues: self.catalogues.clone(),
             fleet: self.fleet.saved(),
             accounts: self.ledger.saved(),
             limits: self.limits.saved(),

@@ -51,6 +51,7 @@ pub(super) fn machine_type(name: &str, cores: u32, gib: u64, price_per_hour: f64
             memory: Memory::from_mib(gib * 1024),
             ..Hardware::default()
         }),
+        open_keys: Default::default(),
         spec_hash: "current".into(),
         offer_key: name.into(),
         nodes: Default::default(),
@@ -73,6 +74,8 @@ pub(super) fn policy() -> Policy {
         demand: DemandPolicy::Queue(Default::default()),
         pool: Default::default(),
         restartable_jobs: false,
+        signal_on_notice: None,
+        warm: Vec::new(),
         budget: Default::default(),
         gate: None,
         sites: vec![site("a")].into(),
@@ -96,6 +99,7 @@ pub(super) fn drone(number: u64, state: State) -> Drone {
         accept_fewer: false,
         place: None,
         joins_drained: false,
+        is_for_one_job: false,
     };
     let has_joined = state >= State::Available;
     let reason = if state >= State::Draining { Reason::Idle } else { Reason::JobsWait };
@@ -184,6 +188,7 @@ impl TestPool {
         let (site, policy) = (SiteId::from(0), &self.policy);
         let (listing, gap) = self.reads.take_listing(site, Ok(listing), policy).unwrap();
         self.fleet.take_listing(site, listing, gap, self.reads.snapshot(), policy, self.now);
+        self.hand_on_events();
         self
     }
 

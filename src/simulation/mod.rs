@@ -78,6 +78,13 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             nodes.iter().for_each(|(_, node)| world.set_drainer(node, None));
             Event::Finished(nodes.into_iter().map(|(drone, _)| done(drone)).collect())
         }
+        Action::Signal(ends, _) => {
+            Event::Finished(ends.into_iter().map(|(drone, _)| done(drone)).collect())
+        }
+        Action::Requeue(ends) => {
+            ends.iter().for_each(|(_, end)| world.requeue(&end.name));
+            Event::Finished(ends.into_iter().map(|(drone, _)| done(drone)).collect())
+        }
         Action::Remove(nodes) => {
             let outcomes = nodes.into_iter().map(|(drone, node)| {
                 match world.remove_node(&node.name, node.requeue) {

@@ -159,6 +159,8 @@ impl<'a> Run<'a> {
             }
             if now <= last_submitted || self.world.allocated_cores() > 0 {
                 last_busy = now;
+            } else if self.planner.stop_keeping_warm() {
+                self.deadline = Some(now);
             }
             let is_hopeless = completed < jobs.len() as u64
                 && now > last_busy.max(reserved_until.unwrap_or_default()) + GIVE_UP_AFTER;

@@ -261,3 +261,26 @@ fn a_job_needs_its_type_of_gpu_once_the_pool_names_any() {
     assert_eq!(completed("gpus: 4", "gpus: 4, gpu_type: t4"), 0);
     assert_eq!(completed("t4", "a100"), 1);
 }
+
+#[test]
+fn warm_drones_are_priced_by_the_clocks_of_their_zone() {
+    let project = project();
+    // From Friday the 27th of March 2026 to the Tuesday after it. The clocks change on the Sunday.
+    let jobs = [0, 4 * 86_400]
+        .map(|at| format!("{} {at} -1 60 1 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n", at + 1));
+    project.write("jobs.swf", format!("; UnixStartTime: 1774566000\n{}", jobs.concat()));
+    let simulate =
+        || project.json(&["simulate", "--trace", "jobs.swf", "--drones-csv", "drones.csv"]);
+    let cold = simulate()["cost"].as_f64().unwrap();
+    let warm =
+        "warm: [{machine_type: big, idle: 2, when: Mon-Fri 08:00-18:00, time_zone: Europe/Berlin}]";
+    project.edit("idle_timeout: 5m", &format!("idle_timeout: 5m, {warm}"));
+    let hours = (simulate()["cost"].as_f64().unwrap() - cold) / 3.6;
+    assert!((40.0..40.5).contains(&hours), "two drones on two days, and their boots: {hours}");
+    let drones = project.read("drones.csv");
+    assert_eq!(
+        ["2026-03-27T06:57", "2026-03-30T05:57"].map(|start| drones.matches(start).count()),
+        [2, 2],
+        "{drones}"
+    );
+}

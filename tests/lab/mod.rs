@@ -32,6 +32,7 @@ mod moab_site;
 mod money;
 #[cfg(feature = "ec2")]
 mod moto;
+mod notices;
 mod operating;
 mod pilots;
 mod placeholders;
@@ -43,6 +44,7 @@ mod proxy;
 mod queue;
 mod registry;
 mod requests;
+mod rolling;
 mod rules;
 mod sinks;
 mod slurm;
@@ -55,6 +57,7 @@ mod ssh;
 mod sshd;
 mod tardis;
 mod trouble;
+mod warm;
 
 use std::fs::File;
 use std::net::TcpStream;

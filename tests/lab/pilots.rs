@@ -1,6 +1,7 @@
 //! Pilots on a second real cluster, and spare servers, all through a real sshd.
 
 use super::host::{Host, START, STOP};
+use super::notices::{QUICK_REQUEUE, job};
 use super::slurm::{JOBS, Slurm};
 use super::{isolated, sh};
 use crate::support::{Project, column, wait_until};
@@ -173,6 +174,29 @@ fn a_pilot_drains_ahead_of_its_walltime_and_a_preempted_one_has_its_job_requeued
         host.sh("scancel --me");
         wait_until("its record is gone", || !slurm.records().contains(&drone));
         assert_eq!(sh("squeue -h -O State:,RestartCnt:"), "PENDING1");
+    });
+}
+
+#[test]
+fn a_pilot_in_its_grace_time_is_drained_and_replaced_and_its_job_requeued_in_time() {
+    isolated(|| {
+        let preemption =
+            format!("{QUICK_REQUEUE}\nPreemptType=preempt/partition_prio\nPreemptMode=CANCEL");
+        let (slurm, host) = (Slurm::start(&preemption), Host::start());
+        host.sh("scontrol update PartitionName=first GraceTime=40; scontrol create PartitionName=urgent Nodes=h1 PriorityTier=9");
+        let project = project(&host, "start_within: 1m", false);
+        let _manager = project.start();
+        wait_for_placeholder(&slurm);
+        slurm.submit(1, "-t 10");
+        slurm.wait_until_all_run();
+
+        host.sh("sbatch -Q -p urgent -c 2 -J theirs -o /dev/null --wrap 'sleep 9999'");
+        wait_until("it drains, and another has come", || {
+            project.count("draining") == 1 && places() == "first second"
+        });
+        assert!(job(1).starts_with("RUNNING 0"));
+        wait_until("the job runs again", || job(1).starts_with("RUNNING 1"));
+        assert_eq!(project.json(&["history"])["total"]["interruptions"], 1);
     });
 }
 

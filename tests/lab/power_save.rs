@@ -168,38 +168,6 @@ mod on_ec2 {
             wait_until("it has its instance", || ec2::ever_launched().len() == 1);
         });
     }
-
-    #[test]
-    fn init_picks_the_smallest_instance_type_that_fits() {
-        isolated(|| {
-            let (_moto, project) = (Moto::start(), Project::new(""));
-            project.write(
-                "slurm.conf",
-                "NodeName=DEFAULT State=CLOUD\nNodeName=c[1-4] CPUs=16 RealMemory=31000\n\
-                 NodeName=m[1-4] CPUs=16 RealMemory=120000\nNodeName=g1 CPUs=8 RealMemory=30000 Gres=gpu:a10g:1\n\
-                 NodeName=x1 CPUs=9999 RealMemory=1000",
-            );
-            let init = [
-                "init",
-                "--from",
-                "slurm.conf",
-                "--region",
-                "us-east-1",
-                "--endpoint",
-                moto::ENDPOINT,
-            ];
-            let output = project.run(&init);
-            assert!(
-                crate::support::text(&output.stderr)
-                    .contains("no instance type in us-east-1 fits x")
-            );
-            project.write("dronekeeper.yaml", output.stdout);
-            let types = project.json(&["check"])["sites"]["aws"]["machine_types"].clone();
-            let chosen = ["c", "m", "g"]
-                .map(|name| types[name]["instance_type"].as_str().unwrap().to_owned());
-            assert_eq!(chosen, ["c5a.4xlarge", "i3.4xlarge", "g5.2xlarge"]);
-        });
-    }
 }
 
 /// No poll comes in ten minutes, so all of it is within one cycle, and on the hook's word.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use crate::{
     DroneId, Finding, GateEdit, Hardware, JobGroup, JobRun, Name, Node, Outcome, ReadError,
-    RefusalKind, Requirements, Rules, Time,
+    RefusalKind, Requirements, Rules, Signal, Time,
 };
 
 const NO_POWER_SAVING: &str = "this batch system has no power saving";
@@ -48,6 +48,17 @@ pub trait BatchSystem: Send + Sync {
     /// In some batch systems only the node's own daemon can turn such jobs away. There, this
     /// refuses each node whose daemon does not do so.
     async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
+        vec![Outcome::Done(()); ends.len()]
+    }
+
+    /// Sends `signal` to each job on these nodes whose time limit reaches beyond its node's end.
+    async fn signal(&self, ends: &[NodeEnd], _signal: Signal) -> Vec<Outcome> {
+        vec![Outcome::Done(()); ends.len()]
+    }
+
+    /// Puts each job on these nodes whose time limit reaches beyond its node's end back into the
+    /// queue. A job that may not run again is left to run for as long as it can.
+    async fn requeue(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
         vec![Outcome::Done(()); ends.len()]
     }
 
@@ -234,12 +245,14 @@ pub struct Removal {
     /// Set if the site took the machine away, which it did at some point after this time. Jobs that
     /// were killed since then should run again, although they count as failed.
     pub lost_after: Option<Time>,
+    /// The jobs were sent this since then, which has killed any that had no handler for it.
+    pub signal: Option<Signal>,
 }
 
 impl Removal {
     /// The removal of a node that has lost no job.
     pub fn of(name: Name) -> Self {
-        Self { name, requeue: false, lost_after: None }
+        Self { name, requeue: false, lost_after: None, signal: None }
     }
 }
 

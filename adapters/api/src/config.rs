@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Site, SiteLimits};
+use crate::{LeftOut, Name, Site, SiteLimits};
 
 /// A site type's own keys. The loader rejects unknown keys and finds the line of each error.
 pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
@@ -34,6 +34,14 @@ pub trait SiteConfig: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 
     /// Whether such a site usually charges for its machines. Under a budget, each of its machine types
     /// must then have a price.
     const CHARGES: bool = false;
+
+    /// Whether the site's listings bring a [`Catalogue`](crate::Catalogue). Its machine types may then
+    /// leave out their sizes and prices.
+    const HAS_CATALOGUE: bool = false;
+
+    /// Tells a site with a catalogue what it must look up for a machine type. This comes before
+    /// [`Self::resolve`].
+    fn look_up(_machine: &mut Self::Machine, _left_out: LeftOut) {}
 
     /// Checks the values and fills in defaults, touching neither files nor the network.
     fn resolve(
@@ -95,10 +103,14 @@ pub fn normalise_text(text: &str) -> Cow<'_, str> {
 /// The terms on which a site lends one machine type.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Terms {
-    /// The places to ask, in order. A place that has no capacity is passed over for a while.
+    /// The places to ask: the cheapest first, and among equals in this order. A place that has no
+    /// capacity is passed over for a while.
     pub places: Vec<Place>,
-    /// What the provider calls the type, if not by the machine type's name.
-    pub instance_type: Option<Name>,
+    /// The most machines that one launch can give all or none, if the site can launch like that. The
+    /// nodes of one job are then asked for together.
+    pub largest_launch: Option<usize>,
+    /// All its drones must be in one zone at any time, and not only those of one job.
+    pub keeps_to_one_zone: bool,
     /// The site chooses its nodes' names, and so cannot fill a declared node.
     pub names_its_nodes: bool,
     /// How long a machine may wait in the site's queue.
@@ -109,13 +121,28 @@ pub struct Terms {
     pub drain_ahead: Duration,
 }
 
-/// A partition, a zone or a market.
-#[derive(Debug, Clone, PartialEq)]
+/// One way to get a machine type: a partition, say, or an instance type in a zone and a market.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Place {
     /// What the site calls it.
     pub name: Name,
     /// Its price, if that is not the machine type's.
     pub price_per_hour: Option<f64>,
+    /// Set if no price is written, and the site's [`Catalogue`](crate::Catalogue) gives it under this key.
+    pub price_key: Option<Name>,
+    /// It is asked only when the places without this mark cannot be, whatever they cost.
+    pub is_fallback: bool,
+    /// Machines of one zone are close enough to each other to share a job.
+    pub zone: Option<Name>,
+    /// What the provider calls the machines, if not by the machine type's name.
+    pub instance_type: Option<Name>,
+}
+
+impl Place {
+    /// Its price is the site's to tell, and the site has not told it.
+    pub fn is_unpriced(&self) -> bool {
+        self.price_key.is_some() && self.price_per_hour.is_none()
+    }
 }
 
 /// What an adapter needs to know of the rest of the configuration.

@@ -9,6 +9,7 @@
 //! end anything.
 
 mod batch;
+mod catalogue;
 mod config;
 mod executor;
 mod features;
@@ -27,6 +28,7 @@ mod requirements;
 mod room;
 mod rules;
 mod shape;
+mod signal;
 mod site;
 mod spread;
 mod text;
@@ -38,6 +40,7 @@ pub use batch::{
     BatchSystem, Declared, JobLimit, Lease, NodeEnd, NodeSpec, Offer, Offers, Removal, Scope,
     Snapshot, Upkeep,
 };
+pub use catalogue::{Catalogue, LeftOut, Size};
 pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, normalise_text, read_text};
 pub use executor::{Command, Effect, ExecError, Executor, Output, Reader};
 pub use features::Constraint;
@@ -57,6 +60,7 @@ pub use requirements::{Finding, NodeKind, Requirements, Severity, claims};
 pub use room::{Layout, Room};
 pub use rules::{Allowance, Allowances, Measure, Reservation, Rules};
 pub use shape::{CpuUnit, Cpus, Gpus, JobShape, Need};
+pub use signal::Signal;
 pub use site::{Hardware, Launch, Listing, Machine, MachineRef, MachineState, Site, SiteLimits};
 pub use spread::Spread;
 pub use text::{digest, excerpt, printable};

@@ -76,9 +76,14 @@ impl Finding {
     /// The result of trying something.
     pub fn of(what: &str, result: Result<String, impl ToString>) -> Self {
         match result {
-            Ok(detail) => Self { what: what.to_owned(), severity: Severity::Ok, detail },
+            Ok(detail) => Self::ok(what, detail),
             Err(error) => Self::failure(what, error.to_string()),
         }
+    }
+
+    /// Something that is as it should be.
+    pub fn ok(what: &str, detail: String) -> Self {
+        Self { what: what.to_owned(), severity: Severity::Ok, detail }
     }
 
     /// Something that deserves a look.

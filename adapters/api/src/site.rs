@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DroneId, Generic, Layout, Mark, Memory, Name, Names, Outcome, ReadError, RefusalKind, Time,
-    is_plain_name,
+    Catalogue, DroneId, Finding, Generic, Layout, Mark, Memory, Name, Names, Outcome, ReadError,
+    RefusalKind, Time, is_plain_name,
 };
 
 /// Starts, lists and ends machines.
@@ -46,6 +46,18 @@ pub trait Site: Send + Sync {
     /// reveal.
     async fn check(&self, _mark: &Mark) -> Result<(), ReadError> {
         Ok(())
+    }
+
+    /// Looks, without changing anything, for whatever else an operator should know of before the first
+    /// launch.
+    async fn inspect(&self) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// A [`digest`](crate::digest) of what the type's machines start with besides its keys, such as
+    /// the text of a boot script. When it changes, the type's drones are replaced.
+    fn boot_digest(&self, _machine_type: &str) -> Option<u64> {
+        None
     }
 
     /// Tells the site, before its first listing, which machines the registry knows there.
@@ -224,6 +236,9 @@ pub struct Machine {
     pub machine_type: Option<Name>,
     /// When the site will end it, whatever runs on it.
     pub expires: Option<Time>,
+    /// The site has given notice that it takes the machine back at this time. For a machine that it
+    /// has taken back already, any time that has passed will do.
+    pub notice: Option<Time>,
     /// Why it stopped or ended, in the provider's words.
     pub note: Option<Name>,
 }
@@ -248,13 +263,14 @@ impl Machine {
             node: None,
             machine_type: None,
             expires: None,
+            notice: None,
             note: None,
         }
     }
 }
 
 /// A site's machines at one moment.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Listing {
     /// When the read began.
     pub began: Time,
@@ -264,6 +280,8 @@ pub struct Listing {
     pub strangers: Vec<Name>,
     /// What else an operator should look into.
     pub warnings: Vec<String>,
+    /// What the site has looked up for its machine types.
+    pub catalogue: Catalogue,
 }
 
 /// A machine as the registry knows it.

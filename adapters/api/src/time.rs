@@ -33,6 +33,11 @@ impl Time {
         Self(millis)
     }
 
+    /// Reads RFC 3339. A time without a zone is refused.
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse::<Timestamp>().ok().map(|stamp| Self(stamp.as_millisecond()))
+    }
+
     /// The time `seconds` after the epoch.
     pub fn from_secs(seconds: u32) -> Self {
         Self(i64::from(seconds) * 1000)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use dronekeeper_api::{Context, Invalid, Launch, MachineRef, Mark, Name, normalise_text};
+use dronekeeper_api::{Context, Invalid, Launch, MachineRef, Mark, Name, digest, normalise_text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
@@ -132,6 +132,14 @@ fn read_raw(file: &Path, limit: usize) -> Result<Vec<u8>, String> {
 }
 
 impl UserData {
+    pub(crate) fn digest(&self) -> Option<u64> {
+        match self {
+            Self::None => None,
+            Self::Encoded(text) => Some(digest(text)),
+            Self::Template(template) => Some(template.digest()),
+        }
+    }
+
     pub(crate) fn of(
         &self,
         mark: &Mark,

@@ -220,6 +220,10 @@ impl<P: Provider + 'static> Site for Cloud<P> {
         Ok(())
     }
 
+    fn boot_digest(&self, machine_type: &str) -> Option<u64> {
+        self.types.get(machine_type)?.1.digest()
+    }
+
     fn recall(&self, _: &Mark, machines: &[MachineRef]) {
         self.inheritance.recall(machines);
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use dronekeeper_api::{Invalid, Launch, Mark, read_text};
+use dronekeeper_api::{Invalid, Launch, Mark, digest, read_text};
 
 /// The names that every template may use, in the order of [`built_in_values`].
 const BUILT_IN: [&str; 11] = [
@@ -84,6 +84,11 @@ impl Template {
         let template = Self { text, variables, limit };
         template.fill(|name| BUILT_IN.contains(&name).then_some(""))?;
         Ok(template)
+    }
+
+    /// A digest of the script's text. How its lines end does not count.
+    pub fn digest(&self) -> u64 {
+        digest(&self.text)
     }
 
     /// The user data for one launch, in base64. The caller's `own` values take precedence over the

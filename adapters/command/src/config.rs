@@ -5,8 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dronekeeper_api::{Command, Context, Invalid, Name, NoKeys, Site, SiteConfig, SiteLimits};
-use dronekeeper_executor::ExecutorConfig;
+use dronekeeper_api::{
+    Command, Context, Invalid, Name, NoKeys, Site, SiteConfig, SiteLimits, digest,
+};
+use dronekeeper_executor::{Environment, ExecutorConfig};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -36,6 +38,13 @@ pub(crate) struct Program(Vec<String>);
 impl Program {
     pub(crate) fn command(&self, kind: fn(String) -> Command) -> Command {
         kind(self.0.first().cloned().unwrap_or_default()).args(self.0.iter().skip(1))
+    }
+
+    /// The program's folder does not count, so that moving the configuration replaces no drone.
+    fn digest_with(&self, env: &Environment) -> u64 {
+        let name = self.0.iter().take(1).filter_map(|path| path.rsplit('/').next());
+        let words: Vec<&str> = name.chain(self.0.iter().skip(1).map(String::as_str)).collect();
+        digest(&words.join("\0")) ^ env.digest()
     }
 }
 
@@ -104,6 +113,7 @@ impl SiteConfig for CommandConfig {
         Ok(Arc::new(CommandSite {
             name: context.name.clone(),
             executor: self.executor.build(context)?,
+            boot_digest: self.launch.digest_with(self.executor.env()),
             launch: self.launch.clone(),
             list: self.list.clone(),
             terminate: self.terminate.clone(),

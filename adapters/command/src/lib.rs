@@ -28,6 +28,7 @@ const LOOK_FOR_PROGRAM: &str = r#"command -v -- "$1" >/dev/null || echo missing"
 struct CommandSite {
     name: Name,
     executor: Arc<dyn Executor>,
+    boot_digest: u64,
     launch: Program,
     list: Program,
     terminate: Program,
@@ -78,6 +79,10 @@ impl Site for CommandSite {
             }
         }
         Ok(())
+    }
+
+    fn boot_digest(&self, _: &str) -> Option<u64> {
+        Some(self.boot_digest)
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {

@@ -1,9 +1,12 @@
-//! Parses what `list` prints: `ID STATE [address=…] [machine_type=…] [node=…]` on each line.
+//! Parses what `list` prints: `ID STATE [address=…] [machine_type=…] [node=…] [ends_at=…]` on each line.
 
 use dronekeeper_api::{
     DroneId, Listing, Machine, MachineState, ReadError, Time, excerpt, is_address, is_plain_name,
     normalise_text,
 };
+
+const NO_TIME: &str = "ends_at= takes a time with its zone, such as 2026-03-01T08:00:00Z";
+const NO_KEY: &str = "only address=, machine_type=, node= and ends_at= may follow the state";
 
 /// One bad line makes the whole listing fail. Skipping the line would make its machine seem gone.
 pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
@@ -34,16 +37,18 @@ pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
             match word.split_once('=') {
                 // An empty value is ignored: a script prints that for a variable that is not set
                 // yet.
-                Some(("address" | "machine_type" | "node", "")) => {}
+                Some(("address" | "machine_type" | "node" | "ends_at", "")) => {}
                 Some(("address", value)) if is_address(value) => {
                     machine.address = Some(value.into())
                 }
                 Some(("node", value)) if is_plain_name(value) => machine.node = Some(value.into()),
                 Some(("machine_type", value)) => machine.machine_type = Some(value.into()),
-                Some(("address" | "node", _)) => return Err(bad("that is not one host")),
-                _ => {
-                    return Err(bad("only address=, machine_type= and node= may follow the state"));
+                Some(("ends_at", value)) => {
+                    let time = Time::parse(value);
+                    machine.notice = Some(time.ok_or_else(|| bad(NO_TIME))?);
                 }
+                Some(("address" | "node", _)) => return Err(bad("that is not one host")),
+                _ => return Err(bad(NO_KEY)),
             }
         }
         listing.machines.push(machine);
@@ -70,12 +75,14 @@ mod tests {
 
     #[test]
     fn a_listing_as_scripts_print_it() {
-        let output = "\u{feff}# id state\r\n\r\n  a-0000000001\tRUNNING address=fd00::1 node=n1 machine_type=m1.large\r\n\
-                      a-0000000002 booting address=\nlogin running";
+        let output = "\u{feff}# id state\r\n\r\n  a-0000000001\tRUNNING address=fd00::1 node=n1 machine_type=m1.large \
+                      ends_at=1970-01-01T01:01:00.5+01:00\r\n\
+                      a-0000000002 booting address= ends_at=\nlogin running";
         let listing = parse(output, Time::default()).unwrap();
         let first = Machine {
             address: Some("fd00::1".into()),
             node: Some("n1".into()),
+            notice: Some(Time::from_millis(60_500)),
             machine_type: Some("m1.large".into()),
             ..Machine::new(DroneId::new("a", 1), MachineState::Running)
         };
@@ -93,6 +100,8 @@ mod tests {
             "a-0000000002 up",
             "a-0000000002 running node=n[1-9]",
             "a-0000000002 running adress=x",
+            "a-0000000002 running ends_at=2026-03-01T08:00:00",
+            "a-0000000002 running ends_at=1772352000",
         ] {
             let error =
                 parse(&format!("a-0000000001 running\n{line}"), Time::default()).unwrap_err();

@@ -1,94 +1,202 @@
-//! The instance types of a region, for choosing one that fits a node.
+//! Looks up the sizes, zones and prices that the configuration leaves to EC2, and keeps them fresh.
+//!
+//! Each look-up runs by itself in the background. A service that is slow or out of reach must hold up
+//! neither the others nor a listing, which may carry a spot instance's notice.
 
-use aws_sdk_ec2::types::{InstanceTypeInfo, UsageClassType};
-use dronekeeper_api::{Hardware, ReadError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::Ec2Config;
+use dronekeeper_api::{Catalogue, Context, Name};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::clients::Clients;
+use crate::config::{MachineConfig, Market};
 use crate::errors::Failure;
+use crate::places::Choice;
+use crate::{MOST_FILTER_VALUES, filter, instance_types, prices};
 
-/// The most that DescribeInstanceTypes gives at once.
-const PAGE: i32 = 100;
+/// How long the first listing waits, so that the first plan and `check` know what can be known.
+const FIRST_WAIT: Duration = Duration::from_secs(10);
+/// AWS changes on-demand prices a few times a year, and sizes never.
+const SLOW_REFRESH: Duration = Duration::from_hours(24);
+/// Spot prices change a few times a day. This many intervals are five minutes by default.
+const INTERVALS_BETWEEN_SPOT_PRICES: u32 = 30;
+const INTERVALS_AFTER_AN_OUTAGE: u32 = 3;
 
-/// The instance types that an ordinary image for one architecture can run on.
-pub struct Catalogue(Vec<InstanceType>);
-
-/// An instance type. The derived order compares the fields from top to bottom, so their order
-/// decides which type counts as smaller, or among equally large types as better.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct InstanceType {
-    gpus: u32,
-    vcpus: u32,
-    memory_mib: u64,
-    /// It is throttled under a steady load.
-    pub is_burstable: bool,
-    has_local_disks: bool,
-    /// Such as `c6i.4xlarge`.
-    pub name: String,
-    gpu_name: String,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    Sizes,
+    /// With the zones of the subnets, which they go by.
+    SpotPrices,
+    OnDemandPrices,
 }
 
-impl Catalogue {
-    /// Reads them with DescribeInstanceTypes. `architecture` is EC2's word, such as `x86_64`.
-    pub async fn read(config: &Ec2Config, architecture: &str) -> Result<Self, ReadError> {
-        let client = config.connect(std::time::Duration::from_secs(60)).await;
-        let request = client.describe_instance_types().max_results(PAGE);
-        let all = request.into_paginator().items().send().try_collect().await;
-        let all = all.map_err(|error| ReadError::Unavailable(Failure::from(error).message))?;
-        let usable = all.iter().filter(|info| is_ordinary(info, architecture));
-        Ok(Self(usable.filter_map(InstanceType::of).collect()))
+pub(crate) struct Lookups {
+    machine_types: BTreeMap<Name, MachineConfig>,
+    interval: Duration,
+    first_wait: Duration,
+    found: Mutex<Found>,
+}
+
+#[derive(Default)]
+struct Found {
+    catalogue: Catalogue,
+    /// When each is next due, or `None` while it is under way.
+    due: BTreeMap<Subject, Option<Instant>>,
+    warnings: BTreeMap<Subject, Vec<String>>,
+}
+
+impl Lookups {
+    pub(crate) fn new(machine_types: BTreeMap<Name, MachineConfig>, context: &Context<'_>) -> Self {
+        let first_wait = FIRST_WAIT.min(context.timeout / 2);
+        Self { machine_types, interval: context.interval, first_wait, found: Mutex::default() }
     }
 
-    /// The smallest type that has all that `node` needs. A node without GPUs gets a type without
-    /// GPUs, and a node that names a GPU type gets just that GPU.
-    pub fn smallest_for(&self, node: &Hardware) -> Option<&InstanceType> {
-        let plain = |name: &str| name.to_lowercase().replace([' ', '-', '_'], "");
-        let fits = |kind: &&InstanceType| {
-            let has_gpu_type = |wanted: &str| {
-                // gres.conf often has the maker's name in front, as in `nvidia_a10g`.
-                let (wanted, has) = (plain(wanted), plain(&kind.gpu_name));
-                wanted == has
-                    || ["nvidia", "tesla", "amd"]
-                        .iter()
-                        .any(|maker| wanted == format!("{maker}{has}"))
-            };
-            kind.vcpus >= node.cores
-                && kind.memory_mib >= node.memory.mib()
-                && kind.gpus >= node.gpus
-                && (kind.gpus == 0 || node.gpus > 0)
-                && node.gpu_type.as_deref().is_none_or(has_gpu_type)
+    /// Begins whatever is due. Returns all that has been found, and warnings about the rest.
+    pub(crate) async fn read(self: &Arc<Self>, clients: &Clients) -> (Catalogue, Vec<String>) {
+        let is_first = self.found.lock().due.is_empty();
+        let due = [Subject::Sizes, Subject::SpotPrices, Subject::OnDemandPrices]
+            .into_iter()
+            .filter(|&it| self.begin(it));
+        let tasks: Vec<_> = due
+            .map(|subject| tokio::spawn(self.clone().refresh(subject, clients.clone())))
+            .collect();
+        let is_late = is_first && timeout(self.first_wait, join_all(tasks)).await.is_err();
+        let found = self.found.lock();
+        let late = is_late.then(|| {
+            "AWS is slow to tell prices or sizes, or its price list is out of reach".to_owned()
+        });
+        (found.catalogue.clone(), found.warnings.values().flatten().cloned().chain(late).collect())
+    }
+
+    fn begin(&self, subject: Subject) -> bool {
+        let (mut found, now) = (self.found.lock(), Instant::now());
+        found.due.entry(subject).or_insert(Some(now)).take_if(|due| *due <= now).is_some()
+    }
+
+    async fn refresh(self: Arc<Self>, subject: Subject, clients: Clients) {
+        let result = match subject {
+            Subject::Sizes => self.read_sizes(&clients).await,
+            Subject::SpotPrices => self.read_spot_prices(&clients).await,
+            Subject::OnDemandPrices => self.read_on_demand_prices(&clients).await,
         };
-        self.0.iter().filter(fits).min()
+        let pause = match &result {
+            Ok(_) if subject != Subject::SpotPrices => SLOW_REFRESH,
+            Err(failure) if !failure.is_lasting() => self.interval * INTERVALS_AFTER_AN_OUTAGE,
+            _ => self.interval * INTERVALS_BETWEEN_SPOT_PRICES,
+        };
+        let mut found = self.found.lock();
+        found.due.insert(subject, Some(Instant::now() + pause));
+        found.warnings.insert(subject, result.unwrap_or_else(|failure| vec![failure.message]));
     }
-}
 
-fn is_ordinary(info: &InstanceTypeInfo, architecture: &str) -> bool {
-    let architectures =
-        info.processor_info().map(|cpu| cpu.supported_architectures()).unwrap_or_default();
-    architectures.iter().any(|has| has.as_str() == architecture)
-        && info.supported_usage_classes().contains(&UsageClassType::OnDemand)
-        && info.current_generation() != Some(false)
-        && info.bare_metal() != Some(true)
-        && info.fpga_info().is_none_or(|info| info.fpgas().is_empty())
-        && info.inference_accelerator_info().is_none_or(|info| info.accelerators().is_empty())
-        && info.neuron_info().is_none_or(|info| info.neuron_devices().is_empty())
-}
+    /// Those whose prices are not written.
+    fn unpriced(&self, market: Market) -> Vec<Choice<'_>> {
+        let places = self.machine_types.values().flat_map(MachineConfig::places);
+        places
+            .filter(|(place, it)| place.price_key.is_some() && it.market == market)
+            .map(|(_, it)| it)
+            .collect()
+    }
 
-impl InstanceType {
-    fn of(info: &InstanceTypeInfo) -> Option<Self> {
-        let gpus = info.gpu_info().map(|info| info.gpus()).unwrap_or_default();
-        let count: i32 = gpus.iter().filter_map(|gpu| gpu.count()).sum();
-        // A type with a fraction of a GPU reports a count of 0. It suits no node, so leave it out.
-        if count == 0 && !gpus.is_empty() {
-            return None;
+    async fn read_sizes(&self, clients: &Clients) -> Result<Vec<String>, Failure> {
+        let open = || self.machine_types.iter().filter(|(_, machine)| machine.left_out.size);
+        let names =
+            distinct(open().flat_map(|(_, machine)| &machine.instance_type).map(String::as_str));
+        let mut sizes = BTreeMap::new();
+        for names in names.chunks(MOST_FILTER_VALUES) {
+            sizes.extend(instance_types::sizes(clients, names).await?);
         }
-        Some(Self {
-            gpus: count.try_into().ok()?,
-            vcpus: info.v_cpu_info()?.default_v_cpus()?.try_into().ok()?,
-            memory_mib: info.memory_info()?.size_in_mib()?.try_into().ok()?,
-            is_burstable: info.burstable_performance_supported() == Some(true),
-            has_local_disks: info.instance_storage_supported() == Some(true),
-            name: info.instance_type()?.as_str().to_owned(),
-            gpu_name: gpus.first().and_then(|gpu| gpu.name()).unwrap_or_default().to_owned(),
-        })
+        let unknown = names.iter().filter(|&&name| !sizes.contains_key(name));
+        let mut warnings: Vec<_> =
+            unknown.map(|name| format!("{} has no instance type {name}", clients.region)).collect();
+        for (name, machine) in open() {
+            let own = machine.instance_type.iter().filter_map(|it| sizes.get(it.as_str()));
+            if distinct(own.map(|size| (size.cores, size.gpus))).len() > 1 {
+                warnings.push(format!(
+                    "the instance types of {name} differ in size, and each offers only the least"
+                ));
+            }
+        }
+        self.found.lock().catalogue.sizes.extend(sizes);
+        Ok(warnings)
     }
+
+    async fn read_on_demand_prices(&self, clients: &Clients) -> Result<Vec<String>, Failure> {
+        let choices =
+            self.unpriced(Market::OnDemand).into_iter().map(|it| Choice { subnet: None, ..it });
+        let mut warnings = Vec::new();
+        for choice in distinct(choices) {
+            let name = choice.instance_type;
+            let price = prices::on_demand(clients, Some(name)).await?.remove(name);
+            self.found
+                .lock()
+                .catalogue
+                .prices
+                .extend(price.map(|price| (choice.price_key(), price)));
+            warnings.extend(
+                price
+                    .is_none()
+                    .then(|| format!("the price list has no {name} in {}", clients.region)),
+            );
+        }
+        Ok(warnings)
+    }
+
+    async fn read_spot_prices(&self, clients: &Clients) -> Result<Vec<String>, Failure> {
+        let choices = self.unpriced(Market::Spot);
+        let mut warnings = Vec::new();
+        match self.read_zones(clients, &choices).await {
+            // Each subnet then counts as a zone of its own, which is safe.
+            Err(_) if choices.iter().all(|it| it.subnet.is_none()) => {}
+            Err(failure) if failure.is_lasting() => {
+                warnings.push(format!(
+                    "each subnet is taken to have the dearest zone's spot price: {}",
+                    failure.message
+                ));
+            }
+            result => result?,
+        }
+        for names in distinct(choices.iter().map(|it| it.instance_type)).chunks(MOST_FILTER_VALUES)
+        {
+            let prices = prices::spot(clients, names).await?;
+            let catalogue = &mut self.found.lock().catalogue;
+            for choice in &choices {
+                let Some(by_zone) = prices.get(choice.instance_type) else { continue };
+                let price = match choice.subnet.and_then(|subnet| catalogue.zones.get(subnet)) {
+                    Some(zone) => by_zone.get(zone.as_str()).copied(),
+                    None => by_zone.values().copied().reduce(f64::max),
+                };
+                catalogue.prices.extend(price.map(|price| (choice.price_key(), price)));
+            }
+        }
+        Ok(warnings)
+    }
+
+    /// A subnet's zone matters to its spot prices, and to a wide job if there is a choice of subnets.
+    async fn read_zones(&self, clients: &Clients, unpriced: &[Choice<'_>]) -> Result<(), Failure> {
+        let all =
+            distinct(self.machine_types.values().flat_map(|it| &it.subnets).map(String::as_str));
+        let mut subnets =
+            if all.len() > 1 { all } else { distinct(unpriced.iter().filter_map(|it| it.subnet)) };
+        subnets.retain(|&subnet| !self.found.lock().catalogue.zones.contains_key(subnet));
+        for subnets in subnets.chunks(MOST_FILTER_VALUES) {
+            // With a filter, one subnet that does not exist does not fail the call for all.
+            let request = clients.ec2.describe_subnets().filters(filter("subnet-id", subnets));
+            let found = request.into_paginator().items().send().try_collect().await;
+            let found = found.map_err(Failure::of("ec2:DescribeSubnets"))?;
+            let zones = found
+                .iter()
+                .filter_map(|it| Some((it.subnet_id()?.into(), it.availability_zone()?.into())));
+            self.found.lock().catalogue.zones.extend(zones);
+        }
+        Ok(())
+    }
+}
+
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.collect::<BTreeSet<_>>().into_iter().collect()
 }

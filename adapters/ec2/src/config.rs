@@ -3,31 +3,31 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
-use aws_sdk_ec2::Client;
-use dronekeeper_api::{Context, Invalid, Memory, Name, Place, Site, SiteConfig, SiteLimits, Terms};
+use dronekeeper_api::{
+    Context, Invalid, LeftOut, Memory, Name, Site, SiteConfig, SiteLimits, Terms, is_plain_name,
+};
 use dronekeeper_cloud::Template;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+use crate::catalogue::Lookups;
 use crate::pace::Pace;
 use crate::{Ec2, instances};
 
-/// The most tags that the operator may give. EC2 allows 50 on a resource. We set six, and more for
-/// the names of slots.
+/// The most tags that the operator may give. EC2 allows 50 on a resource, a launch template's among
+/// them. We set six, and more for the names of slots.
 const MAX_OWN_TAGS: usize = 40;
+/// One launch can take no more instances than EC2's bucket of them holds.
+const LARGEST_LAUNCH: usize = 1000;
 const MAX_USER_DATA: usize = 16 << 10;
 
 /// Where to launch. Credentials come from the usual places of the AWS SDKs, never from here.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Ec2Config {
-    region: String,
-    endpoint: Option<String>,
-    profile: Option<String>,
+    pub(crate) region: String,
+    pub(crate) endpoint: Option<String>,
+    pub(crate) profile: Option<String>,
     #[serde(default = "default_launch_rate")]
     launch_rate: f64,
 }
@@ -40,15 +40,29 @@ fn default_launch_rate() -> f64 {
 /// What to launch.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MachineConfig {
-    pub(crate) instance_type: Option<String>,
+    /// One, or several of one size. By default, the machine type's name.
+    #[serde(default, serialize_with = "one_or_list")]
+    pub(crate) instance_type: Vec<String>,
     pub(crate) ami: Option<String>,
     pub(crate) launch_template: Option<String>,
     pub(crate) launch_template_version: Option<String>,
     #[serde(default)]
     pub(crate) market: Market,
     pub(crate) max_price: Option<f64>,
-    /// Lets a spot type fall back to on-demand instances, at this price.
-    on_demand_price: Option<f64>,
+    /// Lets a spot type fall back to on-demand instances.
+    #[serde(default)]
+    on_demand_fallback: bool,
+    /// Their price. It implies `on_demand_fallback`.
+    pub(crate) on_demand_price: Option<f64>,
+    /// A reservation's id, or the ARN of a group of them.
+    pub(crate) capacity_reservation: Option<String>,
+    /// Its name or id.
+    pub(crate) placement_group: Option<String>,
+    /// Makes the first network interface an Elastic Fabric Adapter.
+    #[serde(default)]
+    pub(crate) efa: bool,
+    /// Keeps all the type's drones in one zone at any time. By default, with `efa` or `placement_group`.
+    one_zone: Option<bool>,
     #[serde(default)]
     pub(crate) subnets: Vec<String>,
     #[serde(default)]
@@ -65,9 +79,20 @@ pub struct MachineConfig {
     pub(crate) user_data: Option<PathBuf>,
     #[serde(default)]
     pub(crate) variables: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub(crate) left_out: LeftOut,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+fn one_or_list<S: Serializer>(names: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    match names {
+        [one] => one.serialize(serializer),
+        all => all.serialize(serializer),
+    }
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Market {
     #[default]
@@ -75,23 +100,69 @@ pub(crate) enum Market {
     Spot,
 }
 
+impl Market {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::OnDemand => "on-demand",
+            Self::Spot => "spot",
+        }
+    }
+}
+
 impl MachineConfig {
-    /// The places to try, in order: each subnet in the type's own market, and then, if the type has
-    /// an `on_demand_price`, each subnet on demand.
-    pub(crate) fn places(&self) -> impl Iterator<Item = (Place, Market, Option<&String>)> {
-        let fallback = self.on_demand_price.map(|price| (Market::OnDemand, Some(price)));
-        [(self.market, None)].into_iter().chain(fallback).flat_map(|(market, price_per_hour)| {
-            let default_subnet = self.subnets.is_empty().then_some(None);
-            self.subnets.iter().map(Some).chain(default_subnet).map(move |subnet| {
-                let word = if market == Market::Spot { "spot" } else { "on-demand" };
-                let name = subnet.map_or(word.into(), |subnet| format!("{subnet} {word}").into());
-                (Place { name, price_per_hour }, market, subnet)
-            })
-        })
+    pub(crate) fn falls_back(&self) -> bool {
+        self.on_demand_fallback || self.on_demand_price.is_some()
+    }
+
+    /// An EFA reaches no other zone, and a cluster placement group lies in one.
+    fn keeps_to_one_zone(&self) -> bool {
+        self.one_zone.unwrap_or(self.efa || self.placement_group.is_some())
+    }
+
+    fn check_placement(&self) -> Result<(), Invalid> {
+        let is_plain = self.instance_type.iter().all(|name| is_plain_name(name));
+        Invalid::unless(
+            is_plain,
+            "instance_type",
+            "is a name such as c6i.4xlarge, or a list such as [c6i.4xlarge, c6a.4xlarge]",
+        )?;
+        let is_repeated = |(at, name)| self.instance_type[..at].contains(name);
+        Invalid::unless(
+            !self.instance_type.iter().enumerate().any(is_repeated),
+            "instance_type",
+            "names a type twice",
+        )?;
+        Invalid::unless(
+            !self.on_demand_fallback || self.market == Market::Spot,
+            "on_demand_fallback",
+            "needs `market: spot`",
+        )?;
+        if let Some(reservation) = &self.capacity_reservation {
+            let is_named = reservation.starts_with("cr-")
+                || reservation.starts_with("arn:") && reservation.contains(":group/");
+            Invalid::unless(
+                is_named,
+                "capacity_reservation",
+                "takes an id, which begins with cr-, or the ARN of a resource group",
+            )?;
+            Invalid::unless(
+                self.market != Market::Spot,
+                "capacity_reservation",
+                "cannot go with `market: spot`",
+            )?;
+        }
+        // Without a subnet EC2 chooses the zone of each launch.
+        let has_zones = !self.subnets.is_empty() || self.launch_template.is_some();
+        let needs = "needs `subnets`, or a `launch_template` that names one";
+        Invalid::unless(has_zones || !self.efa, "efa", needs)?;
+        Invalid::unless(has_zones || self.one_zone != Some(true), "one_zone", needs)
     }
 
     fn resolve(&mut self, name: &str, context: &Context<'_>) -> Result<(), Invalid> {
-        self.instance_type.get_or_insert_with(|| name.to_owned());
+        if self.instance_type.is_empty() {
+            self.instance_type.push(name.to_owned());
+        }
+        self.check_placement()?;
         if let Some(file) = &mut self.user_data {
             *file = context.folder.join(&file).components().collect();
         }
@@ -106,9 +177,9 @@ impl MachineConfig {
             "needs a `launch_template`",
         )?;
         Invalid::unless(
-            self.max_price.is_none_or(|price| price > 0.0 && self.market == Market::Spot),
+            self.max_price.is_none_or(|price| price > 0.001 && self.market == Market::Spot),
             "max_price",
-            "must be above 0, and needs `market: spot`",
+            "must be above 0.001, and needs `market: spot`",
         )?;
         Invalid::unless(
             self.on_demand_price.is_none_or(|price| price <= 1e12 && self.market == Market::Spot),
@@ -140,39 +211,30 @@ impl MachineConfig {
     }
 }
 
-impl Ec2Config {
-    pub(crate) async fn connect(&self, timeout: Duration) -> Client {
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .region(Region::new(self.region.clone()))
-            // The SDK must not retry by itself. Its first try might launch instances and its second
-            // be refused, and we would take that refusal as proof that nothing was launched.
-            .retry_config(RetryConfig::disabled())
-            .timeout_config(TimeoutConfig::builder().operation_timeout(timeout).build());
-        if let Some(profile) = &self.profile {
-            loader = loader.profile_name(profile);
-        }
-        // `endpoint` applies to EC2 alone. STS and SSO, which credentials may come from, keep their
-        // usual endpoints.
-        let mut config = aws_sdk_ec2::config::Builder::from(&loader.load().await);
-        if let Some(endpoint) = &self.endpoint {
-            config = config.endpoint_url(endpoint);
-        }
-        Client::from_conf(config.build())
-    }
-}
-
 impl SiteConfig for Ec2Config {
     type Machine = MachineConfig;
 
-    const ORDERING_KEYS: &[&str] = &["subnets", "max_price", "on_demand_price"];
+    const ORDERING_KEYS: &[&str] = &[
+        "subnets",
+        "max_price",
+        "on_demand_fallback",
+        "on_demand_price",
+        "capacity_reservation",
+        "one_zone",
+    ];
     const CHARGES: bool = true;
+    const HAS_CATALOGUE: bool = true;
+
+    fn look_up(machine: &mut MachineConfig, left_out: LeftOut) {
+        machine.left_out = left_out;
+    }
 
     fn resolve(
         &mut self,
         machines: &mut BTreeMap<Name, MachineConfig>,
         context: &Context<'_>,
     ) -> Result<(), Invalid> {
-        Invalid::unless(dronekeeper_api::is_plain_name(&self.region), "region", "is not a region")?;
+        Invalid::unless(is_plain_name(&self.region), "region", "is not a region")?;
         Invalid::unless(
             self.endpoint
                 .iter()
@@ -189,7 +251,8 @@ impl SiteConfig for Ec2Config {
     fn terms(machine: &MachineConfig) -> Terms {
         Terms {
             places: machine.places().map(|(place, ..)| place).collect(),
-            instance_type: machine.instance_type.as_deref().map(Name::new),
+            largest_launch: Some(LARGEST_LAUNCH),
+            keeps_to_one_zone: machine.keeps_to_one_zone(),
             ..Terms::default()
         }
     }
@@ -222,7 +285,9 @@ impl SiteConfig for Ec2Config {
             config: self.clone(),
             machine_types: machines.iter().map(with_template).collect::<Result<_, Invalid>>()?,
             timeout: context.timeout,
-            client: Default::default(),
+            clients: Default::default(),
+            lookups: Arc::new(Lookups::new(machines.clone(), context)),
+            notices: Default::default(),
             pace: Arc::new(Pace::new(self.launch_rate)),
             sources: Default::default(),
             terminator: Default::default(),

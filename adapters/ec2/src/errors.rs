@@ -24,14 +24,39 @@ impl Failure {
         Self::refused(RefusalKind::Invalid, message)
     }
 
+    /// A call that may have taken effect.
+    pub(crate) fn unknown(message: String) -> Self {
+        Self { refusal: None, code: String::new(), message }
+    }
+
+    pub(crate) fn unanswered(call: &str) -> Self {
+        Self::unknown(format!("{call}: no answer in time"))
+    }
+
     /// Turns a failed look-up into a refusal: the launch that needed it was certainly not made.
     pub(crate) fn before_launch(self) -> Self {
         Self { refusal: self.refusal.or(Some(RefusalKind::Invalid)), ..self }
     }
 
-    /// Puts the call's name before the message, for a call that the operator would not think of.
-    pub(crate) fn during(self, call: &str) -> Self {
-        Self { message: format!("{call}: {}", self.message), ..self }
+    /// Converts an error and puts the call's name before its message, which is also the name of the
+    /// right that the call takes.
+    pub(crate) fn of<E: Into<Self>>(call: &str) -> impl Fn(E) -> Self {
+        move |error| {
+            let failure: Self = error.into();
+            Self { message: format!("{call}: {}", failure.message), ..failure }
+        }
+    }
+
+    pub(crate) fn is_shortage(&self) -> bool {
+        self.refusal == Some(RefusalKind::NoCapacity)
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.code == "UnauthorizedOperation"
+    }
+
+    pub(crate) fn is_no_such_entity(&self) -> bool {
+        self.code == "NoSuchEntity"
     }
 
     pub(crate) fn is_throttled(&self) -> bool {
@@ -39,7 +64,7 @@ impl Failure {
     }
 
     /// Whether EC2 has refused the call, and would refuse it again.
-    fn is_lasting(&self) -> bool {
+    pub(crate) fn is_lasting(&self) -> bool {
         self.refusal.is_some() && !self.is_throttled()
     }
 
@@ -105,14 +130,23 @@ fn classify(code: &str, status: u16) -> Option<RefusalKind> {
         | "InsufficientCapacity"
         | "InsufficientVolumeCapacity"
         | "InsufficientFreeAddressesInSubnet"
+        | "InsufficientAddressCapacity"
+        | "InsufficientCapacityOnHost"
+        | "VolumeTypeNotAvailableInZone"
+        | "InvalidPlacementGroup.InUse"
         | "ReservationCapacityExceeded"
         | "MaxSpotInstanceCountExceeded"
         | "SpotMaxPriceTooLow"
         | "UnfulfillableCapacity"
         | "Unsupported" => RefusalKind::NoCapacity,
+        // These limits are on the request itself, so waiting does not help.
+        "TagLimitExceeded" | "FilterLimitExceeded" => RefusalKind::Invalid,
+        _ if code.starts_with("SecurityGroupsPer") => RefusalKind::Invalid,
         _ if code.ends_with("LimitExceeded") => RefusalKind::OverQuota,
-        "AuthFailure"
-        | "UnauthorizedOperation"
+        _ if code.starts_with("AuthFailure") || code.starts_with("AccessDenied") => {
+            RefusalKind::NotAuthorised
+        }
+        "UnauthorizedOperation"
         | "Blocked"
         | "OptInRequired"
         | "PendingVerification"
@@ -139,6 +173,13 @@ mod tests {
             ("RequestLimitExceeded", 503, Some(RefusalKind::Throttled)),
             ("VcpuLimitExceeded", 400, Some(RefusalKind::OverQuota)),
             ("UnauthorizedOperation", 403, Some(RefusalKind::NotAuthorised)),
+            (
+                "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
+                400,
+                Some(RefusalKind::NotAuthorised),
+            ),
+            ("VolumeTypeNotAvailableInZone", 400, Some(RefusalKind::NoCapacity)),
+            ("TagLimitExceeded", 400, Some(RefusalKind::Invalid)),
             ("InvalidAMIID.NotFound", 400, Some(RefusalKind::Invalid)),
             ("IdempotentParameterMismatch", 400, None),
             ("InternalError", 500, None),

@@ -5,11 +5,13 @@
 
 use aws_sdk_ec2::types::{Filter, Instance, InstanceStateName};
 use dronekeeper_api::{
-    DroneId, Launch, Listing, Machine, MachineState, Mark, Name, hostlist, is_plain_name,
+    DroneId, Launch, Listing, Machine, MachineState, Mark, Name, Time, hostlist, is_plain_name,
 };
 
+use crate::filter;
+
 pub(crate) const PREFIX: &str = "dronekeeper:";
-const MANAGER: &str = "dronekeeper:manager";
+pub(crate) const MANAGER: &str = "dronekeeper:manager";
 const CLUSTER: &str = "dronekeeper:cluster";
 const SITE: &str = "dronekeeper:site";
 const FIRST_DRONE: &str = "dronekeeper:first-drone";
@@ -46,8 +48,7 @@ fn slot_keys() -> impl Iterator<Item = String> {
 }
 
 pub(crate) fn filters(site: &str, mark: &Mark) -> Vec<Filter> {
-    let filter = |(key, value)| Filter::builder().name(format!("tag:{key}")).values(value).build();
-    ownership(site, mark).map(filter).into()
+    ownership(site, mark).map(|(key, value)| filter(&format!("tag:{key}"), &[value])).into()
 }
 
 fn tag<'a>(instance: &'a Instance, key: &str) -> Option<&'a str> {
@@ -73,6 +74,8 @@ pub(crate) fn machine(instance: &Instance, first: &DroneId) -> Option<Machine> {
     let place: u32 = instance.ami_launch_index()?.try_into().ok()?;
     let address = instance.private_ip_address().or(instance.ipv6_address());
     let given = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(Name::new);
+    let was_taken_back = instance.state_reason().and_then(|reason| reason.code())
+        == Some("Server.SpotInstanceTermination");
     Some(Machine {
         remote_id: Some(instance.instance_id()?.into()),
         address: given(address),
@@ -80,8 +83,13 @@ pub(crate) fn machine(instance: &Instance, first: &DroneId) -> Option<Machine> {
         machine_type: given(tag(instance, MACHINE_TYPE)),
         // Such as "Server.SpotInstanceTermination: Spot instance termination".
         note: given(instance.state_reason().and_then(|reason| reason.message())),
+        notice: was_taken_back.then(Time::now),
         ..Machine::new(first.offset(place), state(instance))
     })
+}
+
+pub(crate) fn is_living_spot(instance: &Instance) -> bool {
+    instance.spot_instance_request_id().is_some() && state(instance) < MachineState::Stopped
 }
 
 fn slot(instance: &Instance, place: u32) -> Option<Name> {

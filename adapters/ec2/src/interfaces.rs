@@ -1,5 +1,5 @@
-//! Has the network interfaces that a launch template makes be deleted with their instance. An
-//! interface that outlived its instance would hold one of the subnet's addresses for good.
+//! The network interfaces of a launch. Those that a launch template makes are deleted with their
+//! instance, as one that outlived it would hold one of the subnet's addresses for good.
 
 use aws_sdk_ec2::types::{
     ConnectionTrackingSpecificationRequest, EnaSrdSpecificationRequest,
@@ -8,14 +8,57 @@ use aws_sdk_ec2::types::{
     LaunchTemplateInstanceNetworkInterfaceSpecification as TemplateInterface,
 };
 
+use crate::config::MachineConfig;
 use crate::sources::Sources;
 
-/// The interfaces to name in the launch, or `None` if the template's need no change. A launch's
-/// interfaces replace the template's, so all of the template's are repeated in full.
-pub(crate) fn of(sources: &Sources) -> Option<Vec<InstanceNetworkInterfaceSpecification>> {
-    let given = sources.template.as_ref()?.network_interfaces();
+const EFA: &str = "efa";
+
+/// The interfaces to name in the launch, or `None` if it need name none.
+pub(crate) fn of(
+    machine: &MachineConfig,
+    subnet: Option<&str>,
+    sources: &Sources,
+) -> Option<Vec<InstanceNetworkInterfaceSpecification>> {
+    let given = sources.template.as_ref().map(|data| data.network_interfaces()).unwrap_or_default();
     let would_stay = |it: &TemplateInterface| is_new(it) && it.delete_on_termination == Some(false);
-    given.iter().any(would_stay).then(|| given.iter().cloned().map(repeated).collect())
+    // EC2 refuses a subnet or groups on a request whose template has interfaces.
+    let must_carry_keys =
+        !given.is_empty() && (subnet.is_some() || !machine.security_groups.is_empty());
+    if !(machine.efa || must_carry_keys || given.iter().any(would_stay)) {
+        return None;
+    }
+    // They are repeated in full, so that nothing depends on how EC2 merges ours with the template's.
+    let mut all: Vec<_> = given.iter().cloned().map(repeated).collect();
+    let is_primary = |it: &InstanceNetworkInterfaceSpecification| {
+        it.device_index.unwrap_or(0) == 0 && it.network_card_index.unwrap_or(0) == 0
+    };
+    let is_efa = |it: &InstanceNetworkInterfaceSpecification| {
+        it.interface_type().is_some_and(|kind| kind.starts_with(EFA))
+    };
+    let template_groups =
+        sources.template.as_ref().and_then(|data| data.security_group_ids.clone());
+    if !all.iter().any(is_primary) {
+        let primary = InstanceNetworkInterfaceSpecification::builder()
+            .device_index(0)
+            .delete_on_termination(true);
+        all.insert(0, primary.set_groups(template_groups).build());
+    }
+    let lacks_efa = machine.efa && !all.iter().any(is_efa);
+    for interface in all.iter_mut().filter(|it| it.network_interface_id.is_none()) {
+        // A further interface that names a subnet of its own is meant to be in another network.
+        if is_primary(interface) || is_efa(interface) || interface.subnet_id.is_none() {
+            interface.subnet_id = subnet.map(str::to_owned).or(interface.subnet_id.take());
+        }
+        if !machine.security_groups.is_empty()
+            && (is_primary(interface) || interface.groups().is_empty())
+        {
+            interface.groups = Some(machine.security_groups.clone());
+        }
+        if lacks_efa && is_primary(interface) {
+            interface.interface_type = Some(EFA.to_owned());
+        }
+    }
+    Some(all)
 }
 
 fn is_new(interface: &TemplateInterface) -> bool {

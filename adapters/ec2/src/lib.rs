@@ -1,16 +1,24 @@
 //! The `ec2` site: each drone is an on-demand or spot instance.
 //!
 //! This crate takes the site's keys as `Ec2Config`, and builds a `Site`. A launch becomes one
-//! RunInstances call, and a listing returns the instances whose tags hold our mark. `Catalogue`
-//! helps `init` to choose instance types. See docs/ec2.md.
+//! RunInstances call. A listing returns the instances whose tags hold our mark, with their notices and
+//! with the prices and sizes that have been looked up. `InstanceTypes` helps `init` to choose, and
+//! `IamPolicy` holds the rights that all this takes. See docs/ec2.md.
 
 mod catalogue;
+mod checks;
+mod clients;
 mod config;
 mod errors;
+mod iam;
+mod instance_types;
 mod instances;
 mod interfaces;
 mod naming;
+mod notices;
 mod pace;
+mod places;
+mod prices;
 mod request;
 mod sources;
 mod termination;
@@ -23,36 +31,56 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
+use aws_sdk_ec2::types::Filter;
 use dronekeeper_api::{
-    DroneId, Hardware, Launch, Listing, Machine, MachineRef, Mark, Name, Outcome, ReadError,
-    RefusalKind, Site, Time,
+    Finding, Launch, Listing, Machine, MachineRef, Mark, Name, Outcome, ReadError, RefusalKind,
+    Site, Time,
 };
 use dronekeeper_cloud::Template;
 use tokio::sync::OnceCell;
 
-pub use crate::catalogue::{Catalogue, InstanceType};
+use crate::catalogue::Lookups;
+use crate::clients::Clients;
 pub use crate::config::Ec2Config;
 use crate::config::MachineConfig;
 use crate::errors::Failure;
+pub use crate::iam::{IamPolicy, ResolvedSite};
+pub use crate::instance_types::{InstanceType, InstanceTypes};
+use crate::notices::Notices;
 use crate::pace::Pace;
 
-/// The most that DescribeInstances gives at once.
+/// The most instances, spot requests or spot prices that EC2 gives at once.
 const PAGE: i32 = 1000;
+/// The most values that the filters of one call may have.
+const MOST_FILTER_VALUES: usize = 200;
+
+fn filter(name: &str, values: &[&str]) -> Filter {
+    Filter::builder()
+        .name(name)
+        .set_values(Some(values.iter().map(|&it| it.to_owned()).collect()))
+        .build()
+}
 
 struct Ec2 {
     name: Name,
     config: Ec2Config,
     machine_types: BTreeMap<Name, (MachineConfig, Option<Template>)>,
     timeout: Duration,
-    client: OnceCell<Client>,
+    clients: OnceCell<Clients>,
+    lookups: Arc<Lookups>,
+    notices: Notices,
     pace: Arc<Pace>,
     sources: sources::Reader,
     terminator: termination::Terminator,
 }
 
 impl Ec2 {
+    async fn clients(&self) -> &Clients {
+        self.clients.get_or_init(|| Clients::connect(&self.config, self.timeout)).await
+    }
+
     async fn client(&self) -> &Client {
-        self.client.get_or_init(|| self.config.connect(self.timeout)).await
+        &self.clients().await.ec2
     }
 
     async fn request(
@@ -69,6 +97,7 @@ impl Ec2 {
             mark,
             launch,
             machine,
+            choice: request::choice(machine, &sources, launch)?,
             sources: &sources,
             volumes: volumes::mappings(machine, &sources)?,
         };
@@ -96,15 +125,18 @@ impl Ec2 {
     }
 
     async fn describe_instances(&self, mark: &Mark) -> Result<Listing, Failure> {
+        let (client, mut has_spot) = (self.client().await, false);
         let mut listing = Listing { began: Time::now(), ..Listing::default() };
-        let filters = instances::filters(&self.name, mark);
-        let request = self.client().await.describe_instances().set_filters(Some(filters));
+        let request =
+            client.describe_instances().set_filters(Some(instances::filters(&self.name, mark)));
         let mut pages = request.max_results(PAGE).into_paginator().send();
         while let Some(page) = pages.try_next().await? {
             for instance in page.reservations().iter().flat_map(|group| group.instances()) {
                 instances::add_to(&mut listing, instance, &self.name, mark);
+                has_spot |= instances::is_living_spot(instance);
             }
         }
+        self.notices.add_to(&mut listing, has_spot, client).await;
         Ok(listing)
     }
 }
@@ -112,9 +144,13 @@ impl Ec2 {
 #[async_trait]
 impl Site for Ec2 {
     async fn list(&self, mark: &Mark) -> Result<Listing, ReadError> {
-        self.describe_instances(mark)
+        let (catalogue, warnings) = self.lookups.read(self.clients().await).await;
+        let mut listing = self
+            .describe_instances(mark)
             .await
-            .map_err(|failure| ReadError::Unavailable(failure.message))
+            .map_err(|failure| ReadError::Unavailable(failure.message))?;
+        listing.warnings.extend(warnings);
+        Ok(Listing { catalogue, ..listing })
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {
@@ -142,29 +178,17 @@ impl Site for Ec2 {
     }
 
     async fn check(&self, mark: &Mark) -> Result<(), ReadError> {
-        for machine_type in self.machine_types.keys() {
-            let launch = Launch {
-                first: DroneId::new(&self.name, 0),
-                count: 1,
-                slots: Vec::new(),
-                accept_fewer: false,
-                machine_type: machine_type.clone(),
-                hardware: Hardware::default(),
-                boot_time: Duration::ZERO,
-                place: None,
-                is_repeat: false,
-                joins_drained: false,
-                burst_partition: None,
-            };
-            let dry_run = async {
-                let request = self.request(mark, &launch).await?.set_client_token(None);
-                Ok::<_, Failure>(request.dry_run(true).send().await?)
-            };
-            if let Some(failure) = dry_run.await.err().filter(|failure| !failure.is_dry_run()) {
-                let message = format!("could not launch {machine_type}: {}", failure.message);
-                return Err(ReadError::Unavailable(message));
-            }
+        for (name, (machine, _)) in &self.machine_types {
+            self.try_launches(mark, name, machine).await?;
         }
         Ok(())
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        self.inspect_spot().await
+    }
+
+    fn boot_digest(&self, machine_type: &str) -> Option<u64> {
+        self.machine_types.get(machine_type)?.1.as_ref().map(Template::digest)
     }
 }

@@ -5,15 +5,18 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
-    BlockDeviceMapping, HttpTokensState, IamInstanceProfileSpecification,
-    InstanceInterruptionBehavior, InstanceMarketOptionsRequest, InstanceMetadataOptionsRequest,
-    LaunchTemplateSpecification, MarketType, ResourceType, ShutdownBehavior, SpotInstanceType,
-    SpotMarketOptions, Tag, TagSpecification,
+    BlockDeviceMapping, CapacityReservationSpecification, CapacityReservationTarget,
+    HttpTokensState, IamInstanceProfileSpecification, InstanceInterruptionBehavior,
+    InstanceMarketOptionsRequest, InstanceMetadataOptionsRequest, LaunchTemplateSpecification,
+    MarketType, Placement, ResourceType, ShutdownBehavior, SpotInstanceType, SpotMarketOptions,
+    Tag, TagSpecification,
 };
-use dronekeeper_api::{Launch, Mark, Name};
+use dronekeeper_api::{Launch, Mark};
 
 use crate::config::{MachineConfig, Market};
+use crate::errors::Failure;
 use crate::naming::NAME;
+use crate::places::Choice;
 use crate::sources::{Sources, is_template_id};
 use crate::{instances, interfaces};
 
@@ -23,23 +26,54 @@ pub(crate) struct Details<'a> {
     pub(crate) mark: &'a Mark,
     pub(crate) launch: &'a Launch,
     pub(crate) machine: &'a MachineConfig,
+    pub(crate) choice: Choice<'a>,
     pub(crate) sources: &'a Sources,
     pub(crate) volumes: Option<Vec<BlockDeviceMapping>>,
+}
+
+/// The place that the planner has chosen.
+pub(crate) fn choice<'a>(
+    machine: &'a MachineConfig,
+    sources: &Sources,
+    launch: &Launch,
+) -> Result<Choice<'a>, Failure> {
+    let found = machine
+        .places()
+        .find(|(place, _)| launch.place.as_ref().is_none_or(|name| *name == place.name));
+    let Some((place, choice)) = found else {
+        // A client token holds in one zone only, so a repeat anywhere else could launch a second time.
+        let message = format!("{} no longer has this place", launch.machine_type);
+        return Err(if launch.is_repeat {
+            Failure::unknown(message)
+        } else {
+            Failure::invalid(message)
+        });
+    };
+    match place.is_fallback && sources.spot_options().is_some() {
+        true => Err(Failure::invalid(
+            "the launch template asks for spot, which a launch cannot undo".to_owned(),
+        )),
+        false => Ok(choice),
+    }
+}
+
+/// A group's name may begin as an id does.
+pub(crate) fn is_placement_group_id(group: &str) -> bool {
+    group
+        .strip_prefix("pg-")
+        .is_some_and(|rest| rest.len() == 17 && rest.bytes().all(|it| it.is_ascii_hexdigit()))
 }
 
 impl Details<'_> {
     pub(crate) fn fill(&self, request: RunInstancesFluentBuilder) -> RunInstancesFluentBuilder {
         let (launch, machine) = (self.launch, self.machine);
         let count = launch.count.try_into().unwrap_or(i32::MAX);
-        let mut groups = Some(machine.security_groups.clone()).filter(|groups| !groups.is_empty());
-        let (mut subnet, mut interfaces) = (self.place().1, interfaces::of(self.sources));
-        // If a launch names network interfaces, EC2 wants the subnet and the security groups on the
-        // first interface, and not on the request itself.
-        let mut all = interfaces.iter_mut().flatten();
-        if let Some(first) = all.find(|it| it.device_index.unwrap_or(0) == 0) {
-            first.subnet_id = subnet.take().or(first.subnet_id.take());
-            first.groups = groups.take().or(first.groups.take());
-        }
+        let interfaces = interfaces::of(machine, self.choice.subnet, self.sources);
+        // If a launch names network interfaces, EC2 wants the subnet and the security groups on them,
+        // and not on the request itself.
+        let subnet = self.choice.subnet.filter(|_| interfaces.is_none()).map(str::to_owned);
+        let groups = Some(machine.security_groups.clone())
+            .filter(|it| !it.is_empty() && interfaces.is_none());
         let tokens_only =
             InstanceMetadataOptionsRequest::builder().http_tokens(HttpTokensState::Required);
         let protection = self.may_be_protected().then_some(false);
@@ -47,10 +81,12 @@ impl Details<'_> {
             .client_token(launch.first.to_string())
             .min_count(if launch.accept_fewer { 1 } else { count })
             .max_count(count)
-            .set_instance_type(machine.instance_type.as_deref().map(Into::into))
+            .instance_type(self.choice.instance_type.into())
             .set_image_id(machine.ami.clone())
             .set_launch_template(self.launch_template())
             .set_instance_market_options(self.market())
+            .set_capacity_reservation_specification(self.reservation())
+            .set_placement(self.placement())
             .set_subnet_id(subnet)
             .set_security_group_ids(groups)
             .set_key_name(machine.key_name.clone())
@@ -67,12 +103,30 @@ impl Details<'_> {
             .tag_specifications(self.tags(ResourceType::Volume))
     }
 
-    /// The market and subnet of the place that the planner chose, or else of the first place.
-    fn place(&self) -> (Market, Option<String>) {
-        let is_chosen = |name: &Name| self.launch.place.as_ref().is_none_or(|place| place == name);
-        let chosen = self.machine.places().find(|(place, ..)| is_chosen(&place.name));
-        let chosen = chosen.or(self.machine.places().next());
-        chosen.map(|(_, market, subnet)| (market, subnet.cloned())).unwrap_or_default()
+    fn reservation(&self) -> Option<CapacityReservationSpecification> {
+        let (name, target) =
+            (self.machine.capacity_reservation.as_ref()?, CapacityReservationTarget::builder());
+        let target = match name.starts_with("arn:") {
+            true => target.capacity_reservation_resource_group_arn(name),
+            false => target.capacity_reservation_id(name),
+        };
+        Some(
+            CapacityReservationSpecification::builder()
+                .capacity_reservation_target(target.build())
+                .build(),
+        )
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        let (group, builder) = (self.machine.placement_group.as_ref()?, Placement::builder());
+        Some(
+            if is_placement_group_id(group) {
+                builder.group_id(group)
+            } else {
+                builder.group_name(group)
+            }
+            .build(),
+        )
     }
 
     fn launch_template(&self) -> Option<LaunchTemplateSpecification> {
@@ -95,15 +149,13 @@ impl Details<'_> {
             }
             // If there is a template whose settings are unknown, assume that it does. A spot
             // instance, though, can have neither protection.
-            None => self.machine.launch_template.is_some() && self.place().0 != Market::Spot,
+            None => self.machine.launch_template.is_some() && self.choice.market != Market::Spot,
         }
     }
 
     /// The options of a spot request, if the place or the launch template asks for spot.
     fn market(&self) -> Option<InstanceMarketOptionsRequest> {
-        let of_template = (self.sources.template.as_ref())
-            .and_then(|data| data.instance_market_options())
-            .filter(|options| options.market_type == Some(MarketType::Spot));
+        let of_template = self.sources.spot_options();
         let max_price = (self.machine.max_price.map(|price| price.to_string()))
             .or_else(|| of_template?.spot_options()?.max_price.clone());
         // Always make a one-time request. A persistent one would replace every instance that we
@@ -113,7 +165,7 @@ impl Details<'_> {
             .instance_interruption_behavior(InstanceInterruptionBehavior::Terminate)
             .set_max_price(max_price);
         let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot);
-        (self.place().0 == Market::Spot || of_template.is_some())
+        (self.choice.market == Market::Spot || of_template.is_some())
             .then(|| spot.spot_options(options.build()).build())
     }
 

@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::Client;
-use aws_sdk_ec2::types::{Image, ResponseLaunchTemplateData};
+use aws_sdk_ec2::types::{
+    Image, LaunchTemplateInstanceMarketOptions, MarketType, ResponseLaunchTemplateData,
+};
 use tokio::sync::Mutex;
 
 use crate::config::MachineConfig;
@@ -22,6 +24,16 @@ pub(crate) struct Sources {
     /// The template's version that was read. The launch names this number, because `$Default` and
     /// `$Latest` could move to a version that we have not read.
     pub(crate) template_version: Option<i64>,
+}
+
+impl Sources {
+    /// The template's market options, if it asks for spot.
+    pub(crate) fn spot_options(&self) -> Option<&LaunchTemplateInstanceMarketOptions> {
+        self.template
+            .as_ref()?
+            .instance_market_options()
+            .filter(|it| it.market_type == Some(MarketType::Spot))
+    }
 }
 
 #[derive(Default)]
@@ -57,7 +69,7 @@ impl Reader {
             return Ok(image.clone());
         }
         let reply = client.describe_images().image_ids(ami).send().await;
-        let reply = reply.map_err(|error| Failure::from(error).during("ec2:DescribeImages"))?;
+        let reply = reply.map_err(Failure::of("ec2:DescribeImages"))?;
         let image = reply.images.into_iter().flatten().next();
         let image = image.ok_or_else(|| Failure::invalid(format!("EC2 shows no AMI {ami}")))?;
         known.insert(ami.to_owned(), image.clone());
@@ -82,8 +94,8 @@ async fn template(
         true => request.launch_template_id(name),
         false => request.launch_template_name(name),
     };
-    let reply = (request.send().await)
-        .map_err(|error| Failure::from(error).during("ec2:DescribeLaunchTemplateVersions"))?;
+    let reply =
+        (request.send().await).map_err(Failure::of("ec2:DescribeLaunchTemplateVersions"))?;
     let found = reply.launch_template_versions.into_iter().flatten().next();
     found
         .and_then(|found| Some((found.launch_template_data?, found.version_number)))

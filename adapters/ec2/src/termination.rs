@@ -1,8 +1,8 @@
 //! Ends instances in bulk.
 //!
-//! A single instance that is unknown, protected or forbidden makes EC2 refuse the whole call. So a
-//! refused batch is halved again and again, until the instance at fault is alone and the others
-//! have been ended.
+//! A single instance that is unknown, protected or forbidden makes the call fail, though EC2 may have
+//! ended some of the others. Ending them again does no harm, so a failed batch is halved again and
+//! again, until the instance at fault is alone and the others have been ended.
 
 use std::collections::BTreeMap;
 

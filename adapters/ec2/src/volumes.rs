@@ -12,7 +12,8 @@ pub(crate) fn mappings(
     machine: &MachineConfig,
     sources: &Sources,
 ) -> Result<Option<Vec<BlockDeviceMapping>>, Failure> {
-    // The launch's mappings replace the template's, so the template's are repeated in full.
+    // The template's mappings are repeated in full, so that nothing depends on how EC2 merges ours
+    // with them.
     let of_template = sources.template.iter().flat_map(|data| data.block_device_mappings());
     let given: Vec<_> = of_template.map(repeated).collect();
     let mut all = given.clone();

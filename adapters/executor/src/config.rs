@@ -127,6 +127,16 @@ impl SshConfig {
 }
 
 impl ExecutorConfig {
+    /// The variables that every command gets.
+    pub fn env(&self) -> &Environment {
+        match self {
+            Self::Local(local) => &local.env,
+            Self::Ssh(ssh) => &ssh.env,
+            #[cfg(feature = "kubernetes")]
+            Self::Pod(pod) => &pod.env,
+        }
+    }
+
     /// Checks the values and makes paths absolute.
     pub fn resolve(&mut self, context: &Context<'_>) -> Result<(), Invalid> {
         match self {
@@ -167,6 +177,12 @@ impl ExecutorConfig {
 pub struct Environment(pub(crate) BTreeMap<String, String>);
 
 impl Environment {
+    /// It changes with any name or value, and shows none.
+    pub fn digest(&self) -> u64 {
+        let pairs = self.0.iter().flat_map(|(name, value)| [name, "=", value, "\0"]);
+        dronekeeper_api::digest(&pairs.collect::<String>())
+    }
+
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         match self.0.iter().find(|(name, value)| !is_variable(name) || value.contains('\0')) {
             Some((name, _)) => {

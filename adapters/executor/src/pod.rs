@@ -23,7 +23,7 @@ pub struct PodConfig {
     selector: Option<String>,
     container: Option<String>,
     #[serde(default)]
-    env: Environment,
+    pub(crate) env: Environment,
 }
 
 struct InPod {

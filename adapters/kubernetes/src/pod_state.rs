@@ -108,7 +108,22 @@ pub(crate) fn machine(drone: DroneId, pod: &Pod) -> Machine {
         // The pod runs. Whether it can take jobs is shown by its node in the batch system.
         _ => (MachineState::Running, None),
     };
-    Machine { remote_id: Some(uid(pod).into()), note, ..Machine::new(drone, state) }
+    Machine {
+        remote_id: Some(uid(pod).into()),
+        note,
+        notice: notice(pod),
+        ..Machine::new(drone, state)
+    }
+}
+
+/// A pod's deletion time is the end of its grace period. A kubelet that evicts a pod for lack of
+/// resources does not delete it, and gives no grace that could be relied on.
+fn notice(pod: &Pod) -> Option<Time> {
+    let deleted = pod.metadata.deletion_timestamp.as_ref();
+    let is_evicted = phase(pod) == "Failed"
+        && condition(pod, "DisruptionTarget").is_some_and(|it| it.status == "True");
+    let deleted = deleted.map(|time| Time::from_millis(time.0.as_millisecond()));
+    deleted.or_else(|| is_evicted.then(Time::now)).filter(|_| host(pod).is_some())
 }
 
 pub(crate) fn ended(drone: DroneId, uid: Option<Name>) -> Machine {

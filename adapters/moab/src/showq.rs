@@ -83,6 +83,7 @@ fn job(node: Node<'_, '_>, now: Option<u64>) -> Option<Job> {
             .replace(SLASH, "/"),
         state,
         is_held: state == MachineState::Queued && word.ends_with("Hold"),
+        is_preempted: false,
         expires: left.map(|seconds| Time::now() + Duration::from_secs(seconds)),
         note: excerpt(&format!("job {id} is {word}")).into(),
     })

@@ -58,6 +58,11 @@ pub trait Host: Send + Sync {
         id.clone()
     }
 
+    /// As [`Site::boot_digest`].
+    fn boot_digest(&self, _machine_type: &str) -> Option<u64> {
+        None
+    }
+
     /// Whether two machine types are configured, and submit to the same queue.
     fn shares_a_queue(&self, one: &Name, other: &Name) -> bool;
 }
@@ -79,6 +84,8 @@ pub struct Job {
     pub is_held: bool,
     /// When the host will end the job.
     pub expires: Option<Time>,
+    /// The host has preempted the job. It may still be in its grace time.
+    pub is_preempted: bool,
     /// Its state in the host's words.
     pub note: Name,
 }
@@ -147,7 +154,9 @@ impl<H: Host> Pilots<H> {
         };
         job.route = machine.machine_type.clone().filter(is_here).unwrap_or(job.route);
         let (remote_id, note) = (Some(job.id.clone()), Some(job.note.clone()));
-        Some(Pilot { machine: Machine { remote_id, note, expires: job.expires, ..machine }, job })
+        let (expires, notice) =
+            (job.expires, job.is_preempted.then(|| job.expires.unwrap_or_else(Time::now)));
+        Some(Pilot { machine: Machine { remote_id, note, expires, notice, ..machine }, job })
     }
 
     /// Reads the host's jobs afresh, and returns the pilots of `machines` that have not ended.
@@ -256,6 +265,10 @@ impl<H: Host> Site for Pilots<H> {
         let began = Time::now();
         let machines = self.read(mark).await?.into_iter().map(|pilot| pilot.machine).collect();
         Ok(Listing { began, machines, ..Listing::default() })
+    }
+
+    fn boot_digest(&self, machine_type: &str) -> Option<u64> {
+        self.host.boot_digest(machine_type)
     }
 
     async fn launch(&self, mark: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {

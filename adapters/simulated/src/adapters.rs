@@ -162,6 +162,12 @@ impl BatchSystem for SimulatedCluster {
         ends.iter().map(reserve).collect()
     }
 
+    async fn requeue(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
+        let mut world = world();
+        ends.iter().for_each(|end| world.requeue(&end.name));
+        vec![Outcome::Done(()); ends.len()]
+    }
+
     async fn tidy(&self, upkeep: &Upkeep) -> Outcome {
         world().tidy(upkeep);
         Outcome::Done(())

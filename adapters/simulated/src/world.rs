@@ -342,6 +342,12 @@ impl World {
         }
     }
 
+    /// Puts all of a node's jobs back into the queue.
+    pub fn requeue(&mut self, node: &Name) {
+        self.scheduler.interrupt(node, &mut self.nodes, self.now);
+        self.schedule();
+    }
+
     pub(crate) fn set_down(&mut self, node: &Name) {
         self.scheduler.interrupt(node, &mut self.nodes, self.now);
         self.nodes.change_named(node, |record| {

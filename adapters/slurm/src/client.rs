@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Command, ExecError, Executor, Name, Outcome, Output, ReadError, RefusalKind, Snapshot, Time,
+    Command, ExecError, Executor, Name, NodeEnd, Outcome, Output, ReadError, RefusalKind, Signal,
+    Snapshot, Time,
 };
 use dronekeeper_executor::Cached;
 use parking_lot::Mutex;
@@ -29,6 +30,7 @@ use crate::parse::queue::Queue;
 use crate::parse::records::{self, Records};
 use crate::parse::reservations::{self, Reservations};
 use crate::parse::rows::Rows;
+use crate::parse::running_jobs::{self, RunningJob, SCANCEL_VARIABLES};
 use crate::parse::settings::{self, LiveConfig, Settings};
 use crate::parse::squeue::{self, SqueueParser};
 use crate::parse::visibility::Hidden;
@@ -263,6 +265,20 @@ impl Client {
         }
     }
 
+    /// The running jobs whose time limits reach beyond the end of one of their nodes. Never from the
+    /// cache.
+    pub(crate) async fn jobs_beyond(
+        &self,
+        ends: &[NodeEnd],
+    ) -> Result<BTreeSet<RunningJob>, ReadError> {
+        self.forget_reads();
+        match self.run(running_jobs::command()).await {
+            // With slurmrestd alone, they are requeued when their node is set down.
+            Err(ExecError::NotStarted { .. }) if self.has_rest() => Ok(BTreeSet::new()),
+            output => running_jobs::parse(&output?.successful("squeue")?.stdout, ends, Time::now()),
+        }
+    }
+
     pub(crate) async fn partitions(&self) -> Result<Partitions, ReadError> {
         let by_rest = self.rest.as_ref().map(Rest::partitions);
         self.read_either(by_rest, self.partitions_in_full()).await
@@ -426,6 +442,18 @@ impl Client {
         let Some(command) = ReservationEdit::command(edits) else { return Outcome::Done(()) };
         let by_rest = self.rest.as_ref().map(|rest| rest.edit_reservations(edits));
         self.edit_either(by_rest, command).await
+    }
+
+    /// Signals every process of these jobs. If `scancel` complains of one job, the others have still
+    /// had the signal.
+    pub(crate) async fn signal(&self, jobs: Vec<String>, signal: Signal) -> Outcome {
+        let options = ["--full".to_owned(), format!("--signal={}", signal as u32)];
+        let command = Command::change("scancel").args(options).args(jobs);
+        match self.run(command.without_env(&SCANCEL_VARIABLES)).await {
+            Ok(output) if output.code == 0 => Outcome::Done(()),
+            Ok(output) => Outcome::Unknown(output.complaint("scancel")),
+            Err(error) => error.into(),
+        }
     }
 
     /// Runs one `scontrol` for several changes. If one fails, the others are still made.

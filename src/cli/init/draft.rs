@@ -176,7 +176,7 @@ demand:
 {demand}
 
 # api: {{listen: \"127.0.0.1:9615\", token_file: api.token}} # the dashboard and metrics; make a token with `openssl rand -hex 32`
-# budget: {{per_hour: 10, per_month: 1000}} # needs a price_per_hour on the machine types
+# budget: {{per_hour: 10, per_month: 1000}} # needs a price_per_hour on the machine types, except on EC2
 
 sites:
   {}:

@@ -1,6 +1,6 @@
 //! Makes a draft's site EC2, with an instance type for each machine type.
 
-use dronekeeper_ec2::{Catalogue, Ec2Config};
+use dronekeeper_ec2::{Ec2Config, InstanceType, InstanceTypes};
 use serde_json::json;
 
 use super::Options;
@@ -15,8 +15,12 @@ pub(super) async fn use_ec2(
     let keys = json!({"region": region, "endpoint": options.endpoint, "profile": options.profile});
     let config: Ec2Config =
         serde_json::from_value(keys).map_err(|error| Failure::Usage(error.to_string()))?;
-    let catalogue =
-        Catalogue::read(&config, &options.architecture).await.map_err(Failure::InstanceTypes)?;
+    let types = InstanceTypes::read(&config, &options.architecture)
+        .await
+        .map_err(Failure::InstanceTypes)?;
+    draft.warnings.extend(
+        types.lack_of_prices.iter().map(|why| format!("chose by size, for want of prices: {why}")),
+    );
 
     let given = [
         ("region", &options.region),
@@ -47,12 +51,8 @@ pub(super) async fn use_ec2(
     );
 
     for machine_type in &mut draft.types {
-        machine_type.site_lines.push(match catalogue.smallest_for(&machine_type.hardware) {
-            Some(fit) if fit.is_burstable => format!(
-                "instance_type: {} # the smallest that fits, but throttled under load",
-                fit.name
-            ),
-            Some(fit) => format!("instance_type: {} # the smallest that fits", fit.name),
+        machine_type.site_lines.push(match types.best_for(&machine_type.hardware) {
+            Some(fit) => format!("instance_type: {} # {}", scalar(&fit.name), merits(fit)),
             None => {
                 draft
                     .warnings
@@ -62,4 +62,12 @@ pub(super) async fn use_ec2(
         });
     }
     Ok(())
+}
+
+fn merits(fit: &InstanceType) -> String {
+    let caveat = if fit.is_burstable { ", but throttled under load" } else { "" };
+    match fit.price_per_hour {
+        Some(price) => format!("the cheapest that fits, at {price} an hour{caveat}"),
+        None => format!("the smallest that fits{caveat}"),
+    }
 }

@@ -16,7 +16,7 @@ use self::progress::Progress;
 use self::results::Results;
 use self::variants::{check_names, cluster_rules, variants};
 use super::output::complain;
-use super::{Failure, Format};
+use super::{Failure, Format, block_on, catalogues};
 use crate::config::{Config, Overrides};
 use crate::manager::load_config;
 use crate::simulation::{Adviser, Maintenance, Setup, Trace, replay_all};
@@ -75,6 +75,9 @@ pub(super) fn run(
     let mut configs = vec![(file, config)];
     for file in &options.compare {
         configs.push((file, load_config(file, overrides)?));
+    }
+    for (_, config) in &mut configs {
+        block_on(catalogues::complete(config, true))?;
     }
     let slurm_conf = options.slurm_conf.as_deref().map(Declarations::read).transpose()?;
     let variants = variants(&configs, slurm_conf.as_ref(), options)?;

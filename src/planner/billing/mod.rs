@@ -5,9 +5,10 @@
 //! [`Charge`]s for the registry. A drone is billed when it ends, after each day, and whenever it
 //! has had very many jobs. A charge never changes afterwards.
 
+mod lost_work;
 mod split;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::BuildHasher;
 
 use dronekeeper_api::{DroneId, JobEnd, JobRun, Name, Snapshot, Time};
@@ -26,6 +27,8 @@ pub(crate) type UnbilledRuns = BTreeMap<DroneId, Vec<Run>>;
 pub(super) struct Ledger {
     runs: HashMap<DroneId, Vec<Run>, FixedState>,
     accounts: AccountSpending,
+    /// The start and the id of each of those jobs whose work has been counted as lost.
+    lost_jobs: BTreeSet<(Time, Name)>,
     /// Waiting for the next commit.
     changes: BillChanges,
 }
@@ -51,7 +54,7 @@ fn key(run: &Run) -> (Time, &Name) {
 impl Ledger {
     pub(super) fn recover(mut runs: UnbilledRuns, accounts: AccountSpending) -> Self {
         runs.values_mut().for_each(|runs| runs.sort_by(|a, b| key(a).cmp(&key(b))));
-        Self { runs: runs.into_iter().collect(), accounts, changes: BillChanges::default() }
+        Self { runs: runs.into_iter().collect(), accounts, ..Self::default() }
     }
 
     pub(super) fn saved(&self) -> AccountSpending {

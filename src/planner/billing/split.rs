@@ -98,14 +98,15 @@ pub(crate) fn charges(
         pieces.sort_by_key(|piece| piece.period.start);
         share_out(&mut pieces, from..to, drone, allowance);
 
+        let price = drone.mean_price(from..to);
         let rest = to.hours_since(from) - pieces.iter().map(|piece| piece.hours).sum::<f64>();
         charges.extend(pieces.into_iter().map(|Piece { run, period, hours, .. }| {
             let used = run.cores * period.end.hours_since(period.start);
-            Charge::new(drone, Some(run.job.clone()), period, hours, used)
+            Charge::new(drone, Some(run.job.clone()), period, (hours, price), used)
         }));
         // Anything less is an error of rounding.
         if rest > 1e-9 {
-            charges.push(Charge::new(drone, None, from..to, rest, 0.0));
+            charges.push(Charge::new(drone, None, from..to, (rest, price), 0.0));
         }
         from = to;
     }
@@ -117,14 +118,14 @@ impl Charge {
         drone: &Drone,
         job: Option<BilledJob>,
         period: Range<Time>,
-        hours: f64,
+        (hours, price_per_hour): (f64, f64),
         used_core_hours: f64,
     ) -> Self {
         let amounts = Amounts {
             used_core_hours,
             core_hours: hours * f64::from(drone.hardware.cores),
             gpu_hours: hours * f64::from(drone.hardware.gpus),
-            cost: hours * drone.price_per_hour,
+            cost: hours * price_per_hour,
         };
         let Drone { id, site, machine_type, .. } = drone;
         let (drone, site, machine_type) = (id.clone(), site.clone(), machine_type.clone());

@@ -16,7 +16,7 @@ use super::due_soon::DueSoon;
 use super::probes::{Learnt, Probes};
 use crate::planner::gate::Review;
 use crate::planner::limits::{Funding, Limit};
-use crate::planner::model::{Clock, Policy};
+use crate::planner::model::{Clock, MachineTypeId, Policy};
 use crate::planner::packing::{Admit, Host, Obstacle, Position, Terms, Verdict};
 
 /// The rules of admission, for one round of packing the jobs of one snapshot.
@@ -38,6 +38,8 @@ pub(super) struct Admission<'a> {
     gate: Option<&'a Review>,
     /// As it was before this plan's launches.
     funding: Option<&'a Funding>,
+    /// The machine types that can give a wide job no zone.
+    without_zone: &'a [MachineTypeId],
     policy: &'a Policy,
     clock: &'a Clock,
 }
@@ -48,6 +50,7 @@ impl<'a> Admission<'a> {
         due_soon: &'a DueSoon,
         learnt: &'a Learnt<'a>,
         funding: Option<&'a Funding>,
+        without_zone: &'a [MachineTypeId],
         pool: &PoolView<'p>,
     ) -> Self {
         let rules = &pool.snapshot().rules;
@@ -74,6 +77,7 @@ impl<'a> Admission<'a> {
             probes: Probes::new(learnt),
             gate: pool.gate,
             funding,
+            without_zone,
             policy: pool.policy,
             clock: pool.clock,
         }
@@ -135,6 +139,8 @@ impl Admit for Admission<'_> {
         let mut terms = Terms { open_reservations, ..Terms::default() };
         let most = self.remaining.restrict(group, &mut terms)?.min(wanting - next.job);
         let most = most.min(self.restrict_by_money(group, next, &mut terms));
+        let unfit = self.without_zone.iter().filter(|&&id| self.policy.is_wide(&group.shape, id));
+        terms.barred.extend(unfit.map(|&id| (id, Obstacle::Limit(Limit::NoZone))));
         self.probes.restrict(group, &mut terms, self.clock);
         Ok((terms, if doubt.is_some() { 1 } else { most }))
     }

@@ -1,6 +1,6 @@
 //! Adds enough drones to a proposal to reach a number of cores.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeSet;
 
 use dronekeeper_api::DroneId;
@@ -23,14 +23,9 @@ pub(super) fn grow_to(
     let (policy, supply) = (pool.policy, pool.supply());
     let mut cores = supply.cores_after(proposal) as f64;
     let chosen: BTreeSet<DroneId> = proposal.undrains.iter().cloned().collect();
-    let is_funded = headroom.funding().is_none_or(|it| {
-        it.funds().suffice(0.0, pool.clock.now + it.least_span() + policy.time_to_end())
-    });
-    for drone in supply.with(SupplyState::Reusable).map(FleetEntry::drone) {
-        if cores < target
-            && (is_funded || drone.price_per_hour == 0.0)
-            && !chosen.contains(&drone.id)
-        {
+    for entry in supply.with(SupplyState::Reusable) {
+        let drone = entry.drone();
+        if cores < target && !chosen.contains(&drone.id) && may_undrain(entry, pool, headroom) {
             proposal.undrains.push(drone.id.clone());
             cores += f64::from(drone.hardware.cores);
         }
@@ -55,6 +50,18 @@ pub(super) fn grow_to(
     Ok(())
 }
 
+/// Whether the limits let a reusable drone go back into service without a job to go by.
+pub(super) fn may_undrain(
+    entry: &FleetEntry,
+    pool: &PoolView<'_>,
+    headroom: &Headroom<'_>,
+) -> bool {
+    let is_funded = headroom.funding().is_none_or(|it| {
+        it.funds().suffice(0.0, pool.clock.now + it.least_span() + pool.policy.time_to_end())
+    });
+    (is_funded || entry.drone().price_per_hour == 0.0) && !headroom.is_out_of_zone(entry)
+}
+
 /// The machine type that [`grow_to`] would launch first for so many cores, unless it shares them out.
 pub(crate) fn best_type_for(
     cores: f64,
@@ -74,11 +81,7 @@ fn rank(
     shares: Option<&Shares<'_>>,
     policy: &Policy,
     headroom: &Headroom<'_>,
-) -> (i64, Option<(f64, f64)>, f64) {
+) -> impl PartialOrd + use<> {
     let useful = f64::from(policy[id].hardware.cores).min(lacking);
-    (
-        -i64::from(policy.site_of(id).priority),
-        shares.map(|it| it.fullness(id)),
-        headroom.cost(id) / useful,
-    )
+    (Reverse(headroom.preference(id)), shares.map(|it| it.fullness(id)), headroom.cost(id) / useful)
 }

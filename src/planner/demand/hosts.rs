@@ -61,7 +61,7 @@ impl<'a, 'p> Hosts<'a, 'p> {
         let pool = self.pool;
         for &(state, entry) in pool.supply().drones() {
             let node = entry.node_in(pool.snapshot()).filter(|_| entry.drone().joined.is_some());
-            if state != SupplyState::Unseen && is_of_use(node) {
+            if state != SupplyState::Unseen && is_of_use(node) && !headroom.is_out_of_zone(entry) {
                 self.add_drone((state, entry), node, new_hosts, headroom);
             }
         }

@@ -6,7 +6,8 @@
 //!
 //! `queue.rs` and `utilisation.rs` are the two ways to size the pool. Both pack jobs through
 //! `placing.rs`, for which `admission.rs` decides which jobs count, and `watch.rs` checks afterwards
-//! whether they really start.
+//! whether they really start. `zones.rs` keeps a wide job in one zone. `notices.rs` and `warm.rs` add the
+//! drones that no waiting job asks for.
 
 mod admission;
 mod allowances;
@@ -16,6 +17,7 @@ mod hosts;
 mod lessons;
 mod new_hosts;
 mod node_sizes;
+mod notices;
 mod own_partitions;
 mod placing;
 mod probes;
@@ -28,7 +30,9 @@ mod supply;
 mod tests;
 mod utilisation;
 mod view;
+mod warm;
 mod watch;
+mod zones;
 
 use std::time::Duration;
 
@@ -41,6 +45,7 @@ pub(super) use self::report::DemandReport;
 pub(super) use self::supply::{Supply, SupplyState};
 use self::utilisation::UtilisationController;
 pub(super) use self::view::PoolView;
+use self::warm::WarmDrones;
 pub(super) use self::watch::Claims;
 use super::limits::Headroom;
 use super::model::{Proposal, QueuePolicy, UtilisationPolicy};
@@ -106,7 +111,18 @@ impl Demand {
         pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
-        self.controller.size(policy, &mut self.placing, pool, headroom)
+        // The controller must not see the warm drones, or it would take them for a lack of demand.
+        let warm = WarmDrones::find(pool, &DemandReport::default(), headroom);
+        let rest = pool.without(&warm.kept);
+        if warm.are_too_few(pool) {
+            self.controller.keep_busy_drones(rest.supply());
+        }
+        let (mut proposal, mut report) =
+            self.controller.size(policy, &mut self.placing, &rest, headroom);
+        let serving = |pool: &PoolView<'_>| pool.supply().cores(SupplyState::Serving) as f64;
+        report.keep_cores += serving(pool) - serving(&rest);
+        warm.keep(pool, headroom, &mut proposal, &mut report);
+        (proposal, report)
     }
 
     /// The cores that the utilisation controller asks for.

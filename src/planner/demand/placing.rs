@@ -1,5 +1,6 @@
 //! Packs the waiting jobs by what has been learnt so far, and learns from how they have fared.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dronekeeper_api::Time;
@@ -14,9 +15,10 @@ use super::own_partitions::OwnPartitions;
 use super::probes::Learnt;
 use super::replacements::Replacements;
 use super::watch::{Claims, Turn, Watch};
+use super::zones::{Round, pack_by_zones};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
 use crate::planner::limits::Headroom;
-use crate::planner::model::{Proposal, Reason};
+use crate::planner::model::{MachineTypeId, Policy, Proposal, Reason};
 use crate::planner::packing::{self, Input, Packing};
 
 pub(super) struct Placing {
@@ -77,27 +79,35 @@ impl Placing {
         let own_partitions = OwnPartitions::by_type(pool);
         let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
         self.due_soon.review(pool, &new_hosts);
-        let mut hosts = Hosts::new(pool, &self.replacements);
-        if pool.has_runnable_jobs() {
-            match jobs {
-                Jobs::OlderThan(_) => hosts.add_all_with_room(&new_hosts, headroom),
-                Jobs::First => hosts.add_drones_as_if_empty(&new_hosts, headroom),
-            }
-        }
-        let Hosts { list, drones, .. } = hosts;
         let learnt = Learnt::new(lessons, &index, own_partitions, pool);
         let funding = headroom.funding().cloned();
-        let admission = |age| Admission::new(age, &self.due_soon, &learnt, funding.as_ref(), pool);
-        let input = Input {
-            jobs: &pool.snapshot().jobs,
-            hosts: list,
-            new_hosts: &new_hosts,
-            now: pool.clock.now,
+        let pack = |mut headroom: Headroom<'a>, without_zone: &[MachineTypeId]| {
+            let mut hosts = Hosts::new(pool, &self.replacements);
+            if pool.has_runnable_jobs() {
+                match jobs {
+                    Jobs::OlderThan(_) => hosts.add_all_with_room(&new_hosts, &headroom),
+                    Jobs::First => hosts.add_drones_as_if_empty(&new_hosts, &headroom),
+                }
+            }
+            let Hosts { list, drones, .. } = hosts;
+            let admission = |age| {
+                Admission::new(age, &self.due_soon, &learnt, funding.as_ref(), without_zone, pool)
+            };
+            let input = Input {
+                jobs: &pool.snapshot().jobs,
+                hosts: list,
+                new_hosts: &new_hosts,
+                now: pool.clock.now,
+            };
+            let packing = match jobs {
+                Jobs::OlderThan(age) => packing::pack(input, &mut headroom, admission(age)),
+                Jobs::First => packing::pack_first(input, &mut headroom, admission(Duration::ZERO)),
+            };
+            Round { packing, drones, headroom }
         };
-        let packed = match jobs {
-            Jobs::OlderThan(age) => packing::pack(input, headroom, admission(age)),
-            Jobs::First => packing::pack_first(input, headroom, admission(Duration::ZERO)),
-        };
+        let Round { packing: packed, drones, headroom: left } =
+            pack_by_zones(pool, headroom.clone(), pack);
+        *headroom = left;
 
         let (last, claims) = (self.watch.begin_turn(pool), Claims::default());
         let mut turn = Turn { watch: &mut self.watch, lessons, index: &index, pool, last, claims };
@@ -111,12 +121,36 @@ impl Placing {
         let (claims, mut proposal) = (turn.claims, Proposal::default());
         let reusable = pool.supply().with(SupplyState::Reusable).map(|entry| &entry.drone().id);
         proposal.undrains.extend(reusable.filter(|id| claims.needed.contains(*id)).cloned());
-        packed.launches().for_each(|it| proposal.launch(headroom.target(it), Reason::JobsWait));
+        propose_launches(&packed, pool.policy, headroom, &mut proposal);
 
         let Packing { waiting, verdicts, .. } = packed;
         (
             proposal,
             DemandReport { claims, waiting, verdicts: verdicts.into(), ..DemandReport::new(pool) },
         )
+    }
+}
+
+/// Where a site can launch all or none, the new hosts of each wide job get a launch of their own.
+fn propose_launches(
+    packing: &Packing<'_>,
+    policy: &Policy,
+    headroom: &Headroom<'_>,
+    proposal: &mut Proposal,
+) {
+    let can_launch_together = |id: MachineTypeId| policy[id].terms.largest_launch.is_some();
+    // By host: the first wide job that counts on it, which is the one that it was opened for.
+    let mut opened_for = BTreeMap::new();
+    for (job, placement) in packing.wide_jobs(policy, can_launch_together).enumerate() {
+        placement.hosts.iter().for_each(|&host| _ = opened_for.entry(host).or_insert(job));
+    }
+    let with_job = |(host, id)| (id, opened_for.get(&host).filter(|_| can_launch_together(id)));
+    for alike in packing.new_hosts().map(with_job).collect::<Vec<_>>().chunk_by(PartialEq::eq) {
+        match *alike {
+            [(id, Some(_)), _, ..] => proposal.launch_together(headroom.target(id), alike.len()),
+            _ => alike
+                .iter()
+                .for_each(|&(id, _)| proposal.launch(headroom.target(id), Reason::JobsWait)),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dronekeeper_api::Snapshot;
+use dronekeeper_api::{Name, Snapshot};
 
 use super::{Claims, PoolView};
 use crate::planner::limits::Limit;
@@ -17,6 +17,8 @@ pub(crate) struct DemandReport {
     pub(crate) waiting: Vec<Waiting>,
     /// What kept the pool from growing to the cores that it should have.
     pub(crate) shortfall: Option<Limit>,
+    /// What kept warm drones from being launched, by the machine type's name in `demand.warm`.
+    pub(crate) warm_shortfalls: Vec<(Name, Limit)>,
     /// The read whose queue `verdicts` is about. Both are shared with whoever explains a job.
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) verdicts: Arc<Verdicts>,
@@ -37,6 +39,7 @@ impl DemandReport {
         });
         limits
             .chain(&self.shortfall)
+            .chain(self.warm_shortfalls.iter().map(|(_, limit)| limit))
             .any(|it| matches!(it, Limit::MonthlyBudget | Limit::LongJob(_)))
     }
 }

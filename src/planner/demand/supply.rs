@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use dronekeeper_api::{Drainer, MachineState, Node, Snapshot, Time};
+use dronekeeper_api::{Drainer, DroneId, MachineState, Node, Snapshot, Time};
 
 use crate::planner::fleet::{Fleet, FleetEntry, LaunchState};
 use crate::planner::model::{Clock, Policy, Proposal, State, is_open};
@@ -90,6 +90,14 @@ impl<'a> Supply<'a> {
         ranked.sort_by_key(|&(rank, _)| rank);
         let drones = ranked.into_iter().map(|((state, ..), entry)| (state, entry)).collect();
         Self { policy, snapshot: reads.snapshot(), now: clock.now, drones, cores }
+    }
+
+    pub(super) fn without(&self, left_out: &BTreeSet<DroneId>) -> Self {
+        let (mut drones, mut cores) = (self.drones.clone(), self.cores);
+        for (state, entry) in drones.extract_if(.., |(_, it)| left_out.contains(&it.drone().id)) {
+            cores[state as usize] -= u64::from(entry.drone().hardware.cores);
+        }
+        Self { drones, cores, ..*self }
     }
 
     /// In the order in which jobs are packed onto them: by state, and then as they were planned.

@@ -35,6 +35,13 @@ impl UtilisationController {
         self.unused_time = Some(self.unused_time.unwrap_or_default() + gap);
     }
 
+    /// A job that has taken a warm drone is demand that the output does not hold yet.
+    pub(super) fn keep_busy_drones(&mut self, supply: &Supply<'_>) {
+        let busy = supply.serving().filter(|(_, node)| node.busy);
+        self.cores =
+            self.cores.max(busy.map(|(entry, _)| f64::from(entry.drone().hardware.cores)).sum());
+    }
+
     pub(super) fn size<'a>(
         &mut self,
         policy: UtilisationPolicy,

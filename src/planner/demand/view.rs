@@ -1,9 +1,10 @@
 //! What a deciding stage may read.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dronekeeper_api::{Name, Node, Reservation, Snapshot};
+use dronekeeper_api::{DroneId, Name, Node, Reservation, Snapshot};
 
 use super::Supply;
 use crate::planner::fleet::Fleet;
@@ -45,6 +46,11 @@ impl<'a> PoolView<'a> {
             supply: OnceCell::new(),
             own_nodes: OnceCell::new(),
         }
+    }
+
+    /// The same pool, in which `drones` are no supply.
+    pub(super) fn without(&self, drones: &BTreeSet<DroneId>) -> Self {
+        Self { supply: self.supply().without(drones).into(), own_nodes: OnceCell::new(), ..*self }
     }
 
     pub(crate) fn snapshot(&self) -> &'a Snapshot {

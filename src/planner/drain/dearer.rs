@@ -73,6 +73,7 @@ fn cheaper_than(
     let count = lacking.div_ceil(policy[best].hardware.cores.max(1).into());
     let is_better = policy.site_of(best).priority >= policy[old.site()].priority
         && old.machine_type() != Some(best)
+        && !after.is_unpriced(best)
         && after.price(best) * (count as f64) < drone.price_per_hour;
     // Otherwise demand would not wait for the room that `old` holds, and take another type.
     let will_be_chosen =

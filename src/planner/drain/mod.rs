@@ -11,6 +11,7 @@
 mod dearer;
 mod idle;
 mod no_slot;
+mod other_zone;
 mod outdated;
 mod over_budget;
 mod over_limit;
@@ -19,6 +20,7 @@ mod surplus;
 use self::dearer::Dearer;
 use self::idle::Idle;
 use self::no_slot::NoSlot;
+use self::other_zone::OtherZone;
 use self::outdated::Outdated;
 use self::over_budget::OverBudget;
 use self::over_limit::OverLimit;
@@ -50,6 +52,8 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
     };
     let mut rules =
         vec![for_lack_of_demand, Box::new(OverLimit), Box::new(OverBudget), Box::new(Outdated)];
+    // Slurm gives a slot its job before the slot has a machine, so there a drain could cost the job.
+    rules.extend((!policy.is_power_saving()).then(|| Box::new(OtherZone) as Box<dyn DrainRule>));
     let idle_for = match policy.demand {
         _ if policy.pool.min_cores == 0 => None,
         DemandPolicy::Queue(queue) => Some(queue.idle_timeout),

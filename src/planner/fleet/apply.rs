@@ -73,7 +73,11 @@ impl Fleet {
     ) {
         let (machine_type, place) = (&policy[request.machine_type], request.place.as_ref());
         let site = &policy[machine_type.site];
-        for drones in request.drones.chunks(site.limits.launch_batch) {
+        let largest = machine_type.terms.largest_launch.filter(|_| request.is_for_one_job);
+        // The site must store the names of a launch's slots, and may have room only for the usual number.
+        let size =
+            largest.filter(|_| !policy.is_power_saving()).unwrap_or(site.limits.launch_batch);
+        for drones in request.drones.chunks(size) {
             let count = drones.len() as u32;
             let group = Arc::new(LaunchGroup {
                 first: self.unused_ids(&site.name, count),
@@ -81,13 +85,17 @@ impl Fleet {
                 accept_fewer: request.accept_fewer,
                 place: place.map(|place| place.name.clone()),
                 joins_drained,
+                is_for_one_job: largest.is_some() && count > 1,
             });
             for (position, new) in (0..).zip(drones) {
                 let (id, serial) = (group.first.offset(position), first_serial + new.rank);
                 let mut drone =
                     Drone::requested(id, site.name.clone(), serial, new.reason.clone(), now);
                 drone.set_machine_type(machine_type);
-                drone.price_per_hour = machine_type.price_in(place);
+                drone.set_price(machine_type, place);
+                if let Some(old) = new.replaces.as_ref().and_then(|id| self.entries.get_mut(id)) {
+                    old.edit_notice(|notice| notice.replacement = Some(drone.id.clone()));
+                }
                 drone.launch_group = Some(group.clone());
                 (drone.node, drone.is_slot) = (new.slot.clone(), new.slot.is_some());
                 self.add(FleetEntry::new(drone, machine_type.site, policy, now));

@@ -41,13 +41,14 @@ impl Fleet {
         else {
             return;
         };
+        let is_kept_warm = |id| policy.warm.iter().any(|warm| warm.types.contains(&id));
         let is_accepted = |id: &DroneId, entry: &mut Box<FleetEntry>| {
             let drone = entry.drone();
             let idled_out = drone.idle_since.map(|since| since + queue.idle_timeout);
             let due = idled_out.into_iter().chain(entry.drain_due(policy)).min();
             drone.state == State::Available
                 && due.is_none_or(|due| now < due)
-                && entry.machine_type.is_some()
+                && entry.machine_type.is_some_and(|it| idled_out.is_none() || !is_kept_warm(it))
                 && !entry.has_changed()
                 && accept(id, due)
         };

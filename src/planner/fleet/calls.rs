@@ -162,6 +162,7 @@ impl FleetEntry {
                 self.set(|drone| &mut drone.is_unreached, false);
             }
             Step::Withdraw | Step::Terminate | Step::Reserve | Step::Drain | Step::Remove => {}
+            Step::Signal | Step::Requeue => {}
         }
     }
 
@@ -181,6 +182,8 @@ impl FleetEntry {
             }
             // No read of the nodes shows a reservation that has not begun.
             Step::Reserve => {}
+            // Jobs only leave the node, so an earlier read errs on the safe side.
+            Step::Signal | Step::Requeue => {}
             Step::Integrate | Step::Drain | Step::Undrain | Step::Remove => {
                 self.actions.node_changed = now;
             }
@@ -216,7 +219,12 @@ impl FleetEntry {
                 };
                 self.set(|drone| &mut drone.unconfirmed_until, until);
             }
-            Step::Launch | Step::Reserve | Step::Remove => {}
+            // A second signal could kill a job that is writing its checkpoint, so none is sent in doubt.
+            Step::Signal if !matches!(outcome, Outcome::Refused(_)) => {
+                self.edit_notice(|notice| notice.was_signalled = true);
+            }
+            Step::Requeue if is_done => self.edit_notice(|notice| notice.was_requeued = true),
+            Step::Launch | Step::Reserve | Step::Signal | Step::Requeue | Step::Remove => {}
         }
     }
 
@@ -226,8 +234,11 @@ impl FleetEntry {
     fn fault_of(&self, refusal: &Refusal) -> Fault {
         let group = self.drone.launch_group.as_ref();
         let would_take_one = group.is_some_and(|group| group.accept_fewer || group.count == 1);
-        match refusal.kind {
-            RefusalKind::NoCapacity if would_take_one => Fault::NoCapacity,
+        match (refusal.kind, group.filter(|group| group.is_for_one_job)) {
+            (RefusalKind::NoCapacity, _) if would_take_one => Fault::NoCapacity,
+            (RefusalKind::NoCapacity | RefusalKind::OverQuota, Some(group)) => {
+                Fault::NoRoomFor(group.count)
+            }
             _ => Fault::Refusal,
         }
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{MachineState, Node, Removal, Snapshot, Time};
+use dronekeeper_api::{MachineState, Name, Node, Place, Removal, Snapshot, Time};
 
 use super::action_state::{ActionState, LaunchState};
 use super::machine::MachineEvidence;
@@ -51,6 +51,16 @@ impl FleetEntry {
 
     pub(crate) fn machine_type_in<'a>(&self, policy: &'a Policy) -> Option<&'a MachineType> {
         self.machine_type.map(|machine_type| &policy[machine_type])
+    }
+
+    /// Where the drone was launched, if we did that and its machine type still has the place.
+    pub(crate) fn place<'a>(&self, policy: &'a Policy) -> Option<&'a Place> {
+        let name = self.drone.launch_group.as_ref()?.place.as_ref()?;
+        self.machine_type_in(policy)?.terms.places.iter().find(|place| place.name == *name)
+    }
+
+    pub(crate) fn zone<'a>(&self, policy: &'a Policy) -> Option<&'a Name> {
+        self.place(policy)?.zone.as_ref()
     }
 
     /// The breaker that this drone counts for or against, if we launched it.
@@ -161,14 +171,18 @@ impl FleetEntry {
 
     /// What the batch system must be told when the machine has gone, so that it can requeue the
     /// jobs that died with it.
-    pub(crate) fn removal(&self, snapshot: &Snapshot) -> Removal {
+    pub(crate) fn removal(&self, snapshot: &Snapshot, policy: &Policy) -> Removal {
         let was_taken = matches!(self.drone.reason, Reason::MachineGone(_) | Reason::Forced(_));
         let has_jobs = self.node_in(snapshot).is_some_and(|node| node.busy);
+        // An eviction begins with a signal to all processes, and so can end jobs long before the machine.
+        let notice = self.drone.notice.as_deref();
+        let lost_after =
+            notice.map(|it| it.given).or(was_taken.then(|| self.machine.last_running()));
         Removal {
             name: self.drone.node_name().clone(),
             requeue: has_jobs && self.is_certainly_gone(),
-            lost_after: (was_taken && self.drone.joined.is_some())
-                .then(|| self.machine.last_running()),
+            lost_after: lost_after.filter(|_| self.drone.joined.is_some()),
+            signal: policy.signal_on_notice.filter(|_| notice.is_some_and(|it| it.was_signalled)),
         }
     }
 }
@@ -203,6 +217,13 @@ impl FleetEntry {
             && *shared == entry.drone.hardware
         {
             Arc::make_mut(&mut entry.drone).hardware = shared.clone();
+        }
+        // The boot script that such a drone has had is not known, and is taken to be the present one.
+        if let Some((machine_type, stored)) =
+            entry.machine_type_in(policy).zip(entry.drone.spec_hash.as_ref())
+            && machine_type.is_spec_without_boot_digest(stored)
+        {
+            entry.edit().spec_hash = Some(machine_type.spec_hash.clone());
         }
         entry.actions.launch = LaunchState::Uncertain;
         if entry.drone.joined.is_some() {

@@ -20,6 +20,8 @@ pub(crate) enum FleetEvent {
     Served(LaunchRecord),
     /// A launch or a new drone has failed, in these words.
     Failed(LaunchRecord, Fault, String),
+    /// The site has given notice for this drone's machine.
+    Notice(LaunchRecord),
     /// A node that was told to join drained has been seen for the first time. If it is open, its
     /// script ignored that.
     FirstSeen { machine_type: MachineTypeId, is_open: bool },
@@ -46,6 +48,8 @@ pub(crate) enum Fault {
     Refusal,
     /// The site has no room for even one machine, or has kept one in its queue for too long.
     NoCapacity,
+    /// The site has no room for the nodes of one job, which are so many. It may have for fewer.
+    NoRoomFor(u32),
     /// A machine never joined, or died young.
     BadMachine,
 }

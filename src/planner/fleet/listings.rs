@@ -50,6 +50,7 @@ impl Fleet {
                 strangers.push(id.as_name().clone());
             }
         }
+        self.review_notices(site);
         strangers
     }
 
@@ -69,6 +70,7 @@ impl Fleet {
 
         let named = machines.iter().find_map(|machine| machine.machine_type.as_ref());
         let machine_type = named.and_then(|name| policy.machine_type_named(site, name));
+        let machine_type = machine_type.filter(|&it| policy[it].is_sized());
         match machine_type {
             Some(machine_type) => drone.set_machine_type(&policy[machine_type]),
             None => assume_the_largest(&mut drone, site, policy),
@@ -78,8 +80,14 @@ impl Fleet {
             let joins_drained =
                 machine_type.is_some_and(|it| policy.must_join_drained(&policy[it], snapshot));
             let first = drone.id.clone();
-            let group =
-                LaunchGroup { first, count: 1, accept_fewer: false, place: None, joins_drained };
+            let group = LaunchGroup {
+                first,
+                count: 1,
+                accept_fewer: false,
+                place: None,
+                joins_drained,
+                is_for_one_job: false,
+            };
             (drone.launch_group, drone.reason) = (Some(group.into()), Reason::FoundAfterRefusal);
         }
         let mut entry = FleetEntry::new(drone, site, policy, now);
@@ -107,6 +115,7 @@ impl FleetEntry {
         if began > self.actions.site_changed && !self.actions.is_in_flight_at_site() {
             self.machine.note_missing();
             self.timers.unlisted.record(true, gap);
+            self.take_absence_after_notice(began);
             // A termination may have succeeded without an answer, or before a restart.
             if self.drone.state == State::Terminating && self.machine.is_unlisted() {
                 self.note_machine_ended(began);
@@ -119,6 +128,7 @@ impl FleetEntry {
     fn take_machines(&mut self, machines: &[Machine], now: Time, policy: &Policy) {
         let rank = |machine: &&Machine| (machine.state, machine.remote_id != self.drone.remote_id);
         let Some(primary) = machines.iter().min_by_key(rank) else { return };
+        self.take_notice(primary);
         self.machine.note_listed(primary, machines, now);
         self.timers.unlisted = Timer::default();
         // Sites go on listing a machine for a while after its termination, but do not charge for that.

@@ -45,6 +45,11 @@ impl MachineEvidence {
         self.missed += 1;
     }
 
+    /// The site has taken the machine back, although no listing says so in words.
+    pub(super) fn note_taken(&mut self) {
+        self.state = Some(MachineState::Ended);
+    }
+
     /// We have launched or ended the machine, so the listings before that say nothing any more.
     pub(super) fn forget_misses(&mut self) {
         self.missed = 0;

@@ -18,8 +18,10 @@ mod listings;
 mod machine;
 mod matching;
 mod node;
+mod notices;
 mod orders;
 mod orphans;
+mod prices;
 mod probation;
 mod slots;
 mod snapshots;
@@ -48,6 +50,8 @@ pub(super) struct Fleet {
     orphans: Orphans,
     /// The drones whose launch was lately refused, and when.
     refused: BTreeMap<DroneId, Time>,
+    /// These are few, and each plan looks at them.
+    under_notice: BTreeSet<DroneId>,
     next_serial: u64,
     /// Makes the ids of new drones.
     random: fastrand::Rng,
@@ -94,6 +98,7 @@ impl Fleet {
             aside: Aside::default(),
             orphans: Orphans::new(site_identities),
             refused,
+            under_notice: BTreeSet::new(),
             next_serial: 0,
             random: fastrand::Rng::with_seed(seed),
             needs_matching: false,
@@ -229,7 +234,8 @@ impl Fleet {
     /// Forgets a drone whose launch has certainly had no effect. It has cost nothing.
     pub(super) fn forget_unlaunched(&mut self, id: &DroneId, why: &str) {
         if let Some(drone) = self.entries.get_mut(id).map(|entry| entry.edit()) {
-            (drone.reason, drone.price_per_hour) = (Reason::Refused(why.into()), 0.0);
+            drone.reason = Reason::Refused(why.into());
+            (drone.price_per_hour, drone.listed_price) = (0.0, None);
         }
         self.forget(id);
     }

@@ -59,6 +59,13 @@ impl FleetEntry {
     /// How the drone has failed in a way that speaks against its machine type, if it has.
     fn failure(&self, reads: &Reads, policy: &Policy, clock: &Clock) -> Option<String> {
         let drone = &self.drone;
+        if let Some(notice) = &drone.notice {
+            // A notice is no failure. But a site that gives one for each new machine, long ahead, would
+            // have the pool launch and drain for ever.
+            let is_from_the_start =
+                drone.joined.is_none() && notice.ends > notice.given + policy.timeouts.join;
+            return is_from_the_start.then(|| "its site gives notice before it has joined".into());
+        }
         let is_young = drone.joined.is_none_or(|at| clock.now.since(at) < policy.timeouts.join);
         match drone.state {
             State::Booting if self.machine.is(MachineState::Queued) => {

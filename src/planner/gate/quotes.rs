@@ -92,6 +92,10 @@ impl<'a> Quotes<'a> {
         let policy = self.policy;
         let (mut fitting, mut paid, mut has_free_type) = (Vec::new(), Vec::new(), false);
         for id in policy.machine_types.keys() {
+            // Nothing is launched without a price where one is needed, and no job may seem to be free.
+            if policy[id].is_unpriced() && policy.needs_prices() && self.drones[id].all == 0 {
+                continue;
+            }
             let capacity = Capacity::of(shape, &Host::of_type(policy, id));
             fitting.extend(capacity.map(|_| id));
             match policy[id].is_paid() {

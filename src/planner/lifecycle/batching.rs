@@ -58,7 +58,7 @@ pub(crate) fn batch(
     for ((site, step), drones) in endings {
         actions.extend(end_machines(fleet, site, step, &drones, inputs));
     }
-    actions.extend(node_changes.into_actions());
+    actions.extend(node_changes.into_actions(policy));
     actions
 }
 
@@ -94,7 +94,7 @@ fn launch(
     for id in due {
         fleet.begin(id, Step::Launch, policy, clock.now);
     }
-    let LaunchGroup { first, count, accept_fewer, place, joins_drained } = group;
+    let LaunchGroup { first, count, accept_fewer, place, joins_drained, .. } = group;
     let entries = (0..count).filter_map(|position| fleet.get(&first.offset(position)));
     let slots = entries.map(FleetEntry::drone).filter(|drone| drone.is_slot);
     let launch = Launch {
@@ -151,6 +151,8 @@ struct NodeChanges {
     undrains: Vec<(DroneId, Name)>,
     /// By the reason that the batch system is given.
     drains: BTreeMap<&'static str, Vec<(DroneId, Name)>>,
+    signals: Vec<(DroneId, NodeEnd)>,
+    requeues: Vec<(DroneId, NodeEnd)>,
     integrations: Vec<(DroneId, NodeSpec)>,
     reservations: Vec<(DroneId, NodeEnd)>,
     removals: Vec<(DroneId, Removal)>,
@@ -173,22 +175,32 @@ impl NodeChanges {
                 nodes.extend(open.map(|node| (id.clone(), node.name.clone())));
                 nodes.extend((nodes.len() == before).then_some((id, name)));
             }
+            Step::Signal | Step::Requeue => {
+                let ends =
+                    if step == Step::Signal { &mut self.signals } else { &mut self.requeues };
+                ends.extend(drone.notice.as_ref().map(|it| (id, NodeEnd { name, at: it.ends })));
+            }
             Step::Remove => {
                 // A record may have been made under the drone's id before its node's name was known.
                 let by_id = drone.node.as_ref().map(|_| Removal::of(id.as_name().clone()));
                 let is_shared = drone.node.is_some() && self.shared_names.contains(&name);
-                let by_name = (!is_shared).then(|| entry.removal(snapshot));
+                let by_name = (!is_shared).then(|| entry.removal(snapshot, policy));
                 self.removals.extend(by_id.into_iter().chain(by_name).map(|it| (id.clone(), it)));
             }
             Step::Launch | Step::Reserve | Step::Withdraw | Step::Terminate => {}
         }
     }
 
-    fn into_actions(self) -> Vec<Action> {
-        let Self { undrains, drains, integrations, reservations, removals, .. } = self;
+    fn into_actions(self, policy: &Policy) -> Vec<Action> {
+        let Self {
+            undrains, drains, signals, requeues, integrations, reservations, removals, ..
+        } = self;
         let mut actions = Vec::new();
         actions.extend((!undrains.is_empty()).then_some(Action::Undrain(undrains)));
         actions.extend(drains.into_iter().map(|(why, nodes)| Action::Drain(nodes, why.to_owned())));
+        actions.extend((!requeues.is_empty()).then_some(Action::Requeue(requeues)));
+        let signal = policy.signal_on_notice.filter(|_| !signals.is_empty());
+        actions.extend(signal.map(|signal| Action::Signal(signals, signal)));
         actions.extend((!integrations.is_empty()).then_some(Action::Integrate(integrations)));
         actions.extend((!reservations.is_empty()).then_some(Action::Reserve(reservations)));
         actions.extend((!removals.is_empty()).then_some(Action::Remove(removals)));
@@ -198,7 +210,7 @@ impl NodeChanges {
 
 fn node_spec(entry: &FleetEntry, policy: &Policy) -> NodeSpec {
     let drone = entry.drone();
-    let instance_type = entry.machine_type_in(policy).and_then(|it| it.terms.instance_type.clone());
+    let instance_type = entry.place(policy).and_then(|place| place.instance_type.clone());
     NodeSpec {
         name: drone.node_name().clone(),
         address: drone.address.clone().unwrap_or_default(),

@@ -13,6 +13,7 @@ use crate::planner::model::{Reason, State, Step};
 /// Why a drone that is not draining yet must be given up, if it must. The first rule that holds wins.
 pub(super) fn must_leave(facts: &Facts<'_>) -> Option<Reason> {
     is_unwanted(facts)
+        .or_else(|| has_notice(facts))
         .or_else(|| machine_has_failed(facts))
         .or_else(|| node_has_been_silent(facts))
         .or_else(|| facts.has_been_ambiguous().then_some(Reason::Ambiguous))
@@ -28,6 +29,10 @@ fn is_unwanted(facts: &Facts<'_>) -> Option<Reason> {
         return drone.dismissed.clone();
     }
     drone.ordered.as_ref().filter(|_| facts.may_be_drained()).map(|order| order.reason())
+}
+
+fn has_notice(facts: &Facts<'_>) -> Option<Reason> {
+    (facts.drone().notice.is_some() && facts.may_be_drained()).then_some(Reason::Notice)
 }
 
 fn machine_has_failed(facts: &Facts<'_>) -> Option<Reason> {
@@ -81,8 +86,9 @@ pub(super) fn must_take_no_more_jobs(facts: &Facts<'_>) -> Option<Reason> {
     if has_failed_to_reserve && facts.drainer().is_none() && facts.needs_reservation() {
         return Some(Reason::EndNotReserved);
     }
-    let due = facts.entry.drain_due(facts.policy())?;
-    facts.clock().reached(due).then_some(Reason::Lifetime)
+    let is_due =
+        || facts.entry.drain_due(facts.policy()).is_some_and(|due| facts.clock().reached(due));
+    has_notice(facts).or_else(|| is_due().then_some(Reason::Lifetime))
 }
 
 /// An operator has ordered the drone to end by force, and it is not terminating yet.
@@ -92,11 +98,12 @@ pub(super) fn newly_forced(facts: &Facts<'_>) -> Option<Reason> {
     (drone.state < State::Terminating).then(|| order.reason())
 }
 
-/// An operator has ordered out a drone that was draining already, but could have gone back into
-/// service. The order's reason replaces the old one, so that it no longer can.
+/// An order or a notice has come for a drone that was draining already, but could have gone back into
+/// service. The new reason replaces the old one, so that it no longer can.
 pub(super) fn newly_ordered(facts: &Facts<'_>) -> Option<Reason> {
     let drone = facts.drone();
     let could_return =
         drone.reason.may_undrain() || matches!(drone.reason, Reason::DrainedByOther(_));
-    drone.ordered.as_ref().filter(|_| could_return).map(|order| order.reason())
+    let ordered = drone.ordered.as_ref().map(|order| order.reason());
+    ordered.or_else(|| drone.notice.as_ref().map(|_| Reason::Notice)).filter(|_| could_return)
 }

@@ -133,6 +133,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
         }
         Draining if facts.must_spare_a_job() => Do(Step::Undrain),
         Draining if facts.needs_drain() => Do(Step::Drain),
+        Draining if let Some(step) = facts.step_for_jobs() => Do(step),
         Draining if facts.is_empty() => Enter(Drained, same_reason()),
         // Someone could resume the node, and its next job must not outlast the machine either.
         Draining => do_if(facts.needs_reservation() && facts.may_reserve(), Step::Reserve),
@@ -144,8 +145,8 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
     }
 }
 
-/// The moves that are made even if the read's queue is partial. They need only the nodes and cannot
-/// cost a job, whereas waiting for a whole read could.
+/// The moves that are made even if the read's queue is partial. They need only the nodes and cost no
+/// job that is not lost anyway, whereas waiting for a whole read could.
 fn on_partial_reads(facts: &Facts<'_>) -> Next {
     use Next::{Do, Enter, Wait};
     use State::{Available, Booting, Drained, Draining, Integrating, Terminating};
@@ -160,6 +161,7 @@ fn on_partial_reads(facts: &Facts<'_>) -> Next {
         }
         Draining | Drained | Terminating if facts.must_spare_a_job() => Do(Step::Undrain),
         Draining | Drained if facts.needs_drain() && !facts.was_resumed() => Do(Step::Drain),
+        Draining if let Some(step) = facts.step_for_jobs() => Do(step),
         _ => Wait,
     }
 }

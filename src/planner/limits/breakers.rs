@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, Place, Time};
+use dronekeeper_api::{Name, Time};
 use serde::{Deserialize, Serialize};
 
 use super::limit::{LaunchPermit, Limit};
 use crate::planner::fleet::{Fault, Fleet, FleetEntry, LaunchRecord, LaunchState, Probation};
 use crate::planner::model::tunables::FAILURES_TO_OPEN_BREAKER;
-use crate::planner::model::{BreakerKey, Clock, LaunchTarget, MachineTypeId, Policy, State};
+use crate::planner::model::{BreakerKey, Clock, MachineTypeId, Policy, State};
 
 /// A machine type has a breaker in a place only while it is failing there.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ impl Breakers {
         if is_new_round {
             let least = match fault {
                 Fault::NoCapacity => policy.no_capacity_pause(),
-                Fault::Refusal | Fault::BadMachine => policy.interval,
+                Fault::Refusal | Fault::NoRoomFor(_) | Fault::BadMachine => policy.interval,
             };
             breaker.rounds += 1;
             breaker.failed_at = now;
@@ -137,49 +137,59 @@ impl Breakers {
         self.of(machine_type, policy).all(|breaker| breaker.spec_hash.as_ref() != current)
     }
 
-    /// The first of a machine type's places that may be asked now. If none may, the first of all.
-    pub(super) fn best_place<'a>(
+    /// `key` names one of the machine type's places.
+    pub(super) fn permit(
         &self,
         machine_type: MachineTypeId,
+        key: &BreakerKey,
         fleet: &Fleet,
-        policy: &'a Policy,
+        policy: &Policy,
         clock: &Clock,
-    ) -> (LaunchTarget<'a>, LaunchPermit) {
-        let places = &policy[machine_type].terms.places;
-        let ask = |place: Option<&'a Place>| {
-            let key = policy.breaker_key(machine_type, place.map(|place| &place.name));
-            let target =
-                LaunchTarget { machine_type, place, has_failed: self.0.contains_key(&key) };
-            (target, self.permit(key, fleet, clock))
-        };
-        let mut answers = places.iter().map(|place| ask(Some(place)));
-        answers
-            .find(|(_, permit)| !matches!(permit, LaunchPermit::Blocked(_)))
-            .unwrap_or_else(|| ask(places.first()))
+    ) -> LaunchPermit {
+        let mut drones = fleet.entries().filter(|entry| entry.breaker() == Some(key));
+        let probing = || LaunchPermit::Blocked(Limit::Probing(key.to_string().into()));
+        match self.0.get(key) {
+            Some(breaker) if !clock.reached(breaker.retry_at) => {
+                let (cause, until) = (breaker.cause.as_str().into(), breaker.retry_at);
+                LaunchPermit::Blocked(Limit::Failing { breaker: key.clone(), cause, until })
+            }
+            Some(breaker) if !breaker.is_open() => LaunchPermit::Allowed,
+            Some(breaker) if drones.any(|entry| breaker.awaits_verdict_on(entry)) => probing(),
+            Some(_) => LaunchPermit::ProbeOnly,
+            None if !self.has_bad_machines_of_late(machine_type, policy, clock) => {
+                LaunchPermit::Allowed
+            }
+            // The cause is most likely the image, which all places share. Each would otherwise get a
+            // whole pool's worth of bad machines in its turn.
+            None => {
+                let living = drones.filter(|entry| entry.drone().state <= State::Available);
+                let verdicts: Vec<Probation> = living.map(FleetEntry::probation).collect();
+                match () {
+                    () if verdicts.contains(&Probation::Passed) => LaunchPermit::Allowed,
+                    () if verdicts.contains(&Probation::Pending) => probing(),
+                    () => LaunchPermit::ProbeOnly,
+                }
+            }
+        }
     }
 
-    fn permit(&self, key: BreakerKey, fleet: &Fleet, clock: &Clock) -> LaunchPermit {
-        let Some(breaker) = self.0.get(&key) else { return LaunchPermit::Allowed };
-        let is_pending_probe =
-            |entry: &FleetEntry| entry.breaker() == Some(&key) && breaker.awaits_verdict_on(entry);
-        if !clock.reached(breaker.retry_at) {
-            let (cause, until) = (breaker.cause.as_str().into(), breaker.retry_at);
-            LaunchPermit::Blocked(Limit::Failing { breaker: key, cause, until })
-        } else if !breaker.is_open() {
-            LaunchPermit::Allowed
-        } else if fleet.entries().any(is_pending_probe) {
-            LaunchPermit::Blocked(Limit::Probing(key.to_string().into()))
-        } else {
-            LaunchPermit::ProbeOnly
-        }
+    fn has_bad_machines_of_late(
+        &self,
+        machine_type: MachineTypeId,
+        policy: &Policy,
+        clock: &Clock,
+    ) -> bool {
+        let mut bad = self.0.iter().filter(|(_, it)| it.is_open() && it.has_bad_machines);
+        bad.any(|(key, breaker)| {
+            clock.now < breaker.retry_at + policy.timeouts.join
+                && policy.breaker_keys(machine_type).any(|it| it == *key)
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
-
-    use dronekeeper_api::Place;
 
     use super::*;
     use crate::planner::model::SiteId;
@@ -245,28 +255,12 @@ mod tests {
     fn an_open_breaker_lets_one_probe_through_after_its_pause() {
         let (breakers, mut pool) =
             (after(Fault::BadMachine, &[0, 0, 0]), TestPool::new(policy(), Vec::new()));
-        let permit = |pool: &TestPool| breakers.permit(key(), &pool.fleet, &Clock::new(pool.now));
+        let permit = |pool: &TestPool| {
+            breakers.permit(first_type(), &key(), &pool.fleet, &pool.policy, &Clock::new(pool.now))
+        };
         assert!(matches!(permit(pool.read()), LaunchPermit::Blocked(Limit::Failing { .. })));
         assert_eq!(permit(pool.read()), LaunchPermit::ProbeOnly);
         assert_eq!(permit(pool.request()), LaunchPermit::Blocked(Limit::Probing("a/m".into())));
-    }
-
-    #[test]
-    fn a_place_that_fails_is_passed_over_for_the_next() {
-        let (mut pool, mut breakers) = (TestPool::new(policy(), Vec::new()), Breakers::default());
-        let places =
-            ["spot", "on-demand"].map(|it| Place { name: it.into(), price_per_hour: None });
-        pool.policy.machine_types[first_type()].terms.places = places.to_vec();
-        let mut best_after_failure_in = |place: &Place| {
-            let breaker = Some(pool.policy.breaker_key(first_type(), Some(&place.name)));
-            let launch = LaunchRecord { breaker, ..sent_at(0) };
-            breakers.note_failure(&launch, Fault::NoCapacity, "full", &pool.policy, at(1));
-            let (target, permit) =
-                breakers.best_place(first_type(), &pool.fleet, &pool.policy, &Clock::new(at(2)));
-            (target.place.unwrap().name.to_string(), permit == LaunchPermit::Allowed)
-        };
-        assert_eq!(best_after_failure_in(&places[0]), ("on-demand".to_owned(), true));
-        assert_eq!(best_after_failure_in(&places[1]), ("spot".to_owned(), false));
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! How many more drones of each machine type may be launched in this plan.
 
-use dronekeeper_api::{Hardware, Place};
+use dronekeeper_api::{Hardware, Name, Place};
 
 use super::funding::Funding;
 use super::limit::{LaunchPermit, Limit};
+use super::places::Standing;
 use crate::planner::fleet::FleetEntry;
 use crate::planner::model::tunables::MOST_DRONES;
 use crate::planner::model::{
@@ -76,10 +77,10 @@ struct SiteRoom {
 #[derive(Debug, Clone)]
 struct TypeRoom<'a> {
     quota: Left,
-    permit: LaunchPermit,
-    /// Where the machine type would be launched now, and whether its last launch there failed.
-    place: Option<&'a Place>,
-    has_failed: bool,
+    /// Where the machine type would be launched now.
+    standing: Standing<'a>,
+    /// Only its drones in this zone may get jobs.
+    zone: Option<&'a Name>,
     /// Its nodes may take a job before their ends can be reserved.
     joins_open: bool,
 }
@@ -94,9 +95,8 @@ impl<'a> Headroom<'a> {
         });
         let machine_types = policy.machine_types.iter().map(|machine_type| TypeRoom {
             quota: Left::of(machine_type.quota),
-            permit: LaunchPermit::Allowed,
-            place: None,
-            has_failed: false,
+            standing: Standing::OPEN,
+            zone: None,
             joins_open: false,
         });
         Self {
@@ -131,9 +131,18 @@ impl<'a> Headroom<'a> {
         self.per_hour -= drone.price_per_hour;
     }
 
-    pub(super) fn set_permit(&mut self, target: LaunchTarget<'a>, permit: LaunchPermit) {
-        let room = &mut self.machine_types[target.machine_type];
-        (room.permit, room.place, room.has_failed) = (permit, target.place, target.has_failed);
+    pub(super) fn policy(&self) -> &'a Policy {
+        self.policy
+    }
+
+    pub(super) fn set_standing(
+        &mut self,
+        id: MachineTypeId,
+        standing: Standing<'a>,
+        zone: Option<&'a Name>,
+    ) {
+        let room = &mut self.machine_types[id];
+        (room.standing, room.zone) = (standing, zone);
     }
 
     pub(super) fn note_joins_open(&mut self, machine_type: MachineTypeId) {
@@ -166,7 +175,8 @@ impl<'a> Headroom<'a> {
     ) -> impl Iterator<Item = Limit> + use<> {
         let (hardware, site) =
             (&self.policy[machine_type].hardware, self.policy[machine_type].site);
-        let TypeRoom { quota, permit, joins_open, .. } = &self.machine_types[machine_type];
+        let TypeRoom { quota, standing: Standing { permit, room, .. }, joins_open, .. } =
+            &self.machine_types[machine_type];
         let price = self.price(machine_type) * count as f64;
         let site_name = || self.policy[site].name.clone();
         let (before_quotas, after_quotas) = match permit {
@@ -184,6 +194,10 @@ impl<'a> Headroom<'a> {
                 .then(|| Limit::TypeQuota(self.policy.full_name(machine_type).into())),
             (price > 0.0 && price > self.per_hour + ROUNDING).then_some(Limit::HourlyBudget),
             after_quotas,
+            (*room < count).then(|| Limit::NoRoom {
+                machine_type: self.policy.full_name(machine_type).into(),
+                count: room + 1,
+            }),
             (self.funding.as_ref().filter(|_| price > 0.0))
                 .and_then(|it| it.limit(&self.policy[machine_type], price, *joins_open)),
             (self.sites[site].queue < count).then(|| Limit::SiteQueue(site_name())),
@@ -202,7 +216,7 @@ impl<'a> Headroom<'a> {
 
     /// The machine type keeps failing, and it is time to try it again.
     pub(crate) fn awaits_probe(&self, machine_type: MachineTypeId) -> bool {
-        self.machine_types[machine_type].permit == LaunchPermit::ProbeOnly
+        self.machine_types[machine_type].standing.permit == LaunchPermit::ProbeOnly
     }
 
     /// Whether one drone of a machine type could be launched once `old` is gone.
@@ -225,13 +239,31 @@ impl<'a> Headroom<'a> {
     }
 
     pub(crate) fn target(&self, machine_type: MachineTypeId) -> LaunchTarget<'a> {
-        let TypeRoom { place, has_failed, .. } = self.machine_types[machine_type];
+        let Standing { place, has_failed, .. } = self.machine_types[machine_type].standing;
         LaunchTarget { machine_type, place, has_failed }
     }
 
-    /// `MachineType::cost`, in the place where the machine type would be launched now.
+    /// `MachineType::cost_in` the place where the machine type would be launched now.
     pub(crate) fn cost(&self, machine_type: MachineTypeId) -> f64 {
-        self.policy[machine_type].cost(self.price(machine_type))
+        self.policy[machine_type].cost_in(self.target(machine_type).place)
+    }
+
+    /// Machine types are chosen by this before their cost, the highest first. It is their sites'
+    /// priority, except that a type whose every place has just given notice comes after all others.
+    pub(crate) fn preference(&self, machine_type: MachineTypeId) -> (bool, i32) {
+        let has_given_notice = self.machine_types[machine_type].standing.has_given_notice;
+        (!has_given_notice, self.policy.site_of(machine_type).priority)
+    }
+
+    /// The zone that the machine type keeps to in this plan, if any.
+    pub(crate) fn zone(&self, machine_type: MachineTypeId) -> Option<&'a Name> {
+        self.machine_types[machine_type].zone
+    }
+
+    /// The drone's machine type keeps to a zone, and the drone is not known to be there.
+    pub(crate) fn is_out_of_zone(&self, entry: &FleetEntry) -> bool {
+        let zone = entry.machine_type().and_then(|id| self.zone(id));
+        zone.is_some() && entry.zone(self.policy) != zone
     }
 
     /// Counts a drone that exists if the quotas have room for it, and says whether they had. The
@@ -258,7 +290,7 @@ impl<'a> Headroom<'a> {
         self.funding.iter_mut().for_each(|funding| funding.add_launch(price));
         if self.awaits_probe(machine_type) {
             let probing = Limit::Probing(self.policy.full_name(machine_type).into());
-            self.machine_types[machine_type].permit = LaunchPermit::Blocked(probing);
+            self.machine_types[machine_type].standing.permit = LaunchPermit::Blocked(probing);
         }
     }
 
@@ -276,9 +308,14 @@ impl<'a> Headroom<'a> {
         Ok(())
     }
 
+    /// The price in the place where the machine type would be launched now is not known.
+    pub(crate) fn is_unpriced(&self, machine_type: MachineTypeId) -> bool {
+        self.target(machine_type).place.is_some_and(Place::is_unpriced)
+    }
+
     /// In the place where the machine type would be launched now.
     pub(crate) fn price(&self, machine_type: MachineTypeId) -> f64 {
-        self.policy[machine_type].price_in(self.machine_types[machine_type].place)
+        self.policy[machine_type].price_in(self.target(machine_type).place)
     }
 
     fn count(&mut self, site: SiteId, own: Option<MachineTypeId>, hardware: &Hardware, count: u64) {
@@ -404,7 +441,11 @@ mod tests {
     fn a_probe_may_be_a_whole_job_and_is_the_last_launch_of_its_type() {
         let policy = policy();
         let mut headroom = Headroom::unused(&policy);
-        headroom.set_permit(headroom.target(first_type()), LaunchPermit::ProbeOnly);
+        headroom.set_standing(
+            first_type(),
+            Standing { permit: LaunchPermit::ProbeOnly, ..Standing::OPEN },
+            None,
+        );
         assert_eq!(headroom.take_all([(first_type(), 3)].into_iter()), Ok(()));
         assert_eq!(room(&headroom), (0, Limit::Probing("a/m".into())));
     }

@@ -26,6 +26,16 @@ pub(crate) enum Limit {
         until: Time,
     },
     Probing(Name),
+    /// The machine type has lately had no room for so many at once.
+    NoRoom {
+        machine_type: Name,
+        count: u64,
+    },
+    /// New drones must be in this zone, and the machine type has no place there.
+    Zone(Name),
+    NoZone,
+    Unpriced(Name),
+    Unsized(Name),
     JoinsOpen {
         machine_type: Name,
         job: Name,
@@ -63,6 +73,15 @@ impl fmt::Display for Limit {
                 write!(out, "{breaker} is paused until {until} ({cause})")
             }
             Self::Probing(name) => write!(out, "{name} has been failing, and a probe is under way"),
+            Self::NoRoom { machine_type, count } => {
+                write!(out, "{machine_type} has just had no room for {count} machines in one place")
+            }
+            Self::Zone(zone) => write!(out, "a wide job keeps new drones to the zone {zone}"),
+            Self::NoZone => write!(out, "no one zone can take all its nodes just now"),
+            Self::Unpriced(name) => {
+                write!(out, "the price of {name} is not known, and money could not be counted")
+            }
+            Self::Unsized(name) => write!(out, "the size of {name} is not known"),
             Self::SlotTimeLimitMissing => {
                 write!(out, "its node woke while no limit kept long jobs off it")
             }

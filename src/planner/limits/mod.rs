@@ -1,7 +1,7 @@
 //! What may be launched.
 //!
-//! [`Limits`] owns everything that can stop a launch and must be remembered: breakers, throttles,
-//! the month's spending and its cut-off, operators' pauses, and two guards for machines that have a walltime. It
+//! [`Limits`] owns everything that can stop a launch and must be remembered: breakers, shortages,
+//! throttles, the month's spending and its cut-off, operators' pauses, and two guards for machines that have a walltime. It
 //! takes the fleet's events and the orders to pause. Once in each plan it returns a [`Headroom`],
 //! from which the deciding stages take each drone that they propose.
 //!
@@ -17,6 +17,8 @@ mod limit;
 mod open_joins;
 mod pauses;
 mod permits;
+mod places;
+mod shortages;
 mod slot_time_limits;
 mod spending;
 mod throttles;
@@ -34,6 +36,7 @@ pub(super) use self::headroom::Headroom;
 pub(super) use self::limit::Limit;
 use self::open_joins::OpenJoins;
 use self::pauses::Pauses;
+use self::shortages::Shortages;
 use self::slot_time_limits::SlotTimeLimits;
 pub(crate) use self::spending::Costs;
 use self::spending::Spending;
@@ -44,6 +47,7 @@ use super::reads::Reads;
 
 pub(super) struct Limits {
     breakers: Breakers,
+    shortages: Shortages,
     throttles: Throttles,
     spending: Spending,
     cut_off: CutOff,
@@ -76,6 +80,7 @@ impl Limits {
         pauses.drop_unknown_sites(policy);
         Self {
             breakers,
+            shortages: Shortages::default(),
             throttles: Throttles::recover(saved.last_refusals, policy),
             spending: saved.spending,
             cut_off: CutOff::recover(saved.cut_off, policy),
@@ -110,8 +115,14 @@ impl Limits {
                 if *fault != Fault::BadMachine {
                     self.throttles.note_refusal(&policy[launch.site].name, words, now);
                 }
-                self.breakers.note_failure(launch, *fault, words, policy, now);
+                match *fault {
+                    Fault::NoRoomFor(count) => {
+                        self.shortages.note_no_room(launch, count, policy, now)
+                    }
+                    fault => self.breakers.note_failure(launch, fault, words, policy, now),
+                }
             }
+            FleetEvent::Notice(launch) => self.shortages.note_notice(launch, policy, now),
             FleetEvent::FirstSeen { machine_type, is_open } => {
                 self.open_joins.note_first_sight(*machine_type, *is_open, policy);
             }

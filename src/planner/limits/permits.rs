@@ -1,13 +1,14 @@
 //! Works out a plan's headroom: counts the drones, and asks each limit about each machine type.
 
-use dronekeeper_api::Snapshot;
+use dronekeeper_api::{Name, Snapshot};
 
 use super::funding::Funding;
 use super::funds::Funds;
 use super::limit::{LaunchPermit, Limit};
+use super::places::fixed_zone;
 use super::{Headroom, Limits};
 use crate::planner::fleet::{Fleet, FleetEntry};
-use crate::planner::model::{Clock, LaunchTarget, Policy};
+use crate::planner::model::{Clock, MachineTypeId, Policy};
 use crate::planner::reads::Reads;
 
 impl Limits {
@@ -33,9 +34,8 @@ impl Limits {
             headroom.set_funding(Funding::new(funds, policy, clock.now));
         }
         for machine_type in policy.machine_types.keys() {
-            let (target, by_breaker) = self.breakers.best_place(machine_type, fleet, policy, clock);
-            let limit = self.blocking(target, reads, policy, clock);
-            headroom.set_permit(target, limit.map_or(by_breaker, LaunchPermit::Blocked));
+            let zone = fixed_zone(machine_type, fleet, policy);
+            self.choose_place(machine_type, zone, &mut headroom, reads, fleet, clock);
             if self.open_joins.may_join_open(machine_type, policy) {
                 headroom.note_joins_open(machine_type);
             }
@@ -43,10 +43,28 @@ impl Limits {
         headroom
     }
 
+    /// Sets where a machine type is launched in this plan. With a `zone`, it keeps to that.
+    pub(crate) fn choose_place<'a>(
+        &self,
+        machine_type: MachineTypeId,
+        zone: Option<&'a Name>,
+        headroom: &mut Headroom<'a>,
+        reads: &Reads,
+        fleet: &Fleet,
+        clock: &Clock,
+    ) {
+        let policy = headroom.policy();
+        let mut standing = self.best_place(machine_type, zone, fleet, policy, clock);
+        if let Some(limit) = self.blocking(machine_type, reads, policy, clock) {
+            standing.permit = LaunchPermit::Blocked(limit);
+        }
+        headroom.set_standing(machine_type, standing, zone);
+    }
+
     /// The first limit, other than a breaker, that stops all launches of a machine type.
     fn blocking(
         &self,
-        LaunchTarget { machine_type: id, .. }: LaunchTarget<'_>,
+        id: MachineTypeId,
         reads: &Reads,
         policy: &Policy,
         clock: &Clock,
@@ -60,6 +78,8 @@ impl Limits {
             Some(Limit::RegistryFull)
         } else if !reads.site(machine_type.site).is_fresh(clock.now, policy) {
             Some(Limit::SiteUnreadable(site.clone()))
+        } else if !machine_type.is_sized() {
+            Some(Limit::Unsized(policy.full_name(id).into()))
         } else {
             self.open_joins.limit(id, policy)
         }

@@ -1,7 +1,7 @@
 //! What comes out of the planner.
 
 use dronekeeper_api::{
-    DroneId, GateEdit, Launch, MachineRef, Name, NodeEnd, NodeSpec, Offers, Removal, Upkeep,
+    DroneId, GateEdit, Launch, MachineRef, Name, NodeEnd, NodeSpec, Offers, Removal, Signal, Upkeep,
 };
 
 use super::{Event, SiteId};
@@ -23,6 +23,10 @@ pub(crate) enum Action {
     /// Drain these nodes, and give this as the reason.
     Drain(Vec<(DroneId, Name)>, String),
     Undrain(Vec<(DroneId, Name)>),
+    /// Signal the jobs that could outlast the machines of these nodes.
+    Signal(Vec<(DroneId, NodeEnd)>, Signal),
+    /// Requeue those jobs.
+    Requeue(Vec<(DroneId, NodeEnd)>),
     /// Delete the records of these nodes.
     Remove(Vec<(DroneId, Removal)>),
     /// Admit these jobs to the drones, or take that back.
@@ -75,6 +79,10 @@ pub(crate) enum Step {
     Reserve,
     Drain,
     Undrain,
+    #[strum(to_string = "signal the jobs")]
+    Signal,
+    #[strum(to_string = "requeue the jobs")]
+    Requeue,
     Withdraw,
     Terminate,
     #[strum(to_string = "remove the node's record")]

@@ -80,10 +80,16 @@ pub(crate) enum AlarmKind {
     Undersized,
     Undrainable,
     Unlisted,
+    /// A site has not told the price of a machine type.
+    Unpriced,
     Unproven,
     /// A waking slot gets no machine, and is left to wait.
     Unserved,
+    /// A site has not told the size of a machine type.
+    Unsized,
     Upkeep,
+    /// A limit keeps warm drones from being launched.
+    Warm,
     /// A kind that a later release has stored. It must not keep this one from reading the registry.
     #[serde(other)]
     Other,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dronekeeper_api::{DroneId, Hardware, MachineRef, Name, Names, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{MachineType, Ordered, Policy, Reason, State, Timers};
+use super::{ListedPrice, MachineType, Notice, Ordered, Policy, Reason, State, Timers};
 
 /// This is stored as JSON. A new field needs a default, and a renamed one `#[serde(rename)]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,11 @@ pub(crate) struct Drone {
     /// in the same order, so that they reach the same result and launch nothing more.
     pub(crate) serial: u64,
     pub(crate) hardware: Arc<Hardware>,
+    /// It is 0 while [`Self::known_price`] is `None`.
     pub(crate) price_per_hour: f64,
+    /// Set if the price is the site's, and not a written one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) listed_price: Option<Box<ListedPrice>>,
     /// `None` if the drone was adopted or inherited, and so not launched from this registry.
     #[serde(rename = "batch")]
     pub(crate) launch_group: Option<Arc<LaunchGroup>>,
@@ -80,6 +84,8 @@ pub(crate) struct Drone {
     /// When the site will end the machine, whatever runs on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) notice: Option<Box<Notice>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) freeze: Option<Freeze>,
     /// An undrain or a new node record was sent and never confirmed, and could still take effect
@@ -107,6 +113,9 @@ pub(crate) struct LaunchGroup {
     /// The machines were asked to join drained.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) joins_drained: bool,
+    /// The machines are the nodes of one job, and of no use unless all of them come.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_for_one_job: bool,
 }
 
 /// The drone vanished from the batch system together with suspiciously many others.
@@ -138,6 +147,7 @@ impl Drone {
             serial,
             hardware: Arc::default(),
             price_per_hour: 0.0,
+            listed_price: None,
             launch_group: None,
             remote_id: None,
             address: None,
@@ -157,6 +167,7 @@ impl Drone {
             joined: None,
             idle_since: None,
             expires: None,
+            notice: None,
             freeze: None,
             unconfirmed_until: None,
             machine_ended: None,
@@ -169,7 +180,7 @@ impl Drone {
         self.machine_type = Some(machine_type.name.clone());
         self.spec_hash = Some(machine_type.spec_hash.clone());
         self.hardware = machine_type.hardware.clone();
-        self.price_per_hour = machine_type.price_per_hour;
+        self.set_price(machine_type, machine_type.dearest_listed_place());
     }
 
     /// Moves stored times that lie in the future back to `now`. The clock may have been set back
@@ -251,10 +262,6 @@ impl Drone {
     /// From when on the drone's costs have not been charged to any job.
     pub(crate) fn unbilled_since(&self) -> Time {
         self.billed_until.unwrap_or(self.created)
-    }
-
-    pub(crate) fn cost(&self, from: Time, to: Time) -> f64 {
-        self.hours(from, to) * self.price_per_hour
     }
 }
 

@@ -5,15 +5,18 @@
 
 mod action;
 mod alarm;
+mod catalogue;
 mod clock;
 mod drone;
 mod ends;
 mod event;
 mod ids;
 mod keys;
+mod listed_price;
 mod money;
 mod most_drones;
 mod node;
+mod notice;
 mod order;
 mod policy;
 mod proposal;
@@ -23,17 +26,21 @@ mod slot;
 mod state;
 mod timers;
 pub(super) mod tunables;
+mod warm;
 
 pub(crate) use self::action::Action;
 pub(super) use self::action::Step;
 pub(crate) use self::alarm::{Alarm, AlarmKind, examples};
+pub(crate) use self::catalogue::{OpenKeys, default_weight, typical_price};
 pub(super) use self::clock::Clock;
 pub(crate) use self::drone::{Drone, Freeze, LaunchGroup, Transition};
 pub(crate) use self::event::Event;
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
 pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
+use self::listed_price::ListedPrice;
 pub(crate) use self::money::{Budget, GatePolicy, MayBurst, WaitingPolicy, rounded};
 pub(super) use self::node::{is_open, is_set_aside};
+pub(crate) use self::notice::Notice;
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{
@@ -47,3 +54,4 @@ pub(super) use self::slot::is_alive;
 pub(crate) use self::slot::{ClaimError, Hook, HookCall};
 pub(crate) use self::state::State;
 pub(super) use self::timers::{Timer, Timers};
+pub(crate) use self::warm::WarmPolicy;

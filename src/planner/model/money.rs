@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dronekeeper_api::{JobGroup, Name, duration};
+use dronekeeper_api::{JobGroup, Name, Place, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -143,7 +143,13 @@ impl Policy {
 impl MachineType {
     /// Its machines cost money, in at least one place.
     pub(crate) fn is_paid(&self) -> bool {
-        self.highest_price() > 0.0
+        self.highest_price() > 0.0 || self.terms.places.iter().any(Place::is_unpriced)
+    }
+
+    /// The place whose price an adopted machine is taken to have, if its site sets the prices.
+    pub(super) fn dearest_listed_place(&self) -> Option<&Place> {
+        let listed = self.terms.places.iter().filter(|place| place.price_key.is_some());
+        listed.max_by(|a, b| self.price_in(Some(a)).total_cmp(&self.price_in(Some(b))))
     }
 
     pub(in crate::planner) fn highest_price(&self) -> f64 {

@@ -16,7 +16,8 @@ impl Policy {
     /// Of these machine types together, while the pool has no other drone. For types of different
     /// sizes that share a limit it may be too high, but it is never too low.
     pub(crate) fn most_drones_of(&self, types: &[MachineTypeId]) -> Option<u64> {
-        let types: Vec<&MachineType> = types.iter().map(|&id| &self[id]).collect();
+        let types = types.iter().map(|&id| &self[id]);
+        let types: Vec<&MachineType> = types.filter(|it| it.is_sized()).collect();
         let pool = Quota { cores: self.pool.max_cores, ..Quota::default() };
         let in_pool =
             |types: &[&MachineType]| least([within(pool, types), self.within_budget(types)]);
@@ -35,7 +36,8 @@ impl Policy {
     /// How many of the cheapest of `types` the hourly budget pays for, in their cheapest place.
     fn within_budget(&self, types: &[&MachineType]) -> Option<u64> {
         let lowest_price = |it: &&MachineType| {
-            let prices = it.terms.places.iter().map(|place| it.price_in(Some(place)));
+            let priced = it.terms.places.iter().filter(|place| !place.is_unpriced());
+            let prices = priced.map(|place| it.price_in(Some(place)));
             prices.reduce(f64::min).unwrap_or(it.price_per_hour)
         };
         let price = types.iter().map(lowest_price).reduce(f64::min).filter(|&price| price > 0.0)?;

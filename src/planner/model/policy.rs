@@ -4,12 +4,13 @@ use std::ops::Index;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Hardware, Name, Names, Place, SiteLimits, Terms, duration};
+use dronekeeper_api::{Hardware, Name, Names, Place, Signal, SiteLimits, Terms, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BreakerKey, Budget, GatePolicy, MachineTypeId, MachineTypeKey, PerMachineType, PerSite, SiteId,
+    BreakerKey, Budget, GatePolicy, MachineTypeId, MachineTypeKey, OpenKeys, PerMachineType,
+    PerSite, SiteId, WarmPolicy,
 };
 
 /// It can be indexed by a [`SiteId`] or a [`MachineTypeId`].
@@ -22,6 +23,9 @@ pub(crate) struct Policy {
     pub(crate) pool: PoolSize,
     /// Jobs may start on a machine that will be taken away before they end.
     pub(crate) restartable_jobs: bool,
+    /// What the jobs on a machine get when its site gives notice.
+    pub(crate) signal_on_notice: Option<Signal>,
+    pub(crate) warm: Vec<WarmPolicy>,
     pub(crate) budget: Budget,
     pub(crate) gate: Option<GatePolicy>,
     pub(crate) sites: PerSite<SitePolicy>,
@@ -246,6 +250,7 @@ pub(crate) struct MachineType {
     pub(crate) name: Name,
     /// Shared with its drones, as there may be very many of them.
     pub(crate) hardware: Arc<Hardware>,
+    pub(crate) open_keys: OpenKeys,
     /// A digest of the keys that decide what its machines are. A drone that was made under another
     /// digest is outdated, and is replaced.
     pub(crate) spec_hash: Name,
@@ -255,6 +260,7 @@ pub(crate) struct MachineType {
     pub(crate) nodes: Names,
     /// The partitions whose jobs it is started for. Empty means all.
     pub(crate) partitions: Names,
+    /// As written, or else the lowest that its site has told.
     pub(crate) price_per_hour: f64,
     pub(crate) boot_time: Duration,
     pub(crate) lifetime: Option<Duration>,
@@ -267,15 +273,28 @@ pub(crate) struct MachineType {
 }
 
 impl MachineType {
+    /// It is 0 in a place that [`Place::is_unpriced`].
     pub(crate) fn price_in(&self, place: Option<&Place>) -> f64 {
-        place.and_then(|place| place.price_per_hour).unwrap_or(self.price_per_hour)
+        let own = place.filter(|it| it.price_per_hour.is_some() || it.price_key.is_some());
+        own.map_or(self.price_per_hour, |place| place.price_per_hour.unwrap_or(0.0))
     }
 
     /// A machine's price, for comparing types. Among equal prices the least hardware wins, and then the
-    /// fewest machines.
-    pub(crate) fn cost(&self, price_per_hour: f64) -> f64 {
+    /// fewest machines. A price that is not known is higher than any that is.
+    pub(crate) fn cost_in(&self, place: Option<&Place>) -> f64 {
         let Hardware { cores, memory, gpus, .. } = *self.hardware;
         let size = f64::from(cores) + f64::from(gpus) * 100.0 + memory.mib() as f64 / 1e5;
-        price_per_hour + (size + 0.01) * 1e-8
+        let by_size = if place.is_some_and(Place::is_unpriced) { 1e6 } else { 1e-8 };
+        self.price_in(place) + (size + 0.01) * by_size
+    }
+
+    /// Makes the [`Site::boot_digest`](dronekeeper_api::Site::boot_digest) a part of `spec_hash`.
+    pub(crate) fn add_boot_digest(&mut self, digest: u64) {
+        self.spec_hash = format!("{}+{digest:016x}", self.spec_hash).into();
+    }
+
+    /// Whether `stored` is this type's `spec_hash` as a registry has it that knows of no boot digests.
+    pub(in crate::planner) fn is_spec_without_boot_digest(&self, stored: &str) -> bool {
+        self.spec_hash.split_once('+').is_some_and(|(keys, _)| keys == stored)
     }
 }

@@ -19,7 +19,8 @@ pub(crate) struct Proposal {
     pub(crate) has_cut_off: bool,
     /// One for each machine type, in the order of the policy.
     launches: Vec<LaunchRequest>,
-    slot_launches: Vec<LaunchRequest>,
+    /// Those for slots, and for the nodes of one job.
+    separate_launches: Vec<LaunchRequest>,
     new_drones: u64,
 }
 
@@ -39,6 +40,7 @@ pub(crate) struct LaunchRequest {
     pub(crate) place: Option<Place>,
     /// Otherwise the launch is all or nothing.
     pub(crate) accept_fewer: bool,
+    pub(crate) is_for_one_job: bool,
     pub(crate) drones: Vec<NewDrone>,
 }
 
@@ -48,12 +50,20 @@ pub(crate) struct NewDrone {
     pub(crate) rank: u64,
     pub(crate) reason: Reason,
     pub(crate) slot: Option<Name>,
+    /// The drone whose site has given notice, and whose place this one takes.
+    pub(crate) replaces: Option<DroneId>,
 }
 
 impl LaunchRequest {
     fn new(target: LaunchTarget<'_>, accept_fewer: bool) -> Self {
         let LaunchTarget { machine_type, place, .. } = target;
-        Self { machine_type, place: place.cloned(), accept_fewer, drones: Vec::new() }
+        Self {
+            machine_type,
+            place: place.cloned(),
+            accept_fewer,
+            is_for_one_job: false,
+            drones: Vec::new(),
+        }
     }
 }
 
@@ -63,33 +73,56 @@ impl Proposal {
     /// Such a launch is all or nothing at first, as a job may need all its drones. Once the site
     /// has said no, the launch takes whatever the site can give.
     pub(crate) fn launch(&mut self, target: LaunchTarget<'_>, reason: Reason) {
-        let launches = &mut self.launches;
-        let at = launches.partition_point(|it| it.machine_type < target.machine_type);
-        if launches.get(at).is_none_or(|it| it.machine_type != target.machine_type) {
-            launches.insert(at, LaunchRequest::new(target, target.has_failed));
-        }
-        launches[at].drones.push(NewDrone { rank: self.new_drones, reason, slot: None });
-        self.new_drones += 1;
+        let drone = self.new_drone(reason);
+        self.shared_launch(target).drones.push(drone);
     }
 
-    /// Adds a launch of its own, with one drone for each slot.
+    /// The same, for a drone that takes the place of `old`.
+    pub(crate) fn launch_replacement(&mut self, target: LaunchTarget<'_>, old: DroneId) {
+        let drone = NewDrone { replaces: Some(old), ..self.new_drone(Reason::Replacement) };
+        self.shared_launch(target).drones.push(drone);
+    }
+
+    /// Adds a launch of its own for the nodes of one job, which is always all or nothing.
+    pub(crate) fn launch_together(&mut self, target: LaunchTarget<'_>, count: usize) {
+        let drones = (0..count).map(|_| self.new_drone(Reason::JobsWait)).collect();
+        let request = LaunchRequest::new(target, false);
+        self.separate_launches.push(LaunchRequest { is_for_one_job: true, drones, ..request });
+    }
+
+    /// Adds a launch of its own, with one drone for each slot. Unless it accepts fewer, those are one job's.
     pub(crate) fn launch_slots(
         &mut self,
         target: LaunchTarget<'_>,
         slots: Vec<Name>,
         accept_fewer: bool,
     ) {
-        let mut request = LaunchRequest::new(target, accept_fewer);
-        for slot in slots {
-            let (rank, slot) = (self.new_drones, Some(slot));
-            request.drones.push(NewDrone { rank, reason: Reason::Woken, slot });
-            self.new_drones += 1;
+        let in_slot = |slot| NewDrone { slot: Some(slot), ..self.new_drone(Reason::Woken) };
+        let drones = slots.into_iter().map(in_slot).collect();
+        let request = LaunchRequest::new(target, accept_fewer);
+        self.separate_launches.push(LaunchRequest {
+            is_for_one_job: !accept_fewer,
+            drones,
+            ..request
+        });
+    }
+
+    fn new_drone(&mut self, reason: Reason) -> NewDrone {
+        self.new_drones += 1;
+        NewDrone { rank: self.new_drones - 1, reason, slot: None, replaces: None }
+    }
+
+    fn shared_launch(&mut self, target: LaunchTarget<'_>) -> &mut LaunchRequest {
+        let launches = &mut self.launches;
+        let at = launches.partition_point(|it| it.machine_type < target.machine_type);
+        if launches.get(at).is_none_or(|it| it.machine_type != target.machine_type) {
+            launches.insert(at, LaunchRequest::new(target, target.has_failed));
         }
-        self.slot_launches.push(request);
+        &mut launches[at]
     }
 
     pub(crate) fn launches(&self) -> impl Iterator<Item = &LaunchRequest> {
-        self.launches.iter().chain(&self.slot_launches)
+        self.launches.iter().chain(&self.separate_launches)
     }
 
     /// The machine type of each drone that is to be launched.

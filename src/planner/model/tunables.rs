@@ -27,6 +27,13 @@ pub(super) const END_MARGIN_ONE_IN: u32 = 10;
 /// After so many failures to reserve its machine's end, a node that takes jobs is drained instead.
 pub(crate) const TRIES_TO_RESERVE: u32 = 3;
 
+/// Jobs are requeued this long before their machine is taken, so that its daemon can still report their
+/// end. Otherwise they would stay completing until the node is set down.
+pub(super) const REQUEUE_AHEAD: Duration = Duration::from_secs(15);
+/// Jobs are signalled no sooner than this before their machine is taken. One that dies of the signal is
+/// requeued when its drone has ended, and by default Slurm forgets it after five minutes.
+pub(super) const SIGNAL_AHEAD: Duration = Duration::from_mins(3);
+
 /// A running time-out is stored in so many steps, so a crash sets it back by one step at most.
 /// With more steps, every ordinary boot would cost a write.
 pub(crate) const STEPS_OF_A_TIME_OUT: u32 = 4;

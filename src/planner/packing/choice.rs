@@ -62,12 +62,12 @@ impl Fits {
         purchase: Purchase<'_>,
         spare_worth: impl Fn(Host<'_>) -> f64,
     ) -> Result<MachineTypeId, Verdict> {
-        let Purchase { policy, headroom, .. } = purchase;
+        let headroom = purchase.headroom;
         let cost =
             |it: MachineTypeId, jobs: u64| purchase.cost_of_one(it, unplaced as f64 / jobs as f64);
         let offer = |machine_type: MachineTypeId, jobs: u64| {
             let peers = self.types.iter().filter(|&&(other, _)| {
-                priority(policy, other) == priority(policy, machine_type)
+                headroom.preference(other) == headroom.preference(machine_type)
                     && headroom.allows_one(other)
             });
             let left = unplaced.saturating_sub(jobs);
@@ -124,7 +124,7 @@ impl Fits {
             |&(machine_type, jobs): &_| Some((machine_type, offer(machine_type, jobs)?));
         let mut offers: Vec<_> = self.types.iter().filter_map(with_type).collect();
         offers.sort_by(|(a, (_, a_cost)), (b, (_, b_cost))| {
-            priority(policy, *b).cmp(&priority(policy, *a)).then(a_cost.total_cmp(b_cost))
+            headroom.preference(*b).cmp(&headroom.preference(*a)).then(a_cost.total_cmp(b_cost))
         });
         let offers = offers.into_iter().map(|(machine_type, (count, _))| (machine_type, count));
         if let Some(best) = offers.clone().find(|&(it, count)| headroom.allows(it, count).is_ok()) {
@@ -173,10 +173,13 @@ impl Policy {
             .keys()
             .filter(|&id| Capacity::of(shape, &Host::of_type(self, id)).is_some())
     }
-}
 
-fn priority(policy: &Policy, machine_type: MachineTypeId) -> i64 {
-    policy.site_of(machine_type).priority.into()
+    /// Whether the job would take several machines of the type.
+    pub(crate) fn is_wide(&self, shape: &JobShape, id: MachineTypeId) -> bool {
+        let capacity = || Capacity::of(shape, &Host::of_type(self, id));
+        !shape.components.is_empty()
+            || !shape.is_single_node() && capacity().is_some_and(|it| it.machines_for(1) > 1)
+    }
 }
 
 pub(super) fn hosts_needed(spread: &Spread<'_>, host: &Host<'_>) -> Option<u64> {

@@ -92,11 +92,31 @@ pub(super) struct Packing<'a> {
     pub(super) verdicts: Verdicts,
 }
 
-impl Packing<'_> {
+impl<'a> Packing<'a> {
     /// The machine type of each new host.
+    #[cfg(test)]
     pub(super) fn launches(&self) -> impl Iterator<Item = MachineTypeId> {
-        let new = self.hosts.iter().filter(|host| host.readiness == Readiness::New);
-        new.filter_map(|host| host.machine_type)
+        self.new_hosts().map(|(_, machine_type)| machine_type)
+    }
+
+    /// The index and the machine type of each new host.
+    pub(super) fn new_hosts(&self) -> impl Iterator<Item = (usize, MachineTypeId)> {
+        let new =
+            self.hosts.iter().enumerate().filter(|(_, host)| host.readiness == Readiness::New);
+        new.filter_map(|(index, host)| Some((index, host.machine_type?)))
+    }
+
+    /// The placements of the jobs that need several machines of a type for which `counts` holds, and
+    /// count on one at least.
+    pub(super) fn wide_jobs(
+        &self,
+        policy: &Policy,
+        counts: impl Fn(MachineTypeId) -> bool,
+    ) -> impl Iterator<Item = &Placement<'a>> {
+        self.placements.iter().filter(|it| it.is_whole && it.hosts.len() > 1).filter(move |it| {
+            let mut types = it.hosts.iter().filter_map(|&at| self.hosts[at].machine_type);
+            types.rfind(|&id| counts(id)).is_some_and(|id| policy.is_wide(&it.group.shape, id))
+        })
     }
 }
 

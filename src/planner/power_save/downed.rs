@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use dronekeeper_api::{Drainer, Name, Node, Outcome, Power, Removal, Snapshot, Time, excerpt};
+use dronekeeper_api::{
+    Drainer, Name, Node, Outcome, Power, Removal, Signal, Snapshot, Time, excerpt,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{PowerSave, nodes_by_name, taken_out_by};
@@ -31,6 +33,9 @@ pub(super) struct DownedNode {
     has_lost_its_machine: bool,
     /// When the lost machine was last seen running. Jobs that failed after that are requeued.
     lost_after: Option<Time>,
+    /// What its jobs were sent since then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    signal: Option<Signal>,
     /// A call that was never answered could take effect until this time. The slot gets no new drone
     /// before then, or the call could set it down under that drone's jobs.
     #[serde(rename = "late_change_until")]
@@ -178,7 +183,8 @@ impl PowerSave {
                 until: drone.reason.warns().then(|| now + policy.no_capacity_pause()),
                 is_unannounced,
                 has_lost_its_machine: entry.is_certainly_gone(),
-                lost_after: entry.removal(snapshot).lost_after,
+                lost_after: entry.removal(snapshot, policy).lost_after,
+                signal: entry.removal(snapshot, policy).signal,
                 ..DownedNode::default()
             };
             self.downed.insert(drone.node_name().clone(), downed);
@@ -242,6 +248,7 @@ impl PowerSave {
                     name: name.clone(),
                     requeue: downed.has_lost_its_machine,
                     lost_after: downed.lost_after,
+                    signal: downed.signal,
                 }),
                 None => {}
             }

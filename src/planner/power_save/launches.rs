@@ -109,6 +109,11 @@ impl PowerSave {
                 | Limit::Paused(_)
                 | Limit::RegistryFull
                 | Limit::JoinsOpen { .. }
+                | Limit::NoRoom { .. }
+                | Limit::Zone(_)
+                | Limit::NoZone
+                | Limit::Unpriced(_)
+                | Limit::Unsized(_)
                 | Limit::SlotTimeLimitMissing => false,
             };
             if may_pass && !clock.reached(patience) {

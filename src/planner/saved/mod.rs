@@ -9,10 +9,11 @@ use dronekeeper_api::{DroneId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::billing::{AccountSpending, BillChanges};
+use super::catalogues::Catalogues;
 use super::demand::SavedDemand;
 use super::fleet::{SavedFleet, SiteIdentities};
 use super::limits::{Costs, SavedLimits};
-use super::model::{Action, Drone, Transition};
+use super::model::{Action, Drone, Policy, Transition};
 use super::power_save::SavedPowerSave;
 
 #[derive(Debug, Clone, Default)]
@@ -47,6 +48,8 @@ pub(crate) struct Changes {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct SavedState {
+    #[serde(skip_serializing_if = "Catalogues::is_empty")]
+    pub(super) catalogues: Catalogues,
     #[serde(flatten)]
     pub(super) fleet: SavedFleet,
     #[serde(skip_serializing_if = "AccountSpending::is_empty")]
@@ -62,6 +65,11 @@ pub(crate) struct SavedState {
 impl SavedState {
     pub(crate) fn site_identities(&self) -> &SiteIdentities {
         &self.fleet.site_identities
+    }
+
+    /// Fills in the prices and sizes that the sites have told a manager.
+    pub(crate) fn complete(&self, policy: &mut Policy) {
+        self.catalogues.write_into(policy);
     }
 
     /// `drones` are all that were stored with this.

@@ -20,6 +20,8 @@ impl Status<'_> {
         alarms.extend(self.backed_off_jobs(now));
         alarms.extend(policy.machine_types.keys().filter_map(|it| self.open_join(it)));
         alarms.extend(policy.machine_types.keys().filter_map(|it| self.undersized(it)));
+        alarms.extend(policy.machine_types.keys().filter_map(|it| self.left_unknown(it)));
+        alarms.extend(self.too_few_warm_drones());
         alarms.extend(self.pool_alarms());
         alarms.extend(self.money_alarms(now));
         alarms.extend(self.drone_alarms(now));
@@ -112,6 +114,24 @@ impl Status<'_> {
         Some(Alarm::new(AlarmKind::Undersized, &name, &message))
     }
 
+    /// A site has its chance to tell a size or a price with its first listing.
+    fn left_unknown(&self, id: MachineTypeId) -> Option<Alarm> {
+        self.reads.site(self.policy[id].site).last_good()?;
+        let (kind, message) = self.policy.left_unknown(id)?;
+        Some(Alarm::new(kind, &self.policy.full_name(id), &message))
+    }
+
+    fn too_few_warm_drones(&self) -> impl Iterator<Item = Alarm> {
+        let shortfalls = self.demand_report.warm_shortfalls.iter();
+        shortfalls.filter(|(_, limit)| !is_told_otherwise(limit)).map(|(name, limit)| {
+            Alarm::new(
+                AlarmKind::Warm,
+                name,
+                &format!("too few drones of {name} are warm: {limit}"),
+            )
+        })
+    }
+
     fn open_join(&self, machine_type: MachineTypeId) -> Option<Alarm> {
         let (policy, open_joins) = (self.policy, self.limits.open_joins());
         let name = policy.full_name(machine_type);
@@ -152,13 +172,16 @@ impl Status<'_> {
         alarms
     }
 
-    /// A pause is the operator's own doing. A failing machine type has an alarm of its own, which
-    /// unlike this one does not come and go with each try.
     fn what_keeps_the_pool_below_min_cores(&self) -> Option<&Limit> {
         self.demand_report.shortfall.as_ref().filter(|limit| {
             let drones = self.fleet.entries().map(FleetEntry::drone);
-            !matches!(limit, Limit::Failing { .. } | Limit::Probing(_) | Limit::Paused(_))
-                && staying_cores(drones) < self.policy.pool.min_cores
+            !is_told_otherwise(limit) && staying_cores(drones) < self.policy.pool.min_cores
         })
     }
+}
+
+/// A pause is the operator's own doing. A failing machine type has an alarm of its own, which does not
+/// come and go with each try.
+fn is_told_otherwise(limit: &Limit) -> bool {
+    matches!(limit, Limit::Failing { .. } | Limit::Probing(_) | Limit::Paused(_))
 }

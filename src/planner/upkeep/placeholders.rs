@@ -25,11 +25,17 @@ pub(crate) struct Placeholders {
     are_kept: bool,
     /// The room for drones that the last call asked for.
     room: u64,
+    /// A machine type has been given its size since then.
+    lack_a_type: bool,
 }
 
 impl Placeholders {
     pub(crate) fn new(now: Time) -> Self {
-        Self { schedule: Periodic::due_at(now), are_kept: false, room: 0 }
+        Self { schedule: Periodic::due_at(now), are_kept: false, room: 0, lack_a_type: false }
+    }
+
+    pub(crate) fn note_new_size(&mut self) {
+        self.lack_a_type = true;
     }
 
     pub(crate) fn offer(
@@ -43,9 +49,10 @@ impl Placeholders {
         let are_wanted = are_wanted(policy, limits);
         let room = room_for_drones(policy, fleet.drones().count() as u64);
         // When the pool grows, the placeholders must make way before the new machines have booted.
-        let is_outdated = are_wanted != self.are_kept || are_wanted && room > self.room;
+        let is_outdated =
+            are_wanted != self.are_kept || are_wanted && (room > self.room || self.lack_a_type);
         if is_outdated && !self.schedule.is_under_way() {
-            (self.are_kept, self.room) = (are_wanted, room);
+            (self.are_kept, self.room, self.lack_a_type) = (are_wanted, room, false);
             self.schedule.restart(now);
         }
         if !reads.batch_system().is_fresh(now, policy) || !self.schedule.begin_if_due(now) {
@@ -102,7 +109,9 @@ impl Policy {
     /// name and hardware share theirs.
     pub(crate) fn offers(&self) -> Vec<Offer> {
         let mut alike: BTreeMap<Name, Vec<MachineTypeId>> = BTreeMap::new();
-        for (id, machine_type) in self.machine_types.iter_enumerated() {
+        for (id, machine_type) in
+            self.machine_types.iter_enumerated().filter(|(_, it)| it.is_sized())
+        {
             let key = machine_type.offer_key.clone();
             alike.entry(key).or_default().push(id);
         }

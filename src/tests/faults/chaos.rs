@@ -2,7 +2,8 @@
 //!
 //! Half of the pools are on a busy cluster, with users, partitions and an administrator. Half of
 //! those have no faulty system, so that the checker's tight bounds on demand hold throughout. A
-//! third of all pools have a monthly budget that binds, or a gate, or both.
+//! third of all pools have a monthly budget that binds, or a gate, or both. A third have a site with
+//! zones and changing prices.
 
 use std::fmt::Write;
 
@@ -23,7 +24,8 @@ const BATCH_FAULTS: [&str; 13] = [
     "slow",
     "refuses",
 ];
-const SITE_FAULTS: [&str; 20] = [
+const SITE_FAULTS: [&str; 21] = [
+    "hides-prices",
     "fails",
     "hangs",
     "late",
@@ -77,6 +79,7 @@ pub(super) fn script(seed: u64) -> String {
         ("fault a joins-open", !saves_power),
         ("declare-open a", !saves_power),
         ("fault a slow-login", !is_sound),
+        ("zones a", true),
         ("terminate-batch a 1", true),
         ("reload every 170s", true),
     ] {
@@ -155,6 +158,10 @@ fn configuration(random: &mut Rng, money: &Money, is_busy: bool, is_sound: bool)
     };
     let saves_power = demand == "power_save";
     let Money { demand: gate, budget: budgets, .. } = money;
+    let warm = match !is_sound && !saves_power && random.u8(..6) == 0 {
+        true => ", warm: [{machine_type: s, idle: 2, when: 00:05-00:40, time_zone: UTC}]",
+        false => "",
+    };
     let slots = if saves_power { 10 } else { 0 };
     let [s, l, m] = ["'cloud[1-3]'", "'cloud[4-6]'", "'cloud[7-10]'"]
         .map(|nodes| if saves_power { nodes } else { "[]" });
@@ -165,7 +172,7 @@ batch_system:
   type: simulated
   own_nodes: {{{own_nodes}, memory: 8GiB}}
   cloud_nodes: {{count: {slots}, cores: 4, memory: 8GiB}}
-demand: {{type: {demand}, min_cores: {}, max_cores: {}{gate}}}
+demand: {{type: {demand}, min_cores: {}, max_cores: {}{gate}{warm}}}
 budget: {{per_hour: {}{budgets}}}
 sites:
   a:
@@ -247,7 +254,7 @@ fn busy_step(random: &mut Rng) -> String {
 
 fn step(random: &mut Rng, sites: &[&str], saves_power: bool) -> String {
     let (site, chance) = (pick(random, sites), pick(random, &["20%", "60%", "100%", "100%"]));
-    match random.u32(0..133) {
+    match random.u32(0..149) {
         0..22 => format!(
             "jobs {}{} of {} cores for {}s",
             pick(random, &["", "limited "]),
@@ -292,6 +299,10 @@ fn step(random: &mut Rng, sites: &[&str], saves_power: bool) -> String {
         121..125 if !saves_power => format!("undrain {} at {site}", random.u32(1..8)),
         125..128 if !saves_power => format!("forget {} at {site}", random.u32(1..8)),
         128..131 => format!("other-account {site}"),
+        131..143 => {
+            format!("{} {} at {site}", pick(random, &["notice", "odd-notice"]), random.u32(1..5))
+        }
+        143..147 => format!("prices a {}%", random.u32(30..300)),
         _ => "resume".to_owned(),
     }
 }

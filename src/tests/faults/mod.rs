@@ -7,6 +7,7 @@
 mod chaos;
 mod checker;
 mod harness;
+mod markets;
 mod script;
 mod systems;
 

@@ -40,6 +40,8 @@ pub(super) enum Fault {
     HidesJobs,
     /// New machines are missing for a minute.
     Lags,
+    /// The listing has no catalogue.
+    HidesPrices,
 
     // Of actions.
     LosesReplies,
@@ -82,6 +84,10 @@ pub(super) enum Fault {
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Mishap {
     Reclaim,
+    /// The site gives notice, and takes the machine two minutes later.
+    Notice,
+    /// The same, with anything from no time to ten minutes.
+    OddNotice,
     Stop,
     KillDaemon,
     /// An administrator drains the node.
@@ -179,6 +185,10 @@ pub(super) enum Step {
     Change(Name),
     /// `walltime cloud 1h`: the site takes each machine back so long after its start.
     Walltime(Name, Duration),
+    /// `zones cloud`: the site has the zones x and y and tells its prices, which are lower in y.
+    Zones(Name),
+    /// `prices cloud 150%`: the prices that the site tells, as a share of the written ones.
+    Prices(Name, f64),
     /// `terminate-batch cloud 1`: the most machines that the site ends in one call.
     TerminateBatch(Name, usize),
     /// `move cloud`: the manager starts again, with a site that leads nowhere; or is put back.
@@ -210,6 +220,7 @@ impl Step {
                 | Self::Clock(_)
                 | Self::OrderOut { .. }
                 | Self::Change(_)
+                | Self::Prices(..)
         )
     }
 }
@@ -233,6 +244,10 @@ fn word<'a, T: Deserialize<'a>>(word: &'a str) -> T {
 
 fn span(text: &str) -> Duration {
     duration::parse(text).unwrap()
+}
+
+fn share(percent: &str) -> f64 {
+    percent.trim_end_matches('%').parse::<f64>().unwrap() / 100.0
 }
 
 fn list<T: FromIterator<Name>>(text: &str) -> T {
@@ -296,11 +311,11 @@ fn step(line: &str) -> Step {
         }
         ["wait", time] => Step::Wait(span(time)),
         ["fault", target, fault] => Step::Fault(target.into(), word(fault), 1.0),
-        ["fault", target, fault, percent] => Step::Fault(
-            target.into(),
-            word(fault),
-            percent.trim_end_matches('%').parse::<f64>().unwrap() / 100.0,
-        ),
+        ["fault", target, fault, percent] => {
+            Step::Fault(target.into(), word(fault), share(percent))
+        }
+        ["zones", site] => Step::Zones(site.into()),
+        ["prices", site, percent] => Step::Prices(site.into(), share(percent)),
         ["mend", target] => Step::Mend(target.into()),
         ["limit", site, machines] => Step::Limit(site.into(), machines.parse().unwrap()),
         ["stranger", "at", site] => Step::Stranger(site.into()),

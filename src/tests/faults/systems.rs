@@ -9,8 +9,9 @@ use dronekeeper_api::{
 };
 use dronekeeper_simulated::World;
 
+use super::markets::Markets;
 use super::script::Fault;
-use crate::planner::{Action, Event, Policy, SiteId};
+use crate::planner::{Action, Event, MachineTypeId, Policy, SiteId};
 use crate::simulation::carry_out;
 
 /// Outside text, which must come to no harm wherever the planner passes it.
@@ -30,6 +31,9 @@ pub(super) struct Systems {
     /// The drones that have a second machine.
     pub(super) twins: BTreeSet<DroneId>,
     pub(super) doomed: BTreeSet<(Time, DroneId)>,
+    /// When each machine will be taken whose site has given notice.
+    pub(super) notices: BTreeMap<DroneId, Time>,
+    pub(super) markets: Markets,
     /// When each machine's walltime is over.
     expiries: BTreeMap<DroneId, Time>,
     /// The machines that have joined open, or will, and may have a job from before their end was reserved.
@@ -61,6 +65,8 @@ impl Systems {
             limits: BTreeMap::new(),
             twins: BTreeSet::new(),
             doomed: BTreeSet::new(),
+            notices: BTreeMap::new(),
+            markets: Markets::default(),
             expiries: BTreeMap::new(),
             expired_busy: Vec::new(),
             open: BTreeSet::new(),
@@ -84,6 +90,7 @@ impl Systems {
         let mut faults = self.faults.keys();
         target
             .is_some_and(|site| self.moved.contains(&site) || self.in_other_account.contains(&site))
+            || target.is_some_and(|site| self.markets.levels.get(&site).is_some_and(|&it| it > 1.0))
             || faults.any(|&(of, fault)| of == target && fault < Fault::ReportsAddresses)
     }
 
@@ -109,6 +116,17 @@ impl Systems {
         self.twins.remove(drone);
         self.prices.remove(drone);
         self.world.terminate(drone);
+    }
+
+    pub(super) fn give_notice(&mut self, drone: DroneId, ends: Time) {
+        self.doomed.insert((*self.notices.entry(drone.clone()).or_insert(ends), drone));
+    }
+
+    pub(super) fn change_prices(&mut self, site: SiteId, level: f64) {
+        self.markets.levels.insert(site, level);
+        for (drone, price) in &mut self.prices {
+            *price = self.markets.price_of(drone).unwrap_or(*price);
+        }
     }
 
     pub(super) fn machines(&self, site: SiteId) -> Vec<Machine> {
@@ -190,10 +208,13 @@ impl Systems {
             machine.remote_id.get_or_insert_with(|| machine.drone.as_name().clone());
             machine.address = has_addresses.then(|| machine.drone.as_name().clone());
             machine.note = Some(HOSTILE.into());
+            machine.notice = self.notices.get(&machine.drone).copied();
             let is_new = self.launched.get(&machine.drone).is_some_and(|at| now.since(*at) < LAG);
             !(is_empty || is_partial && self.random.bool() || lags && is_new)
         });
-        Listing { machines, ..Listing::default() }
+        let catalogue = Some(self.markets.catalogue(site))
+            .filter(|_| !self.strikes(Some(site), Fault::HidesPrices));
+        Listing { machines, catalogue: catalogue.unwrap_or_default(), ..Listing::default() }
     }
 
     /// The answer to a call that has no effect, if this is one.
@@ -290,8 +311,10 @@ impl Systems {
                 self.world.launch(&self.policy.sites[site].name, machine, wait + launch.boot_time);
                 self.queued.insert(drone.clone(), now + wait);
                 self.launched.insert(drone.clone(), now);
-                self.prices
-                    .extend(machine_type.map(|it| (drone.clone(), self.policy[it].price_per_hour)));
+                let price = |id: MachineTypeId| {
+                    self.markets.launch(&drone, &self.policy[id], launch.place.as_ref())
+                };
+                self.prices.extend(machine_type.map(price).map(|price| (drone.clone(), price)));
                 if let Some(expires) = walltime.map(|walltime| now + wait + walltime) {
                     self.expiries.insert(drone.clone(), expires);
                     self.doomed.insert((expires, drone.clone()));
@@ -342,7 +365,9 @@ pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
             nodes.iter().map(|(drone, _)| drone.clone()).collect()
         }
         Action::Remove(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
-        Action::Reserve(ends) => ends.iter().map(|(drone, _)| drone.clone()).collect(),
+        Action::Reserve(ends) | Action::Signal(ends, _) | Action::Requeue(ends) => {
+            ends.iter().map(|(drone, _)| drone.clone()).collect()
+        }
         Action::EditGate(_)
         | Action::Offer(_)
         | Action::Tidy(_)

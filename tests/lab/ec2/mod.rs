@@ -1,9 +1,14 @@
 //! The whole manager on real Slurm and moto, with the boot script that we ship.
 
 mod boot;
+mod catalogue;
+mod first_launch;
 mod leftovers;
+mod notices;
+mod placement;
 
 use super::moto::{self, ENDPOINT, Moto, element};
+use super::proxy::{self, Proxy};
 use super::slurm::Slurm;
 use super::{isolated, sh};
 use crate::support::{Project, column, repository, wait_for, wait_until};
@@ -30,6 +35,42 @@ sites:
         moto.subnet,
         repository("site-configs/ec2-boot.sh").display(),
     ))
+}
+
+const ZONES: [&str; 2] = ["eu-central-1a", "eu-central-1b"];
+
+/// moto behind the proxy, with a subnet in each of [`ZONES`].
+struct Cloud {
+    moto: Moto,
+    proxy: Proxy,
+    subnets: [String; 2],
+}
+
+impl Cloud {
+    fn start() -> Self {
+        let moto = Moto::start();
+        let subnets =
+            [(ZONES[0], "127.1.16.0/20"), (ZONES[1], "127.1.32.0/20")].map(|(zone, block)| {
+                let keys = [
+                    ("VpcId", moto.vpc.as_str()),
+                    ("CidrBlock", block),
+                    ("AvailabilityZone", zone),
+                ];
+                element(&moto::call("CreateSubnet", &keys), "subnetId").to_owned()
+            });
+        Self { moto, proxy: Proxy::start(), subnets }
+    }
+
+    fn project(&self, demand: &str, machine_types: &str) -> Project {
+        let project = project(&self.moto, demand, "");
+        project.edit(ENDPOINT, proxy::ENDPOINT);
+        project.edit(&self.moto.subnet, &self.subnets.join(", "));
+        project.edit(
+            "c5.large: {cores: 2, memory: 2000MiB, features: [drone], }",
+            &format!("{{{machine_types}}}"),
+        );
+        project
+    }
 }
 
 pub(super) fn ever_launched() -> Vec<String> {

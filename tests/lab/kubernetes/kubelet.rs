@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use dronekeeper_api::Time;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
@@ -25,10 +26,8 @@ pub(super) fn start() {
         loop {
             let pods = items(&format!("{PODS}?fieldSelector=spec.nodeName%3Dk1"));
             let is_wanted = |uid: &String| {
-                let mut living = pods.iter().filter(|pod| {
-                    pod["metadata"]["deletionTimestamp"].is_null()
-                        && pod["status"]["phase"] != "Failed"
-                });
+                let mut living =
+                    pods.iter().filter(|pod| !is_over(pod) && pod["status"]["phase"] != "Failed");
                 living.any(|pod| pod["metadata"]["uid"] == *uid)
             };
             for (_, pid) in running.extract_if(.., |uid, _| !is_wanted(uid)) {
@@ -44,7 +43,7 @@ pub(super) fn start() {
                     )
                 };
                 let container = &pod["spec"]["containers"][0];
-                if !pod["metadata"]["deletionTimestamp"].is_null() {
+                if is_over(pod) {
                     call(
                         "DELETE",
                         &format!("{PODS}/{name}"),
@@ -71,6 +70,14 @@ pub(super) fn start() {
             std::thread::sleep(Duration::from_millis(200));
         }
     });
+}
+
+/// A container ends as soon as it is told to, unless a test has it use its grace period.
+fn is_over(pod: &Value) -> bool {
+    let deleted = pod["metadata"]["deletionTimestamp"].as_str().and_then(Time::parse);
+    deleted.is_some_and(|end| {
+        end <= Time::now() || !std::fs::exists(format!("{ROOT}/use-grace")).unwrap()
+    })
 }
 
 fn text(value: &Value) -> String {

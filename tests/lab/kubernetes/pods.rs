@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::server::{PODS, get, items, must};
 use super::{KUBECONFIG, pod_names, start};
+use crate::lab::notices::{QUICK_REQUEUE, job};
 use crate::lab::slurm::Slurm;
 use crate::lab::{isolated, sh};
 use crate::support::{Project, column, wait_until};
@@ -82,6 +83,28 @@ fn an_evicted_pod_is_a_lost_machine_and_its_job_is_requeued_at_once() {
             );
         }
         assert!(project.read("log").contains("Evicted: low on memory"));
+    });
+}
+
+#[test]
+fn a_pod_that_is_being_evicted_is_drained_and_replaced_within_its_grace_period() {
+    isolated(|| {
+        let (slurm, ()) = (Slurm::start(QUICK_REQUEUE), start());
+        let project = project("");
+        let _manager = project.start();
+        slurm.wait_for_cycles(3);
+        slurm.submit(1, "");
+        slurm.wait_until_all_run();
+        let node = sh("touch use-grace; squeue -h -o %N");
+        let options = json!({"gracePeriodSeconds": 40});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": node}, "deleteOptions": options});
+        must("POST", &format!("{PODS}/{node}/eviction"), eviction);
+        wait_until("it drains, and another serves", || {
+            project.count("draining") == 1 && project.count("available") == 1
+        });
+        assert_eq!(job(1), format!("RUNNING 0 {node}"));
+        wait_until("the job runs again", || job(1).starts_with("RUNNING 1"));
+        assert_eq!(project.json(&["history"])["total"]["interruptions"], 1);
     });
 }
 

@@ -97,6 +97,7 @@ fn job(cells: &[Cell<'_>], route: &Name, types: &BTreeMap<Name, Kind>) -> Option
         tag: tag.into(),
         state,
         is_held: state == MachineState::Queued && word == "held",
+        is_preempted: false,
         expires: walltime.zip(age).map(|(walltime, age)| Time::now() - age + walltime),
         note: note.into(),
     })
@@ -216,6 +217,10 @@ impl Host for Schedds {
         };
         let query = Command::read("condor_q").args(schedd);
         Ok(table::read(&*self.executor, query, &columns, parse).await?.1.into_iter().collect())
+    }
+
+    fn boot_digest(&self, machine_type: &str) -> Option<u64> {
+        self.types.get(machine_type).map(|kind| dronekeeper_api::digest(&kind.template))
     }
 
     fn shares_a_queue(&self, one: &Name, other: &Name) -> bool {

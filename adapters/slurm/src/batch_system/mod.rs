@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Finding, GateEdit, Lease, Name, NodeEnd, NodeSpec, Offers, Outcome, ReadError,
-    Removal, Requirements, Scope, Snapshot, Time, Upkeep,
+    RefusalKind, Removal, Requirements, Scope, Signal, Snapshot, Time, Upkeep,
 };
 use parking_lot::Mutex;
 
@@ -22,7 +22,7 @@ use self::rejections::Rejections;
 use self::rules::RulesReader;
 use crate::change::reservations::OwnReservations;
 use crate::change::set_aside::SetAside;
-use crate::change::{self, Owner, placeholders, power, removal};
+use crate::change::{self, Owner, placeholders, power, removal, requeue};
 use crate::client::Client;
 use crate::parse::nodes::{self, Ratio};
 use crate::parse::settings::Settings;
@@ -161,6 +161,18 @@ impl BatchSystem for Slurm {
     async fn reserve(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
         let outcomes = self.reservations().reserve(ends).await;
         outcomes.unwrap_or_else(|error| all_unknown(ends.len(), &error))
+    }
+
+    async fn signal(&self, ends: &[NodeEnd], signal: Signal) -> Vec<Outcome> {
+        let unsent = |error: ReadError| Outcome::refused(RefusalKind::Invalid, &error.to_string());
+        vec![requeue::signal(&self.client, ends, signal).await.unwrap_or_else(unsent); ends.len()]
+    }
+
+    async fn requeue(&self, ends: &[NodeEnd]) -> Vec<Outcome> {
+        match requeue::requeue(&self.client, ends).await {
+            Ok(outcome) => vec![outcome; ends.len()],
+            Err(error) => all_unknown(ends.len(), &error),
+        }
     }
 
     async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {

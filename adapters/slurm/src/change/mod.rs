@@ -9,7 +9,7 @@ mod owner;
 pub(crate) mod placeholders;
 pub(crate) mod power;
 pub(crate) mod removal;
-mod requeue;
+pub(crate) mod requeue;
 pub(crate) mod reservations;
 pub(crate) mod set_aside;
 pub(crate) mod upkeep;

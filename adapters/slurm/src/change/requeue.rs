@@ -1,19 +1,47 @@
-//! Requeues the jobs that went down with their machine, but were reported as failed.
-//!
-//! A host that takes a machine back signals every process on the machine. If slurmd outlives a job
-//! by a moment, it reports that the job has failed by itself, and Slurm does not requeue the job.
+//! Sees to the jobs on machines that their site takes back, before that happens and after.
 
-use dronekeeper_api::{Outcome, ReadError, Removal};
+use dronekeeper_api::{NodeEnd, Outcome, ReadError, Removal, Signal};
 
 use crate::client::Client;
 use crate::parse::killed_jobs::LostNodes;
 
+/// Signals the jobs that may not finish before their nodes' ends.
+pub(crate) async fn signal(
+    client: &Client,
+    ends: &[NodeEnd],
+    signal: Signal,
+) -> Result<Outcome, ReadError> {
+    let jobs: Vec<String> = client.jobs_beyond(ends).await?.into_iter().map(|job| job.id).collect();
+    if jobs.is_empty() {
+        return Ok(Outcome::Done(()));
+    }
+    tracing::info!("signalling the jobs whose machine is about to be taken: {}", jobs.join(", "));
+    Ok(client.signal(jobs, signal).await)
+}
+
+/// Requeues those of them that may run again.
+pub(crate) async fn requeue(client: &Client, ends: &[NodeEnd]) -> Result<Outcome, ReadError> {
+    let jobs = client.jobs_beyond(ends).await?.into_iter().filter(|job| job.may_be_requeued);
+    let jobs: Vec<String> = jobs.map(|job| job.id).collect();
+    if jobs.is_empty() {
+        return Ok(Outcome::Done(()));
+    }
+    tracing::warn!("requeuing the jobs whose machine is about to be taken: {}", jobs.join(", "));
+    Ok(client.scontrol("requeue", vec![jobs.join(",")]).await)
+}
+
+/// Requeues the jobs that went down with their machine, but were reported as failed.
+///
+/// A host that takes a machine back signals every process on the machine. If slurmd outlives a job
+/// by a moment, it reports that the job has failed by itself, and Slurm does not requeue the job.
 pub(super) async fn requeue_killed_jobs(
     client: &Client,
     nodes: &[Removal],
 ) -> Result<Outcome, ReadError> {
-    let lost: LostNodes<'_> =
-        nodes.iter().filter_map(|node| Some((&node.name, node.lost_after?))).collect();
+    let lost: LostNodes<'_> = nodes
+        .iter()
+        .filter_map(|node| Some((&node.name, (node.lost_after?, node.signal))))
+        .collect();
     if lost.is_empty() {
         return Ok(Outcome::Done(()));
     }

@@ -24,6 +24,7 @@ pub(crate) mod request;
 mod request_columns;
 pub(crate) mod reservations;
 pub(crate) mod rows;
+pub(crate) mod running_jobs;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod squeue;

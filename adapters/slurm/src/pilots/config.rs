@@ -42,14 +42,13 @@ impl SiteConfig for PilotConfig {
     }
 
     fn terms(machine: &PilotType) -> Terms {
-        let place = |name: &Name| Place { name: name.clone(), price_per_hour: None };
+        let place = |name: &Name| Place { name: name.clone(), ..Place::default() };
         Terms {
-            instance_type: None,
-            names_its_nodes: false,
             places: machine.submit_to.iter().map(place).collect(),
             start_within: Some(machine.start_within),
             walltime: Some(machine.walltime),
             drain_ahead: machine.drain_ahead.unwrap_or_default(),
+            ..Terms::default()
         }
     }
 

@@ -14,6 +14,7 @@ use dronekeeper_pilot::{Host, Job};
 use super::jobs::{self, Record, View};
 use super::machine_type::PilotType;
 use super::submit::Submitter;
+use crate::parse::running_jobs::SCANCEL_VARIABLES;
 
 pub(super) struct HostCluster {
     pub(super) executor: Arc<dyn Executor>,
@@ -107,7 +108,7 @@ impl Host for HostCluster {
 
     async fn cancel(&self, route: &Name, ids: &[&str]) -> Outcome {
         let cancel = |pilot_type: &PilotType| {
-            let scancel = Command::change("scancel").without_env(&jobs::SCANCEL_VARIABLES);
+            let scancel = Command::change("scancel").without_env(&SCANCEL_VARIABLES);
             scancel.args(pilot_type.options(&pilot_type.scancel_options)).args(ids.iter().copied())
         };
         self.change(route, cancel).await

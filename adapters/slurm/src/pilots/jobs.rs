@@ -10,19 +10,7 @@ use crate::parse::rows::for_each_row;
 use crate::parse::squeue::SQUEUE_VARIABLES;
 use crate::parse::table::{self, parse_time_limit};
 
-/// Environment variables that would make `scancel` skip jobs, or ask for confirmation.
-pub(super) const SCANCEL_VARIABLES: [&str; 8] = [
-    "SCANCEL_ACCOUNT",
-    "SCANCEL_BATCH",
-    "SCANCEL_INTERACTIVE",
-    "SCANCEL_NAME",
-    "SCANCEL_PARTITION",
-    "SCANCEL_QOS",
-    "SCANCEL_STATE",
-    "SCANCEL_USER",
-];
-
-const FIELDS: [&str; 10] = [
+const FIELDS: [&str; 11] = [
     "JobID",
     "State",
     "PriorityLong",
@@ -32,6 +20,7 @@ const FIELDS: [&str; 10] = [
     "TimeUsed",
     "Cluster",
     "Origin",
+    "PreemptTime",
     "Name",
 ];
 
@@ -80,7 +69,7 @@ fn squeue(options: &[String], view: View, fields: &[&str]) -> Command {
 pub(super) fn parse(output: &[u8], route: &Name, now: Time) -> Result<Vec<Record>, ReadError> {
     let mut records = Vec::new();
     for_each_row(output, |row| {
-        let [id, word, priority, left, start, end, used, cluster, origin, name] = row;
+        let [id, word, priority, left, start, end, used, cluster, origin, preempted, name] = row;
         // When a sibling takes the job, the origin's record stays REVOKED for good. The only sign
         // that the job has ended there is that the record's start and end then become equal.
         let is_elsewhere = word == "REVOKED" && (start != end || table::given(start).is_none());
@@ -99,6 +88,8 @@ pub(super) fn parse(output: &[u8], route: &Name, now: Time) -> Result<Vec<Record
             tag: name.to_owned(),
             state,
             is_held,
+            is_preempted: word == "PREEMPTED"
+                || state != MachineState::Queued && preempted.parse::<u32>().is_ok_and(|at| at > 0),
             expires: time_left(left, start, end, used)
                 .filter(|_| state == MachineState::Running)
                 .map(|left| now + left),
@@ -184,7 +175,7 @@ mod tests {
 
     fn read(rows: &[&str]) -> Vec<Record> {
         let rows: Vec<_> =
-            rows.iter().map(|row| row.replace('|', "\x1f") + "\x1fname\x1e\n").collect();
+            rows.iter().map(|row| row.replace('|', "\x1f") + "\x1fN/A\x1fname\x1e\n").collect();
         parse(rows.concat().as_bytes(), &"m".into(), Time::default()).unwrap()
     }
 
@@ -203,6 +194,7 @@ mod tests {
         assert_eq!(states(&records), [Running, Queued, Ended, Error]);
         assert!(records[1].job.is_held && !records[0].job.is_held);
         assert!(records.iter().all(|record| !record.is_copy));
+        assert!(records.iter().all(|it| it.job.is_preempted == (it.job.id == "3")));
     }
 
     #[test]

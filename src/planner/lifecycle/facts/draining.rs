@@ -58,10 +58,14 @@ impl Facts<'_> {
             && self.present().is_some_and(|node| node.drainer != Some(Drainer::Other))
     }
 
-    /// An operator has ordered the drone out before it had a node, and it may still get one.
+    /// An operator's order or its site's notice has come before the drone had a node, and it may still
+    /// get one.
     pub(crate) fn was_ordered_out_before_joining(&self) -> bool {
         let drone = self.drone();
-        drone.ordered.is_some() && !drone.is_slot && !drone.seen_as_node && !self.is_written_off()
+        (drone.ordered.is_some() || drone.notice.is_some())
+            && !drone.is_slot
+            && !drone.seen_as_node
+            && !self.is_written_off()
     }
 
     /// The read shows that the node has no job and can get none.

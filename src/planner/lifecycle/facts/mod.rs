@@ -5,6 +5,7 @@
 
 mod draining;
 mod ending;
+mod notices;
 mod slots;
 mod starting;
 mod time_outs;

@@ -57,6 +57,7 @@ fn bound(policy: &Policy) -> Duration {
 fn has_a_use(drone: &DroneId, systems: &Systems, now: Time) -> bool {
     let (world, policy) = (&systems.world, &systems.policy);
     let may_be_wanted = policy.pool.min_cores > 0
+        || !policy.warm.is_empty()
         || matches!(policy.demand, DemandPolicy::Utilisation(_))
         || world.waiting().next().is_some();
     let is_used = |node: &str| world.is_busy(node) || may_be_wanted && world.takes_jobs(node);

@@ -129,6 +129,18 @@ impl Checker {
                         "rule 1: {drone} was ended while it could get a job"
                     );
                 }
+                Action::Requeue(ends) => {
+                    let nodes =
+                        ends.iter().filter(|(it, _)| *it == drone).map(|(_, end)| &end.name);
+                    let mut machines = nodes
+                        .filter(|node| world.is_busy(node))
+                        .flat_map(|node| world.machines_for(node));
+                    require!(
+                        !machines
+                            .any(|other| *other != drone && world.node_served_by(other).is_some()),
+                        "rule 1: a job was requeued from the machine that followed {drone}"
+                    );
+                }
                 Action::Remove(nodes) if world.has_machine(&drone) && world.is_busy(name) => {
                     let is_set_down =
                         nodes.iter().any(|(_, node)| node.name == *name && node.requeue);

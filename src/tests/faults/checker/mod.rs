@@ -18,6 +18,7 @@ mod demand;
 mod ending;
 mod joining;
 mod money;
+mod notices;
 mod progress;
 mod records;
 mod slots;
@@ -269,6 +270,7 @@ impl Checker {
                 nodes.iter().try_for_each(|(drone, _)| self.may_be_given_up(drone, world))?;
             }
         }
+        self.notices_are_heeded(plan, registry, now)?;
         self.work_goes_on(registry, report, world, now)?;
         let is_printable = |text: &str| !text.contains(char::is_control);
         require!(

@@ -132,6 +132,13 @@ impl Checker {
             "an order was not carried out"
         );
 
+        let is_mispriced = |drone: &&Drone| {
+            let price =
+                systems.markets.price_of(&drone.id).filter(|_| drone.launch_group.is_some());
+            price.is_some_and(|price| drone.known_price() != Some(price))
+        };
+        require!(!registry.values().any(|it| is_mispriced(&it)), "money: a drone has an old price");
+
         let cores = || registry.values().map(|drone| u64::from(drone.hardware.cores));
         let all: u64 = cores().sum();
         require!(

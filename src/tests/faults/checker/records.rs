@@ -34,6 +34,8 @@ pub(super) struct DroneRecord {
     pub(super) confirmed: bool,
     pub(super) was_ordered_out: bool,
     pub(super) listed_as: Option<MachineState>,
+    /// The end that its site has given notice of.
+    pub(super) notice: Option<Time>,
     /// Good listings that lacked it, since it was last listed or launched.
     pub(super) lacked: u32,
     /// Its last launch may have had an effect.
@@ -217,6 +219,10 @@ impl Checker {
                 .filter(|machine| machine.drone == *drone)
                 .map(|machine| machine.state);
             record.listed_as = states.min();
+            let mut machines = listing.machines.iter().filter(|machine| machine.drone == *drone);
+            record.notice = machines.find_map(|machine| machine.notice).or(record.notice);
+            record.was_shown_gone |= record.listed_as.is_none()
+                && record.notice.is_some_and(|ends| ends <= listing.began);
             record.was_shown_gone |= record.listed_as == Some(MachineState::Ended)
                 || record.listed_as.is_none() && record.silent.is_some();
             record.lacked = if record.listed_as.is_some() { 0 } else { record.lacked + 1 };

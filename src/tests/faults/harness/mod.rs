@@ -208,6 +208,10 @@ impl Harness {
             self.money_rules.note_trouble();
             self.demand_rules.note_trouble(&self.systems.policy, self.now);
         }
+        // The bounds on demand take an idle drone for waste.
+        if !self.systems.policy.warm.is_empty() {
+            self.demand_rules.note_trouble(&self.systems.policy, self.now);
+        }
         if self.planner.is_none() {
             self.demand_rules.note_start(self.now);
         }
@@ -269,7 +273,10 @@ impl Harness {
             None if fails => Event::Snapshot(Err(error())),
             Some(site) => {
                 let mut listing = Listing { began, ..self.systems.listing(site, self.now) };
-                let ends = listing.machines.iter_mut().flat_map(|machine| &mut machine.expires);
+                let ends = listing
+                    .machines
+                    .iter_mut()
+                    .flat_map(|it| it.expires.iter_mut().chain(&mut it.notice));
                 ends.for_each(|end| *end = Time::from_millis(end.as_millis() + self.skew));
                 Event::Listing(site, Ok(listing))
             }

@@ -116,6 +116,18 @@ impl Harness {
                 self.checker.policy = self.systems.policy.clone();
                 self.kill();
             }
+            Step::Zones(site) => {
+                let site = self.target(site).unwrap();
+                let machine_types = self.systems.policy.machine_types.iter_mut();
+                machine_types
+                    .filter(|it| it.site == site)
+                    .for_each(|it| self.systems.markets.open(it));
+                self.checker.policy = self.systems.policy.clone();
+                self.kill();
+            }
+            Step::Prices(site, level) => {
+                self.systems.change_prices(self.target(site).unwrap(), *level)
+            }
             Step::TerminateBatch(site, most) => {
                 let site = self.target(site).unwrap();
                 self.systems.policy.sites[site].limits.terminate_batch = *most;
@@ -199,6 +211,13 @@ impl Harness {
             let node = node.unwrap_or_else(|| drone.as_name().clone());
             match mishap {
                 Mishap::Reclaim => self.systems.end(&drone, self.now),
+                Mishap::Notice => {
+                    self.systems.give_notice(drone, self.now + Duration::from_mins(2))
+                }
+                Mishap::OddNotice => {
+                    let ends = self.now + self.up_to(Duration::from_mins(10));
+                    self.systems.give_notice(drone, ends);
+                }
                 Mishap::Stop => self.systems.world.stop(&drone),
                 Mishap::KillDaemon => self.systems.world.kill_daemon(&drone),
                 Mishap::Undrain => {
@@ -270,6 +289,9 @@ impl Harness {
     fn settle(&mut self) -> Verdict {
         self.systems.faults.retain(|&(_, fault), _| fault >= Fault::ReportsAddresses);
         self.systems.limits.clear();
+        for (site, level) in self.systems.markets.levels.clone() {
+            self.systems.change_prices(site, level.min(1.0));
+        }
         self.lift_budgets();
         self.systems.world.change_rules(|rules| rules.partition_users.clear());
         self.demand_rules.note_new_rules(&self.systems);

@@ -1,11 +1,15 @@
-//! A proxy before moto that behaves as EC2 does and moto does not, and fails on request.
+//! A proxy before moto that behaves as EC2 does and moto does not, and fails on request. It also
+//! stands in for the price list and for IAM.
+
+mod market;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use self::market::{Market, iam_error, pricing_error};
 use super::moto;
-use crate::stand_in::{Reply, listen};
+use crate::stand_in::{Reply, Request, listen};
 
 pub(super) const ENDPOINT: &str = "http://127.0.0.1:5001";
 
@@ -29,6 +33,14 @@ pub(super) struct State {
     pub(super) lag: Duration,
     /// How many more instances there are to be had.
     pub(super) capacity: Option<u32>,
+    /// The same, for single subnets.
+    pub(super) room: BTreeMap<String, u32>,
+    /// The instance types that a subnet has no more of.
+    pub(super) sold_out: Vec<(&'static str, String)>,
+    pub(super) has_no_spot: bool,
+    pub(super) market: Market,
+    /// A listing is made of the launches' replies, as moto takes long over a large one.
+    pub(super) is_quick: bool,
     pub(super) page_size: Option<u32>,
     /// The actions that the manager's policy does not allow.
     pub(super) denied: Vec<&'static str>,
@@ -51,7 +63,7 @@ impl Proxy {
     pub(super) fn start() -> Self {
         let state = Arc::new(Mutex::new(State::default()));
         let shared = state.clone();
-        listen(5001, move |request| shared.lock().unwrap().answer(&request.body));
+        listen(5001, move |request| shared.lock().unwrap().answer(&request));
         Self(state)
     }
 
@@ -70,16 +82,35 @@ impl Proxy {
 }
 
 impl State {
-    fn answer(&mut self, form: &str) -> Reply {
-        let action = value(form, "Action");
+    fn answer(&mut self, request: &Request) -> Reply {
+        let form = request.body.as_str();
+        let action = request
+            .header("X-Amz-Target")
+            .strip_prefix("AWSPriceListService.")
+            .unwrap_or(value(form, "Action"));
         self.calls.push(action.to_owned());
         let trouble = self.trouble(action);
         let (status, reply) = match (trouble, action) {
             (Some(Trouble::Error(status, code)), _) => error(status, code),
-            _ if self.denied.contains(&action) => error(403, "UnauthorizedOperation"),
+            _ if self.denied.contains(&action) => match action {
+                "GetProducts" => pricing_error(400, "AccessDeniedException"),
+                "GetRole" => iam_error(403, "AccessDenied"),
+                _ => error(403, "UnauthorizedOperation"),
+            },
+            (_, "GetProducts") if self.market.is_down => {
+                pricing_error(500, "InternalErrorException")
+            }
+            (_, "DescribeSpotPriceHistory") if self.market.is_down => error(503, "Unavailable"),
+            (_, "GetProducts") => (200, self.market.products(form)),
+            (_, "DescribeSpotPriceHistory") => (200, self.market.spot_prices(form)),
+            (_, "DescribeSpotInstanceRequests") => (200, self.market.spot_requests(form)),
+            (_, "GetRole") => self.market.spot_role(),
             (_, "TerminateInstances") => self.terminate_instances(form),
             (_, "RunInstances") => self.run_instances(form),
-            (_, "DescribeInstances") => self.describe_instances(form),
+            (_, "DescribeInstances") => {
+                let (status, reply) = self.describe_instances(form);
+                (status, self.market.amend_instances(&reply))
+            }
             _ => moto::post(form),
         };
         match trouble {
@@ -108,11 +139,28 @@ impl State {
         }
         let [least, most] =
             ["MinCount", "MaxCount"].map(|key| value(form, key).parse::<u32>().unwrap());
-        let count = most.min(self.capacity.unwrap_or(most));
-        if count < least {
+        let (on_request, on_interface) =
+            (value(form, "SubnetId"), value(form, "NetworkInterface.1.SubnetId"));
+        if form.contains("NetworkInterface.")
+            && form.contains("&SecurityGroupId.") | !on_request.is_empty()
+        {
+            return error(400, "InvalidParameterCombination");
+        }
+        let subnet = on_request.max(on_interface);
+        let is_sold_out = self.has_no_spot && form.contains("MarketType=spot")
+            || self
+                .sold_out
+                .iter()
+                .any(|it| (it.0, it.1.as_str()) == (value(form, "InstanceType"), subnet));
+        let count = self
+            .capacity
+            .iter()
+            .chain(self.room.get(subnet))
+            .fold(most, |count, left| count.min(*left));
+        if count < least || is_sold_out {
             return error(500, "InsufficientInstanceCapacity");
         }
-        self.capacity = self.capacity.map(|left| left - count);
+        self.capacity.iter_mut().chain(self.room.get_mut(subnet)).for_each(|left| *left -= count);
         // moto launches only MinCount.
         let (status, reply) =
             moto::post(&form.replace(&format!("MinCount={least}"), &format!("MinCount={count}")));
@@ -134,6 +182,21 @@ impl State {
     }
 
     fn describe_instances(&self, form: &str) -> (u16, String) {
+        if self.is_quick {
+            let item = |(_, reply): &(_, String)| {
+                format!(
+                    "<item><instancesSet>{}</instancesSet></item>",
+                    moto::element(reply, "instancesSet")
+                )
+            };
+            let items: String = self.tokens.values().map(item).collect();
+            return (
+                200,
+                format!(
+                    "<DescribeInstancesResponse><reservationSet>{items}</reservationSet></DescribeInstancesResponse>"
+                ),
+            );
+        }
         let mut form = form
             .replace("MaxResults=1000", &format!("MaxResults={}", self.page_size.unwrap_or(1000)));
         if !self.lag.is_zero() {
@@ -149,6 +212,14 @@ impl State {
 
 fn value<'a>(form: &'a str, key: &str) -> &'a str {
     form.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default()
+}
+
+/// Those of `key.1`, `key.2` and so on.
+fn values<'a>(form: &'a str, key: &str) -> Vec<&'a str> {
+    (1..)
+        .map(|number| value(form, &format!("{key}.{number}")))
+        .take_while(|it| !it.is_empty())
+        .collect()
 }
 
 fn error(status: u16, code: &str) -> (u16, String) {

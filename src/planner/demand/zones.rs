@@ -1,0 +1,137 @@
+//! Keeps the drones of a wide job in one zone.
+//!
+//! The batch system knows nothing of zones, and starts a job on any nodes that are free. So while a wide
+//! job counts on drones, all machine types that it could use keep to one zone. They are launched only
+//! there, and their drones elsewhere are no supply, and are drained until the job has started.
+//!
+//! Nothing is remembered. Each plan first packs without regard to zones, to find such jobs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{JobGroup, Name};
+
+use super::{PoolView, SupplyState};
+use crate::planner::fleet::FleetEntry;
+use crate::planner::limits::Headroom;
+use crate::planner::model::{MachineTypeId, Policy, State};
+use crate::planner::packing::{Packing, Readiness};
+
+/// One round of packing, and the headroom that it has left.
+pub(super) struct Round<'a> {
+    pub(super) packing: Packing<'a>,
+    /// For each host that the round was given: its drone, if it is one.
+    pub(super) drones: Vec<Option<(SupplyState, &'a FleetEntry)>>,
+    pub(super) headroom: Headroom<'a>,
+}
+
+/// Packs until each wide job has a zone, or is kept from the machine types that could give it none.
+/// `pack` is given those types.
+pub(super) fn pack_by_zones<'a>(
+    pool: &PoolView<'a>,
+    mut headroom: Headroom<'a>,
+    pack: impl Fn(Headroom<'a>, &[MachineTypeId]) -> Round<'a>,
+) -> Round<'a> {
+    let (policy, mut closed) = (pool.policy, Vec::new());
+    let mut round = pack(headroom.clone(), &closed);
+    while let Some((job, types)) = first_without_zone(&round.packing, &headroom, &closed, policy) {
+        let in_zone = |zone: &'a Name| {
+            let mut kept = headroom.clone();
+            for &id in types.iter().filter(|&&id| headroom.zone(id).is_none()) {
+                pool.limits.choose_place(
+                    id,
+                    Some(zone),
+                    &mut kept,
+                    pool.reads,
+                    pool.fleet,
+                    pool.clock,
+                );
+            }
+            let trial = pack(kept.clone(), &closed);
+            has_room_for(job, &trial, pool).then_some((kept, trial))
+        };
+        match zones_in_order(&types, pool, &headroom).into_iter().find_map(in_zone) {
+            Some(found) => (headroom, round) = found,
+            None => {
+                closed.extend(types);
+                round = pack(headroom.clone(), &closed);
+            }
+        }
+    }
+    round
+}
+
+fn zones_of(id: MachineTypeId, policy: &Policy) -> impl Iterator<Item = &Name> {
+    policy[id].terms.places.iter().filter_map(|place| place.zone.as_ref())
+}
+
+/// The first wide job that could still be spread over zones, and the machine types that it could use.
+fn first_without_zone<'a>(
+    packing: &Packing<'a>,
+    headroom: &Headroom<'_>,
+    closed: &[MachineTypeId],
+    policy: &Policy,
+) -> Option<(&'a JobGroup, Vec<MachineTypeId>)> {
+    let has_zones =
+        |id: MachineTypeId| zones_of(id, policy).next().is_some() && !closed.contains(&id);
+    packing.wide_jobs(policy, has_zones).find_map(|placement| {
+        let parts =
+            std::iter::once(&*placement.group.shape).chain(&placement.group.shape.components);
+        let mut types: Vec<_> =
+            parts.flat_map(|it| policy.types_for(it)).filter(|&id| has_zones(id)).collect();
+        types.sort();
+        types.dedup();
+        let mut zones = types.iter().flat_map(|&id| zones_of(id, policy));
+        let first = zones.next()?;
+        let is_open = types.iter().any(|&id| headroom.zone(id).is_none());
+        (is_open && zones.any(|zone| zone != first)).then_some((placement.group, types))
+    })
+}
+
+/// First comes a zone whose drones were launched for a wide job that has not started yet, so that the
+/// choice stays. Then come those with the most cores, so that few drones are drained; and then those in
+/// which the types would be launched anyway.
+fn zones_in_order<'a>(
+    types: &[MachineTypeId],
+    pool: &PoolView<'a>,
+    headroom: &Headroom<'a>,
+) -> Vec<&'a Name> {
+    let policy = pool.policy;
+    let mut weights: BTreeMap<&Name, (Option<u64>, u64)> = BTreeMap::new();
+    for entry in
+        pool.fleet.entries().filter(|it| it.machine_type().is_some_and(|id| types.contains(&id)))
+    {
+        let drone = entry.drone();
+        if let Some(zone) = entry.zone(policy).filter(|_| drone.state <= State::Available) {
+            let (newest_for_a_job, cores) = weights.entry(zone).or_default();
+            let is_for_a_job = drone.launch_group.as_ref().is_some_and(|it| it.is_for_one_job);
+            let is_unused = drone.idle_since == drone.joined;
+            *newest_for_a_job =
+                (*newest_for_a_job).max((is_for_a_job && is_unused).then_some(drone.serial));
+            *cores += u64::from(drone.hardware.cores);
+        }
+    }
+    let best = types.iter().filter_map(|&id| headroom.target(id).place?.zone.as_ref());
+    let mut zones: Vec<&Name> = Vec::new();
+    for zone in best.chain(types.iter().flat_map(|&id| zones_of(id, policy))) {
+        zones.extend((!zones.contains(&zone)).then_some(zone));
+    }
+    zones.sort_by_key(|zone| Reverse(weights.get(zone).copied().unwrap_or_default()));
+    zones
+}
+
+/// Whether the round has put the job on drones of its zone. A drone that is booting elsewhere cannot be
+/// drained until it has joined, so no launch for the job may race with it.
+fn has_room_for(
+    job: &JobGroup,
+    Round { packing, headroom, .. }: &Round<'_>,
+    pool: &PoolView<'_>,
+) -> bool {
+    let in_zone = packing.wide_jobs(pool.policy, |id| headroom.zone(id).is_some());
+    let Some(placement) = in_zone.into_iter().find(|it| std::ptr::eq(it.group, job)) else {
+        return false;
+    };
+    let launches = placement.hosts.iter().any(|&at| packing.hosts[at].readiness == Readiness::New);
+    !launches
+        || !pool.supply().with(SupplyState::Coming).any(|entry| headroom.is_out_of_zone(entry))
+}

@@ -1,0 +1,92 @@
+//! Follows the notices that sites give for their machines.
+
+use dronekeeper_api::{DroneId, Machine, MachineState, Time};
+
+use super::{Fleet, FleetEntry, FleetEvent};
+use crate::planner::model::tunables::EXPIRY_JITTER_EARLIER;
+use crate::planner::model::{Clock, Notice, SiteId, State};
+
+impl Fleet {
+    /// The drones that a listing since the start has shown under notice.
+    pub(crate) fn under_notice(&self) -> impl Iterator<Item = (&FleetEntry, &Notice)> {
+        let entries = self.under_notice.iter().filter_map(|id| self.get(id));
+        entries.filter_map(|entry| Some((entry, entry.drone.notice.as_deref()?)))
+    }
+
+    /// Whether nothing has been launched in the drone's place, or the last such launch was refused.
+    pub(crate) fn lacks_replacement(&self, notice: &Notice) -> bool {
+        notice.replacement.as_ref().is_none_or(|id| self.refused.contains_key(id))
+    }
+
+    /// The drones whose notice has just run out. Each comes with the time by which a job had to end,
+    /// if it was to be safe.
+    pub(crate) fn just_interrupted(&self, clock: &Clock) -> Vec<(DroneId, Time)> {
+        let open = self.under_notice().filter(|(_, notice)| notice.lost_core_hours.is_none());
+        let interrupted = open.filter_map(|(entry, notice)| {
+            let (id, due) = (entry.drone.id.clone(), notice.requeue_due());
+            match entry.machine.is_switched_off() {
+                true => Some((id, due.min(entry.machine.last_running()))),
+                false => clock.reached(due).then_some((id, due)),
+            }
+        });
+        interrupted.collect()
+    }
+
+    pub(crate) fn note_lost_work(&mut self, id: &DroneId, core_hours: f64) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.edit_notice(|notice| notice.lost_core_hours = Some(core_hours));
+        }
+    }
+
+    /// Call this when the fleet has taken a listing of `site`.
+    pub(super) fn review_notices(&mut self, site: SiteId) {
+        self.under_notice
+            .retain(|id| self.entries.get(id).is_some_and(|it| it.drone.notice.is_some()));
+        for (id, entry) in self.entries.iter().filter(|(_, entry)| entry.site == site) {
+            if entry.drone.notice.is_some() && self.under_notice.insert(id.clone()) {
+                self.events.push(FleetEvent::Notice(entry.launch_record()));
+            }
+        }
+    }
+}
+
+impl FleetEntry {
+    /// Call this before the evidence takes the same listing.
+    pub(super) fn take_notice(&mut self, machine: &Machine) {
+        let known = self.drone.notice.as_deref().map(|notice| notice.ends);
+        match (known, machine.notice) {
+            // A site cannot always tell our own termination from an eviction.
+            _ if self.drone.state == State::Terminating => {}
+            (None, Some(ends)) => {
+                let given = self.machine.last_running().min(ends);
+                self.edit().notice = Some(Notice::new(given, ends).into());
+            }
+            (Some(_), _) if machine.state >= MachineState::Stopped => {}
+            (Some(known), Some(ends))
+                if known.since(ends).max(ends.since(known)) > EXPIRY_JITTER_EARLIER =>
+            {
+                self.edit_notice(|notice| (notice.ends, notice.was_requeued) = (ends, false));
+            }
+            // The site has taken its notice back, so no job may be requeued for it.
+            (Some(_), None) if machine.state == MachineState::Running => self.edit().notice = None,
+            _ => {}
+        }
+    }
+
+    /// A listing that lacks a machine may be wrong. But if the site had said that it would have taken
+    /// the machine by now, that is as good as its word that it has.
+    pub(super) fn take_absence_after_notice(&mut self, listed: Time) {
+        if self.machine.is_unlisted()
+            && self.drone.notice.as_ref().is_some_and(|it| it.ends <= listed)
+        {
+            self.machine.note_taken();
+            self.note_machine_ended(listed);
+        }
+    }
+
+    pub(super) fn edit_notice(&mut self, change: impl FnOnce(&mut Notice)) {
+        if let Some(notice) = &mut self.edit().notice {
+            change(notice);
+        }
+    }
+}

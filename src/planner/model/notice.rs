@@ -1,0 +1,48 @@
+//! A site's word that it takes a machine back.
+
+use dronekeeper_api::{DroneId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::tunables::{REQUEUE_AHEAD, SIGNAL_AHEAD};
+
+/// It is stored with its drone, and stays with it in the history.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Notice {
+    /// When the machine was last listed running without the notice.
+    pub(crate) given: Time,
+    /// When the machine will be taken.
+    pub(crate) ends: Time,
+    /// The last drone that was requested in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) replacement: Option<DroneId>,
+    #[serde(default)]
+    pub(crate) was_signalled: bool,
+    #[serde(default)]
+    pub(crate) was_requeued: bool,
+    /// The work of the jobs that had not finished in time. `None` until that is known, and for good if
+    /// the drone was empty before then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lost_core_hours: Option<f64>,
+}
+
+impl Notice {
+    pub(crate) fn new(given: Time, ends: Time) -> Self {
+        Self {
+            given,
+            ends,
+            replacement: None,
+            was_signalled: false,
+            was_requeued: false,
+            lost_core_hours: None,
+        }
+    }
+
+    pub(in crate::planner) fn signal_due(&self) -> Time {
+        self.ends - SIGNAL_AHEAD
+    }
+
+    /// Most jobs end long before their time limits, so each is left to run until the last moment.
+    pub(crate) fn requeue_due(&self) -> Time {
+        self.ends - REQUEUE_AHEAD.min(self.ends.since(self.given) / 2)
+    }
+}

@@ -1,0 +1,109 @@
+//! Wide jobs in one zone, and the keys that place instances.
+
+use super::{Cloud, ever_launched};
+use crate::lab::moto::{self, element};
+use crate::lab::slurm::Slurm;
+use crate::lab::{isolated, sh};
+use crate::support::{Project, column, wait_until};
+
+const SMALL: &str = "c5.large: {cores: 2, memory: 2000MiB, boot_time: 5s, price_per_hour: 1}";
+
+/// The subnet of each node of a job.
+fn subnets_of(job: u32, project: &Project) -> Vec<String> {
+    let (nodes, drones) = (
+        sh(&format!("scontrol show hostnames $(squeue -h -j {job} -o %N)")),
+        project.json(&["status"])["drones"].clone(),
+    );
+    let instances = column(&drones, "node").into_iter().zip(column(&drones, "remote_id"));
+    let own = instances.filter(|(node, _)| nodes.lines().any(|it| it == node));
+    own.map(|(_, id)| element(&moto::describe(&id), "subnetId").to_owned()).collect()
+}
+
+#[test]
+fn a_wide_job_gets_all_its_nodes_from_one_zone_although_idle_ones_are_in_another() {
+    isolated(|| {
+        let (slurm, cloud) = (Slurm::start(""), Cloud::start());
+        cloud.moto.boot_instances();
+        let [first, second] = &cloud.subnets;
+        cloud.proxy.state().room = [(first.clone(), 2)].into();
+        let project = cloud.project("{type: queue, idle_timeout: 1h, max_cores: 20}", SMALL);
+        let _manager = project.start();
+        wait_until("the placeholders are there", || slurm.records().len() >= 3);
+        slurm.submit_lasting(1);
+        slurm.assert_no_job_was_killed();
+
+        // The first zone has an idle drone, and room for one of the two more that the job needs.
+        slurm.submit(1, "-N 3");
+        slurm.wait_until_all_run();
+        assert_eq!(subnets_of(2, &project), [second.as_str(); 3]);
+        assert_eq!(ever_launched().len(), 4, "the launch that did not fit has made none");
+        assert_eq!(cloud.proxy.launched_with("MinCount"), "3");
+
+        wait_until("the other drone serves again", || project.count("available") == 4);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+    });
+}
+
+#[test]
+fn with_efa_all_drones_keep_to_one_zone_and_get_their_group_and_reservation() {
+    isolated(|| {
+        let (_slurm, cloud) = (Slurm::start(""), Cloud::start());
+        let group = moto::call(
+            "CreateSecurityGroup",
+            &[("GroupName", "g"), ("GroupDescription", "g"), ("VpcId", &cloud.moto.vpc)],
+        );
+        let group = element(&group, "groupId");
+        let keys = format!(
+            "efa: true, placement_group: tight, capacity_reservation: cr-0123, security_groups: [{group}], cores:"
+        );
+        cloud.proxy.state().room = [(cloud.subnets[0].clone(), 2)].into();
+        let project =
+            cloud.project("{type: utilisation, min_cores: 6}", &SMALL.replace("cores:", &keys));
+        let _manager = project.start();
+        wait_until("the first zone is full", || {
+            project.count("integrating") == 2 && cloud.proxy.count("RunInstances") >= 2
+        });
+        let sent = [
+            "NetworkInterface.1.InterfaceType",
+            "NetworkInterface.1.SubnetId",
+            "NetworkInterface.1.SecurityGroupId.1",
+            "NetworkInterface.1.DeleteOnTermination",
+            "Placement.GroupName",
+            "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId",
+        ];
+        assert_eq!(
+            sent.map(|key| cloud.proxy.launched_with(key)),
+            ["efa", &cloud.subnets[0], group, "true", "tight", "cr-0123"]
+        );
+        assert_eq!(ever_launched().len(), 2);
+    });
+}
+
+#[test]
+fn a_template_with_an_interface_gets_the_subnet_on_it() {
+    isolated(|| {
+        let (_slurm, cloud) = (Slurm::start(""), Cloud::start());
+        let interface = |key| format!("LaunchTemplateData.NetworkInterface.1.{key}");
+        let (index, public) = (interface("DeviceIndex"), interface("AssociatePublicIpAddress"));
+        moto::call(
+            "CreateLaunchTemplate",
+            &[("LaunchTemplateName", "nodes"), (&index, "0"), (&public, "false")],
+        );
+        let project = cloud.project(
+            "{type: utilisation, min_cores: 2}",
+            &SMALL.replace("cores:", "launch_template: nodes, cores:"),
+        );
+        let _manager = project.start();
+        wait_until("one is launched", || project.count("integrating") == 1);
+        let sent = [
+            "SubnetId",
+            "NetworkInterface.1.SubnetId",
+            "NetworkInterface.1.AssociatePublicIpAddress",
+        ];
+        assert_eq!(
+            sent.map(|key| cloud.proxy.launched_with(key)),
+            ["", &cloud.subnets[0], "false"]
+        );
+    });
+}

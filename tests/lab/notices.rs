@@ -1,0 +1,66 @@
+//! Notices from a `command` site, and what becomes of the jobs.
+
+use std::time::Duration;
+
+use dronekeeper_api::Time;
+
+use super::command_site::{launches, project};
+use super::slurm::{JOBS, Slurm};
+use super::{isolated, on_newer_slurm, sh};
+use crate::support::wait_until;
+
+/// Slurm lets a requeued job wait until the credentials of its last run have expired.
+pub(super) const QUICK_REQUEUE: &str = "AuthInfo=cred_expire=10";
+
+/// Its state, how often it has been requeued, and its nodes.
+pub(super) fn job(id: impl std::fmt::Display) -> String {
+    sh(&format!("squeue -h -r -t all -j {id} -O State:' ',RestartCnt:' ',NodeList: | xargs"))
+}
+
+fn signals_and_requeues_only_the_jobs_that_cannot_finish() {
+    let slurm = Slurm::start(QUICK_REQUEUE);
+    let project = project(
+        "",
+        "{type: queue, signal_on_notice: USR1}",
+        "rack: {cores: 4, memory: 4000MiB, boot_time: 2s}",
+    );
+    let _manager = project.start();
+    wait_until("the placeholders are there", || !slurm.records().is_empty());
+    let script = format!(
+        "trap \"echo \\$SLURM_JOB_NAME >>{JOBS}/signalled\" USR1; echo >>{JOBS}/started; until [ -e {JOBS}/release ]; do sleep 0.2; done"
+    );
+    let sbatch =
+        |options: &str| sh(&format!("sbatch -Q -D / -o /dev/null {options} --wrap '{script}'"));
+    // The array's last task has the id of the whole array, and its other tasks are on another drone.
+    sbatch("-J array -t 60 --array 1-5");
+    wait_until("its tasks run", || slurm.lines("started") == 5);
+    let drone = job("1_5").replace("RUNNING 0 ", "");
+    sbatch(&format!("-J pinned -t 60 --no-requeue -w {drone}"));
+    wait_until("that runs too", || slurm.lines("started") == 6);
+
+    let ends = Time::now() + Duration::from_secs(30);
+    sh(&format!("echo {ends} >ends-{drone}"));
+    wait_until("both are signalled", || slurm.lines("signalled") == 2);
+    assert_eq!(sh(&format!("sort {JOBS}/signalled | xargs")), "array pinned");
+    assert!(
+        project.json(&["status"])["drones"]
+            .to_string()
+            .contains(&format!("\"taken_back\":\"{ends}\""))
+    );
+    wait_until("the task runs elsewhere", || job("1_5").starts_with("RUNNING 1"));
+    assert_eq!(
+        sh("squeue -h -r -O Name:' ',State:' ',RestartCnt: | sort | uniq -c | xargs"),
+        "4 array RUNNING 0 1 array RUNNING 1 1 pinned RUNNING 0"
+    );
+    assert_eq!((slurm.lines("signalled"), launches().len()), (2, 3));
+}
+
+#[test]
+fn jobs_are_signalled_and_only_those_on_the_drone_are_requeued() {
+    isolated(signals_and_requeues_only_the_jobs_that_cannot_finish);
+}
+
+#[test]
+fn so_they_are_on_a_newer_slurm() {
+    on_newer_slurm(signals_and_requeues_only_the_jobs_that_cannot_finish);
+}
