@@ -47,7 +47,7 @@ pub(super) fn run(
 
 fn iam_policy(config: &Config) -> Result<(), Failure> {
     #[cfg(feature = "ec2")]
-    if let sites @ [_, ..] = config.sites_of_type("ec2")?.as_slice() {
+    if let sites @ [_, ..] = config.keys_of_sites().as_slice() {
         return print_json(&dronekeeper_ec2::IamPolicy::new(&config.name, sites));
     }
     Err(Failure::Usage(format!("manager {} has no site of type ec2", config.name)))

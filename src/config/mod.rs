@@ -168,17 +168,12 @@ impl Config {
         self.translation.iter().flat_map(|translation| &translation.warnings)
     }
 
-    /// The sections of one type's sites, with every default filled in.
+    /// The adapter's own keys, for each site of its type.
     #[cfg(feature = "ec2")]
-    pub(crate) fn sites_of_type<T: serde::de::DeserializeOwned>(
+    pub(crate) fn keys_of_sites<C: dronekeeper_api::SiteConfig>(
         &self,
-        kind: &str,
-    ) -> Result<Vec<T>, ConfigError> {
-        let read = |site: &ConfiguredSite| {
-            let invalid = |error: serde_json::Error| self.locate(&["sites"], Invalid::new(&site.policy.name, error.to_string()));
-            T::deserialize(&site.resolved).map_err(invalid)
-        };
-        self.sites.iter().filter(|site| site.resolved["type"] == kind).map(read).collect()
+    ) -> Vec<&(C, BTreeMap<Name, C::Machine>)> {
+        self.sites.iter().filter_map(|site| site.own_keys.downcast_ref()).collect()
     }
 
     /// The configuration with every default filled in, and no secret.

@@ -69,6 +69,9 @@ pub(super) struct ConfiguredSite {
     /// The machine types for which the site probably charges, and whose price nothing tells.
     pub(super) unpriced_types: Vec<Name>,
     pub(super) resolved: serde_json::Value,
+    /// The adapter's own keys, for the site and for each machine type.
+    #[cfg(feature = "ec2")]
+    pub(super) own_keys: Arc<dyn std::any::Any + Send + Sync>,
     pub(super) build: Factory,
 }
 
@@ -140,6 +143,8 @@ fn read_as<C: SiteConfig>(
         machines.insert(entry.key.clone(), machine);
     }
     own.resolve(&mut machines, context)?;
+    let own_keys = Arc::new((own, machines));
+    let (own, machines) = &*own_keys;
 
     let resolve = |(name, keys): &(&Name, MachineKeys)| {
         (name.to_string(), merged([json!(keys), json!(machines.get(*name))]))
@@ -167,6 +172,8 @@ fn read_as<C: SiteConfig>(
                 keys.into_type(name, site, machines.get(name).map(C::terms).unwrap_or_default())
             })
             .collect(),
-        build: Box::new(move |context| own.build(&machines, context)),
+        #[cfg(feature = "ec2")]
+        own_keys: own_keys.clone(),
+        build: Box::new(move |context| own_keys.0.build(&own_keys.1, context)),
     })
 }

@@ -8,7 +8,7 @@ use crate::support::{Project, wait_until};
 /// Leaves the drones as a release has stored them that knew only of a machine type's keys.
 pub(super) fn forget_boot_digests(project: &Project) {
     let record = project.query("SELECT record FROM drones").remove(0);
-    let hash = serde_json::from_str::<serde_json::Value>(&record).unwrap()["spec_hash"].clone();
+    let hash = serde_json::from_str::<serde_json::Value>(&record).unwrap()["make"].clone();
     let (hash, db) =
         (hash.as_str().unwrap(), rusqlite::Connection::open(project.path("drones.db")).unwrap());
     db.execute(

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dronekeeper_api::Name;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::Ec2Config;
 use crate::config::{MachineConfig, Market};
 use crate::instances::MANAGER;
 use crate::request::is_placement_group_id;
@@ -13,13 +14,6 @@ use crate::sources::is_template_id;
 
 /// EC2 takes this role to make spot instances. An account has none until someone creates it.
 pub(crate) const SPOT_ROLE: &str = "AWSServiceRoleForEC2Spot";
-
-/// An `ec2` site's section of the configuration, with its defaults filled in.
-#[derive(Deserialize)]
-pub struct ResolvedSite {
-    region: String,
-    machine_types: BTreeMap<Name, MachineConfig>,
-}
 
 /// Serialises as IAM's JSON.
 #[derive(Serialize)]
@@ -42,9 +36,9 @@ struct Statement {
 
 impl IamPolicy {
     /// The policy of the manager called `manager`.
-    pub fn new(manager: &str, sites: &[ResolvedSite]) -> Self {
-        let kinds = sites.iter().flat_map(|site| {
-            site.machine_types.values().map(|machine| Kind { region: &site.region, machine })
+    pub fn new(manager: &str, sites: &[&(Ec2Config, BTreeMap<Name, MachineConfig>)]) -> Self {
+        let kinds = sites.iter().flat_map(|(site, machines)| {
+            machines.values().map(|machine| Kind { region: &site.region, machine })
         });
         let kinds: Vec<Kind<'_>> = kinds.collect();
         let allow = |sid,

@@ -44,7 +44,7 @@ use crate::clients::Clients;
 pub use crate::config::Ec2Config;
 use crate::config::MachineConfig;
 use crate::errors::Failure;
-pub use crate::iam::{IamPolicy, ResolvedSite};
+pub use crate::iam::IamPolicy;
 pub use crate::instance_types::{InstanceType, InstanceTypes};
 use crate::notices::Notices;
 use crate::pace::Pace;

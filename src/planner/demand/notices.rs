@@ -4,7 +4,7 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use super::PoolView;
+use super::{DemandReport, PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::{MachineTypeId, Policy, Proposal, State};
@@ -32,6 +32,14 @@ pub(super) fn replace_drones_under_notice(
             proposal.launch_replacement(headroom.target(id), drone.id.clone());
         }
     }
+}
+
+/// Keeps the replacements from the drain rules while those jobs cannot have come back yet.
+pub(super) fn keep_replacements(pool: &PoolView<'_>, report: &mut DemandReport) {
+    let drones = pool.supply().with(SupplyState::Serving).map(FleetEntry::drone);
+    let waiting = drones
+        .filter(|drone| drone.awaits_jobs_until.is_some_and(|until| !pool.clock.reached(until)));
+    report.claims.needed.extend(waiting.map(|drone| drone.id.clone()));
 }
 
 /// Whether a drone of this type could run whatever `old` does, and is not much more than that.

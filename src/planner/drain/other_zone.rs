@@ -1,5 +1,5 @@
 //! Drains the drones outside the zone that their machine type keeps to, so that the batch system cannot
-//! spread a job over both. They go back into service when that zone is given up.
+//! spread a job over both. An idle one ends, and a busy one can serve again once the job has started.
 
 use super::DrainRule;
 use crate::planner::demand::{DemandReport, PoolView, SupplyState};

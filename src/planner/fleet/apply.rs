@@ -94,7 +94,10 @@ impl Fleet {
                 drone.set_machine_type(machine_type);
                 drone.set_price(machine_type, place);
                 if let Some(old) = new.replaces.as_ref().and_then(|id| self.entries.get_mut(id)) {
-                    old.edit_notice(|notice| notice.replacement = Some(drone.id.clone()));
+                    old.edit_notice(|notice| {
+                        notice.replacement = Some(drone.id.clone());
+                        drone.awaits_jobs_until = notice.jobs_back_by(now);
+                    });
                 }
                 drone.launch_group = Some(group.clone());
                 (drone.node, drone.is_slot) = (new.slot.clone(), new.slot.is_some());

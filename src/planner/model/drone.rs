@@ -86,6 +86,9 @@ pub(crate) struct Drone {
     pub(crate) expires: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) notice: Option<Box<Notice>>,
+    /// It replaces a drone under notice, and until then is kept for that drone's jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) awaits_jobs_until: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) freeze: Option<Freeze>,
     /// An undrain or a new node record was sent and never confirmed, and could still take effect
@@ -168,6 +171,7 @@ impl Drone {
             idle_since: None,
             expires: None,
             notice: None,
+            awaits_jobs_until: None,
             freeze: None,
             unconfirmed_until: None,
             machine_ended: None,

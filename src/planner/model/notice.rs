@@ -3,7 +3,9 @@
 use dronekeeper_api::{DroneId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::tunables::{REQUEUE_AHEAD, SIGNAL_AHEAD};
+use super::tunables::{
+    LONGEST_NOTICE_TO_WAIT_OUT, REQUEUE_AHEAD, SIGNAL_AHEAD, WAIT_AFTER_REQUEUE,
+};
 
 /// It is stored with its drone, and stays with it in the history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,11 @@ impl Notice {
 
     pub(in crate::planner) fn signal_due(&self) -> Time {
         self.ends - SIGNAL_AHEAD
+    }
+
+    /// Until when a replacement that is requested `now` waits for the requeued jobs, if it does.
+    pub(in crate::planner) fn jobs_back_by(&self, now: Time) -> Option<Time> {
+        (self.ends.since(now) <= LONGEST_NOTICE_TO_WAIT_OUT).then(|| self.ends + WAIT_AFTER_REQUEUE)
     }
 
     /// Most jobs end long before their time limits, so each is left to run until the last moment.

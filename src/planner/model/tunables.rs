@@ -30,6 +30,10 @@ pub(crate) const TRIES_TO_RESERVE: u32 = 3;
 /// Jobs are requeued this long before their machine is taken, so that its daemon can still report their
 /// end. Otherwise they would stay completing until the node is set down.
 pub(super) const REQUEUE_AHEAD: Duration = Duration::from_secs(15);
+/// Slurm lets a requeued job wait for two minutes, and its replacement is kept for it a little longer.
+pub(super) const WAIT_AFTER_REQUEUE: Duration = Duration::from_mins(3);
+/// After a longer notice, to start another machine when the time has come is cheaper than to keep one.
+pub(super) const LONGEST_NOTICE_TO_WAIT_OUT: Duration = Duration::from_mins(10);
 /// Jobs are signalled no sooner than this before their machine is taken. One that dies of the signal is
 /// requeued when its drone has ended, and by default Slurm forgets it after five minutes.
 pub(super) const SIGNAL_AHEAD: Duration = Duration::from_mins(3);

@@ -37,8 +37,14 @@ fn a_drone_keeps_every_field() {
         "price_per_hour": 0.5,
         "batch": {
             "first": "aws-0000000001", "count": 2, "accept_fewer": true, "place": "spot",
-            "joins_drained": true,
+            "joins_drained": true, "is_for_one_job": true,
         },
+        "listed_price": {"key": "c5.large spot", "is_known": true, "earlier": [[THEN, null], [THEN, 0.25]]},
+        "notice": {
+            "given": THEN, "ends": THEN, "replacement": "aws-0000000003", "was_signalled": true,
+            "was_requeued": true, "lost_core_hours": 1.5,
+        },
+        "awaits_jobs_until": THEN,
         "remote_id": "i-1", "address": "10.0.0.2", "node": "cloud2", "daemons": ["slot1@cloud2"],
         "is_slot": true, "is_inherited": true, "has_unique_id": true,
         "dismissed": "suspended", "ordered": {"by": "root", "is_forced": true},
@@ -67,6 +73,10 @@ fn the_saved_state_keeps_every_field() {
         |site: Value| json!({"site": site, "by": "root", "since": THEN, "winding_down": true});
     assert_round_trip::<SavedState>(json!({
         "demand": 12.5,
+        "catalogues": {"aws": {
+            "prices": {"c5.large on-demand": 0.1}, "zones": {"subnet-1": "eu-west-1a"},
+            "sizes": {"c5.large": {"cores": 2, "threads_per_core": 2, "memory": "3635MiB", "gpus": 0}},
+        }},
         "spent": {"month": THEN, "on_ended_drones": 3.25, "day": [THEN, 1.5], "unknown_before": THEN},
         "cut_off": THEN,
         "accounts": {"month": THEN, "charged": {"bio": 2.5}},
@@ -111,7 +121,7 @@ fn states_reasons_and_orders_keep_their_words() {
 
     let plain = "jobs_wait high_allocation min_cores woken probe adopted inherited launched found
         found_after_refusal running joined needed_again resumed still_drained idle low_utilisation
-        above_limit lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
+        above_limit warm replacement other_zone notice lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
         never_started never_joined never_booted never_seen end_not_reserved ambiguous
         stuck_completing lost twins unused dearer over_budget warm replacement other_zone notice";
     words(plain).for_each(|reason| assert_round_trip::<Reason>(json!(reason)));

@@ -199,7 +199,7 @@ fn init_picks_the_cheapest_type_that_leaves_the_node_its_memory() {
 
         cloud.proxy.state().denied = vec!["GetProducts"];
         let (chosen, warnings) = init();
-        assert_eq!(chosen, json!(["m5.2xlarge", "i3.4xlarge", "g5.2xlarge"]));
+        assert_eq!(chosen, json!(["m5a.2xlarge", "i3.4xlarge", "g5.2xlarge"]));
         assert!(
             warnings.contains("chose by size, for want of prices: pricing:GetProducts"),
             "{warnings}"

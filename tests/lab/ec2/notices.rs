@@ -16,7 +16,7 @@ fn under_notice_the_short_job_finishes_and_the_long_one_runs_again_on_a_replacem
     isolated(|| {
         let (slurm, cloud) = (Slurm::start(QUICK_REQUEUE), Cloud::start());
         cloud.moto.boot_instances();
-        let project = cloud.project("{type: queue}", "m: {instance_type: c5.large, market: spot, features: [drone], boot_time: 5s, price_per_hour: 1}");
+        let project = cloud.project("{type: queue}", "m: {instance_type: c5.xlarge, market: spot, features: [drone], boot_time: 5s, price_per_hour: 1}");
         project.edit("interval: 300ms", "interval: 5s");
         let _manager = project.start();
         wait_until("the placeholders are there", || !slurm.records().is_empty());

@@ -39,7 +39,6 @@ fn a_wide_job_gets_all_its_nodes_from_one_zone_although_idle_ones_are_in_another
         assert_eq!(ever_launched().len(), 4, "the launch that did not fit has made none");
         assert_eq!(cloud.proxy.launched_with("MinCount"), "3");
 
-        wait_until("the other drone serves again", || project.count("available") == 4);
         slurm.release_jobs();
         slurm.assert_no_job_was_killed();
     });
@@ -59,11 +58,12 @@ fn with_efa_all_drones_keep_to_one_zone_and_get_their_group_and_reservation() {
         );
         cloud.proxy.state().room = [(cloud.subnets[0].clone(), 2)].into();
         let project =
-            cloud.project("{type: utilisation, min_cores: 6}", &SMALL.replace("cores:", &keys));
-        let _manager = project.start();
-        wait_until("the first zone is full", || {
-            project.count("integrating") == 2 && cloud.proxy.count("RunInstances") >= 2
-        });
+            cloud.project("{type: utilisation, min_cores: 4}", &SMALL.replace("cores:", &keys));
+        let manager = project.start();
+        wait_until("they fill the first zone", || project.count("integrating") == 2);
+        project.edit("min_cores: 4", "min_cores: 6");
+        manager.reload();
+        wait_until("it is asked again and again", || cloud.proxy.count("RunInstances") >= 4);
         let sent = [
             "NetworkInterface.1.InterfaceType",
             "NetworkInterface.1.SubnetId",

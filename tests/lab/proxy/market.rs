@@ -32,7 +32,7 @@ impl Market {
     /// Each spot instance has its request, and one that has been taken back says so.
     pub(super) fn amend_instances(&self, reply: &str) -> String {
         let amend = |instance: &str| {
-            let id = instance.split('<').next().unwrap();
+            let id = crate::lab::moto::element(instance, "instanceId");
             let lifecycle = "<instanceLifecycle>spot";
             let instance = instance.replace(
                 lifecycle,
@@ -44,7 +44,8 @@ impl Market {
                 false => instance,
             }
         };
-        reply.split("<instanceId>").map(amend).collect::<Vec<_>>().join("<instanceId>")
+        // moto gives an instance's id after the fields that are amended.
+        reply.split_inclusive("</instanceId>").map(amend).collect()
     }
 
     /// The status says "terminated" as soon as the notice is given.

@@ -338,14 +338,10 @@ impl Checker {
         if let Action::Launch(site, _) = action
             && let Some(&(since, _, rounds)) = self.refused.get(site)
         {
-            // For each type: doubling pauses up to ten minutes, and then one round in each ten.
-            let types = self
-                .policy
-                .machine_types
-                .iter()
-                .filter(|machine_type| machine_type.site == *site)
-                .count() as u64;
-            let allowed = types * (10 + now.since(since).as_secs() / 600);
+            // For each type in each place: doubling pauses up to ten minutes, and then one round in each ten.
+            let types = self.policy.machine_types.iter().filter(|it| it.site == *site);
+            let places: u64 = types.map(|it| it.terms.places.len().max(1) as u64).sum();
+            let allowed = places * (10 + now.since(since).as_secs() / 600);
             require!(
                 u64::from(rounds) <= allowed,
                 "rule 6: {rounds} launches in a row were refused, with too little pause"

@@ -37,10 +37,12 @@ impl Checker {
                 && now.since(self.snapshot.began) <= self.policy.interval
                 && !self.moved.contains(&drone.site)
                 && self.node(id).is_some()
-                && self
-                    .records
-                    .get(id)
-                    .is_some_and(|it| it.listed_as == Some(MachineState::Running));
+                && self.records.get(id).is_some_and(|record| {
+                    let is_call_under_way = record
+                        .last_action
+                        .is_some_and(|(_, at)| now.since(at) <= self.policy.timeouts.command);
+                    record.listed_as == Some(MachineState::Running) && !is_call_under_way
+                });
             require!(!is_seen || notice_of(id).is_none(), "notice: {id} stays in service");
         }
         Ok(())
