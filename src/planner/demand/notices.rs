@@ -37,8 +37,7 @@ pub(super) fn replace_drones_under_notice(
 /// Keeps the replacements from the drain rules while those jobs cannot have come back yet.
 pub(super) fn keep_replacements(pool: &PoolView<'_>, report: &mut DemandReport) {
     let drones = pool.supply().with(SupplyState::Serving).map(FleetEntry::drone);
-    let waiting = drones
-        .filter(|drone| drone.awaits_jobs_until.is_some_and(|until| !pool.clock.reached(until)));
+    let waiting = drones.filter(|drone| drone.awaits_jobs(pool.clock));
     report.claims.needed.extend(waiting.map(|drone| drone.id.clone()));
 }
 

@@ -104,7 +104,13 @@ fn assume_the_largest(drone: &mut Drone, site: SiteId, policy: &Policy) {
     for machine_type in policy.machine_types_at(site).map(|it| &policy[it]) {
         hardware.cores = hardware.cores.max(machine_type.hardware.cores);
         hardware.gpus = hardware.gpus.max(machine_type.hardware.gpus);
-        drone.price_per_hour = drone.price_per_hour.max(machine_type.price_per_hour);
+    }
+    let dearest =
+        policy.machine_types_at(site).map(|it| (&policy[it], policy[it].dearest_listed_place()));
+    if let Some((machine_type, place)) =
+        dearest.max_by(|a, b| a.0.cost_in(a.1).total_cmp(&b.0.cost_in(b.1)))
+    {
+        drone.set_price(machine_type, place);
     }
 }
 

@@ -147,7 +147,7 @@ impl MachineType {
     }
 
     /// The place whose price an adopted machine is taken to have, if its site sets the prices.
-    pub(super) fn dearest_listed_place(&self) -> Option<&Place> {
+    pub(in crate::planner) fn dearest_listed_place(&self) -> Option<&Place> {
         let listed = self.terms.places.iter().filter(|place| place.price_key.is_some());
         listed.max_by(|a, b| self.price_in(Some(a)).total_cmp(&self.price_in(Some(b))))
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::tunables::{
     LONGEST_NOTICE_TO_WAIT_OUT, REQUEUE_AHEAD, SIGNAL_AHEAD, WAIT_AFTER_REQUEUE,
 };
+use super::{Clock, Drone};
 
 /// It is stored with its drone, and stays with it in the history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -51,5 +52,14 @@ impl Notice {
     /// Most jobs end long before their time limits, so each is left to run until the last moment.
     pub(crate) fn requeue_due(&self) -> Time {
         self.ends - REQUEUE_AHEAD.min(self.ends.since(self.given) / 2)
+    }
+}
+
+impl Drone {
+    /// Whether it replaces a drone whose jobs cannot have come back yet.
+    pub(in crate::planner) fn awaits_jobs(&self, clock: &Clock) -> bool {
+        // A time that is further off dates from before the clock was set back.
+        let latest = clock.now + LONGEST_NOTICE_TO_WAIT_OUT + WAIT_AFTER_REQUEUE;
+        self.awaits_jobs_until.is_some_and(|until| until <= latest && !clock.reached(until))
     }
 }

@@ -21,7 +21,7 @@ pub(super) struct Markets {
 impl Markets {
     /// Gives the type a place in each zone, and leaves its price to the site.
     pub(super) fn open(&mut self, machine_type: &mut MachineType) {
-        let written = std::mem::take(&mut machine_type.price_per_hour);
+        let written = machine_type.price_per_hour;
         for (zone, share) in ZONES {
             let key = Name::from(format!("{} {zone}", machine_type.name));
             self.usual.insert((machine_type.site, key.clone()), written * share);

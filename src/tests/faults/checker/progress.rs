@@ -133,8 +133,10 @@ impl Checker {
         );
 
         let is_mispriced = |drone: &&Drone| {
-            let price =
-                systems.markets.price_of(&drone.id).filter(|_| drone.launch_group.is_some());
+            let price = systems
+                .markets
+                .price_of(&drone.id)
+                .filter(|_| drone.launch_group.as_ref().is_some_and(|it| it.place.is_some()));
             price.is_some_and(|price| drone.known_price() != Some(price))
         };
         require!(!registry.values().any(|it| is_mispriced(&it)), "money: a drone has an old price");
