@@ -8,11 +8,11 @@ use super::{Failure, stored};
 use crate::config::Config;
 use crate::planner::{MachineTypeId, Policy};
 
-/// Takes what the registry has, and asks the sites for the rest. Fails unless each machine type then
-/// has its size, and if `needs_prices` its price.
-pub(super) async fn complete(config: &mut Config, needs_prices: bool) -> Result<(), Failure> {
+/// Takes what the registry has, and asks the sites for the sizes that it lacks, and with `wants_prices`
+/// for the prices too. Fails if a size stays unknown, or a price that a budget or a rule goes by.
+pub(super) async fn complete(config: &mut Config, wants_prices: bool) -> Result<(), Failure> {
     let lacks = |policy: &Policy, id: MachineTypeId| {
-        !policy[id].is_sized() || needs_prices && policy[id].is_unpriced()
+        !policy[id].is_sized() || wants_prices && policy[id].is_unpriced()
     };
     let lacking = |policy: &Policy| {
         policy.machine_types.keys().filter(|&id| lacks(policy, id)).collect::<Vec<_>>()
@@ -40,7 +40,17 @@ pub(super) async fn complete(config: &mut Config, needs_prices: bool) -> Result<
             complain(&format!("warning: site {}: {warning}", config.policy[site].name));
         }
     }
-    let Some(&id) = lacking(&config.policy).first() else { return Ok(()) };
-    let keys = if config.policy[id].is_sized() { "price_per_hour" } else { "cores and memory" };
-    Err(Failure::Untold(config.policy.full_name(id), keys))
+    for id in lacking(&config.policy) {
+        let (name, is_sized) = (config.policy.full_name(id), config.policy[id].is_sized());
+        if !is_sized || config.policy.needs_prices() {
+            return Err(Failure::Untold(
+                name,
+                if is_sized { "price_per_hour" } else { "cores and memory" },
+            ));
+        }
+        complain(&format!(
+            "warning: the price of {name} is not known, so the costs lack its drones"
+        ));
+    }
+    Ok(())
 }

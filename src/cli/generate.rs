@@ -48,7 +48,9 @@ pub(super) fn run(
 fn iam_policy(config: &Config) -> Result<(), Failure> {
     #[cfg(feature = "ec2")]
     if let sites @ [_, ..] = config.keys_of_sites().as_slice() {
-        return print_json(&dronekeeper_ec2::IamPolicy::new(&config.name, sites));
+        let policy = dronekeeper_ec2::IamPolicy::new(&config.name, sites);
+        policy.warnings.iter().for_each(|it| super::output::complain(&format!("warning: {it}")));
+        return print_json(&policy);
     }
     Err(Failure::Usage(format!("manager {} has no site of type ec2", config.name)))
 }

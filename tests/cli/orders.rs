@@ -113,7 +113,7 @@ fn a_wind_down_waits_for_the_last_drone_and_the_history_adds_up() {
         project.stdout(&["history", "--by", "all", "--site", "near", "--since", "1d", "--csv"]);
     assert!(
         csv.starts_with(
-            "period,site,machine_type,drones,core_hours,gpu_hours,cost\nall,near,a,2,0.0"
+            "period,site,machine_type,drones,core_hours,gpu_hours,cost,interruptions,lost_core_hours,unpriced_core_hours\nall,near,a,2,0.0"
         ),
         "{csv}"
     );

@@ -84,6 +84,7 @@ fn conform_beside(site: &dyn Site, others: [&dyn Site; 2]) {
             is_slot: machine.node.is_some(),
             is_inherited: false,
             unproven_since: None,
+            notice: None,
             joins_drained: false,
             burst_partition: None,
             machine_type: machine.machine_type.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dronekeeper_api::Time;
 
-use super::command_site::{launches, project};
+use super::command_site::{RACK, launches, project};
 use super::slurm::{JOBS, Slurm};
 use super::{isolated, on_newer_slurm, sh};
 use crate::support::wait_until;
@@ -63,4 +63,27 @@ fn jobs_are_signalled_and_only_those_on_the_drone_are_requeued() {
 #[test]
 fn so_they_are_on_a_newer_slurm() {
     on_newer_slurm(signals_and_requeues_only_the_jobs_that_cannot_finish);
+}
+
+#[test]
+fn a_wide_job_is_signalled_once_although_its_nodes_get_notice_in_turn() {
+    isolated(|| {
+        let slurm = Slurm::start("");
+        let project = project("", "{type: queue, signal_on_notice: USR1, max_cores: 4}", RACK);
+        let _manager = project.start();
+        wait_until("the placeholders are there", || slurm.records().len() == 2);
+        let script = format!(
+            "trap \"echo >>{JOBS}/signalled\" USR1; echo >>{JOBS}/started; while true; do sleep 0.2; done"
+        );
+        sh(&format!("sbatch -Q -D / -o /dev/null -N 2 --wrap '{script}'"));
+        wait_until("it runs", || slurm.lines("started") == 1);
+        for (count, (drone, _)) in (1..).zip(project.drones()) {
+            sh(&format!("echo {} >ends-{drone}", Time::now() + Duration::from_mins(2)));
+            wait_until("it drains", || {
+                project.count("draining") == count && slurm.lines("signalled") > 0
+            });
+            slurm.wait_for_cycles(5);
+        }
+        assert_eq!(slurm.lines("signalled"), 1);
+    });
 }

@@ -301,6 +301,8 @@ pub struct MachineRef {
     /// When the other program asked for this inherited machine. Set only while nothing has shown
     /// that the remote id still means that machine, rather than a later one with the same id.
     pub unproven_since: Option<Time>,
+    /// The [`Machine::notice`] that it was last listed with.
+    pub notice: Option<Time>,
     /// As [`Launch::joins_drained`].
     pub joins_drained: bool,
     /// As [`Launch::burst_partition`].
@@ -322,6 +324,7 @@ impl MachineRef {
             is_slot: false,
             is_inherited: false,
             unproven_since: None,
+            notice: None,
             joins_drained: false,
             burst_partition: None,
             machine_type,

@@ -16,7 +16,8 @@ use crate::clients::Clients;
 use crate::config::{MachineConfig, Market};
 use crate::errors::Failure;
 use crate::places::Choice;
-use crate::{MOST_FILTER_VALUES, filter, instance_types, prices};
+use crate::prices::Product;
+use crate::{MOST_FILTER_VALUES, filter, instance_types, prices, sources};
 
 /// How long the first listing waits, so that the first plan and `check` know what can be known.
 const FIRST_WAIT: Duration = Duration::from_secs(10);
@@ -34,10 +35,14 @@ enum Subject {
     OnDemandPrices,
 }
 
+/// A place, with the key of its price.
+type Keyed<'a> = (Name, Choice<'a>);
+
 pub(crate) struct Lookups {
     machine_types: BTreeMap<Name, MachineConfig>,
     interval: Duration,
     first_wait: Duration,
+    sources: sources::Reader,
     found: Mutex<Found>,
 }
 
@@ -52,7 +57,13 @@ struct Found {
 impl Lookups {
     pub(crate) fn new(machine_types: BTreeMap<Name, MachineConfig>, context: &Context<'_>) -> Self {
         let first_wait = FIRST_WAIT.min(context.timeout / 2);
-        Self { machine_types, interval: context.interval, first_wait, found: Mutex::default() }
+        Self {
+            machine_types,
+            interval: context.interval,
+            first_wait,
+            sources: Default::default(),
+            found: Mutex::default(),
+        }
     }
 
     /// Begins whatever is due. Returns all that has been found, and warnings about the rest.
@@ -80,8 +91,8 @@ impl Lookups {
     async fn refresh(self: Arc<Self>, subject: Subject, clients: Clients) {
         let result = match subject {
             Subject::Sizes => self.read_sizes(&clients).await,
-            Subject::SpotPrices => self.read_spot_prices(&clients).await,
-            Subject::OnDemandPrices => self.read_on_demand_prices(&clients).await,
+            Subject::SpotPrices => self.read_prices(&clients, Market::Spot).await,
+            Subject::OnDemandPrices => self.read_prices(&clients, Market::OnDemand).await,
         };
         let pause = match &result {
             Ok(_) if subject != Subject::SpotPrices => SLOW_REFRESH,
@@ -91,15 +102,6 @@ impl Lookups {
         let mut found = self.found.lock();
         found.due.insert(subject, Some(Instant::now() + pause));
         found.warnings.insert(subject, result.unwrap_or_else(|failure| vec![failure.message]));
-    }
-
-    /// Those whose prices are not written.
-    fn unpriced(&self, market: Market) -> Vec<Choice<'_>> {
-        let places = self.machine_types.values().flat_map(MachineConfig::places);
-        places
-            .filter(|(place, it)| place.price_key.is_some() && it.market == market)
-            .map(|(_, it)| it)
-            .collect()
     }
 
     async fn read_sizes(&self, clients: &Clients) -> Result<Vec<String>, Failure> {
@@ -125,63 +127,107 @@ impl Lookups {
         Ok(warnings)
     }
 
-    async fn read_on_demand_prices(&self, clients: &Clients) -> Result<Vec<String>, Failure> {
-        let choices =
-            self.unpriced(Market::OnDemand).into_iter().map(|it| Choice { subnet: None, ..it });
+    /// One machine type's failure does not keep the others from their prices.
+    async fn read_prices(&self, clients: &Clients, market: Market) -> Result<Vec<String>, Failure> {
+        if market == Market::Spot && self.subnets().len() > 1 {
+            // Wide jobs can use two subnets of one zone together. Not to know that does no harm.
+            self.read_zones(clients).await.ok();
+        }
+        let (mut warnings, mut failure) = (Vec::new(), None);
+        for machine in self.machine_types.values() {
+            match self.read_prices_of(machine, clients, market).await {
+                Ok(own) => warnings.extend(own),
+                Err(own) => failure = Some(own),
+            }
+        }
+        failure.map_or(Ok(distinct(warnings.into_iter())), Err)
+    }
+
+    async fn read_prices_of(
+        &self,
+        machine: &MachineConfig,
+        clients: &Clients,
+        market: Market,
+    ) -> Result<Vec<String>, Failure> {
+        let mut open: Vec<_> =
+            machine.places().filter_map(|(place, it)| Some((place.price_key?, it))).collect();
+        if open.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sources = self.sources.read_with(&clients.ec2, machine, true).await?;
+        // A template that asks for spot gets it, whatever the machine type says.
+        open.retain(|(_, it)| market == sources.spot_options().map_or(it.market, |_| Market::Spot));
+        let product = Product::of(&sources);
+        match market {
+            _ if open.is_empty() => Ok(Vec::new()),
+            Market::OnDemand => self.read_on_demand_prices(clients, product, &open).await,
+            Market::Spot => self.read_spot_prices(clients, product, &open).await,
+        }
+    }
+
+    async fn read_on_demand_prices(
+        &self,
+        clients: &Clients,
+        product: Product<'_>,
+        places: &[Keyed<'_>],
+    ) -> Result<Vec<String>, Failure> {
         let mut warnings = Vec::new();
-        for choice in distinct(choices) {
-            let name = choice.instance_type;
-            let price = prices::on_demand(clients, Some(name)).await?.remove(name);
+        for name in distinct(places.iter().map(|(_, it)| it.instance_type)) {
+            let price = prices::on_demand(clients, product, Some(name)).await?.remove(name);
+            let own = places.iter().filter(|(_, it)| it.instance_type == name);
             self.found
                 .lock()
                 .catalogue
                 .prices
-                .extend(price.map(|price| (choice.price_key(), price)));
-            warnings.extend(
-                price
-                    .is_none()
-                    .then(|| format!("the price list has no {name} in {}", clients.region)),
-            );
+                .extend(own.filter_map(|(key, _)| Some((key.clone(), price?))));
+            warnings.extend(price.is_none().then(|| {
+                format!(
+                    "the price list has no {name} with {} in {}",
+                    product.platform, clients.region
+                )
+            }));
         }
         Ok(warnings)
     }
 
-    async fn read_spot_prices(&self, clients: &Clients) -> Result<Vec<String>, Failure> {
-        let choices = self.unpriced(Market::Spot);
-        let mut warnings = Vec::new();
-        match self.read_zones(clients, &choices).await {
-            // Each subnet then counts as a zone of its own, which is safe.
-            Err(_) if choices.iter().all(|it| it.subnet.is_none()) => {}
-            Err(failure) if failure.is_lasting() => {
-                warnings.push(format!(
-                    "each subnet is taken to have the dearest zone's spot price: {}",
-                    failure.message
-                ));
-            }
-            result => result?,
+    async fn read_spot_prices(
+        &self,
+        clients: &Clients,
+        product: Product<'_>,
+        places: &[Keyed<'_>],
+    ) -> Result<Vec<String>, Failure> {
+        let warning = match self.read_zones(clients).await {
+            Err(it) if it.is_lasting() => Some(format!(
+                "each subnet is taken to have the dearest zone's spot price: {}",
+                it.message
+            )),
+            result => result.map(|()| None)?,
+        };
+        let prices = prices::spot(
+            clients,
+            product,
+            &distinct(places.iter().map(|(_, it)| it.instance_type)),
+        )
+        .await?;
+        let catalogue = &mut self.found.lock().catalogue;
+        for (key, choice) in places {
+            let Some(by_zone) = prices.get(choice.instance_type) else { continue };
+            let price = match choice.subnet.and_then(|subnet| catalogue.zones.get(subnet)) {
+                Some(zone) => by_zone.get(zone.as_str()).copied(),
+                None => by_zone.values().copied().reduce(f64::max),
+            };
+            catalogue.prices.extend(price.map(|price| (key.clone(), price)));
         }
-        for names in distinct(choices.iter().map(|it| it.instance_type)).chunks(MOST_FILTER_VALUES)
-        {
-            let prices = prices::spot(clients, names).await?;
-            let catalogue = &mut self.found.lock().catalogue;
-            for choice in &choices {
-                let Some(by_zone) = prices.get(choice.instance_type) else { continue };
-                let price = match choice.subnet.and_then(|subnet| catalogue.zones.get(subnet)) {
-                    Some(zone) => by_zone.get(zone.as_str()).copied(),
-                    None => by_zone.values().copied().reduce(f64::max),
-                };
-                catalogue.prices.extend(price.map(|price| (choice.price_key(), price)));
-            }
-        }
-        Ok(warnings)
+        Ok(warning.into_iter().collect())
     }
 
-    /// A subnet's zone matters to its spot prices, and to a wide job if there is a choice of subnets.
-    async fn read_zones(&self, clients: &Clients, unpriced: &[Choice<'_>]) -> Result<(), Failure> {
-        let all =
-            distinct(self.machine_types.values().flat_map(|it| &it.subnets).map(String::as_str));
-        let mut subnets =
-            if all.len() > 1 { all } else { distinct(unpriced.iter().filter_map(|it| it.subnet)) };
+    fn subnets(&self) -> Vec<&str> {
+        distinct(self.machine_types.values().flat_map(|it| &it.subnets).map(String::as_str))
+    }
+
+    /// Reads those that are not known yet.
+    async fn read_zones(&self, clients: &Clients) -> Result<(), Failure> {
+        let mut subnets = self.subnets();
         subnets.retain(|&subnet| !self.found.lock().catalogue.zones.contains_key(subnet));
         for subnets in subnets.chunks(MOST_FILTER_VALUES) {
             // With a filter, one subnet that does not exist does not fail the call for all.

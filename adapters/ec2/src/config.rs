@@ -80,6 +80,8 @@ pub struct MachineConfig {
     #[serde(default)]
     pub(crate) variables: BTreeMap<String, String>,
     #[serde(skip)]
+    pub(crate) name: Name,
+    #[serde(skip)]
     pub(crate) left_out: LeftOut,
 }
 
@@ -90,9 +92,7 @@ fn one_or_list<S: Serializer>(names: &[String], serializer: S) -> Result<S::Ok, 
     }
 }
 
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Market {
     #[default]
@@ -159,6 +159,7 @@ impl MachineConfig {
     }
 
     fn resolve(&mut self, name: &str, context: &Context<'_>) -> Result<(), Invalid> {
+        self.name = name.into();
         if self.instance_type.is_empty() {
             self.instance_type.push(name.to_owned());
         }

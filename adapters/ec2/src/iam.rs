@@ -21,6 +21,9 @@ pub(crate) const SPOT_ROLE: &str = "AWSServiceRoleForEC2Spot";
 pub struct IamPolicy {
     version: &'static str,
     statement: Vec<Statement>,
+    /// What may be needed besides, which the configuration does not show.
+    #[serde(skip)]
+    pub warnings: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -83,7 +86,12 @@ impl IamPolicy {
             allow("SeeTheSpotRole", &["iam:GetRole"], |it| it.spot_role(), None),
         ];
         statement.retain(|it| !it.resource.is_empty());
-        Self { version: "2012-10-17", statement }
+        let templates = kinds
+            .iter()
+            .filter(|it| it.machine.instance_profile.is_none())
+            .flat_map(|it| &it.machine.launch_template);
+        let warnings = templates.map(|name| format!("if the launch template {name} has an instance profile, add iam:PassRole for its role, or name it in `instance_profile`"));
+        Self { version: "2012-10-17", statement, warnings: warnings.collect() }
     }
 }
 
@@ -133,9 +141,7 @@ impl Kind<'_> {
         ];
         reads.extend(self.has_template().then_some("ec2:DescribeLaunchTemplateVersions"));
         reads.extend(self.may_be_spot().then_some("ec2:DescribeSpotInstanceRequests"));
-        reads.extend(
-            (self.machine.market == Market::Spot).then_some("ec2:DescribeSpotPriceHistory"),
-        );
+        reads.extend(self.may_be_spot().then_some("ec2:DescribeSpotPriceHistory"));
         reads
     }
 

@@ -96,7 +96,7 @@ impl InstanceTypes {
         let found = describe(&clients, None)
             .await
             .map_err(|failure| ReadError::Unavailable(failure.message))?;
-        let prices = prices::on_demand(&clients, None).await;
+        let prices = prices::on_demand(&clients, Default::default(), None).await;
         let usable = found.iter().filter(|info| is_ordinary(info, architecture));
         let all = usable.filter_map(|info| InstanceType::of(info, prices.as_ref().ok())).collect();
         Ok(Self { all, lack_of_prices: prices.err().map(|failure| failure.message) })

@@ -188,6 +188,10 @@ impl Site for Ec2 {
         self.inspect_spot().await
     }
 
+    fn recall(&self, _: &Mark, machines: &[MachineRef]) {
+        self.notices.recall(machines);
+    }
+
     fn boot_digest(&self, machine_type: &str) -> Option<u64> {
         self.machine_types.get(machine_type)?.1.as_ref().map(Template::digest)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::SpotInstanceRequest;
-use dronekeeper_api::{Listing, Name, Time};
+use dronekeeper_api::{Listing, MachineRef, Name, Time};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -38,6 +38,13 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
+    /// After a start, the first call may fail, and the notices must not then seem withdrawn.
+    pub(crate) fn recall(&self, machines: &[MachineRef]) {
+        self.ends
+            .lock()
+            .extend(machines.iter().filter_map(|it| it.remote_id.clone().zip(it.notice)));
+    }
+
     /// Gives the listing's machines their notices. EC2 is asked only if it `has_spot` instances that live.
     pub(crate) async fn add_to(&self, listing: &mut Listing, has_spot: bool, client: &Client) {
         let mut fresh = BTreeMap::new();

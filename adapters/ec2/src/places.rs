@@ -5,7 +5,7 @@ use dronekeeper_api::{Name, Place};
 use crate::config::{MachineConfig, Market};
 
 /// A [`Place`], in EC2's terms.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Choice<'a> {
     pub(crate) instance_type: &'a str,
     pub(crate) market: Market,
@@ -13,15 +13,7 @@ pub(crate) struct Choice<'a> {
     pub(crate) subnet: Option<&'a str>,
 }
 
-impl Choice<'_> {
-    /// What the site's catalogue calls its price. Only spot prices differ from zone to zone.
-    pub(crate) fn price_key(&self) -> Name {
-        let subnet = self.subnet.filter(|_| self.market == Market::Spot);
-        words([Some(self.instance_type), subnet, Some(self.market.word())])
-    }
-}
-
-fn words(parts: [Option<&str>; 3]) -> Name {
+fn words<const N: usize>(parts: [Option<&str>; N]) -> Name {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ").into()
 }
 
@@ -45,10 +37,17 @@ impl MachineConfig {
         let price_per_hour = self.on_demand_price.filter(|_| is_fallback);
         let is_looked_up = if is_fallback { price_per_hour.is_none() } else { self.left_out.price };
         let one_of_several = (self.instance_type.len() > 1).then_some(choice.instance_type);
+        // Two machine types may pay differently for one instance type, as for their images' licences.
+        let key = [
+            Some(self.name.as_str()),
+            Some(choice.instance_type),
+            choice.subnet,
+            Some(choice.market.word()),
+        ];
         Place {
             name: words([one_of_several, choice.subnet, Some(choice.market.word())]),
             price_per_hour,
-            price_key: is_looked_up.then(|| choice.price_key()),
+            price_key: is_looked_up.then(|| words(key)),
             is_fallback,
             zone: choice.subnet.map(Name::new),
             instance_type: Some(choice.instance_type.into()),

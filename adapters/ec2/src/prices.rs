@@ -1,37 +1,68 @@
-//! Reads what an hour of Linux costs: on demand from the price list, and as spot from EC2.
+//! Reads what an hour costs: on demand from the price list, and as spot from EC2.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use aws_sdk_ec2::primitives::DateTime;
+use aws_sdk_ec2::types::Tenancy;
 use aws_sdk_pricing::types::{Filter, FilterType};
 use serde::Deserialize;
 
 use crate::clients::Clients;
 use crate::errors::Failure;
+use crate::sources::Sources;
 use crate::{PAGE, filter};
 
 /// The most that GetProducts gives at once.
 const PRODUCTS_IN_A_PAGE: i32 = 100;
 
-/// The list has dozens of products for each instance type. These leave that of a plain launch: no
-/// licence, no host of its own, and no unused reservation or capacity block.
-const PLAIN_LINUX: [(&str, &str); 6] = [
-    ("operatingSystem", "Linux"),
-    ("operation", "RunInstances"),
-    ("preInstalledSw", "NA"),
-    ("tenancy", "Shared"),
-    ("capacitystatus", "Used"),
-    ("marketoption", "OnDemand"),
-];
+/// What a launch pays for besides its instance type. The default is Linux without a licence.
+#[derive(Clone, Copy)]
+pub(crate) struct Product<'a> {
+    /// The AMI's billing code, such as `RunInstances:0010` for RHEL.
+    operation: &'a str,
+    /// The same in words, which spot prices go by.
+    pub(crate) platform: &'a str,
+    tenancy: &'static str,
+}
+
+impl Default for Product<'_> {
+    fn default() -> Self {
+        Self { operation: "RunInstances", platform: "Linux/UNIX", tenancy: "Shared" }
+    }
+}
+
+impl<'a> Product<'a> {
+    pub(crate) fn of(sources: &'a Sources) -> Self {
+        let (plain, image) = (Self::default(), sources.image.as_ref());
+        let placement = sources.template.as_ref().and_then(|data| data.placement());
+        Self {
+            operation: image.and_then(|it| it.usage_operation()).unwrap_or(plain.operation),
+            platform: image.and_then(|it| it.platform_details()).unwrap_or(plain.platform),
+            tenancy: match placement.and_then(|it| it.tenancy()) {
+                Some(Tenancy::Dedicated) => "Dedicated",
+                Some(Tenancy::Host) => "Host",
+                _ => plain.tenancy,
+            },
+        }
+    }
+}
 
 /// By instance type: that of `only`, or else of all in the region.
 pub(crate) async fn on_demand(
     clients: &Clients,
+    product: Product<'_>,
     only: Option<&str>,
 ) -> Result<BTreeMap<String, f64>, Failure> {
-    let terms = PLAIN_LINUX.into_iter().chain([("regionCode", clients.region.as_str())]);
-    let terms = terms.chain(only.map(|name| ("instanceType", name)));
+    let terms = [
+        ("regionCode", clients.region.as_str()),
+        ("operation", product.operation),
+        ("tenancy", product.tenancy),
+        // The list also has unused reservations and capacity blocks.
+        ("capacitystatus", "Used"),
+        ("marketoption", "OnDemand"),
+    ];
+    let terms = terms.into_iter().chain(only.map(|name| ("instanceType", name)));
     let filters = terms.flat_map(|(field, value)| {
         Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build()
     });
@@ -78,13 +109,15 @@ fn number(text: &str) -> Option<f64> {
 /// The present price, by instance type and then by zone.
 pub(crate) async fn spot(
     clients: &Clients,
+    product: Product<'_>,
     instance_types: &[&str],
 ) -> Result<BTreeMap<String, BTreeMap<String, f64>>, Failure> {
     // The history begins with the last change before its start, so one that starts now is short.
     let request =
         clients.ec2.describe_spot_price_history().start_time(DateTime::from(SystemTime::now()));
-    let request =
-        request.product_descriptions("Linux/UNIX").product_descriptions("Linux/UNIX (Amazon VPC)");
+    let request = request
+        .product_descriptions(product.platform)
+        .product_descriptions(format!("{} (Amazon VPC)", product.platform));
     let request = request.filters(filter("instance-type", instance_types)).max_results(PAGE);
     let changes = request.into_paginator().items().send().try_collect().await;
     let mut changes = changes.map_err(Failure::of("ec2:DescribeSpotPriceHistory"))?;

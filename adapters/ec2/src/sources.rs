@@ -43,10 +43,22 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// What a launch needs.
     pub(crate) async fn read(
         &self,
         client: &Client,
         machine: &MachineConfig,
+    ) -> Result<Sources, Failure> {
+        let needs_image =
+            !machine.keep_volumes || machine.disk.is_some() && machine.root_device.is_none();
+        self.read_with(client, machine, needs_image).await
+    }
+
+    pub(crate) async fn read_with(
+        &self,
+        client: &Client,
+        machine: &MachineConfig,
+        needs_image: bool,
     ) -> Result<Sources, Failure> {
         let mut sources = Sources::default();
         if let Some(name) = &machine.launch_template {
@@ -54,8 +66,6 @@ impl Reader {
             let (data, version) = template(client, name, version).await?;
             (sources.template, sources.template_version) = (Some(data), version);
         }
-        let needs_image =
-            !machine.keep_volumes || machine.disk.is_some() && machine.root_device.is_none();
         let of_template = sources.template.as_ref().and_then(|data| data.image_id.clone());
         if let Some(ami) = machine.ami.clone().or(of_template).filter(|_| needs_image) {
             sources.image = Some(self.image(client, &ami).await?);

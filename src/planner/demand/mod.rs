@@ -117,8 +117,14 @@ impl Demand {
         if warm.are_too_few(pool) {
             self.controller.keep_busy_drones(rest.supply());
         }
+        let untouched = (!pool.policy.warm.is_empty()).then(|| headroom.clone());
         let (mut proposal, mut report) =
             self.controller.size(policy, &mut self.placing, &rest, headroom);
+        if let Some(untouched) = untouched.filter(|_| warm.are_in_the_way(&report, pool)) {
+            // They are then drones like any other, which the job may use or displace.
+            *headroom = untouched;
+            return self.controller.size(policy, &mut self.placing, pool, headroom);
+        }
         let serving = |pool: &PoolView<'_>| pool.supply().cores(SupplyState::Serving) as f64;
         report.keep_cores += serving(pool) - serving(&rest);
         warm.keep(pool, headroom, &mut proposal, &mut report);

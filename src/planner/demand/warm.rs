@@ -10,7 +10,7 @@ use super::{DemandReport, PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::{Headroom, Limit};
 use crate::planner::model::{MachineTypeId, Proposal, Reason, WarmPolicy};
-use crate::planner::packing::{Obstacle, Waiting, fits_placeholders};
+use crate::planner::packing::{Obstacle, fits_placeholders};
 
 /// The drones that are to be warm now. Entries whose hours overlap share theirs.
 #[derive(Default)]
@@ -32,11 +32,8 @@ impl WarmDrones {
     ) -> Self {
         let mut warm = Self::default();
         let entries = pool.policy.warm.iter().enumerate();
-        let mut due = entries.filter(|(_, it)| it.is_due(pool.policy, pool.clock)).peekable();
-        if due.peek().is_none() || demand.waiting.iter().any(|jobs| lacks_room(jobs, pool)) {
-            return warm;
-        }
-        for (index, entry) in due {
+        let due = entries.filter(|(_, it)| it.is_due(pool.policy, pool.clock));
+        for (index, entry) in due.filter(|(_, it)| !is_in_the_way(it, demand, pool)) {
             let is_spare = |(state, it): &&(SupplyState, &FleetEntry)| {
                 let drone = it.drone();
                 it.machine_type().is_some_and(|id| entry.types.contains(&id))
@@ -63,6 +60,10 @@ impl WarmDrones {
             }
         }
         warm
+    }
+
+    pub(super) fn are_in_the_way(&self, demand: &DemandReport, pool: &PoolView<'_>) -> bool {
+        self.found.iter().any(|&(index, _)| is_in_the_way(&pool.policy.warm[index], demand, pool))
     }
 
     pub(super) fn are_too_few(&self, pool: &PoolView<'_>) -> bool {
@@ -103,16 +104,19 @@ impl WarmDrones {
     }
 }
 
-/// Jobs wait for room that idle drones take up. They come first, unless no pool could ever run them.
-fn lacks_room(jobs: &Waiting, pool: &PoolView<'_>) -> bool {
-    let is_shared = |obstacle: &Obstacle| {
-        matches!(
-            obstacle,
-            Obstacle::Limit(Limit::MaxCores | Limit::HourlyBudget | Limit::SiteQuota(_))
-        )
+/// Jobs wait for room that the entry's drones take up. They come first, unless no pool could ever run them.
+fn is_in_the_way(entry: &WarmPolicy, demand: &DemandReport, pool: &PoolView<'_>) -> bool {
+    let is_shared = |obstacle: &Obstacle| match obstacle {
+        Obstacle::Limit(Limit::MaxCores | Limit::HourlyBudget) => true,
+        Obstacle::Limit(Limit::SiteQuota(site)) => {
+            entry.types.iter().any(|&id| pool.policy.site_of(id).name == *site)
+        }
+        _ => false,
     };
-    jobs.verdict.obstacles().iter().any(|it| is_shared(&it.obstacle))
-        && fits_placeholders(&jobs.shape, pool.policy)
+    demand.waiting.iter().any(|jobs| {
+        jobs.verdict.obstacles().iter().any(|it| is_shared(&it.obstacle))
+            && fits_placeholders(&jobs.shape, pool.policy)
+    })
 }
 
 /// The error is what stops the best of the entry's machine types.

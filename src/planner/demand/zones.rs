@@ -15,7 +15,7 @@ use super::{PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::{MachineTypeId, Policy, State};
-use crate::planner::packing::{Packing, Readiness};
+use crate::planner::packing::{Packing, Placement, Readiness};
 
 /// One round of packing, and the headroom that it has left.
 pub(super) struct Round<'a> {
@@ -48,11 +48,15 @@ pub(super) fn pack_by_zones<'a>(
                 );
             }
             let trial = pack(kept.clone(), &closed);
-            has_room_for(job, &trial, pool).then_some((kept, trial))
+            placement_of(job, &trial, policy).is_some().then_some((kept, trial))
         };
         match zones_in_order(&types, pool, &headroom).into_iter().find_map(in_zone) {
-            Some(found) => (headroom, round) = found,
-            None => {
+            Some((kept, trial)) if !would_race(job, &trial, pool) => {
+                (headroom, round) = (kept, trial)
+            }
+            found => {
+                // The zone holds all the same, or other jobs would keep drones coming elsewhere.
+                headroom = found.map_or(headroom, |(kept, _)| kept);
                 closed.extend(types);
                 round = pack(headroom.clone(), &closed);
             }
@@ -120,18 +124,20 @@ fn zones_in_order<'a>(
     zones
 }
 
-/// Whether the round has put the job on drones of its zone. A drone that is booting elsewhere cannot be
-/// drained until it has joined, so no launch for the job may race with it.
-fn has_room_for(
+/// Where the round has put the job, if that is on drones of its zone.
+fn placement_of<'r, 'a>(
     job: &JobGroup,
-    Round { packing, headroom, .. }: &Round<'_>,
-    pool: &PoolView<'_>,
-) -> bool {
-    let in_zone = packing.wide_jobs(pool.policy, |id| headroom.zone(id).is_some());
-    let Some(placement) = in_zone.into_iter().find(|it| std::ptr::eq(it.group, job)) else {
-        return false;
-    };
-    let launches = placement.hosts.iter().any(|&at| packing.hosts[at].readiness == Readiness::New);
-    !launches
-        || !pool.supply().with(SupplyState::Coming).any(|entry| headroom.is_out_of_zone(entry))
+    round: &'r Round<'a>,
+    policy: &'r Policy,
+) -> Option<&'r Placement<'a>> {
+    let mut in_zone = round.packing.wide_jobs(policy, |id| round.headroom.zone(id).is_some());
+    in_zone.find(|it| std::ptr::eq(it.group, job))
+}
+
+/// A drone that is booting elsewhere cannot be drained until it has joined, so no launch for the job
+/// may race with it.
+fn would_race(job: &JobGroup, round: &Round<'_>, pool: &PoolView<'_>) -> bool {
+    let mut hosts = placement_of(job, round, pool.policy).into_iter().flat_map(|it| &it.hosts);
+    hosts.any(|&at| round.packing.hosts[at].readiness == Readiness::New)
+        && pool.supply().with(SupplyState::Coming).any(|entry| round.headroom.is_out_of_zone(entry))
 }

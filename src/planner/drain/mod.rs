@@ -16,6 +16,7 @@ mod outdated;
 mod over_budget;
 mod over_limit;
 mod surplus;
+mod unpriced;
 
 use self::dearer::Dearer;
 use self::idle::Idle;
@@ -25,6 +26,7 @@ use self::outdated::Outdated;
 use self::over_budget::OverBudget;
 use self::over_limit::OverLimit;
 use self::surplus::Surplus;
+use self::unpriced::Unpriced;
 use super::demand::{DemandReport, PoolView, SupplyState};
 use super::fleet::FleetEntry;
 use super::limits::Headroom;
@@ -52,6 +54,9 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
     };
     let mut rules =
         vec![for_lack_of_demand, Box::new(OverLimit), Box::new(OverBudget), Box::new(Outdated)];
+    let counts_the_month =
+        policy.budget.per_month.is_some() || !policy.budget.per_account.is_empty();
+    rules.extend(counts_the_month.then(|| Box::new(Unpriced) as Box<dyn DrainRule>));
     // Slurm gives a slot its job before the slot has a machine, so there a drain could cost the job.
     rules.extend((!policy.is_power_saving()).then(|| Box::new(OtherZone) as Box<dyn DrainRule>));
     let idle_for = match policy.demand {

@@ -214,6 +214,7 @@ impl Drone {
             is_slot: self.is_slot,
             is_inherited: self.is_inherited,
             unproven_since: self.may_be_foreign().then_some(self.created),
+            notice: self.notice.as_ref().map(|notice| notice.ends),
             joins_drained: false,
             burst_partition: None,
             machine_type: self.machine_type.clone(),

@@ -121,9 +121,9 @@ fn states_reasons_and_orders_keep_their_words() {
 
     let plain = "jobs_wait high_allocation min_cores woken probe adopted inherited launched found
         found_after_refusal running joined needed_again resumed still_drained idle low_utilisation
-        above_limit warm replacement other_zone notice lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
+        above_limit lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
         never_started never_joined never_booted never_seen end_not_reserved ambiguous
-        stuck_completing lost twins unused dearer over_budget warm replacement other_zone notice";
+        stuck_completing lost twins unused dearer over_budget unpriced warm replacement other_zone notice";
     words(plain).for_each(|reason| assert_round_trip::<Reason>(json!(reason)));
     let with_text =
         "ordered forced drained_by_other unusable abandoned machine_failed machine_gone refused";

@@ -85,6 +85,43 @@ fn a_written_price_wins_and_a_fallback_costs_the_list_price() {
 }
 
 #[test]
+fn the_price_is_that_of_what_the_image_and_the_template_ask_for() {
+    isolated(|| {
+        let (_slurm, cloud) = (Slurm::start(""), Cloud::start());
+        cloud.proxy.state().market.on_demand = [("c5.large", 0.1)].into();
+        cloud.proxy.state().market.spot = [(("c5.large", ZONES[0]), 0.04)].into();
+        for (name, key, value) in [
+            ("spot", "InstanceMarketOptions.MarketType", "spot"),
+            ("alone", "Placement.Tenancy", "dedicated"),
+        ] {
+            moto::call(
+                "CreateLaunchTemplate",
+                &[("LaunchTemplateName", name), (&format!("LaunchTemplateData.{key}"), value)],
+            );
+        }
+        let price = |keys: &str| {
+            let table = cloud
+                .project(ONE_DRONE, &format!("c5.large: {{{keys}}}"))
+                .stdout(&["check", "--connect"]);
+            table
+                .lines()
+                .find(|row| row.starts_with("AWS"))
+                .unwrap()
+                .split_whitespace()
+                .last()
+                .unwrap()
+                .to_owned()
+        };
+        assert_eq!(
+            ["", "launch_template: spot", "launch_template: alone"].map(price),
+            ["0.1", "0.04", "0.3"]
+        );
+        cloud.proxy.state().market.has_licensed_images = true;
+        assert_eq!(price("keep_volumes: true"), "0.2");
+    });
+}
+
+#[test]
 fn without_the_new_rights_all_goes_on_and_no_price_is_taken_for_zero() {
     isolated(|| {
         let (_slurm, cloud) = (Slurm::start(""), Cloud::start());

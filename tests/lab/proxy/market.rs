@@ -17,6 +17,8 @@ pub(in crate::lab) struct Market {
     /// Neither kind of price can be had.
     pub(in crate::lab) is_down: bool,
     pub(in crate::lab) lacks_spot_role: bool,
+    /// Every AMI is one of RHEL, which costs twice as much.
+    pub(in crate::lab) has_licensed_images: bool,
     /// When each instance got its notice.
     notices: BTreeMap<String, Time>,
 }
@@ -46,6 +48,14 @@ impl Market {
         };
         // moto gives an instance's id after the fields that are amended.
         reply.split_inclusive("</instanceId>").map(amend).collect()
+    }
+
+    pub(super) fn amend_images(&self, reply: &str) -> String {
+        let billing = "<usageOperation>RunInstances:0010</usageOperation><platformDetails>Red Hat Enterprise Linux</platformDetails>";
+        reply.replace(
+            "<imageId>",
+            &format!("{}<imageId>", if self.has_licensed_images { billing } else { "" }),
+        )
     }
 
     /// The status says "terminated" as soon as the notice is given.
@@ -89,9 +99,9 @@ impl Market {
         let request: Value = serde_json::from_str(request).unwrap();
         let variants = [
             ("tenancy", "Shared"),
-            ("operatingSystem", "Windows"),
+            ("operation", "RunInstances:0010"),
             ("tenancy", "Dedicated"),
-            ("preInstalledSw", "SQL Web"),
+            ("marketoption", "CapacityBlock"),
             ("capacitystatus", "UnusedCapacityReservation"),
             ("regionCode", "sa-east-1"),
         ];

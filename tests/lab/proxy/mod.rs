@@ -104,6 +104,10 @@ impl State {
             (_, "GetProducts") => (200, self.market.products(form)),
             (_, "DescribeSpotPriceHistory") => (200, self.market.spot_prices(form)),
             (_, "DescribeSpotInstanceRequests") => (200, self.market.spot_requests(form)),
+            (_, "DescribeImages") => {
+                let (status, reply) = moto::post(form);
+                (status, self.market.amend_images(&reply))
+            }
             (_, "GetRole") => self.market.spot_role(),
             (_, "TerminateInstances") => self.terminate_instances(form),
             (_, "RunInstances") => self.run_instances(form),

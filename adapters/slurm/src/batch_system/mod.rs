@@ -44,6 +44,7 @@ pub(crate) struct Options {
 /// A Slurm cluster.
 pub(crate) struct Slurm {
     client: Arc<Client>,
+    signalled: requeue::Signalled,
     owner: Owner,
     options: Options,
     missed_runs: MissedRuns,
@@ -59,7 +60,17 @@ impl Slurm {
         let (missed_runs, rejections, set_aside, limited) = Default::default();
         let (client, owner) = (Arc::new(client), Owner::new(manager));
         let rules = RulesReader::new(client.clone(), &owner, options.interval);
-        Self { client, owner, options, missed_runs, rejections, rules, set_aside, limited }
+        Self {
+            client,
+            signalled: Default::default(),
+            owner,
+            options,
+            missed_runs,
+            rejections,
+            rules,
+            set_aside,
+            limited,
+        }
     }
 
     fn reservations(&self) -> OwnReservations<'_> {
@@ -165,7 +176,12 @@ impl BatchSystem for Slurm {
 
     async fn signal(&self, ends: &[NodeEnd], signal: Signal) -> Vec<Outcome> {
         let unsent = |error: ReadError| Outcome::refused(RefusalKind::Invalid, &error.to_string());
-        vec![requeue::signal(&self.client, ends, signal).await.unwrap_or_else(unsent); ends.len()]
+        vec![
+            requeue::signal(&self.client, &self.signalled, ends, signal)
+                .await
+                .unwrap_or_else(unsent);
+            ends.len()
+        ]
     }
 
     async fn requeue(&self, ends: &[NodeEnd]) -> Vec<Outcome> {

@@ -26,10 +26,13 @@ pub(super) const ID_FIELDS: [&str; 3] = ["ArrayJobID", "ArrayTaskID", "HetJobID"
 pub(crate) struct RunningJob {
     pub(crate) id: String,
     pub(crate) may_be_requeued: bool,
+    /// How often it has been requeued, which tells one run of it from the next.
+    restarts: String,
 }
 
 pub(crate) fn command() -> Command {
-    let fields = [&ID_FIELDS[..], &["NodeList", "TimeLeft", "Requeue", "BatchFlag"]].concat();
+    let fields =
+        [&ID_FIELDS[..], &["NodeList", "TimeLeft", "Requeue", "BatchFlag", "RestartCnt"]].concat();
     Command::read("squeue")
         .args(["--noheader", "--all", "--local", "--array", "--states=RUNNING,SUSPENDED"])
         .args([table::format_option(&fields)])
@@ -44,13 +47,13 @@ pub(crate) fn parse(
 ) -> Result<BTreeSet<RunningJob>, ReadError> {
     let ends: HashMap<&Name, Time> = ends.iter().map(|end| (&end.name, end.at)).collect();
     let mut jobs = BTreeSet::new();
-    rows::for_each_row(output, |[id, task, leader, nodes, left, requeue, is_batch]| {
+    rows::for_each_row(output, |[id, task, leader, nodes, left, requeue, is_batch, restarts]| {
         let limit = table::parse_time_limit(left).map_or(Time::NEVER, |left| now + left);
         let is_outlasted = |node: &Name| ends.get(node).is_some_and(|&end| end < limit);
         if hostlist::expand(nodes).unwrap_or_default().iter().any(is_outlasted) {
             let (id, may_be_requeued) =
                 (exact_id(id, task, leader), may_be_requeued(requeue, is_batch));
-            jobs.insert(RunningJob { id, may_be_requeued });
+            jobs.insert(RunningJob { id, may_be_requeued, restarts: restarts.to_owned() });
         }
         Ok(())
     })?;
@@ -82,7 +85,7 @@ mod tests {
             "5|N/A|4|n1|1-00:00:00|1|1",
             "6|N/A|N/A|n1|1:00:00|0|1",
         ];
-        let output = rows.map(|row| row.replace('|', "\x1f") + "\x1e\n").concat();
+        let output = rows.map(|row| row.replace('|', "\x1f") + "\x1f0\x1e\n").concat();
         let ends = [NodeEnd { name: "n1".into(), at: Time::from_secs(120) }];
         let jobs = parse(output.as_bytes(), &ends, Time::default()).unwrap();
         let jobs: Vec<_> = jobs.iter().map(|job| (job.id.as_str(), job.may_be_requeued)).collect();

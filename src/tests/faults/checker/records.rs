@@ -221,8 +221,11 @@ impl Checker {
             record.listed_as = states.min();
             let mut machines = listing.machines.iter().filter(|machine| machine.drone == *drone);
             record.notice = machines.find_map(|machine| machine.notice).or(record.notice);
-            record.was_shown_gone |= record.listed_as.is_none()
+            // The site has said that it would have taken the machine by now, and no longer lists it.
+            let is_taken = record.listed_as.is_none()
                 && record.notice.is_some_and(|ends| ends <= listing.began);
+            record.was_shown_gone |= is_taken;
+            record.may_kill_jobs |= is_taken;
             record.was_shown_gone |= record.listed_as == Some(MachineState::Ended)
                 || record.listed_as.is_none() && record.silent.is_some();
             record.lacked = if record.listed_as.is_some() { 0 } else { record.lacked + 1 };
