@@ -9,8 +9,8 @@ use crate::support::repository;
 
 const PROGRAM: &str = "planner registry hooks operations telemetry sinks config web tardis manager \
                        simulation cli tests fuzz";
-const PLANNER: &str = "model reads fleet billing limits lifecycle packing gate demand power_save drain upkeep \
-                       status saved";
+const PLANNER: &str = "model catalogues reads fleet billing limits lifecycle packing gate demand power_save \
+                       drain upkeep status saved";
 const SLURM: &str =
     "parse rules edit rest client change setup pilots batch_system config fuzz properties";
 

@@ -66,7 +66,7 @@ sites:
         json!(sources.map(|it| format!("arn:aws-us-gov:ec2:us-gov-west-1:{it}")))
     );
     assert!(!statements.to_string().contains("Spot"));
-    project.edit("ami: ami-1", "launch_template: nodes");
+    project.edit("key_name: admin", "launch_template: nodes");
     assert!(text(&project.run(&["generate", "iam-policy"]).stderr).contains("add iam:PassRole"));
 
     project.write("dronekeeper.yaml", std::fs::read(repository("site-configs/demo.yaml")).unwrap());
