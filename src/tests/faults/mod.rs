@@ -63,10 +63,13 @@ fn no_seed_breaks_a_safety_rule() {
         let script = chaos::script(seed);
         let (timeline, result) = play(&script, seed, true);
         let config = script.split("---").next().unwrap();
+        let file = std::env::temp_dir().join(format!("{seed}.txt"));
+        std::fs::write(&file, &script).unwrap();
         panic!(
-            "{config}\n{timeline}\nseed {seed}: {}\nSEEDS={seed}..{} repeats it",
+            "{config}\n{timeline}\nseed {seed}: {}\nSEEDS={seed}..{} repeats it, and {} has its script",
             result.unwrap_err(),
-            seed + 1
+            seed + 1,
+            file.display()
         );
     }
 }

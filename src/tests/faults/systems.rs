@@ -267,7 +267,13 @@ impl Systems {
             }
             Action::Reserve(ends) => {
                 for (drone, end) in ends {
-                    if self.world.takes_jobs(&end.name) && !self.world.is_busy(&end.name) {
+                    // A later end is the budget's, which is all there is until the machine is listed.
+                    let is_in_time =
+                        self.expiries.get(drone).is_none_or(|&expires| end.at <= expires);
+                    if is_in_time
+                        && self.world.takes_jobs(&end.name)
+                        && !self.world.is_busy(&end.name)
+                    {
                         self.open.remove(drone);
                     }
                 }

@@ -3,13 +3,18 @@
 use dronekeeper_api::Power;
 
 use super::Facts;
-use crate::planner::model::{Notice, Step};
+use crate::planner::model::{Notice, Reason, Step};
 
 impl Facts<'_> {
     /// The next step for the jobs, if one is due. A signal that has not been sent by the time of the
     /// requeue is too late to be of use.
     pub(crate) fn step_for_jobs(&self) -> Option<Step> {
         let notice = self.standing_notice().filter(|notice| !notice.was_requeued)?;
+        // Of several machines under one node's name, the jobs may be on one that stays.
+        let has_twins = self.entry.node().shares_slot() || !self.entry.machine().twins().is_empty();
+        if has_twins || self.drone().reason == Reason::Twins {
+            return None;
+        }
         // The jobs of a slot that has slept since are waiting for its next machine.
         self.present().filter(|node| node.busy && node.power == Power::On)?;
         if self.clock().reached(notice.requeue_due()) {

@@ -154,6 +154,7 @@ impl Checker {
     pub(super) fn last_read_was_lost(&mut self) {
         for record in self.records.values_mut() {
             record.silent = record.silent.max(record.silent_before);
+            record.completing = record.completing.max(record.completing_before);
         }
     }
 
@@ -199,6 +200,12 @@ impl Checker {
         }
         for drone in plan.changes.changed.iter().filter(|drone| drone.joined.is_some()) {
             self.records.entry(drone.id.clone()).or_default().is_stored_as_joined = true;
+        }
+        // A drone may be adopted under a notice that no later listing shows.
+        for (drone, notice) in
+            plan.changes.changed.iter().filter_map(|it| Some((it, it.notice.as_ref()?)))
+        {
+            self.records.entry(drone.id.clone()).or_default().notice.get_or_insert(notice.ends);
         }
         for step in &plan.changes.transitions {
             let drone = &step.drone;

@@ -21,8 +21,7 @@ impl Checker {
         for action in &plan.actions {
             let Action::Requeue(ends) = action else { continue };
             for (drone, _) in ends {
-                // A drone that is adopted under notice has it before the checker has a record of it.
-                let ends = notice_of(drone).or(registry[drone].notice.as_ref().map(|it| it.ends));
+                let ends = notice_of(drone);
                 require!(
                     ends.is_some_and(|ends| ends <= now + LAST_MOMENT),
                     "rule 1: the jobs on {drone} were requeued while they could run on"

@@ -21,6 +21,7 @@ pub(super) struct DroneRecord {
     pub(super) completing: Option<Duration>,
     /// What `silent` was, if the last event was a read of the nodes.
     pub(super) silent_before: Option<Duration>,
+    pub(super) completing_before: Option<Duration>,
     /// The site has said that it made no machine.
     pub(super) was_refused: bool,
     /// Its node was there when the manager last moved it on, so the manager knows it for its own.
@@ -83,7 +84,9 @@ impl ReadHistory {
 
 impl Checker {
     pub(in crate::tests::faults) fn observe(&mut self, event: &Event, now: Time, world: &World) {
-        self.records.values_mut().for_each(|record| record.silent_before = None);
+        self.records
+            .values_mut()
+            .for_each(|it| (it.silent_before, it.completing_before) = (None, None));
         match event {
             Event::Snapshot(Ok(snapshot)) => self.observe_nodes(snapshot, now),
             Event::Snapshot(Err(_)) => self.batch.is_failing = true,
@@ -172,7 +175,7 @@ impl Checker {
             let is_absent = node.is_none() && !snapshot.unlisted_busy.contains(name);
             let has_no_daemon =
                 |node: &Node| node.dead || node.power != Power::On && !record.took_jobs;
-            record.silent_before = record.silent;
+            (record.silent_before, record.completing_before) = (record.silent, record.completing);
             record.silent = count(record.silent, is_absent || node.is_some_and(has_no_daemon));
             record.held =
                 count(record.held, node.is_some_and(|node| node.drainer == Some(Drainer::Other)));
