@@ -7,7 +7,7 @@ use dronekeeper_api::Name;
 
 use super::DrainRule;
 use crate::planner::demand::{DemandReport, PoolView};
-use crate::planner::fleet::FleetEntry;
+use crate::planner::fleet::{FleetEntry, Probation};
 use crate::planner::limits::Headroom;
 use crate::planner::model::tunables::REPLACE_ONE_IN;
 use crate::planner::model::{MachineTypeId, Policy, Proposal, Reason, SiteId, State};
@@ -101,17 +101,24 @@ fn count_turnovers<'a>(
 /// Whether `old` can be expected to get a working replacement of this machine type.
 ///
 /// A change that broke the machine type must not cost the drones that still work. So while the type
-/// keeps failing, no drone is given up for it, with one exception: its settings have changed again,
-/// and there is no room for a probe unless an old drone goes.
+/// keeps failing, no drone is given up for it, with one exception: there is no room for a probe unless
+/// an old drone goes, and its settings have changed again, or have given a drone that works.
 fn is_worth_replacing(
     old: &FleetEntry,
     machine_type: MachineTypeId,
     pool: &PoolView<'_>,
     headroom: &Headroom<'_>,
 ) -> bool {
+    let works = |entry: &FleetEntry| {
+        entry.machine_type() == Some(machine_type)
+            && entry.drone().state == State::Available
+            && entry.drone().spec_hash.as_ref() == Some(&pool.policy[machine_type].spec_hash)
+            && entry.probation() == Probation::Passed
+    };
     let must_make_room = || {
         !headroom.allows_one(machine_type)
-            && pool.limits.breakers().is_untried(machine_type, pool.policy)
+            && (pool.limits.breakers().is_untried(machine_type, pool.policy)
+                || pool.fleet.entries().any(works))
     };
     headroom.could_replace(old, machine_type)
         && (!headroom.awaits_probe(machine_type) || must_make_room())

@@ -20,6 +20,9 @@ pub(super) struct CutOff {
     is_wanted: bool,
     /// When a job without a time limit last waited for a paid drone.
     unlimited_job_seen: Option<Time>,
+    /// Until when slots may still be booting that were launched while a job waited that only the
+    /// cut-off keeps off them. A slot takes jobs as soon as it is up, and cannot be drained before.
+    guards_slots_until: Time,
     /// The last `Rules::longest_job` of a read in which jobs waited. Other reads lack the rules.
     longest_allowed: Option<Duration>,
 }
@@ -111,7 +114,13 @@ impl Limits {
         });
         let has_unlimited_jobs =
             state.unlimited_job_seen.is_some_and(|seen| now < seen + UNLIMITED_JOB_MEMORY);
-        state.is_wanted = !snapshot.cannot_reserve && (is_too_long || !has_unlimited_jobs);
+        if is_too_long && policy.is_power_saving() {
+            let boot_time = policy.machine_types.iter().map(|it| it.boot_time).max();
+            state.guards_slots_until = now + boot_time.unwrap_or_default();
+        }
+        let guards_slots = now < state.guards_slots_until;
+        state.is_wanted =
+            !snapshot.cannot_reserve && (is_too_long || guards_slots || !has_unlimited_jobs);
         // A gate admits only what the budget pays for. There the cut-off is for jobs that get round it.
         let is_relied_on = state.is_wanted && (is_too_long || policy.gate.is_none());
         funding.set_exposure(longest.map(|(job, _)| job), is_relied_on);

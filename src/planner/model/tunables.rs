@@ -142,9 +142,10 @@ impl Policy {
         self.interval * 3
     }
 
-    /// From a drone's last job until its machine is ended, if it is drained at once: two reads.
+    /// From a drone's last job until its machine is ended, if it is drained at once: two reads. A slot
+    /// takes a third if Slurm suspends it in between.
     pub(in crate::planner) fn time_to_end(&self) -> Duration {
-        self.interval * 2
+        self.interval * (2 + u32::from(self.is_power_saving()))
     }
 
     /// How old a read may be and still count as fresh. A read may take a whole time-out, come from

@@ -111,7 +111,7 @@ fn are_others_coming(truth: &Truth<'_>, drone: &Drone) -> bool {
 }
 
 /// A new pilot may have less time left than its machine type promised, and the scheduler may keep a
-/// new drone for another job. The next drone could fare the same, so these get a trial as well.
+/// new drone for another job or a reservation. The next drone could fare the same, so these get a trial as well.
 pub(super) fn is_new_and_doubtful(truth: &Truth<'_>, drone: &Drone) -> bool {
     let (systems, policy) = (truth.systems, &truth.systems.policy);
     let launched = systems.launched.get(&drone.id).zip(truth.machine_type_of(drone));
@@ -120,7 +120,9 @@ pub(super) fn is_new_and_doubtful(truth: &Truth<'_>, drone: &Drone) -> bool {
         let is_planned =
             systems.world.node_use(drone.id.as_name()).is_some_and(|it| it.due.is_some());
         truth.now < joined + trial(policy) + patience(policy)
-            && (is_planned || machine_type.terms.walltime.is_some())
+            && (is_planned
+                || systems.world.rules().is_reserved(drone.id.as_name(), truth.now)
+                || machine_type.terms.walltime.is_some())
     })
 }
 
