@@ -36,10 +36,13 @@ impl Facts<'_> {
     /// The slot wakes for a job that cannot be requeued, and that a drain would therefore end. The
     /// drain can wait: the machine joins, or makes way for another, or Slurm's ResumeTimeout passes.
     pub(super) fn is_awaited(&self) -> bool {
-        self.present().is_some_and(|node| {
-            node.power == Power::Waking
-                && self.snapshot().awaited_without_requeue.contains(&node.name)
-        })
+        let may_wake = match self.node {
+            Seen::Present(node) => node.power == Power::Waking,
+            // The queue can show the job although the read lacks its node.
+            Seen::Absent => true,
+            Seen::Unknown | Seen::Ambiguous => false,
+        };
+        may_wake && self.snapshot().awaited_without_requeue.contains(self.drone().node_name())
     }
 
     /// An administrator has set this slot down, so it must not be drained. Our drain would replace
