@@ -91,7 +91,8 @@ mod on_ec2 {
     }
 
     fn two_rounds(names_instances: bool) {
-        let (moto, _proxy) = (Moto::start(), proxy::Proxy::start());
+        let (moto, proxy) = (Moto::start(), proxy::Proxy::start());
+        proxy.state().market.on_demand = [("c5.large", 0.097), ("m5.xlarge", 0.23)].into();
         let project = project(&moto);
         let slurm = cluster(&project, &[PROGRAMS, SHOW_SLEEPERS]);
         moto.boot_instances();
