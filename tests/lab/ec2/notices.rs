@@ -102,6 +102,31 @@ fn without_the_right_to_see_notices_an_instance_that_is_taken_still_counts() {
 }
 
 #[test]
+fn a_notice_outlasts_a_restart_after_which_notices_cannot_be_read() {
+    isolated(|| {
+        let (slurm, cloud) = (Slurm::start(""), Cloud::start());
+        cloud.moto.boot_instances();
+        let project = cloud
+            .project("{type: queue, max_cores: 2}", "c5.large: {market: spot, price_per_hour: 1}");
+        let manager = project.start();
+        wait_until("the placeholders are there", || !slurm.records().is_empty());
+        slurm.submit(1, "");
+        slurm.wait_until_all_run();
+        let ends =
+            cloud.proxy.state().market.give_notice(&moto::running()[0], Duration::from_mins(2));
+        wait_until("it drains", || project.count("draining") == 1);
+        let taken_back = || column(&project.json(&["status"])["drones"], "taken_back");
+        assert_eq!(taken_back(), [ends.to_string()]);
+
+        drop(manager);
+        cloud.proxy.state().denied = vec!["DescribeSpotInstanceRequests"];
+        let _manager = project.start();
+        wait_until("it has listed", || project.has_alarm("site"));
+        assert_eq!(taken_back(), [ends.to_string()]);
+    });
+}
+
+#[test]
 fn a_thousand_spot_drones_take_no_more_calls_in_a_cycle_than_one() {
     isolated(|| {
         let cloud = Cloud::start();
