@@ -290,7 +290,9 @@ impl MachineType {
 
     /// Makes the [`Site::boot_digest`](dronekeeper_api::Site::boot_digest) a part of `spec_hash`.
     pub(crate) fn add_boot_digest(&mut self, digest: u64) {
-        self.spec_hash = format!("{}+{digest:016x}", self.spec_hash).into();
+        // Six digits keep the whole short enough for a `Name` to need no allocation, in every drone.
+        self.spec_hash =
+            format!("{}+{:06x}", self.spec_hash, (digest ^ digest >> 32) & 0xff_ffff).into();
     }
 
     /// Whether `stored` is this type's `spec_hash` as a registry has it that knows of no boot digests.
