@@ -42,7 +42,7 @@ pub(super) async fn complete(config: &mut Config, wants_prices: bool) -> Result<
     }
     for id in lacking(&config.policy) {
         let (name, is_sized) = (config.policy.full_name(id), config.policy[id].is_sized());
-        if !is_sized || config.policy.needs_prices() {
+        if config.policy.lacks_what_a_launch_needs(id) {
             return Err(Failure::Untold(
                 name,
                 if is_sized { "price_per_hour" } else { "cores and memory" },

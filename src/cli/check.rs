@@ -216,7 +216,7 @@ async fn try_sites(policy: &mut Policy, systems: &Systems, mark: &Mark) -> Vec<F
         checks.extend(findings);
     }
     for id in policy.machine_types.keys() {
-        let is_stopped = !policy[id].is_sized() || policy.needs_prices();
+        let is_stopped = policy.lacks_what_a_launch_needs(id);
         let finding = if is_stopped { Finding::failure } else { Finding::warning };
         checks.extend(policy.left_unknown(id).map(|(_, detail)| finding("machine type", detail)));
     }

@@ -111,16 +111,19 @@ impl Demand {
         pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
+        if pool.policy.warm.is_empty() {
+            return self.controller.size(policy, &mut self.placing, pool, headroom);
+        }
         // The controller must not see the warm drones, or it would take them for a lack of demand.
         let warm = WarmDrones::find(pool, &DemandReport::default(), headroom);
         let rest = pool.without(&warm.kept);
         if warm.are_too_few(pool) {
             self.controller.keep_busy_drones(rest.supply());
         }
-        let untouched = (!pool.policy.warm.is_empty()).then(|| headroom.clone());
+        let untouched = headroom.clone();
         let (mut proposal, mut report) =
             self.controller.size(policy, &mut self.placing, &rest, headroom);
-        if let Some(untouched) = untouched.filter(|_| warm.are_in_the_way(&report, pool)) {
+        if warm.are_in_the_way(&report, pool) {
             // They are then drones like any other, which the job may use or displace.
             *headroom = untouched;
             return self.controller.size(policy, &mut self.placing, pool, headroom);

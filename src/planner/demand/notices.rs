@@ -2,17 +2,17 @@
 //!
 //! Its jobs show in the queue only once they have been requeued, and their new drone should be up by then.
 
-use std::cmp::{Ordering, Reverse};
-
 use super::{DemandReport, PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::{MachineTypeId, Policy, Proposal, State};
 
+/// Launches the replacements, and keeps them from the drain rules while those jobs cannot have come back yet.
 pub(super) fn replace_drones_under_notice(
     pool: &PoolView<'_>,
     headroom: &mut Headroom<'_>,
     proposal: &mut Proposal,
+    report: &mut DemandReport,
 ) {
     for (old, notice) in pool.fleet.under_notice() {
         let drone = old.drone();
@@ -22,20 +22,13 @@ pub(super) fn replace_drones_under_notice(
         if !has_jobs || notice.was_requeued || !pool.fleet.lacks_replacement(notice) {
             continue;
         }
-        let rank = |id: &MachineTypeId| (Reverse(headroom.preference(*id)), headroom.cost(*id));
-        let types = pool.policy.machine_types.keys();
-        let best = types
-            .filter(|&id| can_stand_in(id, old, pool.policy) && headroom.allows_one(id))
-            .min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
-        if let Some(id) = best {
+        let types =
+            pool.policy.machine_types.keys().filter(|&id| can_stand_in(id, old, pool.policy));
+        if let Some(id) = headroom.best_of(types).filter(|&id| headroom.allows_one(id)) {
             headroom.take(id, 1);
             proposal.launch_replacement(headroom.target(id), drone.id.clone());
         }
     }
-}
-
-/// Keeps the replacements from the drain rules while those jobs cannot have come back yet.
-pub(super) fn keep_replacements(pool: &PoolView<'_>, report: &mut DemandReport) {
     let drones = pool.supply().with(SupplyState::Serving).map(FleetEntry::drone);
     let waiting = drones.filter(|drone| drone.awaits_jobs(pool.clock));
     report.claims.needed.extend(waiting.map(|drone| drone.id.clone()));

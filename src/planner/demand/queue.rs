@@ -1,7 +1,7 @@
 //! Demand from the queue: packs the waiting jobs, and starts the drones that they lack.
 
 use super::growth::grow_to;
-use super::notices::{keep_replacements, replace_drones_under_notice};
+use super::notices::replace_drones_under_notice;
 use super::placing::{Jobs, Placing};
 use super::warm::WarmDrones;
 use super::{DemandReport, PoolView};
@@ -16,8 +16,7 @@ pub(super) fn size<'a>(
 ) -> (Proposal, DemandReport) {
     let (mut proposal, mut report) =
         placing.place(Jobs::OlderThan(policy.min_pending_age), pool, headroom);
-    replace_drones_under_notice(pool, headroom, &mut proposal);
-    keep_replacements(pool, &mut report);
+    replace_drones_under_notice(pool, headroom, &mut proposal, &mut report);
     WarmDrones::find(pool, &report, headroom).keep(pool, headroom, &mut proposal, &mut report);
     let keep_cores = pool.min_cores() as f64;
     let shortfall = grow_to(keep_cores, &Reason::MinCores, pool, headroom, &mut proposal).err();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dronekeeper_api::Time;
 
 use super::growth::grow_to;
-use super::notices::{keep_replacements, replace_drones_under_notice};
+use super::notices::replace_drones_under_notice;
 use super::placing::{Jobs, Placing};
 use super::{DemandReport, PoolView, Supply, SupplyState};
 use crate::planner::fleet::FleetEntry;
@@ -84,8 +84,7 @@ impl UtilisationController {
         let (windowed, until) = self.windowed_target(&policy, pool.clock);
         let target = windowed.max(min_cores).max(for_first_job.min(self.cores));
         self.target = Some((target, until));
-        replace_drones_under_notice(pool, headroom, &mut proposal);
-        keep_replacements(pool, &mut report);
+        replace_drones_under_notice(pool, headroom, &mut proposal, &mut report);
         let to_minimum = grow_to(min_cores, &Reason::MinCores, pool, headroom, &mut proposal);
         let to_target = grow_to(target, &Reason::HighAllocation, pool, headroom, &mut proposal);
         let shortfall = to_target.and(to_minimum).err();

@@ -1,6 +1,6 @@
 //! Keeps the idle drones of `demand.warm` ready.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use dronekeeper_api::DroneId;
@@ -9,7 +9,7 @@ use super::growth::may_undrain;
 use super::{DemandReport, PoolView, SupplyState};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::{Headroom, Limit};
-use crate::planner::model::{MachineTypeId, Proposal, Reason, WarmPolicy};
+use crate::planner::model::{Proposal, Reason, WarmPolicy};
 use crate::planner::packing::{Obstacle, fits_placeholders};
 
 /// The drones that are to be warm now. Entries whose hours overlap share theirs.
@@ -83,19 +83,14 @@ impl WarmDrones {
             let entry = &pool.policy.warm[index];
             let shared = launched.iter().filter(|id| entry.types.contains(id)).count();
             for _ in found + shared..entry.idle.into() {
-                match best_type(entry, headroom) {
-                    Ok(id) => {
-                        headroom.take(id, 1);
-                        proposal.launch(headroom.target(id), Reason::Warm);
-                        launched.push(id);
-                    }
-                    Err(limit) => {
-                        report
-                            .warm_shortfalls
-                            .extend(limit.map(|limit| (entry.machine_type.clone(), limit)));
-                        break;
-                    }
+                let Some(id) = headroom.best_of(entry.types.iter().copied()) else { break };
+                if let Err(limit) = headroom.allows(id, 1) {
+                    report.warm_shortfalls.push((entry.machine_type.clone(), limit));
+                    break;
                 }
+                headroom.take(id, 1);
+                proposal.launch(headroom.target(id), Reason::Warm);
+                launched.push(id);
             }
         }
         let proposed: BTreeSet<DroneId> = proposal.undrains.iter().cloned().collect();
@@ -117,18 +112,4 @@ fn is_in_the_way(entry: &WarmPolicy, demand: &DemandReport, pool: &PoolView<'_>)
         jobs.verdict.obstacles().iter().any(|it| is_shared(&it.obstacle))
             && fits_placeholders(&jobs.shape, pool.policy)
     })
-}
-
-/// The error is what stops the best of the entry's machine types.
-fn best_type(entry: &WarmPolicy, headroom: &Headroom<'_>) -> Result<MachineTypeId, Option<Limit>> {
-    let rank = |id: &MachineTypeId| {
-        (!headroom.allows_one(*id), Reverse(headroom.preference(*id)), headroom.cost(*id))
-    };
-    let best = entry
-        .types
-        .iter()
-        .copied()
-        .min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
-    let best = best.ok_or(None)?;
-    headroom.allows(best, 1).map(|()| best).map_err(Some)
 }

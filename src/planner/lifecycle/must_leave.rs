@@ -100,7 +100,7 @@ pub(super) fn newly_forced(facts: &Facts<'_>) -> Option<Reason> {
 
 /// An order or a notice has come for a drone that was draining already, but could have gone back into
 /// service. The new reason replaces the old one, so that it no longer can.
-pub(super) fn newly_ordered(facts: &Facts<'_>) -> Option<Reason> {
+pub(super) fn newly_bound_to_leave(facts: &Facts<'_>) -> Option<Reason> {
     let drone = facts.drone();
     let could_return =
         drone.reason.may_undrain() || matches!(drone.reason, Reason::DrainedByOther(_));

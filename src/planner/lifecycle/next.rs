@@ -8,7 +8,7 @@
 use dronekeeper_api::{Drainer, MachineState, NodeStatus};
 
 use super::facts::{Facts, Seen};
-use super::must_leave::{must_leave, must_take_no_more_jobs, newly_forced, newly_ordered};
+use super::must_leave::{must_leave, must_take_no_more_jobs, newly_bound_to_leave, newly_forced};
 use crate::planner::fleet::LaunchState;
 use crate::planner::model::{Reason, State, Step, is_set_aside};
 
@@ -124,11 +124,13 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
         }
         Available => Wait,
 
-        Draining | Drained if let Some(reason) = newly_ordered(facts) => Enter(drone.state, reason),
+        Draining | Drained if let Some(reason) = newly_bound_to_leave(facts) => {
+            Enter(drone.state, reason)
+        }
         Draining | Drained if facts.was_resumed() => Enter(Integrating, Reason::Resumed),
         // A node without a record could show only by a whole time-out that it has no job. With one,
         // it can be drained at once.
-        Draining if facts.was_ordered_out_before_joining() && facts.needs_record() => {
+        Draining if facts.must_leave_before_joining() && facts.needs_record() => {
             Do(Step::Integrate)
         }
         Draining if facts.must_spare_a_job() => Do(Step::Undrain),

@@ -1,5 +1,7 @@
 //! How many more drones of each machine type may be launched in this plan.
 
+use std::cmp::{Ordering, Reverse};
+
 use dronekeeper_api::{Hardware, Name, Place};
 
 use super::funding::Funding;
@@ -253,6 +255,15 @@ impl<'a> Headroom<'a> {
     pub(crate) fn preference(&self, machine_type: MachineTypeId) -> (bool, i32) {
         let has_given_notice = self.machine_types[machine_type].standing.has_given_notice;
         (!has_given_notice, self.policy.site_of(machine_type).priority)
+    }
+
+    /// The preferred and then the cheapest of `types`. One that may be launched comes before all that may not.
+    pub(crate) fn best_of(
+        &self,
+        types: impl Iterator<Item = MachineTypeId>,
+    ) -> Option<MachineTypeId> {
+        let rank = |&id: &_| (!self.allows_one(id), Reverse(self.preference(id)), self.cost(id));
+        types.min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal))
     }
 
     /// The zone that the machine type keeps to in this plan, if any.

@@ -51,7 +51,7 @@ impl Policy {
             it if it.is_unpriced() => (AlarmKind::Unpriced, "price", "price_per_hour"),
             _ => return None,
         };
-        let result = match kind == AlarmKind::Unsized || self.needs_prices() {
+        let result = match self.lacks_what_a_launch_needs(id) {
             true => "it is not launched",
             false => "the costs lack its drones",
         };
@@ -62,6 +62,11 @@ impl Policy {
                 "the {what} of {name} is not known, so {result}; let its site look that up, or write its {keys}"
             ),
         ))
+    }
+
+    /// The machine type's size is not known, or its price is not and is needed.
+    pub(crate) fn lacks_what_a_launch_needs(&self, id: MachineTypeId) -> bool {
+        !self[id].is_sized() || self[id].is_unpriced() && self.needs_prices()
     }
 
     /// Whether any limit or rule would go wrong if a machine seemed to be free.

@@ -60,7 +60,7 @@ impl Facts<'_> {
 
     /// An operator's order or its site's notice has come before the drone had a node, and it may still
     /// get one.
-    pub(crate) fn was_ordered_out_before_joining(&self) -> bool {
+    pub(crate) fn must_leave_before_joining(&self) -> bool {
         let drone = self.drone();
         (drone.ordered.is_some() || drone.notice.is_some())
             && !drone.is_slot
@@ -209,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_drone_that_is_ordered_out_may_still_join_until_its_time_is_up() {
-        let question = |it: &Facts<'_>| it.was_ordered_out_before_joining();
+        let question = |it: &Facts<'_>| it.must_leave_before_joining();
         let mut pool = TestPool::of(drone(0, State::Integrating));
         assert!(!pool.read().ask(question));
         assert!(pool.order(&Order::Drain(vec![id(0)])).ask(question));
