@@ -180,6 +180,10 @@ async fn carry_out(
             let (drones, ends): (_, Vec<_>) = ends.into_iter().unzip();
             Event::Finished(answers(drones, batch.requeue(&ends)).await)
         }
+        Action::RequeueKilled(nodes) => {
+            let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
+            Event::Finished(answers(drones, batch.requeue_killed(&nodes)).await)
+        }
         Action::Remove(nodes) => {
             let (drones, nodes): (_, Vec<_>) = nodes.into_iter().unzip();
             Event::Finished(answers(drones, batch.remove(&nodes)).await)

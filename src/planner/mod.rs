@@ -164,7 +164,8 @@ impl Planner {
         if let Some(order) = self.limits.pauses().wind_down() {
             self.fleet.wind_down(&order);
         }
-        for (drone, core_hours) in self.ledger.lost_work(self.fleet.just_interrupted(clock), now) {
+        let interrupted = self.fleet.just_interrupted(clock);
+        for (drone, core_hours) in self.ledger.lost_work(interrupted, &self.policy, now) {
             self.fleet.note_lost_work(&drone, core_hours);
         }
         self.hand_on_fleet_events(now);

@@ -129,7 +129,16 @@ pub(super) fn job_group(shape: JobShape, count: u64) -> JobGroup {
 /// A job that has had all of a drone since the start.
 pub(super) fn job_run(drone: u64, end: JobEnd) -> JobRun {
     let (job, node) = (format!("on{drone}").into(), id(drone).as_name().clone());
-    JobRun { job, owner: Arc::default(), node, cores: 4.0, gpus: 0.0, start: Some(START), end }
+    JobRun {
+        job,
+        owner: Arc::default(),
+        node,
+        cores: 4.0,
+        gpus: 0.0,
+        start: Some(START),
+        end,
+        killed_by: None,
+    }
 }
 
 pub(super) struct TestPool {

@@ -85,6 +85,10 @@ pub(crate) fn carry_out(action: Action, world: &mut World, policy: &Policy) -> E
             ends.iter().for_each(|(_, end)| world.requeue(&end.name));
             Event::Finished(ends.into_iter().map(|(drone, _)| done(drone)).collect())
         }
+        // No simulated job dies of a signal.
+        Action::RequeueKilled(nodes) => {
+            Event::Finished(nodes.into_iter().map(|(drone, _)| done(drone)).collect())
+        }
         Action::Remove(nodes) => {
             let outcomes = nodes.into_iter().map(|(drone, node)| {
                 match world.remove_node(&node.name, node.requeue) {

@@ -6,6 +6,7 @@ use dronekeeper_api::Time;
 
 use super::command_site::{RACK, launches, project};
 use super::slurm::{JOBS, Slurm};
+use super::slurmrestd::{REST, slurmrestd, tokens};
 use super::{isolated, on_newer_slurm, sh};
 use crate::support::wait_until;
 
@@ -86,4 +87,50 @@ fn a_wide_job_is_signalled_once_although_its_nodes_get_notice_in_turn() {
         }
         assert_eq!(slurm.lines("signalled"), 1);
     });
+}
+
+/// The killed job is requeued while another keeps the drone, and is all the work that is lost.
+fn a_job_dies_of_the_signal(batch: &str) {
+    let slurm = Slurm::start(&format!("{QUICK_REQUEUE}\n{}", tokens()));
+    slurmrestd();
+    let types = "rack: {cores: 4, memory: 4000MiB, boot_time: 2s}";
+    let project = project(batch, "{type: queue, signal_on_notice: USR1}", types);
+    let _manager = project.start();
+    wait_until("the placeholders are there", || !slurm.records().is_empty());
+    let submitted = Time::now();
+    for trap in ["", "trap true USR1;", "trap \"exit 1\" USR1;"] {
+        let script = format!(
+            "{trap} echo >>{JOBS}/started; until [ -e {JOBS}/release ]; do sleep 0.2; done; true"
+        );
+        sh(&format!("sbatch -Q -D / -o /dev/null -t 60 --wrap '{script}'"));
+    }
+    wait_until("all run", || slurm.lines("started") == 3);
+    let (drone, started) = (project.drones().remove(0).0, Time::now());
+    wait_until("they have done some work", || Time::now().since(started).as_secs() >= 5);
+
+    sh(&format!("echo {} >ends-{drone}", Time::now() + Duration::from_secs(170)));
+    wait_until("the first is requeued", || job(1).split(' ').nth(1) == Some("1"));
+    let longest = Time::now().since(submitted).as_secs_f64();
+    wait_until("the third has given up", || job(3) == format!("FAILED 0 {drone}"));
+    assert_eq!(job(2), format!("RUNNING 0 {drone}"));
+    slurm.release_jobs();
+    wait_until("the drone has ended", || project.drones().iter().all(|(id, _)| *id != drone));
+    assert_eq!(job(3), format!("FAILED 0 {drone}"));
+    let lost = project.json(&["history"])["total"]["lost_core_hours"].as_f64().unwrap() * 3600.0;
+    assert!((4.0..longest + 1.0).contains(&lost), "one core for up to {longest} s: {lost}");
+}
+
+#[test]
+fn a_job_that_dies_of_the_signal_is_requeued_at_once_and_counts_as_lost() {
+    isolated(|| a_job_dies_of_the_signal(""));
+}
+
+#[test]
+fn such_a_job_is_known_through_slurmrestd_too() {
+    isolated(|| a_job_dies_of_the_signal(REST));
+}
+
+#[test]
+fn such_a_job_is_known_through_a_newer_slurmrestd_too() {
+    on_newer_slurm(|| a_job_dies_of_the_signal(REST));
 }

@@ -62,6 +62,12 @@ pub trait BatchSystem: Send + Sync {
         vec![Outcome::Done(()); ends.len()]
     }
 
+    /// Puts the jobs back into the queue that were killed on these nodes since [`Removal::lost_after`],
+    /// as [`Self::remove`] does, and leaves the nodes and their other jobs alone.
+    async fn requeue_killed(&self, nodes: &[Removal]) -> Vec<Outcome> {
+        vec![Outcome::Done(()); nodes.len()]
+    }
+
     /// Admits waiting jobs to the drones, or takes that back, and changes nothing else about them. A
     /// job that no longer waits counts as done.
     async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {

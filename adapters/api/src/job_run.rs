@@ -21,6 +21,8 @@ pub struct JobRun {
     pub start: Option<Time>,
     /// When it has ended, or will have.
     pub end: JobEnd,
+    /// The number of the signal that has made it fail, if one has. A cancelled job has none.
+    pub killed_by: Option<u8>,
 }
 
 /// What is known of the end of a [`JobRun`], from the soonest to the latest.

@@ -24,3 +24,12 @@ pub enum Signal {
     /// CPU time is up.
     Xcpu = 24,
 }
+
+impl Signal {
+    /// Whether a job that the signal of this `number` has killed under a notice is taken to have died of
+    /// that notice. A host takes a machine back by SIGTERM and SIGKILL, and we may have sent `ours`.
+    pub fn comes_with_a_notice(number: u8, ours: Option<Self>) -> bool {
+        const KILL: u8 = 9;
+        [KILL, Self::Term as u8].contains(&number) || ours.is_some_and(|it| it as u8 == number)
+    }
+}

@@ -241,6 +241,7 @@ impl Scheduler {
                 gpus: need.gpus as f64,
                 start: Some(now),
                 end: job.shape.time_limit.map_or(JobEnd::Unlimited, |_| JobEnd::By(limit)),
+                killed_by: None,
             };
             nodes.change(node, |record| record.take(run, need));
         }

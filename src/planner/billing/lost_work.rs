@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use dronekeeper_api::{DroneId, Time};
 
 use super::{Ledger, Run};
+use crate::planner::model::{Interruption, Policy};
 
 impl Ledger {
-    /// The core-hours that the jobs have had which did not end in time, on all their drones. Each of
-    /// `interrupted` comes with the time by which its jobs had to end. A job that has several of them
-    /// counts for the first.
+    /// The core-hours that the jobs have had which did not finish, on all their drones. A job that has
+    /// several of the `interrupted` drones counts for the first.
     pub(crate) fn lost_work(
         &mut self,
-        interrupted: Vec<(DroneId, Time)>,
+        interrupted: Vec<(DroneId, Interruption)>,
+        policy: &Policy,
         now: Time,
     ) -> BTreeMap<DroneId, f64> {
         let mut lost: BTreeMap<DroneId, f64> =
@@ -22,9 +23,14 @@ impl Ledger {
         }
         let key = |run: &Run| (run.start, run.job.id.clone());
         let mut jobs = BTreeMap::new();
-        for (drone, due) in &interrupted {
+        for (drone, Interruption { notice, due }) in &interrupted {
+            let is_cut_short = |run: &&Run| {
+                let was_killed =
+                    |end| run.killed_by.is_some_and(|it| notice.has_killed(end, it, policy));
+                run.end.is_none_or(|end| end >= *due || was_killed(end))
+            };
             let runs = self.runs.get(drone).into_iter().flatten();
-            for run in runs.filter(|run| run.end.is_none_or(|end| end >= *due)) {
+            for run in runs.filter(is_cut_short) {
                 jobs.entry(key(run)).or_insert(drone);
             }
         }

@@ -163,9 +163,9 @@ impl Ledger {
         }
         for run in shown {
             match runs.binary_search_by_key(&key(&run), key) {
-                Ok(at) if runs[at].end == run.end => {}
+                Ok(at) if (runs[at].end, runs[at].killed_by) == (run.end, run.killed_by) => {}
                 Ok(at) => {
-                    runs[at].end = run.end;
+                    (runs[at].end, runs[at].killed_by) = (run.end, run.killed_by);
                     note(&runs[at]);
                 }
                 Err(at) => {
@@ -213,6 +213,7 @@ fn unbilled_run(shown: &JobRun, drone: &Drone) -> Option<Run> {
         gpus: *gpus,
         start: corrected(start),
         end: if let JobEnd::Ended(end) = shown.end { Some(corrected(end)) } else { None },
+        killed_by: shown.killed_by,
     };
     let is_unbilled = run.last_instant().is_none_or(|end| end > drone.unbilled_since())
         && drone.machine_ended.is_none_or(|ended| run.start < ended);

@@ -22,6 +22,9 @@ pub(crate) struct Run {
     pub(crate) start: Time,
     /// `None` while it runs.
     pub(crate) end: Option<Time>,
+    /// The number of the signal that has made it fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) killed_by: Option<u8>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -218,7 +221,7 @@ mod tests {
     fn run(id: &str, cores: u32, from: u64, to: u64) -> Run {
         let job = BilledJob { id: id.into(), ..BilledJob::default() };
         let (start, end) = (START + minutes(from), Some(START + minutes(to)));
-        Run { job, cores: cores.into(), gpus: 0.0, start, end }
+        Run { job, cores: cores.into(), gpus: 0.0, start, end, killed_by: None }
     }
 
     fn costs(drone: &Drone, runs: &[Run], until: u64) -> String {

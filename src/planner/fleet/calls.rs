@@ -162,7 +162,7 @@ impl FleetEntry {
                 self.set(|drone| &mut drone.is_unreached, false);
             }
             Step::Withdraw | Step::Terminate | Step::Reserve | Step::Drain | Step::Remove => {}
-            Step::Signal | Step::Requeue => {}
+            Step::Signal | Step::Requeue | Step::RequeueKilled => {}
         }
     }
 
@@ -183,7 +183,7 @@ impl FleetEntry {
             // No read of the nodes shows a reservation that has not begun.
             Step::Reserve => {}
             // Jobs only leave the node, so an earlier read errs on the safe side.
-            Step::Signal | Step::Requeue => {}
+            Step::Signal | Step::Requeue | Step::RequeueKilled => {}
             Step::Integrate | Step::Drain | Step::Undrain | Step::Remove => {
                 self.actions.node_changed = now;
             }
@@ -224,7 +224,8 @@ impl FleetEntry {
                 self.edit_notice(|notice| notice.was_signalled = true);
             }
             Step::Requeue if is_done => self.edit_notice(|notice| notice.was_requeued = true),
-            Step::Launch | Step::Reserve | Step::Signal | Step::Requeue | Step::Remove => {}
+            Step::Launch | Step::Reserve | Step::Remove => {}
+            Step::Signal | Step::Requeue | Step::RequeueKilled => {}
         }
     }
 

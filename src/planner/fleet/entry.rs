@@ -174,15 +174,15 @@ impl FleetEntry {
     pub(crate) fn removal(&self, snapshot: &Snapshot, policy: &Policy) -> Removal {
         let was_taken = matches!(self.drone.reason, Reason::MachineGone(_) | Reason::Forced(_));
         let has_jobs = self.node_in(snapshot).is_some_and(|node| node.busy);
-        // An eviction begins with a signal to all processes, and so can end jobs long before the machine.
-        let notice = self.drone.notice.as_deref();
+        let notice = self.drone.harmful_notice();
+        let since_notice = notice.map(|it| it.harmful_since(snapshot.began));
         let lost_after =
-            notice.map(|it| it.given).or(was_taken.then(|| self.machine.last_running()));
+            since_notice.into_iter().chain(was_taken.then(|| self.machine.last_running())).min();
         Removal {
             name: self.drone.node_name().clone(),
             requeue: has_jobs && self.is_certainly_gone(),
             lost_after: lost_after.filter(|_| self.drone.joined.is_some()),
-            signal: policy.signal_on_notice.filter(|_| notice.is_some_and(|it| it.was_signalled)),
+            signal: notice.and_then(|it| it.signal_sent(policy)),
         }
     }
 }

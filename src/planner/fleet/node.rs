@@ -28,12 +28,18 @@ pub(crate) struct NodeEvidence {
     /// A digest of the job that the drone's `completing` timer is about.
     pub(super) completing_job: Option<u64>,
     pub(super) was_taken_back: bool,
+    pub(super) has_killed_jobs: bool,
 }
 
 impl NodeEvidence {
     /// The node was undrained for demand, and no read has shown a job on it since.
     pub(crate) fn was_taken_back(&self) -> bool {
         self.was_taken_back
+    }
+
+    /// A job there has died of the drone's notice, and is not back in the queue.
+    pub(crate) fn has_killed_jobs(&self) -> bool {
+        self.has_killed_jobs
     }
 
     pub(crate) fn sighting(&self) -> Sighting {

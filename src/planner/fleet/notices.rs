@@ -1,10 +1,10 @@
 //! Follows the notices that sites give for their machines.
 
-use dronekeeper_api::{DroneId, Machine, MachineState, Time};
+use dronekeeper_api::{DroneId, JobEnd, JobRun, Machine, MachineState, Time};
 
 use super::{Fleet, FleetEntry, FleetEvent};
 use crate::planner::model::tunables::EXPIRY_JITTER_EARLIER;
-use crate::planner::model::{Clock, Notice, SiteId, State};
+use crate::planner::model::{Clock, Interruption, Notice, Policy, SiteId, State};
 
 impl Fleet {
     /// The drones that a listing since the start has shown under notice.
@@ -18,16 +18,17 @@ impl Fleet {
         notice.replacement.as_ref().is_none_or(|id| self.refused.contains_key(id))
     }
 
-    /// The drones whose notice has just run out. Each comes with the time by which a job had to end,
-    /// if it was to be safe.
-    pub(crate) fn just_interrupted(&self, clock: &Clock) -> Vec<(DroneId, Time)> {
+    /// The drones whose notice has just run out, or that end before then because no job is left.
+    pub(crate) fn just_interrupted(&self, clock: &Clock) -> Vec<(DroneId, Interruption)> {
         let open = self.under_notice().filter(|(_, notice)| notice.lost_core_hours.is_none());
         let interrupted = open.filter_map(|(entry, notice)| {
-            let (id, due) = (entry.drone.id.clone(), notice.requeue_due());
-            match entry.machine.is_switched_off() {
-                true => Some((id, due.min(entry.machine.last_running()))),
-                false => clock.reached(due).then_some((id, due)),
-            }
+            let (drone, due) = (entry.drone(), notice.requeue_due());
+            let due = match entry.machine.is_switched_off() {
+                true => due.min(entry.machine.last_running()),
+                false if drone.state == State::Terminating || clock.reached(due) => due,
+                false => return None,
+            };
+            Some((drone.id.clone(), Interruption { notice: notice.clone(), due }))
         });
         interrupted.collect()
     }
@@ -68,7 +69,10 @@ impl FleetEntry {
                 self.edit_notice(|notice| (notice.ends, notice.was_requeued) = (ends, false));
             }
             // The site has taken its notice back, so no job may be requeued for it.
-            (Some(_), None) if machine.state == MachineState::Running => self.edit().notice = None,
+            (Some(_), None) if machine.state == MachineState::Running => {
+                let drone = self.edit();
+                drone.withdrawn_notice = drone.notice.take();
+            }
             _ => {}
         }
     }
@@ -84,8 +88,23 @@ impl FleetEntry {
         }
     }
 
+    /// `killed` are the runs of the last read that a signal has ended.
+    pub(super) fn find_killed_jobs(&mut self, killed: &[&JobRun], policy: &Policy) {
+        let drone = self.drone();
+        let has_died_of = |notice: &Notice, run: &JobRun| match (run.end, run.killed_by) {
+            (JobEnd::Ended(end), Some(signal)) => {
+                run.node == *drone.node_name() && notice.has_killed(end, signal, policy)
+            }
+            _ => false,
+        };
+        self.node.has_killed_jobs = (drone.harmful_notice())
+            .is_some_and(|notice| killed.iter().any(|run| has_died_of(notice, run)));
+    }
+
+    /// A call's outcome can come after the site has taken its notice back.
     pub(super) fn edit_notice(&mut self, change: impl FnOnce(&mut Notice)) {
-        if let Some(notice) = &mut self.edit().notice {
+        let drone = self.edit();
+        if let Some(notice) = drone.notice.as_mut().or(drone.withdrawn_notice.as_mut()) {
             change(notice);
         }
     }

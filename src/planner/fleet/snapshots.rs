@@ -20,8 +20,10 @@ impl Fleet {
         // A read whose queue is partial can speak for a drone, but not against one.
         let is_whole = snapshot.partial.is_none();
         self.match_nodes(snapshot, policy);
+        let killed: Vec<_> = snapshot.runs.iter().filter(|run| run.killed_by.is_some()).collect();
         for entry in self.entries.values_mut() {
             entry.run_timers(snapshot, gap);
+            entry.find_killed_jobs(&killed, policy);
             entry.thaw_if_seen();
             if is_whole && entry.drone.is_slot {
                 entry.follow_slot(snapshot, &is_about_to_wake);

@@ -153,6 +153,7 @@ struct NodeChanges {
     drains: BTreeMap<&'static str, Vec<(DroneId, Name)>>,
     signals: Vec<(DroneId, NodeEnd)>,
     requeues: Vec<(DroneId, NodeEnd)>,
+    with_killed_jobs: Vec<(DroneId, Removal)>,
     integrations: Vec<(DroneId, NodeSpec)>,
     reservations: Vec<(DroneId, NodeEnd)>,
     removals: Vec<(DroneId, Removal)>,
@@ -180,6 +181,9 @@ impl NodeChanges {
                     if step == Step::Signal { &mut self.signals } else { &mut self.requeues };
                 ends.extend(drone.notice.as_ref().map(|it| (id, NodeEnd { name, at: it.ends })));
             }
+            Step::RequeueKilled => {
+                self.with_killed_jobs.push((id, entry.removal(snapshot, policy)))
+            }
             Step::Remove => {
                 // A record may have been made under the drone's id before its node's name was known.
                 let by_id = drone.node.as_ref().map(|_| Removal::of(id.as_name().clone()));
@@ -199,6 +203,8 @@ impl NodeChanges {
         actions.extend((!undrains.is_empty()).then_some(Action::Undrain(undrains)));
         actions.extend(drains.into_iter().map(|(why, nodes)| Action::Drain(nodes, why.to_owned())));
         actions.extend((!requeues.is_empty()).then_some(Action::Requeue(requeues)));
+        let killed = self.with_killed_jobs;
+        actions.extend((!killed.is_empty()).then_some(Action::RequeueKilled(killed)));
         let signal = policy.signal_on_notice.filter(|_| !signals.is_empty());
         actions.extend(signal.map(|signal| Action::Signal(signals, signal)));
         actions.extend((!integrations.is_empty()).then_some(Action::Integrate(integrations)));

@@ -27,6 +27,8 @@ pub(crate) enum Action {
     Signal(Vec<(DroneId, NodeEnd)>, Signal),
     /// Requeue those jobs.
     Requeue(Vec<(DroneId, NodeEnd)>),
+    /// Requeue the jobs that a notice has killed on these nodes.
+    RequeueKilled(Vec<(DroneId, Removal)>),
     /// Delete the records of these nodes.
     Remove(Vec<(DroneId, Removal)>),
     /// Admit these jobs to the drones, or take that back.
@@ -83,6 +85,8 @@ pub(crate) enum Step {
     Signal,
     #[strum(to_string = "requeue the jobs")]
     Requeue,
+    #[strum(to_string = "requeue the jobs that were killed")]
+    RequeueKilled,
     Withdraw,
     Terminate,
     #[strum(to_string = "remove the node's record")]

@@ -86,6 +86,9 @@ pub(crate) struct Drone {
     pub(crate) expires: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) notice: Option<Box<Notice>>,
+    /// The last notice that the site has taken back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) withdrawn_notice: Option<Box<Notice>>,
     /// It replaces a drone under notice, and until then is kept for that drone's jobs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) awaits_jobs_until: Option<Time>,
@@ -171,6 +174,7 @@ impl Drone {
             idle_since: None,
             expires: None,
             notice: None,
+            withdrawn_notice: None,
             awaits_jobs_until: None,
             freeze: None,
             unconfirmed_until: None,

@@ -40,7 +40,7 @@ pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
 use self::listed_price::ListedPrice;
 pub(crate) use self::money::{Budget, GatePolicy, MayBurst, WaitingPolicy, rounded};
 pub(super) use self::node::{is_open, is_set_aside};
-pub(crate) use self::notice::Notice;
+pub(crate) use self::notice::{Interruption, Notice};
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{

@@ -1,12 +1,12 @@
 //! A site's word that it takes a machine back.
 
-use dronekeeper_api::{DroneId, Time};
+use dronekeeper_api::{DroneId, Signal, Time};
 use serde::{Deserialize, Serialize};
 
 use super::tunables::{
     LONGEST_NOTICE_TO_WAIT_OUT, REQUEUE_AHEAD, SIGNAL_AHEAD, WAIT_AFTER_REQUEUE,
 };
-use super::{Clock, Drone};
+use super::{Clock, Drone, Policy};
 
 /// It is stored with its drone, and stays with it in the history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,8 +22,7 @@ pub(crate) struct Notice {
     pub(crate) was_signalled: bool,
     #[serde(default)]
     pub(crate) was_requeued: bool,
-    /// The work of the jobs that had not finished in time. `None` until that is known, and for good if
-    /// the drone was empty before then.
+    /// The work of the jobs that did not finish. `None` until that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lost_core_hours: Option<f64>,
 }
@@ -44,6 +43,29 @@ impl Notice {
         self.ends - SIGNAL_AHEAD
     }
 
+    /// What the jobs have been sent, if anything.
+    pub(in crate::planner) fn signal_sent(&self, policy: &Policy) -> Option<Signal> {
+        policy.signal_on_notice.filter(|_| self.was_signalled)
+    }
+
+    /// From when on a job that is found killed at `now` is taken to have died of the notice.
+    ///
+    /// An eviction begins with a signal to all processes. But while a long notice runs, nothing befalls
+    /// the jobs until our own signal is due, and one that is killed in between has failed by itself.
+    pub(in crate::planner) fn harmful_since(&self, now: Time) -> Time {
+        match now.since(self.given) <= LONGEST_NOTICE_TO_WAIT_OUT {
+            true => self.given,
+            false => self.given.max(self.signal_due()),
+        }
+    }
+
+    /// Whether a job that ended at `end`, by the signal of this number, has died of the notice.
+    pub(in crate::planner) fn has_killed(&self, end: Time, signal: u8, policy: &Policy) -> bool {
+        // Batch systems cut off the fraction of the second.
+        self.harmful_since(end).since(end).as_secs() == 0
+            && Signal::comes_with_a_notice(signal, self.signal_sent(policy))
+    }
+
     /// Until when a replacement that is requested `now` waits for the requeued jobs, if it does.
     pub(in crate::planner) fn jobs_back_by(&self, now: Time) -> Option<Time> {
         (self.ends.since(now) <= LONGEST_NOTICE_TO_WAIT_OUT).then(|| self.ends + WAIT_AFTER_REQUEUE)
@@ -55,7 +77,20 @@ impl Notice {
     }
 }
 
+/// What a notice has come to, once the jobs have had all their time.
+#[derive(Debug, Clone)]
+pub(crate) struct Interruption {
+    pub(crate) notice: Notice,
+    /// By when a job had to end.
+    pub(crate) due: Time,
+}
+
 impl Drone {
+    /// The notice that may have killed jobs: one that stands, or one that was taken back after our signal.
+    pub(in crate::planner) fn harmful_notice(&self) -> Option<&Notice> {
+        self.notice.as_deref().or(self.withdrawn_notice.as_deref().filter(|it| it.was_signalled))
+    }
+
     /// Whether it replaces a drone whose jobs cannot have come back yet.
     pub(in crate::planner) fn awaits_jobs(&self, clock: &Clock) -> bool {
         // A time that is further off dates from before the clock was set back.

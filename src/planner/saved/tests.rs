@@ -44,6 +44,7 @@ fn a_drone_keeps_every_field() {
             "given": THEN, "ends": THEN, "replacement": "aws-0000000003", "was_signalled": true,
             "was_requeued": true, "lost_core_hours": 1.5,
         },
+        "withdrawn_notice": {"given": THEN, "ends": THEN, "was_signalled": true, "was_requeued": true},
         "awaits_jobs_until": THEN,
         "remote_id": "i-1", "address": "10.0.0.2", "node": "cloud2", "daemons": ["slot1@cloud2"],
         "is_slot": true, "is_inherited": true, "has_unique_id": true,
@@ -63,7 +64,7 @@ fn a_drone_keeps_every_field() {
 fn a_run_keeps_every_field() {
     assert_round_trip::<Run>(json!({
         "job": {"id": "17_2", "user": "ada", "account": "bio"},
-        "cores": 2.0, "gpus": 0.5, "start": THEN, "end": THEN,
+        "cores": 2.0, "gpus": 0.5, "start": THEN, "end": THEN, "killed_by": 15,
     }));
 }
 

@@ -370,7 +370,9 @@ pub(super) fn drones_of(action: &Action) -> Vec<DroneId> {
         Action::Drain(nodes, _) | Action::Undrain(nodes) => {
             nodes.iter().map(|(drone, _)| drone.clone()).collect()
         }
-        Action::Remove(nodes) => nodes.iter().map(|(drone, _)| drone.clone()).collect(),
+        Action::Remove(nodes) | Action::RequeueKilled(nodes) => {
+            nodes.iter().map(|(drone, _)| drone.clone()).collect()
+        }
         Action::Reserve(ends) | Action::Signal(ends, _) | Action::Requeue(ends) => {
             ends.iter().map(|(drone, _)| drone.clone()).collect()
         }

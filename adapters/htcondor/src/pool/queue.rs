@@ -233,6 +233,7 @@ fn run_on(startd: &Name, cells: &[Cell<'_>], shared: &mut Shared) -> Option<JobR
         start: Some(start),
         end: limit
             .map_or(JobEnd::Unlimited, |seconds| JobEnd::By(start + Duration::from_secs(seconds))),
+        killed_by: None,
     })
 }
 

@@ -45,6 +45,7 @@ pub(super) fn ended(cells: &[Cell<'_>]) -> Option<JobRun> {
         gpus: gpus.number::<u32>().unwrap_or(0).into(),
         start: time(start),
         end: JobEnd::Ended(time(end)?),
+        killed_by: None,
     })
 }
 

@@ -191,6 +191,13 @@ impl BatchSystem for Slurm {
         }
     }
 
+    async fn requeue_killed(&self, nodes: &[Removal]) -> Vec<Outcome> {
+        match requeue::requeue_killed_jobs(&self.client, nodes).await {
+            Ok(outcome) => vec![outcome; nodes.len()],
+            Err(error) => all_unknown(nodes.len(), &error),
+        }
+    }
+
     async fn edit_gate(&self, edits: &[GateEdit]) -> Vec<Outcome> {
         let edit = async {
             let partition = self.client.settings().await?.burst_partition.unwrap_or_default();

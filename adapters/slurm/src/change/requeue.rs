@@ -61,7 +61,7 @@ pub(crate) async fn requeue(client: &Client, ends: &[NodeEnd]) -> Result<Outcome
 ///
 /// A host that takes a machine back signals every process on the machine. If slurmd outlives a job
 /// by a moment, it reports that the job has failed by itself, and Slurm does not requeue the job.
-pub(super) async fn requeue_killed_jobs(
+pub(crate) async fn requeue_killed_jobs(
     client: &Client,
     nodes: &[Removal],
 ) -> Result<Outcome, ReadError> {

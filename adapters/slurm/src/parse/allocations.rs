@@ -42,6 +42,7 @@ impl Allocation {
                     .filter(|_| shape.time_limit.is_some())
                     .map_or(JobEnd::Unlimited, JobEnd::By),
             },
+            killed_by: job.killed_by,
         };
         Some(Self { whole })
     }
@@ -106,6 +107,7 @@ pub(crate) fn parse_sacct(output: &str) -> Vec<Allocation> {
             gpus: amount("gres/gpu").unwrap_or(0.0),
             start: Some(time(start)?),
             end: JobEnd::Ended(time(end)?),
+            killed_by: None,
         };
         Some(Allocation { whole })
     };

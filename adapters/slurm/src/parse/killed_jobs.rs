@@ -9,9 +9,6 @@ use super::running_jobs::{ID_FIELDS, exact_id};
 use super::squeue::{SQUEUE_VARIABLES, may_be_requeued};
 use super::{rows, table};
 
-const SIGKILL: u32 = 9;
-const SIGTERM: u32 = 15;
-
 /// By node: when its site last showed its machine running undisturbed, and any signal that its jobs
 /// have had from us since.
 pub(crate) type LostNodes<'a> = HashMap<&'a Name, (Time, Option<Signal>)>;
@@ -35,7 +32,8 @@ pub(crate) fn parse(output: &[u8], lost: &LostNodes<'_>) -> Result<Vec<String>, 
         let ended = end.parse::<u32>().map_or(0, |seconds| i64::from(seconds) * 1000 + 999);
         let was_killed_on = |node: &Name| {
             lost.get(node).is_some_and(|&(alive, ours)| {
-                Time::from_millis(ended) + CLOCK_SLACK >= alive && was_killed(exit, ours)
+                Time::from_millis(ended) + CLOCK_SLACK >= alive
+                    && killer(exit).is_some_and(|it| Signal::comes_with_a_notice(it, ours))
             })
         };
         if may_be_requeued(requeue, is_batch)
@@ -48,17 +46,15 @@ pub(crate) fn parse(output: &[u8], lost: &LostNodes<'_>) -> Result<Vec<String>, 
     Ok(jobs)
 }
 
-/// `exit` is `code:signal`, or in early releases the status that `wait` gave.
-fn was_killed(exit: &str, ours: Option<Signal>) -> bool {
+/// The signal that has ended a job. `exit` is `code:signal`, or in early releases the status that `wait` gave.
+pub(crate) fn killer(exit: &str) -> Option<u8> {
     let number = |text: &str| text.parse::<u32>().unwrap_or(0);
     let (code, signal) = match exit.split_once(':') {
         Some((code, signal)) => (number(code), number(signal)),
         None => (number(exit) >> 8, number(exit) & 0x7f),
     };
     // A shell passes its child's signal on as a code above 128.
-    let is_deadly =
-        |signal| [SIGKILL, SIGTERM].contains(&signal) || ours.is_some_and(|it| it as u32 == signal);
-    is_deadly(signal) || is_deadly(code.saturating_sub(128))
+    [signal, code.saturating_sub(128)].into_iter().find(|&it| it > 0)?.try_into().ok()
 }
 
 #[cfg(test)]

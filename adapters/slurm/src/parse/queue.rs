@@ -63,6 +63,9 @@ pub(crate) struct JobRow<'a> {
     pub(crate) may_be_requeued: bool,
     /// When it has ended, or else when its time will be up.
     pub(crate) end: Option<Time>,
+    /// The signal that has made it fail. `squeue` does not say whether a completing job has failed or
+    /// was cancelled, so this can go again.
+    pub(crate) killed_by: Option<u8>,
     pub(crate) has_opted_out: bool,
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Command, Forecast, ReadError, Time};
 
+use super::killed_jobs::killer;
 use super::queue::{self, ENDED, JobRow, JobState, OwnerId, Queue, RequestId};
 use super::request_columns::{has_surplus_fields, request_fields, request_row};
 use super::rows::split_off;
@@ -15,7 +16,7 @@ use super::settings::Settings;
 use super::table::{self, given};
 
 /// The columns of a [`JobRow`], which come first.
-const JOB_FIELDS: [&str; 14] = [
+const JOB_FIELDS: [&str; 15] = [
     "JobID",
     "ArrayJobID",
     "ArrayTaskID",
@@ -30,6 +31,7 @@ const JOB_FIELDS: [&str; 14] = [
     "BatchFlag",
     "HetJobID",
     "EndTime",
+    "exit_code",
 ];
 /// As much of a job's comment as [`queue::has_opted_out`] looks at.
 pub(super) const OPT_OUT_FIELD: &str = "Comment:8";
@@ -189,7 +191,7 @@ fn job_row<'a>(
 ) -> Result<(JobRow<'a>, &'a str), ReadError> {
     let ([tasks, state, nodes, eligible, priority, required, reservation, after], rest) =
         split_off(columns)?;
-    let ([requeue, is_batch, leader, end, comment], rest) = split_off(rest)?;
+    let ([requeue, is_batch, leader, end, exit, comment], rest) = split_off(rest)?;
     let job = JobRow {
         id,
         array_id,
@@ -205,6 +207,7 @@ fn job_row<'a>(
         nodes,
         leader: leader.parse().ok(),
         end: end.parse().ok().map(Time::from_secs),
+        killed_by: matches!(state, "FAILED" | "COMPLETING").then(|| killer(exit)).flatten(),
         has_opted_out: queue::has_opted_out(comment),
         eligible_since: eligible.parse().ok().map(Time::from_secs),
         priority: priority.parse().ok(),

@@ -6,8 +6,9 @@ use std::time::Duration;
 use dronekeeper_api::{ReadError, Time};
 use serde::Deserialize;
 
-use super::values::{Number, Text};
+use super::values::{ExitCode, Number, Text};
 use crate::parse::job_nodes::JobNodes;
+use crate::parse::killed_jobs::killer;
 use crate::parse::queue::{self, ENDED, JobRow, JobState, Queue};
 use crate::parse::request::{Details, RequestRow};
 use crate::parse::settings::Settings;
@@ -34,6 +35,7 @@ struct RestJob {
     state_description: Text,
     start_time: Number,
     end_time: Number,
+    exit_code: ExitCode,
     comment: Text,
     scheduled_nodes: Text,
     het_job_id: Number,
@@ -160,6 +162,7 @@ impl RestJob {
             },
             nodes: self.nodes.trimmed(),
             end: Number(self.end_time.positive()).count().map(Time::from_secs),
+            killed_by: self.is(&["FAILED"]).then(|| killer(&self.exit_code.text())).flatten(),
             has_opted_out: queue::has_opted_out(&self.comment.0),
             leader: self.het_job_id.count(),
             eligible_since: eligible.map(Time::from_secs),

@@ -58,6 +58,43 @@ impl Number {
     }
 }
 
+/// How a job has ended: up to v0.0.39 the status that `wait` gave, and later its two parts.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum ExitCode {
+    Status(Number),
+    Parts {
+        #[serde(default)]
+        return_code: Number,
+        signal: Option<ExitSignal>,
+    },
+}
+
+#[derive(Deserialize)]
+pub(super) struct ExitSignal {
+    #[serde(default)]
+    id: Number,
+}
+
+impl Default for ExitCode {
+    fn default() -> Self {
+        Self::Status(Number(None))
+    }
+}
+
+impl ExitCode {
+    /// As `squeue` prints it.
+    pub(super) fn text(&self) -> String {
+        match self {
+            Self::Status(status) => status.text(),
+            Self::Parts { return_code, signal } => {
+                let signal = signal.as_ref().map(|it| it.id).unwrap_or_default();
+                format!("{}:{}", return_code.text(), signal.text())
+            }
+        }
+    }
+}
+
 /// A string, `null`, or a list of strings, which is joined by commas.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(from = "Option<AnyText>")]

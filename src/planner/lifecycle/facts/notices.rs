@@ -6,10 +6,8 @@ use super::Facts;
 use crate::planner::model::{Notice, Reason, Step};
 
 impl Facts<'_> {
-    /// The next step for the jobs, if one is due. A signal that has not been sent by the time of the
-    /// requeue is too late to be of use.
+    /// The next step for the jobs, if one is due.
     pub(crate) fn step_for_jobs(&self) -> Option<Step> {
-        let notice = self.standing_notice().filter(|notice| !notice.was_requeued)?;
         // Of several machines under one node's name, the jobs may be on one that stays.
         let has_twins = self.entry.node().shares_slot() || !self.entry.machine().twins().is_empty();
         if has_twins || self.drone().reason == Reason::Twins {
@@ -17,6 +15,15 @@ impl Facts<'_> {
         }
         // The jobs of a slot that has slept since are waiting for its next machine.
         self.present().filter(|node| node.busy && node.power == Power::On)?;
+        // An empty node's killed jobs are requeued as its drone ends. A busy one may last until the
+        // batch system has forgotten them.
+        let for_killed_jobs = self.entry.node().has_killed_jobs().then_some(Step::RequeueKilled);
+        self.step_for_running_jobs().or(for_killed_jobs)
+    }
+
+    /// A signal that has not been sent by the time of the requeue is too late to be of use.
+    fn step_for_running_jobs(&self) -> Option<Step> {
+        let notice = self.standing_notice().filter(|notice| !notice.was_requeued)?;
         if self.clock().reached(notice.requeue_due()) {
             return Some(Step::Requeue);
         }
@@ -35,11 +42,11 @@ impl Facts<'_> {
 mod tests {
     use std::time::Duration;
 
-    use dronekeeper_api::{Outcome, Signal};
+    use dronekeeper_api::{JobEnd, JobRun, Outcome, Signal};
 
     use super::*;
     use crate::planner::model::{Drone, State};
-    use crate::planner::test_pool::{START, TestPool, drone, minutes};
+    use crate::planner::test_pool::{START, TestPool, drone, job_run, minutes};
 
     /// A busy drone that will be taken ten minutes after the start.
     fn under_notice() -> TestPool {
@@ -79,6 +86,37 @@ mod tests {
         let mut pool = TestPool::of(Drone { notice, ..drone(0, State::Draining) });
         pool.node().busy = true;
         assert_eq!(step(pool.read_nodes()), None);
+    }
+
+    /// The signal of this number has just ended a job on the drone.
+    fn kill_a_job(pool: &mut TestPool, signal: u8) -> &TestPool {
+        let run = job_run(0, JobEnd::Ended(pool.now));
+        pool.snapshot.runs = vec![JobRun { killed_by: Some(signal), ..run }];
+        pool.read()
+    }
+
+    #[test]
+    fn a_job_that_our_signal_has_killed_is_requeued_even_if_the_notice_is_taken_back() {
+        let mut pool = under_notice();
+        pool.policy.signal_on_notice = Some(Signal::Usr1);
+        assert_eq!(step(kill_a_job(pool.read(), Signal::Usr1 as u8)), None, "none was sent yet");
+        pool.snapshot.runs.clear();
+        pool.read_for(minutes(7)).call(Step::Signal, Outcome::Done(())).machines[0].notice = None;
+        assert_eq!(step(kill_a_job(pool.read(), Signal::Usr2 as u8)), None);
+        assert_eq!(step(kill_a_job(&mut pool, Signal::Usr1 as u8)), Some(Step::RequeueKilled));
+        let removal = pool.entry().removal(pool.reads.snapshot(), &pool.policy);
+        assert_eq!((removal.lost_after, removal.signal), (Some(START), Some(Signal::Usr1)));
+    }
+
+    #[test]
+    fn a_job_that_is_killed_in_the_middle_of_a_long_notice_has_failed_by_itself() {
+        let (mut pool, term) = (under_notice(), Signal::Term as u8);
+        pool.machines[0].notice = Some(START + minutes(60));
+        assert_eq!(step(kill_a_job(pool.read(), term)), Some(Step::RequeueKilled));
+        assert_eq!(step(kill_a_job(pool.read_for(minutes(30)), term)), None);
+        let removal = pool.entry().removal(pool.reads.snapshot(), &pool.policy);
+        assert_eq!(removal.lost_after, Some(START + minutes(57)));
+        assert_eq!(step(kill_a_job(pool.read_for(minutes(27)), term)), Some(Step::RequeueKilled));
     }
 
     #[test]
