@@ -48,9 +48,9 @@ pub(super) async fn complete(config: &mut Config, wants_prices: bool) -> Result<
                 if is_sized { "price_per_hour" } else { "cores and memory" },
             ));
         }
-        complain(&format!(
-            "warning: the price of {name} is not known, so the costs lack its drones"
-        ));
+        if let Some((_, unknown)) = config.policy.left_unknown(id) {
+            complain(&format!("warning: {unknown}"));
+        }
     }
     Ok(())
 }

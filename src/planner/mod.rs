@@ -296,7 +296,7 @@ impl Planner {
             self.fleet.note_billed(&id, until);
         }
         if !self.policy.budget.caps_a_month() && self.policy.waiting().is_none() {
-            self.reads.forget_runs();
+            self.reads.forget_started_runs();
         }
         self.limits.take_snapshot(self.reads.snapshot(), &self.fleet, &self.policy);
         self.demand.take_snapshot(self.reads.snapshot(), gap);

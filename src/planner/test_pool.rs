@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{
     DroneId, Hardware, JobEnd, JobGroup, JobRun, JobShape, Listing, Machine, MachineState, Memory,
-    Node, NodeStatus, Outcome, SiteLimits, Snapshot, Time,
+    Node, NodeStatus, Outcome, Place, SiteLimits, Snapshot, Time,
 };
 
 use super::billing::Ledger;
@@ -83,6 +83,15 @@ pub(super) fn policy() -> Policy {
     }
 }
 
+/// The same, with a place in each of the zones `a` and `b`.
+pub(super) fn policy_with_zones() -> Policy {
+    let place =
+        |zone: &str| Place { name: zone.into(), zone: Some(zone.into()), ..Place::default() };
+    let mut policy = policy();
+    policy.machine_types[first_type()].terms.places = ["a", "b"].map(place).into();
+    policy
+}
+
 pub(super) fn first_type() -> MachineTypeId {
     MachineTypeId::from(0)
 }
@@ -113,6 +122,13 @@ pub(super) fn drone(number: u64, state: State) -> Drone {
         ..Drone::requested(id(number), "a".into(), number, reason, START)
     };
     drone.set_machine_type(&policy()[first_type()]);
+    drone
+}
+
+/// An available drone of [`policy_with_zones`].
+pub(super) fn drone_in(zone: &str, number: u64) -> Drone {
+    let mut drone = drone(number, State::Available);
+    drone.launch_group.iter_mut().for_each(|it| Arc::make_mut(it).place = Some(zone.into()));
     drone
 }
 

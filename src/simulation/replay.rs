@@ -47,9 +47,11 @@ pub(crate) struct Replay {
 
 impl Policy {
     /// Slurm's power saving wakes nodes for waiting jobs much as queue demand would, and no more
-    /// than there are.
+    /// than there are. Zones are left out, as none ever runs short in a replay.
     pub(crate) fn for_replay(&self) -> Self {
         let mut policy = self.clone();
+        let places = policy.machine_types.iter_mut().flat_map(|it| &mut it.terms.places);
+        places.for_each(|place| place.zone = None);
         if policy.is_power_saving() {
             let wait_if_starts_within = Some(Duration::ZERO);
             policy.demand = DemandPolicy::Queue(QueuePolicy {

@@ -76,6 +76,7 @@ mod on_ec2 {
     use std::collections::BTreeSet;
 
     use super::super::moto::{self, Moto, element};
+    use super::super::notices::QUICK_REQUEUE;
     use super::super::{ec2, proxy};
     use super::*;
 
@@ -145,6 +146,43 @@ mod on_ec2 {
     #[test]
     fn the_same_on_a_newer_slurm_names_the_instances() {
         on_newer_slurm(|| two_rounds(true));
+    }
+
+    #[test]
+    fn a_wide_job_joins_its_node_that_is_up_and_leaves_it_if_that_zone_is_full() {
+        isolated(|| {
+            let cloud = ec2::Cloud::start();
+            let [first, second] = &cloud.subnets;
+            let small = "c5.large: {nodes: 'wide[1-6]', cores: 2, memory: 2000MiB, boot_time: 10s, price_per_hour: 1}";
+            let project = cloud.project("{type: power_save}", small);
+            project.edit(&format!("{first}, {second}"), second);
+            let nodes = "NodeName=wide[1-6] State=CLOUD CPUs=2 RealMemory=2000\nPartitionName=wide Nodes=wide[1-6]\n";
+            let slurm = cluster(
+                &project,
+                &[PROGRAMS, SHOW_SLEEPERS, QUICK_REQUEUE, "\nSuspendTime=600\n", nodes],
+            );
+            cloud.moto.boot_instances();
+            let manager = start(&project);
+            let run = |job: u32, nodes: u32| {
+                slurm.submit(1, &format!("-p wide -N {nodes}"));
+                slurm.wait_until_all_run();
+                let subnets = ec2::subnets_of(job, &project);
+                slurm.release_jobs();
+                wait_until("it has ended", || sh("squeue -h").is_empty());
+                sh("rm jobs/release");
+                subnets
+            };
+            assert_eq!(run(1, 1), [second.as_str()]);
+
+            project.edit(second, &format!("{first}, {second}"));
+            manager.reload();
+            wait_until("it has reloaded", || project.read("log").contains("reloaded"));
+            assert_eq!(run(2, 2), [second.as_str(); 2]);
+
+            cloud.proxy.state().room = [(second.clone(), 0)].into();
+            assert_eq!(run(3, 3), [first.as_str(); 3]);
+            assert_eq!(ec2::ever_launched().len(), 5);
+        });
     }
 
     #[test]

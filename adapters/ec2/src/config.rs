@@ -61,8 +61,8 @@ pub struct MachineConfig {
     /// Makes the first network interface an Elastic Fabric Adapter.
     #[serde(default)]
     pub(crate) efa: bool,
-    /// Keeps all the type's drones in one zone at any time. By default, with `efa` or `placement_group`.
-    one_zone: Option<bool>,
+    /// By default `always` with `efa` or `placement_group`, and otherwise `for_each_job`.
+    one_zone: Option<OneZone>,
     #[serde(default)]
     pub(crate) subnets: Vec<String>,
     #[serde(default)]
@@ -100,6 +100,18 @@ pub(crate) enum Market {
     Spot,
 }
 
+/// How closely a machine type keeps to one zone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OneZone {
+    /// All its drones are in one zone at any time.
+    Always,
+    /// Its drones may be in several, but the nodes of a job are in one.
+    ForEachJob,
+    /// A job may span zones.
+    Never,
+}
+
 impl Market {
     pub(crate) fn word(self) -> &'static str {
         match self {
@@ -115,8 +127,9 @@ impl MachineConfig {
     }
 
     /// An EFA reaches no other zone, and a cluster placement group lies in one.
-    fn keeps_to_one_zone(&self) -> bool {
-        self.one_zone.unwrap_or(self.efa || self.placement_group.is_some())
+    pub(crate) fn one_zone(&self) -> OneZone {
+        let is_tight = self.efa || self.placement_group.is_some();
+        self.one_zone.unwrap_or(if is_tight { OneZone::Always } else { OneZone::ForEachJob })
     }
 
     fn check_placement(&self) -> Result<(), Invalid> {
@@ -155,7 +168,7 @@ impl MachineConfig {
         let has_zones = !self.subnets.is_empty() || self.launch_template.is_some();
         let needs = "needs `subnets`, or a `launch_template` that names one";
         Invalid::unless(has_zones || !self.efa, "efa", needs)?;
-        Invalid::unless(has_zones || self.one_zone != Some(true), "one_zone", needs)
+        Invalid::unless(has_zones || self.one_zone != Some(OneZone::Always), "one_zone", needs)
     }
 
     fn resolve(&mut self, name: &str, context: &Context<'_>) -> Result<(), Invalid> {
@@ -253,7 +266,7 @@ impl SiteConfig for Ec2Config {
         Terms {
             places: machine.places().map(|(place, ..)| place).collect(),
             largest_launch: Some(LARGEST_LAUNCH),
-            keeps_to_one_zone: machine.keeps_to_one_zone(),
+            keeps_to_one_zone: machine.one_zone() == OneZone::Always,
             ..Terms::default()
         }
     }

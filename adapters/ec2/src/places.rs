@@ -2,7 +2,7 @@
 
 use dronekeeper_api::{Name, Place};
 
-use crate::config::{MachineConfig, Market};
+use crate::config::{MachineConfig, Market, OneZone};
 
 /// A [`Place`], in EC2's terms.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +49,7 @@ impl MachineConfig {
             price_per_hour,
             price_key: is_looked_up.then(|| words(key)),
             is_fallback,
-            zone: choice.subnet.map(Name::new),
+            zone: choice.subnet.filter(|_| self.one_zone() != OneZone::Never).map(Name::new),
             instance_type: Some(choice.instance_type.into()),
         }
     }

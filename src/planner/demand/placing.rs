@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::admission::Admission;
 use super::due_soon::DueSoon;
 use super::hosts::Hosts;
-use super::lessons::Lessons;
+use super::lessons::{LessonIndex, Lessons};
 use super::node_sizes::NodeSizes;
 use super::own_partitions::OwnPartitions;
 use super::probes::Learnt;
 use super::replacements::Replacements;
 use super::watch::{Claims, Turn, Watch};
-use super::zones::{Round, pack_by_zones};
+use super::zones::{Round, could_span_zones, pack_by_zones};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
 use crate::planner::limits::Headroom;
 use crate::planner::model::{MachineTypeId, Policy, Proposal, Reason};
@@ -44,6 +44,8 @@ pub(super) enum Jobs {
     OlderThan(Duration),
     /// Only the first that can run, and only on drones, as if those were empty.
     First,
+    /// The same, among those that could span zones.
+    FirstWide,
 }
 
 impl Placing {
@@ -57,10 +59,14 @@ impl Placing {
         *self = Self { feedback: std::mem::take(&mut self.feedback), ..earlier };
     }
 
-    /// For a plan that packs nothing.
-    pub(super) fn skip(&mut self, pool: &PoolView<'_>) {
+    /// For a plan that launches nothing for any one job. It only sets the zone of the first wide one.
+    pub(super) fn choose_zone<'a>(&mut self, pool: &PoolView<'a>, headroom: &mut Headroom<'a>) {
         let index = self.feedback.lessons.review(pool.snapshot(), pool.policy);
         std::mem::take(&mut self.watch).review_probes(&mut self.feedback.lessons, &index, pool);
+        let mut runnable = pool.snapshot().jobs.iter().filter(|group| group.blocked.is_none());
+        if pool.policy.has_several_zones() && runnable.any(|it| could_span_zones(it, pool.policy)) {
+            self.pack(Jobs::FirstWide, &index, pool, headroom);
+        }
     }
 
     /// Proposes the drones that the jobs lack.
@@ -70,45 +76,13 @@ impl Placing {
         pool: &PoolView<'a>,
         headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
-        let Feedback { lessons, node_sizes } = &mut self.feedback;
-        let index = lessons.review(pool.snapshot(), pool.policy);
-        self.watch.review_probes(lessons, &index, pool);
-        self.replacements.review(pool);
-        node_sizes.review(pool);
-
-        let own_partitions = OwnPartitions::by_type(pool);
-        let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
-        self.due_soon.review(pool, &new_hosts);
-        let learnt = Learnt::new(lessons, &index, own_partitions, pool);
-        let funding = headroom.funding().cloned();
-        let pack = |mut headroom: Headroom<'a>, without_zone: &[MachineTypeId]| {
-            let mut hosts = Hosts::new(pool, &self.replacements);
-            if pool.has_runnable_jobs() {
-                match jobs {
-                    Jobs::OlderThan(_) => hosts.add_all_with_room(&new_hosts, &headroom),
-                    Jobs::First => hosts.add_drones_as_if_empty(&new_hosts, &headroom),
-                }
-            }
-            let Hosts { list, drones, .. } = hosts;
-            let admission = |age| {
-                Admission::new(age, &self.due_soon, &learnt, funding.as_ref(), without_zone, pool)
-            };
-            let input = Input {
-                jobs: &pool.snapshot().jobs,
-                hosts: list,
-                new_hosts: &new_hosts,
-                now: pool.clock.now,
-            };
-            let packing = match jobs {
-                Jobs::OlderThan(age) => packing::pack(input, &mut headroom, admission(age)),
-                Jobs::First => packing::pack_first(input, &mut headroom, admission(Duration::ZERO)),
-            };
-            Round { packing, drones, headroom }
-        };
+        let index = self.feedback.lessons.review(pool.snapshot(), pool.policy);
+        self.watch.review_probes(&mut self.feedback.lessons, &index, pool);
         let Round { packing: packed, drones, headroom: left } =
-            pack_by_zones(pool, headroom.clone(), pack);
+            self.pack(jobs, &index, pool, headroom);
         *headroom = left;
 
+        let lessons = &mut self.feedback.lessons;
         let (last, claims) = (self.watch.begin_turn(pool), Claims::default());
         let mut turn = Turn { watch: &mut self.watch, lessons, index: &index, pool, last, claims };
         for placement in &packed.placements {
@@ -128,6 +102,56 @@ impl Placing {
             proposal,
             DemandReport { claims, waiting, verdicts: verdicts.into(), ..DemandReport::new(pool) },
         )
+    }
+
+    /// Sets the zones of the wide jobs in `headroom`, and takes nothing from it.
+    fn pack<'a>(
+        &mut self,
+        jobs: Jobs,
+        index: &LessonIndex,
+        pool: &PoolView<'a>,
+        headroom: &mut Headroom<'a>,
+    ) -> Round<'a> {
+        let Feedback { lessons, node_sizes } = &mut self.feedback;
+        self.replacements.review(pool);
+        node_sizes.review(pool);
+
+        let own_partitions = OwnPartitions::by_type(pool);
+        let new_hosts = new_hosts::of(pool, node_sizes, &own_partitions);
+        self.due_soon.review(pool, &new_hosts);
+        let learnt = Learnt::new(lessons, index, own_partitions, pool);
+        let funding = headroom.funding().cloned();
+        let pack = |mut headroom: Headroom<'a>, without_zone: &[MachineTypeId]| {
+            let mut hosts = Hosts::new(pool, &self.replacements);
+            if pool.has_runnable_jobs() {
+                match jobs {
+                    Jobs::OlderThan(_) => hosts.add_all_with_room(&new_hosts, &headroom),
+                    Jobs::First | Jobs::FirstWide => {
+                        hosts.add_drones_as_if_empty(&new_hosts, &headroom)
+                    }
+                }
+            }
+            let Hosts { list, drones, .. } = hosts;
+            let admission = |age| {
+                Admission::new(age, &self.due_soon, &learnt, funding.as_ref(), without_zone, pool)
+            };
+            let input = Input {
+                jobs: &pool.snapshot().jobs,
+                hosts: list,
+                new_hosts: &new_hosts,
+                now: pool.clock.now,
+            };
+            let packing = match jobs {
+                Jobs::OlderThan(age) => packing::pack(input, &mut headroom, admission(age)),
+                Jobs::First | Jobs::FirstWide => {
+                    let counts =
+                        |it: &_| matches!(jobs, Jobs::First) || could_span_zones(it, pool.policy);
+                    packing::pack_first(input, &mut headroom, admission(Duration::ZERO), counts)
+                }
+            };
+            Round { packing, drones, headroom }
+        };
+        pack_by_zones(pool, headroom, pack)
     }
 }
 

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use dronekeeper_api::{Drainer, DroneId, MachineState, Node, Snapshot, Time};
 
 use crate::planner::fleet::{Fleet, FleetEntry, LaunchState};
-use crate::planner::model::{Clock, Policy, Proposal, State, is_open};
+use crate::planner::model::{Clock, Policy, Proposal, State, could_be_open, is_open};
 use crate::planner::reads::Reads;
 
 /// A drone that is in none of these states is no supply, and demand replaces it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SupplyState {
-    /// The drone's node takes jobs.
+    /// The drone's node takes jobs, or is closed only until a job waits for it.
     Serving,
     /// The drone is expected to serve soon.
     Coming,
@@ -31,7 +31,7 @@ impl SupplyState {
             (State::Available, Some(node)) => {
                 // A drone that is set aside is not replaced just for that. Packing knows which jobs it
                 // can take, and it goes once it has been idle for long.
-                is_open(node).then_some(Self::Serving)
+                (is_open(node) || drone.is_closed() && could_be_open(node)).then_some(Self::Serving)
             }
             (State::Available, None) => Some(Self::Unseen),
             (State::Requested, _) if entry.actions().launch() == LaunchState::GivenUp => None,

@@ -73,7 +73,7 @@ impl UtilisationController {
                 self.cores = 0.0;
             }
         } else {
-            placing.skip(pool);
+            placing.choose_zone(pool, headroom);
         }
         // An adopted fleet is demand that someone had, and must not be drained at once.
         if supply.drones().iter().any(|(_, entry)| has_just_been_adopted(entry, pool)) {
@@ -150,6 +150,8 @@ fn control(policy: &UtilisationPolicy, cores: f64, supply: &Supply<'_>, elapsed:
 fn is_still_gathering(pool: &PoolView<'_>) -> bool {
     let patience = pool.scheduler_patience();
     let is_new = |(state, entry): &(SupplyState, &FleetEntry)| match state {
+        // Closing and opening change a drone's state, and could keep the pool from ever shrinking.
+        _ if entry.drone().was_closed => false,
         SupplyState::Coming => true,
         SupplyState::Serving => pool.clock.now.since(entry.drone().since) < patience,
         SupplyState::Reusable | SupplyState::Unseen => false,

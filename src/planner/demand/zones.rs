@@ -26,15 +26,17 @@ pub(super) struct Round<'a> {
 }
 
 /// Packs until each wide job has a zone, or is kept from the machine types that could give it none.
-/// `pack` is given those types.
+/// `pack` is given those types. The zones are set in `headroom`, from which nothing is taken.
 pub(super) fn pack_by_zones<'a>(
     pool: &PoolView<'a>,
-    mut headroom: Headroom<'a>,
+    headroom: &mut Headroom<'a>,
     pack: impl Fn(Headroom<'a>, &[MachineTypeId]) -> Round<'a>,
 ) -> Round<'a> {
-    let (policy, mut closed) = (pool.policy, Vec::new());
-    let mut round = pack(headroom.clone(), &closed);
-    while let Some((job, types)) = first_without_zone(&round.packing, &headroom, &closed, policy) {
+    let (policy, mut without_zone) = (pool.policy, Vec::new());
+    let mut round = pack(headroom.clone(), &without_zone);
+    while let Some((job, types)) =
+        first_without_zone(&round.packing, headroom, &without_zone, policy)
+    {
         let in_zone = |zone: &'a Name| {
             let mut kept = headroom.clone();
             for &id in types.iter().filter(|&&id| headroom.zone(id).is_none()) {
@@ -47,37 +49,42 @@ pub(super) fn pack_by_zones<'a>(
                     pool.clock,
                 );
             }
-            let trial = pack(kept.clone(), &closed);
+            let trial = pack(kept.clone(), &without_zone);
             placement_of(job, &trial, policy).is_some().then_some((kept, trial))
         };
-        match zones_in_order(&types, pool, &headroom).into_iter().find_map(in_zone) {
+        match zones_in_order(&types, pool, headroom).into_iter().find_map(in_zone) {
             Some((kept, trial)) if !would_race(job, &trial, pool) => {
-                (headroom, round) = (kept, trial)
+                (*headroom, round) = (kept, trial)
             }
             found => {
                 // The zone holds all the same, or other jobs would keep drones coming elsewhere.
-                headroom = found.map_or(headroom, |(kept, _)| kept);
-                closed.extend(types);
-                round = pack(headroom.clone(), &closed);
+                if let Some((kept, _)) = found {
+                    *headroom = kept;
+                }
+                without_zone.extend(types);
+                round = pack(headroom.clone(), &without_zone);
             }
         }
     }
     round
 }
 
-fn zones_of(id: MachineTypeId, policy: &Policy) -> impl Iterator<Item = &Name> {
-    policy[id].terms.places.iter().filter_map(|place| place.zone.as_ref())
+/// Whether the job would take several machines of a type that has zones.
+pub(super) fn could_span_zones(job: &JobGroup, policy: &Policy) -> bool {
+    let mut with_zones =
+        policy.machine_types.keys().filter(|&id| policy[id].zones().next().is_some());
+    with_zones.any(|id| policy.is_wide(&job.shape, id))
 }
 
 /// The first wide job that could still be spread over zones, and the machine types that it could use.
 fn first_without_zone<'a>(
     packing: &Packing<'a>,
     headroom: &Headroom<'_>,
-    closed: &[MachineTypeId],
+    without_zone: &[MachineTypeId],
     policy: &Policy,
 ) -> Option<(&'a JobGroup, Vec<MachineTypeId>)> {
     let has_zones =
-        |id: MachineTypeId| zones_of(id, policy).next().is_some() && !closed.contains(&id);
+        |id: MachineTypeId| policy[id].zones().next().is_some() && !without_zone.contains(&id);
     packing.wide_jobs(policy, has_zones).find_map(|placement| {
         let parts =
             std::iter::once(&*placement.group.shape).chain(&placement.group.shape.components);
@@ -85,7 +92,7 @@ fn first_without_zone<'a>(
             parts.flat_map(|it| policy.types_for(it)).filter(|&id| has_zones(id)).collect();
         types.sort();
         types.dedup();
-        let mut zones = types.iter().flat_map(|&id| zones_of(id, policy));
+        let mut zones = types.iter().flat_map(|&id| policy[id].zones());
         let first = zones.next()?;
         let is_open = types.iter().any(|&id| headroom.zone(id).is_none());
         (is_open && zones.any(|zone| zone != first)).then_some((placement.group, types))
@@ -115,9 +122,9 @@ fn zones_in_order<'a>(
             *cores += u64::from(drone.hardware.cores);
         }
     }
-    let best = types.iter().filter_map(|&id| headroom.target(id).place?.zone.as_ref());
+    let best = types.iter().filter_map(|&id| headroom.target(id).zone());
     let mut zones: Vec<&Name> = Vec::new();
-    for zone in best.chain(types.iter().flat_map(|&id| zones_of(id, policy))) {
+    for zone in best.chain(types.iter().flat_map(|&id| policy[id].zones())) {
         zones.extend((!zones.contains(&zone)).then_some(zone));
     }
     zones.sort_by_key(|zone| Reverse(weights.get(zone).copied().unwrap_or_default()));

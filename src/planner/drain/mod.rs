@@ -15,6 +15,7 @@ mod other_zone;
 mod outdated;
 mod over_budget;
 mod over_limit;
+mod spare_room;
 mod surplus;
 mod unpriced;
 
@@ -25,6 +26,7 @@ use self::other_zone::OtherZone;
 use self::outdated::Outdated;
 use self::over_budget::OverBudget;
 use self::over_limit::OverLimit;
+use self::spare_room::SpareRoom;
 use self::surplus::Surplus;
 use self::unpriced::Unpriced;
 use super::demand::{DemandReport, PoolView, SupplyState};
@@ -67,6 +69,8 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
         DemandPolicy::PowerSave => None,
     };
     rules.extend(idle_for.map(|idle_for| Box::new(Dearer { idle_for }) as Box<dyn DrainRule>));
+    // It goes by the drones that stay.
+    rules.push(Box::new(SpareRoom));
     rules
 }
 

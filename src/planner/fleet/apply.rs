@@ -22,7 +22,7 @@ impl Fleet {
             }
         }
 
-        // Whatever a rule asks for, only these two moves are made. Draining a drone that has not
+        // Whatever a rule asks for, only these moves are made. Draining a drone that has not
         // joined could end the job that its slot wakes for. Undraining one that leaves for any other
         // reason could put a job on a machine that is broken, or whose termination is under way.
         for id in &proposal.undrains {
@@ -34,6 +34,20 @@ impl Fleet {
         for (id, reason) in &proposal.drains {
             let is_available = |it: &Drone| it.state == State::Available;
             self.move_if(is_available, id, State::Draining, reason.clone(), now);
+        }
+        for id in &proposal.closings {
+            if let Some(entry) =
+                self.entries.get_mut(id).filter(|it| it.drone.state == State::Available)
+            {
+                entry.edit().was_closed = true;
+                self.transitions.push(entry.enter(State::Available, Reason::Closed, now));
+            }
+        }
+        // Its idle time runs on, or zones that take turns would keep each other's drones for ever.
+        for id in &proposal.openings {
+            if let Some(entry) = self.entries.get_mut(id).filter(|it| it.drone.is_closed()) {
+                self.transitions.push(entry.enter(State::Integrating, Reason::NeededAgain, now));
+            }
         }
 
         let first_serial = self.next_serial;

@@ -85,7 +85,8 @@ impl FleetEntry {
                 && self.node.candidates(snapshot).all(|node| !node.busy);
         };
         // Our own drain can be in the way too, as when the undrain keeps failing.
-        if self.drone.state < State::Draining && node.drainer == Some(Drainer::Us) && !node.busy {
+        let should_be_open = self.drone.state < State::Draining && !self.drone.is_closed();
+        if should_be_open && node.drainer == Some(Drainer::Us) && !node.busy {
             return true;
         }
         match node.status {

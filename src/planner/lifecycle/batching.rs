@@ -200,8 +200,9 @@ impl NodeChanges {
             undrains, drains, signals, requeues, integrations, reservations, removals, ..
         } = self;
         let mut actions = Vec::new();
-        actions.extend((!undrains.is_empty()).then_some(Action::Undrain(undrains)));
+        // The drains come first, as a wide job could start on the nodes of both.
         actions.extend(drains.into_iter().map(|(why, nodes)| Action::Drain(nodes, why.to_owned())));
+        actions.extend((!undrains.is_empty()).then_some(Action::Undrain(undrains)));
         actions.extend((!requeues.is_empty()).then_some(Action::Requeue(requeues)));
         let killed = self.with_killed_jobs;
         actions.extend((!killed.is_empty()).then_some(Action::RequeueKilled(killed)));
@@ -216,7 +217,11 @@ impl NodeChanges {
 
 fn node_spec(entry: &FleetEntry, policy: &Policy) -> NodeSpec {
     let drone = entry.drone();
-    let instance_type = entry.place(policy).and_then(|place| place.instance_type.clone());
+    // An adopted drone's place is not known, but all of its machine type's may have one instance type.
+    let places = entry.machine_type_in(policy).map_or(&[][..], |it| &it.terms.places);
+    let is_one_type = places.windows(2).all(|two| two[0].instance_type == two[1].instance_type);
+    let place = entry.place(policy).or(places.first().filter(|_| is_one_type));
+    let instance_type = place.and_then(|place| place.instance_type.clone());
     NodeSpec {
         name: drone.node_name().clone(),
         address: drone.address.clone().unwrap_or_default(),

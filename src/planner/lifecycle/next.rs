@@ -2,8 +2,8 @@
 //!
 //! The first arm that matches wins. The fleet makes the few moves that are not here. It creates a
 //! drone as `Requested`, or adopts one as `Booting`. When a site accepts a launch, it moves the drone
-//! to `Booting`. And it applies each plan's proposal, which drains available drones and undrains
-//! those that were draining only for lack of demand.
+//! to `Booting`. And it applies each plan's proposal, which drains, closes and opens available
+//! drones, and undrains those that were draining only for lack of demand.
 
 use dronekeeper_api::{Drainer, MachineState, NodeStatus};
 
@@ -119,6 +119,7 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
             _ => Wait,
         },
 
+        Available if drone.is_closed() => do_if(facts.needs_drain(), Step::Drain),
         Available if facts.drainer() == Some(Drainer::Us) => {
             Enter(Integrating, Reason::StillDrained)
         }

@@ -144,7 +144,19 @@ impl<'a> Headroom<'a> {
         zone: Option<&'a Name>,
     ) {
         let room = &mut self.machine_types[id];
-        (room.standing, room.zone) = (standing, zone);
+        let earlier = std::mem::replace(&mut room.standing, standing);
+        room.zone = zone;
+        // A machine type that has had its probe in this plan gets no second in another place.
+        if matches!(earlier.permit, LaunchPermit::Blocked(Limit::Probing(_))) {
+            room.standing.permit = earlier.permit;
+        }
+    }
+
+    /// After a launch in a zone that was chosen for that launch alone: goes back to the places of `before`.
+    pub(crate) fn restore_places(&mut self, before: &Self) {
+        for (id, room) in before.machine_types.iter_enumerated() {
+            self.set_standing(id, room.standing.clone(), room.zone);
+        }
     }
 
     pub(super) fn note_joins_open(&mut self, machine_type: MachineTypeId) {

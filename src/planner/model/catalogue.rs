@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dronekeeper_api::{Catalogue, Offer, Place, Size};
+use dronekeeper_api::{Catalogue, Name, Offer, Place, Size};
 
 use super::{AlarmKind, MachineType, MachineTypeId, Policy, SiteId};
 
@@ -69,6 +69,11 @@ impl Policy {
         !self[id].is_sized() || self[id].is_unpriced() && self.needs_prices()
     }
 
+    pub(crate) fn has_several_zones(&self) -> bool {
+        let mut zones = self.machine_types.iter().flat_map(MachineType::zones);
+        zones.next().is_some_and(|first| zones.any(|zone| zone != first))
+    }
+
     /// Whether any limit or rule would go wrong if a machine seemed to be free.
     pub(crate) fn needs_prices(&self) -> bool {
         self.budget.caps_anything() || self.waiting().is_some()
@@ -85,6 +90,11 @@ impl MachineType {
     pub(crate) fn is_unpriced(&self) -> bool {
         let mut first = self.terms.places.iter().filter(|place| !place.is_fallback).peekable();
         first.peek().is_some() && first.all(Place::is_unpriced)
+    }
+
+    /// The zone of each of its places that has one.
+    pub(crate) fn zones(&self) -> impl Iterator<Item = &Name> {
+        self.terms.places.iter().filter_map(|place| place.zone.as_ref())
     }
 
     fn take_prices_and_zones(&mut self, catalogue: &Catalogue) {

@@ -76,6 +76,9 @@ pub(crate) struct Drone {
     pub(crate) timers: Option<Box<Timers>>,
     /// The batch system has shown the node, in whatever state.
     pub(crate) seen_as_node: bool,
+    /// It has been [closed](Self::is_closed) at some time, so its node may still have our drain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_closed: bool,
     /// When the node was first fit for jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) joined: Option<Time>,
@@ -170,6 +173,7 @@ impl Drone {
             daemons: Names::default(),
             timers: None,
             seen_as_node: false,
+            was_closed: false,
             joined: None,
             idle_since: None,
             expires: None,
@@ -181,6 +185,11 @@ impl Drone {
             machine_ended: None,
             billed_until: None,
         }
+    }
+
+    /// The drone is supply like any other, but its node is drained until it is opened again.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.state == State::Available && self.reason == Reason::Closed
     }
 
     /// Copies what the drone must remember of its machine type, which may change or go later.

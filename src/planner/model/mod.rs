@@ -39,7 +39,7 @@ pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
 pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
 use self::listed_price::ListedPrice;
 pub(crate) use self::money::{Budget, GatePolicy, MayBurst, WaitingPolicy, rounded};
-pub(super) use self::node::{is_open, is_set_aside};
+pub(super) use self::node::{could_be_open, is_open, is_set_aside};
 pub(crate) use self::notice::{Interruption, Notice};
 pub(crate) use self::order::{Order, Ordered, Pause};
 pub(super) use self::policy::Controller;

@@ -13,6 +13,9 @@ pub(crate) struct Proposal {
     /// Drones that drain only for lack of demand, and are needed again.
     pub(crate) undrains: Vec<DroneId>,
     pub(crate) drains: Vec<(DroneId, Reason)>,
+    /// Drones that stay, but are to take no job for now.
+    pub(crate) closings: Vec<DroneId>,
+    pub(crate) openings: Vec<DroneId>,
     /// Drones whose slots no longer need them. Each is drained once that costs no job.
     pub(crate) dismissals: Vec<(DroneId, Reason)>,
     /// The monthly budget has the paid nodes reserved, so new ones must take no job before that.
@@ -31,6 +34,12 @@ pub(crate) struct LaunchTarget<'a> {
     pub(crate) place: Option<&'a Place>,
     /// The last launch there failed, and none has done well since.
     pub(crate) has_failed: bool,
+}
+
+impl<'a> LaunchTarget<'a> {
+    pub(crate) fn zone(&self) -> Option<&'a Name> {
+        self.place?.zone.as_ref()
+    }
 }
 
 /// Drones of one machine type that the site is asked for together.

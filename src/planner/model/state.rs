@@ -42,14 +42,15 @@ impl State {
     /// Whether a drone may move from this state to `next`.
     ///
     /// Nothing leaves `Terminating`: the termination may be under way, and a job that started on
-    /// the node would be killed. A draining or drained drone enters its own state again when only
-    /// its reason changes.
+    /// the node would be killed. An available, draining or drained drone enters its own state again
+    /// when only its reason changes.
     pub(in crate::planner) fn may_become(self, next: Self) -> bool {
         use State::{Available, Booting, Drained, Draining, Integrating, Requested, Terminating};
 
         match self {
             Requested => matches!(next, Booting | Draining | Terminating),
-            Booting | Available => matches!(next, Integrating | Draining | Terminating),
+            Booting => matches!(next, Integrating | Draining | Terminating),
+            Available => matches!(next, Integrating | Available | Draining | Terminating),
             Integrating => matches!(next, Available | Draining | Terminating),
             Draining | Drained => matches!(next, Integrating | Draining | Drained | Terminating),
             Terminating => false,

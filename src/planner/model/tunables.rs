@@ -135,6 +135,10 @@ pub(crate) const STRANDED_MACHINE: f64 = 0.15;
 /// Where prices go by the core, the two together give a wide job about a dozen machines.
 pub(crate) const COST_OF_A_MACHINE: f64 = 0.001;
 
+/// A closed zone is opened in place of the open one once it has over so many times as many free cores.
+/// Zones with about the same room would otherwise take turns with each job that starts or ends.
+pub(crate) const ROOM_TO_CHANGE_ZONES: u64 = 2;
+
 impl Policy {
     /// From a machine's boot until its node is seen taking jobs. Its record is made, its end is
     /// reserved and it is undrained, each after a read of its own.

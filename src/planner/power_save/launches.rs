@@ -5,22 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dronekeeper_api::{Name, hostlist};
 
-use super::PowerSave;
 use super::downed::DownedNode;
 use super::wakes::Wake;
+use super::zones::{Denial, JobZones};
+use super::{PowerSave, SlotsByType};
 use crate::planner::demand::{DemandReport, PoolView};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::{Headroom, JobEnds, Limit, Purpose};
-use crate::planner::model::{MachineTypeId, Proposal, Reason, State};
-
-type SlotsByType = BTreeMap<MachineTypeId, Vec<Name>>;
+use crate::planner::model::{LaunchTarget, MachineTypeId, Proposal, Reason, State};
 
 impl PowerSave {
     /// A job gets drones for all its slots or for none, as some of them would only cost money.
-    pub(crate) fn size(
+    pub(crate) fn size<'a>(
         &mut self,
-        pool: &PoolView<'_>,
-        headroom: &mut Headroom<'_>,
+        pool: &PoolView<'a>,
+        headroom: &mut Headroom<'a>,
     ) -> (Proposal, DemandReport) {
         self.unserved.clear();
         self.update_wakes(pool);
@@ -29,35 +28,47 @@ impl PowerSave {
         let (mut granted, mut denied) = (Vec::new(), BTreeMap::new());
         let mut served: BTreeSet<Name> = BTreeSet::new();
         let job_ends = LazyCell::new(|| JobEnds::of(pool.snapshot()));
+        let mut zones = LazyCell::new(|| JobZones::of(&self.wakes, pool));
+        // For each job that is denied: one of its slots, and the drones that bind it to their zone.
+        let mut in_the_way = Vec::new();
         for slots in self.by_job(&wanted) {
             let mut needed = SlotsByType::new();
             for name in slots.into_iter().filter(|name| !served.contains(name)) {
                 needed.entry(wanted[&name]).or_default().push(name);
             }
-            match take_for_job(&needed, &job_ends, pool, headroom) {
-                Ok(()) => {
+            let take =
+                |headroom: &mut Headroom<'a>| take_for_job(&needed, &job_ends, pool, headroom);
+            match zones.take_in_one(&needed, headroom, take) {
+                Ok(targets) => {
                     served.extend(needed.values().flatten().cloned());
-                    granted.push(needed);
+                    granted.extend(targets.into_iter().zip(needed.into_values()));
                 }
-                Err(limit) => {
-                    denied.extend(needed.into_values().flatten().map(|name| (name, limit.clone())));
+                Err(Denial { limit, drones_in_the_way }) => {
+                    let slots = needed.values().flatten().cloned();
+                    in_the_way.extend(slots.clone().next().map(|it| (it, drones_in_the_way)));
+                    denied.extend(slots.map(|name| (name, limit.clone())));
                 }
             }
         }
+        drop(zones);
         // Jobs can share a slot, and it is enough that one of them got it.
         denied.retain(|name, _| !served.contains(name));
         for name in served {
             self.wakes.entry(name).and_modify(|wake| wake.was_tried = true);
         }
 
-        let mut proposal = propose_launches(granted, headroom);
+        let mut proposal = propose_launches(granted);
         let incomplete_jobs = self.deny(denied, &wanted, pool);
         self.dismiss_the_rest_of(&incomplete_jobs, pool, &mut proposal);
+        // Slurm prefers the nodes that are up, and would give the requeued job the same again.
+        let given_up = in_the_way.into_iter().filter(|(slot, _)| self.downed.contains_key(slot));
+        let drones = given_up.flat_map(|(_, drones)| drones);
+        proposal.drains.extend(drones.map(|id| (id, Reason::OtherZone)));
         (proposal, DemandReport::new(pool))
     }
 
     /// The slots that are of use only together: those of each job, the oldest job first, and then
-    /// each slot that no hook has tied to a job, by itself.
+    /// each slot whose job is not known, by itself.
     fn by_job(&self, wanted: &BTreeMap<Name, MachineTypeId>) -> Vec<Vec<Name>> {
         let mut names: Vec<Name> = wanted.keys().cloned().collect();
         hostlist::sort(&mut names);
@@ -180,18 +191,20 @@ fn take_for_job(
     taken
 }
 
-/// `granted` has the slots of each job. A job's slots of one machine type are one launch, all or
-/// nothing. Lone slots share a launch, which takes what the site has.
-fn propose_launches(granted: Vec<SlotsByType>, headroom: &Headroom<'_>) -> Proposal {
-    let (mut proposal, mut alone) = (Proposal::default(), SlotsByType::new());
-    for (machine_type, slots) in granted.into_iter().flatten() {
-        match slots.len() {
-            1 => alone.entry(machine_type).or_default().extend(slots),
-            _ => proposal.launch_slots(headroom.target(machine_type), slots, false),
+/// `granted` has each job's slots of each machine type. Those are one launch, all or nothing. Lone slots
+/// of one place share a launch, which takes what the site has.
+fn propose_launches(granted: Vec<(LaunchTarget<'_>, Vec<Name>)>) -> Proposal {
+    let (mut proposal, mut alone) = (Proposal::default(), BTreeMap::new());
+    for (target, slots) in granted {
+        if slots.len() == 1 {
+            let key = (target.machine_type, target.place.map(|place| &place.name));
+            alone.entry(key).or_insert((target, Vec::new())).1.extend(slots);
+        } else {
+            proposal.launch_slots(target, slots, false);
         }
     }
-    for (machine_type, slots) in alone {
-        proposal.launch_slots(headroom.target(machine_type), slots, true);
+    for (target, slots) in alone.into_values() {
+        proposal.launch_slots(target, slots, true);
     }
     proposal
 }

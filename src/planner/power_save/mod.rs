@@ -13,16 +13,19 @@ mod hooks;
 mod launches;
 mod taken_out;
 mod wakes;
+mod zones;
 
 use std::collections::{BTreeMap, HashMap};
 
-use dronekeeper_api::{Drainer, Name, Node, Snapshot, Time};
+use dronekeeper_api::{Drainer, JobEnd, JobRun, Name, Node, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 use self::downed::DownedNode;
 use self::taken_out::TakenOut;
 use self::wakes::Wake;
-use super::model::Policy;
+use super::model::{MachineTypeId, Policy};
+
+type SlotsByType = BTreeMap<MachineTypeId, Vec<Name>>;
 
 pub(super) struct PowerSave {
     wakes: BTreeMap<Name, Wake>,
@@ -84,6 +87,11 @@ impl PowerSave {
 
 fn nodes_by_name(snapshot: &Snapshot) -> HashMap<&Name, &Node> {
     snapshot.nodes.iter().map(|node| (&node.name, node)).collect()
+}
+
+/// The runs of the jobs that wait for some of their nodes to boot.
+fn awaiting_nodes(snapshot: &Snapshot) -> impl Iterator<Item = &JobRun> {
+    snapshot.runs.iter().filter(|run| run.start.is_none() && !matches!(run.end, JobEnd::Ended(_)))
 }
 
 /// Who has drained the node or set it down. If both we and someone else have, it counts as theirs,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dronekeeper_api::{Name, Node, Power, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{PowerSave, nodes_by_name, taken_out_by};
+use super::{PowerSave, awaiting_nodes, nodes_by_name, taken_out_by};
 use crate::planner::demand::PoolView;
 use crate::planner::model::MachineTypeId;
 
@@ -13,7 +13,7 @@ use crate::planner::model::MachineTypeId;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Wake {
     pub(super) since: Time,
-    /// The jobs that wait for the slot, if a hook has told us.
+    /// The jobs that wait for the slot, if a hook or the queue has told us.
     pub(super) jobs: Vec<Name>,
     /// A read has shown the slot waking. Until then there is only a hook, perhaps run by hand.
     pub(super) is_confirmed: bool,
@@ -42,6 +42,12 @@ impl PowerSave {
         }
         if self.wakes.is_empty() {
             return;
+        }
+        // A read can be quicker than the hook, and a hook can get lost.
+        for run in awaiting_nodes(snapshot) {
+            if let Some(wake) = self.wakes.get_mut(&run.node).filter(|it| it.jobs.is_empty()) {
+                wake.jobs.push(run.job.clone());
+            }
         }
         let nodes = nodes_by_name(snapshot);
         self.wakes.retain(|name, wake| {

@@ -104,10 +104,12 @@ impl Reads {
         &self.snapshot
     }
 
-    /// Once the ledger has them, only a month's budget and `waiting` need the runs, and they take much memory.
-    pub(super) fn forget_runs(&mut self) {
+    /// Once the ledger has them, only a month's budget and `waiting` need these, and they take much memory.
+    /// The runs that wait for their nodes tell power saving which slots belong together.
+    pub(super) fn forget_started_runs(&mut self) {
         if let Some(snapshot) = Arc::get_mut(&mut self.snapshot) {
-            snapshot.runs = Vec::new();
+            snapshot.runs.retain(|run| run.start.is_none());
+            snapshot.runs.shrink_to_fit();
         }
     }
 

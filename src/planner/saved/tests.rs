@@ -51,6 +51,7 @@ fn a_drone_keeps_every_field() {
         "dismissed": "suspended", "ordered": {"by": "root", "is_forced": true},
         "make": "0123456789abcdef",
         "listed": true, "is_unreached": true, "has_run": true, "seen_as_node": true,
+        "was_closed": true,
         "timers": {
             "silent": "1m", "held": "2m", "is_held_by_other": true, "completing": "3m",
             "unlisted": "4m",
@@ -124,7 +125,7 @@ fn states_reasons_and_orders_keep_their_words() {
         found_after_refusal running joined needed_again resumed still_drained idle low_utilisation
         above_limit lifetime outdated suspended resume_timed_out job_incomplete no_slot never_listed
         never_started never_joined never_booted never_seen end_not_reserved ambiguous
-        stuck_completing lost twins unused dearer over_budget unpriced warm replacement other_zone notice";
+        stuck_completing lost twins unused dearer over_budget unpriced warm replacement other_zone notice closed";
     words(plain).for_each(|reason| assert_round_trip::<Reason>(json!(reason)));
     let with_text =
         "ordered forced drained_by_other unusable abandoned machine_failed machine_gone refused";

@@ -40,14 +40,14 @@ sites:
 const ZONES: [&str; 2] = ["eu-central-1a", "eu-central-1b"];
 
 /// moto behind the proxy, with a subnet in each of [`ZONES`].
-struct Cloud {
-    moto: Moto,
-    proxy: Proxy,
-    subnets: [String; 2],
+pub(super) struct Cloud {
+    pub(super) moto: Moto,
+    pub(super) proxy: Proxy,
+    pub(super) subnets: [String; 2],
 }
 
 impl Cloud {
-    fn start() -> Self {
+    pub(super) fn start() -> Self {
         let moto = Moto::start();
         let subnets =
             [(ZONES[0], "127.1.16.0/20"), (ZONES[1], "127.1.32.0/20")].map(|(zone, block)| {
@@ -61,7 +61,7 @@ impl Cloud {
         Self { moto, proxy: Proxy::start(), subnets }
     }
 
-    fn project(&self, demand: &str, machine_types: &str) -> Project {
+    pub(super) fn project(&self, demand: &str, machine_types: &str) -> Project {
         let project = project(&self.moto, demand, "");
         project.edit(ENDPOINT, proxy::ENDPOINT);
         project.edit(&self.moto.subnet, &self.subnets.join(", "));
@@ -71,6 +71,17 @@ impl Cloud {
         );
         project
     }
+}
+
+/// The subnet of each node of a job.
+pub(super) fn subnets_of(job: u32, project: &Project) -> Vec<String> {
+    let (nodes, drones) = (
+        sh(&format!("scontrol show hostnames $(squeue -h -j {job} -o %N)")),
+        project.json(&["status"])["drones"].clone(),
+    );
+    let instances = column(&drones, "node").into_iter().zip(column(&drones, "remote_id"));
+    let own = instances.filter(|(node, _)| nodes.lines().any(|it| it == node));
+    own.map(|(_, id)| element(&moto::describe(&id), "subnetId").to_owned()).collect()
 }
 
 pub(super) fn ever_launched() -> Vec<String> {

@@ -1,23 +1,12 @@
 //! Wide jobs in one zone, and the keys that place instances.
 
-use super::{Cloud, ever_launched};
+use super::{Cloud, ever_launched, subnets_of};
 use crate::lab::moto::{self, element};
 use crate::lab::slurm::Slurm;
 use crate::lab::{isolated, sh};
-use crate::support::{Project, column, wait_until};
+use crate::support::{Project, wait_until};
 
 const SMALL: &str = "c5.large: {cores: 2, memory: 2000MiB, boot_time: 5s, price_per_hour: 1}";
-
-/// The subnet of each node of a job.
-fn subnets_of(job: u32, project: &Project) -> Vec<String> {
-    let (nodes, drones) = (
-        sh(&format!("scontrol show hostnames $(squeue -h -j {job} -o %N)")),
-        project.json(&["status"])["drones"].clone(),
-    );
-    let instances = column(&drones, "node").into_iter().zip(column(&drones, "remote_id"));
-    let own = instances.filter(|(node, _)| nodes.lines().any(|it| it == node));
-    own.map(|(_, id)| element(&moto::describe(&id), "subnetId").to_owned()).collect()
-}
 
 #[test]
 fn a_wide_job_gets_all_its_nodes_from_one_zone_although_idle_ones_are_in_another() {
@@ -41,6 +30,73 @@ fn a_wide_job_gets_all_its_nodes_from_one_zone_although_idle_ones_are_in_another
 
         slurm.release_jobs();
         slurm.assert_no_job_was_killed();
+    });
+}
+
+/// A busy drone in each zone. The first has no room for another.
+fn fill_two_zones(slurm: &Slurm, cloud: &Cloud, project: &Project) {
+    cloud.moto.boot_instances();
+    cloud.proxy.state().room = [(cloud.subnets[0].clone(), 1)].into();
+    wait_until("the placeholders are there", || slurm.records().len() >= 3);
+    for job in 1..=2 {
+        slurm.submit(1, "-c 2");
+        slurm.wait_until_all_run();
+        assert_eq!(subnets_of(job, project), [cloud.subnets[job as usize - 1].as_str()]);
+    }
+}
+
+#[test]
+fn idle_drones_of_two_zones_serve_narrow_jobs_but_no_wide_one_together() {
+    isolated(|| {
+        let (slurm, cloud) = (Slurm::start(""), Cloud::start());
+        let project = cloud.project("{type: queue, idle_timeout: 1h, max_cores: 20}", SMALL);
+        let _manager = project.start();
+        fill_two_zones(&slurm, &cloud, &project);
+        let finish_all = || {
+            slurm.release_jobs();
+            slurm.assert_no_job_was_killed();
+            sh("rm jobs/release");
+            wait_until("one is closed", || {
+                sh("sinfo -h -N -R -o %E").matches(": closed while").count() == 1
+            });
+        };
+        finish_all();
+        assert_eq!(project.count("available"), 2);
+
+        slurm.submit(2, "-c 2");
+        slurm.wait_until_all_run();
+        assert_eq!(
+            ever_launched().len(),
+            2,
+            "the closed drone is used before any other is paid for"
+        );
+        finish_all();
+
+        slurm.submit(1, "-N 2");
+        slurm.wait_until_all_run();
+        assert_eq!(subnets_of(5, &project), [cloud.subnets[1].as_str(); 2]);
+    });
+}
+
+#[test]
+fn under_utilisation_demand_a_wide_job_that_waits_in_a_busy_pool_gets_one_zone() {
+    isolated(|| {
+        let (slurm, cloud) = (Slurm::start(""), Cloud::start());
+        let project = cloud.project("{type: queue, idle_timeout: 1h, max_cores: 6}", SMALL);
+        let manager = project.start();
+        fill_two_zones(&slurm, &cloud, &project);
+        project
+            .edit("type: queue, idle_timeout: 1h", "type: utilisation, min_cores: 4, rate: 0.001");
+        manager.reload();
+        wait_until("the placeholders are gone", || slurm.records().len() == 2);
+
+        // Both drones will be free at the same moment.
+        slurm.submit(1, "-N 2 -c 2");
+        wait_until("the full zone drains", || project.count("draining") == 1);
+        wait_until("the other has two", || project.count("available") == 2);
+        sh("scancel 1 2");
+        wait_until("it runs", || sh("squeue -h -j 3 -o %T") == "RUNNING");
+        assert_eq!(subnets_of(3, &project), [cloud.subnets[1].as_str(); 2]);
     });
 }
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use dronekeeper_api::{DroneId, Machine, Time};
 
-use super::Verdict;
-use crate::planner::{DemandPolicy, Policy, SiteId};
+use super::{Registry, Verdict};
+use crate::planner::{DemandPolicy, Drone, Policy, SiteId};
 use crate::tests::faults::systems::Systems;
 
 /// What no time-out of the configuration covers: the longest pause before a retry, the five minutes
@@ -31,11 +31,18 @@ impl Bounds {
         self.0.values_mut().for_each(|since| *since = *since + lost);
     }
 
-    pub(in crate::tests::faults) fn check(&mut self, systems: &Systems, now: Time) -> Verdict {
+    pub(in crate::tests::faults) fn check(
+        &mut self,
+        systems: &Systems,
+        registry: &Registry,
+        now: Time,
+    ) -> Verdict {
         let (before, policy) = (std::mem::take(&mut self.0), &systems.policy);
         let is_sound = |site: &SiteId| !systems.is_faulty(Some(*site)) && !systems.is_faulty(None);
         let machines = policy.sites.keys().filter(is_sound).flat_map(|it| systems.machines(it));
-        for Machine { drone, .. } in machines.filter(|it| !has_a_use(&it.drone, systems, now)) {
+        let is_closed = |drone: &DroneId| registry.get(drone).is_some_and(Drone::is_closed);
+        let is_useless = |it: &Machine| !has_a_use(&it.drone, is_closed(&it.drone), systems, now);
+        for Machine { drone, .. } in machines.filter(is_useless) {
             let since = before.get(&drone).copied().unwrap_or(now);
             require!(
                 now.since(since) <= bound(policy),
@@ -54,12 +61,13 @@ fn bound(policy: &Policy) -> Duration {
     (timeouts.join + timeouts.held).max(timeouts.lost) + BEYOND_THE_TIME_OUTS
 }
 
-fn has_a_use(drone: &DroneId, systems: &Systems, now: Time) -> bool {
+fn has_a_use(drone: &DroneId, is_closed: bool, systems: &Systems, now: Time) -> bool {
     let (world, policy) = (&systems.world, &systems.policy);
     let may_be_wanted = policy.pool.min_cores > 0
         || !policy.warm.is_empty()
         || matches!(policy.demand, DemandPolicy::Utilisation(_))
         || world.waiting().next().is_some();
-    let is_used = |node: &str| world.is_busy(node) || may_be_wanted && world.takes_jobs(node);
+    let is_used =
+        |node: &str| world.is_busy(node) || may_be_wanted && (is_closed || world.takes_jobs(node));
     systems.is_queued(drone, now) || world.node_served_by(drone).is_some_and(|node| is_used(&node))
 }

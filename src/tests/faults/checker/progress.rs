@@ -116,10 +116,19 @@ impl Checker {
             registry.values().all(|drone| drone.state == State::Available),
             "rule 6: a drone is stuck"
         );
-        require!(
-            registry.keys().all(|drone| world.takes_jobs(drone.as_name())),
-            "rule 3: a useless machine was kept"
-        );
+        let nodes = world.snapshot().nodes;
+        let takes_jobs = |drone: &&Drone| world.takes_jobs(drone.id.as_name());
+        let has_open_rival = |drone: &Drone| {
+            registry.values().filter(takes_jobs).any(|it| are_rivals(drone, it, &nodes))
+        };
+        for drone in registry.values() {
+            let (is_open, has_open_rival) = (takes_jobs(&drone), has_open_rival(drone));
+            require!(!(is_open && has_open_rival), "zones: a job could span two");
+            require!(
+                is_open || drone.is_closed() && has_open_rival,
+                "rule 3: a useless machine was kept"
+            );
+        }
 
         let is_current = |drone: &Drone| {
             let mut hashes =
@@ -157,4 +166,15 @@ impl Checker {
         require!(left.is_none(), "rule 3: the record of {} was left behind", left.unwrap());
         self.slots_are_at_rest(world)
     }
+}
+
+/// The two share a partition, and were launched in different zones. Each place is a zone of its own.
+fn are_rivals(a: &Drone, b: &Drone, nodes: &[Node]) -> bool {
+    let zone = |it: &Drone| it.launch_group.as_ref()?.place.clone();
+    let partitions = |drone: &Drone| {
+        let node = nodes.iter().find(|node| node.name == *drone.node_name());
+        node.map(|node| node.partitions.clone()).unwrap_or_default()
+    };
+    zone(a).zip(zone(b)).is_some_and(|(a, b)| a != b)
+        && partitions(a).iter().any(|it| partitions(b).contains(it))
 }

@@ -184,7 +184,7 @@ impl Harness {
                     self.after(every, Scheduled::Reload(every));
                 }
                 Scheduled::CheckBounds => {
-                    self.bounds.check(&self.systems, now)?;
+                    self.bounds.check(&self.systems, &self.registry.0, now)?;
                     self.after(CHECK_BOUNDS_EVERY, Scheduled::CheckBounds);
                 }
             }

@@ -90,13 +90,12 @@ impl IdleDrones {
 fn is_for_min_cores(truth: &Truth<'_>, drone: &Drone) -> bool {
     let world = &truth.systems.world;
     let is_reserved = |it: &Drone| world.rules().is_reserved(it.id.as_name(), truth.now);
+    let serves = |it: &Drone| world.takes_jobs(it.id.as_name()) || it.is_closed();
     let stands_in = |other: &&Drone| {
-        other.id != drone.id
-            && world.takes_jobs(other.id.as_name())
-            && (is_reserved(drone) || !is_reserved(other))
+        other.id != drone.id && serves(other) && (is_reserved(drone) || !is_reserved(other))
     };
     let others = truth.registry.values().filter(stands_in);
-    world.takes_jobs(drone.id.as_name())
+    serves(drone)
         && others.map(|it| u64::from(it.hardware.cores)).sum::<u64>()
             < truth.systems.policy.pool.min_cores
 }
