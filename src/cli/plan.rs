@@ -85,7 +85,7 @@ pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> 
     let set_down = set_downs(&actions);
     let launch = launches(&changes);
     let (drain, undrain) = (
-        moves(&changes, |to, _| to == State::Draining),
+        moves(&changes, |to, why| to == State::Draining || *why == Reason::Closed),
         moves(&changes, |_, why| *why == Reason::NeededAgain),
     );
     let status = planner.status();

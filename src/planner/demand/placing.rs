@@ -15,7 +15,7 @@ use super::own_partitions::OwnPartitions;
 use super::probes::Learnt;
 use super::replacements::Replacements;
 use super::watch::{Claims, Turn, Watch};
-use super::zones::{Round, could_span_zones, pack_by_zones};
+use super::zones::{Round, pack_by_zones};
 use super::{DemandReport, PoolView, SupplyState, new_hosts};
 use crate::planner::limits::Headroom;
 use crate::planner::model::{MachineTypeId, Policy, Proposal, Reason};
@@ -44,8 +44,6 @@ pub(super) enum Jobs {
     OlderThan(Duration),
     /// Only the first that can run, and only on drones, as if those were empty.
     First,
-    /// The same, among those that could span zones.
-    FirstWide,
 }
 
 impl Placing {
@@ -59,13 +57,15 @@ impl Placing {
         *self = Self { feedback: std::mem::take(&mut self.feedback), ..earlier };
     }
 
-    /// For a plan that launches nothing for any one job. It only sets the zone of the first wide one.
+    /// For a plan that launches nothing for any one job. If the first job is a wide one, it sets its zone.
     pub(super) fn choose_zone<'a>(&mut self, pool: &PoolView<'a>, headroom: &mut Headroom<'a>) {
         let index = self.feedback.lessons.review(pool.snapshot(), pool.policy);
         std::mem::take(&mut self.watch).review_probes(&mut self.feedback.lessons, &index, pool);
         let mut runnable = pool.snapshot().jobs.iter().filter(|group| group.blocked.is_none());
-        if pool.policy.has_several_zones() && runnable.any(|it| could_span_zones(it, pool.policy)) {
-            self.pack(Jobs::FirstWide, &index, pool, headroom);
+        if pool.policy.has_several_zones()
+            && runnable.any(|it| pool.policy.could_span_zones(&it.shape))
+        {
+            self.pack(Jobs::First, &index, pool, headroom);
         }
     }
 
@@ -126,9 +126,7 @@ impl Placing {
             if pool.has_runnable_jobs() {
                 match jobs {
                     Jobs::OlderThan(_) => hosts.add_all_with_room(&new_hosts, &headroom),
-                    Jobs::First | Jobs::FirstWide => {
-                        hosts.add_drones_as_if_empty(&new_hosts, &headroom)
-                    }
+                    Jobs::First => hosts.add_drones_as_if_empty(&new_hosts, &headroom),
                 }
             }
             let Hosts { list, drones, .. } = hosts;
@@ -143,11 +141,7 @@ impl Placing {
             };
             let packing = match jobs {
                 Jobs::OlderThan(age) => packing::pack(input, &mut headroom, admission(age)),
-                Jobs::First | Jobs::FirstWide => {
-                    let counts =
-                        |it: &_| matches!(jobs, Jobs::First) || could_span_zones(it, pool.policy);
-                    packing::pack_first(input, &mut headroom, admission(Duration::ZERO), counts)
-                }
+                Jobs::First => packing::pack_first(input, &mut headroom, admission(Duration::ZERO)),
             };
             Round { packing, drones, headroom }
         };

@@ -151,7 +151,7 @@ fn is_still_gathering(pool: &PoolView<'_>) -> bool {
     let patience = pool.scheduler_patience();
     let is_new = |(state, entry): &(SupplyState, &FleetEntry)| match state {
         // Closing and opening change a drone's state, and could keep the pool from ever shrinking.
-        _ if entry.drone().was_closed => false,
+        _ if entry.node().was_closed() => false,
         SupplyState::Coming => true,
         SupplyState::Serving => pool.clock.now.since(entry.drone().since) < patience,
         SupplyState::Reusable | SupplyState::Unseen => false,

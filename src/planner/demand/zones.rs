@@ -2,7 +2,7 @@
 //!
 //! The batch system knows nothing of zones, and starts a job on any nodes that are free. So while a wide
 //! job counts on drones, all machine types that it could use keep to one zone. They are launched only
-//! there, and their drones elsewhere are no supply, and are drained until the job has started.
+//! there, and their drones elsewhere are no supply, and take no job until it has started.
 //!
 //! Nothing is remembered. Each plan first packs without regard to zones, to find such jobs.
 
@@ -69,13 +69,6 @@ pub(super) fn pack_by_zones<'a>(
     round
 }
 
-/// Whether the job would take several machines of a type that has zones.
-pub(super) fn could_span_zones(job: &JobGroup, policy: &Policy) -> bool {
-    let mut with_zones =
-        policy.machine_types.keys().filter(|&id| policy[id].zones().next().is_some());
-    with_zones.any(|id| policy.is_wide(&job.shape, id))
-}
-
 /// The first wide job that could still be spread over zones, and the machine types that it could use.
 fn first_without_zone<'a>(
     packing: &Packing<'a>,
@@ -86,12 +79,8 @@ fn first_without_zone<'a>(
     let has_zones =
         |id: MachineTypeId| policy[id].zones().next().is_some() && !without_zone.contains(&id);
     packing.wide_jobs(policy, has_zones).find_map(|placement| {
-        let parts =
-            std::iter::once(&*placement.group.shape).chain(&placement.group.shape.components);
-        let mut types: Vec<_> =
-            parts.flat_map(|it| policy.types_for(it)).filter(|&id| has_zones(id)).collect();
-        types.sort();
-        types.dedup();
+        let mut types = policy.types_for_any_part(&placement.group.shape);
+        types.retain(|&id| has_zones(id));
         let mut zones = types.iter().flat_map(|&id| policy[id].zones());
         let first = zones.next()?;
         let is_open = types.iter().any(|&id| headroom.zone(id).is_none());
@@ -141,8 +130,7 @@ fn placement_of<'r, 'a>(
     in_zone.find(|it| std::ptr::eq(it.group, job))
 }
 
-/// A drone that is booting elsewhere cannot be drained until it has joined, so no launch for the job
-/// may race with it.
+/// No launch for the job may race with a drone that is on its way elsewhere, and is not drained yet.
 fn would_race(job: &JobGroup, round: &Round<'_>, pool: &PoolView<'_>) -> bool {
     let mut hosts = placement_of(job, round, pool.policy).into_iter().flat_map(|it| &it.hosts);
     hosts.any(|&at| round.packing.hosts[at].readiness == Readiness::New)

@@ -1,7 +1,7 @@
 //! Which working drones to give up. Each file is one [`DrainRule`].
 //!
 //! A rule takes the pool, what demand has found and the plan's headroom, and adds drains to the
-//! plan's proposal. It cannot cost a job: the fleet drains only drones that are available, and the
+//! plan's proposal. It cannot cost a job: the fleet drains no slot that waits for its machine, and the
 //! life cycle ends a drone only once its node is empty. A rule may keep state of its own from one
 //! plan to the next, but that is not stored, and a reload makes the rules anew.
 //!
@@ -69,7 +69,7 @@ pub(super) fn rules(policy: &Policy) -> Vec<Box<dyn DrainRule>> {
         DemandPolicy::PowerSave => None,
     };
     rules.extend(idle_for.map(|idle_for| Box::new(Dearer { idle_for }) as Box<dyn DrainRule>));
-    // It goes by the drones that stay.
+    // It goes by the drones that stay, so it comes last. Under power saving it only opens drones.
     rules.push(Box::new(SpareRoom));
     rules
 }

@@ -4,19 +4,22 @@
 //! each partition, only one zone has open drones with room. The others are *closed*: their nodes are
 //! drained, but they remain supply. They are opened as soon as a job waits for them, or their zone has
 //! much more room than the open one.
+//!
+//! Under power saving nothing is closed. No job would wait there: Slurm would wake another node for it,
+//! which costs money, and may get no machine.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use dronekeeper_api::{DroneId, Name, Node};
+use dronekeeper_api::{DroneId, JobGroup, Name, Node};
 
 use super::DrainRule;
+use super::other_zone::strays;
 use crate::planner::demand::{DemandReport, PoolView};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
 use crate::planner::model::tunables::ROOM_TO_CHANGE_ZONES;
 use crate::planner::model::{
-    Drone, MachineTypeId, Policy, Proposal, Reason, State, could_be_open, is_open,
+    Drone, MachineTypeId, Policy, Proposal, State, could_be_open, is_open,
 };
 use crate::planner::packing::{Capacity, Host};
 
@@ -31,25 +34,13 @@ struct Room<'a> {
     free_cores: u64,
 }
 
-/// The drones of one group could share a job. That is a partition, and under power saving one machine
-/// type in it: no job waits there, so Slurm would wake a new machine beside a closed one of another type.
-type Group<'a> = (&'a Name, Option<MachineTypeId>);
-
 /// Which jobs wait that could use a drone.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Waiting {
     NoJob,
     OnlyWideJobs,
-    /// One of them needs no second machine.
+    /// One of them needs no second machine, or can use no second zone.
     NarrowJob,
-}
-
-#[derive(Default)]
-struct Choice<'a> {
-    /// The drones that are to take no job.
-    shut: Vec<Room<'a>>,
-    /// Those that are to be open, although no narrow job waits for them.
-    spare: Vec<Room<'a>>,
 }
 
 impl DrainRule for SpareRoom {
@@ -60,96 +51,96 @@ impl DrainRule for SpareRoom {
         headroom: &mut Headroom<'_>,
         proposal: &mut Proposal,
     ) {
-        let policy = pool.policy;
-        let sound = || pool.fleet.entries().filter_map(|it| Some((it, sound_node(it, pool)?)));
-        let mut to_open: BTreeSet<&DroneId> =
-            pool.fleet.drones().filter(|it| it.is_closed()).map(|it| &it.id).collect();
-        to_open.retain(|id| pool.fleet.get(id).is_some_and(|it| sound_node(it, pool).is_some()));
-        let rooms: Vec<Room<'_>> = match policy.has_several_zones() {
-            true => sound().filter_map(|(entry, node)| Room::of(entry, node, policy)).collect(),
-            false => Vec::new(),
+        let closed = pool.fleet.entries().filter(|it| it.drone().is_closed());
+        let closed: BTreeSet<&DroneId> =
+            closed.filter(|it| sound_node(it, pool).is_some()).map(|it| &it.drone().id).collect();
+        let to_be_closed = match pool.policy.has_several_zones() && !pool.policy.is_power_saving() {
+            true => to_be_closed(pool, headroom, &proposal.leaving()),
+            false => BTreeSet::new(),
         };
-        if to_open.is_empty() && rooms.windows(2).all(|two| two[0].zone == two[1].zone) {
-            return;
+        proposal.openings.extend(closed.difference(&to_be_closed).map(|&id| id.clone()));
+        // An undrain must be stored before it is sent, so on a full disk they could not be opened again.
+        if !pool.reads.is_registry_full() {
+            proposal.closings.extend(to_be_closed.difference(&closed).map(|&id| id.clone()));
         }
-
-        let drained = proposal.leaving();
-        let stays =
-            |it: &Room<'_>| it.drone.state < State::Draining && !drained.contains(&it.drone.id);
-        let (staying, leaving): (Vec<_>, Vec<_>) = rooms.into_iter().partition(stays);
-        let Choice { shut, spare } = choose(staying, pool, headroom);
-        for Room { drone, .. } in &shut {
-            if !to_open.remove(&drone.id) {
-                proposal.closings.push(drone.id.clone());
-            } else if is_overdue(drone, pool) {
-                proposal.drains.push((drone.id.clone(), Reason::OtherZone));
-            }
-        }
-
-        // A zone is opened only once a read shows that the others take no job.
-        let still_open = shut.iter().chain(&leaving).filter(|room| is_open(room.node));
-        let still_open: BTreeSet<(Group<'_>, &Name)> =
-            still_open.flat_map(|room| room.groups(policy).map(|it| (it, room.zone))).collect();
-        for room in spare {
-            let is_rival = |&(group, zone): &(Group<'_>, &Name)| {
-                zone != room.zone && room.groups(policy).any(|it| it == group)
-            };
-            if still_open.iter().any(is_rival) {
-                to_open.remove(&room.drone.id);
-            }
-        }
-        proposal.openings.extend(to_open.into_iter().cloned());
     }
 }
 
-/// In each group, the zone with the most free cores is open. A waiting job outranks that: a narrow one
-/// opens every zone, and a wide one the zone that demand has chosen for it.
-fn choose<'a>(
-    mut rooms: Vec<Room<'a>>,
+/// `drained` are the drones that this plan drains.
+fn to_be_closed<'a>(
     pool: &PoolView<'a>,
     headroom: &Headroom<'_>,
-) -> Choice<'a> {
-    let mut by_zone = BTreeMap::<&Name, u64>::new();
-    for room in &rooms {
-        let weight = if room.drone.is_closed() { 1 } else { ROOM_TO_CHANGE_ZONES };
-        *by_zone.entry(room.zone).or_default() += room.free_cores * weight;
-    }
-    rooms.sort_by_key(|room| (Reverse(by_zone[room.zone]), room.zone));
+    drained: &BTreeSet<DroneId>,
+) -> BTreeSet<&'a DroneId> {
+    let mut closed: BTreeSet<_> = strays(pool, headroom).map(|it| &it.drone().id).collect();
+    let rooms =
+        pool.fleet.entries().filter_map(|it| Room::of(it, sound_node(it, pool)?, pool.policy));
+    let (staying, mut shut): (Vec<_>, Vec<_>) = rooms.partition(|Room { drone, .. }| {
+        drone.state < State::Draining && !drained.contains(&drone.id) && !closed.contains(&drone.id)
+    });
 
-    let (mut choice, mut open_zones, mut by_kind) =
-        (Choice::default(), BTreeMap::new(), BTreeMap::new());
-    for room in rooms {
-        let kind = (room.machine_type, &room.node.partitions);
-        let waiting = *by_kind.entry(kind).or_insert_with(|| room.waiting(pool));
-        let groups = || room.groups(pool.policy);
-        let has_no_rival = groups().all(|it| open_zones.get(&it).is_none_or(|it| *it == room.zone));
-        let is_wanted = match (waiting, headroom.zone(room.machine_type)) {
-            (Waiting::NarrowJob, _) => true,
-            (Waiting::OnlyWideJobs, Some(zone)) => zone == room.zone,
-            _ => has_no_rival,
-        };
-        if is_wanted && has_no_rival {
-            open_zones.extend(groups().map(|it| (it, room.zone)));
+    let (open_zones, mut by_kind, mut spare) = (open_zones(&staying), BTreeMap::new(), Vec::new());
+    for room in staying {
+        let is_in_open_zone =
+            room.node.partitions.iter().all(|it| open_zones.get(it) == Some(&room.zone));
+        if is_in_open_zone && !room.drone.is_closed() {
+            continue;
         }
-        match waiting {
-            _ if !is_wanted => choice.shut.push(room),
-            Waiting::NoJob | Waiting::OnlyWideJobs => choice.spare.push(room),
+        let kind = (room.machine_type, &room.node.partitions);
+        match *by_kind.entry(kind).or_insert_with(|| room.waiting(pool)) {
             Waiting::NarrowJob => {}
+            Waiting::OnlyWideJobs if headroom.zone(room.machine_type) == Some(room.zone) => {
+                spare.push(room)
+            }
+            _ if is_in_open_zone => spare.push(room),
+            _ => {
+                closed.insert(&room.drone.id);
+                shut.push(room);
+            }
         }
     }
-    choice
+
+    // A zone is opened only once a read shows that the others take no job.
+    let mut still_open = BTreeMap::<&Name, BTreeSet<&Name>>::new();
+    for room in shut.iter().filter(|room| is_open(room.node)) {
+        room.node
+            .partitions
+            .iter()
+            .for_each(|it| _ = still_open.entry(it).or_default().insert(room.zone));
+    }
+    let must_wait = |room: &&Room<'_>| {
+        let mut zones = room.node.partitions.iter().filter_map(|it| still_open.get(it)).flatten();
+        room.drone.is_closed() && zones.any(|&zone| zone != room.zone)
+    };
+    closed.extend(spare.iter().filter(must_wait).map(|room| &room.drone.id));
+    closed.retain(|id| !drained.contains(*id));
+    closed
+}
+
+/// By partition: the zone with the most free cores, of which those that are open count for more. A batch
+/// system without partitions, such as HTCondor, has none, and so no drone is in the wrong one.
+fn open_zones<'a>(rooms: &[Room<'a>]) -> BTreeMap<&'a Name, &'a Name> {
+    let mut free_cores = BTreeMap::<&Name, BTreeMap<&Name, u64>>::new();
+    for room in rooms {
+        let weight = if room.drone.is_closed() { 1 } else { ROOM_TO_CHANGE_ZONES };
+        for partition in room.node.partitions.iter() {
+            *free_cores.entry(partition).or_default().entry(room.zone).or_default() +=
+                room.free_cores * weight;
+        }
+    }
+    let most = |by_zone: BTreeMap<&'a Name, u64>| {
+        by_zone.into_iter().rev().max_by_key(|(_, cores)| *cores)
+    };
+    free_cores
+        .into_iter()
+        .filter_map(|(partition, by_zone)| Some((partition, most(by_zone)?.0)))
+        .collect()
 }
 
 /// A drone without such a node is neither closed nor opened, and is left to its time-outs.
 fn sound_node<'a>(entry: &FleetEntry, pool: &PoolView<'a>) -> Option<&'a Node> {
     entry.drone().joined?;
     entry.node_in(pool.snapshot()).filter(|node| could_be_open(node))
-}
-
-/// Slurm can be told never to suspend a drained node, and no other rule would end such a slot.
-fn is_overdue(closed: &Drone, pool: &PoolView<'_>) -> bool {
-    let idle_since = closed.idle_since.filter(|_| closed.is_slot);
-    idle_since.is_some_and(|since| pool.clock.reached(since + pool.policy.timeouts.held))
 }
 
 impl<'a> Room<'a> {
@@ -159,25 +150,20 @@ impl<'a> Room<'a> {
         Some(Self { drone: entry.drone(), node, machine_type, zone, free_cores })
     }
 
-    /// There are none in a batch system without partitions, such as HTCondor, whose jobs take one machine.
-    fn groups(&self, policy: &Policy) -> impl Iterator<Item = Group<'a>> + use<'a> {
-        let machine_type = policy.is_power_saving().then_some(self.machine_type);
-        self.node.partitions.iter().map(move |partition| (partition, machine_type))
-    }
-
     /// It goes by what the node could run if it were empty, so that a backlog keeps all drones open.
     fn waiting(&self, pool: &PoolView<'_>) -> Waiting {
         let Some(mut host) = Host::of_node(self.node) else { return Waiting::NoJob };
         (host.name, host.had_jobs, host.room.free) = (None, false, host.room.total);
         let mut waiting = Waiting::NoJob;
-        for job in pool.snapshot().jobs.iter().filter(|job| job.blocked.is_none()) {
-            match Capacity::of(&job.shape, &host) {
-                Some(it) if it.machines_for(1) > 1 || !job.shape.components.is_empty() => {
-                    waiting = Waiting::OnlyWideJobs;
-                }
-                Some(_) => return Waiting::NarrowJob,
-                None => {}
+        for JobGroup { shape, .. } in
+            pool.snapshot().jobs.iter().filter(|job| job.blocked.is_none())
+        {
+            let Some(capacity) = Capacity::of(shape, &host) else { continue };
+            let fits_alone = capacity.machines_for(1) == 1 && shape.components.is_empty();
+            if fits_alone || !pool.policy.could_span_zones(shape) {
+                return Waiting::NarrowJob;
             }
+            waiting = Waiting::OnlyWideJobs;
         }
         waiting
     }
@@ -188,8 +174,10 @@ mod tests {
     use dronekeeper_api::{Drainer, JobShape, Need, NodeStatus, Usage};
 
     use super::*;
-    use crate::planner::model::DemandPolicy;
-    use crate::planner::test_pool::{TestPool, drone_in, job_group, minutes, policy_with_zones};
+    use crate::planner::model::{DemandPolicy, MachineType, Reason};
+    use crate::planner::test_pool::{
+        TestPool, drone_in, first_type, job_group, minutes, policy_with_zones,
+    };
 
     /// Idle drones of four cores in these zones, all in one partition.
     fn pool(zones: &str) -> TestPool {
@@ -265,17 +253,44 @@ mod tests {
     }
 
     #[test]
-    fn a_closed_slot_that_slurm_never_suspends_is_given_up() {
+    fn each_partition_has_its_own_open_zone() {
+        let mut pool = pool("a a a a b b");
+        pool.snapshot.nodes[..3]
+            .iter_mut()
+            .for_each(|it| it.partitions = [Name::from("other")].into());
+        assert_eq!(plan(&mut pool), (vec![3], vec![]));
+    }
+
+    #[test]
+    fn a_wide_job_that_can_use_only_the_closed_zone_opens_it() {
+        let mut pool = pool("a a a b b");
+        assert_eq!(plan(&mut pool), (vec![3, 4], vec![]));
+        let small = MachineType { name: "small".into(), ..pool.policy[first_type()].clone() };
+        let small = pool.policy.machine_types.push_and_get_key(small);
+        pool.policy.machine_types[small].edit_hardware().cores = 1;
+        pool.policy.machine_types[first_type()].terms.places[0].zone = None;
+        pool.snapshot.jobs = vec![job_group(JobShape::of_tasks(2, Need::new(4, 0, 0)), 1)];
+        assert!(!pool.policy.could_span_zones(&pool.snapshot.jobs[0].shape));
+        assert_eq!(plan(&mut pool), (vec![], vec![3, 4]));
+    }
+
+    #[test]
+    fn nothing_is_closed_under_power_saving_or_on_a_full_disk() {
         let mut pool = pool("a b");
-        plan(&mut pool);
-        let drained = |pool: &TestPool| {
-            pool.drained_by(SpareRoom, &DemandReport::default(), &Reason::OtherZone)
-        };
-        let in_slot = |it: &Drone| Drone { is_slot: true, ..it.clone() };
-        let (drones, snapshot) = (pool.fleet.drones().map(in_slot).collect(), pool.snapshot);
-        let policy = Policy { demand: DemandPolicy::PowerSave, ..pool.policy };
-        let mut pool = TestPool { snapshot, ..TestPool::new(policy, drones) };
-        assert_eq!(drained(pool.read_for(minutes(59))), [0; 0]);
-        assert_eq!(drained(pool.read_for(minutes(2))), [1]);
+        pool.reads.set_registry_full(true);
+        assert_eq!(plan(&mut pool), NOTHING);
+        pool.reads.set_registry_full(false);
+        pool.policy.demand = DemandPolicy::PowerSave;
+        assert_eq!(plan(&mut pool), NOTHING);
+    }
+
+    #[test]
+    fn a_closed_node_is_not_out_of_service_unless_it_is_down_too() {
+        let mut pool = pool("b a");
+        assert_eq!(plan(&mut pool), (vec![0], vec![]));
+        let is_held = |pool: &TestPool| pool.entry().timers().held.is_running();
+        assert!(!is_held(pool.read_for(minutes(1))));
+        pool.node().downer = Some(Drainer::Us);
+        assert!(is_held(pool.read_for(minutes(1))));
     }
 }

@@ -95,6 +95,9 @@ impl ActionState {
     /// The earliest time for `step`, if it would repeat the last call.
     pub(crate) fn next_try(&self, step: Step, interval: Duration) -> Option<Time> {
         let longest = if self.is_deferred { LONGEST_THROTTLE } else { LONGEST_BACK_OFF };
+        // To the batch system these two are the same call.
+        let is_second_drain = step == Step::Drain && self.last_step() == Some(Step::DrainRecord);
+        let step = if is_second_drain { Step::DrainRecord } else { step };
         self.call_to_repeat(step)?.next_try(step, interval, longest)
     }
 

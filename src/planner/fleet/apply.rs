@@ -22,8 +22,8 @@ impl Fleet {
             }
         }
 
-        // Whatever a rule asks for, only these moves are made. Draining a drone that has not
-        // joined could end the job that its slot wakes for. Undraining one that leaves for any other
+        // Whatever a rule asks for, only these moves are made. Draining a slot that has not
+        // joined could end the job that it wakes for. Undraining one that leaves for any other
         // reason could put a job on a machine that is broken, or whose termination is under way.
         for id in &proposal.undrains {
             let is_reusable = |it: &Drone| {
@@ -32,14 +32,18 @@ impl Fleet {
             self.move_if(is_reusable, id, State::Integrating, Reason::NeededAgain, now);
         }
         for (id, reason) in &proposal.drains {
-            let is_available = |it: &Drone| it.state == State::Available;
-            self.move_if(is_available, id, State::Draining, reason.clone(), now);
+            let may_drain = |it: &Drone| match it.state {
+                State::Available => true,
+                State::Booting | State::Integrating => *reason == Reason::OtherZone && !it.is_slot,
+                _ => false,
+            };
+            self.move_if(may_drain, id, State::Draining, reason.clone(), now);
         }
         for id in &proposal.closings {
             if let Some(entry) =
                 self.entries.get_mut(id).filter(|it| it.drone.state == State::Available)
             {
-                entry.edit().was_closed = true;
+                entry.node.was_closed = true;
                 self.transitions.push(entry.enter(State::Available, Reason::Closed, now));
             }
         }
@@ -165,11 +169,20 @@ mod tests {
     }
 
     #[test]
-    fn a_proposal_drains_only_an_available_drone() {
+    fn for_lack_of_demand_a_proposal_drains_only_an_available_drone() {
         for &state in State::VARIANTS {
             let after = state_after(drone(0, state), |it| it.drains.push((id(0), Reason::Idle)));
             assert_eq!(after, if state == State::Available { State::Draining } else { state });
         }
+    }
+
+    #[test]
+    fn a_drone_in_the_wrong_zone_is_drained_before_it_joins_unless_it_fills_a_slot() {
+        let after = |is_slot| {
+            let booting = Drone { is_slot, ..drone(0, State::Booting) };
+            state_after(booting, |it| it.drains.push((id(0), Reason::OtherZone)))
+        };
+        assert_eq!([false, true].map(after), [State::Draining, State::Booting]);
     }
 
     #[test]

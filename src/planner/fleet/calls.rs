@@ -162,7 +162,7 @@ impl FleetEntry {
                 self.set(|drone| &mut drone.is_unreached, false);
             }
             Step::Withdraw | Step::Terminate | Step::Reserve | Step::Drain | Step::Remove => {}
-            Step::Signal | Step::Requeue | Step::RequeueKilled => {}
+            Step::DrainRecord | Step::Signal | Step::Requeue | Step::RequeueKilled => {}
         }
     }
 
@@ -184,7 +184,7 @@ impl FleetEntry {
             Step::Reserve => {}
             // Jobs only leave the node, so an earlier read errs on the safe side.
             Step::Signal | Step::Requeue | Step::RequeueKilled => {}
-            Step::Integrate | Step::Drain | Step::Undrain | Step::Remove => {
+            Step::Integrate | Step::Drain | Step::DrainRecord | Step::Undrain | Step::Remove => {
                 self.actions.node_changed = now;
             }
         }
@@ -224,7 +224,7 @@ impl FleetEntry {
                 self.edit_notice(|notice| notice.was_signalled = true);
             }
             Step::Requeue if is_done => self.edit_notice(|notice| notice.was_requeued = true),
-            Step::Launch | Step::Reserve | Step::Remove => {}
+            Step::Launch | Step::Reserve | Step::DrainRecord | Step::Remove => {}
             Step::Signal | Step::Requeue | Step::RequeueKilled => {}
         }
     }

@@ -174,10 +174,11 @@ impl FleetEntry {
     pub(crate) fn removal(&self, snapshot: &Snapshot, policy: &Policy) -> Removal {
         let was_taken = matches!(self.drone.reason, Reason::MachineGone(_) | Reason::Forced(_));
         let has_jobs = self.node_in(snapshot).is_some_and(|node| node.busy);
-        let notice = self.drone.harmful_notice();
+        let first_killed = self.node.first_killed;
+        let notice = self.drone.harmful_notice(first_killed.unwrap_or(snapshot.began));
         let since_notice = notice.map(|it| it.harmful_since(snapshot.began));
-        let lost_after =
-            since_notice.into_iter().chain(was_taken.then(|| self.machine.last_running())).min();
+        let times = [first_killed, since_notice, was_taken.then(|| self.machine.last_running())];
+        let lost_after = times.into_iter().flatten().min();
         Removal {
             name: self.drone.node_name().clone(),
             requeue: has_jobs && self.is_certainly_gone(),

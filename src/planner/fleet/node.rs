@@ -1,6 +1,6 @@
 //! What the last snapshot has shown of a drone's node.
 
-use dronekeeper_api::{Node, Snapshot};
+use dronekeeper_api::{Node, Snapshot, Time};
 
 /// Where the last snapshot has a drone's node.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -28,7 +28,9 @@ pub(crate) struct NodeEvidence {
     /// A digest of the job that the drone's `completing` timer is about.
     pub(super) completing_job: Option<u64>,
     pub(super) was_taken_back: bool,
-    pub(super) has_killed_jobs: bool,
+    pub(super) was_closed: bool,
+    /// When the first of the jobs ended that have died of the drone's notice, and are not back in the queue.
+    pub(super) first_killed: Option<Time>,
 }
 
 impl NodeEvidence {
@@ -37,9 +39,13 @@ impl NodeEvidence {
         self.was_taken_back
     }
 
-    /// A job there has died of the drone's notice, and is not back in the queue.
+    /// The drone has been closed at some time since the start.
+    pub(crate) fn was_closed(&self) -> bool {
+        self.was_closed
+    }
+
     pub(crate) fn has_killed_jobs(&self) -> bool {
-        self.has_killed_jobs
+        self.first_killed.is_some()
     }
 
     pub(crate) fn sighting(&self) -> Sighting {

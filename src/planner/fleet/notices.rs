@@ -1,6 +1,8 @@
 //! Follows the notices that sites give for their machines.
 
-use dronekeeper_api::{DroneId, JobEnd, JobRun, Machine, MachineState, Time};
+use std::collections::BTreeMap;
+
+use dronekeeper_api::{DroneId, Machine, MachineState, Name, Time};
 
 use super::{Fleet, FleetEntry, FleetEvent};
 use crate::planner::model::tunables::EXPIRY_JITTER_EARLIER;
@@ -88,17 +90,18 @@ impl FleetEntry {
         }
     }
 
-    /// `killed` are the runs of the last read that a signal has ended.
-    pub(super) fn find_killed_jobs(&mut self, killed: &[&JobRun], policy: &Policy) {
+    /// `killed` has the end and the signal of each run in the last read that a signal has ended, by node.
+    pub(super) fn find_killed_jobs(
+        &mut self,
+        killed: &BTreeMap<&Name, Vec<(Time, u8)>>,
+        policy: &Policy,
+    ) {
         let drone = self.drone();
-        let has_died_of = |notice: &Notice, run: &JobRun| match (run.end, run.killed_by) {
-            (JobEnd::Ended(end), Some(signal)) => {
-                run.node == *drone.node_name() && notice.has_killed(end, signal, policy)
-            }
-            _ => false,
+        let has_died_of_notice = |&&(end, signal): &&(Time, u8)| {
+            drone.harmful_notice(end).is_some_and(|notice| notice.has_killed(end, signal, policy))
         };
-        self.node.has_killed_jobs = (drone.harmful_notice())
-            .is_some_and(|notice| killed.iter().any(|run| has_died_of(notice, run)));
+        let killed = killed.get(drone.node_name()).into_iter().flatten();
+        self.node.first_killed = killed.filter(has_died_of_notice).map(|&(end, _)| end).min();
     }
 
     /// A call's outcome can come after the site has taken its notice back.

@@ -1,11 +1,14 @@
 //! Takes in a snapshot, and runs the time-outs of the nodes that it shows in trouble.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dronekeeper_api::{Drainer, MachineState, Name, Node, NodeStatus, Power, Snapshot, digest};
+use dronekeeper_api::{
+    Drainer, JobEnd, MachineState, Name, Node, NodeStatus, Power, Snapshot, digest,
+};
 
 use super::{Fleet, FleetEntry, Sighting};
-use crate::planner::model::{Policy, State, Timer, is_set_aside};
+use crate::planner::model::{Policy, State, Timer, could_be_open, is_set_aside};
 
 impl Fleet {
     /// `gap` is the time that the snapshot adds to the time-outs. `is_about_to_wake` tells whether a
@@ -20,7 +23,12 @@ impl Fleet {
         // A read whose queue is partial can speak for a drone, but not against one.
         let is_whole = snapshot.partial.is_none();
         self.match_nodes(snapshot, policy);
-        let killed: Vec<_> = snapshot.runs.iter().filter(|run| run.killed_by.is_some()).collect();
+        let mut killed = BTreeMap::<_, Vec<_>>::new();
+        for run in &snapshot.runs {
+            if let (JobEnd::Ended(end), Some(signal)) = (run.end, run.killed_by) {
+                killed.entry(&run.node).or_default().push((end, signal));
+            }
+        }
         for entry in self.entries.values_mut() {
             entry.run_timers(snapshot, gap);
             entry.find_killed_jobs(&killed, policy);
@@ -85,8 +93,12 @@ impl FleetEntry {
                 && self.node.candidates(snapshot).all(|node| !node.busy);
         };
         // Our own drain can be in the way too, as when the undrain keeps failing.
-        let should_be_open = self.drone.state < State::Draining && !self.drone.is_closed();
-        if should_be_open && node.drainer == Some(Drainer::Us) && !node.busy {
+        let is_only_closed = self.drone.is_closed() && could_be_open(node);
+        if self.drone.state < State::Draining
+            && !is_only_closed
+            && node.drainer == Some(Drainer::Us)
+            && !node.busy
+        {
             return true;
         }
         match node.status {

@@ -168,7 +168,7 @@ impl NodeChanges {
         match step {
             Step::Integrate => self.integrations.push((id, node_spec(entry, policy))),
             Step::Undrain => self.undrains.push((id, name)),
-            Step::Drain => {
+            Step::Drain | Step::DrainRecord => {
                 // If the drone's node is ambiguous, every candidate that takes jobs is drained.
                 let nodes = self.drains.entry(drone.reason.label()).or_default();
                 let open = entry.node().candidates(snapshot).filter(|node| node.drainer.is_none());

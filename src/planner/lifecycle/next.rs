@@ -129,10 +129,12 @@ fn on_whole_reads(facts: &Facts<'_>) -> Next {
             Enter(drone.state, reason)
         }
         Draining | Drained if facts.was_resumed() => Enter(Integrating, Reason::Resumed),
-        // A node without a record could show only by a whole time-out that it has no job. With one,
-        // it can be drained at once.
+        // A node that has a drained record gets no job as it joins, and can end at once.
         Draining if facts.must_leave_before_joining() && facts.needs_record() => {
             Do(Step::Integrate)
+        }
+        Draining if facts.must_leave_before_joining() && facts.has_open_record() => {
+            Do(Step::DrainRecord)
         }
         Draining if facts.must_spare_a_job() => Do(Step::Undrain),
         Draining if facts.needs_drain() => Do(Step::Drain),

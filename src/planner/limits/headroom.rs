@@ -152,11 +152,10 @@ impl<'a> Headroom<'a> {
         }
     }
 
-    /// After a launch in a zone that was chosen for that launch alone: goes back to the places of `before`.
-    pub(crate) fn restore_places(&mut self, before: &Self) {
-        for (id, room) in before.machine_types.iter_enumerated() {
-            self.set_standing(id, room.standing.clone(), room.zone);
-        }
+    /// The machine type is launched where `other` would launch it.
+    pub(crate) fn take_place_from(&mut self, id: MachineTypeId, other: &Self) {
+        let TypeRoom { standing, zone, .. } = &other.machine_types[id];
+        self.set_standing(id, standing.clone(), *zone);
     }
 
     pub(super) fn note_joins_open(&mut self, machine_type: MachineTypeId) {
@@ -255,6 +254,14 @@ impl<'a> Headroom<'a> {
     pub(crate) fn target(&self, machine_type: MachineTypeId) -> LaunchTarget<'a> {
         let Standing { place, has_failed, .. } = self.machine_types[machine_type].standing;
         LaunchTarget { machine_type, place, has_failed }
+    }
+
+    /// The place where the machine type would be launched now is no fallback, and has neither refused nor
+    /// given notice lately.
+    pub(crate) fn has_a_sound_place(&self, machine_type: MachineTypeId) -> bool {
+        let Standing { place, has_failed, has_given_notice, .. } =
+            self.machine_types[machine_type].standing;
+        !has_failed && !has_given_notice && !place.is_some_and(|it| it.is_fallback)
     }
 
     /// `MachineType::cost_in` the place where the machine type would be launched now.

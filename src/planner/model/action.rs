@@ -80,6 +80,9 @@ pub(crate) enum Step {
     #[strum(to_string = "reserve the node from its machine's end")]
     Reserve,
     Drain,
+    /// The record that we have made is drained before its machine has registered.
+    #[strum(to_string = "drain")]
+    DrainRecord,
     Undrain,
     #[strum(to_string = "signal the jobs")]
     Signal,

@@ -76,9 +76,6 @@ pub(crate) struct Drone {
     pub(crate) timers: Option<Box<Timers>>,
     /// The batch system has shown the node, in whatever state.
     pub(crate) seen_as_node: bool,
-    /// It has been [closed](Self::is_closed) at some time, so its node may still have our drain.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) was_closed: bool,
     /// When the node was first fit for jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) joined: Option<Time>,
@@ -173,7 +170,6 @@ impl Drone {
             daemons: Names::default(),
             timers: None,
             seen_as_node: false,
-            was_closed: false,
             joined: None,
             idle_since: None,
             expires: None,

@@ -86,9 +86,11 @@ pub(crate) struct Interruption {
 }
 
 impl Drone {
-    /// The notice that may have killed jobs: one that stands, or one that was taken back after our signal.
-    pub(in crate::planner) fn harmful_notice(&self) -> Option<&Notice> {
-        self.notice.as_deref().or(self.withdrawn_notice.as_deref().filter(|it| it.was_signalled))
+    /// The notice that may have killed a job at `time`. One that was taken back after our signal still
+    /// counts until the end that it gave.
+    pub(in crate::planner) fn harmful_notice(&self, time: Time) -> Option<&Notice> {
+        let withdrawn = self.withdrawn_notice.as_deref();
+        self.notice.as_deref().or(withdrawn.filter(|it| it.was_signalled && time <= it.ends))
     }
 
     /// Whether it replaces a drone whose jobs cannot have come back yet.

@@ -1,5 +1,7 @@
 //! Which machine type to open for a job.
 
+use std::collections::BTreeSet;
+
 use dronekeeper_api::{JobShape, Shortfall, Spread};
 
 use super::purchase::Purchase;
@@ -172,6 +174,22 @@ impl Policy {
         self.machine_types
             .keys()
             .filter(|&id| Capacity::of(shape, &Host::of_type(self, id)).is_some())
+    }
+
+    /// The same for a job whose parts may differ, each type once.
+    pub(crate) fn types_for_any_part(&self, shape: &JobShape) -> Vec<MachineTypeId> {
+        let parts = std::iter::once(shape).chain(&shape.components);
+        let types: BTreeSet<_> = parts.flat_map(|it| self.types_for(it)).collect();
+        types.into_iter().collect()
+    }
+
+    /// Whether the job would take several machines, and those that suit it lie in more than one zone.
+    pub(crate) fn could_span_zones(&self, shape: &JobShape) -> bool {
+        if !self.machine_types.keys().any(|id| self.is_wide(shape, id)) {
+            return false;
+        }
+        let mut zones = self.types_for_any_part(shape).into_iter().flat_map(|id| self[id].zones());
+        zones.next().is_some_and(|first| zones.any(|zone| zone != first))
     }
 
     /// Whether the job would take several machines of the type.

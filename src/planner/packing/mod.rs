@@ -149,17 +149,16 @@ pub(super) fn pack<'a>(
     run(hosts, Some(headroom.clone()), unplaced).finish(headroom)
 }
 
-/// Packs only the first admitted job that finds a place, of those for which `counts` holds.
+/// Packs only the first admitted job that finds a place.
 pub(super) fn pack_first<'a>(
     input: Input<'a, '_>,
     headroom: &mut Headroom<'a>,
     admission: impl Admit,
-    counts: impl Fn(&JobGroup) -> bool,
 ) -> Packing<'a> {
     let Input { jobs, hosts, new_hosts, .. } = input;
     let mut packer = Packer::new(new_hosts, hosts, Some(headroom.clone()), admission, Vec::new());
     for (index, group) in jobs.iter().enumerate() {
-        if counts(group) && packer.add(index, group, 1) > 0 {
+        if packer.add(index, group, 1) > 0 {
             break;
         }
     }

@@ -176,7 +176,7 @@ impl PowerSave {
         let is_unannounced = node.is_some_and(|node| node.power == Power::On);
         let is_hidden = node.is_none() && snapshot.hides_sleepers;
         let may_be_out_of_service =
-            entry.actions().was_drained() || drone.was_closed || drone.reason != Reason::Suspended;
+            entry.actions().was_drained() || drone.reason != Reason::Suspended;
         if is_unannounced || is_hidden && may_be_out_of_service {
             let downed = DownedNode {
                 why: drone.reason.label().to_owned(),

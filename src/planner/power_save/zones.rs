@@ -1,7 +1,8 @@
 //! Launches the slots of one job in one zone.
 //!
 //! Slurm has chosen the job's nodes already. If some of them have drones, the others go to those drones'
-//! zone. Otherwise they go to the best zone that can take them all.
+//! zone. Otherwise they go to the zone that has the most drones, whatever the others cost, as Slurm may
+//! give the next job any nodes that are up. Only a zone that runs short is left for another.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,9 @@ pub(super) struct JobZones<'p, 'a> {
     jobs_by_node: BTreeMap<&'p Name, BTreeSet<&'p Name>>,
     /// By slot: the zone of its machine, and its drone unless this plan launches that.
     filled: BTreeMap<Name, (&'a Name, Option<&'a DroneId>)>,
+    drones_by_zone: BTreeMap<&'a Name, usize>,
+    /// Where each machine type would be launched if it kept to a zone.
+    places: BTreeMap<&'a Name, Headroom<'a>>,
 }
 
 pub(super) struct Denial {
@@ -31,8 +35,8 @@ pub(super) struct Denial {
 
 impl<'p, 'a> JobZones<'p, 'a> {
     pub(super) fn of(wakes: &'p BTreeMap<Name, Wake>, pool: &'p PoolView<'a>) -> Self {
-        let (nodes_by_job, jobs_by_node, filled) = Default::default();
-        let mut zones = Self { pool, nodes_by_job, jobs_by_node, filled };
+        let (nodes_by_job, jobs_by_node, filled, drones_by_zone, places) = Default::default();
+        let mut zones = Self { pool, nodes_by_job, jobs_by_node, filled, drones_by_zone, places };
         // A hook names only the nodes that wake. The queue also has those that are up.
         let of_hooks =
             wakes.iter().flat_map(|(slot, wake)| wake.jobs.iter().map(move |job| (job, slot)));
@@ -42,11 +46,11 @@ impl<'p, 'a> JobZones<'p, 'a> {
             zones.jobs_by_node.entry(node).or_default().insert(job);
         }
         for entry in pool.fleet.entries().filter(|it| it.drone().state < State::Terminating) {
-            let (id, slot) = (&entry.drone().id, entry.drone().node_name());
-            if zones.jobs_by_node.contains_key(slot)
-                && let Some(zone) = entry.zone(pool.policy)
-            {
-                zones.filled.insert(slot.clone(), (zone, Some(id)));
+            let (drone, Some(zone)) = (entry.drone(), entry.zone(pool.policy)) else { continue };
+            *zones.drones_by_zone.entry(zone).or_default() +=
+                usize::from(drone.state < State::Draining);
+            if zones.jobs_by_node.contains_key(drone.node_name()) {
+                zones.filled.insert(drone.node_name().clone(), (zone, Some(&drone.id)));
             }
         }
         zones
@@ -60,18 +64,21 @@ impl<'p, 'a> JobZones<'p, 'a> {
         take: impl Fn(&mut Headroom<'a>) -> Result<(), Limit>,
     ) -> Result<Vec<LaunchTarget<'a>>, Denial> {
         let filled = self.filled_beside(slots);
-        let count_in = |zone: &Name| filled.iter().filter(|(it, _)| *it == zone).count();
-        let mut zones = self.common_zones(slots, headroom);
-        zones.sort_by_key(|zone| Reverse(zone.map(count_in)));
+        let mut trials = Vec::new();
+        for zone in self.common_zones(slots, headroom) {
+            let moved = self.in_zone(zone, slots, headroom);
+            let of_the_job = filled.iter().filter(|(it, _)| Some(*it) == zone).count();
+            let is_sound = slots.keys().all(|&id| moved.has_a_sound_place(id));
+            let of_the_pool = zone.filter(|_| is_sound).and_then(|it| self.drones_by_zone.get(it));
+            trials.push(((of_the_job, of_the_pool.copied().unwrap_or(0)), moved));
+        }
+        trials.sort_by_key(|(drones, _)| Reverse(*drones));
         // A job that cannot be requeued would end for want of its nodes, so it may span zones instead.
         let awaited = &self.pool.snapshot().awaited_without_requeue;
-        let is_bound = zones.first().is_some_and(|zone| zone.is_some_and(|it| count_in(it) > 0))
+        let is_bound = trials.first().is_some_and(|((of_the_job, _), _)| *of_the_job > 0)
             && !slots.values().flatten().any(|slot| awaited.contains(slot));
 
-        let mut trials = zones.into_iter().map(|zone| {
-            let mut trial = self.in_zone(zone, slots, headroom);
-            take(&mut trial).map(|()| trial)
-        });
+        let mut trials = trials.into_iter().map(|(_, mut trial)| take(&mut trial).map(|()| trial));
         let taken = match trials.next().unwrap_or(Err(Limit::NoZone)) {
             Ok(taken) => taken,
             Err(limit) => match trials.find_map(Result::ok) {
@@ -87,11 +94,12 @@ impl<'p, 'a> JobZones<'p, 'a> {
         let targets: Vec<_> = slots.keys().map(|&id| taken.target(id)).collect();
         for (target, slots) in targets.iter().zip(slots.values()) {
             if let Some(zone) = target.zone() {
+                *self.drones_by_zone.entry(zone).or_default() += slots.len();
                 self.filled.extend(slots.iter().map(|slot| (slot.clone(), (zone, None))));
             }
         }
         let before = std::mem::replace(headroom, taken);
-        headroom.restore_places(&before);
+        slots.keys().for_each(|&id| headroom.take_place_from(id, &before));
         Ok(targets)
     }
 
@@ -125,17 +133,25 @@ impl<'p, 'a> JobZones<'p, 'a> {
     }
 
     fn in_zone(
-        &self,
+        &mut self,
         zone: Option<&'a Name>,
         slots: &SlotsByType,
         headroom: &Headroom<'a>,
     ) -> Headroom<'a> {
-        let (PoolView { reads, fleet, limits, clock, .. }, mut moved) =
+        let (PoolView { policy, reads, fleet, limits, clock, .. }, mut moved) =
             (self.pool, headroom.clone());
-        for &id in slots.keys() {
-            if headroom.target(id).zone().zip(zone).is_some_and(|(best, zone)| best != zone) {
-                limits.choose_place(id, zone, &mut moved, reads, fleet, clock);
-            }
+        let Some(zone) = zone else { return moved };
+        for &id in
+            slots.keys().filter(|&&id| headroom.target(id).zone().is_some_and(|it| it != zone))
+        {
+            let places = self.places.entry(zone).or_insert_with(|| {
+                let mut places = Headroom::unused(policy);
+                for id in policy.machine_types.keys() {
+                    limits.choose_place(id, Some(zone), &mut places, reads, fleet, clock);
+                }
+                places
+            });
+            moved.take_place_from(id, places);
         }
         moved
     }
@@ -149,7 +165,7 @@ mod tests {
     use crate::planner::fleet::{Fault, FleetEvent, LaunchRecord};
     use crate::planner::model::{Clock, DemandPolicy, Drone, MachineType, Proposal, SiteId};
     use crate::planner::test_pool::{
-        START, TestPool, drone_in, first_type, job_run, policy_with_zones,
+        START, TestPool, drone_in, first_type, job_run, minutes, policy_with_zones,
     };
 
     use super::*;
@@ -213,6 +229,15 @@ mod tests {
         pool.snapshot.awaited_without_requeue.clear();
         sell_out(&mut pool, "a");
         assert_eq!(plan(&mut pool), (String::new(), 0));
+    }
+
+    #[test]
+    fn another_job_goes_to_the_zone_of_the_drones_that_are_up_unless_that_has_refused() {
+        let mut pool = waking(Some("b"));
+        pool.snapshot.runs.remove(0);
+        assert_eq!(plan(&mut pool), ("bb".into(), 0));
+        sell_out(&mut pool, "b");
+        assert_eq!(plan(pool.read_for(minutes(5))), ("aa".into(), 0));
     }
 
     #[test]

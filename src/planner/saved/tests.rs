@@ -51,7 +51,6 @@ fn a_drone_keeps_every_field() {
         "dismissed": "suspended", "ordered": {"by": "root", "is_forced": true},
         "make": "0123456789abcdef",
         "listed": true, "is_unreached": true, "has_run": true, "seen_as_node": true,
-        "was_closed": true,
         "timers": {
             "silent": "1m", "held": "2m", "is_held_by_other": true, "completing": "3m",
             "unlisted": "4m",

@@ -165,8 +165,6 @@ fn configuration(random: &mut Rng, money: &Money, is_busy: bool, is_sound: bool)
         false => "",
     };
     let slots = if saves_power { 10 } else { 0 };
-    // The jobs of a busy cluster name partitions, and a node that has none takes them all.
-    let of_slots = if is_busy { "" } else { ", partitions: [paid]" };
     let [s, l, m] = ["'cloud[1-3]'", "'cloud[4-6]'", "'cloud[7-10]'"]
         .map(|nodes| if saves_power { nodes } else { "[]" });
     format!(
@@ -175,7 +173,7 @@ timeouts: {{command: 40s, join: 5m, lost: 4m, held: 6m}}
 batch_system:
   type: simulated
   own_nodes: {{{own_nodes}, memory: 8GiB}}
-  cloud_nodes: {{count: {slots}, cores: 4, memory: 8GiB{of_slots}}}
+  cloud_nodes: {{count: {slots}, cores: 4, memory: 8GiB}}
 demand: {{type: {demand}, min_cores: {}, max_cores: {}{gate}{warm}}}
 budget: {{per_hour: {}{budgets}}}
 sites:

@@ -2,9 +2,9 @@
 
 use super::{Cloud, ever_launched, subnets_of};
 use crate::lab::moto::{self, element};
-use crate::lab::slurm::Slurm;
+use crate::lab::slurm::{JOBS, Slurm};
 use crate::lab::{isolated, sh};
-use crate::support::{Project, wait_until};
+use crate::support::{Project, repository, wait_until};
 
 const SMALL: &str = "c5.large: {cores: 2, memory: 2000MiB, boot_time: 5s, price_per_hour: 1}";
 
@@ -79,6 +79,57 @@ fn idle_drones_of_two_zones_serve_narrow_jobs_but_no_wide_one_together() {
 }
 
 #[test]
+fn a_drone_that_still_boots_in_another_zone_does_not_complete_a_wide_job() {
+    isolated(|| {
+        let (slurm, cloud) = (Slurm::start(""), Cloud::start());
+        let [first, second] = &cloud.subnets;
+        cloud.moto.boot_instances();
+        let slow = SMALL.replace("boot_time: 5s", "boot_time: 5m");
+        let project = cloud.project("{type: queue, idle_timeout: 1h, max_cores: 20}", &slow);
+        let boot = project.read("dronekeeper.yaml");
+        let script = repository("site-configs/ec2-boot.sh").display().to_string();
+        let held = format!(
+            "while [ -e {JOBS}/hold -a ! -e {JOBS}/{{{{first_drone}}}} ]; do sleep 0.2; done\nmain\n"
+        );
+        project.write(
+            "boot.sh",
+            std::fs::read_to_string(&script).unwrap().replace("\nmain\n", &format!("\n{held}")),
+        );
+        project.write("dronekeeper.yaml", boot.replace(&script, "boot.sh"));
+        let _manager = project.start();
+        wait_until("the placeholders are there", || slurm.records().len() >= 3);
+        slurm.submit(2, "-c 2");
+        slurm.wait_until_all_run();
+
+        sh(&format!("touch {JOBS}/hold"));
+        cloud.proxy.state().room = [(first.clone(), 0)].into();
+        slurm.submit(1, "-c 2");
+        wait_until("one boots elsewhere", || project.count("integrating") == 1);
+        assert_eq!(cloud.proxy.launched_with("SubnetId"), *second);
+        let is_late = |(_, state): &(String, String)| state == "integrating";
+        let (late, _) = project.drones().into_iter().find(is_late).unwrap();
+        cloud.proxy.state().room.clear();
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        sh("rm jobs/release");
+        wait_until("the first zone may be asked again", || !project.has_alarm("failing"));
+
+        slurm.submit(1, "-N 3");
+        wait_until("a further drone is launched", || ever_launched().len() > 3);
+        wait_until("its record is drained", || {
+            sh(&format!("scontrol --future show node {late}")).contains("DRAIN")
+        });
+        sh(&format!("touch {JOBS}/{late}"));
+        wait_until("it has joined and ended", || {
+            project.drones().iter().all(|(id, _)| *id != late)
+        });
+        sh(&format!("rm {JOBS}/hold"));
+        slurm.wait_until_all_run();
+        assert_eq!(subnets_of(4, &project), [first.as_str(); 3]);
+    });
+}
+
+#[test]
 fn under_utilisation_demand_a_wide_job_that_waits_in_a_busy_pool_gets_one_zone() {
     isolated(|| {
         let (slurm, cloud) = (Slurm::start(""), Cloud::start());
@@ -92,8 +143,10 @@ fn under_utilisation_demand_a_wide_job_that_waits_in_a_busy_pool_gets_one_zone()
 
         // Both drones will be free at the same moment.
         slurm.submit(1, "-N 2 -c 2");
-        wait_until("the full zone drains", || project.count("draining") == 1);
-        wait_until("the other has two", || project.count("available") == 2);
+        wait_until("the full zone is closed", || {
+            sh("sinfo -h -R -o %E").contains(": closed while")
+        });
+        wait_until("the pool has grown in the other", || project.count("available") == 3);
         sh("scancel 1 2");
         wait_until("it runs", || sh("squeue -h -j 3 -o %T") == "RUNNING");
         assert_eq!(subnets_of(3, &project), [cloud.subnets[1].as_str(); 2]);

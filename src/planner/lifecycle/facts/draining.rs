@@ -58,14 +58,23 @@ impl Facts<'_> {
             && self.present().is_some_and(|node| node.drainer != Some(Drainer::Other))
     }
 
-    /// An operator's order or its site's notice has come before the drone had a node, and it may still
-    /// get one.
+    /// An operator's order, its site's notice or a wide job in another zone has come before the drone had
+    /// a node, and it may still get one.
     pub(crate) fn must_leave_before_joining(&self) -> bool {
         let drone = self.drone();
-        (drone.ordered.is_some() || drone.notice.is_some())
+        (drone.ordered.is_some() || drone.notice.is_some() || drone.reason == Reason::OtherZone)
             && !drone.is_slot
             && !drone.seen_as_node
             && !self.is_written_off()
+    }
+
+    /// We have made the node's record, which no read shows until its machine registers, and have not
+    /// drained it since.
+    pub(crate) fn has_open_record(&self) -> bool {
+        let actions = self.entry.actions();
+        matches!(self.node, Seen::Absent)
+            && actions.has_record()
+            && !actions.has_done(Step::DrainRecord)
     }
 
     /// The read shows that the node has no job and can get none.

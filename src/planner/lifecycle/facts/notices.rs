@@ -14,7 +14,7 @@ impl Facts<'_> {
             return None;
         }
         // The jobs of a slot that has slept since are waiting for its next machine.
-        self.present().filter(|node| node.busy && node.power == Power::On)?;
+        self.present().filter(|node| !self.has_no_job(node) && node.power == Power::On)?;
         // An empty node's killed jobs are requeued as its drone ends. A busy one may last until the
         // batch system has forgotten them.
         let for_killed_jobs = self.entry.node().has_killed_jobs().then_some(Step::RequeueKilled);
@@ -106,6 +106,7 @@ mod tests {
         assert_eq!(step(kill_a_job(&mut pool, Signal::Usr1 as u8)), Some(Step::RequeueKilled));
         let removal = pool.entry().removal(pool.reads.snapshot(), &pool.policy);
         assert_eq!((removal.lost_after, removal.signal), (Some(START), Some(Signal::Usr1)));
+        assert_eq!(step(kill_a_job(pool.read_for(minutes(5)), Signal::Usr1 as u8)), None);
     }
 
     #[test]
@@ -113,9 +114,14 @@ mod tests {
         let (mut pool, term) = (under_notice(), Signal::Term as u8);
         pool.machines[0].notice = Some(START + minutes(60));
         assert_eq!(step(kill_a_job(pool.read(), term)), Some(Step::RequeueKilled));
-        assert_eq!(step(kill_a_job(pool.read_for(minutes(30)), term)), None);
-        let removal = pool.entry().removal(pool.reads.snapshot(), &pool.policy);
-        assert_eq!(removal.lost_after, Some(START + minutes(57)));
+        let lost_after =
+            |it: &TestPool| it.entry().removal(it.reads.snapshot(), &it.policy).lost_after;
+        assert!(
+            lost_after(pool.read_for(minutes(30))).unwrap() < START + minutes(1),
+            "however late"
+        );
+        assert_eq!(step(kill_a_job(&mut pool, term)), None);
+        assert_eq!(lost_after(&pool), Some(START + minutes(57)));
         assert_eq!(step(kill_a_job(pool.read_for(minutes(27)), term)), Some(Step::RequeueKilled));
     }
 
