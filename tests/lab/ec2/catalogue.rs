@@ -138,6 +138,10 @@ fn without_the_new_rights_all_goes_on_and_no_price_is_taken_for_zero() {
                 .stdout(&["check", "--connect"])
                 .contains("pricing:GetProducts: AccessDeniedException")
         );
+        project.write("jobs.swf", "1 0 -1 600 2 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n");
+        let replay = project.run(&["simulate", "--trace", "jobs.swf"]);
+        let warning = "the price of AWS/c5.large is not known, so the costs lack its drones";
+        assert!(replay.status.success() && text(&replay.stderr).contains(warning), "{replay:?}");
         let manager = project.start();
         wait_until("one is launched", || drones(&project, "state") == ["integrating"]);
         assert!(project.has_alarm("unpriced") && drones(&project, "price_per_hour") == ["null"]);

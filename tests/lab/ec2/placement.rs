@@ -1,5 +1,7 @@
 //! Wide jobs in one zone, and the keys that place instances.
 
+use std::collections::BTreeSet;
+
 use super::{Cloud, ever_launched, subnets_of};
 use crate::lab::moto::{self, element};
 use crate::lab::slurm::{JOBS, Slurm};
@@ -75,6 +77,28 @@ fn idle_drones_of_two_zones_serve_narrow_jobs_but_no_wide_one_together() {
         slurm.submit(1, "-N 2");
         slurm.wait_until_all_run();
         assert_eq!(subnets_of(5, &project), [cloud.subnets[1].as_str(); 2]);
+    });
+}
+
+#[test]
+fn where_jobs_may_span_zones_a_closed_drone_is_opened_and_none_is_replaced() {
+    isolated(|| {
+        let (slurm, cloud) = (Slurm::start(""), Cloud::start());
+        let project = cloud.project("{type: queue, idle_timeout: 1h, max_cores: 20}", SMALL);
+        let manager = project.start();
+        fill_two_zones(&slurm, &cloud, &project);
+        slurm.release_jobs();
+        slurm.assert_no_job_was_killed();
+        sh("rm jobs/release");
+        wait_until("one is closed", || project.stdout(&["status"]).contains("closed while"));
+
+        project.edit("cores: 2,", "cores: 2, one_zone: never,");
+        manager.reload();
+        wait_until("it is open", || sh("sinfo -h -R").is_empty());
+        slurm.submit(1, "-N 2");
+        slurm.wait_until_all_run();
+        assert_eq!(BTreeSet::from_iter(subnets_of(3, &project)), cloud.subnets.clone().into());
+        assert_eq!(ever_launched().len(), 2);
     });
 }
 
