@@ -1,6 +1,7 @@
 //! Points in time, as plain values that a simulation can make up.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::ops::{Add, Range, Sub};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -12,51 +13,61 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since the Unix epoch. Written as RFC 3339.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
 #[schemars(with = "String", description = "A time, as in RFC 3339.", extend("format" = "date-time"))]
-pub struct Time(i64);
+pub struct Time(NonZeroU64);
+
+/// A time is held with this bit flipped. That keeps the order, and leaves 0 to stand for `None`, which
+/// halves the many optional times of each drone.
+const SIGN: u64 = 1 << 63;
 
 impl Time {
     /// Later than any other time.
-    pub const NEVER: Self = Self(i64::MAX);
+    pub const NEVER: Self = Self::from_millis(i64::MAX);
 
     /// The present: the wall clock at the first call, plus the monotonic time since then. Setting
     /// the system's clock therefore makes no time-out expire.
     pub fn now() -> Self {
-        static START: LazyLock<(Time, Instant)> =
-            LazyLock::new(|| (Time(Timestamp::now().as_millisecond()), Instant::now()));
+        static START: LazyLock<(Time, Instant)> = LazyLock::new(|| {
+            (Time::from_millis(Timestamp::now().as_millisecond()), Instant::now())
+        });
         START.0 + START.1.elapsed()
     }
 
     /// The time `millis` after the epoch.
     pub const fn from_millis(millis: i64) -> Self {
-        Self(millis)
+        match NonZeroU64::new(millis.cast_unsigned() ^ SIGN) {
+            Some(stored) => Self(stored),
+            None => Self(NonZeroU64::MIN),
+        }
     }
 
     /// Reads RFC 3339. A time without a zone is refused.
     pub fn parse(text: &str) -> Option<Self> {
-        text.parse::<Timestamp>().ok().map(|stamp| Self(stamp.as_millisecond()))
+        text.parse::<Timestamp>().ok().map(|stamp| Self::from_millis(stamp.as_millisecond()))
     }
 
     /// The time `seconds` after the epoch.
     pub fn from_secs(seconds: u32) -> Self {
-        Self(i64::from(seconds) * 1000)
+        Self::from_millis(i64::from(seconds) * 1000)
     }
 
     /// Milliseconds since the epoch.
     pub const fn as_millis(self) -> i64 {
-        self.0
+        (self.0.get() ^ SIGN).cast_signed()
     }
 
     /// How long ago `earlier` was; zero if it is later.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+        Duration::from_millis(
+            self.as_millis().saturating_sub(earlier.as_millis()).try_into().unwrap_or(0),
+        )
     }
 
     /// The same instant for calendar arithmetic, clamped to the years that a calendar knows.
     pub fn timestamp(self) -> Timestamp {
-        let limit = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
-        Timestamp::from_millisecond(self.0).unwrap_or(limit)
+        let limit = if self.as_millis() < 0 { Timestamp::MIN } else { Timestamp::MAX };
+        Timestamp::from_millisecond(self.as_millis()).unwrap_or(limit)
     }
 }
 
@@ -65,7 +76,7 @@ impl Time {
     /// The first instant of `date`.
     pub fn midnight(date: Date) -> Option<Self> {
         let stamp = TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()?;
-        Some(Self(stamp.as_millisecond()))
+        Some(Self::from_millis(stamp.as_millisecond()))
     }
 
     /// The day that holds this time.
@@ -76,7 +87,9 @@ impl Time {
     /// From the first instant of this day to that of the next.
     pub fn day(self) -> Range<Self> {
         const DAY: Duration = Duration::from_hours(24);
-        let start = Self(self.0.saturating_sub(self.0.rem_euclid(DAY.as_millis() as i64)));
+        let start = Self::from_millis(
+            self.as_millis().saturating_sub(self.as_millis().rem_euclid(DAY.as_millis() as i64)),
+        );
         start..start + DAY
     }
 
@@ -97,7 +110,9 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)))
+        Self::from_millis(
+            self.as_millis().saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)),
+        )
     }
 }
 
@@ -105,7 +120,21 @@ impl Sub<Duration> for Time {
     type Output = Self;
 
     fn sub(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)))
+        Self::from_millis(
+            self.as_millis().saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)),
+        )
+    }
+}
+
+impl Default for Time {
+    fn default() -> Self {
+        Self::from_millis(0)
+    }
+}
+
+impl fmt::Debug for Time {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Time({})", self.as_millis())
     }
 }
 
@@ -123,7 +152,7 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Timestamp::deserialize(deserializer).map(|stamp| Self(stamp.as_millisecond()))
+        Timestamp::deserialize(deserializer).map(|stamp| Self::from_millis(stamp.as_millisecond()))
     }
 }
 
@@ -136,6 +165,15 @@ pub fn back_off(first: Duration, failures: u32, longest: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn times_keep_their_values_and_their_order_and_stop_at_the_ends() {
+        let millis = [i64::MIN + 1, -1, 0, 1, i64::MAX];
+        let times = millis.map(Time::from_millis);
+        assert_eq!(times.map(Time::as_millis), millis);
+        assert!(times.is_sorted() && times[2] == Time::default());
+        assert_eq!((times[0] - Duration::MAX, times[3] + Duration::MAX), (times[0], Time::NEVER));
+    }
 
     #[test]
     fn a_pause_doubles_up_to_the_longest() {
