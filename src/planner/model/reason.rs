@@ -122,9 +122,7 @@ impl Reason {
             Self::NeededAgain => (Routine, "needed again"),
             Self::Resumed => (Routine, "resumed by someone else"),
             Self::StillDrained => (Routine, "the node still has an earlier drain of ours"),
-            Self::Closed => {
-                (Routine, "closed while another zone has room, so that no job spans both")
-            }
+            Self::Closed => (Routine, "closed for now, so that no job spans two zones"),
             Self::Idle => (LackOfDemand, "idle for idle_timeout"),
             Self::Unused => (Routine, "the jobs that it was kept for did not start on it"),
             Self::Dearer => (Routine, "cheaper drones can keep min_cores"),

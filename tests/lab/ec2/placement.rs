@@ -59,7 +59,7 @@ fn idle_drones_of_two_zones_serve_narrow_jobs_but_no_wide_one_together() {
             slurm.assert_no_job_was_killed();
             sh("rm jobs/release");
             wait_until("one is closed", || {
-                sh("sinfo -h -N -R -o %E").matches(": closed while").count() == 1
+                sh("sinfo -h -N -R -o %E").matches(": closed for now").count() == 1
             });
         };
         finish_all();
@@ -90,7 +90,7 @@ fn where_jobs_may_span_zones_a_closed_drone_is_opened_and_none_is_replaced() {
         slurm.release_jobs();
         slurm.assert_no_job_was_killed();
         sh("rm jobs/release");
-        wait_until("one is closed", || project.stdout(&["status"]).contains("closed while"));
+        wait_until("one is closed", || project.stdout(&["status"]).contains("closed for now"));
 
         project.edit("cores: 2,", "cores: 2, one_zone: never,");
         manager.reload();
@@ -168,7 +168,7 @@ fn under_utilisation_demand_a_wide_job_that_waits_in_a_busy_pool_gets_one_zone()
         // Both drones will be free at the same moment.
         slurm.submit(1, "-N 2 -c 2");
         wait_until("the full zone is closed", || {
-            sh("sinfo -h -R -o %E").contains(": closed while")
+            sh("sinfo -h -R -o %E").contains(": closed for now")
         });
         wait_until("the pool has grown in the other", || project.count("available") == 3);
         sh("scancel 1 2");
