@@ -286,7 +286,7 @@ mod tests {
                 "main|2|{nodes}|1|1|2|2|0|500M|cpu=2,mem=1000M,node=1|N/A|N/A|N/A|N/A|N/A|{sharing}|1:30:00||*:*:*|N/A|N/A|N/A|0|0:00|(null)|fast"
             );
             format!(
-                "{job}|5|9||(null)|(null)|1|1|N/A|N/A|1|Resources|70|n[1-2]|ann|bio|low|{request}\x1e\n"
+                "{job}|5|9||(null)|(null)|1|1|N/A|N/A|0:0|1|Resources|70|n[1-2]|ann|bio|low|{request}\x1e\n"
             )
             .replace('|', "\x1f")
         };
