@@ -81,10 +81,9 @@ fn first_without_zone<'a>(
     packing.wide_jobs(policy, has_zones).find_map(|placement| {
         let mut types = policy.types_for_any_part(&placement.group.shape);
         types.retain(|&id| has_zones(id));
-        let mut zones = types.iter().flat_map(|&id| policy[id].zones());
-        let first = zones.next()?;
         let is_open = types.iter().any(|&id| headroom.zone(id).is_none());
-        (is_open && zones.any(|zone| zone != first)).then_some((placement.group, types))
+        (is_open && policy.lie_in_several_zones(types.iter().copied()))
+            .then_some((placement.group, types))
     })
 }
 
@@ -111,11 +110,7 @@ fn zones_in_order<'a>(
             *cores += u64::from(drone.hardware.cores);
         }
     }
-    let best = types.iter().filter_map(|&id| headroom.target(id).zone());
-    let mut zones: Vec<&Name> = Vec::new();
-    for zone in best.chain(types.iter().flat_map(|&id| policy[id].zones())) {
-        zones.extend((!zones.contains(&zone)).then_some(zone));
-    }
+    let mut zones = headroom.zones_of(types);
     zones.sort_by_key(|zone| Reverse(weights.get(zone).copied().unwrap_or_default()));
     zones
 }

@@ -20,22 +20,24 @@ impl DrainRule for OtherZone {
         headroom: &mut Headroom<'_>,
         proposal: &mut Proposal,
     ) {
-        // Where a drain would evict jobs in the end, only a draining drone has it lifted in time.
+        // HTCondor, which keeps no records, evicts a job that runs for long under a drain. The life
+        // cycle prevents that for a draining drone, but not for a closed one.
         let can_be_closed = |entry: &FleetEntry| {
             let node = entry.node_in(pool.snapshot()).filter(|_| !pool.snapshot().keeps_no_records);
             node.is_some_and(|node| node.busy)
         };
         let leaving = proposal.leaving();
-        let drones =
-            strays(pool, headroom).filter(|it| !can_be_closed(it)).map(|it| &it.drone().id);
+        let drones = in_the_wrong_zone(pool, headroom)
+            .filter(|it| !can_be_closed(it))
+            .map(|it| &it.drone().id);
         let drones = drones.filter(|id| !leaving.contains(*id));
         proposal.drains.extend(drones.map(|id| (id.clone(), Reason::OtherZone)));
     }
 }
 
-/// The drones in the wrong zone. One that is still on its way counts too, as it could give a job its last
+/// A drone that is still on its way counts too, as it could give a job its last
 /// node the moment that it joins.
-pub(super) fn strays<'a>(
+pub(super) fn in_the_wrong_zone<'a>(
     pool: &PoolView<'a>,
     headroom: &Headroom<'_>,
 ) -> impl Iterator<Item = &'a FleetEntry> {

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use dronekeeper_api::{DroneId, JobGroup, Name, Node};
 
 use super::DrainRule;
-use super::other_zone::strays;
+use super::other_zone::in_the_wrong_zone;
 use crate::planner::demand::{DemandReport, PoolView};
 use crate::planner::fleet::FleetEntry;
 use crate::planner::limits::Headroom;
@@ -72,7 +72,8 @@ fn to_be_closed<'a>(
     headroom: &Headroom<'_>,
     drained: &BTreeSet<DroneId>,
 ) -> BTreeSet<&'a DroneId> {
-    let mut closed: BTreeSet<_> = strays(pool, headroom).map(|it| &it.drone().id).collect();
+    let mut closed: BTreeSet<_> =
+        in_the_wrong_zone(pool, headroom).map(|it| &it.drone().id).collect();
     let rooms =
         pool.fleet.entries().filter_map(|it| Room::of(it, sound_node(it, pool)?, pool.policy));
     let (staying, mut shut): (Vec<_>, Vec<_>) = rooms.partition(|Room { drone, .. }| {

@@ -285,6 +285,16 @@ impl<'a> Headroom<'a> {
         types.min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal))
     }
 
+    /// Each zone of these machine types once, first those in which they would be launched now.
+    pub(crate) fn zones_of(&self, types: &[MachineTypeId]) -> Vec<&'a Name> {
+        let best = types.iter().filter_map(|&id| self.target(id).zone());
+        let mut zones = Vec::new();
+        for zone in best.chain(types.iter().flat_map(|&id| self.policy[id].zones())) {
+            zones.extend((!zones.contains(&zone)).then_some(zone));
+        }
+        zones
+    }
+
     /// The zone that the machine type keeps to in this plan, if any.
     pub(crate) fn zone(&self, machine_type: MachineTypeId) -> Option<&'a Name> {
         self.machine_types[machine_type].zone

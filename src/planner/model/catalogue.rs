@@ -70,7 +70,14 @@ impl Policy {
     }
 
     pub(crate) fn has_several_zones(&self) -> bool {
-        let mut zones = self.machine_types.iter().flat_map(MachineType::zones);
+        self.lie_in_several_zones(self.machine_types.keys())
+    }
+
+    pub(crate) fn lie_in_several_zones(
+        &self,
+        types: impl IntoIterator<Item = MachineTypeId>,
+    ) -> bool {
+        let mut zones = types.into_iter().flat_map(|id| self[id].zones());
         zones.next().is_some_and(|first| zones.any(|zone| zone != first))
     }
 

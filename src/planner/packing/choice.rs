@@ -185,11 +185,8 @@ impl Policy {
 
     /// Whether the job would take several machines, and those that suit it lie in more than one zone.
     pub(crate) fn could_span_zones(&self, shape: &JobShape) -> bool {
-        if !self.machine_types.keys().any(|id| self.is_wide(shape, id)) {
-            return false;
-        }
-        let mut zones = self.types_for_any_part(shape).into_iter().flat_map(|id| self[id].zones());
-        zones.next().is_some_and(|first| zones.any(|zone| zone != first))
+        self.machine_types.keys().any(|id| self.is_wide(shape, id))
+            && self.lie_in_several_zones(self.types_for_any_part(shape))
     }
 
     /// Whether the job would take several machines of the type.

@@ -116,18 +116,15 @@ impl<'p, 'a> JobZones<'p, 'a> {
     /// If the types share no zone, there is only `None`, and each goes where it would by itself.
     fn common_zones(&self, slots: &SlotsByType, headroom: &Headroom<'a>) -> Vec<Option<&'a Name>> {
         let policy = self.pool.policy;
-        let types = slots.keys().copied().filter(|&id| policy[id].zones().next().is_some());
+        let types: Vec<_> =
+            slots.keys().copied().filter(|&id| policy[id].zones().next().is_some()).collect();
         let can_use = |id: MachineTypeId, zone: &Name| match headroom.zone(id) {
             Some(fixed) => fixed == zone,
             None => policy[id].zones().any(|it| it == zone),
         };
-        let best = types.clone().filter_map(|id| headroom.target(id).zone());
-        let mut zones = Vec::new();
-        for zone in best.chain(types.clone().flat_map(|id| policy[id].zones())) {
-            if !zones.contains(&Some(zone)) && types.clone().all(|id| can_use(id, zone)) {
-                zones.push(Some(zone));
-            }
-        }
+        let all = headroom.zones_of(&types).into_iter();
+        let mut zones: Vec<_> =
+            all.filter(|zone| types.iter().all(|&id| can_use(id, zone))).map(Some).collect();
         zones.extend(zones.is_empty().then_some(None));
         zones
     }
