@@ -99,7 +99,15 @@ impl<'p, 'a> JobZones<'p, 'a> {
             }
         }
         let before = std::mem::replace(headroom, taken);
-        slots.keys().for_each(|&id| headroom.take_place_from(id, &before));
+        let PoolView { policy, reads, fleet, limits, clock, .. } = self.pool;
+        for target in &targets {
+            let id = target.machine_type;
+            headroom.take_place_from(id, &before);
+            // Its first drones fix its zone, for the other jobs of this plan too.
+            if policy[id].terms.keeps_to_one_zone && headroom.zone(id).is_none() {
+                limits.choose_place(id, target.zone(), headroom, reads, fleet, clock);
+            }
+        }
         Ok(targets)
     }
 
@@ -235,6 +243,35 @@ mod tests {
         assert_eq!(plan(&mut pool), ("bb".into(), 0));
         sell_out(&mut pool, "b");
         assert_eq!(plan(pool.read_for(minutes(5))), ("aa".into(), 0));
+    }
+
+    #[test]
+    fn a_type_that_keeps_to_one_zone_gets_no_second_within_one_plan() {
+        let zones_of_two_jobs = |keeps_to_one_zone| {
+            // The first job's other type is only in b, and the second job has a node up in a.
+            let mut pool = waking(Some("a"));
+            let other = MachineTypeId::from(1);
+            let mut third = MachineType { name: "o".into(), ..pool.policy[other].clone() };
+            third.nodes = [Name::from("e1"), "e2".into()].into();
+            third.terms.keeps_to_one_zone = keeps_to_one_zone;
+            pool.policy.machine_types.push(third);
+            pool.policy.machine_types[other].terms.places.remove(0);
+            pool.snapshot.nodes[1].name = "e1".into();
+            pool.snapshot.nodes.push(Node { name: "e2".into(), ..pool.snapshot.nodes[1].clone() });
+            let run = |(job, node): (&str, &str)| JobRun {
+                job: job.into(),
+                node: node.into(),
+                ..pool.snapshot.runs[0].clone()
+            };
+            pool.snapshot.runs =
+                [("1", "d1"), ("1", "e1"), ("2", "c1"), ("2", "e2")].map(run).into();
+            let mut pool = TestPool {
+                snapshot: pool.snapshot,
+                ..TestPool::new(pool.policy, pool.fleet.drones().cloned().collect())
+            };
+            plan(&mut pool).0
+        };
+        assert_eq!([false, true].map(zones_of_two_jobs), ["bab", "bb"]);
     }
 
     #[test]
