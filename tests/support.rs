@@ -169,7 +169,11 @@ impl Project {
 
     /// The first column of a query on the registry.
     pub(crate) fn query(&self, sql: &str) -> Vec<String> {
-        let db = rusqlite::Connection::open(self.path("drones.db")).unwrap();
+        self.query_in("drones.db", sql)
+    }
+
+    pub(crate) fn query_in(&self, file: &str, sql: &str) -> Vec<String> {
+        let db = rusqlite::Connection::open(self.path(file)).unwrap();
         let mut select = db.prepare(sql).unwrap();
         select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     }

@@ -129,7 +129,7 @@ async fn try_systems(config: &mut Config, systems: &Systems) -> Vec<Finding> {
 /// What `run` needs of this host, and would exit without.
 async fn try_this_host(config: &Config) -> Vec<Finding> {
     let stored = stored(config).await.map_err(|failure| failure.to_string());
-    let is_running = stored.as_ref().is_ok_and(|(_, leader)| leader.is_some());
+    let is_running = stored.as_ref().is_ok_and(|(_, leader)| leader.process().is_some());
     // SQLite keeps further files beside the registry, so it always needs the folder.
     let writable = config
         .settings

@@ -1,15 +1,14 @@
 //! `history`.
 
-use dronekeeper_api::Name;
 use serde_json::json;
 
 use super::output::{complain, or_dash, print, print_csv, print_json, table};
 use super::{Failure, Format};
 use crate::config::Config;
-use crate::operations::bill::{Bill, BillRow, Payer, Per};
+use crate::operations::bill::{Bill, Per};
 use crate::operations::history::{self, DroneHistory, OrderView};
 use crate::operations::usage::{Sum, UsageQuery, UsageReport};
-use crate::planner::{Amounts, MachineType, Policy};
+use crate::planner::{MachineType, Policy};
 use crate::registry::Registry;
 
 const OF_USAGE: [&str; 6] = ["since", "until", "by", "per", "site", "machine_type"];
@@ -37,6 +36,12 @@ pub(super) struct Options {
 pub(super) async fn run(config: &Config, options: &Options) -> Result<(), Failure> {
     let mut registry = Registry::open_existing(&config.settings.registry).await?;
     let mut registry = registry.as_mut();
+    if registry.is_none() {
+        complain(&format!(
+            "warning: there is no registry at {}, so no history is known",
+            config.settings.registry
+        ));
+    }
     match &options.drone {
         Some(drone) => show_drone_history(&history::drone_history(registry, drone).await?, options),
         None if options.orders => show_orders(&history::orders(registry).await?, options),
@@ -184,39 +189,7 @@ fn show_bill(bill: &Bill, per: Per, options: &Options) -> Result<(), Failure> {
     if options.format.json {
         return print_json(bill);
     }
-    let titles: &[&str] = match per {
-        Per::Account => &["account"],
-        Per::User => &["user"],
-        Per::Job => &["job", "user", "account", "drones"],
-    };
-    let row = |period: &str, names: Vec<String>, amounts: &Amounts| {
-        let Amounts { used_core_hours, core_hours, gpu_hours, cost } = *amounts;
-        let numbers = [used_core_hours, core_hours, gpu_hours, cost].map(|it| options.number(it));
-        [period.to_owned()].into_iter().chain(names).chain(numbers).collect::<Vec<_>>()
-    };
-    let rows = bill
-        .usage
-        .iter()
-        .map(|BillRow { period, payer, amounts }| row(period, names_of(payer), amounts));
-    let total =
-        (!options.csv).then(|| row("total", vec![String::new(); titles.len()], &bill.total));
-    let header =
-        [&["period"], titles, &["used_core_hours", "core_hours", "gpu_hours", "cost"]].concat();
-    show(&header, rows.chain(total).collect(), options)
-}
-
-fn names_of(payer: &Payer) -> Vec<String> {
-    let first = |name: &Option<Name>| name.as_deref().unwrap_or("(no job)").to_owned();
-    let further = |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned();
-    match payer {
-        Payer::Account { account: name } | Payer::User { user: name } => vec![first(name)],
-        Payer::Job { job, user, account, drones } => {
-            vec![
-                first(job),
-                further(user),
-                further(account),
-                Vec::from_iter(drones.iter().map(Name::as_str)).join(" "),
-            ]
-        }
-    }
+    let number = |value| options.number(value);
+    let total = (!options.csv).then(|| bill.total_row(per, number));
+    show(&per.header(), bill.rows(number).chain(total).collect(), options)
 }

@@ -16,6 +16,8 @@ mod orders;
 mod output;
 mod password;
 mod plan;
+mod presence;
+mod remote;
 mod simulate;
 mod slurm;
 mod status;
@@ -29,6 +31,9 @@ use dronekeeper_api::ReadError;
 use dronekeeper_slurm::setup::ConfError;
 use tokio::runtime::{self, Runtime};
 
+use self::presence::Presence;
+use self::remote::{Remote, RemoteError};
+use self::status::Source;
 use crate::config::{Config, ConfigError, Overrides};
 use crate::manager::{self, Mismatch, RunError, Setup, load_config, salvage_config};
 use crate::operations::OperationError;
@@ -71,12 +76,7 @@ enum Command {
     /// Show what would happen now and why, changing nothing
     Plan(Format),
     /// Say why a job has no drone yet
-    Explain {
-        /// The job's id
-        job: String,
-        #[command(flatten)]
-        format: Format,
-    },
+    Explain(explain::Options),
     /// Show core-hours and cost, the bill, one drone's story, or the orders that were given
     History(history::Options),
     /// Let drones finish their jobs, and then end them
@@ -151,6 +151,10 @@ enum Failure {
     #[error(transparent)]
     Operation(#[from] OperationError),
     #[error(transparent)]
+    Remote(#[from] RemoteError),
+    #[error("{0}; to ask a running manager instead, give --url")]
+    NoConfig(ConfigError),
+    #[error(transparent)]
     Takeover(#[from] TakeoverError),
     /// A failure that is in the log already, and must not be printed again.
     #[error(transparent)]
@@ -171,6 +175,7 @@ impl Failure {
             | Self::Run(RunError::Mismatch(_) | RunError::Takeover(_)) => 2,
             Self::Operation(OperationError::Unknown { .. } | OperationError::Invalid(_)) => 2,
             Self::Backup(BackupError::OwnFile(_) | BackupError::OtherFile(_)) => 2,
+            Self::NoConfig(_) | Self::Remote(RemoteError::Usage(_)) => 2,
             Self::Logged(failure) => failure.exit_code(),
             _ => 1,
         }
@@ -181,13 +186,34 @@ impl Failure {
 pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches_from(slurm::arguments());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    match execute(cli, matches.value_source("config")) {
+    let config_source = matches.value_source("config");
+    // A URL in the environment is meant for those who name no configuration.
+    let names_url = matches.subcommand().is_some_and(|(_, it)| {
+        it.try_contains_id("url").is_ok()
+            && it.value_source("url") == Some(ValueSource::CommandLine)
+    });
+    let may_ask = names_url || config_source != Some(ValueSource::CommandLine);
+    let asked = may_ask.then(|| ask_manager(&cli.command).transpose()).flatten();
+    match asked.unwrap_or_else(|| execute(cli, config_source)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure @ Failure::Logged(_)) => ExitCode::from(failure.exit_code()),
         Err(failure) => {
             output::complain(&format!("error: {failure}"));
             ExitCode::from(failure.exit_code())
         }
+    }
+}
+
+/// Answers the command from a running manager, if it has that manager's URL.
+fn ask_manager(command: &Command) -> Result<Option<()>, Failure> {
+    match command {
+        Command::Status(options) if let Some(remote) = Remote::of(&options.remote)? => {
+            block_on(status::run(Source::Manager(&remote), options)).map(Some)
+        }
+        Command::Explain(options) if let Some(remote) = Remote::of(&options.remote)? => {
+            block_on(explain::ask(&remote, options)).map(Some)
+        }
+        _ => Ok(None),
     }
 }
 
@@ -209,7 +235,12 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
     if let Some(url) = &cli.overrides.registry {
         password::hide(url)?;
     }
-    let mut config = load(&cli)?;
+    let mut config = load(&cli).map_err(|error| match cli.command {
+        Command::Status(_) | Command::Explain(_) if std::fs::File::open(&cli.config).is_err() => {
+            Failure::NoConfig(error)
+        }
+        _ => error.into(),
+    })?;
     let log_file = config.log_file.clone().filter(|_| matches!(cli.command, Command::Run));
     if let Some(file) = &log_file {
         file.open().map_err(|error| {
@@ -231,9 +262,9 @@ fn execute(mut cli: Cli, config_source: Option<ValueSource>) -> Result<(), Failu
         Command::Run => run(config, log),
         Command::Check { connect, format } => block_on(check::run(config, connect, format)),
         Command::Nodes(format) => block_on(nodes::run(&config, format)),
-        Command::Status(options) => block_on(status::run(&config, &options)),
+        Command::Status(options) => block_on(status::run(Source::Registry(&config), &options)),
         Command::Plan(format) => block_on(plan::run(&config, format)),
-        Command::Explain { job, format } => block_on(explain::run(&config, &job, format)),
+        Command::Explain(options) => block_on(explain::run(&config, &options)),
         Command::History(options) => block_on(history::run(&config, &options)),
         Command::Drain(options) => block_on(orders::drain(&config, options)),
         Command::Pause(place) => block_on(orders::pause(&config, place)),
@@ -303,11 +334,12 @@ async fn keep_name(config: &mut Config) -> Result<(), Failure> {
 }
 
 /// What the registry holds or is about to take over, and the manager that acts on it.
-async fn stored(config: &Config) -> Result<(Stored, Option<String>), Failure> {
-    let (mut stored, leader) = match Registry::open_existing(&config.settings.registry).await? {
-        Some(mut registry) => (registry.load().await?, registry.leader().await?),
-        None => Default::default(),
+async fn stored(config: &Config) -> Result<(Stored, Presence), Failure> {
+    let mut registry = Registry::open_existing(&config.settings.registry).await?;
+    let mut stored = match &mut registry {
+        Some(registry) => registry.load().await?,
+        None => Stored::default(),
     };
     stored.drones.extend(takeover::pending(config, &stored)?);
-    Ok((stored, leader))
+    Ok((stored, Presence::of(registry.as_mut(), &config.settings.registry).await?))
 }

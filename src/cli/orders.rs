@@ -10,7 +10,7 @@ use super::status::tally;
 use super::{Failure, Format, stored};
 use crate::config::Config;
 use crate::manager::journal::drones;
-use crate::operations::drones::Filter;
+use crate::operations::drones::{Filter, summary};
 use crate::operations::orders::{Receipt, Request};
 use crate::planner::{AlarmKind, Drone, Health, State, examples};
 use crate::registry::{Registry, Stored};
@@ -122,7 +122,8 @@ async fn follow_wind_down(config: &Config) -> Result<(), Failure> {
     loop {
         let mut registry = open(config).await?;
         let is_taken = registry.orders().await?.iter().all(|order| order.taken.is_some());
-        let (stored, leader) = stored(config).await?;
+        let (stored, manager) = stored(config).await?;
+        let leader = manager.process();
         // Until a site has been listed, it may hold machines that the registry knows nothing of.
         let unread = stored.report.sites.iter().filter(|site| site.health == Health::Unreadable);
         let unread: Vec<Name> = unread.map(|site| site.name.clone()).collect();
@@ -178,7 +179,7 @@ fn progress(Stored { drones: left, report, .. }: &Stored, unread: &[Name]) -> St
         if report.is_taking_jobs_back { " Some waiting jobs are still admitted." } else { "" };
     format!(
         "{}{unproven}{unlisted}{}{orphans}{placeholders}{jobs}",
-        tally(left),
+        tally(&summary(left)),
         unread.unwrap_or_default()
     )
 }

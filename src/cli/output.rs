@@ -3,11 +3,12 @@
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use comfy_table::presets::NOTHING;
 use dronekeeper_api::{duration, printable};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
+use crate::operations::csv;
 use crate::planner::SiteHealth;
 
 /// A reader that has seen enough, such as `head`, is no failure.
@@ -29,28 +30,9 @@ pub(super) fn print_csv(
     rows: Vec<impl IntoIterator<Item = String>>,
 ) -> Result<(), Failure> {
     let mut bytes = Vec::new();
-    write_csv(&mut bytes, header.iter().copied(), rows)
+    csv::write(&mut bytes, header.iter().copied(), rows)
         .map_err(|error| Failure::Io("write CSV".to_owned(), error))?;
     print(String::from_utf8_lossy(&bytes).trim_end_matches('\n'))
-}
-
-pub(super) fn write_csv<'a>(
-    out: impl Write,
-    header: impl IntoIterator<Item = &'a str>,
-    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
-) -> std::io::Result<()> {
-    let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(header)?;
-    for row in rows {
-        writer.write_record(row.into_iter().map(|cell| inert(&cell)))?;
-    }
-    writer.flush()
-}
-
-/// A cell that no spreadsheet takes for a formula, not even one that splits at semicolons.
-fn inert(cell: &str) -> String {
-    let cell = printable(cell).replace(';', ",");
-    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
 }
 
 pub(super) fn complain(text: &str) {
@@ -68,16 +50,25 @@ pub(super) fn table<Row: IntoIterator<Item = String>>(
     header: &[&str],
     rows: impl IntoIterator<Item = Row>,
 ) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(NOTHING).set_header(header.iter().map(|title| printable(title)));
-    table.add_rows(
-        rows.into_iter()
-            .map(|row| row.into_iter().map(|cell| printable(&cell)).collect::<Vec<_>>()),
-    );
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+    let header = header.iter().map(|title| printable(title)).collect();
+    let rows = rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell)).collect());
+    let rows: Vec<Vec<String>> = [header].into_iter().chain(rows).collect();
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let mut table = String::new();
+    for row in &rows {
+        let start = table.len();
+        for (cell, width) in row.iter().zip(&widths) {
+            table.push_str(cell);
+            table.extend(std::iter::repeat_n(' ', width - cell.width() + 2));
+        }
+        table.truncate(start + table[start..].trim_end().len());
+        table.push('\n');
     }
-    table.trim_fmt()
+    table.pop();
+    table
 }
 
 pub(super) fn or_dash(value: Option<impl ToString>) -> String {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::{or_dash, print, print_json, sites_table, table};
-use super::{Failure, Format, stored};
+use super::{Failure, Format, Presence, stored};
 use crate::config::Config;
 use crate::manager::{Systems, check_name, mark_for, resume};
 use crate::planner::{
@@ -49,7 +49,7 @@ pub(super) struct DryRun {
     pub(super) planner: Planner,
     plan: Plan,
     now: Time,
-    pub(super) has_manager: bool,
+    pub(super) manager: Presence,
 }
 
 pub(super) async fn dry_run(config: &Config) -> Result<DryRun, Failure> {
@@ -60,7 +60,7 @@ pub(super) async fn dry_run(config: &Config) -> Result<DryRun, Failure> {
         Some(mut registry) => registry.orders().await?,
         None => Vec::new(),
     };
-    let (mut found, leader) = stored(config).await?;
+    let (mut found, manager) = stored(config).await?;
     check_name(config, &found)?;
     let known = found.mark.take().filter(|_| !found.drones.is_empty());
     let mark = mark_for(&config.name, systems.batch.cluster().await?, known.as_ref())?;
@@ -77,7 +77,7 @@ pub(super) async fn dry_run(config: &Config) -> Result<DryRun, Failure> {
     for given in orders.into_iter().filter(|given| given.taken.is_none()) {
         planner.observe(Event::Order(given.order, given.giver.into()), now);
     }
-    Ok(DryRun { plan: planner.plan(now), planner, now, has_manager: leader.is_some() })
+    Ok(DryRun { plan: planner.plan(now), planner, now, manager })
 }
 
 pub(super) async fn run(config: &Config, format: Format) -> Result<(), Failure> {

@@ -44,6 +44,11 @@ impl BatchConfig {
         }
     }
 
+    /// Whether the owners of jobs are to be told in the batch system why they wait.
+    pub(crate) fn wants_comments(&self) -> bool {
+        matches!(self, Self::Slurm(slurm) if slurm.admin_comment)
+    }
+
     pub(super) fn build(
         &self,
         context: &Context<'_>,

@@ -255,6 +255,14 @@ fn read_pool(
     demand::resolve_warm(&mut policy).map_err(|error| error.within(&["demand"]))?;
     money::check_budget(&policy, &sites)?;
     money::apply_gate(&mut policy, &batch_system)?;
+    let has_reasons =
+        matches!(policy.demand, DemandPolicy::Queue(_)) || !batch_system.wants_comments();
+    Invalid::unless(
+        has_reasons,
+        "admin_comment",
+        "needs demand of `type: queue`, as no other judges each job",
+    )
+    .map_err(|error| error.within(&["batch_system"]))?;
     let can_save_power = matches!(batch_system, BatchConfig::Slurm(_) | BatchConfig::Simulated(_));
     Invalid::unless(
         can_save_power || !matches!(demand, DemandPolicy::PowerSave),

@@ -46,7 +46,7 @@ impl Backlog {
         Ok(())
     }
 
-    /// Queues `commit`. The planner's state, the report and the sinks' progress are each stored
+    /// Queues `commit`. The planner's state, the report, the sinks' progress and the recent past are each stored
     /// whole, so their older copies are dropped. Otherwise a long outage would fill the memory with
     /// them.
     fn push(&mut self, commit: Commit, now: Time) {
@@ -54,6 +54,7 @@ impl Backlog {
             earlier.changes.saved_state.take_if(|_| commit.changes.saved_state.is_some());
             earlier.report.take_if(|_| commit.report.is_some());
             earlier.sinks.take_if(|_| commit.sinks.is_some());
+            earlier.recent.take_if(|_| commit.recent.is_some());
         }
         self.0.push_back((commit, now));
         self.0.retain(|(commit, _)| *commit != Commit::default());

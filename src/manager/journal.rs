@@ -23,13 +23,13 @@ impl Line {
         }
     }
 
-    pub(super) fn decided(self, at: Time) -> Decision {
+    pub(super) fn decided(&self, at: Time) -> Decision {
         let (level, message) = match self {
             Self::Info(line) => ("info", line),
             Self::Warning(line) => ("warning", line),
             Self::Error(line) => ("error", line),
         };
-        Decision { at, level, message }
+        Decision { at, level: level.to_owned(), message: message.clone() }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::backlog::Backlog;
+use super::commenter::Commenter;
 use super::dispatcher::Dispatcher;
 use super::hook_reader::HookReader;
 use super::journal::{self, Line};
@@ -22,7 +23,7 @@ use super::{Message, POLL, RunError, resume};
 use crate::planner::{Alarm, AlarmKind, Drone, Event, Plan, Planner, Report, SavedState};
 use crate::registry::{Commit, Fence, Registry, RegistryError};
 use crate::tardis::TardisWatch;
-use crate::telemetry::{Cycle, StatusUpdate};
+use crate::telemetry::{Cycle, Recorder, StatusUpdate};
 
 /// How long a stopping manager waits for the actions under way. It is shorter than the lease on a
 /// shared registry lasts. The next start looks up what became of an action that was abandoned.
@@ -49,6 +50,10 @@ struct Leader<'a> {
     inbox: mpsc::Receiver<Message>,
     dispatcher: Dispatcher,
     sinks: SinkSupervisor,
+    /// Set if the jobs are to get comments.
+    commenter: Option<Commenter>,
+    /// Set if there is a web server, which alone shows the recent past.
+    recorder: Option<Recorder>,
     mark: watch::Sender<Option<Mark>>,
     scope: watch::Sender<Scope>,
     /// See [`RivalChecks::is_alone`].
@@ -153,6 +158,7 @@ impl<'a> Leader<'a> {
             config,
             &mut observers,
         );
+        let recorder = service.has_server().then(|| Recorder::recover(stored.recent.as_deref()));
         let is_new = stored.mark.is_none();
         let billed_since = stored.billed_since.is_none().then(Time::now);
         // A first start cannot be told from a start after the registry was lost.
@@ -195,10 +201,15 @@ impl<'a> Leader<'a> {
         let (name, is_alone) = (config.name.clone(), rival_checks.is_alone.clone());
         let reads = observer.batch_system(name, batch, scope.subscribe(), read_now, rival_checks);
         observers.spawn_on(reads, &service.batch_reader);
+        let commenter = config.batch_system.wants_comments().then(|| {
+            Commenter::start(systems.batch.clone(), fence.clone(), interval, &mut observers)
+        });
         let metrics = service.actions.clone();
         Ok(Self {
             dispatcher: Dispatcher::new(systems.clone(), &config.policy, metrics, fence, sender),
             sinks,
+            commenter,
+            recorder,
             planner,
             registry,
             service,
@@ -335,6 +346,12 @@ impl<'a> Leader<'a> {
         let mut report = self.planner.status().report(now);
         self.last_plan_took = began.elapsed();
         report.alarms.extend(self.sinks.alarms());
+        if let Some(commenter) = &self.commenter {
+            report.alarms.extend(commenter.alarm());
+            if self.planner.status().is_sized(now) {
+                commenter.show(self.planner.status().queue());
+            }
+        }
         let loss = |message| Alarm { kind: AlarmKind::RegistryLoss, subject: "".into(), message };
         report.alarms.extend(self.registry.loss().map(loss));
         let alarms: Vec<Line> = journal::alarms(&self.logged_report, &report).collect();
@@ -353,6 +370,11 @@ impl<'a> Leader<'a> {
                 oldest_owed.into_iter().chain([now - self.keep_history]).min();
         }
         self.stored_report = report;
+        // The reserve of a full disk is kept for the drones.
+        let recorder = self.recorder.as_mut().filter(|_| !is_full);
+        let is_pruning = self.pending.forget_before.is_some();
+        self.pending.recent =
+            recorder.filter(|it| it.is_due(now) || is_pruning).and_then(|it| it.take_record(now));
         self.commit(alarms, now).await?;
 
         self.scope.send_replace(self.planner.scope());
@@ -388,16 +410,15 @@ impl<'a> Leader<'a> {
         let mut lines = std::mem::take(&mut self.lines);
         lines.extend(journal::transitions(&commit.changes.transitions).chain(alarms));
         lines.iter().for_each(Line::log);
-        self.service.publish(|| {
-            StatusUpdate::Cycle(Box::new(Cycle {
-                at: now,
-                changes: commit.changes,
-                decisions: lines.into_iter().map(|line| line.decided(now)).collect(),
-                report: self.stored_report.clone(),
-                overview: self.planner.status().overview(now),
-                queue: self.planner.status().queue(),
-            }))
-        });
+        if let Some(recorder) = &mut self.recorder {
+            let (overview, report) =
+                (self.planner.status().overview(now), self.stored_report.clone());
+            let decisions = lines.iter().map(|line| line.decided(now)).collect();
+            recorder.record(&overview, &report.alarms, decisions, now);
+            let cycle =
+                Cycle { changes: commit.changes, report, overview, recent: recorder.recent() };
+            self.service.publish(|| StatusUpdate::Cycle(cycle.into()));
+        }
         Ok(())
     }
 
@@ -419,6 +440,7 @@ impl<'a> Leader<'a> {
         }
         self.dispatcher.abandon().await;
         self.pending.changes = self.planner.take_last_changes();
+        self.pending.recent = self.recorder.as_mut().and_then(|it| it.take_record(Time::now()));
         Ok(self.commit(Vec::new(), Time::now()).await?)
     }
 }

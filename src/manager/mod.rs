@@ -8,6 +8,7 @@
 //! registry.
 
 mod backlog;
+mod commenter;
 mod dispatcher;
 mod hook_reader;
 pub(crate) mod journal;

@@ -78,6 +78,10 @@ impl Service {
         })
     }
 
+    pub(super) fn has_server(&self) -> bool {
+        self.server.is_some()
+    }
+
     /// Sends an update to the web server. Without a server the update, which may copy every drone,
     /// is not even made.
     pub(super) fn publish(&self, update: impl FnOnce() -> StatusUpdate) {

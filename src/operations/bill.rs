@@ -50,6 +50,59 @@ pub(crate) enum Payer {
     User { user: Option<Name> },
 }
 
+/// The bill as a table.
+impl Per {
+    /// The columns that say who pays.
+    fn titles(self) -> &'static [&'static str] {
+        match self {
+            Self::Account => &["account"],
+            Self::User => &["user"],
+            Self::Job => &["job", "user", "account", "drones"],
+        }
+    }
+
+    pub(crate) fn header(self) -> Vec<&'static str> {
+        [&["period"], self.titles(), &["used_core_hours", "core_hours", "gpu_hours", "cost"]]
+            .concat()
+    }
+}
+
+impl Bill {
+    /// The cells under [`Per::header`]. `number` writes an amount.
+    pub(crate) fn rows(&self, number: impl Fn(f64) -> String) -> impl Iterator<Item = Vec<String>> {
+        self.usage.iter().map(move |it| cells(&it.period, it.payer.names(), it.amounts, &number))
+    }
+
+    pub(crate) fn total_row(&self, per: Per, number: impl Fn(f64) -> String) -> Vec<String> {
+        cells("total", vec![String::new(); per.titles().len()], self.total, number)
+    }
+}
+
+fn cells(
+    period: &str,
+    names: Vec<String>,
+    amounts: Amounts,
+    number: impl Fn(f64) -> String,
+) -> Vec<String> {
+    let Amounts { used_core_hours, core_hours, gpu_hours, cost } = amounts;
+    let numbers = [used_core_hours, core_hours, gpu_hours, cost].map(number);
+    [period.to_owned()].into_iter().chain(names).chain(numbers).collect()
+}
+
+impl Payer {
+    fn names(&self) -> Vec<String> {
+        let first = |name: &Option<Name>| name.as_deref().unwrap_or("(no job)").to_owned();
+        let further = |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned();
+        match self {
+            Self::Account { account: name } | Self::User { user: name } => vec![first(name)],
+            Self::Job { job, user, account, drones } => {
+                let drones = Vec::from_iter(drones.iter().map(Name::as_str)).join(" ");
+                vec![first(job), further(user), further(account), drones]
+            }
+        }
+    }
+}
+
 /// By period and payer. A job has only those of its names that the bill goes by.
 struct Sums<'a> {
     query: &'a UsageQuery,

@@ -4,27 +4,27 @@ use std::collections::BTreeMap;
 
 use dronekeeper_api::{DroneId, Name, Time};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::OperationError;
 use crate::planner::{Drone, Freeze, MachineType, Policy, Report, State, rounded};
 
 /// A machine that the pool has borrowed.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Drone")]
 pub(crate) struct DroneView {
-    id: DroneId,
-    site: Name,
-    machine_type: Option<Name>,
-    state: State,
+    pub(crate) id: DroneId,
+    pub(crate) site: Name,
+    pub(crate) machine_type: Option<Name>,
+    pub(crate) state: State,
     /// Why it is in this state.
-    reason: String,
-    since: Time,
-    created: Time,
+    pub(crate) reason: String,
+    pub(crate) since: Time,
+    pub(crate) created: Time,
     node: Name,
     /// What its site calls it.
     remote_id: Option<Name>,
-    address: Option<Name>,
+    pub(crate) address: Option<Name>,
     /// The partition, subnet or market that it was asked for in.
     place: Option<Name>,
     /// When its site will end it.
@@ -37,7 +37,7 @@ pub(crate) struct DroneView {
     price_per_hour: Option<f64>,
     /// It takes jobs, and has none.
     idle: bool,
-    frozen: bool,
+    pub(crate) frozen: bool,
     /// An operator has ordered it out.
     ordered: bool,
 }
@@ -81,11 +81,12 @@ pub(crate) struct Filter {
 
 impl Filter {
     pub(crate) fn admits(&self, drone: &Drone) -> bool {
-        self.site.as_ref().is_none_or(|site| drone.site == site)
-            && self
-                .machine_type
-                .as_deref()
-                .is_none_or(|name| drone.machine_type.as_deref() == Some(name))
+        self.admits_kind(&drone.site, drone.machine_type.as_deref())
+    }
+
+    pub(crate) fn admits_kind(&self, site: &str, machine_type: Option<&str>) -> bool {
+        self.site.as_ref().is_none_or(|name| site == name)
+            && self.machine_type.as_deref().is_none_or(|name| machine_type == Some(name))
     }
 
     /// Fails if the filter admits none of `drones` and names an unknown site or machine type.
@@ -113,6 +114,15 @@ impl Filter {
     }
 }
 
+/// Whether `part` is in the drone's id, its node's name, its remote id or its address, in any letter case.
+pub(crate) fn has_in_a_name(drone: &Drone, part: &str) -> bool {
+    let has_it = |name: &Name| {
+        name.as_bytes().windows(part.len()).any(|it| it.eq_ignore_ascii_case(part.as_bytes()))
+    };
+    let names = [&drone.node, &drone.remote_id, &drone.address].into_iter().flatten();
+    part.is_empty() || names.chain([drone.id.as_name()]).any(has_it)
+}
+
 /// Fails unless the file or the manager's last report has this site. The file may have been edited
 /// since the manager read it.
 pub(super) fn check_site(
@@ -126,7 +136,7 @@ pub(super) fn check_site(
 }
 
 /// The drones of one site, machine type and state.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Group {
     pub(crate) site: Name,
     pub(crate) machine_type: Option<Name>,
@@ -134,25 +144,38 @@ pub(crate) struct Group {
     pub(crate) count: u64,
     pub(crate) cores: u64,
     pub(crate) cost_per_hour: f64,
+    /// Those whose price is not known, and which `cost_per_hour` therefore lacks.
+    pub(crate) unpriced: u64,
+}
+
+/// Drones, added up one at a time.
+#[derive(Default)]
+pub(crate) struct Summary(BTreeMap<(Name, Option<Name>, State), Group>);
+
+impl Summary {
+    pub(crate) fn add(&mut self, drone @ Drone { site, machine_type, state, .. }: &Drone) {
+        let empty = |(site, machine_type, state): &(Name, Option<Name>, State)| {
+            let (site, machine_type, state) = (site.clone(), machine_type.clone(), *state);
+            Group { site, machine_type, state, count: 0, cores: 0, cost_per_hour: 0.0, unpriced: 0 }
+        };
+        let group =
+            self.0.entry((site.clone(), machine_type.clone(), *state)).or_insert_with_key(empty);
+        group.count += 1;
+        group.cores += u64::from(drone.hardware.cores);
+        group.cost_per_hour += drone.cost_per_hour();
+        group.unpriced += u64::from(drone.known_price().is_none());
+    }
+
+    pub(crate) fn into_groups(self) -> Vec<Group> {
+        self.0
+            .into_values()
+            .map(|it| Group { cost_per_hour: rounded(it.cost_per_hour), ..it })
+            .collect()
+    }
 }
 
 pub(crate) fn summary<'a>(drones: impl IntoIterator<Item = &'a Drone>) -> Vec<Group> {
-    let mut sums: BTreeMap<_, (u64, u64, f64)> = BTreeMap::new();
-    for drone in drones {
-        let (count, cores, cost) =
-            sums.entry((&drone.site, &drone.machine_type, drone.state)).or_default();
-        *count += 1;
-        *cores += u64::from(drone.hardware.cores);
-        *cost += drone.cost_per_hour();
-    }
-    let groups =
-        sums.into_iter().map(|((site, machine_type, state), (count, cores, cost))| Group {
-            site: site.clone(),
-            machine_type: machine_type.clone(),
-            state,
-            count,
-            cores,
-            cost_per_hour: rounded(cost),
-        });
-    groups.collect()
+    let mut summary = Summary::default();
+    drones.into_iter().for_each(|drone| summary.add(drone));
+    summary.into_groups()
 }

@@ -1,11 +1,11 @@
-//! One drone's history, and the list of the orders that were given.
+//! One drone's history, the drones that have ended, and the list of the orders that were given.
 
 use dronekeeper_api::{DroneId, Time};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::OperationError;
-use super::drones::DroneView;
+use super::drones::{DroneView, has_in_a_name};
 use crate::planner::rounded;
 use crate::registry::{GivenOrder, Registry, Step};
 
@@ -46,6 +46,60 @@ pub(crate) async fn orders(
 ) -> Result<Vec<OrderView>, OperationError> {
     let Some(registry) = registry else { return Ok(Vec::new()) };
     Ok(registry.orders().await?.into_iter().map(OrderView::from).collect())
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(crate) struct EndedDrones {
+    /// The newest first.
+    drones: Vec<EndedDrone>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct EndedDrone {
+    /// As it was last.
+    #[serde(flatten)]
+    drone: DroneView,
+    ended: Time,
+    cost: f64,
+}
+
+/// Up to `limit` drones with `search` in one of their names. `after` is the `next` of the page before.
+pub(crate) async fn ended_drones(
+    registry: Option<&mut Registry>,
+    (site, search): (Option<&str>, &str),
+    after: Option<&str>,
+    limit: usize,
+) -> Result<EndedDrones, OperationError> {
+    let Some(registry) = registry else { return Ok(EndedDrones::default()) };
+    let read = |cursor: &str| {
+        let (millis, id) = cursor.split_once('.')?;
+        Some((Time::from_millis(millis.parse().ok()?), id.to_owned()))
+    };
+    let mut last = after.map_or(Some((Time::NEVER, String::new())), read).ok_or_else(|| {
+        OperationError::Invalid("`after` must be the `next` of a page".to_owned())
+    })?;
+    let mut drones = Vec::new();
+    // One more than the limit shows whether there is a next page.
+    while drones.len() <= limit {
+        let page = registry.ended_before((last.0, &last.1), site, search).await?;
+        let Some((drone, ended)) = page.last() else { break };
+        last = (*ended, drone.id.to_string());
+        let found = page.iter().filter(|(drone, _)| has_in_a_name(drone, search));
+        drones.extend(found.map(|&(ref drone, ended)| EndedDrone {
+            drone: drone.into(),
+            ended,
+            cost: rounded(drone.cost(drone.created, ended)),
+        }));
+    }
+    let has_more = drones.len() > limit;
+    drones.truncate(limit);
+    let next = drones
+        .last()
+        .filter(|_| has_more)
+        .map(|it| format!("{}.{}", it.ended.as_millis(), it.drone.id));
+    Ok(EndedDrones { drones, next })
 }
 
 /// `id` is a drone's id, or the name of a living drone's node.

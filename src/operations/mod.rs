@@ -8,6 +8,7 @@
 //! why a `Drone` is never shown as it is.
 
 pub(crate) mod bill;
+pub(crate) mod csv;
 pub(crate) mod drones;
 pub(crate) mod history;
 pub(crate) mod orders;

@@ -40,23 +40,23 @@ use self::fleet::{DroneChanges, Fleet, FleetEvent};
 use self::gate::Gate;
 pub(crate) use self::gate::Wait;
 use self::lifecycle::{Inputs, Moves, Pass};
-pub(crate) use self::limits::Costs;
 use self::limits::Limits;
+pub(crate) use self::limits::{Costs, LivingCosts};
 use self::model::Clock;
 use self::model::tunables::{BUDGET_RETRY, STEPS_OF_A_TIME_OUT};
 pub(crate) use self::model::{
     Action, Alarm, AlarmKind, Budget, ClaimError, DemandPolicy, Drone, Event, Freeze, GatePolicy,
-    Hook, HookCall, MachineType, MachineTypeId, MayBurst, Notice, OpenKeys, Order, Ordered, Pause,
-    PerMachineType, PerSite, Policy, PoolSize, QueuePolicy, Quota, Reason, SiteId, SitePolicy,
-    State, Timeouts, Transition, UtilisationPolicy, WaitingPolicy, WarmPolicy, default_weight,
-    examples, rounded, typical_price,
+    Hook, HookCall, MachineType, MachineTypeId, MayBurst, Notice, OpenKeys, Order, Ordered,
+    Outline, Pause, PerMachineType, PerSite, Policy, PoolSize, QueuePolicy, Quota, Reason, SiteId,
+    SitePolicy, State, Timeouts, Transition, UtilisationPolicy, WaitingPolicy, WarmPolicy,
+    default_weight, examples, rounded, typical_price,
 };
 use self::power_save::PowerSave;
 use self::reads::Reads;
 pub(crate) use self::saved::{Changes, Plan, SavedState};
 use self::status::Status;
 pub(crate) use self::status::{
-    Explanation, Health, Hindrance, Overview, Queue, Report, SiteHealth, WaitingJobs,
+    Explanation, Health, Hindrance, Load, Overview, Queue, Report, SiteHealth, WaitingJobs,
 };
 use self::upkeep::{Placeholders, Tidying};
 

@@ -181,7 +181,7 @@ impl Registry {
         let mut first = Vec::new();
         for payers in [Payers::Account, Payers::None] {
             let rows =
-                self.store.look_up(Lookup::BilledDay, since.as_millis(), payers.into()).await;
+                self.store.look_up(Lookup::BilledDay, since.as_millis(), &[payers.into()]).await;
             first.extend(rows.map_err(|fault| fault.of(&self.name))?.first().map(|row| row.0));
         }
         Ok(first.into_iter().min().map(Time::from_millis))

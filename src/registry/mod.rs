@@ -29,8 +29,8 @@ use self::error::Fault;
 pub(crate) use self::error::RegistryError;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::record::{DroneEvent, GivenOrder, Step};
-use self::store::{Records, Store, Writes};
-use crate::planner::{Alarm, Changes, Drone, Order, Report, SavedState, UnbilledRuns};
+use self::store::{Store, VisitRun, Writes};
+use crate::planner::{Alarm, Changes, Drone, Order, Outline, Report, SavedState, UnbilledRuns};
 
 /// Where a registry is. It shows no password.
 #[derive(Clone)]
@@ -118,6 +118,8 @@ pub(crate) struct Stored {
     pub(crate) saved_state: SavedState,
     pub(crate) report: Report,
     pub(crate) sinks: BTreeMap<Name, Progress>,
+    /// The dashboard's record of the recent past, as JSON.
+    pub(crate) recent: Option<String>,
 }
 
 /// What a sink has been told. It is stored, so that delivery goes on from there after a restart.
@@ -137,6 +139,7 @@ pub(crate) struct Commit {
     pub(crate) billed_since: Option<Time>,
     pub(crate) report: Option<Report>,
     pub(crate) sinks: Option<BTreeMap<Name, Progress>>,
+    pub(crate) recent: Option<String>,
     /// The numbers of the orders that `changes` has acted on.
     pub(crate) orders_taken: Vec<i64>,
     /// Deletes the history of drones that ended before this.
@@ -206,23 +209,47 @@ impl Registry {
     }
 
     pub(crate) async fn load(&mut self) -> Result<Stored, RegistryError> {
-        let load = async {
-            let Records { drones, runs: run_records, facts } = self.store.load().await?;
-            let fact = |name: &str| facts.get(name).map_or("null", String::as_str);
-            let mut drones: Vec<Drone> =
-                drones.into_iter().map(|record| from_str(&record)).collect::<Result<_, _>>()?;
-            drones.sort_unstable_by_key(|drone| drone.serial);
-            let mut runs = UnbilledRuns::new();
-            for (drone, record) in run_records {
-                if let Some(drone) = DroneId::parse(&drone) {
-                    runs.entry(drone)
-                        .or_insert_with(|| Vec::with_capacity(1))
-                        .push(from_str(&record)?);
-                }
+        let mut runs = UnbilledRuns::new();
+        let mut add_run = |drone: &str, record: &str| {
+            if let Some(drone) = DroneId::parse(drone) {
+                runs.entry(drone).or_insert_with(|| Vec::with_capacity(1)).push(from_str(record)?);
             }
+            Ok(())
+        };
+        let stored = self.load_where(|_| Ok(true), Some(&mut add_run)).await?;
+        Ok(Stored { runs, ..stored })
+    }
+
+    /// Shows `is_wanted` the [`Outline`] of every drone, and loads only those that it picks, without
+    /// their runs.
+    pub(crate) async fn survey(
+        &mut self,
+        mut is_wanted: impl FnMut(&Drone) -> bool + Send,
+    ) -> Result<Stored, RegistryError> {
+        self.load_where(|record| Ok(is_wanted(&from_str::<Outline>(record)?.into_drone())), None)
+            .await
+    }
+
+    async fn load_where(
+        &mut self,
+        mut is_wanted: impl FnMut(&str) -> Result<bool, Fault> + Send,
+        add_run: Option<&mut VisitRun<'_>>,
+    ) -> Result<Stored, RegistryError> {
+        let load = async {
+            let mut drones = Vec::<Drone>::new();
+            let mut add_drone = |record: &str| {
+                if is_wanted(record)? {
+                    drones.push(from_str(record)?);
+                }
+                Ok(())
+            };
+            let facts = self.store.load(&mut add_drone, add_run).await?;
+            let fact = |name: &str| facts.get(name).map_or("null", String::as_str);
+            drones.sort_by_cached_key(|drone| drone.serial);
             Ok::<_, Fault>(Stored {
                 drones,
-                runs,
+                runs: UnbilledRuns::new(),
+                recent: facts.get("recent").cloned(),
                 billed_since: from_str(fact("billed_since"))?,
                 mark: from_str(fact("mark"))?,
                 saved_state: from_str::<Option<_>>(fact("memory"))?.unwrap_or_default(),
@@ -261,6 +288,7 @@ fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
         ("memory", commit.changes.saved_state.as_ref().map(to_string)),
         ("sinks", commit.sinks.as_ref().map(to_string)),
         ("report", commit.report.as_ref().map(to_string)),
+        ("recent", commit.recent.clone().map(Ok)),
     ];
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(value?.map(|value| (name, value))));
@@ -275,7 +303,7 @@ fn encode(commit: &Commit, now: Time) -> Result<Writes<'_>, serde_json::Error> {
 }
 
 /// This process, for whoever finds the registry taken.
-fn this_process() -> String {
+pub(crate) fn this_process() -> String {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     format!("pid {} on {host}, since {}", std::process::id(), Time::now())
 }

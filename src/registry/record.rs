@@ -69,7 +69,7 @@ impl Registry {
         id: &DroneId,
     ) -> Result<Option<(Drone, Option<Time>)>, RegistryError> {
         let find = async {
-            let rows = self.store.look_up(Lookup::Drone, 0, id.as_name()).await?;
+            let rows = self.store.look_up(Lookup::Drone, 0, &[id.as_name()]).await?;
             let Some((ended, _, record)) = rows.last() else { return Ok(None) };
             let ended = Some(*ended).filter(|ended| *ended < i64::MAX).map(Time::from_millis);
             Ok::<_, Fault>(Some((from_str(record)?, ended)))
@@ -78,14 +78,14 @@ impl Registry {
     }
 
     pub(crate) async fn steps(&mut self, id: &DroneId) -> Result<Vec<Step>, RegistryError> {
-        let rows = self.store.look_up(Lookup::Steps, 0, id.as_name()).await;
+        let rows = self.store.look_up(Lookup::Steps, 0, &[id.as_name()]).await;
         let step = |(at, state, reason)| Step { at: Time::from_millis(at), state, reason };
         Ok(rows.map_err(|fault| fault.of(&self.name))?.into_iter().map(step).collect())
     }
 
     /// The number of the newest step.
     pub(crate) async fn last_step(&mut self) -> Result<i64, RegistryError> {
-        let rows = self.store.look_up(Lookup::LastStep, 0, "").await;
+        let rows = self.store.look_up(Lookup::LastStep, 0, &[""]).await;
         Ok(rows.map_err(|fault| fault.of(&self.name))?.first().map_or(0, |row| row.0))
     }
 
@@ -112,6 +112,25 @@ impl Registry {
         events.map_err(|fault| fault.of(&self.name))
     }
 
+    /// One page of the drones that have ended, the newest first. It begins after the drone of this
+    /// end and id. It has only drones of `site`, and only such as may have `part` in one of their
+    /// names, in any letter case.
+    pub(crate) async fn ended_before(
+        &mut self,
+        (end, id): (Time, &str),
+        site: Option<&str>,
+        part: &str,
+    ) -> Result<Vec<(Drone, Time)>, RegistryError> {
+        // Any other character may be escaped in the record, or have a meaning in the pattern.
+        let part = part.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "%");
+        let texts = [id, site.unwrap_or_default(), &format!("%{}%", part.to_ascii_lowercase())];
+        let decode =
+            |(ended, _, record): (_, _, String)| Ok((from_str(&record)?, Time::from_millis(ended)));
+        let page = self.store.look_up(Lookup::EndedBefore, end.as_millis(), &texts).await;
+        page.and_then(|rows| rows.into_iter().map(decode).collect())
+            .map_err(|fault| fault.of(&self.name))
+    }
+
     /// Page by page, as a year's drones may not fit in memory.
     pub(crate) async fn for_each_ended(
         &mut self,
@@ -121,7 +140,7 @@ impl Registry {
         let read = async {
             let (mut time, mut id) = (period.start.as_millis(), String::new());
             loop {
-                let page = self.store.look_up(Lookup::EndedAfter, time, &id).await?;
+                let page = self.store.look_up(Lookup::EndedAfter, time, &[&id]).await?;
                 if page.is_empty() {
                     return Ok::<_, Fault>(());
                 }

@@ -23,8 +23,13 @@ pub(super) trait Store: Send {
     async fn resign(&mut self) -> Result<(), Fault>;
     async fn leader(&mut self) -> Result<Option<String>, Fault>;
 
-    /// As of one moment.
-    async fn load(&mut self) -> Result<Records, Fault>;
+    /// Hands on the records of the living drones, and of their runs if those are wanted. Returns the
+    /// facts. All are as of one moment.
+    async fn load(
+        &mut self,
+        drone: &mut VisitDrone<'_>,
+        run: Option<&mut VisitRun<'_>>,
+    ) -> Result<Facts, Fault>;
     /// All or nothing, and only while this process leads.
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault>;
     /// Makes an empty file an SQLite registry that holds all of this one, as of one moment.
@@ -37,7 +42,7 @@ pub(super) trait Store: Send {
         &mut self,
         what: Lookup,
         time: i64,
-        drone: &str,
+        texts: &[&str],
     ) -> Result<Vec<(i64, String, String)>, Fault>;
     /// Runs [`events_sql`].
     async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault>;
@@ -46,13 +51,10 @@ pub(super) trait Store: Send {
     async fn costs(&mut self, query: CostQuery<'_>) -> Result<Vec<CostRow>, Fault>;
 }
 
-#[derive(Default)]
-pub(super) struct Records {
-    pub(super) drones: Vec<String>,
-    /// Each with its drone's id.
-    pub(super) runs: Vec<(String, String)>,
-    pub(super) facts: BTreeMap<String, String>,
-}
+pub(super) type VisitDrone<'a> = dyn FnMut(&str) -> Result<(), Fault> + Send + 'a;
+/// Takes a drone's id, and the record of a run on it.
+pub(super) type VisitRun<'a> = dyn FnMut(&str, &str) -> Result<(), Fault> + Send + 'a;
+pub(super) type Facts = BTreeMap<String, String>;
 
 /// The columns of `orders`.
 pub(super) type OrderRow = (i64, i64, String, String, Option<i64>);
@@ -77,7 +79,7 @@ pub(super) fn events_sql(schema: &str) -> String {
     )
 }
 
-/// Queries that both databases understand. `$1` is a time, and `$2` a drone's id.
+/// Queries that both databases understand. `$1` is a time, and the texts begin at `$2` with a drone's id.
 #[derive(Clone, Copy)]
 pub(super) enum Lookup {
     /// Its records, the newest last.
@@ -85,6 +87,8 @@ pub(super) enum Lookup {
     Steps,
     /// One page.
     EndedAfter,
+    /// One page, the newest first. `$3` is a site or empty, and `$4` a pattern for the record in lower case.
+    EndedBefore,
     /// Its number, in the place of a time.
     LastStep,
     /// The first day with costs. `$2` is their `per`.
@@ -108,6 +112,11 @@ impl Lookup {
             Self::EndedAfter => format!(
                 "SELECT ended, id, record FROM {schema}history
                  WHERE ended >= $1 AND (ended > $1 OR id > $2) ORDER BY ended, id LIMIT 5000"
+            ),
+            Self::EndedBefore => format!(
+                "SELECT ended, id, record FROM {schema}history
+                 WHERE ended <= $1 AND (ended < $1 OR id < $2) AND $3 IN ('', site) AND lower(record) LIKE $4
+                 ORDER BY ended DESC, id DESC LIMIT 200"
             ),
             Self::LastStep => format!(
                 "SELECT number, drone, state FROM {schema}transitions

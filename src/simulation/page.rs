@@ -5,7 +5,7 @@ use std::time::Duration;
 use dronekeeper_api::duration;
 use minijinja::{Environment, context};
 
-use super::chart::{Chart, DrawError, Series, Style, colour_of_run};
+use super::chart::{Axes, Chart, DrawError, Series, Style, colour_of_run};
 use super::timeline::Sample;
 use super::{Figures, Replay, Tip};
 
@@ -50,17 +50,18 @@ pub(crate) fn page(
         let shown = (0..)
             .zip(runs)
             .map(|(at, (name, run))| dots(name, colour_of_run(at), vec![&run.figures]));
-        Chart::new(
+        Chart::alone(
             title,
-            &format!("{label} in {unit}"),
-            bill,
+            [&format!("{label} in {unit}"), bill],
             tried.into_iter().chain(shown).collect(),
         )
     };
 
+    // Peaks can be compared only if all are means over the same time.
+    let bucket = runs.iter().map(|(_, run)| run.timeline.bucket).max().unwrap_or_default();
     let (mut totals, mut pools) = (Vec::new(), Vec::new());
     for (index, (name, Replay { timeline, .. })) in runs.iter().enumerate() {
-        let colour = colour_of_run(index);
+        let (timeline, colour) = (timeline.with_buckets_of(bucket), colour_of_run(index));
         let series = |name: &str, style, colour, points| Series {
             name: name.to_owned(),
             style,
@@ -94,15 +95,18 @@ pub(crate) fn page(
             ),
             series("supply: cores paid for", Style::Line, colour, over_time(|mean| mean.supply)),
         ];
-        let cores = format!("cores, mean over {}", duration::display(timeline.bucket));
-        pools.push(Chart::new(&format!("Demand and supply: {name}"), &time, &cores, pool)?);
+        pools.push((name, pool));
     }
     let mut charts = vec![
         against("Cost against wait", "mean wait", |it| it.mean_wait_s)?,
         against("Cost against the 95th percentile", "95th percentile wait", |it| it.p95_wait_s)?,
-        Chart::new("Cost over time", &time, &format!("{bill} so far"), totals)?,
+        Chart::alone("Cost over time", [&time, &format!("{bill} so far")], totals)?,
     ];
-    charts.extend(pools);
+    let cores = format!("cores, mean over {}", duration::display(bucket));
+    let axes = Axes::around([&time, &cores], pools.iter().flat_map(|(_, pool)| pool));
+    for (name, pool) in pools {
+        charts.push(Chart::new(&format!("Demand and supply: {name}"), &axes, pool)?);
+    }
 
     let left = runs.iter().filter(|(_, run)| !run.never_started.is_empty());
     let never_started: Vec<_> = left.map(|(name, run)| (name, &run.never_started)).collect();

@@ -44,11 +44,7 @@ impl Timeline {
     pub(super) fn record(&mut self, now: Time, sample: Sample) {
         let until = now.since(self.start);
         while until >= self.bucket * MOST_BUCKETS as u32 {
-            let merge = |pair: &[Sample]| {
-                pair.iter().fold(Sample::default(), |sum, one| sum.plus(*one, 1.0))
-            };
-            self.sums = self.sums.chunks(2).map(merge).collect();
-            self.bucket *= 2;
+            self.double_buckets();
         }
         let (mut from, held) = std::mem::replace(&mut self.latest, (until, sample));
         while from < until {
@@ -58,6 +54,22 @@ impl Timeline {
             self.sums[index] = self.sums[index].plus(held, (to - from).as_secs_f64());
             from = to;
         }
+    }
+
+    /// The same with buckets that are at least so long.
+    pub(super) fn with_buckets_of(&self, bucket: Duration) -> Self {
+        let mut coarser = self.clone();
+        while coarser.bucket < bucket {
+            coarser.double_buckets();
+        }
+        coarser
+    }
+
+    fn double_buckets(&mut self) {
+        let merge =
+            |pair: &[Sample]| pair.iter().fold(Sample::default(), |sum, one| sum.plus(*one, 1.0));
+        self.sums = self.sums.chunks(2).map(merge).collect();
+        self.bucket *= 2;
     }
 
     pub(super) fn length(&self) -> Duration {

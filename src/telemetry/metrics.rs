@@ -12,7 +12,7 @@ use strum::VariantArray;
 
 use super::{ActionMetrics, StatusCache};
 use crate::operations::drones::summary;
-use crate::planner::State;
+use crate::planner::{Load, State};
 
 pub(super) type Labels = Vec<(&'static str, String)>;
 
@@ -56,8 +56,7 @@ impl Scrape {
         self.gauges("drones", "Drones", zeros.chain(counts));
     }
 
-    fn demand(&mut self, cache: &StatusCache) {
-        let pool = &cache.overview;
+    fn demand(&mut self, pool: &Load) {
         self.gauge("demand_cores", "The cores that the pool should have", pool.demand_cores as f64);
         self.gauge("supply_cores", "The cores of drones that take jobs", pool.supply_cores as f64);
         self.gauge("coming_cores", "The cores of drones on their way", pool.coming_cores as f64);
@@ -151,7 +150,7 @@ pub(crate) fn render(
     scrape.gauge("leading", "1 if this manager is the one that acts", f64::from(cache.is_leading));
     if cache.is_leading {
         scrape.drones(cache);
-        scrape.demand(cache);
+        cache.load().into_iter().for_each(|load| scrape.demand(load));
         scrape.money(cache);
         scrape.health(cache);
     }

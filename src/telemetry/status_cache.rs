@@ -1,16 +1,12 @@
 //! The web thread's copy of the manager's state, which the leader updates after each commit.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dronekeeper_api::{DroneId, Time};
-use schemars::JsonSchema;
-use serde::Serialize;
 
-use super::timeline::{Sample, Timeline};
-use crate::planner::{Changes, Drone, Overview, Queue, Report};
-
-const MOST_DECISIONS: usize = 100;
+use super::recent::Recent;
+use crate::planner::{Changes, Drone, Load, Overview, Report};
 
 pub(crate) enum StatusUpdate {
     /// This manager acts from now on, starting with these drones.
@@ -21,42 +17,28 @@ pub(crate) enum StatusUpdate {
 
 /// What one cycle has committed.
 pub(crate) struct Cycle {
-    pub(crate) at: Time,
     pub(crate) changes: Changes,
-    pub(crate) decisions: Vec<Decision>,
     pub(crate) report: Report,
     pub(crate) overview: Overview,
-    pub(crate) queue: Queue,
-}
-
-/// A line of the log.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(crate) struct Decision {
-    pub(crate) at: Time,
-    /// `info`, `warning` or `error`.
-    pub(crate) level: &'static str,
-    pub(crate) message: String,
+    pub(crate) recent: Arc<Recent>,
 }
 
 #[derive(Default)]
 pub(crate) struct StatusCache {
+    /// It is set only by the first cycle, as until then the costs would read as zero.
     pub(crate) is_leading: bool,
     pub(crate) drones: BTreeMap<DroneId, Drone>,
     /// How many drones have ended since this manager took the lead.
     pub(crate) ended: u64,
     pub(crate) report: Report,
     pub(crate) overview: Overview,
-    pub(crate) queue: Queue,
-    /// The newest first.
-    pub(crate) decisions: VecDeque<Decision>,
-    timeline: Timeline,
+    pub(crate) recent: Arc<Recent>,
 }
 
 impl StatusCache {
     pub(crate) fn take(&mut self, update: StatusUpdate) {
         match update {
             StatusUpdate::Leading(drones) => {
-                self.is_leading = true;
                 self.drones = drones.into_iter().map(|drone| (drone.id.clone(), drone)).collect();
             }
             StatusUpdate::Cycle(cycle) => self.take_cycle(*cycle),
@@ -64,7 +46,8 @@ impl StatusCache {
         }
     }
 
-    fn take_cycle(&mut self, Cycle { at, changes, decisions, report, overview, queue }: Cycle) {
+    fn take_cycle(&mut self, Cycle { changes, report, overview, recent }: Cycle) {
+        self.is_leading = true;
         self.ended += changes.forgotten.len() as u64;
         for drone in changes.forgotten {
             self.drones.remove(&drone.id);
@@ -75,17 +58,12 @@ impl StatusCache {
                 .into_iter()
                 .map(|drone| (drone.id.clone(), Arc::unwrap_or_clone(drone))),
         );
-        decisions.into_iter().for_each(|decision| self.decisions.push_front(decision));
-        self.decisions.truncate(MOST_DECISIONS);
-        if at <= overview.fresh_until {
-            let Overview { demand_cores, supply_cores, .. } = overview;
-            self.timeline.record(Sample { at, demand_cores, supply_cores });
-        }
-        (self.report, self.overview, self.queue) = (report, overview, queue);
+        (self.report, self.overview, self.recent) = (report, overview, recent);
     }
 
-    pub(crate) fn timeline(&self) -> &[Sample] {
-        &self.timeline.samples
+    /// What the batch system has shown, unless that is too long ago to be true.
+    pub(crate) fn load(&self) -> Option<&Load> {
+        self.overview.load.as_ref().filter(|_| Time::now() <= self.overview.fresh_until)
     }
 
     /// Why the manager cannot size the pool just now, if it cannot.

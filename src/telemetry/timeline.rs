@@ -1,32 +1,101 @@
-//! Demand against supply over the last day, in a bounded number of samples.
+//! The pool's size, queue and cost over some span of time, in a bounded number of samples.
 
 use std::time::Duration;
 
 use dronekeeper_api::Time;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-const MOST_SAMPLES: usize = 600;
-const LONGEST_SPAN: Duration = Duration::from_hours(24);
+use crate::planner::Overview;
 
-/// The highest values from `at` until the next sample.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, JsonSchema)]
-pub(crate) struct Sample {
-    pub(super) at: Time,
-    pub(super) demand_cores: u64,
-    pub(super) supply_cores: u64,
+const MOST_SAMPLES: usize = 400;
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Span {
+    Hour,
+    #[default]
+    Day,
+    Week,
+    /// 31 days.
+    Month,
 }
 
-impl Sample {
-    fn absorb(&mut self, later: Self) {
-        self.demand_cores = self.demand_cores.max(later.demand_cores);
-        self.supply_cores = self.supply_cores.max(later.supply_cores);
+impl Span {
+    fn length(self) -> Duration {
+        Duration::from_hours(match self {
+            Self::Hour => 1,
+            Self::Day => 24,
+            Self::Week => 7 * 24,
+            Self::Month => 31 * 24,
+        })
     }
 }
 
+/// The highest values from `at` until `until`. If the next sample begins later, no manager acted
+/// in between.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Sample {
+    at: Time,
+    until: Time,
+    #[serde(flatten)]
+    levels: Levels,
+}
+
+/// Those that can be null are so while the batch system cannot be read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Levels {
+    demand_cores: Option<u64>,
+    supply_cores: Option<u64>,
+    waiting_jobs: Option<u64>,
+    drones: u64,
+    cost_per_hour: f64,
+}
+
+impl Levels {
+    pub(super) fn of(Overview { load, drones, cost_per_hour, .. }: &Overview) -> Self {
+        Self {
+            demand_cores: load.as_ref().map(|load| load.demand_cores),
+            supply_cores: load.as_ref().map(|load| load.supply_cores),
+            waiting_jobs: load.as_ref().map(|load| load.waiting_jobs),
+            drones: *drones,
+            cost_per_hour: *cost_per_hour,
+        }
+    }
+}
+
+impl Sample {
+    fn absorb(&mut self, Self { until, levels: later, .. }: Self) {
+        let levels = self.levels;
+        self.until = until;
+        self.levels = Levels {
+            demand_cores: levels.demand_cores.max(later.demand_cores),
+            supply_cores: levels.supply_cores.max(later.supply_cores),
+            waiting_jobs: levels.waiting_jobs.max(later.waiting_jobs),
+            drones: levels.drones.max(later.drones),
+            cost_per_hour: levels.cost_per_hour.max(later.cost_per_hour),
+        };
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Timeline {
     pub(super) samples: Vec<Sample>,
-    /// It doubles whenever there are too many samples.
+    /// The least time between two samples. It doubles whenever there are too many, so that a young
+    /// pool is shown in detail.
     step: Duration,
 }
 
@@ -37,15 +106,20 @@ impl Default for Timeline {
 }
 
 impl Timeline {
-    pub(super) fn record(&mut self, sample: Sample) {
-        match self.samples.last_mut().filter(|last| sample.at < last.at + self.step) {
+    /// `is_unbroken` says that a manager has acted ever since the last call.
+    pub(super) fn record(&mut self, span: Span, levels: Levels, is_unbroken: bool, now: Time) {
+        // The clock may have been set back since the samples were stored.
+        self.samples.retain(|old| old.at <= now && now <= old.until + span.length());
+        if let Some(last) = self.samples.last_mut().filter(|last| is_unbroken || last.until > now) {
+            last.until = now;
+        }
+        let sample = Sample { at: now, until: now, levels };
+        match self.samples.last_mut().filter(|last| now < last.at + self.step) {
             Some(last) => last.absorb(sample),
             None => self.samples.push(sample),
         }
-        let expired = self.samples.partition_point(|old| old.at + LONGEST_SPAN < sample.at);
-        self.samples.drain(..expired);
         while self.samples.len() > MOST_SAMPLES {
-            self.step *= 2;
+            self.step = self.step.max(Duration::from_millis(1)) * 2;
             self.samples.dedup_by(|next, kept| {
                 let is_near = next.at < kept.at + self.step;
                 if is_near {
@@ -61,20 +135,37 @@ impl Timeline {
 mod tests {
     use super::*;
 
+    const DAY: u32 = 86_400;
+
     #[test]
-    fn a_week_leaves_a_day_with_its_peak() {
-        let mut timeline = Timeline::default();
-        for second in (0..7 * 86_400).step_by(10) {
-            let demand_cores = if second == 6 * 86_400 + 5000 { 99 } else { 1 };
-            timeline.record(Sample {
-                at: Time::from_millis(second * 1000),
-                demand_cores,
-                supply_cores: 0,
-            });
+    fn two_months_leave_each_span_with_its_peak_and_its_gap() {
+        let (peak, down) = (59 * DAY + 6000, 55 * DAY..56 * DAY);
+        for (span, hours, gaps) in [(Span::Day, 24, 0), (Span::Week, 168, 1), (Span::Month, 744, 1)]
+        {
+            let mut timeline = Timeline::default();
+            for second in (0..60 * DAY).step_by(60).filter(|it| !down.contains(it)) {
+                let levels =
+                    Levels { drones: if second == peak { 99 } else { 1 }, ..Levels::default() };
+                timeline.record(span, levels, second != down.end, Time::from_secs(second));
+            }
+            let samples = &timeline.samples;
+            assert!((MOST_SAMPLES / 3..=MOST_SAMPLES).contains(&samples.len()), "{span:?}");
+            let covered = samples.last().unwrap().until.hours_since(samples[0].at);
+            assert!((0.0..3.0).contains(&(covered - f64::from(hours))), "{span:?}: {covered}");
+            assert_eq!(samples.iter().filter(|it| it.levels.drones == 99).count(), 1);
+            let lengths =
+                samples.windows(2).map(|pair| pair[1].at.hours_since(pair[0].until).round());
+            assert_eq!(Vec::from_iter(lengths.filter(|hours| *hours > 0.0)), vec![24.0; gaps]);
         }
-        let samples = &timeline.samples;
-        assert!((MOST_SAMPLES / 2..=MOST_SAMPLES).contains(&samples.len()));
-        assert_eq!(samples.last().unwrap().at.since(samples[0].at).as_secs() / 3600, 23);
-        assert_eq!(samples.iter().filter(|sample| sample.demand_cores == 99).count(), 1);
+    }
+
+    #[test]
+    fn samples_from_the_future_give_way() {
+        let mut timeline = Timeline::default();
+        for (second, is_unbroken) in [(100, false), (200, true), (150, false)] {
+            timeline.record(Span::Day, Levels::default(), is_unbroken, Time::from_secs(second));
+        }
+        let times = timeline.samples.iter().flat_map(|it| [it.at, it.until]);
+        assert!(times.eq([100, 150, 150, 150].map(Time::from_secs)));
     }
 }

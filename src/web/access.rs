@@ -16,7 +16,8 @@ use crate::config::{ApiConfig, TlsConfig};
 const LONGEST_TOKEN: u64 = 4096;
 const LONGEST_PEM: u64 = 1 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Right {
     Read,
     Order,
@@ -71,7 +72,7 @@ fn contents(key: &str, file: &Path, limit: u64) -> Result<String, Invalid> {
     read_text(file, limit).map_err(|why| Invalid::new(key, format!("{} {why}", file.display())))
 }
 
-fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
+pub(crate) fn token_in(key: &str, file: &Path) -> Result<String, Invalid> {
     let text = contents(key, file, LONGEST_TOKEN)?;
     let token = text.trim_ascii();
     let is_one_word = !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic());

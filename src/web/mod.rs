@@ -11,6 +11,7 @@ pub(crate) mod extract;
 mod openapi;
 mod orders;
 mod pages;
+mod past;
 mod queries;
 mod routes;
 
@@ -25,12 +26,12 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::access::{Access, acceptor, random_bytes};
+pub(crate) use self::access::{Access, acceptor, random_bytes, token_in};
 use self::extract::Problem;
 pub(crate) use self::orders::give;
 use crate::operations::OperationError;
 use crate::planner::Policy;
-use crate::registry::{Location, Registry};
+use crate::registry::{Location, Registry, this_process};
 use crate::telemetry::{ActionMetrics, Heartbeat, StatusCache, StatusUpdate};
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +75,8 @@ pub(crate) struct Shared {
     cache: Mutex<StatusCache>,
     heartbeat: Heartbeat,
     actions: ActionMetrics,
+    /// This process, as `status` names it.
+    process: String,
     /// Queries and orders each use the registry one at a time, in separate lanes, so that a long
     /// query of the history holds up no order.
     query_lane: Arc<Semaphore>,
@@ -95,6 +98,7 @@ impl Server {
             cache: Mutex::default(),
             heartbeat,
             actions,
+            process: this_process(),
             query_lane: Arc::new(Semaphore::new(1)),
             order_lane: Arc::new(Semaphore::new(1)),
         });

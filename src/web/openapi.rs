@@ -50,6 +50,11 @@ impl Description {
         self.paths.insert(path.to_owned(), json!({ "get": operation }));
     }
 
+    pub(super) fn csv<Query: JsonSchema>(&mut self, path: &str, summary: &str) {
+        self.read::<Query, String>(path, summary);
+        self.paths[path]["get"]["responses"]["200"]["content"] = json!({"text/csv": {}});
+    }
+
     pub(super) fn order<Body: JsonSchema, Reply: JsonSchema>(&mut self, path: &str, summary: &str) {
         let mut operation =
             self.operation::<Reply>(path, summary, ("202", "The order is recorded"), Vec::new());

@@ -14,22 +14,42 @@ use super::openapi::Description;
 use crate::telemetry::metrics;
 
 macro_rules! files {
-    ($($path:literal $kind:literal $file:literal,)*) => {
-        [$(($path, concat!($kind, "; charset=utf-8"), include_str!(concat!("dashboard/", $file)))),*]
-    };
+    ($($file:literal),* $(,)?) => { [$(($file, include_str!(concat!("dashboard/", $file)))),*] };
 }
 
-const FILES: &[(&str, &str, &str)] = &files![
-    "/" "text/html" "index.html",
-    "/icon.svg" "image/svg+xml" "icon.svg",
-    "/style.css" "text/css" "style.css",
-    "/chart.js" "text/javascript" "chart.js",
-    "/client.js" "text/javascript" "client.js",
-    "/dom.js" "text/javascript" "dom.js",
-    "/drones.js" "text/javascript" "drones.js",
-    "/main.js" "text/javascript" "main.js",
-    "/panels.js" "text/javascript" "panels.js",
+const FILES: &[(&str, &str)] = &files![
+    "index.html",
+    "icon.svg",
+    "style.css",
+    "answers.js",
+    "chart.js",
+    "client.js",
+    "costs.js",
+    "dom.js",
+    "drones.js",
+    "events.js",
+    "focus.js",
+    "format.js",
+    "header.js",
+    "jobs.js",
+    "main.js",
+    "money.js",
+    "orders.js",
+    "pool.js",
+    "view.js",
+    "widgets.js",
+    "uplot/uPlot.esm.js",
+    "uplot/uPlot.min.css",
 ];
+
+fn media_type(file: &str) -> &'static str {
+    match file.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml; charset=utf-8",
+        _ => "text/javascript; charset=utf-8",
+    }
+}
 
 pub(super) fn router(shared: &Arc<Shared>, mut description: Description) -> Router {
     let mut router = Router::new();
@@ -45,9 +65,12 @@ pub(super) fn router(shared: &Arc<Shared>, mut description: Description) -> Rout
         description.open(path, summary);
         router = router.route(path, handler);
     }
-    for &(path, kind, text) in FILES {
-        router =
-            router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }));
+    for &(file, text) in FILES {
+        let reply = ([(header::CONTENT_TYPE, media_type(file))], text);
+        router = router.route(
+            &format!("/{}", file.trim_end_matches("index.html")),
+            get(move || async { reply }),
+        );
     }
     let description = Json(description.finish());
     router.route("/openapi.json", get(move || async { description })).with_state(shared.clone())

@@ -17,7 +17,7 @@ use super::access::Right;
 use super::extract::{self, Problem};
 use super::openapi::Description;
 use super::orders::{self, OrderBody};
-use super::{Shared, pages, queries};
+use super::{Shared, pages, past, queries};
 use crate::operations::orders::Receipt;
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -29,6 +29,9 @@ const HEADERS: [(HeaderName, &str); 4] = [
         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
 ];
+
+/// Tells a client what its token may do, so that the dashboard offers no order in vain.
+const RIGHT: HeaderName = HeaderName::from_static("dronekeeper-right");
 
 struct Table {
     shared: Arc<Shared>,
@@ -45,13 +48,16 @@ pub(super) fn router(shared: &Arc<Shared>) -> Router {
                 queries::status,
             )
             .read("/drones", "The drones, in the order of their ids", queries::drones)
-            .read("/drones/{id}", "One drone's story, living or ended", queries::drone_history)
+            .read("/drones/{id}", "One drone's story, living or ended", past::drone_history)
+            .read("/ended", "The drones that have ended, the newest first", past::ended)
             .read("/sites", "How each site is doing", queries::sites)
             .read("/plan", "Demand, supply, cost, waiting jobs and recent decisions", queries::plan)
             .read("/jobs/{id}", "Why a job has no drone yet", queries::job)
-            .read("/timeline", "Demand and supply over the last day", queries::timeline)
-            .read("/history", "Core-hours and cost, or the bill", queries::history)
-            .read("/orders", "The orders that were given, and by whom", queries::orders)
+            .read("/timeline", "Cores, drones, waiting jobs and cost over time", past::timeline)
+            .read("/history", "Core-hours and cost, or the bill", past::history)
+            .csv("/bill.csv", "The bill, for a spreadsheet", past::bill_as_csv)
+            .read("/orders", "The orders that were given, and by whom", past::orders)
+            .read("/alarms", "The alarms that stand, and the last that have cleared", past::alarms)
             .order::<orders::DrainOne>("/drones/{id}/drain", "Drains one drone, and then ends it")
             .order::<orders::Drain>("/drain", "Drains drones, a machine type or a site")
             .order::<orders::Pause>("/pause", "Pauses launches")
@@ -91,6 +97,27 @@ impl Table {
         Self { router: self.router.route(&path, get(handler)), ..self }
     }
 
+    fn csv<Query, Answer>(
+        mut self,
+        path: &str,
+        summary: &str,
+        answer: fn(Arc<Shared>, Query) -> Answer,
+    ) -> Self
+    where
+        Query: DeserializeOwned + JsonSchema + Send + 'static,
+        Answer: Future<Output = Result<Vec<u8>, Problem>> + Send + 'static,
+    {
+        let (path, shared) = (format!("/api/v1{path}"), self.shared.clone());
+        self.description.csv::<Query>(&path, summary);
+        let handler = move |request: Request| async move {
+            let query = extract::query(&request)?;
+            answer(shared, query)
+                .await
+                .map(|text| ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], text))
+        };
+        Self { router: self.router.route(&path, get(handler)), ..self }
+    }
+
     fn order<Body: OrderBody>(mut self, path: &str, summary: &str) -> Self {
         let (path, shared) = (format!("/api/v1{path}"), self.shared.clone());
         self.description.order::<Body, Receipt>(&path, summary);
@@ -118,13 +145,24 @@ async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) 
         _ => Some(Right::Order),
     };
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let mut response =
-        match given.and_then(|value| shared.settings().access.as_ref()?.right_of(value)) {
-            right if right >= needed => next.run(request).await,
-            Some(_) => Problem::new(StatusCode::FORBIDDEN, "this token only reads").into_response(),
-            None => Problem::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")
-                .into_response(),
-        };
+    let settings = shared.settings();
+    let access = settings.access.as_ref();
+    let right = access.zip(given).and_then(|(access, value)| access.right_of(value));
+    let mut response = match right {
+        _ if right >= needed => next.run(request).await,
+        Some(_) => Problem::new(StatusCode::FORBIDDEN, "this token only reads").into_response(),
+        None if access.is_some_and(|access| access.demo_token().is_some()) => {
+            let why =
+                "this demo makes up a new token at each start; open the link that it has printed";
+            let challenge = [(header::WWW_AUTHENTICATE, "Bearer realm=\"demo\"")];
+            (challenge, Problem::new(StatusCode::UNAUTHORIZED, why)).into_response()
+        }
+        None => Problem::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")
+            .into_response(),
+    };
+    response
+        .headers_mut()
+        .extend(right.map(|right| (RIGHT, HeaderValue::from_static(right.into()))));
     response
         .headers_mut()
         .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));

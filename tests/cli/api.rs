@@ -49,7 +49,7 @@ fn every_route_needs_a_token_and_every_order_the_right_one() {
         );
         *(if method == "GET" { &mut tried.0 } else { &mut tried.1 }) += 1;
     }
-    assert_eq!(tried, (9, 6));
+    assert_eq!(tried, (12, 6));
     assert_eq!(client.open("/api/v2/anything").0, 401);
     assert_eq!(client.get("orders")["orders"], json!([]));
     let shown = project.read("log") + &project.stdout(&["check", "--json"]);

@@ -2,6 +2,7 @@
 
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Instant;
 
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use tungstenite::WebSocket;
 
 use super::{ROOT, serve, wait_for_port};
 use crate::client::Client;
-use crate::support::{wait_for, wait_until};
+use crate::support::{PATIENCE, wait_for, wait_until};
 
 pub(super) struct Browser {
     socket: WebSocket<TcpStream>,
@@ -44,9 +45,20 @@ impl Browser {
         let mut browser = Self { socket, calls: 0, complaints: Vec::new() };
         browser.call("Runtime.enable", json!({}));
         browser.call("Log.enable", json!({}));
+        // Far from UTC, and not by whole hours, so that no time can pass for one in the other zone.
+        browser.call("Emulation.setTimezoneOverride", json!({"timezoneId": "Asia/Kathmandu"}));
+        browser.call("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
+        browser.call(
+            "Browser.setDownloadBehavior",
+            json!({"behavior": "allow", "downloadPath": format!("{ROOT}/downloads")}),
+        );
         browser.resize(1280, 900);
-        browser.call("Page.navigate", json!({ "url": url }));
+        browser.go_to(url);
         browser
+    }
+
+    pub(super) fn go_to(&mut self, url: &str) {
+        self.call("Page.navigate", json!({ "url": url }));
     }
 
     pub(super) fn call(&mut self, method: &str, params: Value) -> Value {
@@ -83,15 +95,73 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn wait_for_text(&mut self, selector: &str, part: &str) {
-        wait_until(&format!("{selector} shows `{part}`"), || self.text(selector).contains(part));
+        let start = Instant::now();
+        wait_until(&format!("{selector} shows `{part}`"), || {
+            let has_it = self.text(selector).contains(part);
+            assert!(
+                has_it || start.elapsed() < *PATIENCE,
+                "{selector} lacks `{part}`:\n{}\n{:?}",
+                self.text("body"),
+                self.complaints
+            );
+            has_it
+        });
     }
 
+    pub(super) fn count(&mut self, selector: &str) -> u64 {
+        self.value(&format!("document.querySelectorAll({selector:?}).length")).as_u64().unwrap()
+    }
+
+    #[track_caller]
     pub(super) fn focus(&mut self, selector: &str) {
-        assert_eq!(
-            self.value(&format!("document.querySelector({selector:?}).focus() ?? true")),
-            true,
-            "{selector}"
+        let focus = format!(
+            "(it => (it?.focus(), it && it === document.activeElement))(document.querySelector({selector:?}))"
         );
+        wait_until(&format!("{selector} takes the focus"), || self.value(&focus) == true);
+    }
+
+    /// The text of what has the focus, or `BODY` if nothing has.
+    pub(super) fn focused(&mut self) -> String {
+        let name = "(it => it === document.body ? 'BODY' : it.ariaLabel ?? it.innerText)(document.activeElement)";
+        self.value(name).as_str().unwrap().to_owned()
+    }
+
+    /// Focuses a link or a button, and presses Enter.
+    #[track_caller]
+    pub(super) fn activate(&mut self, selector: &str) {
+        self.focus(selector);
+        self.press("Enter");
+    }
+
+    /// Replaces what a field holds.
+    #[track_caller]
+    pub(super) fn fill(&mut self, selector: &str, text: &str) {
+        self.focus(selector);
+        self.value("document.activeElement.select()");
+        self.type_in(text);
+    }
+
+    /// The numbers and ids that are broken over two lines, and the elements that scroll sideways or
+    /// stand out of the window.
+    pub(super) fn flaws_of_layout(&mut self) -> Value {
+        self.value(
+            r"(() => {
+                const flaws = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+                while (texts.nextNode()) {
+                    for (const { 0: number, index } of texts.currentNode.data.matchAll(/\b\d[\d,.:]*\d\b/g)) {
+                        const range = new Range();
+                        range.setStart(texts.currentNode, index);
+                        range.setEnd(texts.currentNode, index + number.length);
+                        if (new Set([...range.getClientRects()].map(it => it.top)).size > 1) flaws.push(number);
+                    }
+                }
+                for (const it of document.querySelectorAll('html, section, dialog, dd, pre, .scroll')) {
+                    const right = it.localName === 'html' ? it.scrollWidth : it.getBoundingClientRect().right;
+                    if (it.scrollWidth > it.clientWidth + 1 || right > screen.width) flaws.push(it.outerHTML.slice(0, 200));
+                }
+                return flaws;
+            })()",
+        )
     }
 
     pub(super) fn type_in(&mut self, text: &str) {
@@ -114,7 +184,7 @@ impl Browser {
     }
 
     pub(super) fn resize(&mut self, width: u32, height: u32) {
-        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600});
+        let metrics = json!({"width": width, "height": height, "screenWidth": width, "screenHeight": height, "deviceScaleFactor": 1, "mobile": width < 600});
         self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 

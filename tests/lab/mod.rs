@@ -24,6 +24,7 @@ mod feedback;
 mod first_hour;
 mod host;
 mod htcondor;
+mod job_owner;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod last_look;

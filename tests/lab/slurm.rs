@@ -143,6 +143,11 @@ impl Slurm {
     }
 }
 
+/// Submits a job that runs for as long as the lab does, and returns its id.
+pub(super) fn submit_endless(options: &str) -> String {
+    sh(&format!("sbatch --parsable -D / -o /dev/null {options} --wrap 'sleep infinity'"))
+}
+
 /// Starts munged, unless that has been done.
 pub(super) fn start_munge() {
     if Path::new(ROOT).join("munge.key").exists() {

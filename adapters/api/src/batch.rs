@@ -74,6 +74,12 @@ pub trait BatchSystem: Send + Sync {
         vec![Outcome::refused(RefusalKind::Invalid, "this batch system has no gate"); edits.len()]
     }
 
+    /// Puts each text where the owners of its waiting jobs can read it, or takes our earlier text
+    /// away. A job whose comment someone else has written is left alone, and counts as done.
+    async fn comment(&self, _comments: &[JobComment]) -> Outcome {
+        Outcome::refused(RefusalKind::Invalid, "this batch system takes no comments")
+    }
+
     /// Asks that the next read's [`Snapshot::runs`] reach back to `time`, from which on the manager
     /// may have missed some.
     fn recall_runs_since(&self, _time: Time) {}
@@ -178,6 +184,15 @@ pub struct Snapshot {
     pub partial: Option<ReadError>,
     /// What else an operator should look into.
     pub warnings: Vec<String>,
+}
+
+/// Why some jobs wait, for their owners.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JobComment {
+    /// The ids of jobs, or of arrays.
+    pub jobs: Vec<Name>,
+    /// `None` if the manager has nothing to say of them any more.
+    pub text: Option<Name>,
 }
 
 /// A record in the batch system which says that a manager of this name is at work there.

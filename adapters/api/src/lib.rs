@@ -37,8 +37,8 @@ mod units;
 mod variables;
 
 pub use batch::{
-    BatchSystem, Declared, JobLimit, Lease, NodeEnd, NodeSpec, Offer, Offers, Removal, Scope,
-    Snapshot, Upkeep,
+    BatchSystem, Declared, JobComment, JobLimit, Lease, NodeEnd, NodeSpec, Offer, Offers, Removal,
+    Scope, Snapshot, Upkeep,
 };
 pub use catalogue::{Catalogue, LeftOut, Size};
 pub use config::{Context, Invalid, NoKeys, Place, SiteConfig, Terms, normalise_text, read_text};

@@ -17,6 +17,7 @@ use crate::edit::{
     NO_SUCH_NODE, NO_SUCH_RESERVATION, NodeEdit, ReservationEdit, done_despite, scontrol_outcome,
 };
 use crate::parse::accounting::{self, Accounting};
+use crate::parse::admin_comments::{self, Commented};
 use crate::parse::allocations::{self, Allocation};
 use crate::parse::groups::{self, Groups};
 use crate::parse::job_details::Answers;
@@ -243,10 +244,23 @@ impl Client {
     /// Those of these jobs that still wait. Never from the cache, and never from slurmrestd, which
     /// cannot be asked for a list of jobs.
     pub(crate) async fn waiting_jobs(&self, ids: &[&str]) -> Result<Vec<WaitingJob>, ReadError> {
+        self.read_jobs(job_partitions::command(ids), job_partitions::parse).await
+    }
+
+    /// The same, with their comments.
+    pub(crate) async fn admin_comments(&self, ids: &[&str]) -> Result<Vec<Commented>, ReadError> {
+        self.read_jobs(admin_comments::command(ids), admin_comments::parse).await
+    }
+
+    async fn read_jobs<T>(
+        &self,
+        command: Command,
+        parse: fn(&[u8]) -> Result<Vec<T>, ReadError>,
+    ) -> Result<Vec<T>, ReadError> {
         self.forget_reads();
-        match self.run(job_partitions::command(ids)).await? {
+        match self.run(command).await? {
             output if output.stderr.contains(NO_SUCH_JOB) => Ok(Vec::new()),
-            output => job_partitions::parse(&output.successful("squeue")?.stdout),
+            output => parse(&output.successful("squeue")?.stdout),
         }
     }
 

@@ -29,6 +29,9 @@ pub struct SlurmConfig {
     /// Whether to keep a lease, by which a second manager of this name is refused.
     #[serde(default = "default_lease")]
     lease: bool,
+    /// Whether to write why a job waits into its `AdminComment`.
+    #[serde(default)]
+    pub admin_comment: bool,
 }
 
 fn default_lease() -> bool {

@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::{Options, SHOWN};
 use crate::cli::Failure;
-use crate::cli::output::{complain, print, print_json, table, write_csv};
+use crate::cli::output::{complain, print, print_json, table};
 use crate::config::merged;
+use crate::operations::csv;
 use crate::simulation::{Advice, Figures, Replay, Tip, Trace, page};
 
 #[derive(Default)]
@@ -99,12 +100,12 @@ impl Results {
         if let Some((file, (header, rows))) =
             options.jobs_csv.as_ref().zip(audit.map(|it| it.jobs(trace)))
         {
-            save(file, |out| write_csv(out, header.split(','), rows))?;
+            save(file, |out| csv::write(out, header.split(','), rows))?;
         }
         if let Some((file, (header, rows))) =
             options.drones_csv.as_ref().zip(audit.map(|it| it.drones()))
         {
-            save(file, |out| write_csv(out, header.split(','), rows))?;
+            save(file, |out| csv::write(out, header.split(','), rows))?;
         }
         let Some(file) = &options.html else { return Ok(()) };
         let name = options.trace.file_name().unwrap_or_default().to_string_lossy();

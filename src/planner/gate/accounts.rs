@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use super::Inputs;
 use super::quotes::Quote;
 use crate::planner::model::tunables::BUDGET_MARGIN;
-use crate::planner::model::{Budget, MachineTypeId, State};
+use crate::planner::model::{Budget, MachineTypeId, Objection, State};
 
 pub(super) struct Accounts<'a> {
     budget: &'a Budget,
@@ -32,7 +32,7 @@ struct Account {
 pub(super) struct Grant {
     pub(super) jobs: u64,
     /// Why it does not pay for the others.
-    pub(super) refusal: Option<Name>,
+    pub(super) refusal: Option<Objection>,
     /// It could not pay for these jobs on those machine types. If such drones were launched for
     /// them, the jobs would be taken back before they could start.
     pub(super) too_dear: Box<[MachineTypeId]>,
@@ -126,7 +126,7 @@ impl<'a> Accounts<'a> {
         let next = (granted < count).then(|| cost(granted + 1) - cost(granted));
         Grant {
             jobs: granted,
-            refusal: next.map(|cost| account.refusal(&name, cap, cost)),
+            refusal: next.map(|cost| Objection::AccountCap(account.refusal(&name, cap, cost))),
             too_dear,
         }
     }

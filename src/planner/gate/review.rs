@@ -16,7 +16,7 @@ use super::quotes::{Quote, Quotes};
 use super::waiting::Waiting;
 use super::{Failure, Inputs, Waits};
 use crate::planner::model::tunables::{BUDGET_RETRY, MOST_GATE_EDITS};
-use crate::planner::model::{DemandPolicy, GatePolicy, MachineTypeId};
+use crate::planner::model::{DemandPolicy, GatePolicy, MachineTypeId, Objection};
 
 const NOT_ITS_TURN: &str = "its turn has not come yet";
 const OVER_BUDGET: &str = "the monthly budget would not last for its time limit";
@@ -40,7 +40,7 @@ pub(crate) struct Decision {
     /// So many, from the first on, may count on drones.
     pub(crate) admitted: u64,
     /// Why the others may not. `None` if they wait for the own nodes to save money.
-    pub(crate) objection: Option<Name>,
+    pub(crate) objection: Option<Objection>,
     /// No paid drone is launched yet for those that are admitted.
     pub(crate) is_for_free_drones: bool,
     /// The machine types on which their account could not pay for those that are admitted.
@@ -51,7 +51,7 @@ pub(crate) struct Decision {
 
 impl Decision {
     fn against(objection: Name) -> Self {
-        Self { objection: Some(objection), ..Self::default() }
+        Self { objection: Some(Objection::Other(objection)), ..Self::default() }
     }
 }
 
@@ -126,7 +126,7 @@ impl<'a> Reviewer<'a> {
         let objection =
             self.objection(group).or_else(|| (!quote.may_stay).then(|| self.over_budget()));
         let Grant { jobs: kept, refusal, too_dear } = match objection {
-            Some(_) => Grant { refusal: objection, ..Grant::default() },
+            Some(_) => Grant { refusal: objection.map(Objection::Other), ..Grant::default() },
             None => self.accounts.grant(group, &quote, group.count),
         };
         *self.admitted.entry(Arc::as_ptr(&group.shape)).or_default() += kept;
@@ -139,7 +139,7 @@ impl<'a> Reviewer<'a> {
         }
         Decision {
             admitted: kept,
-            objection: Some(refusal.unwrap_or_default()),
+            objection: refusal.or(Some(Objection::Other(Name::default()))),
             is_for_free_drones: self.waits_for_paid_drones(index, group, &quote),
             too_dear,
             is_exposed: left > 0,
@@ -179,7 +179,8 @@ impl<'a> Reviewer<'a> {
         let counted = if self.failures.is_empty() { admitted } else { 0 };
         Decision {
             admitted: counted,
-            objection: refusal.or((counted < due).then_some(Name::new_static(NOT_ITS_TURN))),
+            objection: refusal
+                .or((counted < due).then_some(Objection::Other(Name::new_static(NOT_ITS_TURN)))),
             is_for_free_drones: self.waits_for_paid_drones(index, group, &quote),
             too_dear,
             is_exposed: admitted > 0,

@@ -109,7 +109,7 @@ fn an_account_gets_the_tasks_that_its_cap_pays_for_and_holds_back_no_other() {
     ];
     assert_eq!(edits(&mut pool, all), "2+8 3+2 4+1");
     assert_eq!(
-        review(&mut Gate::default(), &pool).decision(1).objection.clone().unwrap(),
+        review(&mut Gate::default(), &pool).decision(1).objection.as_ref().unwrap().words(),
         "account ann has spent 0.00 of 2.50 in this month, 2.00 is set aside for other jobs, and this \
          one may cost 1.00"
     );

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dronekeeper_api::{JobGroup, Time};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Inputs;
 use super::outlook::{Outlook, Prospect};
@@ -22,7 +22,7 @@ pub(super) struct Waiting<'a> {
 }
 
 /// No machine is rented for a job yet.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Wait {
     /// When one will be at the latest.
     pub(crate) until: Time,

@@ -3,6 +3,7 @@
 //! Only ended drones are added up and stored. Living ones are reckoned from their age, so that a
 //! settled pool needs no write.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use dronekeeper_api::Time;
@@ -26,12 +27,33 @@ pub(crate) struct Spending {
 }
 
 /// What the drones have cost, in the currency of `price_per_hour`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Costs {
     pub(crate) today: f64,
     pub(crate) this_month: f64,
     /// What the month will cost if it goes on at its mean rate so far, and no budget stops that.
     pub(crate) forecast: f64,
+}
+
+/// What living drones have cost until `now`, added up one drone at a time.
+pub(crate) struct LivingCosts {
+    now: Time,
+    month: Range<Time>,
+    today: f64,
+    this_month: f64,
+}
+
+impl LivingCosts {
+    pub(crate) fn until(now: Time) -> Self {
+        Self { now, month: now.month(), today: 0.0, this_month: 0.0 }
+    }
+
+    pub(crate) fn add(&mut self, drone: &Drone) {
+        if drone.price_per_hour > 0.0 {
+            self.today += drone.cost(self.now.day().start, self.now);
+            self.this_month += drone.cost(self.month.start, self.now);
+        }
+    }
 }
 
 impl Spending {
@@ -67,12 +89,17 @@ impl Spending {
     }
 
     pub(crate) fn costs<'a>(&self, drones: impl Iterator<Item = &'a Drone>, now: Time) -> Costs {
-        let (month, day) = (now.month(), now.day().start);
-        let (mut today, mut this_month) = (self.on_day(day), self.in_month(month.start));
-        for drone in drones.filter(|drone| drone.price_per_hour > 0.0) {
-            today += drone.cost(day, now);
-            this_month += drone.cost(month.start, now);
-        }
+        let mut living = LivingCosts::until(now);
+        drones.for_each(|drone| living.add(drone));
+        self.costs_with(living)
+    }
+
+    pub(crate) fn costs_with(
+        &self,
+        LivingCosts { now, month, today, this_month }: LivingCosts,
+    ) -> Costs {
+        let today = today + self.on_day(now.day().start);
+        let this_month = this_month + self.in_month(month.start);
         // A burst in the first hour is no ground to expect one in every hour.
         let known_since = self.unknown_before(now).unwrap_or(month.start);
         let observed = now.since(known_since).max(Duration::from_hours(24));

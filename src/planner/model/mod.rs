@@ -18,6 +18,7 @@ mod most_drones;
 mod node;
 mod notice;
 mod order;
+mod outline;
 mod policy;
 mod proposal;
 mod reason;
@@ -38,10 +39,11 @@ pub(crate) use self::event::Event;
 pub(crate) use self::ids::{MachineTypeId, PerMachineType, PerSite, SiteId};
 pub(super) use self::keys::{BreakerKey, JobKey, MachineTypeKey, ShapeKey};
 use self::listed_price::ListedPrice;
-pub(crate) use self::money::{Budget, GatePolicy, MayBurst, WaitingPolicy, rounded};
+pub(crate) use self::money::{Budget, GatePolicy, MayBurst, Objection, WaitingPolicy, rounded};
 pub(super) use self::node::{could_be_open, is_open, is_set_aside};
 pub(crate) use self::notice::{Interruption, Notice};
 pub(crate) use self::order::{Order, Ordered, Pause};
+pub(crate) use self::outline::Outline;
 pub(super) use self::policy::Controller;
 pub(crate) use self::policy::{
     DemandPolicy, MachineType, Policy, PoolSize, QueuePolicy, Quota, SitePolicy, Timeouts,

@@ -44,6 +44,21 @@ pub(crate) struct GatePolicy {
     pub(crate) waiting: Option<WaitingPolicy>,
 }
 
+/// Why the gate does not admit a job, in words for its owner.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Objection {
+    /// The job's account cannot pay for it. The words have amounts, which change in each cycle.
+    AccountCap(Name),
+    Other(Name),
+}
+
+impl Objection {
+    pub(crate) fn words(&self) -> &str {
+        let (Self::AccountCap(words) | Self::Other(words)) = self;
+        words
+    }
+}
+
 /// Weighs the waiting of each job against what renting for it would cost.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct WaitingPolicy {

@@ -8,7 +8,7 @@ use dronekeeper_api::{Blocked, Name, Reservation, Time, duration};
 
 use super::Readiness;
 use crate::planner::limits::Limit;
-use crate::planner::model::{MachineTypeId, Policy};
+use crate::planner::model::{MachineTypeId, Objection, Policy};
 
 const WORTH_WAITING: &str = "waiting for own or free nodes costs less than renting for it";
 
@@ -54,7 +54,7 @@ pub(crate) enum Obstacle {
     /// The type's drones may not join the job's partition, and another job is finding out.
     UntriedPartition,
     /// The gate does not admit the job, for this reason.
-    NotAdmitted(Name),
+    NotAdmitted(Objection),
     /// Renting for the job would cost more than its waiting does.
     WorthWaiting,
     /// The job's account can pay for it only on a cheaper machine type.
@@ -218,7 +218,9 @@ impl fmt::Display for SiteObstacle {
                 out,
                 "jobs did not start on idle drones, so they try {site}/{machine_type} one at a time"
             ),
-            Obstacle::NotAdmitted(why) => write!(out, "not admitted to the drones: {why}"),
+            Obstacle::NotAdmitted(why) => {
+                write!(out, "not admitted to the drones: {}", why.words())
+            }
             Obstacle::WorthWaiting => out.write_str(WORTH_WAITING),
             Obstacle::TooDear => {
                 write!(out, "its account cannot pay for it on {site}/{machine_type}")

@@ -12,7 +12,7 @@ use super::billing::{AccountSpending, BillChanges};
 use super::catalogues::Catalogues;
 use super::demand::SavedDemand;
 use super::fleet::{SavedFleet, SiteIdentities};
-use super::limits::{Costs, SavedLimits};
+use super::limits::{Costs, LivingCosts, SavedLimits};
 use super::model::{Action, Drone, Policy, Transition};
 use super::power_save::SavedPowerSave;
 
@@ -72,8 +72,8 @@ impl SavedState {
         self.catalogues.write_into(policy);
     }
 
-    /// `drones` are all that were stored with this.
-    pub(crate) fn costs(&self, drones: &[Drone], now: Time) -> Costs {
-        self.limits.spending.costs(drones.iter(), now)
+    /// `living` must have all the drones that were stored with this.
+    pub(crate) fn costs(&self, living: LivingCosts) -> Costs {
+        self.limits.spending.costs_with(living)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Forecast, JobGroup, JobShape, Name, Snapshot, Time, printable};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Status;
 use crate::planner::demand::DemandReport;
@@ -28,7 +28,7 @@ pub(crate) struct WaitingJobs {
 }
 
 /// What the batch system itself says of a waiting job.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct SchedulerView {
     /// Why it waits, in the batch system's own words.
     pub(crate) batch_system_reason: Option<String>,
@@ -37,7 +37,7 @@ pub(crate) struct SchedulerView {
 }
 
 /// What stops a job at one machine type that could run it. A type can have several.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Obstacle {
     site: Name,
     machine_type: Name,
@@ -79,7 +79,7 @@ pub(crate) struct Queue {
 }
 
 /// Why a job has no drone yet.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Explanation {
     pub(crate) job: String,
     /// If not, it runs, has ended or never was.
@@ -95,12 +95,18 @@ pub(crate) struct Explanation {
     pub(crate) scheduler: SchedulerView,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Cause {
     pub(crate) count: u64,
-    pub(crate) code: &'static str,
+    pub(crate) code: Name,
     pub(crate) reason: String,
     pub(crate) obstacles: Vec<Obstacle>,
+}
+
+impl Cause {
+    pub(crate) fn expects_drones(&self) -> bool {
+        [Verdict::Launching, Verdict::DronesComing].iter().any(|it| it.code() == self.code)
+    }
 }
 
 impl Status<'_> {
@@ -151,10 +157,7 @@ impl Queue {
         &self,
         policy: &Policy,
     ) -> impl Iterator<Item = (&JobGroup, u64, Hindrance)> {
-        let mut passed = BTreeMap::<&JobShape, u64>::new();
-        self.snapshot.jobs.iter().filter_map(move |group| {
-            let before = passed.entry(&group.shape).or_default();
-            let position = std::mem::replace(before, *before + group.count);
+        self.groups().filter_map(move |(group, position)| {
             let last = self.verdicts_on(group, position, group.count).pop();
             let (verdict, count) = last.unwrap_or((None, group.count));
             let is_lasting = verdict.as_ref().is_none_or(Verdict::is_lasting);
@@ -167,9 +170,10 @@ impl Queue {
         })
     }
 
-    /// An array's task stands for its whole array.
+    /// An array's task stands for its whole array, and a component for its heterogeneous job.
     pub(crate) fn explain(&self, job: &str) -> Explanation {
-        let id = job.split('_').next().unwrap_or(job);
+        let job = job.trim().trim_start_matches('#');
+        let id = job.split(['_', '+']).next().unwrap_or(job);
         // HTCondor's users name the first job of a cluster by the cluster alone.
         let first_of_cluster = format!("{id}.0");
         let groups = &self.snapshot.jobs;
@@ -193,7 +197,7 @@ impl Queue {
         }
         let cause = |(verdict, count): (Option<Verdict>, u64)| Cause {
             count,
-            code: verdict.as_ref().map_or("not_demand", Verdict::code),
+            code: verdict.as_ref().map_or("not_demand", Verdict::code).into(),
             obstacles: verdict.as_ref().map(obstacles).unwrap_or_default(),
             reason: verdict.map_or(self.otherwise.to_owned(), |it| printable(&it.to_string())),
         };
@@ -210,9 +214,18 @@ impl Queue {
         }
     }
 
+    /// Each group in order, with the number of jobs of its shape that come before it.
+    pub(super) fn groups(&self) -> impl Iterator<Item = (&JobGroup, u64)> {
+        let mut passed = BTreeMap::<&JobShape, u64>::new();
+        self.snapshot.jobs.iter().map(move |group| {
+            let before = passed.entry(&group.shape).or_default();
+            (group, std::mem::replace(before, *before + group.count))
+        })
+    }
+
     /// The verdicts on `count` jobs of a group, the first of which has `position` jobs of its class
     /// before it. Each comes with how many of the jobs it holds for.
-    fn verdicts_on(
+    pub(super) fn verdicts_on(
         &self,
         group: &JobGroup,
         position: u64,

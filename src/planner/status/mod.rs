@@ -4,18 +4,21 @@
 //! of the planner, and returns values that the commands, the API and the metrics show.
 
 mod alarms;
+mod comments;
 mod drone_alarms;
 mod explain;
 mod health;
 mod money_alarms;
 mod overview;
 
+use std::sync::Arc;
+
 use dronekeeper_api::Time;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::explain::{Explanation, Hindrance, Queue, WaitingJobs};
 pub(crate) use self::health::{Health, SiteHealth};
-pub(crate) use self::overview::Overview;
+pub(crate) use self::overview::{Load, Overview};
 use super::billing::Ledger;
 use super::demand::{Demand, DemandReport};
 use super::fleet::Fleet;
@@ -68,6 +71,12 @@ impl Status<'_> {
             is_taking_jobs_back: limits.pauses().wind_down().is_some()
                 && self.gate.may_have_admitted_jobs(policy),
         }
+    }
+
+    /// Whether the verdicts on the queue are those on the last read, and that read is fresh.
+    pub(crate) fn is_sized(&self, now: Time) -> bool {
+        self.reads.batch_system().is_fresh(now, self.policy)
+            && Arc::ptr_eq(self.reads.snapshot(), &self.demand_report.snapshot)
     }
 
     pub(crate) fn costs(&self, now: Time) -> Costs {

@@ -2,7 +2,7 @@
 
 use dronekeeper_api::{Name, Time};
 
-use super::{Status, WaitingJobs, staying_cores};
+use super::{Queue, Status, WaitingJobs, staying_cores};
 use crate::planner::demand::{Supply, SupplyState};
 use crate::planner::limits::Costs;
 use crate::planner::model::{Budget, Clock, DemandPolicy, Drone, rounded};
@@ -10,18 +10,14 @@ use crate::planner::packing::Verdict;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Overview {
-    pub(crate) demand_cores: u64,
-    /// Of the drones that take jobs, and of those that soon will.
-    pub(crate) supply_cores: u64,
-    pub(crate) coming_cores: u64,
-    pub(crate) allocation: Option<f64>,
-    pub(crate) utilisation: Option<f64>,
+    /// `None` while there is no fresh read of the batch system that the pool has been sized by.
+    pub(crate) load: Option<Load>,
+    pub(crate) drones: u64,
     pub(crate) cost_per_hour: f64,
     pub(crate) costs: Costs,
     /// What each account that has a cap has cost in this month, and that cap.
     pub(crate) accounts: Vec<(Name, f64, f64)>,
     pub(crate) budget: Budget,
-    pub(crate) waiting: Vec<WaitingJobs>,
     /// When each system was last read well, or else when the manager started. The batch system
     /// has no name.
     pub(crate) last_reads: Vec<(Option<Name>, Time)>,
@@ -31,10 +27,24 @@ pub(crate) struct Overview {
     pub(crate) breakers: Vec<(Name, Name, bool)>,
 }
 
+/// The figures that only a read of the batch system can give.
+#[derive(Debug, Clone)]
+pub(crate) struct Load {
+    pub(crate) demand_cores: u64,
+    /// Of the drones that take jobs, and of those that soon will.
+    pub(crate) supply_cores: u64,
+    pub(crate) coming_cores: u64,
+    pub(crate) allocation: Option<f64>,
+    pub(crate) utilisation: Option<f64>,
+    /// All of the queue. Only queue demand has a verdict on each job, and so lists all in `waiting`.
+    pub(crate) waiting_jobs: u64,
+    pub(crate) waiting: Vec<WaitingJobs>,
+    pub(crate) queue: Queue,
+}
+
 impl Status<'_> {
     pub(crate) fn overview(&self, now: Time) -> Overview {
         let Self { policy, reads, fleet, limits, .. } = *self;
-        let supply = Supply::of(policy, reads, fleet, &Clock::new(now));
         let sites =
             policy.sites.keys().map(|site| (Some(policy[site].name.clone()), reads.site(site)));
         let systems = [(None, reads.batch_system())].into_iter().chain(sites);
@@ -47,20 +57,31 @@ impl Status<'_> {
         let batch_system = reads.batch_system();
         let good_read = batch_system.last_good().filter(|_| batch_system.failure().is_none());
         Overview {
+            load: self.load(now),
+            drones: fleet.drones().count() as u64,
+            cost_per_hour: rounded(fleet.drones().map(Drone::cost_per_hour).sum()),
+            costs: self.costs(now),
+            accounts: self.capped_accounts(now),
+            budget: policy.budget.clone(),
+            last_reads: last_reads.collect(),
+            fresh_until: good_read.map(|at| at + policy.stale_after()).unwrap_or_default(),
+            breakers: breakers.collect(),
+        }
+    }
+
+    fn load(&self, now: Time) -> Option<Load> {
+        let supply = || Supply::of(self.policy, self.reads, self.fleet, &Clock::new(now));
+        let supply = self.is_sized(now).then(supply)?;
+        Some(Load {
             demand_cores: self.demand_cores(),
             supply_cores: supply.cores(SupplyState::Serving),
             coming_cores: supply.cores(SupplyState::Coming),
             allocation: supply.mean(|node| node.allocation),
             utilisation: supply.mean(|node| node.utilisation),
-            cost_per_hour: rounded(fleet.drones().map(Drone::cost_per_hour).sum()),
-            costs: self.costs(now),
-            accounts: self.capped_accounts(now),
-            budget: policy.budget.clone(),
+            waiting_jobs: self.reads.snapshot().jobs.iter().map(|group| group.count).sum(),
             waiting: self.waiting(),
-            last_reads: last_reads.collect(),
-            fresh_until: good_read.map(|at| at + policy.stale_after()).unwrap_or_default(),
-            breakers: breakers.collect(),
-        }
+            queue: self.queue(),
+        })
     }
 
     /// Those that the configuration names, and those under `*` that have cost anything.

@@ -18,7 +18,9 @@ pub(crate) use self::address::Address;
 use self::connection::in_time;
 use self::lease::Term;
 use super::bill::{self, CostQuery, CostRow};
-use super::store::{EventRow, Lookup, OrderRow, Records, Store, Writes, events_sql};
+use super::store::{
+    EventRow, Facts, Lookup, OrderRow, Store, VisitDrone, VisitRun, Writes, events_sql,
+};
 use super::{Fault, Fence};
 
 /// A released step never changes. A new format adds one.
@@ -115,23 +117,27 @@ impl Store for Postgres {
             .transpose()?)
     }
 
-    async fn load(&mut self) -> Result<Records, Fault> {
+    async fn load(
+        &mut self,
+        drone: &mut VisitDrone<'_>,
+        mut run: Option<&mut VisitRun<'_>>,
+    ) -> Result<Facts, Fault> {
         let mut select = "SELECT 'drone', '', record FROM dronekeeper.drones \
                           UNION ALL SELECT 'fact', name, value FROM dronekeeper.facts"
             .to_owned();
-        if version(&self.client).await? >= bill::FIRST_FORMAT {
+        if run.is_some() && version(&self.client).await? >= bill::FIRST_FORMAT {
             select += " UNION ALL SELECT 'run', drone, record FROM dronekeeper.runs";
         }
-        let mut records = Records::default();
+        let mut facts = Facts::new();
         for row in in_time(self.client.query(&select, &[])).await? {
-            let (key, value) = (row.try_get(1)?, row.try_get(2)?);
-            match row.try_get(0)? {
-                "drone" => records.drones.push(value),
-                "run" => records.runs.push((key, value)),
-                _ => drop(records.facts.insert(key, value)),
+            let (key, value): (&str, &str) = (row.try_get(1)?, row.try_get(2)?);
+            match (row.try_get(0)?, &mut run) {
+                ("drone", _) => drone(value)?,
+                ("run", Some(run)) => run(key, value)?,
+                _ => drop(facts.insert(key.to_owned(), value.to_owned())),
             }
         }
-        Ok(records)
+        Ok(facts)
     }
 
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault> {
@@ -188,9 +194,11 @@ impl Store for Postgres {
         &mut self,
         what: Lookup,
         time: i64,
-        drone: &str,
+        texts: &[&str],
     ) -> Result<Vec<(i64, String, String)>, Fault> {
-        let rows = in_time(self.client.query(&what.sql("dronekeeper."), &[&time, &drone])).await?;
+        let texts = texts.iter().map(|text| text as &(dyn ToSql + Sync));
+        let values = Vec::from_iter([&time as _].into_iter().chain(texts));
+        let rows = in_time(self.client.query(&what.sql("dronekeeper."), &values)).await?;
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))).collect()
     }
 

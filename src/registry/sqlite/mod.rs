@@ -15,7 +15,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::excerpt;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, TransactionBehavior, ffi, params};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, Params, Row, ToSql, TransactionBehavior, ffi, params,
+    params_from_iter,
+};
 
 pub(super) use self::backup::is_backup;
 #[cfg(feature = "postgres")]
@@ -26,7 +29,9 @@ use self::lock::Lock;
 use self::reserve::{FOR_OPERATORS, Reserve};
 use self::tally::Tally;
 use super::bill::{self, CostQuery, CostRow};
-use super::store::{EventRow, Lookup, OrderRow, Records, Store, Writes, events_sql};
+use super::store::{
+    EventRow, Facts, Lookup, OrderRow, Store, VisitDrone, VisitRun, Writes, events_sql,
+};
 use super::{Fault, Fence};
 
 /// How long to wait for another process's write, which is one small order.
@@ -122,6 +127,17 @@ impl Sqlite {
         Ok(())
     }
 
+    /// Runs a query for two texts, and copies neither.
+    fn for_each_record(&self, sql: &str, visit: &mut VisitRun<'_>) -> Result<(), Fault> {
+        let mut select = self.db.prepare(sql)?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
+            visit(text(0)?, text(1)?)?;
+        }
+        Ok(())
+    }
+
     fn select<T>(&self, sql: &str, values: impl Params) -> Result<Vec<T>, Fault>
     where
         T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>,
@@ -175,22 +191,25 @@ impl Store for Sqlite {
         Ok(lock::holder(&self.file))
     }
 
-    async fn load(&mut self) -> Result<Records, Fault> {
+    async fn load(
+        &mut self,
+        drone: &mut VisitDrone<'_>,
+        run: Option<&mut VisitRun<'_>>,
+    ) -> Result<Facts, Fault> {
         // Unlike a transaction, a savepoint may lie within a frozen view.
         self.db.execute_batch("SAVEPOINT load")?;
         let read = || {
-            let drones: Vec<(String,)> = self.select("SELECT record FROM drones", [])?;
-            let has_runs = schema::version(&self.db)? >= bill::FIRST_FORMAT;
-            let runs = has_runs.then(|| self.select("SELECT drone, record FROM runs", []));
-            Ok(Records {
-                drones: drones.into_iter().map(|(record,)| record).collect(),
-                runs: runs.transpose()?.unwrap_or_default(),
-                facts: self.select("SELECT name, value FROM facts", [])?.into_iter().collect(),
-            })
+            self.for_each_record("SELECT id, record FROM drones", &mut |_, record| drone(record))?;
+            if let Some(run) = run
+                && schema::version(&self.db)? >= bill::FIRST_FORMAT
+            {
+                self.for_each_record("SELECT drone, record FROM runs", run)?;
+            }
+            Ok(self.select("SELECT name, value FROM facts", [])?.into_iter().collect())
         };
-        let records = read();
+        let facts = read();
         self.db.execute_batch("RELEASE load")?;
-        records
+        facts
     }
 
     async fn write(&mut self, writes: &Writes<'_>) -> Result<(), Fault> {
@@ -221,9 +240,10 @@ impl Store for Sqlite {
         &mut self,
         what: Lookup,
         time: i64,
-        drone: &str,
+        texts: &[&str],
     ) -> Result<Vec<(i64, String, String)>, Fault> {
-        self.select(&what.sql(""), params![time, drone])
+        let texts = texts.iter().map(|text| text as &dyn ToSql);
+        self.select(&what.sql(""), params_from_iter([&time as _].into_iter().chain(texts)))
     }
 
     async fn events_after(&mut self, number: i64) -> Result<Vec<EventRow>, Fault> {

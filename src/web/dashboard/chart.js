@@ -1,57 +1,115 @@
-// Demand against supply over time.
+// Draws values over time, with uPlot.
 
-/** @import {Sample} from "./client.js" */
-import { clock, count, find, make, show } from "./dom.js";
-
-const HEIGHT = 230;
-const MARGIN = { left: 48, right: 4, top: 8, bottom: 22 };
-const GRID_LINES = 4;
+// @ts-types="./uplot/uPlot.d.cts"
+import uPlot from "./uplot/uPlot.esm.js";
+import { find } from "./dom.js";
+import { moment } from "./format.js";
 
 /**
- * The least round step of which four reach `highest`.
- * @type {(highest: number) => number}
+ * `tone` names a colour of the style sheet. `steps` hold each value until the next, and a `guide` is a dashed line.
+ * A null value is not known, and leaves a gap.
+ * @typedef {{label: string, tone: string, kind: "steps" | "line" | "bars" | "guide", values: (number | null)[]}} Series
  */
-const stepFor = (highest) => {
-  const least = Math.max(1, highest / GRID_LINES);
-  const power = 10 ** Math.floor(Math.log10(least));
-  return [1, 2, 3, 4, 5, 6, 8].map((factor) => factor * power).find((step) => step >= least) ?? 10 * power;
+/**
+ * The times are in milliseconds. A chart `isByDay` if they stand for the days of UTC, by which money is counted.
+ * @typedef {{times: number[], from: number, to: number, series: Series[], write: (value: number) => string, isByDay?: boolean}} Chart
+ */
+
+const DAY_MS = 86_400_000;
+const WHOLE_NUMBERS = Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((it) => it * 10 ** power)).flat();
+
+/** @type {Map<string, {plot: uPlot, look: string, data: string}>} */
+const plots = new Map();
+
+/** @type {(at: number, timeZone?: string) => string} */
+const day = (at, timeZone) => new Date(at).toLocaleDateString([], { month: "short", day: "numeric", timeZone });
+
+/** @type {(at: number, stepMs: number) => string} */
+const tick = (at, stepMs) =>
+  stepMs >= DAY_MS || new Date(at).setHours(0, 0, 0, 0) === at
+    ? day(at)
+    : new Date(at).toLocaleTimeString([], { hourCycle: "h23", timeStyle: stepMs < 60_000 ? "medium" : "short" });
+
+/**
+ * A canvas cannot read the style sheet, so the chart's own element resolves each colour.
+ * @type {(element: HTMLElement, tone: string, opacity?: number) => string}
+ */
+const colour = (element, tone, opacity = 100) => {
+  element.style.outlineColor = `color-mix(in srgb, var(--${tone}) ${opacity}%, transparent)`;
+  return getComputedStyle(element).outlineColor;
 };
 
-/** @type {(samples: Sample[], now: string) => void} */
-export const showChart = (samples, now) => {
-  const width = find("#chart", HTMLElement).clientWidth;
-  const end = Date.parse(now);
-  const start = Math.min(Date.parse(samples[0]?.at ?? now), end - 20_000);
-  const step = stepFor(Math.max(...samples.map((sample) => Math.max(sample.demand_cores, sample.supply_cores)), 0));
+/** @type {(element: HTMLElement, chart: Chart) => uPlot.Options} */
+const optionsFor = (element, { series, write, isByDay }) => {
+  const axis = {
+    stroke: colour(element, "faint"),
+    ticks: { show: false },
+    grid: { stroke: colour(element, "line"), width: 1 },
+  };
+  const isWhole = write(1) === "1";
+  return {
+    width: element.clientWidth,
+    height: isByDay ? 200 : 140,
+    ms: 1,
+    padding: [8, 20, 0, 0],
+    tzDate: isByDay ? (at) => uPlot.tzDate(new Date(at), "Etc/UTC") : undefined,
+    cursor: { y: false, drag: { x: false } },
+    scales: { y: { range: (_plot, _least, most) => [0, 1.08 * (most || 1)] } },
+    axes: [
+      {
+        ...axis,
+        grid: { show: false },
+        size: 26,
+        space: 72,
+        incrs: isByDay ? [1, 2, 4, 7, 14].map((days) => days * DAY_MS) : undefined,
+        values: (_plot, times, _axis, _space, stepMs) => times.map((at) => isByDay ? day(at, "UTC") : tick(at, stepMs)),
+      },
+      {
+        ...axis,
+        incrs: isWhole ? WHOLE_NUMBERS : undefined,
+        size: (_plot, labels) => 16 + 7 * Math.max(2, ...(labels ?? []).map((label) => label.length)),
+        values: (_plot, values) => values.map((value) => value.toLocaleString([], { maximumSignificantDigits: 4 })),
+      },
+    ],
+    series: [
+      { label: "", value: (_plot, at) => at === null ? "" : isByDay ? day(at, "UTC") : moment(at) },
+      ...series.map(({ label, tone, kind }, place) => ({
+        label,
+        stroke: colour(element, tone),
+        fill: kind !== "guide" && place === 0 ? colour(element, tone, kind === "bars" ? 55 : 16) : undefined,
+        width: 1.5,
+        dash: kind === "guide" ? [6, 4] : undefined,
+        points: { show: false },
+        paths:
+          { steps: uPlot.paths.stepped?.({ align: 1 }), bars: uPlot.paths.bars?.({ size: [0.7] }) }[String(kind)] ??
+            uPlot.paths.linear?.(),
+        /** @type {uPlot.Series.Value} */
+        value: (_plot, value, _series, index) => index === null ? "" : value === null ? "–" : write(value),
+      })),
+    ],
+  };
+};
 
-  /** @type {(at: number) => number} */
-  const x = (at) => MARGIN.left + (at - start) / (end - start) * (width - MARGIN.left - MARGIN.right);
-  /** @type {(cores: number) => number} */
-  const y = (cores) => MARGIN.top + (1 - cores / step / GRID_LINES) * (HEIGHT - MARGIN.top - MARGIN.bottom);
-  /** @type {(key: "demand_cores" | "supply_cores") => string} */
-  const stairs = (key) =>
-    `M${x(Date.parse(samples[0]?.at ?? now))} ${y(0)}` +
-    samples.map((sample) => `H${x(Date.parse(sample.at))}V${y(sample[key])}`).join("") + `H${x(end)}`;
+/** @type {(chart: Chart) => string} */
+const inWords = ({ series, write }) =>
+  series.map(({ label, values }) => {
+    const known = values.filter((value) => value !== null);
+    return `${label}: ${known.length > 0 ? `at most ${write(Math.max(...known))}` : "not known"}`;
+  }).join("; ");
 
-  const grid = Array.from({ length: GRID_LINES + 1 }, (_, line) => line * step).flatMap((cores) => [
-    make("line", { x1: x(start), x2: x(end), y1: y(cores), y2: y(cores) }),
-    make("text", { x: MARGIN.left - 8, y: y(cores) + 4, "text-anchor": "end" }, count(cores)),
-  ]);
-  const times = ["start", "middle", "end"].map((anchor, place) => {
-    const at = start + (end - start) * place / 2;
-    return make("text", { x: x(at), y: HEIGHT - 4, "text-anchor": anchor }, clock(at));
+/** @type {(selector: string, chart: Chart) => void} */
+export const showChart = (selector, chart) => {
+  const element = find(selector, HTMLElement);
+  const look = JSON.stringify([element.clientWidth, colour(element, "line"), chart.series.map((it) => it.label)]);
+  const data = JSON.stringify(chart);
+  const old = plots.get(selector);
+  if (old?.look === look && old.data === data) return;
+  if (old?.look !== look) old?.plot.destroy();
+  const plot = old?.look === look ? old.plot : new uPlot(optionsFor(element, chart), [[]], element);
+  plot.batch(() => {
+    plot.setData([chart.times, ...chart.series.map((it) => it.values)], false);
+    plot.setScale("x", { min: chart.from, max: chart.to });
   });
-  const label = `Cores wanted and in service since ${clock(start)}, on a scale up to ${step * GRID_LINES}`;
-  show(
-    "#chart",
-    make(
-      "svg",
-      { width: "100%", height: HEIGHT, role: "img", "aria-label": label },
-      ...grid,
-      ...times,
-      make("path", { class: "supply area", d: `${stairs("supply_cores")}V${y(0)}Z` }),
-      make("path", { class: "supply", d: stairs("supply_cores") }),
-      make("path", { class: "demand", d: stairs("demand_cores") }),
-    ),
-  );
+  Object.assign(element, { role: "img", ariaLabel: inWords(chart) });
+  plots.set(selector, { plot, look, data });
 };

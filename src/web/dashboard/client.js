@@ -1,47 +1,12 @@
-// Calls the API. The types are the parts of /openapi.json that the page uses.
+// Calls the API, and keeps the token.
 
-/** @typedef {{site: string, state: string, count: number, cores: number, cost_per_hour: number}} Group */
-/** @typedef {{site: string?, by: string, since: string, winding_down: boolean}} Pause */
-/** @typedef {{name: string, now: string, summary: Group[], pauses: Pause[], alarms: {kind: string, message: string}[]}} Status */
-/** @typedef {{name: string, health: string, last_refusal: string?, refused_at: string?, next_try: string?}} Site */
-/** @typedef {{at: string, demand_cores: number, supply_cores: number}} Sample */
-/** @typedef {{batch_system_reason: string?, expected_start: string?}} SchedulerView */
-/** @typedef {{count: number, first_job: string, request: string, code: string, reason: string} & SchedulerView} Waiting */
-/**
- * @typedef {object} Plan
- * @property {number} demand_cores
- * @property {number} supply_cores
- * @property {number} coming_cores
- * @property {number?} allocation
- * @property {number} cost_per_hour
- * @property {number} spent_this_month
- * @property {{per_hour: number?, per_month: number?}} budget
- * @property {Waiting[]} waiting
- * @property {{at: string, level: string, message: string}[]} decisions
- */
-/**
- * @typedef {object} Drone
- * @property {string} id
- * @property {string} site
- * @property {string?} machine_type
- * @property {string} state
- * @property {string} reason
- * @property {string} since
- * @property {string} node
- * @property {string?} remote_id
- * @property {string?} address
- * @property {number} cores
- * @property {boolean} idle
- * @property {boolean} frozen
- * @property {boolean} ordered
- */
-/** @typedef {{drones: Drone[], total: number, next: string?}} Drones */
-/** @typedef {{drone: Drone, core_hours: number, cost: number, steps: {at: string, state: string, reason: string}[]}} Story */
-/** @typedef {{job: string, request: string?, ahead: number, reasons: {count: number, reason: string}[], wait: {until: string, cost: number}?} & SchedulerView} Explanation */
-
-const PATIENCE_MS = 10_000;
-
+/** The token is missing or wrong. */
 export class Unauthorised extends Error {}
+/** Nothing answers at the manager's address. */
+export class Unreachable extends Error {}
+
+/** What the last reply has told of the manager and the token. */
+export const session = { mayOrder: false, isDemo: false };
 
 export const token = {
   /** @returns {string | null} */
@@ -52,22 +17,35 @@ export const token = {
 };
 
 /**
- * With a body it is an order.
- * @template Reply
- * @param {string} path
- * @param {object} [body]
- * @returns {Promise<Reply>}
+ * With a body it is an order. It throws unless the manager agrees.
+ * @type {(path: string, options?: {body?: object, signal?: AbortSignal, patienceMs?: number}) => Promise<Response>}
  */
-export async function call(path, body) {
-  if (!/^[!-~]+$/.test(token.get() ?? "")) throw new Unauthorised();
+export const call = async (path, { body, signal, patienceMs = 10_000 } = {}) => {
   const reply = await fetch(`api/v1/${path}`, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
-    headers: { Authorization: `Bearer ${token.get()}` },
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    // A header can hold only ASCII. So does every right token, which this leaves as it is.
+    headers: { Authorization: `Bearer ${(token.get() ?? "").replace(/[^!-~]/g, " ?")}` },
+    signal: AbortSignal.any([AbortSignal.timeout(patienceMs), ...signal ? [signal] : []]),
+  }).catch((error) => {
+    throw error.name === "TimeoutError"
+      ? new Error(`the manager has not answered within ${patienceMs / 1000} s`)
+      : new Unreachable("the manager cannot be reached");
   });
-  if (reply.status === 401) throw new Unauthorised();
-  const json = await reply.json();
-  if (!reply.ok) throw new Error(json.error);
-  return json;
-}
+  if (reply.status === 401) {
+    session.isDemo = reply.headers.get("WWW-Authenticate")?.includes("demo") ?? false;
+    throw new Unauthorised("the token is no longer valid");
+  }
+  if (reply.ok) {
+    session.mayOrder = reply.headers.get("Dronekeeper-Right") === "order";
+    return reply;
+  }
+  // Only a proxy in front of the manager answers without JSON.
+  const refusal = await reply.json().catch(() => null);
+  throw refusal?.error
+    ? new Error(refusal.error)
+    : new Unreachable(`the manager cannot be reached (HTTP ${reply.status})`);
+};
+
+/** @type {(error: unknown) => string} */
+export const wordsOf = (error) => error instanceof Error ? error.message : String(error);

@@ -1,96 +1,188 @@
-// The table of drones, a page at a time, and one drone's story.
+// The living and the ended drones, a page at a time, and one drone's story.
 
-/** @import {Drone, Drones, Site, Story} from "./client.js" */
-import { age, button, count, find, make, money, row, show, table, time } from "./dom.js";
+/** @import {Answer} from "./answers.js" */
+/** @import {Drone, Drones, EndedDrones, Site, Status, Story} from "./api.d.ts" */
+/** @import {Child} from "./dom.js" */
+/** @import {Changes} from "./view.js" */
+import { ask, OFTEN_MS } from "./answers.js";
+import { session } from "./client.js";
+import { find, make, show } from "./dom.js";
+import { amount, between, count, message, time } from "./format.js";
+import { choose, chosen, chosenOf } from "./view.js";
+import { answered, button, link, note, STATE_TONES, table, tag } from "./widgets.js";
 
-const PAGE = 50;
-
-/** @type {Record<string, string>} */
-export const STATE_TONES = {
-  requested: "coming",
-  booting: "coming",
-  integrating: "coming",
-  available: "good",
-  draining: "leaving",
-  drained: "leaving",
-  terminating: "leaving",
-};
-
-/**
- * Where each page after the first began, up to the one that is shown.
- * @type {string[]}
- */
-export const cursors = [];
-
-/** @type {() => string} */
-export const dronesPath = () => {
-  const query = new URLSearchParams({ limit: String(PAGE), after: cursors.at(-1) ?? "" });
-  for (const [name, value] of new FormData(find("#filter", HTMLFormElement))) {
-    if (value) query.set(name, String(value).trim());
-  }
-  return `drones?${query}`;
-};
+const PAGE = 25;
+const STATES = { ...STATE_TONES, ended: "faint" };
+/** A search of the ended drones may have to read all of them. */
+const ENDED_EVERY_MS = 2 * OFTEN_MS;
 
 /** @type {(state: string) => Element} */
-const stateTag = (state) => make("span", { class: `tag ${STATE_TONES[state] ?? ""}` }, state);
+const stateTag = (state) => tag(STATE_TONES[state] ?? "faint", state);
 
-/** @type {(drone: Drone, now: string) => Element} */
-const droneRow = (drone, now) => {
-  const order = drone.ordered ? "End now" : "Drain";
-  return make(
-    "tr",
-    { "data-key": drone.id },
-    make("td", {}, button(drone.id, "story", drone.id, { class: "link" })),
-    make("td", {}, `${drone.site} / ${drone.machine_type ?? "?"}`),
-    make("td", { class: "detail" }, count(drone.cores)),
-    make("td", {}, stateTag(drone.state), drone.frozen && make("span", { class: "tag bad" }, "frozen")),
-    make("td", {}, age(drone.since, now)),
-    make("td", { class: "detail faint" }, drone.idle ? "idle" : drone.reason),
-    make(
-      "td",
-      {},
-      button(order, drone.ordered ? "force" : "drain", drone.id, { "aria-label": `${order} ${drone.id}` }),
-    ),
-  );
-};
+/** @type {(drone: Drone) => Child[]} */
+const firstCells = (
+  { id, site, machine_type },
+) => [link(id, { drone: id }, { class: "id" }), `${site} / ${machine_type ?? "?"}`];
+
+/** @type {(drone: Drone, cost: number) => string} */
+const costOf = (drone, cost) => drone.price_per_hour === null ? "unknown" : amount(cost);
+
+/** @type {(text: string, changes: Changes, isThere: boolean) => Element} */
+const pageLink = (text, changes, isThere) =>
+  link(text, isThere ? changes : {}, { class: "button", "aria-disabled": String(!isThere) });
 
 /** @type {(name: string, all: string, values: string[]) => void} */
-const showChoices = (name, all, values) =>
+const showOptions = (name, all, values) => {
+  // A value that the pool no longer has stays on offer while it is chosen, so that it can be seen and undone.
+  const offered = [...new Set([...values, chosen(name)])].filter(Boolean);
+  const selector = `#filter [name=${name}]`;
   show(
-    `#filter [name=${name}]`,
+    selector,
     make("option", { value: "" }, all),
-    ...values.map((value) => make("option", { value, "data-key": value }, value)),
+    offered.map((value) => make("option", { value, "data-key": value }, value)),
   );
+  const select = find(selector, HTMLSelectElement);
+  if (select.value !== chosen(name)) select.value = chosen(name);
+};
 
-/** @type {(page: Drones, sites: Site[], now: string) => void} */
-export const showDrones = ({ drones, total, next }, sites, now) => {
-  showChoices("site", "All sites", sites.map((site) => site.name));
-  showChoices("state", "All states", Object.keys(STATE_TONES));
-  const titles = ["Drone", "Site / type", "Cores", "State", "For", "Why", make("td")];
-  show("#drones", table(titles, drones.map((drone) => droneRow(drone, now)), "No drones."));
-  find("#pages", HTMLElement).hidden = !next && cursors.length === 0;
+/** @type {(status: Status) => void} */
+export const showDrones = (status) => {
+  const configured = /** @type {typeof ask<{sites: Site[]}>} */ (ask)("sites").value?.sites.map((site) => site.name);
+  const sites = [...configured ?? [], ...status.summary.map((group) => group.site)];
+  showOptions("site", "All sites", sites);
+  showOptions("state", "All states", Object.keys(STATES));
+  const filter = { search: chosen("search").trim(), site: chosen("site") };
+  const [state, page] = [chosenOf("state", STATES, ""), Math.max(1, parseInt(chosen("page")) || 1)];
+  const isRetired = configured && filter.site && !sites.includes(filter.site);
+  if (isRetired || state === "ended") {
+    show("#pages");
+    show(
+      "#drones",
+      note(
+        isRetired
+          ? `The site ${filter.site} is not configured, and has no living drone.`
+          : "Only ended drones are shown.",
+      ),
+    );
+  } else {
+    showLiving(ask("drones", { ...filter, state, limit: PAGE, skip: (page - 1) * PAGE }), page, status.now);
+  }
+  showEnded(ask("ended", { ...filter, limit: PAGE, after: chosen("older") }, ENDED_EVERY_MS));
+};
+
+/** @type {(answer: Answer<Drones>, page: number, now: string) => void} */
+const showLiving = (answer, page, now) => {
+  if (answer.value) {
+    const pages = Math.max(1, Math.ceil(answer.value.total / PAGE));
+    if (page > pages) return choose({ page: pages > 1 ? pages : null });
+    show(
+      "#pages",
+      pages > 1 && [
+        make(
+          "span",
+          { class: "faint" },
+          `Page ${count(page)} of ${count(pages)} · ${count(answer.value.total)} drones`,
+        ),
+        pageLink("Previous", { page: page > 2 ? page - 1 : null }, page > 1),
+        pageLink("Next", { page: page + 1 }, page < pages),
+      ],
+    );
+  }
+  /** @type {(drone: Drone) => Child[]} */
+  const cells = (drone) => {
+    const [order, action] = drone.ordered ? ["End now", "force"] : ["Drain", "drain"];
+    return [
+      firstCells(drone),
+      [count(drone.cores), [stateTag(drone.state), drone.frozen && tag("bad", "frozen")], between(drone.since, now)],
+      [drone.idle ? "idle" : message(drone.reason)],
+      [session.mayOrder && button(order, action, drone.id, { "aria-label": `${order} ${drone.id}` })],
+    ].flat(1);
+  };
   show(
-    "#pages",
-    make("span", { class: "faint" }, `Page ${cursors.length + 1} · ${count(total)} drones`),
-    button("Previous", "previous", "", { "aria-disabled": String(cursors.length === 0) }),
-    button("Next", "next", next ?? "", { "aria-disabled": String(!next) }),
+    "#drones",
+    answered(answer, ({ drones }) =>
+      table(
+        [["Drone", "name"], ["Site / type", "name"], ["Cores", "number"], ["State", "word"], ["For", "number"], [
+          "Why",
+          "text",
+        ], ["", "order"]],
+        drones.map((drone) => ({ key: drone.id, cells: cells(drone) })),
+        ["search", "site", "state"].some(chosen) ? "No living drone matches." : "No drones.",
+      )),
   );
 };
 
-/** @type {(story: Story) => void} */
-export const showStory = ({ drone, core_hours, cost, steps }) => {
+/** @type {(answer: Answer<EndedDrones>) => void} */
+const showEnded = (answer) => {
+  const isFirstPage = !chosen("older");
+  if (answer.value) {
+    const { drones, next } = answer.value;
+    if (drones.length === 0 && !isFirstPage) return choose({ older: null });
+    show(
+      "#ended-pages",
+      (next || !isFirstPage) &&
+        [pageLink("Newest", { older: null }, !isFirstPage), pageLink("Older", { older: next }, next !== null)],
+    );
+  }
+  show(
+    "#ended",
+    answered(answer, ({ drones }) =>
+      table(
+        [["Drone", "name"], ["Site / type", "name"], ["Ended", "number"], ["Lived", "number"], ["Cost", "number"], [
+          "Why",
+          "text",
+        ]],
+        drones.map((drone) => ({
+          key: drone.id,
+          cells: [
+            ...firstCells(drone),
+            time(drone.ended),
+            between(drone.created, drone.ended),
+            costOf(drone, drone.cost),
+            message(drone.reason),
+          ],
+        })),
+        ["search", "site"].some(chosen) ? "No ended drone matches." : "None has ended yet.",
+      )),
+  );
+};
+
+/** If the search has left just one drone, this opens its story. */
+export const openOnlyMatch = () => {
+  const links = document.querySelectorAll("[data-tab=drones] a.id");
+  if (links.length === 1 && links[0] instanceof HTMLElement) links[0].click();
+};
+
+/** @type {(story: Story) => Child} */
+const storyOf = ({ drone, ended, core_hours, cost, steps, orders }) => {
   const facts = [
     `Node ${drone.node}`,
     drone.address,
     drone.remote_id,
-    `${money(core_hours)} core-hours`,
-    `cost ${money(cost)}`,
+    `${amount(core_hours)} core-hours`,
+    `cost ${costOf(drone, cost)}${ended ? "" : " so far"}`,
   ];
-  show("#story-title", drone.id);
-  show(
-    "#steps",
+  const events = [
+    ...orders.map(({ given, by, order }) => ({ at: given, state: "order", reason: `${by}: ${order}` })),
+    ...steps,
+  ];
+  return [
     make("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
-    table(["Time", "State", "Why"], steps.map((step) => row(time(step.at), stateTag(step.state), step.reason)), ""),
-  );
-  find("#story", HTMLDialogElement).showModal();
+    table(
+      [["Time", "word"], ["State", "word"], ["Why", "text"]],
+      events.toSorted((a, b) => Date.parse(a.at) - Date.parse(b.at)).map(({ at, state, reason }) => ({
+        cells: [time(at), stateTag(state), message(reason)],
+      })),
+      "No step is recorded.",
+    ),
+  ];
+};
+
+/** @type {(id: string) => void} */
+export const showStory = (id) => {
+  const dialog = find("#story", HTMLDialogElement);
+  if (!id) return dialog.close();
+  show("#story-title", id);
+  show("#steps", answered(ask(`drones/${encodeURIComponent(id)}`), storyOf));
+  if (!dialog.open) dialog.showModal();
 };

@@ -1,59 +1,90 @@
-// Keeps the page current, and turns clicks into orders.
+// Draws the view that the URL names, again and again, and turns input into changes of the URL or orders.
 
-/** @import {Drones, Plan, Sample, Site, Status} from "./client.js" */
-import { showChart } from "./chart.js";
-import { call, token, Unauthorised } from "./client.js";
+/** @import {Status} from "./api.d.ts" */
+import { answers, ask, dropUnasked, expireAll } from "./answers.js";
+import { session, token, Unauthorised, wordsOf } from "./client.js";
 import { find, show } from "./dom.js";
-import { cursors, dronesPath, showDrones, showStory } from "./drones.js";
-import * as panels from "./panels.js";
+import { openOnlyMatch, showDrones, showStory } from "./drones.js";
+import { showEvents } from "./events.js";
+import { keepingFocus } from "./focus.js";
+import { showHeader, showOutage } from "./header.js";
+import { downloadBill, showMoney } from "./money.js";
+import { give, ORDERS } from "./orders.js";
+import { showPool } from "./pool.js";
+import { choose, chosen, chosenOf } from "./view.js";
+import { choices } from "./widgets.js";
 
-const REFRESH_MS = 1500;
+const DRAW_EVERY_MS = 500;
 const NOTICE_MS = 6000;
 
-/** Only the latest refresh may draw, or an old answer could cover a new one. */
-let latestRefresh = 0;
-let nextRefresh = 0;
+const TABS = { pool: "Pool", drones: "Drones", money: "Money", events: "Alarms and orders" };
+/** @type {Record<string, (status: Status) => void>} */
+const VIEWS = { pool: showPool, drones: showDrones, money: showMoney, events: showEvents };
+
+/**
+ * The last status that has come, and when. It stays through an outage.
+ * @type {{status: Status, heard: number}?}
+ */
+let last = null;
+let isSignedOut = false;
+let isDrawingDue = false;
 let noticeEnd = 0;
 
-/** @returns {Promise<void>} */
-async function refresh() {
-  clearTimeout(nextRefresh);
-  const mine = ++latestRefresh;
-  try {
-    /** @type {[Status, Plan, {sites: Site[]}, {samples: Sample[]}, Drones]} */
-    const [status, plan, { sites }, { samples }, drones] = await Promise.all(
-      [call("status"), call("plan"), call("sites"), call("timeline"), call(dronesPath())],
-    );
-    if (mine !== latestRefresh) return;
-    setSignedIn(true);
-    panels.showHeader(status);
-    panels.showFigures(status, plan);
-    panels.showSites(sites, status);
-    panels.showWaiting(plan);
-    panels.showDecisions(plan);
-    showChart(samples, status.now);
-    showDrones(drones, sites, status.now);
-  } catch (error) {
-    if (mine !== latestRefresh) return;
-    if (error instanceof Unauthorised) return setSignedIn(false);
-    show("#outage", panels.banner("bad", "No news from the manager", wordsOf(error)));
+const draw = () => {
+  if (!isSignedOut) {
+    const { value, error } = /** @type {typeof ask<Status>} */ (ask)("status");
+    if (value && value !== last?.status) last = { status: value, heard: Date.now() };
+    if (error instanceof Unauthorised) {
+      signOut(token.get() === null ? "" : last ? "The token is no longer valid." : "That token is wrong.");
+    } else showOutage(error, last?.heard ?? null);
   }
-  if (!document.hidden) nextRefresh = setTimeout(refresh, REFRESH_MS);
-}
+  find("main", HTMLElement).hidden = find("#tabs", HTMLElement).hidden = !last;
+  if (last) {
+    const tab = chosenOf("tab", TABS, "pool");
+    for (const name of Object.keys(TABS)) find(`[data-tab=${name}]`, HTMLElement).hidden = name !== tab;
+    show("#tabs", choices("tab", TABS, tab));
+    showHeader(last.status);
+    VIEWS[tab](last.status);
+  }
+  showStory(last ? chosen("drone") : "");
+  dropUnasked();
+};
 
-/** @type {(error: unknown) => string} */
-const wordsOf = (error) => error instanceof Error ? error.message : String(error);
+/** Whatever changes together is drawn once. */
+const drawSoon = () => {
+  if (isDrawingDue || document.hidden) return;
+  isDrawingDue = true;
+  setTimeout(() => {
+    isDrawingDue = false;
+    keepingFocus(draw);
+  });
+};
 
-/** @type {(isIn: boolean) => void} */
-const setSignedIn = (isIn) => {
-  find("main", HTMLElement).hidden = !isIn;
-  find("#sign-in", HTMLElement).hidden = isIn;
-  show("#outage");
-  if (isIn) return;
-  show("#controls");
-  show("#refusal", token.get() !== null && "That token is wrong.");
+/** @type {(why: string) => void} */
+const signOut = (why) => {
+  [last, isSignedOut] = [null, true];
   token.forget();
+  showOutage(undefined, null);
+  show("#controls");
+  show("#refusal", why);
+  show(
+    "#which-token",
+    session.isDemo
+      ? "This demo makes up a new token at each start. Open the link that it has printed, or paste the token from that link."
+      : "The token in api.token_file, or the one in api.read_token_file",
+  );
+  find("#sign-in", HTMLElement).hidden = false;
   find("#token", HTMLElement).focus();
+};
+
+/** @type {(value: string) => void} */
+const signIn = (value) => {
+  token.set(value);
+  isSignedOut = false;
+  find("#sign-in", HTMLElement).hidden = true;
+  // No answer that was given to another token may stay.
+  dropUnasked();
+  drawSoon();
 };
 
 /** @type {(words: string) => void} */
@@ -63,77 +94,17 @@ const notify = (words) => {
   noticeEnd = setTimeout(() => show("#notice"), NOTICE_MS);
 };
 
-/** @type {(verb: string, object: string, consequence: string, mayForce?: boolean) => Promise<boolean>} */
-const confirmed = (verb, object, consequence, mayForce = false) => {
-  const dialog = find("#confirm", HTMLDialogElement);
-  show("#question", `${verb} ${object}?`);
-  show("#consequence", consequence);
-  show("#yes", verb);
-  find("#forcing", HTMLElement).hidden = !mayForce;
-  find("#force", HTMLInputElement).checked = false;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) =>
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true })
-  );
-};
-
-/** @type {(id: string, force: boolean) => Promise<void>} */
-const drain = async (id, force) => {
-  await call(`drones/${encodeURIComponent(id)}/drain`, { force });
-  notify(`${force ? "Ending" : "Draining"} ${id}.`);
-};
-
-/** @type {(order: string, site: string, outcome: string) => Promise<void>} */
-const setPause = async (order, site, outcome) => {
-  await call(order, { site: site || null });
-  notify(outcome);
-};
-
-/**
- * By the `data-action` of a button. Each gets its `data-subject`.
- * @type {Record<string, (subject: string) => unknown>}
- */
-const ACTIONS = {
-  drain: async (id) =>
-    await confirmed(
-      "Drain",
-      id,
-      "It takes no new jobs, and ends once its jobs have. It is replaced if it is still needed.",
-      true,
-    ) &&
-    drain(id, find("#force", HTMLInputElement).checked),
-  force: async (id) =>
-    await confirmed("End", id, "It ends now. Any job that still runs on it is killed.") && drain(id, true),
-  pause: async (site) =>
-    await confirmed(
-      "Pause",
-      site || "all sites",
-      "Nothing is launched there until you unpause. The drones go on working.",
-    ) &&
-    setPause("pause", site, "Launches are paused."),
-  unpause: async (site) =>
-    await confirmed(
-      "Unpause",
-      site || "all sites",
-      "Launches go on. Any frozen drone there is taken for lost, and is ended.",
-    ) &&
-    setPause("unpause", site, "Launches go on."),
-  story: async (id) => showStory(await call(`drones/${encodeURIComponent(id)}`)),
-  explain: async (job) => panels.showExplanation(await call(`jobs/${encodeURIComponent(job)}`)),
-  next: (cursor) => cursor && cursors.at(-1) !== cursor && cursors.push(cursor),
-  previous: () => cursors.pop(),
-  leave: token.forget,
-};
-
-/** @type {(action: string, subject: string) => Promise<void>} */
-const act = async (action, subject) => {
+/** @type {(action: string, subject: string, status: Status) => Promise<void>} */
+const act = async (action, subject, status) => {
   try {
-    await ACTIONS[action](subject);
+    if (action === "leave") signOut("");
+    else if (action === "download") await downloadBill(status);
+    else notify(await give(ORDERS[action](subject, status)));
   } catch (error) {
     notify(`That failed: ${wordsOf(error)}.`);
   }
-  await refresh();
+  expireAll();
+  drawSoon();
 };
 
 /** @type {(selector: string, submit: () => void) => void} */
@@ -143,31 +114,39 @@ const onSubmit = (selector, submit) =>
     submit();
   });
 
-/** A link's token stays out of the address bar and the browser's history. */
-const start = () => {
-  const linked = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (linked) {
-    token.set(linked);
-    history.replaceState(null, "", location.pathname);
+const followUrl = () => {
+  // A link's token stays out of the address bar and the browser's history.
+  if (chosen("token")) {
+    signIn(chosen("token"));
+    return choose({ token: null });
   }
-  refresh();
+  for (const name of ["search", "job"]) {
+    const field = find(`input[name=${name}]`, HTMLInputElement);
+    if (field.value !== chosen(name)) field.value = chosen(name).trim();
+  }
+  drawSoon();
 };
 
 document.addEventListener("click", ({ target }) => {
-  if (target instanceof HTMLElement && target.dataset.action) act(target.dataset.action, target.dataset.subject ?? "");
+  if (target instanceof HTMLElement && target.dataset.action && last) {
+    act(target.dataset.action, target.dataset.subject ?? "", last.status);
+  }
 });
-find("#filter", HTMLFormElement).addEventListener("input", () => {
-  cursors.length = 0;
-  refresh();
+find("#filter", HTMLFormElement).addEventListener("input", ({ target }) => {
+  if (target instanceof HTMLInputElement || target instanceof HTMLSelectElement) {
+    choose({ [target.name]: target.value, page: null, older: null });
+  }
 });
-onSubmit("#filter", refresh);
-onSubmit("#explain", () => act("explain", find("#job", HTMLInputElement).value.trim()));
+find("#story", HTMLDialogElement).addEventListener("close", () => last && choose({ drone: null }));
+onSubmit("#filter", openOnlyMatch);
+// An empty question is asked too, so that the page can say what it lacks.
+onSubmit("#explain", () => choose({ job: find("#job", HTMLInputElement).value || " " }));
 onSubmit("#sign-in", () => {
   const field = find("#token", HTMLInputElement);
-  token.set(field.value.trim());
+  signIn(field.value.trim());
   field.value = "";
-  refresh();
 });
-document.addEventListener("visibilitychange", refresh);
-addEventListener("hashchange", start);
-start();
+answers.addEventListener("news", drawSoon);
+addEventListener("hashchange", followUrl);
+setInterval(drawSoon, DRAW_EVERY_MS);
+followUrl();

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dronekeeper_api::{
-    BatchSystem, Finding, GateEdit, Lease, Name, NodeEnd, NodeSpec, Offers, Outcome, ReadError,
-    RefusalKind, Removal, Requirements, Scope, Signal, Snapshot, Time, Upkeep,
+    BatchSystem, Finding, GateEdit, JobComment, Lease, Name, NodeEnd, NodeSpec, Offers, Outcome,
+    ReadError, RefusalKind, Removal, Requirements, Scope, Signal, Snapshot, Time, Upkeep,
 };
 use parking_lot::Mutex;
 
@@ -204,6 +204,11 @@ impl BatchSystem for Slurm {
             change::gate::edit(&self.client, &partition, edits).await
         };
         edit.await.unwrap_or_else(|error| all_unknown(edits.len(), &error))
+    }
+
+    async fn comment(&self, comments: &[JobComment]) -> Outcome {
+        let outcome = change::comments::write(&self.client, &self.owner, comments).await;
+        outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
     }
 
     fn recall_runs_since(&self, time: Time) {

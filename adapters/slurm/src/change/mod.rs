@@ -3,6 +3,7 @@
 //! Each function takes the `Client` and the nodes to change, and returns `Outcome`s. A function reads
 //! what it needs from Slurm, so it is safe to repeat after a failure. Only `set_aside` keeps any state.
 
+pub(crate) mod comments;
 pub(crate) mod gate;
 pub(crate) mod nodes;
 mod owner;

@@ -4,7 +4,7 @@ use dronekeeper_api::Name;
 
 pub(crate) struct Owner {
     pub(crate) manager: Name,
-    /// How the reason begins whenever this manager drains a node or sets it down.
+    /// How the reason begins whenever this manager drains a node or sets it down, and how its comments on jobs do.
     pub(crate) signature: String,
 }
 

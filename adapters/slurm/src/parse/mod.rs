@@ -5,6 +5,7 @@
 //! node's or a job's fields mean is decided here alone.
 
 pub(crate) mod accounting;
+pub(crate) mod admin_comments;
 pub(crate) mod allocations;
 pub(crate) mod constraint;
 pub(crate) mod gres;
