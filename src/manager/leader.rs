@@ -185,12 +185,8 @@ impl<'a> Leader<'a> {
         let observer = Observer { interval, mark: mark.subscribe(), sender: sender.clone() };
         for (index, site) in systems.sites.iter_enumerated() {
             let name = config.policy.sites[index].name.clone();
-            observers.spawn(observer.clone().site(
-                index,
-                name,
-                site.clone(),
-                systems.batch.clone(),
-            ));
+            let listings = observer.clone().site(index, name, site.clone(), systems.batch.clone());
+            observers.spawn_on(listings, &service.readers.sites);
         }
         if let Some(spool) = config.spool.clone() {
             let (batch, read_now, sender) =
@@ -200,7 +196,7 @@ impl<'a> Leader<'a> {
         let (batch, fence) = (systems.batch.clone(), rival_checks.fence.clone());
         let (name, is_alone) = (config.name.clone(), rival_checks.is_alone.clone());
         let reads = observer.batch_system(name, batch, scope.subscribe(), read_now, rival_checks);
-        observers.spawn_on(reads, &service.batch_reader);
+        observers.spawn_on(reads, &service.readers.batch_system);
         let commenter = config.batch_system.wants_comments().then(|| {
             Commenter::start(systems.batch.clone(), fence.clone(), interval, &mut observers)
         });

@@ -24,13 +24,13 @@ use std::time::Duration;
 
 use dronekeeper_api::Mark;
 use futures_util::FutureExt;
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 pub(crate) use self::lease::Holder;
 use self::lease::LeaseError;
 pub(crate) use self::observer::mark_for;
+pub(crate) use self::service::Readers;
 use self::service::{ControlSignal, Service, Signals};
 use self::setup::ReloadError;
 #[cfg(fuzzing)]
@@ -79,15 +79,14 @@ enum Message {
     Halt(RunError),
 }
 
-/// Manages drones until SIGTERM or SIGINT, and leaves them running. `batch_reader` is a runtime of
-/// one thread, for [`Service::batch_reader`].
-pub(crate) async fn run(mut setup: Setup, log: Log, batch_reader: &Handle) -> Result<(), RunError> {
+/// Manages drones until SIGTERM or SIGINT, and leaves them running.
+pub(crate) async fn run(mut setup: Setup, log: Log, readers: Readers) -> Result<(), RunError> {
     let mut signals = Signals::listen()?;
     let location = &setup.config.settings.registry.clone();
     // At the start, a registry that cannot be opened is more likely misconfigured than down, so the
     // manager exits. Later, it waits out a passing failure of a shared registry.
     let mut opened = Some(Registry::create(location).await?);
-    let mut service = Service::start(&setup, log, batch_reader.clone())?;
+    let mut service = Service::start(&setup, log, readers)?;
     let mut last_trouble = String::new();
     loop {
         let turn = async {

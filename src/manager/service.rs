@@ -1,5 +1,5 @@
 //! What lasts as long as the process, whether it leads or not: its signals, its log, its heartbeat,
-//! its web server and the thread that reads the batch system.
+//! its web server and the threads that read the systems.
 
 use dronekeeper_api::printable;
 use tokio::runtime::Handle;
@@ -43,21 +43,26 @@ impl Signals {
     }
 }
 
+/// The batch system is read on one thread, and the sites on another. The allocator keeps freed memory
+/// for the thread that first asked for it. So if the reads moved between threads, each would keep room
+/// for the snapshots and listings, which are the largest things that the manager holds.
+pub(crate) struct Readers {
+    pub(crate) batch_system: Handle,
+    pub(crate) sites: Handle,
+}
+
 pub(super) struct Service {
     pub(super) heartbeat: Heartbeat,
     pub(super) actions: ActionMetrics,
     /// The alarm of a refused reload. It stands until a reload succeeds.
     pub(super) reload_alarm: Option<Alarm>,
-    /// The one thread on which the batch system is read. The allocator keeps freed memory for the
-    /// thread that first asked for it. So if the reads moved between threads, each would keep room
-    /// for two snapshots, which are the largest things that the manager holds.
-    pub(super) batch_reader: Handle,
+    pub(super) readers: Readers,
     server: Option<(Server, TardisApi)>,
     log: Log,
 }
 
 impl Service {
-    pub(super) fn start(setup: &Setup, log: Log, batch_reader: Handle) -> Result<Self, RunError> {
+    pub(super) fn start(setup: &Setup, log: Log, readers: Readers) -> Result<Self, RunError> {
         let (heartbeat, actions) = (Heartbeat::default(), ActionMetrics::default());
         let start = |WebSetup { native, tardis }| {
             let tardis = TardisApi::new(tardis);
@@ -73,7 +78,7 @@ impl Service {
             heartbeat,
             actions,
             reload_alarm: None,
-            batch_reader,
+            readers,
             log,
         })
     }

@@ -139,7 +139,7 @@ pub(super) fn available(count: u64) -> Vec<Drone> {
 
 /// Runnable jobs that have waited since the start.
 pub(super) fn job_group(shape: JobShape, count: u64) -> JobGroup {
-    JobGroup { count, priority: 1, ..JobGroup::single("1".into(), Arc::new(shape), START) }
+    JobGroup { count, priority: 1, ..JobGroup::single("1", Arc::new(shape), START) }
 }
 
 /// A job that has had all of a drone since the start.

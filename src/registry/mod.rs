@@ -239,7 +239,13 @@ impl Registry {
             let mut drones = Vec::<Drone>::new();
             let mut add_drone = |record: &str| {
                 if is_wanted(record)? {
-                    drones.push(from_str(record)?);
+                    let mut drone: Drone = from_str(record)?;
+                    // A copy for each drone would leave the memory full of holes once the planner shares them.
+                    if let Some(last) = drones.last().filter(|last| last.hardware == drone.hardware)
+                    {
+                        drone.hardware = last.hardware.clone();
+                    }
+                    drones.push(drone);
                 }
                 Ok(())
             };

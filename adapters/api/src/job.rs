@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use crate::{GateStatus, JobIds, JobShape, Name, Names, Time};
+use crate::{GateStatus, JobIds, JobShape, Name, Names, Time, long_list};
 
 /// Whose a job is. The batch system's rules and limits go by these three.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,9 @@ impl fmt::Display for Blocked {
 }
 
 /// Waiting jobs that are alike, and next to each other in the order of priority.
+///
+/// The manager holds up to a million of these twice, in the last read and in the one under way. So each
+/// byte counts, and what is rare or common to many stands behind a pointer.
 #[derive(Debug, Clone, PartialEq)]
 pub struct JobGroup {
     /// What each asks for.
@@ -81,22 +84,20 @@ pub struct JobGroup {
     /// How many they are.
     pub count: u64,
     /// The priority of the first job. A higher priority is served first.
-    pub priority: i64,
-    /// The id of the first.
-    pub first_id: Name,
-    /// The ids of the other jobs.
-    pub later_ids: JobIds,
+    pub priority: u32,
+    /// Their ids.
+    pub ids: JobIds,
     /// Since when they could have run.
     pub eligible_since: Time,
     /// What stops them, other than a lack of machines.
-    pub blocked: Option<Blocked>,
+    pub blocked: Option<Arc<Blocked>>,
     /// Whether they may run on drones, if there is a gate.
     pub gate: GateStatus,
 }
 
 impl JobGroup {
     /// One runnable job that has no owner, and of which the scheduler says nothing.
-    pub fn single(id: Name, shape: Arc<JobShape>, eligible_since: Time) -> Self {
+    pub fn single(id: &str, shape: Arc<JobShape>, eligible_since: Time) -> Self {
         static NOBODY: LazyLock<Arc<JobOwner>> = LazyLock::new(Arc::default);
         static NO_FORECAST: LazyLock<Arc<Forecast>> = LazyLock::new(Arc::default);
         Self {
@@ -105,19 +106,23 @@ impl JobGroup {
             forecast: NO_FORECAST.clone(),
             count: 1,
             priority: 0,
-            first_id: id,
-            later_ids: JobIds::default(),
+            ids: id.into(),
             eligible_since,
             blocked: None,
             gate: GateStatus::default(),
         }
     }
 
+    /// The id of the first job.
+    pub fn first_id(&self) -> &str {
+        self.ids.first()
+    }
+
     /// Each id in order, with the number of jobs that it stands for.
     pub fn members(&self) -> impl Iterator<Item = (&str, u64)> {
-        let later = self.later_ids.iter();
+        let later = self.ids.later();
         let first = self.count - later.clone().map(|(_, count)| count).sum::<u64>();
-        [(self.first_id.as_str(), first)].into_iter().chain(later)
+        [(self.first_id(), first)].into_iter().chain(later)
     }
 
     /// The id of the job that has `place` others before it.
@@ -127,7 +132,7 @@ impl JobGroup {
             passed += count;
             passed > place
         });
-        found.map_or_else(|| self.first_id.clone(), |(id, _)| id.into())
+        found.map_or_else(|| self.first_id(), |(id, _)| id).into()
     }
 
     /// Puts jobs in the order in which they are served, and merges neighbours that are alike.
@@ -135,7 +140,9 @@ impl JobGroup {
     /// At equal priority GPU jobs come first, so that CPU jobs cannot starve them of quota.
     /// Otherwise the order given is kept.
     pub fn in_order(mut jobs: Vec<Self>) -> Vec<Self> {
-        jobs.sort_by_cached_key(|job| (std::cmp::Reverse(job.priority), !job.shape.needs_gpus()));
+        sort_by_rank(&mut jobs, |job| {
+            u64::from(!job.priority) << 1 | u64::from(!job.shape.needs_gpus())
+        });
         jobs.dedup_by(|next, group| {
             let alike = (next.eligible_since, &next.blocked, next.gate)
                 == (group.eligible_since, &group.blocked, group.gate)
@@ -144,10 +151,48 @@ impl JobGroup {
                 && next.forecast == group.forecast;
             if alike {
                 group.count += next.count;
-                next.members().for_each(|(id, count)| group.later_ids.push(id, count));
+                next.members().for_each(|(id, count)| group.ids.push(id, count));
             }
             alike
         });
         jobs
+    }
+}
+
+/// Does what `sort_by_cached_key` does, for a rank of 33 bits, in half the time for a million jobs. It works
+/// out all swaps before it makes any, so that the processor can fetch the jobs of several at once.
+fn sort_by_rank<T>(items: &mut [T], rank: impl Fn(&T) -> u64) {
+    const PLACE_BITS: u32 = 31;
+    let mut keys = long_list(items.len());
+    keys.extend(items.iter().zip(0..).map(|(item, place)| rank(item) << PLACE_BITS | place));
+    keys.sort_unstable();
+    let mut sources: Vec<u32> =
+        keys.into_iter().map(|key| (key % (1 << PLACE_BITS)) as u32).collect();
+    for place in 0..sources.len() {
+        // An item that stood at an earlier place has been swapped on from there.
+        while (sources[place] as usize) < place {
+            sources[place] = sources[sources[place] as usize];
+        }
+    }
+    sources.into_iter().enumerate().for_each(|(place, source)| items.swap(place, source as usize));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_sort_is_stable_for_every_small_list() {
+        for digits in 0..3_u64.pow(7) {
+            let ranks =
+                (0..7).map(|place| (digits / 3_u64.pow(place) % 3 * u64::from(u32::MAX), place));
+            let (mut sorted, mut expected): (Vec<_>, Vec<_>) = ranks.map(|it| (it, it)).unzip();
+            super::sort_by_rank(&mut sorted, |it| it.0);
+            expected.sort();
+            assert_eq!(sorted, expected);
+        }
+    }
+
+    #[test]
+    fn a_group_stays_small() {
+        assert!(size_of::<super::JobGroup>() <= 72);
     }
 }

@@ -22,6 +22,7 @@ mod inheritance;
 mod job;
 mod job_ids;
 mod job_run;
+mod long_list;
 mod node;
 mod outcome;
 mod requirements;
@@ -52,6 +53,7 @@ pub use inheritance::Inheritance;
 pub use job::{Blocked, Forecast, JobGroup, JobOwner};
 pub use job_ids::JobIds;
 pub use job_run::{JobEnd, JobRun};
+pub use long_list::long_list;
 pub use node::{
     Completing, Drainer, Extras, Node, NodePart, NodeStatus, Power, Specialised, Usage,
 };

@@ -2,7 +2,7 @@
 
 use dronekeeper_api::{
     DroneId, Listing, Machine, MachineState, ReadError, Time, excerpt, is_address, is_plain_name,
-    normalise_text,
+    long_list, normalise_text,
 };
 
 const NO_TIME: &str = "ends_at= takes a time with its zone, such as 2026-03-01T08:00:00Z";
@@ -10,7 +10,8 @@ const NO_KEY: &str = "only address=, machine_type=, node= and ends_at= may follo
 
 /// One bad line makes the whole listing fail. Skipping the line would make its machine seem gone.
 pub(crate) fn parse(output: &str, began: Time) -> Result<Listing, ReadError> {
-    let mut listing = Listing { began, ..Listing::default() };
+    let mut listing =
+        Listing { began, machines: long_list(output.lines().count()), ..Listing::default() };
     for (index, line) in normalise_text(output).lines().enumerate() {
         let mut words = line.split_whitespace();
         let Some(id) = words.next().filter(|id| !id.starts_with('#')) else { continue };

@@ -6,14 +6,18 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use dronekeeper_api::Reader;
+use rustix::pipe::fcntl_setpipe_size;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
 /// The limit on standard output. A list of a million queued jobs takes about half of this.
 const MAX_STDOUT: usize = 512 << 20;
-/// How much is read at once: as much as a pipe holds.
+/// How much is read at once, until a read has filled that: as much as a pipe holds.
 const PIECE: usize = 64 << 10;
+/// A program that has printed this much gets a pipe of this size, so that it and its reader wake each other
+/// less often. The others keep a small one, as the system limits the room of all of a user's pipes.
+const LARGE_PIPE: usize = 1 << 20;
 /// How much of standard error is kept. It is only ever used in messages.
 const MAX_STDERR: usize = 16 << 10;
 /// How long to wait for the pipes to close after the process has exited. All its output is in the
@@ -92,8 +96,15 @@ impl Process {
         drop(stdin);
         let mut err = Vec::new();
         let status = {
+            let output = async {
+                read_all((&mut stdout).take(LARGE_PIPE as u64), reader).await?;
+                if !stdout.fill_buf().await?.is_empty() {
+                    let _stays_small = fcntl_setpipe_size(stdout.get_ref(), LARGE_PIPE);
+                }
+                read_all(&mut stdout, reader).await
+            };
             let mut reading = std::pin::pin!(async {
-                tokio::try_join!(read_all(&mut stdout, reader), keep_start(&mut stderr, &mut err))
+                tokio::try_join!(output, keep_start(&mut stderr, &mut err))
             });
             let exit_and_linger = async {
                 let status = child.wait().await;
@@ -130,7 +141,9 @@ pub(crate) async fn read_all(
             return Err(io::Error::other(format!("it printed more than {} MiB", MAX_STDOUT >> 20)));
         }
         reader(&piece);
+        let was_full = piece.len() == piece.capacity();
         piece.clear();
+        piece.reserve(if was_full { LARGE_PIPE / 2 } else { 0 });
     }
     Ok(())
 }

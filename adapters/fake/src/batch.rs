@@ -69,8 +69,8 @@ impl FakeBatch {
 /// The one waiting job that is shown while there is no node, so that the first drone is launched.
 fn any_job(now: Time) -> JobGroup {
     let shape = Arc::new(JobShape::of_tasks(1, Need { cores: 1, ..Need::default() }));
-    let first_id = now.as_millis().to_string().into();
-    JobGroup::single(first_id, shape, now)
+    let first_id = now.as_millis().to_string();
+    JobGroup::single(&first_id, shape, now)
 }
 
 #[async_trait]

@@ -60,8 +60,8 @@ impl World {
             let alike =
                 by_class.entry((&job.shape, &job.owner)).or_insert_with(|| self.group_like(job));
             JobGroup {
-                first_id: smol_str::format_smolstr!("{id}"),
-                priority: -id.cast_signed(),
+                ids: smol_str::format_smolstr!("{id}").as_str().into(),
+                priority: u32::try_from(id).map_or(0, |id| u32::MAX - id),
                 eligible_since: job.submitted,
                 forecast: self.forecast(id, alike).unwrap_or_else(|| alike.forecast.clone()),
                 ..alike.clone()
@@ -95,9 +95,9 @@ impl World {
         JobGroup {
             owner: job.owner.clone(),
             gate: GateStatus { is_admitted, has_opted_out: false, has_no_other_partition },
-            blocked: is_blocked.then(|| Blocked::Limit(reason.clone())),
+            blocked: is_blocked.then(|| Blocked::Limit(reason.clone()).into()),
             forecast: Arc::new(Forecast { reason, ..Forecast::default() }),
-            ..JobGroup::single(Name::default(), shape, job.submitted)
+            ..JobGroup::single("", shape, job.submitted)
         }
     }
 

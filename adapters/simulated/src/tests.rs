@@ -135,7 +135,7 @@ fn each_partition_has_its_own_plans_and_may_admit_only_some_users() {
 
     let jobs = world.snapshot().jobs;
     assert_eq!(jobs[0].shape.partitions, names(&["own"]));
-    assert!(matches!(jobs[1].blocked, Some(Blocked::Limit(_))));
+    assert!(matches!(jobs[1].blocked.as_deref(), Some(Blocked::Limit(_))));
     assert_eq!([&jobs[0], &jobs[2]].map(|it| it.forecast.start), [Some(at(10)), Some(at(20))]);
     hide(&mut world, Rule::Partitions);
     let jobs = world.snapshot().jobs;
@@ -208,7 +208,7 @@ fn a_user_at_a_limit_waits_and_keeps_nobody_else_waiting() {
     let snapshot = world.snapshot();
     let reasons = ["QOSMaxJobsPerUserLimit", "QOSMaxCpuPerUserLimit"];
     let blocked: Vec<_> = snapshot.jobs.iter().map(|group| group.blocked.clone()).collect();
-    assert_eq!(blocked, reasons.map(|reason| Some(Blocked::Limit(reason.into()))));
+    assert_eq!(blocked, reasons.map(|reason| Some(Blocked::Limit(reason.into()).into())));
     let allowances = &snapshot.rules.allowances;
     let bobs =
         allowances.by_owner[&snapshot.jobs[1].owner].iter().map(|&it| &allowances.limits[it]);

@@ -25,9 +25,9 @@ use crate::parse::job_nodes::{self, JobNodes};
 use crate::parse::job_partitions::{self, NO_SUCH_JOB, WaitingJob};
 use crate::parse::killed_jobs::{self, LostNodes};
 use crate::parse::licences::{self, Licences};
-use crate::parse::nodes::{self, Ratio};
+use crate::parse::nodes::{self, Ratio, SinfoParser};
 use crate::parse::partitions::{self, Partitions};
-use crate::parse::queue::Queue;
+use crate::parse::queue::{Lengths, Queue};
 use crate::parse::records::{self, Records};
 use crate::parse::reservations::{self, Reservations};
 use crate::parse::rows::Rows;
@@ -51,6 +51,9 @@ pub(crate) struct Client {
     /// The last settings, and until when they may be reused.
     settings: Mutex<Option<(Settings, Time)>>,
     job_details: Mutex<Answers>,
+    /// How large the last outputs of `squeue` and `sinfo` were.
+    last_queue: Mutex<Lengths>,
+    last_nodes: Mutex<usize>,
 }
 
 // The choice between slurmrestd and the commands.
@@ -68,6 +71,8 @@ impl Client {
             burst_partition,
             settings: Mutex::default(),
             job_details: Mutex::default(),
+            last_queue: Mutex::default(),
+            last_nodes: Mutex::default(),
         }
     }
 
@@ -100,6 +105,18 @@ impl Client {
         parse: impl FnOnce(&str) -> T,
     ) -> Result<T, ReadError> {
         Ok(parse(&String::from_utf8_lossy(&self.read(command).await?.stdout)))
+    }
+
+    /// Hands on each row of a table as it comes, and returns when the read began.
+    async fn stream_rows(
+        &self,
+        command: &Command,
+        visit: impl FnMut(&str) -> Result<(), ReadError> + Send,
+    ) -> Result<Time, ReadError> {
+        let mut rows = Rows::new(visit);
+        let output = self.executor.stream(command, &mut |piece| rows.feed(piece)).await?;
+        let began = output.successful(&command.program)?.began;
+        rows.finish().map(|()| began)
     }
 
     /// Reads `by_rest`, or else `by_command`: if slurmrestd fails, has failed lately, or answers
@@ -171,10 +188,12 @@ impl Client {
     ) -> Result<Snapshot, ReadError> {
         let by_rest = self.rest.as_ref().map(|rest| rest.nodes(signature, ratios));
         let by_sinfo = async {
-            let output = self.read(nodes::command(options, filters)).await?;
-            let nodes = nodes::parse(&output.stdout, signature, ratios)?;
-            let unfiltered = filters.is_empty();
-            Ok(Snapshot { began: output.began, unfiltered, nodes, ..Snapshot::default() })
+            let mut parser = SinfoParser::new(signature, ratios, *self.last_nodes.lock());
+            let command = self.for_cluster(nodes::command(options, filters));
+            let began = self.stream_rows(&command, |row| parser.add(row)).await?;
+            let (nodes, unfiltered) = (parser.into_nodes(), filters.is_empty());
+            *self.last_nodes.lock() = nodes.len();
+            Ok(Snapshot { began, unfiltered, nodes, ..Snapshot::default() })
         };
         self.read_either(by_rest, by_sinfo).await
     }
@@ -205,14 +224,13 @@ impl Client {
     }
 
     async fn squeue(&self, settings: &Settings, since: Time) -> Result<(Time, Queue), ReadError> {
-        let mut parser = SqueueParser::new(Time::now(), settings);
-        let mut rows = Rows::new(|row| parser.add(row));
+        let mut parser = SqueueParser::new(Time::now(), settings, *self.last_queue.lock());
         let command = self.for_cluster(squeue::command(settings));
         self.executor.forget_if_before(&command, since).await;
-        let output = self.executor.stream(&command, &mut |piece| rows.feed(piece)).await?;
-        let began = output.successful(&command.program)?.began;
-        rows.finish()?;
-        Ok((began, parser.into_queue()))
+        let began = self.stream_rows(&command, |row| parser.add(row)).await?;
+        let queue = parser.into_queue();
+        *self.last_queue.lock() = queue.lengths();
+        Ok((began, queue))
     }
 
     /// If `scontrol` fails, the jobs keep the requests that were guessed for them.

@@ -49,7 +49,7 @@ fn groups(rows: &[Vec<String>], release: (u32, u32)) -> Vec<JobGroup> {
 fn read(rows: &[Vec<String>], release: (u32, u32)) -> Vec<(u64, String, Option<Blocked>)> {
     groups(rows, release)
         .into_iter()
-        .map(|group| (group.count, group.shape.to_string(), group.blocked))
+        .map(|group| (group.count, group.shape.to_string(), group.blocked.as_deref().cloned()))
         .collect()
 }
 

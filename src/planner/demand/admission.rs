@@ -117,7 +117,7 @@ impl<'a> Admission<'a> {
 
 impl Admit for Admission<'_> {
     fn admit(&mut self, group: &JobGroup, next: Position) -> Result<(Terms, u64), Verdict> {
-        if let Some(blocked) = &group.blocked {
+        if let Some(blocked) = group.blocked.as_deref() {
             return Err(Verdict::Blocked(blocked.clone()));
         }
         let doubt = doubt_about(&group.shape);

@@ -36,8 +36,8 @@ impl DueSoon {
             fitting.map(|(_, machine_type)| machine_type.boot_time).min()
         };
         for (index, group) in pool.snapshot().jobs.iter().enumerate() {
-            let known = earlier.get(&group.first_id).filter(|(_, tasks)| *tasks <= group.count);
-            self.since.extend(known.map(|known| (group.first_id.clone(), *known)));
+            let known = earlier.get(group.first_id()).filter(|(_, tasks)| *tasks <= group.count);
+            self.since.extend(known.map(|known| (group.first_id().into(), *known)));
             let (start, nodes) = (group.forecast.start, &group.forecast.nodes);
             let is_at_home = || !nodes.is_empty() && nodes.iter().all(|node| own.contains(node));
             let Some(start) = start.filter(|_| is_at_home()) else { continue };
@@ -55,7 +55,7 @@ impl DueSoon {
                 continue;
             };
             let since =
-                self.since.entry(group.first_id.clone()).or_insert((clock.now, group.count));
+                self.since.entry(group.first_id().into()).or_insert((clock.now, group.count));
             if !clock.reached(since.0 + within + pool.scheduler_patience()) {
                 self.groups.insert(index);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dronekeeper_api::{Name, Node, Reservation};
+use dronekeeper_api::{JobShape, Name, Node, Reservation};
 use foldhash::fast::RandomState;
 
 use super::replacements::Replacements;
@@ -35,9 +35,16 @@ impl<'a, 'p> Hosts<'a, 'p> {
     /// The cluster's own nodes come first, so that no drone is kept for a job that fits on them. In a
     /// busy pool most drones are full, and need no place in the list.
     pub(super) fn add_all_with_room(&mut self, new_hosts: &NewHosts<'a>, headroom: &Headroom<'_>) {
-        self.list.reserve(self.pool.snapshot().nodes.len());
         self.add_own_nodes();
-        let is_full = |node: &Node| node.busy && node.cores.is_some_and(|it| it.free() == 0);
+        // A large pool has many drones with scraps of cores or of memory, which no job could use.
+        let runnable = self.pool.snapshot().jobs.iter().filter(|group| group.blocked.is_none());
+        let least_memory =
+            runnable.map(|group| least_memory_on_a_node(&group.shape)).min().unwrap_or(0);
+        let is_full = |node: &Node| {
+            node.busy
+                && (node.cores.is_some_and(|it| it.free() == 0)
+                    || node.memory_mib.is_some_and(|it| it.free() < least_memory))
+        };
         self.add_drones(|node| !node.is_some_and(is_full), new_hosts, headroom);
     }
 
@@ -161,4 +168,14 @@ impl<'a, 'p> Hosts<'a, 'p> {
                 && pool.clock.now < joined + pool.longest_idle() + pool.scheduler_patience()
         })
     }
+}
+
+/// In MiB, however the job is spread. A scheduler may even split a task into its CPUs.
+fn least_memory_on_a_node(shape: &JobShape) -> u64 {
+    let of_one_cpu = shape.per_task.memory_mib / shape.per_task.cores.max(1);
+    shape
+        .components
+        .iter()
+        .map(least_memory_on_a_node)
+        .fold(shape.per_node.memory_mib.max(of_one_cpu), u64::min)
 }

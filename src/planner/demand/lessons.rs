@@ -146,7 +146,7 @@ impl Lessons {
         // The first of a lesson's jobs that could start shows whether they move, so those come first.
         let jobs = || snapshot.jobs.iter().filter(|group| users.contains(&group.owner.user));
         let is_limited = |group: &&JobGroup| {
-            matches!(group.blocked, Some(Blocked::Limit(_) | Blocked::ArrayThrottle))
+            matches!(group.blocked.as_deref(), Some(Blocked::Limit(_) | Blocked::ArrayThrottle))
         };
         for group in jobs().filter(|it| it.blocked.is_none()).chain(jobs().filter(is_limited)) {
             if seen.insert(address(group)) {
@@ -154,7 +154,10 @@ impl Lessons {
                 let key =
                     JobKey::new(&group.owner, shape.or_insert_with(|| ShapeKey::of(&group.shape)));
                 if self.by_jobs.contains_key(&key) {
-                    index.heads.entry(key.clone()).or_insert((group.first_id.clone(), group.count));
+                    index
+                        .heads
+                        .entry(key.clone())
+                        .or_insert((group.first_id().into(), group.count));
                     index.keys.insert(address(group), key);
                 }
             }
@@ -169,7 +172,7 @@ impl Lessons {
         let mut keys: HashMap<Name, JobKey> =
             self.by_jobs.iter().map(|(key, lesson)| (lesson.job.clone(), key.clone())).collect();
         for group in snapshot.jobs.iter().filter(|group| group.shape.match_digest != 0) {
-            if let Some(old) = keys.remove(&group.first_id)
+            if let Some(old) = keys.remove(group.first_id())
                 && self.by_jobs.get(&old).is_some_and(|it| it.request == group.shape.to_string())
                 && let Some(lesson) = self.by_jobs.remove(&old)
             {
@@ -183,7 +186,9 @@ impl Lessons {
         for ReleasedBackOff { strikes, until, job } in
             std::mem::take(&mut self.to_migrate).into_values()
         {
-            let Some(group) = snapshot.jobs.iter().find(|it| it.first_id == job) else { continue };
+            let Some(group) = snapshot.jobs.iter().find(|it| it.first_id() == job) else {
+                continue;
+            };
             let back_offs = policy.machine_types.iter_enumerated().map(|(id, it)| {
                 let (since, spec_hash) = (snapshot.began, it.spec_hash.clone());
                 (policy.key_of(id), BackOff { tries: strikes, since, until, spec_hash })
@@ -232,7 +237,7 @@ impl Lessons {
     fn about(&mut self, group: &JobGroup) -> &mut Lesson {
         let key = JobKey::new(&group.owner, &ShapeKey::of(&group.shape));
         let lesson = self.by_jobs.entry(key).or_default();
-        (lesson.user, lesson.job) = (group.owner.user.clone(), group.first_id.clone());
+        (lesson.user, lesson.job) = (group.owner.user.clone(), group.first_id().into());
         lesson.request = group.shape.to_string();
         lesson
     }
@@ -261,7 +266,7 @@ mod tests {
         let stored = json!({"backed_off": {"4 cores": {"strikes": 2, "until": end, "job": "1"}}});
         let mut lessons: Lessons = serde_json::from_value(stored).unwrap();
         for first in ["1", "2"] {
-            queue.jobs[0].first_id = first.into();
+            queue.jobs[0].ids = first.into();
             assert!(lessons.review(&queue, &policy).key_of(&queue.jobs[0]).is_some());
             assert_eq!(until(&lessons, &policy), Some(end));
         }
@@ -293,8 +298,8 @@ mod tests {
     fn a_held_job_neither_stands_for_a_lessons_jobs_nor_keeps_it() {
         let (mut lessons, policy, mut queue) = (Lessons::default(), policy(), queue());
         lessons.avoid(&queue.jobs[0], Readiness::OwnNode);
-        let (first_id, blocked) = ("held".into(), Some(Blocked::Held));
-        queue.jobs.insert(0, JobGroup { first_id, blocked, ..queue.jobs[0].clone() });
+        let (ids, blocked) = ("held".into(), Some(Blocked::Held.into()));
+        queue.jobs.insert(0, JobGroup { ids, blocked, ..queue.jobs[0].clone() });
         let index = lessons.review(&queue, &policy);
         assert_eq!(index.head(index.key_of(&queue.jobs[1]).unwrap()).unwrap().0, "1");
         queue.jobs.pop();

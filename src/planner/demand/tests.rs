@@ -79,7 +79,7 @@ fn jobs(user: &str, count: u64) -> JobGroup {
     let owner = Arc::new(JobOwner { user: user.into(), ..JobOwner::default() });
     JobGroup {
         owner,
-        first_id: user.into(),
+        ids: user.into(),
         ..job_group(JobShape { time_limit: Some(minutes(60)), ..shape }, count)
     }
 }
@@ -91,7 +91,7 @@ fn changed(mut group: JobGroup, change: impl FnOnce(&mut JobShape)) -> JobGroup 
 
 #[test]
 fn a_blocked_job_never_counts_and_a_young_one_not_yet() {
-    let held = JobGroup { blocked: Some(Blocked::Held), ..jobs("ann", 1) };
+    let held = JobGroup { blocked: Some(Blocked::Held.into()), ..jobs("ann", 1) };
     let mut cluster = Cluster::new(vec![], vec![held, jobs("bob", 1)]);
     cluster.min_pending_age = minutes(1);
     assert_eq!((&*cluster.plan(), cluster.codes()), ("", vec![("too_young", 1), ("blocked", 1)]));

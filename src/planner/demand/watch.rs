@@ -128,7 +128,7 @@ impl Turn<'_, '_> {
 
     /// An array keeps its id while its tasks start, so its progress shows only in the count.
     fn watch_hosts_in_use(&mut self, group: &JobGroup, hosts: Readiness) {
-        let (key, clock) = ((group.first_id.clone(), hosts), self.pool.clock);
+        let (key, clock) = ((group.first_id().into(), hosts), self.pool.clock);
         let last = self.last.on_hosts_in_use.get(&key).filter(|(count, _)| group.count >= *count);
         let since = last.map_or(clock.now, |(_, since)| *since);
         let is_new = self.watch.on_hosts_in_use.insert(key, (group.count, since)).is_none();

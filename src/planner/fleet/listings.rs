@@ -25,7 +25,7 @@ impl Fleet {
     ) -> Vec<Name> {
         let Listing { began, mut machines, .. } = listing;
         // In the order of the entries, so that one pass over both matches them.
-        machines.sort_by(|a, b| a.drone.cmp(&b.drone));
+        machines.sort_by_cached_key(|machine| machine.drone.clone());
         let mut listed = machines.chunk_by(|a, b| a.drone == b.drone).peekable();
         let mut unknown = Vec::new();
         for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.site == site) {

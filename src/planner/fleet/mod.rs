@@ -106,6 +106,8 @@ impl Fleet {
             transitions: Vec::new(),
             forgotten: Vec::new(),
         };
+        // A tree that is built all at once has full nodes, and takes half the memory.
+        let mut entries = Vec::with_capacity(drones.len());
         for mut drone in drones {
             let was_clamped = drone.clamp_times(now, policy);
             fleet.next_serial = fleet.next_serial.max(drone.serial + 1);
@@ -116,11 +118,12 @@ impl Fleet {
                         // Unless the new times are stored, each reload would set them to its own.
                         entry.edit();
                     }
-                    fleet.entries.insert(entry.drone.id.clone(), entry.into());
+                    entries.push((entry.drone.id.clone(), entry.into()));
                 }
                 Err(cause) => fleet.orphans.add(drone, cause),
             }
         }
+        fleet.entries = entries.into_iter().collect();
         fleet.orphans.update_site_identities(policy);
         fleet
     }

@@ -83,7 +83,7 @@ impl FleetEntry {
     /// Slurm's own dismissal is never overwritten, as it lets the drone go sooner than ours.
     pub(super) fn dismiss(&mut self, reason: Reason) {
         if !self.drone.is_dismissed_by_slurm() {
-            self.set(|drone| &mut drone.dismissed, Some(reason));
+            self.set(|drone| &mut drone.dismissed, Some(reason.into()));
         }
     }
 

@@ -204,7 +204,7 @@ impl<'a> Reviewer<'a> {
         if !quote.may_be_admitted {
             return Err(self.over_budget());
         }
-        match self.failures.get(&group.first_id).filter(|_| group.members().count() == 1) {
+        match self.failures.get(group.first_id()).filter(|_| group.members().count() == 1) {
             Some(failure) if !clock.reached(failure.retry_at) => Err(failure.words.clone()),
             _ => Ok(quote),
         }

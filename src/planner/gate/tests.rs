@@ -30,7 +30,7 @@ fn jobs(id: &str, owner: &str, count: u64, cores: u64) -> JobGroup {
         ..JobShape::of_tasks(1, Need { cores, ..Need::default() })
     };
     let owner = Arc::new(JobOwner { user: owner.into(), account: Some(owner.into()), qos: None });
-    JobGroup { first_id: id.into(), owner, ..job_group(shape, count) }
+    JobGroup { ids: id.into(), owner, ..job_group(shape, count) }
 }
 
 fn admitted(group: JobGroup) -> JobGroup {
@@ -84,7 +84,7 @@ fn each_list_of_may_burst_chooses_jobs() {
 
 #[test]
 fn only_a_job_that_a_drone_could_start_is_admitted_and_a_blocked_one_is_not_taken_back() {
-    let held = |group| JobGroup { blocked: Some(Blocked::Held), ..group };
+    let held = |group| JobGroup { blocked: Some(Blocked::Held.into()), ..group };
     let mut opted_out = admitted(jobs("4", "ann", 1, 1));
     opted_out.gate.has_opted_out = true;
     let all = vec![

@@ -26,7 +26,7 @@ fn is_unwanted(facts: &Facts<'_>) -> Option<Reason> {
     let drone = facts.drone();
     // After our own dismissal Slurm may have given the slot another job, which a drain would end.
     if drone.is_dismissed_by_slurm() || drone.dismissed.is_some() && facts.is_seen_without_jobs() {
-        return drone.dismissed.clone();
+        return drone.dismissed.as_deref().cloned();
     }
     drone.ordered.as_ref().filter(|_| facts.may_be_drained()).map(|order| order.reason())
 }

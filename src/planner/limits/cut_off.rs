@@ -84,11 +84,11 @@ impl Limits {
         // Whatever else blocks a job can pass by itself between two reads.
         let is_tied = |group: &&JobGroup| {
             matches!(
-                group.blocked,
+                group.blocked.as_deref(),
                 Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes)
             )
         };
-        for JobGroup { shape, first_id, blocked, .. } in jobs.filter(|group| !is_tied(group)) {
+        for group @ JobGroup { shape, blocked, .. } in jobs.filter(|group| !is_tied(group)) {
             match shape.time_limit {
                 None if blocked.is_none() && state.unlimited_job_seen != Some(now) => {
                     state.unlimited_job_seen =
@@ -97,7 +97,7 @@ impl Limits {
                 Some(time_limit)
                     if longest.as_ref().is_none_or(|it| it.0.time_limit < time_limit) =>
                 {
-                    let job = LongestJob { id: first_id.clone(), time_limit };
+                    let job = LongestJob { id: group.first_id().into(), time_limit };
                     longest = hosts.dearest_for(shape).map(|it| (job, it)).or(longest);
                 }
                 _ => {}

@@ -81,7 +81,7 @@ impl OpenJoins {
             }
             let mut of_type = fleet.entries().filter(|entry| entry.machine_type() == Some(id));
             let example = of_type.find_map(|entry| entry.node_in(snapshot));
-            let job = first_to_outlast(&policy[id], example, &snapshot.jobs, policy)?.clone();
+            let job = first_to_outlast(&policy[id], example, &snapshot.jobs, policy)?.into();
             Some((id, Endangered { job, all_join_open }))
         };
         let found: Vec<_> = policy.machine_types.keys().filter_map(endangered).collect();
@@ -122,14 +122,16 @@ fn first_to_outlast<'a>(
     example: Option<&Node>,
     jobs: &'a [JobGroup],
     policy: &Policy,
-) -> Option<&'a Name> {
+) -> Option<&'a str> {
     let (longest, room) = (policy.longest_job(machine_type)?, Room::empty(&machine_type.hardware));
     let could_outlast = |JobGroup { shape, blocked, .. }: &&JobGroup| {
         // Whatever else blocks a job can pass by itself while the machine boots.
-        !matches!(blocked, Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes))
-            && shape.outlasts(longest)
+        !matches!(
+            blocked.as_deref(),
+            Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes)
+        ) && shape.outlasts(longest)
             && shape.can_use(&room)
             && example.is_none_or(|it| shape.admits(&it.features, &it.partitions))
     };
-    jobs.iter().find(could_outlast).map(|group| &group.first_id)
+    jobs.iter().find(could_outlast).map(JobGroup::first_id)
 }

@@ -51,7 +51,7 @@ pub(crate) struct Drone {
     pub(crate) has_unique_id: bool,
     /// Why the slot no longer needs this drone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) dismissed: Option<Reason>,
+    pub(crate) dismissed: Option<Box<Reason>>,
     /// An operator's order to end the drone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ordered: Option<Box<Ordered>>,
@@ -251,7 +251,7 @@ impl Drone {
 
     /// Slurm itself has given up the drone's slot, as opposed to the planner.
     pub(in crate::planner) fn is_dismissed_by_slurm(&self) -> bool {
-        matches!(self.dismissed, Some(Reason::Suspended | Reason::ResumeTimedOut))
+        matches!(self.dismissed.as_deref(), Some(Reason::Suspended | Reason::ResumeTimedOut))
     }
 
     pub(in crate::planner) fn was_told_to_join_drained(&self) -> bool {

@@ -285,6 +285,6 @@ mod tests {
         pool.fleet.forget_unlaunched(&first, "refused");
         pool.policy.pool.max_cores = Some(4);
         assert_eq!(plan(&mut pool, &mut power_save), (vec![], names("c1")));
-        assert_eq!(pool.entry().drone().dismissed, Some(Reason::JobIncomplete));
+        assert_eq!(pool.entry().drone().dismissed, Some(Reason::JobIncomplete.into()));
     }
 }

@@ -232,7 +232,7 @@ impl Queue {
         count: u64,
     ) -> Vec<(Option<Verdict>, u64)> {
         let Some(runs) = self.verdicts.get(&group.shape) else {
-            return vec![(group.blocked.clone().map(Verdict::Blocked), count)];
+            return vec![(group.blocked.as_deref().cloned().map(Verdict::Blocked), count)];
         };
         let mut end = 0;
         let overlaps = runs.iter().filter_map(|(verdict, length)| {

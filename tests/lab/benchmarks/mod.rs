@@ -1,5 +1,4 @@
-//! What `tests/bench` measures. A figure that misses its target fails its benchmark, unless it is
-//! one of [`KNOWN_MISSES`].
+//! What `tests/bench` measures. A figure that misses its target fails its benchmark.
 
 mod bill;
 mod busy_slurm;
@@ -20,21 +19,15 @@ use tempfile::TempDir;
 use crate::lab::isolated;
 use crate::support::{Manager, Project};
 
-/// The figures that may miss their targets. docs/performance.md explains each.
-const KNOWN_MISSES: [&str; 2] = [
-    "Each job unlike the last, 100,000 drones: CPU for a cycle, s",
-    "Each job unlike the last, 100,000 drones: peak memory, MiB",
-];
-
 thread_local! {
-    static NEW_MISSES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+    static MISSES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs `measure` in the lab. A miss fails it only at its end, so that every figure is printed.
 fn benchmark(measure: impl FnOnce()) {
     isolated(|| {
         measure();
-        let misses = NEW_MISSES.take();
+        let misses = MISSES.take();
         assert!(misses.is_empty(), "these missed their targets: {misses:#?}");
     });
 }
@@ -46,10 +39,8 @@ fn show(what: &str, figure: f64) {
 fn compare(what: &str, figure: f64, at_most: f64) {
     let verdict = if figure <= at_most {
         "met"
-    } else if KNOWN_MISSES.contains(&what) {
-        "missed, as is known"
     } else {
-        NEW_MISSES.with_borrow_mut(|misses| misses.push(what.to_owned()));
+        MISSES.with_borrow_mut(|misses| misses.push(what.to_owned()));
         "MISSED"
     };
     eprintln!("| {what} | {} | {} | {verdict} |", digits(figure), digits(at_most));

@@ -2,18 +2,22 @@
 //! listing are scripts that print files.
 
 use std::fmt::Write;
+use std::time::Instant;
 
 use super::busy_slurm::{self, id};
 use super::{OnDisk, benchmark, calls, compare, cpu, memory, show, wait_for_calls};
 use crate::support::Project;
 
 const CYCLES: usize = 6;
+const STATUS_COMMANDS: [&str; 3] = ["status --summary", "status --state draining", "status"];
 
 struct Cost {
     cpu_per_cycle: f64,
     peak_memory: f64,
     settled_writes: f64,
     settled_commands: f64,
+    /// The wall time of each of [`STATUS_COMMANDS`].
+    status: [f64; 3],
 }
 
 /// With `has_budgets`, every waiting job is admitted already, and there is money for all.
@@ -70,7 +74,15 @@ sites:
     // The listing runs beside sinfo, and so falls on either side of the count's two ends.
     let settled_commands = ((commands() - before) as f64 / CYCLES as f64).round();
     assert!(!project.read("log").contains("requested"), "the pool was not at its limit");
+    let status = STATUS_COMMANDS.map(|command| {
+        let (words, began) = (Vec::from_iter(command.split(' ')), Instant::now());
+        let output =
+            project.command(&words).env("DRONEKEEPER_REGISTRY", registry.file()).output().unwrap();
+        assert!(output.stdout.starts_with(b"Manager test is running"));
+        began.elapsed().as_secs_f64()
+    });
     Cost {
+        status,
         cpu_per_cycle,
         peak_memory,
         settled_writes: (version() - version_before) as f64,
@@ -96,6 +108,9 @@ fn tenfold(what: &str, burst: usize, has_budgets: bool) -> [Cost; 2] {
 fn jobs_in_bursts() {
     benchmark(|| {
         let [tenth, whole] = tenfold("Jobs in bursts of 100", 100, false);
+        compare("100,000 drones: status --summary, s", whole.status[0], 0.3);
+        compare("100,000 drones: status with a filter, s", whole.status[1], 0.3);
+        show("100,000 drones: status of all, s", whole.status[2]);
         compare("Settled: registry writes", tenth.settled_writes + whole.settled_writes, 0.0);
         compare(
             "Settled: commands in a cycle at 100,000 drones, against 10,000",

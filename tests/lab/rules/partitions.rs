@@ -72,7 +72,7 @@ const CASES: [(&str, &str, &str); 36] = [
 ];
 
 fn describe(group: &JobGroup) -> String {
-    match &group.blocked {
+    match group.blocked.as_deref() {
         Some(cause) => {
             format!("!{}", cause.to_string().replace("stopped by the batch system: ", ""))
         }

@@ -74,7 +74,8 @@ fn all_is_read_alike() {
     let whole = job(&snapshot, &parts);
     let cores: Vec<u64> = whole.shape.components.iter().map(|part| part.total().cores).collect();
     assert_eq!((whole.count, cores, &whole.blocked), (1, vec![1, 2], &None));
-    let blocked = [&held, &flexible, &anywhere, &tied].map(|id| job(&snapshot, id).blocked.clone());
+    let blocked = [&held, &flexible, &anywhere, &tied]
+        .map(|id| job(&snapshot, id).blocked.as_deref().cloned());
     assert_eq!(blocked, [Some(Blocked::Held), None, None, Some(Blocked::Reservation)]);
     assert_eq!(snapshot.jobs.iter().map(|group| group.count).sum::<u64>(), 6);
 
@@ -143,7 +144,7 @@ fn a_job_whose_nodes_have_gone_is_demand_and_a_held_one_is_not() {
                 <= Time::from_secs(submitted) + Duration::from_secs(1)
         );
         assert_eq!(
-            [&lost, &held].map(|id| job(&snapshot, id).blocked.clone()),
+            [&lost, &held].map(|id| job(&snapshot, id).blocked.as_deref().cloned()),
             [None, Some(Blocked::Held)]
         );
     });

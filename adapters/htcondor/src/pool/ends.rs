@@ -123,7 +123,7 @@ fn judge_jobs(waiting: &[JobGroup], time_limit: &str) -> Finding {
             "waiting jobs without {time_limit}: {count}, such as {}. They get no drone that has a \
              walltime. Have jobs set it, name your pool's own attribute in \
              batch_system.time_limit, or set demand.restartable_jobs: true",
-            example.first_id
+            example.first_id()
         ),
     )
 }

@@ -277,7 +277,7 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
     };
     let reason = excerpt(&reason.text().unwrap_or_default()).into();
     let id = JobId { cluster: cluster.number()?, process: process.number()? };
-    let name = format!("{}.{}", id.cluster, id.process).into();
+    let name = format!("{}.{}", id.cluster, id.process);
     let group = JobGroup {
         owner: share(&mut shared.owners, runs::owner(user, account)),
         gate: GateStatus {
@@ -288,13 +288,16 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
         forecast: shared.forecast(reason),
         // HTCondor's job priority ranks a job only among those of its owner, so it is of no use
         // here. Serve the oldest job first instead.
-        priority: -time(queued).as_millis(),
+        priority: u32::try_from(time(queued).as_millis() / 1000)
+            .map_or(0, |seconds| u32::MAX - seconds),
         blocked: match () {
-            () if status.number() == Some(HELD) => Some(Blocked::Held),
-            () if need().is_none() => Some(Blocked::Unreadable("a request is no number".into())),
-            () => (time(due) > Time::now()).then_some(Blocked::NotDue),
+            () if status.number() == Some(HELD) => Some(Blocked::Held.into()),
+            () if need().is_none() => {
+                Some(Blocked::Unreadable("a request is no number".into()).into())
+            }
+            () => (time(due) > Time::now()).then(|| Blocked::NotDue.into()),
         },
-        ..JobGroup::single(name, share(&mut shared.shapes, shape), time(entered))
+        ..JobGroup::single(&name, share(&mut shared.shapes, shape), time(entered))
     };
     let universe = universe.number().unwrap_or(0);
     let autocluster = autocluster.number().map(|id| Autocluster { id, universe });

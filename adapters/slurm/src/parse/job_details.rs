@@ -67,17 +67,17 @@ impl Answers {
     /// Forgets the jobs that have left the sample, and returns the command that asks about those that
     /// are due, new ones first. A job that then gets no answer is not asked about until [`MAX_AGE`] is over.
     pub(crate) fn ask(&mut self, queue: &Queue, now: Time) -> Option<Command> {
-        let ids = || queue.sample.groups.iter().map(|&group| &queue.groups[group].first_id);
+        let ids = || queue.sample.groups.iter().map(|&group| queue.groups[group].first_id());
         let mut last = std::mem::take(&mut self.0);
         self.0 = ids().filter_map(|id| last.remove_entry(id)).collect();
 
         let new = ids().filter(|id| !self.0.contains_key(*id));
         let old =
             ids().filter(|id| self.0.get(*id).is_some_and(|it| now.since(it.asked) > MAX_AGE));
-        let is_number = |id: &&Name| id.parse::<u32>().is_ok_and(|id| id > 0);
-        let due: Vec<&Name> = new.chain(old).filter(is_number).take(MOST_ASKED).collect();
+        let is_number = |id: &&str| id.parse::<u32>().is_ok_and(|id| id > 0);
+        let due: Vec<&str> = new.chain(old).filter(is_number).take(MOST_ASKED).collect();
         for &id in &due {
-            self.0.entry(id.clone()).or_insert(Answer { asked: now, details: None }).asked = now;
+            self.0.entry(id.into()).or_insert(Answer { asked: now, details: None }).asked = now;
         }
         let lines: String = due.iter().map(|id| format!("show job {id}\n")).collect();
         (!due.is_empty()).then(|| Command::read("scontrol").args(["--oneliner"]).input(lines))
@@ -110,7 +110,7 @@ impl Answers {
         let mut by_request = vec![None; queue.requests.len()];
         let mut answered = Vec::new();
         for group in std::mem::take(&mut queue.sample.groups) {
-            let answer = self.0.get(&queue.groups[group].first_id);
+            let answer = self.0.get(queue.groups[group].first_id());
             let Some(details) = answer.and_then(|answer| answer.details) else { continue };
             let (owner, old) = (queue.details[group].owner, queue.details[group].request);
             let new = *(revised.entry((old, details)))

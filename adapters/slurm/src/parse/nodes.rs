@@ -2,6 +2,7 @@
 
 use dronekeeper_api::{
     Command, Completing, Drainer, Extras, Layout, Name, Names, Node, NodeStatus, ReadError, Usage,
+    long_list,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -88,35 +89,64 @@ pub(crate) fn command(options: &[String], filters: &[String]) -> Command {
         .without_env(&SINFO_VARIABLES)
 }
 
-/// Returns each node once, sorted by name. `signature` is how the reason of our own drains begins.
+/// Takes the rows of one run of [`command`], one at a time.
+pub(crate) struct SinfoParser<'a> {
+    signature: &'a str,
+    ratios: &'a [Ratio],
+    nodes: Vec<Node>,
+    lists: Lists,
+}
+
+impl<'a> SinfoParser<'a> {
+    /// `signature` is how the reason of our own drains begins. `last` is how many nodes the last read had.
+    pub(crate) fn new(signature: &'a str, ratios: &'a [Ratio], last: usize) -> Self {
+        Self { signature, ratios, nodes: long_list(last), lists: Lists::default() }
+    }
+
+    pub(crate) fn add(&mut self, row: &str) -> Result<(), ReadError> {
+        let row = node_row(rows::split_off(row)?.0);
+        // A partition without nodes has a row without a name.
+        if given(row.name).is_some() {
+            let node = node(&row, self.signature, self.ratios, &mut self.lists);
+            if !self.nodes.last_mut().is_some_and(|last| merge(&node, last, &mut self.lists)) {
+                self.nodes.push(node);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each node once, sorted by name.
+    pub(crate) fn into_nodes(self) -> Vec<Node> {
+        let Self { mut nodes, mut lists, .. } = self;
+        nodes.sort_by_cached_key(|node| node.name.clone());
+        nodes.dedup_by(|again, node| merge(again, node, &mut lists));
+        nodes
+    }
+}
+
+/// A node has a row for each of its partitions. Returns whether `again` is one of `node`.
+fn merge(again: &Node, node: &mut Node, lists: &mut Lists) -> bool {
+    let is_same = again.name == node.name;
+    if is_same {
+        node.partitions = sorted(&[&*node.partitions, &again.partitions].concat().join(","), lists);
+        if again.busy {
+            mark_busy(node);
+        }
+    }
+    is_same
+}
+
+/// Reads a whole output at once.
+#[cfg(any(test, fuzzing))]
 pub(crate) fn parse(
     output: &[u8],
     signature: &str,
     ratios: &[Ratio],
 ) -> Result<Vec<Node>, ReadError> {
-    // A list that grew step by step would leave tens of megabytes of freed blocks behind.
-    let lines = memchr::memchr_iter(b'\n', output).count();
-    let (mut nodes, mut lists) = (Vec::with_capacity(lines), Lists::default());
-    rows::for_each_row(output, |fields| {
-        let row = node_row(fields);
-        // A partition without nodes has a row without a name.
-        nodes.extend(given(row.name).map(|_| node(&row, signature, ratios, &mut lists)));
-        Ok(())
-    })?;
-    // A node has a row for each of its partitions.
-    nodes.sort_by_cached_key(|node| node.name.clone());
-    nodes.dedup_by(|again, node| {
-        let is_same = again.name == node.name;
-        if is_same {
-            node.partitions =
-                sorted(&[&*node.partitions, &again.partitions].concat().join(","), &mut lists);
-            if again.busy {
-                mark_busy(node);
-            }
-        }
-        is_same
-    });
-    Ok(nodes)
+    let mut parser = SinfoParser::new(signature, ratios, 0);
+    let mut rows = rows::Rows::new(|row| parser.add(row));
+    rows.feed(output);
+    rows.finish().map(|()| parser.into_nodes())
 }
 
 fn node_row(fields: [&str; FIELDS.len()]) -> NodeRow<'_> {

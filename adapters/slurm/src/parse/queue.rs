@@ -1,12 +1,12 @@
 //! The jobs of one read: whose the pending jobs are, and what they wait for.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Blocked, Forecast, GateStatus, JobGroup, JobIds, JobOwner, JobShape, Name, Need, ReadError,
-    Time, hostlist,
+    Blocked, Forecast, GateStatus, JobGroup, JobOwner, JobShape, Name, Need, ReadError, Time,
+    hostlist, long_list,
 };
 
 use super::allocations::Allocation;
@@ -54,7 +54,7 @@ pub(crate) struct JobRow<'a> {
     /// A new array has none until the scheduler has looked at it.
     pub(crate) eligible_since: Option<Time>,
     /// 0 means that the job is held.
-    pub(crate) priority: Option<i64>,
+    pub(crate) priority: Option<u32>,
     /// The job has a `--nodelist`.
     pub(crate) names_nodes: bool,
     /// What it gave as `--reservation`.
@@ -107,6 +107,10 @@ pub(crate) struct Queue {
     pub(crate) details: Vec<GroupDetails>,
     /// Some job waits for a limit of a QOS or an association, so Slurm enforces those.
     pub(crate) shows_limits: bool,
+    /// The groups that are in several partitions, and are blocked by a limit that may not hold in all.
+    pub(crate) limits_in_doubt: Vec<usize>,
+    /// The groups that are tasks of an array.
+    arrays: Vec<usize>,
     /// The groups that `scontrol` could tell more of.
     pub(super) sample: Sample,
     /// The groups that nothing stops but the reservation that they ask for, each with its name.
@@ -115,6 +119,15 @@ pub(crate) struct Queue {
     components: BTreeMap<u32, Vec<usize>>,
     /// By array: how many of its tasks may run at once.
     throttles: HashMap<Name, u64>,
+    /// Each distinct cause that blocks a job, once.
+    causes: HashSet<Arc<Blocked>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lengths {
+    groups: usize,
+    started: usize,
+    occupied: usize,
 }
 
 pub(crate) struct Request {
@@ -155,9 +168,6 @@ pub(crate) struct Owner {
 pub(crate) struct GroupDetails {
     pub(crate) request: RequestId,
     pub(crate) owner: OwnerId,
-    /// The job is in several partitions, and is blocked by a limit that may not hold in all.
-    pub(crate) has_limit_in_doubt: bool,
-    is_array: bool,
 }
 
 /// Takes a job's reason, expected start and scheduled nodes. The caller should share the result
@@ -184,6 +194,28 @@ pub(crate) fn with_partition(list: &str, partition: &str, is_wanted: bool) -> St
 impl Queue {
     pub(crate) fn new(now: Time) -> Self {
         Self { now, ..Self::default() }
+    }
+
+    /// One with room for as many jobs as the last had.
+    pub(crate) fn like(last: Lengths, now: Time) -> Self {
+        let mut queue = Self {
+            now,
+            groups: long_list(last.groups),
+            details: long_list(last.groups),
+            runs: long_list(last.started),
+            ..Self::default()
+        };
+        queue.started.jobs = long_list(last.started);
+        queue.started.occupied.reserve(last.occupied);
+        queue
+    }
+
+    pub(crate) fn lengths(&self) -> Lengths {
+        Lengths {
+            groups: self.groups.len(),
+            started: self.runs.len(),
+            occupied: self.started.occupied.len(),
+        }
     }
 
     /// The caller keeps the id, and uses it for every job that asks for the same.
@@ -301,23 +333,19 @@ impl Queue {
         if let Some(leader) = job.leader {
             self.components.entry(leader).or_default().push(self.groups.len());
         }
-        self.details.push(GroupDetails {
-            request: request_id,
-            owner: owner_id,
-            has_limit_in_doubt,
-            is_array: array.is_some(),
-        });
-        self.groups.last_mut().into_iter().for_each(|group| group.later_ids.shrink_to_fit());
+        self.limits_in_doubt.extend(has_limit_in_doubt.then_some(self.groups.len()));
+        self.arrays.extend(array.is_some().then_some(self.groups.len()));
+        self.details.push(GroupDetails { request: request_id, owner: owner_id });
+        self.groups.last_mut().into_iter().for_each(|group| group.ids.shrink_to_fit());
         self.groups.push(JobGroup {
             shape: request.shape.clone(),
             owner: owner.owner.clone(),
             forecast,
             count: count.unwrap_or(1),
             priority,
-            first_id: array.unwrap_or_else(|| job_id(job.id)),
-            later_ids: JobIds::default(),
+            ids: array.as_deref().unwrap_or(job.id).into(),
             eligible_since,
-            blocked,
+            blocked: blocked.map(|it| share(&mut self.causes, it)),
             gate: GateStatus { has_opted_out: job.has_opted_out, ..request.gate },
         });
     }
@@ -327,7 +355,7 @@ impl Queue {
     pub(super) fn repeat_last_pending(&mut self, id: &str) {
         if let Some(group) = self.groups.last_mut() {
             group.count += 1;
-            group.later_ids.push(id, 1);
+            group.ids.push(id, 1);
         }
     }
 
@@ -383,14 +411,17 @@ impl Queue {
     pub(crate) fn into_groups(mut self) -> Vec<JobGroup> {
         self.join_components();
         self.apply_throttles();
-        self.groups.retain_mut(|group| {
+        // The sorting can then use the memory of all else.
+        let mut groups = std::mem::take(&mut self.groups);
+        drop(self);
+        groups.retain_mut(|group| {
             // Blocked jobs that differ in nothing else can then be merged.
             if group.blocked.is_some() {
                 group.eligible_since = Time::default();
             }
             group.count > 0
         });
-        JobGroup::in_order(self.groups)
+        JobGroup::in_order(groups)
     }
 
     /// Makes one group of each heterogeneous job. Its components start together, so what stops or
@@ -425,18 +456,18 @@ impl Queue {
     /// Splits each array with a throttle into the tasks that could start now, and the blocked rest.
     fn apply_throttles(&mut self) {
         let mut beyond_throttles = Vec::new();
-        let arrays = self.groups.iter_mut().zip(&self.details).filter(|(_, it)| it.is_array);
-        let mut arrays: Vec<&mut JobGroup> = arrays.map(|(group, _)| group).collect();
         // Otherwise the gate would admit further tasks in each cycle, and none would count as demand.
-        arrays.sort_by_key(|group| !group.gate.is_admitted);
-        for group in arrays {
+        self.arrays.sort_by_key(|&at| !self.groups[at].gate.is_admitted);
+        for &at in &self.arrays {
+            let group = &mut self.groups[at];
             if group.blocked.is_none()
-                && let Some(throttle) = self.throttles.get(&group.first_id)
+                && let Some(throttle) = self.throttles.get(group.first_id())
             {
-                let taken = self.started.tasks.entry(group.first_id.clone()).or_default();
+                let taken = self.started.tasks.entry(group.first_id().into()).or_default();
                 let allowed = group.count.min(throttle.saturating_sub(*taken));
                 *taken += allowed;
-                let (count, blocked) = (group.count - allowed, Some(Blocked::ArrayThrottle));
+                let (count, blocked) =
+                    (group.count - allowed, Some(share(&mut self.causes, Blocked::ArrayThrottle)));
                 beyond_throttles.push(JobGroup { count, blocked, ..group.clone() });
                 group.count = allowed;
             }
@@ -445,9 +476,12 @@ impl Queue {
     }
 }
 
-/// `Name::new` would cost a function call for each of a million ids, and they all fit inline.
-fn job_id(text: &str) -> Name {
-    if text.len() <= Name::INLINE_CAP { Name::new_inline(text) } else { Name::new(text) }
+fn share(causes: &mut HashSet<Arc<Blocked>>, cause: Blocked) -> Arc<Blocked> {
+    causes.get(&cause).cloned().unwrap_or_else(|| {
+        let cause = Arc::new(cause);
+        causes.insert(cause.clone());
+        cause
+    })
 }
 
 /// The number of tasks in `1,3,10-100:5%4`, and the throttle.

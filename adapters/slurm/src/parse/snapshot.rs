@@ -31,7 +31,10 @@ pub(crate) fn correct_by_queue(snapshot: &mut Snapshot, queue: &mut Queue, queue
         }
         let held = held.unwrap_or_default();
         if has_demand && queue_is_newer && (held.even_share.is_none() || shares_are_off) {
-            release_ended_jobs(node, [held.alone, held.even_share.unwrap_or_default()]);
+            release_ended_jobs(
+                node,
+                [held.alone, held.even_share.map(|it| *it).unwrap_or_default()],
+            );
         }
         if completing_job.is_some() || node.completing.is_some() {
             let is_all_it_has = queue_is_newer && !is_occupied && is_accounted_for;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use dronekeeper_api::{Command, Forecast, ReadError, Time};
 
 use super::killed_jobs::killer;
-use super::queue::{self, ENDED, JobRow, JobState, OwnerId, Queue, RequestId};
+use super::queue::{self, ENDED, JobRow, JobState, Lengths, OwnerId, Queue, RequestId};
 use super::request_columns::{has_surplus_fields, request_fields, request_row};
 use super::rows::split_off;
 use super::settings::Settings;
@@ -114,9 +114,9 @@ impl<T: Clone> Seen<T> {
 }
 
 impl<'a> SqueueParser<'a> {
-    pub(crate) fn new(now: Time, settings: &'a Settings) -> Self {
+    pub(crate) fn new(now: Time, settings: &'a Settings, last: Lengths) -> Self {
         let (requests, owners, forecasts) = ([Seen::new(), Seen::new()], Seen::new(), Seen::new());
-        let (queue, last_pending) = (Queue::new(now), String::new());
+        let (queue, last_pending) = (Queue::like(last, now), String::new());
         Self { settings, queue, last_pending, requests, owners, forecasts }
     }
 
@@ -173,7 +173,7 @@ impl<'a> SqueueParser<'a> {
 /// Reads a whole output at once.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn parse(output: &[u8], now: Time, settings: &Settings) -> Result<Queue, ReadError> {
-    let mut parser = SqueueParser::new(now, settings);
+    let mut parser = SqueueParser::new(now, settings, Lengths::default());
     let mut rows = super::rows::Rows::new(|row| parser.add(row));
     rows.feed(output);
     rows.finish().map(|()| parser.into_queue())

@@ -32,7 +32,7 @@ pub(super) struct Held {
     /// By the jobs that lie on this node alone.
     pub(super) alone: Amounts,
     /// By the jobs that lie on several, if those are spread evenly. The queue has only their totals.
-    pub(super) even_share: Option<Amounts>,
+    pub(super) even_share: Option<Box<Amounts>>,
 }
 
 pub(crate) struct StartedJob {
@@ -98,8 +98,11 @@ impl Started {
             self.awaited_without_requeue.insert(node.clone());
         }
         let held = self.occupied.entry(node).or_default();
-        let sum =
-            if width == 1 { &mut held.alone } else { held.even_share.get_or_insert_default() };
+        let sum = if width == 1 {
+            &mut held.alone
+        } else {
+            &mut **held.even_share.get_or_insert_default()
+        };
         for (sum, amount) in sum.iter_mut().zip(taken) {
             *sum = sum.saturating_add(amount / width);
         }

@@ -23,20 +23,22 @@ pub(crate) fn admit(queue: &mut Queue, policy: &Policy<'_>, with_drones: &BTreeS
     let standings = standings(queue, policy);
     let mut verdicts: HashMap<_, _, RandomState> = HashMap::default();
     let mut shapes: HashSet<Arc<JobShape>, RandomState> = HashSet::default();
-    for (group, details) in queue.groups.iter_mut().zip(&queue.details) {
-        if details.has_limit_in_doubt && differ_in_qos(&group.shape, policy) {
-            group.blocked = None;
+    for &at in &queue.limits_in_doubt {
+        if differ_in_qos(&queue.groups[at].shape, policy) {
+            queue.groups[at].blocked = None;
         }
+    }
+    for (group, details) in queue.groups.iter_mut().zip(&queue.details) {
         let (None, Some((number, standing))) =
             (&group.blocked, &standings[details.owner.0 as usize])
         else {
             continue;
         };
         let verdict = verdicts.entry((details.request, *number)).or_insert_with(|| {
-            let shape = judge(&group.shape, standing, policy, with_drones)?;
+            let shape = judge(&group.shape, standing, policy, with_drones).map_err(Arc::new)?;
             let shape = shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
             shapes.insert(shape.clone());
-            Ok::<_, Blocked>(shape)
+            Ok::<_, Arc<Blocked>>(shape)
         });
         match verdict {
             Ok(shape) => group.shape = shape.clone(),

@@ -132,7 +132,8 @@ mod tests {
 
     #[test]
     fn an_absent_slot_is_asleep_only_if_sleepers_are_hidden_and_slurm_has_said_so() {
-        let is_asleep = |hides_sleepers, dismissed| {
+        let is_asleep = |hides_sleepers, dismissed: Option<Reason>| {
+            let dismissed = dismissed.map(Box::new);
             let mut pool = TestPool::of(Drone { dismissed, ..in_slot(State::Available) });
             (pool.snapshot.nodes, pool.snapshot.hides_sleepers) = (Vec::new(), hides_sleepers);
             pool.read().ask(|it| it.is_asleep())

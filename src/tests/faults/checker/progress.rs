@@ -82,7 +82,7 @@ impl Checker {
             require!(
                 is_excused,
                 "rule 7: job {} waits although a healthy site could serve it",
-                job.first_id
+                job.first_id()
             );
         }
         Ok(())
