@@ -95,7 +95,8 @@ fn every_configuration_in_the_manual_is_valid() {
     for script in ["start-node", "list-nodes", "stop-node"] {
         project.script(script, "");
     }
-    for (file, page) in pages() {
+    // The lab runs the recipes, whose lines are only whole when they are added to another page's.
+    for (file, page) in pages().filter(|(file, _)| !file.parent().unwrap().ends_with("recipes")) {
         for example in page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap())
         {
             let needs = |feature: &str, is_built: bool| !is_built && example.contains(feature);

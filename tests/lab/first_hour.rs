@@ -11,7 +11,7 @@ use crate::support::{Project, repository, text, wait_until};
 const QUEUE: &str = "{type: queue, max_cores: 8}";
 
 /// Does what the comments of `slurm conf` say.
-fn apply(printed: &str) {
+pub(super) fn apply(printed: &str) {
     let conf = std::fs::read_to_string(SLURM_CONF).unwrap();
     let mut lines: Vec<&str> = conf.lines().collect();
     for line in printed.lines().filter(|line| !line.contains("# as in ")) {
@@ -25,7 +25,7 @@ fn apply(printed: &str) {
     std::fs::write(SLURM_CONF, lines.join("\n") + "\n").unwrap();
 }
 
-fn restart_slurmctld() {
+pub(super) fn restart_slurmctld() {
     sh("scontrol shutdown slurmctld");
     wait_until("slurmctld has exited", || {
         sh("ps -C slurmctld -o stat= | grep -v Z || true").is_empty()

@@ -29,6 +29,7 @@ mod job_owner;
 mod kubernetes;
 mod last_look;
 mod lease;
+mod manual;
 mod moab_site;
 mod money;
 #[cfg(feature = "ec2")]

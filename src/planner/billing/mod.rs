@@ -82,12 +82,14 @@ impl Ledger {
         let mut by_node: Vec<(u64, &JobRun)> =
             snapshot.runs.iter().map(|run| (hasher.hash_one(&run.node), run)).collect();
         by_node.sort_by_key(|(hash, _)| *hash);
+        let starts: HashMap<u64, usize, RandomState> =
+            by_node.iter().enumerate().rev().map(|(at, it)| (it.0, at)).collect();
         // A job that has just ended may show only in the next read.
         let complete_until = snapshot.began - policy.stale_after();
         let (midnight, mut billed) = (complete_until.day().start, Vec::new());
         for drone in fleet.drones() {
             let (node, hash) = (drone.node_name(), hasher.hash_one(drone.node_name()));
-            let alike = by_node[by_node.partition_point(|it| it.0 < hash)..].iter();
+            let alike = starts.get(&hash).into_iter().flat_map(|&start| &by_node[start..]);
             let alike = alike.take_while(|it| it.0 == hash).map(|it| it.1);
             let shown: Vec<&JobRun> = alike.filter(|run| run.node == *node).collect();
             let mut until = midnight;

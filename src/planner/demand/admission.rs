@@ -4,6 +4,7 @@
 //! owner will see, and return that from [`Admission::admit`].
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,9 @@ pub(super) struct Admission<'a> {
     /// The reservations that let some waiting jobs in.
     open_reservations: Vec<&'a Reservation>,
     /// The names of those that are open to an owner, by its address, which most of its groups share.
-    open_to: HashMap<*const JobOwner, Vec<Name>, RandomState>,
+    open_to: HashMap<*const JobOwner, Option<Rc<[Name]>>, RandomState>,
+    /// Each of those lists once, so that two equal ones are told by their address.
+    open_lists: HashSet<Rc<[Name]>>,
     /// The partitions that hold placeholders, and no own node.
     drones_partitions: BTreeSet<&'a Name>,
     scheduler_patience: Duration,
@@ -72,6 +75,7 @@ impl<'a> Admission<'a> {
                 .filter(|it| !it.open_to.is_empty())
                 .collect(),
             open_to: HashMap::default(),
+            open_lists: HashSet::new(),
             doubts_tried: HashSet::new(),
             remaining: Remaining::new(&rules.allowances),
             probes: Probes::new(learnt),
@@ -105,12 +109,17 @@ impl<'a> Admission<'a> {
         decision.map_or(u64::MAX, |decision| decision.admitted - next.job)
     }
 
-    fn reservations_open_to(&mut self, owner: &Arc<JobOwner>) -> Vec<Name> {
+    fn reservations_open_to(&mut self, owner: &Arc<JobOwner>) -> Option<Rc<[Name]>> {
         if self.open_reservations.is_empty() {
-            return Vec::new();
+            return None;
         }
         let open = self.open_reservations.iter().filter(|it| it.open_to.contains(owner));
-        let names = || open.map(|it| it.name.clone()).collect();
+        let names = || {
+            let names: Rc<[Name]> = open.map(|it| it.name.clone()).collect();
+            let equal = self.open_lists.get(&names).cloned().unwrap_or(names);
+            self.open_lists.insert(equal.clone());
+            (!equal.is_empty()).then_some(equal)
+        };
         self.open_to.entry(Arc::as_ptr(owner)).or_insert_with(names).clone()
     }
 }

@@ -1,5 +1,6 @@
 //! Jobs that packing treats alike.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use dronekeeper_api::{Cpus, Gpus, JobShape, Name, Need};
@@ -65,8 +66,8 @@ pub(crate) struct Terms {
     pub(crate) barred: Vec<(MachineTypeId, Obstacle)>,
     /// Those of the job's partitions in which it has reached a limit, each with that limit's name.
     pub(crate) closed_partitions: Vec<(Name, Name)>,
-    /// The reservations that do not keep the job out.
-    pub(crate) open_reservations: Vec<Name>,
+    /// The reservations that do not keep the job out, if there are any. Many jobs share one list.
+    pub(crate) open_reservations: Option<Rc<[Name]>>,
 }
 
 impl Terms {
@@ -94,7 +95,9 @@ impl Terms {
     /// What keeps a job off a host that suits it.
     pub(super) fn obstacle(&self, shape: &JobShape, host: &Host<'_>) -> Option<Obstacle> {
         let closed = &self.closed_partitions;
-        if let Some(reservation) = host.reservation_in_the_way(shape, &self.open_reservations) {
+        if let Some(reservation) = host
+            .reservation_in_the_way(shape, self.open_reservations.as_deref().unwrap_or_default())
+        {
             Some(Obstacle::reserved(reservation))
         } else if !closed.is_empty()
             && shape.partitions.iter().all(|it| self.is_closed(it) || !host.serves(it))

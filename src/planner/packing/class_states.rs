@@ -16,12 +16,16 @@ use super::class::JobClass;
 use super::tally::ShapeId;
 use super::{Terms, Verdict};
 
+const FIRST_TERMS: usize = 8;
+
 #[derive(Default)]
 pub(super) struct ClassStates {
     /// In the order in which they first appear.
     states: Vec<ClassState>,
     /// Each with a number that stands for it in `indices`.
     terms: BTreeMap<Terms, usize>,
+    /// Those with the lowest numbers again. Most jobs have one of them, and comparing takes less than ordering.
+    first_terms: Vec<Terms>,
     /// A class's place in `states`, by its shape and the number of its terms.
     indices: HashMap<(ShapeId, usize), usize, RandomState>,
     /// One copy of each verdict so far. The classes that are stuck with it share its obstacles.
@@ -57,8 +61,10 @@ impl ClassState {
 impl ClassStates {
     /// Adds the class if it is new. `id` stands for `shape`.
     pub(super) fn index_of(&mut self, id: ShapeId, shape: &Arc<JobShape>, terms: Terms) -> usize {
-        let number = self.terms.get(&terms).copied().unwrap_or_else(|| {
+        let common = self.first_terms.iter().position(|it| *it == terms);
+        let number = common.or_else(|| self.terms.get(&terms).copied()).unwrap_or_else(|| {
             let number = self.terms.len();
+            self.first_terms.extend((number < FIRST_TERMS).then(|| terms.clone()));
             self.terms.insert(terms.clone(), number);
             number
         });

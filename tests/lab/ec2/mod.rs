@@ -37,7 +37,7 @@ sites:
     ))
 }
 
-const ZONES: [&str; 2] = ["eu-central-1a", "eu-central-1b"];
+pub(super) const ZONES: [&str; 2] = ["eu-central-1a", "eu-central-1b"];
 
 /// moto behind the proxy, with a subnet in each of [`ZONES`].
 pub(super) struct Cloud {

@@ -63,6 +63,7 @@ impl<Visit: FnMut(&str) -> Result<(), ReadError>> Rows<Visit> {
 }
 
 /// The first `N` fields of a row, and the rest of it.
+#[inline]
 pub(super) fn split_off<const N: usize>(row: &str) -> Result<([&str; N], &str), ReadError> {
     let (mut fields, mut rest) = ([""; N], Some(row));
     for field in &mut fields {
