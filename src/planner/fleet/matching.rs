@@ -8,7 +8,7 @@ use dronekeeper_api::{Drainer, MachineState, Memory, Name, Node, Power, Snapshot
 use foldhash::fast::RandomState;
 
 use super::{Fleet, FleetEntry, FleetEvent, Sighting};
-use crate::planner::model::{Policy, SiteId, State, is_open};
+use crate::planner::model::{MachineTypeId, Policy, SiteId, State, is_open};
 use crate::planner::reads::Reads;
 
 impl Fleet {
@@ -63,7 +63,14 @@ impl Fleet {
                 continue;
             }
             let node = &snapshot.nodes[index];
-            first_seen.extend(entry.machine_type.zip(entry.has_joined_open(node)));
+            // Slurm ignores a script's wish to join drained if we have made the record. For a drone that has only
+            // the budget's cut-off, which may have been lifted since its launch, an open node then shows no fault.
+            let tells_of_script = |&id: &MachineTypeId| {
+                !entry.actions.has_record() || policy.must_join_drained(&policy[id], snapshot)
+            };
+            first_seen.extend(
+                entry.machine_type.filter(tells_of_script).zip(entry.has_joined_open(node)),
+            );
             entry.take_node(node, snapshot.began, policy);
             // Of a drone with several daemons, the read may show only the idle ones.
             if !node.busy

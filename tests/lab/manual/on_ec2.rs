@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Page, add_to, hurried};
-use crate::lab::ec2::{Cloud, ZONES, ever_launched};
+use crate::lab::ec2::{Cloud, ZONES};
 use crate::lab::moto::{self, element};
 use crate::lab::slurm::Slurm;
 use crate::lab::{isolated, proxy};
@@ -43,8 +43,9 @@ fn use_spot() {
 
         cloud.proxy.state().market.give_notice(&moto::running()[0], Duration::from_mins(2));
         wait_until("it is replaced", || {
-            project.count("draining") == 1 && ever_launched().len() == 2
+            project.count("draining") == 1 && project.count("available") == 1
         });
+        assert!(!project.has_alarm("joined_open"), "the shipped script is not to blame");
         slurm.release_jobs();
         slurm.assert_no_job_was_killed();
         page.shows(&project, &["history"], "INTERRUPTIONS");
