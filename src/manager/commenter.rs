@@ -43,15 +43,11 @@ impl Commenter {
                 let queue = queues.borrow_and_update().clone();
                 let changes = written.changes(queue.comments());
                 drop(queue);
-                let mut problem = None;
                 if !changes.is_empty() {
                     let Some(outcome) = fence.guard(batch.comment(&changes)).await else { return };
-                    problem = outcome.problem();
+                    written.note(changes, outcome.problem());
                 }
-                if problem.is_none() {
-                    written.note(changes);
-                }
-                report.send_replace(problem);
+                report.send_replace(written.problem.clone());
                 tokio::time::sleep(interval).await;
             }
         });
@@ -71,9 +67,17 @@ impl Commenter {
     }
 }
 
-/// The text that each waiting job was last given.
+/// What the waiting jobs have been given.
 #[derive(Default)]
-struct Written(HashMap<Name, Name>);
+struct Written {
+    texts: HashMap<Name, Name>,
+    has_begun: bool,
+    /// The jobs of the calls that have failed. They are tried again once all others are done, so that
+    /// one job which Slurm will not change holds up no other.
+    put_off: HashSet<Name>,
+    /// The last failure, until nothing is left to write.
+    problem: Option<String>,
+}
 
 impl Written {
     /// The first jobs whose comments are not as `wanted`. It forgets those that no longer wait.
@@ -84,25 +88,35 @@ impl Written {
         let (mut waiting, mut by_text) = (HashSet::new(), BTreeMap::<_, Vec<Name>>::new());
         let mut left = MOST_JOBS;
         for (job, text) in wanted.take(DEPTH).filter(|(job, _)| waiting.insert(*job)) {
+            if !self.has_begun {
+                // It may have a comment from before the start. An empty text differs from any that is wanted.
+                self.texts.insert(job.into(), Name::default());
+            }
             let has_room = left > 0 && (by_text.len() < MOST_TEXTS || by_text.contains_key(&text));
-            if has_room && self.0.get(job) != text.as_ref() {
+            if has_room && self.texts.get(job) != text.as_ref() && !self.put_off.contains(job) {
                 by_text.entry(text).or_default().push(job.into());
                 left -= 1;
             }
         }
-        self.0.retain(|job, _| waiting.contains(job.as_str()));
+        self.has_begun = true;
+        self.texts.retain(|job, _| waiting.contains(job.as_str()));
+        if by_text.is_empty() && std::mem::take(&mut self.put_off).is_empty() {
+            self.problem = None;
+        }
         by_text.into_iter().map(|(text, jobs)| JobComment { jobs, text }).collect()
     }
 
-    fn note(&mut self, changes: Vec<JobComment>) {
+    fn note(&mut self, changes: Vec<JobComment>, problem: Option<String>) {
         for JobComment { jobs, text } in changes {
             for job in jobs {
                 match &text {
-                    Some(text) => self.0.insert(job, text.clone()),
-                    None => self.0.remove(&job),
-                };
+                    _ if problem.is_some() => _ = self.put_off.insert(job),
+                    Some(text) => _ = self.texts.insert(job, text.clone()),
+                    None => _ = self.texts.remove(&job),
+                }
             }
         }
+        self.problem = problem.or(self.problem.take());
     }
 }
 
@@ -110,21 +124,34 @@ impl Written {
 mod tests {
     use super::*;
 
+    /// On a queue of 1,201 jobs. Returns the first job that is changed, and how many are.
+    fn round(written: &mut Written, text: Option<&str>, fails: bool) -> (Option<u32>, usize) {
+        let ids = Vec::from_iter((0..1201).map(|id| id.to_string()));
+        let changes = written.changes(ids.iter().map(|id| (&**id, text.map(Name::new))));
+        let jobs = changes.iter().flat_map(|it| &it.jobs);
+        let shown = (jobs.clone().next().map(|id| id.parse().unwrap()), jobs.count());
+        written.note(changes, fails.then(|| "refused".to_owned()));
+        shown
+    }
+
     #[test]
-    fn a_long_queue_is_written_once_from_its_head_and_cleared_once() {
-        let (ids, mut written) =
-            (Vec::from_iter((0..1201).map(|id| id.to_string())), Written::default());
-        let mut round = |text: Option<&str>| {
-            let changes = written.changes(ids.iter().map(|id| (&**id, text.map(Name::new))));
-            let jobs = changes.iter().flat_map(|it| &it.jobs);
-            let shown = (jobs.clone().next().map(|id| id.parse::<u32>().unwrap()), jobs.count());
-            written.note(changes);
-            shown
-        };
-        assert_eq!(round(None), (None, 0));
-        for text in [Some("paused"), Some("coming"), None] {
-            let rounds = [(); 4].map(|()| round(text));
+    fn a_long_queue_is_cleared_after_a_start_and_then_written_once_for_each_change() {
+        let mut written = Written::default();
+        for text in [None, Some("paused"), Some("coming"), None] {
+            let rounds = [(); 4].map(|()| round(&mut written, text, false));
             assert_eq!(rounds, [(Some(0), 500), (Some(500), 500), (Some(1000), 201), (None, 0)]);
         }
+    }
+
+    #[test]
+    fn jobs_that_fail_are_tried_again_after_the_others() {
+        let mut written = Written::default();
+        let firsts = [true, false, false, false, false]
+            .map(|fails| round(&mut written, Some("paused"), fails).0);
+        assert_eq!(
+            (firsts, written.problem.is_some()),
+            ([Some(0), Some(500), Some(1000), None, Some(0)], true)
+        );
+        assert_eq!((round(&mut written, Some("paused"), false).0, &written.problem), (None, &None));
     }
 }

@@ -67,6 +67,50 @@ fn admin_comments_follow_the_cause_on_newer_slurm() {
     on_newer_slurm(comments_follow_the_cause_and_spare_what_is_not_ours);
 }
 
+#[test]
+fn an_array_is_spared_if_a_task_that_runs_has_another_comment() {
+    isolated(|| {
+        let slurm = Slurm::with_own_nodes(&["CPUs=1 RealMemory=1000"], "");
+        let array = submit_endless("--array 1-3");
+        wait_until("a task runs", || sh("squeue -h -t R -o %K") == "1");
+        sh(&format!("scontrol update JobId={array}_1 AdminComment=ticket-7"));
+        let (project, single) =
+            (project("admin_comment: true", "{type: queue}", RACK), submit_endless(""));
+        project.stdout(&["pause"]);
+        let _manager = project.start();
+        wait_until("the job behind it has one", || comment(&single).contains("paused"));
+        slurm.wait_for_cycles(5);
+        assert_eq!(comment(&format!("{array}_1")), "ticket-7");
+    });
+}
+
+#[test]
+fn the_reason_that_a_comment_wipes_is_still_known() {
+    isolated(|| {
+        let slurm = Slurm::with_own_nodes(&["CPUs=1 RealMemory=1000"], "");
+        let job = [submit_endless(""), submit_endless("")][1].clone();
+        wait_until("it lacks nodes", || sh(&format!("squeue -h -j {job} -o %r")) == "Resources");
+        let project = project("admin_comment: true", "{type: queue}", RACK);
+        project.edit("sites:", &format!("{API}sites:"));
+        project.write("api.token", TOKEN);
+        project.write("read.token", READ_TOKEN);
+        // The lab's scheduler looks again too soon to be seen, so this stands in for a slow one.
+        project.script(
+            "bin/scontrol",
+            "[[ $* != *AdminComment* ]] || touch wiped; exec /usr/bin/scontrol \"$@\"",
+        );
+        project.script(
+            "bin/squeue",
+            "/usr/bin/squeue \"$@\" | if [[ -e wiped ]]; then sed s/Resources/None/; else cat; fi",
+        );
+        project.stdout(&["pause"]);
+        let (_manager, client) = (project.start(), Client::of(&project));
+        wait_until("it has a comment", || comment(&job).contains("paused"));
+        slurm.wait_for_cycles(10);
+        assert_eq!(client.get(&format!("jobs/{job}"))["batch_system_reason"], "Resources");
+    });
+}
+
 /// An update would wipe the reason, and with it all that shows the job to be no demand.
 #[test]
 fn a_job_that_a_limit_has_come_to_stop_is_not_updated() {

@@ -265,7 +265,7 @@ impl Client {
         self.read_jobs(job_partitions::command(ids), job_partitions::parse).await
     }
 
-    /// The same, with their comments.
+    /// The comments of those of these jobs that have not ended. Likewise never from the cache.
     pub(crate) async fn admin_comments(&self, ids: &[&str]) -> Result<Vec<Commented>, ReadError> {
         self.read_jobs(admin_comments::command(ids), admin_comments::parse).await
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dronekeeper_api::{Name, printable};
+use dronekeeper_api::{Blocked, Name, printable};
 
 use super::Queue;
 use crate::planner::limits::Limit;
@@ -11,17 +11,31 @@ use crate::planner::packing::{Obstacle, SiteObstacle, Verdict};
 
 impl Queue {
     /// Each waiting job in order, with why it waits for a drone. A job that waits for the batch
-    /// system instead has `None`, as the batch system gives its own reason. An array can come
-    /// several times, and its first task decides.
+    /// system instead has `None`, as the batch system gives its own reason. One that a limit stops is
+    /// left out, as it must not be changed. An array can come several times, and its first task decides.
     pub(crate) fn comments(&self) -> impl Iterator<Item = (&str, Option<Name>)> {
-        let mut worded = BTreeMap::<Verdict, Option<Name>>::new();
-        self.groups().flat_map(move |(group, mut position)| {
-            let comments = group.members().map(|(job, tasks)| {
-                let verdict = self.verdicts_on(group, position, 1).pop().and_then(|it| it.0);
-                position += tasks;
-                (job, verdict.and_then(|it| worded.entry(it).or_insert_with_key(comment).clone()))
-            });
-            comments.collect::<Vec<_>>()
+        let mut worded = BTreeMap::<&Verdict, Option<Name>>::new();
+        // By shape: the runs of verdicts that are not used up, and how many jobs into the first we are.
+        let mut rests = BTreeMap::new();
+        let jobs = self
+            .snapshot
+            .jobs
+            .iter()
+            .flat_map(|group| group.members().map(move |job| (group, job)));
+        jobs.filter_map(move |(group, (job, tasks))| {
+            let all = self.verdicts.get(&group.shape)?.as_slice();
+            let (runs, passed) = rests.entry(&group.shape).or_insert((all, 0));
+            while let Some(((_, length), later)) =
+                runs.split_first().filter(|(run, _)| run.1 <= *passed)
+            {
+                (*runs, *passed) = (later, *passed - length);
+            }
+            *passed += tasks;
+            let verdict = runs.first().map(|(verdict, _)| verdict);
+            let verdict = verdict.filter(|it| {
+                !matches!(it, Verdict::Blocked(Blocked::Limit(_) | Blocked::PartitionDown))
+            })?;
+            Some((job, worded.entry(verdict).or_insert_with(|| comment(verdict)).clone()))
         })
     }
 }
@@ -49,6 +63,9 @@ fn lasting_cause(it @ SiteObstacle { site, machine_type, obstacle }: &SiteObstac
             format!("launches of {site}/{machine_type} fail, and are retried")
         }
         Obstacle::Limit(Limit::LongJob(_)) => Limit::MonthlyBudget.to_string(),
+        Obstacle::Reserved { name, .. } => {
+            format!("reservation {name} would hold a new node before the job could end")
+        }
         Obstacle::BackedOff(_) | Obstacle::Probing => {
             format!("such jobs did not start on idle drones of {site}/{machine_type}")
         }
@@ -77,6 +94,10 @@ mod tests {
             words(Obstacle::BackedOff(START)),
             words(Obstacle::BackedOff(START + minutes(5)))
         );
+        let floating = |start| {
+            words(Obstacle::Reserved { name: "float".into(), start, end: start + minutes(9) })
+        };
+        assert_eq!(floating(START), floating(START + minutes(1)));
         let spent =
             |figures: &str| words(Obstacle::NotAdmitted(Objection::AccountCap(figures.into())));
         assert_eq!(spent("account bio has spent 1.00"), spent("account bio has spent 2.00"));

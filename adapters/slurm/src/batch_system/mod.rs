@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use self::missed_runs::MissedRuns;
 use self::rejections::Rejections;
 use self::rules::RulesReader;
+use crate::change::comments::WipedReasons;
 use crate::change::reservations::OwnReservations;
 use crate::change::set_aside::SetAside;
 use crate::change::{self, Owner, placeholders, power, removal, requeue};
@@ -51,6 +52,7 @@ pub(crate) struct Slurm {
     rejections: Rejections,
     rules: RulesReader,
     set_aside: SetAside,
+    wiped_reasons: WipedReasons,
     /// The declared nodes that our `limit` reservations hold, as of the last `tidy`.
     limited: Mutex<BTreeSet<Name>>,
 }
@@ -69,6 +71,7 @@ impl Slurm {
             rejections,
             rules,
             set_aside,
+            wiped_reasons: WipedReasons::default(),
             limited,
         }
     }
@@ -96,6 +99,7 @@ impl Slurm {
             self.rules.apply(snapshot, &mut queue, settings).await?;
         }
         snapshot.jobs = queue.into_groups();
+        self.wiped_reasons.restore(&mut snapshot.jobs, began);
         self.missed_runs.add_to(snapshot, &self.client, settings).await;
         Ok(())
     }
@@ -207,7 +211,8 @@ impl BatchSystem for Slurm {
     }
 
     async fn comment(&self, comments: &[JobComment]) -> Outcome {
-        let outcome = change::comments::write(&self.client, &self.owner, comments).await;
+        let outcome =
+            change::comments::write(&self.client, &self.owner, &self.wiped_reasons, comments).await;
         outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
     }
 

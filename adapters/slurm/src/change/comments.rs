@@ -2,19 +2,61 @@
 //!
 //! Any update of a job resets its reason to `None` until the scheduler looks at it again. A job that
 //! a limit stops would then look like demand, and get a drone in vain. So such a job is never changed.
+//! For the others, [`WipedReasons`] keeps the reason meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
-use dronekeeper_api::{JobComment, Outcome, ReadError};
+use dronekeeper_api::{Forecast, JobComment, JobGroup, Name, Outcome, ReadError, Time};
+use parking_lot::Mutex;
 
 use super::Owner;
 use crate::client::Client;
 use crate::edit::FirstFailure;
 use crate::parse::admin_comments::Commented;
+use crate::parse::reasons::is_lack_of_nodes;
+
+/// The scheduler has looked at every job again by then.
+const REASON_KEPT_FOR: Duration = Duration::from_mins(10);
+
+/// By job: that Slurm has said it lacks only nodes, and when a comment wiped that.
+///
+/// Some jobs count as demand only on that word. Without it, a comment would change the verdict on such a
+/// job, and so call for another comment, over and over.
+#[derive(Default)]
+pub(crate) struct WipedReasons(Mutex<HashMap<Name, (Name, Time)>>);
+
+impl WipedReasons {
+    fn note(&self, found: &[Commented], changed: &[&str]) {
+        let changed = found.iter().filter(|job| changed.contains(&&*job.id));
+        let reasons = changed.filter_map(|job| {
+            Some((&job.id, job.reason.clone().filter(|it| is_lack_of_nodes(it))?))
+        });
+        self.0.lock().extend(reasons.map(|(id, reason)| (id.into(), (reason, Time::now()))));
+    }
+
+    /// Gives the jobs that have no reason the one that they had.
+    pub(crate) fn restore(&self, groups: &mut [JobGroup], now: Time) {
+        let mut wiped = self.0.lock();
+        wiped.retain(|_, (_, at)| now < *at + REASON_KEPT_FOR);
+        if wiped.is_empty() {
+            return;
+        }
+        for group in groups.iter_mut().filter(|group| group.forecast.reason.is_empty()) {
+            if let Some((reason, _)) = wiped.get(group.first_id()) {
+                let rest = Forecast::clone(&group.forecast);
+                group.forecast =
+                    Arc::new(Forecast { reason: reason.clone(), lacks_only_nodes: true, ..rest });
+            }
+        }
+    }
+}
 
 pub(crate) async fn write(
     client: &Client,
     owner: &Owner,
+    wiped: &WipedReasons,
     comments: &[JobComment],
 ) -> Result<Outcome, ReadError> {
     let ids: Vec<&str> = comments.iter().flat_map(|it| &it.jobs).map(|id| id.as_str()).collect();
@@ -26,6 +68,7 @@ pub(crate) async fn write(
         let text = text_of(comment);
         let jobs = to_change(&before, comment, &text, owner);
         if !jobs.is_empty() {
+            wiped.note(&before, &jobs);
             let keys = vec![format!("JobId={}", jobs.join(",")), format!("AdminComment={text}")];
             failure.note(client.scontrol("update", keys).await);
         }
@@ -42,7 +85,7 @@ pub(crate) async fn write(
 }
 
 /// Those of the comment's jobs that lack `text`, and may be given it. An update reaches all tasks of
-/// an array, so each of them must allow it.
+/// an array, also those that run, so each of them must allow it.
 fn to_change<'a>(
     found: &'a [Commented],
     comment: &JobComment,
@@ -51,10 +94,13 @@ fn to_change<'a>(
 ) -> Vec<&'a str> {
     let is_ours =
         |job: &Commented| job.comment.is_empty() || job.comment.starts_with(&owner.signature);
-    let spared = found.iter().filter(|job| job.is_limited || !is_ours(job));
+    let spared = found.iter().filter(|job| job.is_limited() || !is_ours(job));
     let spared: BTreeSet<&str> = spared.map(|job| &*job.id).collect();
-    let lacking: BTreeSet<&str> =
-        found.iter().filter(|job| job.comment != text).map(|job| &*job.id).collect();
+    let lacking: BTreeSet<&str> = found
+        .iter()
+        .filter(|job| job.reason.is_some() && job.comment != text)
+        .map(|job| &*job.id)
+        .collect();
     comment
         .jobs
         .iter()

@@ -1,7 +1,7 @@
 //! The changes that the manager asks of Slurm, each a series of reads and edits.
 //!
 //! Each function takes the `Client` and the nodes to change, and returns `Outcome`s. A function reads
-//! what it needs from Slurm, so it is safe to repeat after a failure. Only `set_aside` keeps any state.
+//! what it needs from Slurm, so it is safe to repeat after a failure. Only `set_aside` and `comments` keep any state.
 
 pub(crate) mod comments;
 pub(crate) mod gate;

@@ -19,7 +19,7 @@ pub(crate) mod members;
 pub(crate) mod nodes;
 pub(crate) mod partitions;
 pub(crate) mod queue;
-mod reasons;
+pub(crate) mod reasons;
 pub(crate) mod records;
 pub(crate) mod request;
 mod request_columns;

@@ -26,7 +26,7 @@ pub(super) fn blocked_by(reason: &str, knows_throttle: bool) -> Option<Blocked> 
 }
 
 /// Whether Slurm knows nodes that would do for the job, and finds them busy or out of service.
-pub(super) fn is_lack_of_nodes(reason: &str) -> bool {
+pub(crate) fn is_lack_of_nodes(reason: &str) -> bool {
     matches!(reason, "Resources" | "NodeDown")
         || ["ReqNodeNotAvail", "Nodes required"].iter().any(|it| reason.starts_with(it))
 }
