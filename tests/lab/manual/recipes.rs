@@ -22,6 +22,7 @@ fn burst() {
             &["explain", &at_home],
             "Why it waits: not admitted to the drones: its owner has opted out.",
         );
+        assert!(it.project.stdout(&["explain", &at_home]).contains("in main."));
     });
 }
 
