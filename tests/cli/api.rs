@@ -162,6 +162,7 @@ fn a_reload_changes_the_token_and_readiness_follows_the_batch_system() {
     project.script("bin/scontrol", "exit 1");
     let (manager, client) = (project.start(), Client::of(&project));
     wait_until("it is alive", || client.open("/healthz").0 == 200);
+    wait_until("it leads", || client.call("GET", "status", "").0 == 200);
     assert_eq!(
         client.open("/readyz"),
         (503, "there is no fresh view of the batch system\n".to_owned())

@@ -97,7 +97,7 @@ fn a_wind_down_waits_for_the_last_drone_and_the_history_adds_up() {
     let summary = project.json(&["status", "--summary"]);
     assert_eq!(
         summary["summary"][0],
-        json!({"site": "far", "machine_type": "b", "state": "available", "count": 2, "cores": 8, "cost_per_hour": 7200.0})
+        json!({"site": "far", "machine_type": "b", "state": "available", "count": 2, "cores": 8, "cost_per_hour": 7200.0, "unpriced": 0})
     );
     let all = ids(&project, &[]);
 

@@ -80,7 +80,7 @@ fn time_outs_and_configurations_stand_side_by_side_on_a_page_of_its_own() {
     assert_eq!(column(&runs, "mean_wait_s"), ["120.0", "60.0", "120.0"]);
 
     let page = project.read("report.html");
-    assert_eq!(page.matches("<svg").count(), 6);
+    assert_eq!(page.matches("<svg").count(), 2 * 6, "each for a desktop and for a phone");
     assert!(
         page.contains("&lt;b&gt;.yaml")
             && !["<b>", "src=", "href=", "url(", "NaN"].iter().any(|bad| page.contains(bad))

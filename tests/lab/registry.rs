@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{isolated, sh};
+use crate::client::{self, Client};
 use crate::support::{Project, column, numbers, repository, wait_until};
 
 /// The fixtures were written under this configuration. The site is one drone short of the minimum.
@@ -146,6 +147,7 @@ macro_rules! for_both {
 
 for_both! {
     a_restart_carries_on_and_history_is_kept_for_its_time,
+    the_api_tells_the_past_after_a_restart,
     the_first_format_opens_whole_and_takes_orders,
     a_new_sink_gets_only_what_happens_from_then_on,
     a_newer_format_or_a_damaged_record_is_refused,
@@ -184,6 +186,50 @@ fn a_restart_carries_on_and_history_is_kept_for_its_time(backend: &dyn Backend) 
         backend.query(&project, "SELECT DISTINCT drone FROM transitions"),
         [before[0].0.clone()]
     );
+}
+
+fn the_api_tells_the_past_after_a_restart(backend: &dyn Backend) {
+    let project = client::project(&format!("{CONFIG}registry: {}\n", backend.location()));
+    let (manager, client) = (project.start(), Client::of(&project));
+    let most_drones = |client: &Client, span: &str| {
+        let samples = &client.get(&format!("timeline?span={span}"))["samples"];
+        numbers(samples, "drones").into_iter().fold(0.0, f64::max)
+    };
+    wait_until("all are available", || client.count("available") == 3);
+    wait_until("the site is missing a drone", || client.get("alarms")["alarms"][0].is_object());
+    let alarm = client.get("alarms")["alarms"][0].clone();
+    let mut drained = column(&client.get("drones?state=available")["drones"], "id");
+    project.stdout(&["pause"]);
+    for id in &drained {
+        project.stdout(&["drain", id]);
+        wait_until("it has ended", || client.get(&format!("drones/{id}"))["ended"].is_string());
+    }
+    assert!(manager.stop().success());
+
+    project.remove("log");
+    let (_manager, client) = (project.start(), Client::of(&project));
+    wait_until("it leads", || client.call("GET", "alarms", "").0 == 200);
+    let alarms = client.get("alarms")["alarms"].clone();
+    let is_kept = |it: &Value| it["kind"] == alarm["kind"] && it["raised"] == alarm["raised"];
+    assert!(alarms.as_array().unwrap().iter().any(is_kept), "{alarm} in {alarms}");
+    for span in ["hour", "day", "week", "month"] {
+        assert!(most_drones(&client, span) >= 3.0, "{span}");
+    }
+
+    let ids = |query: &str| column(&client.get(&format!("ended?{query}"))["drones"], "id");
+    let (mut paged, mut page) = (Vec::new(), client.get("ended?limit=2"));
+    loop {
+        paged.extend(column(&page["drones"], "id"));
+        let Some(next) = page["next"].as_str() else { break };
+        page = client.get(&format!("ended?limit=2&after={next}"));
+    }
+    assert_eq!((&paged, ids("site=sim"), ids("site=other")), (&ids(""), paged.clone(), vec![]));
+    // The launches that the site refused have ended too.
+    paged.retain(|id| drained.contains(id));
+    drained.reverse();
+    assert_eq!(paged, drained);
+    assert_eq!(ids(&format!("search={}", drained[1].to_uppercase())), drained[1..2]);
+    assert_eq!(ids("search=%25"), [""; 0]);
 }
 
 fn a_new_sink_gets_only_what_happens_from_then_on(backend: &dyn Backend) {

@@ -134,6 +134,8 @@ fn a_job_too_wide_for_any_static_slot_gets_a_drone_and_narrow_ones_do_not() {
         sh(&format!("echo NUM_CPUS=4 >{HOME}/settings"));
         let project = project("", "");
         project.edit("cores: 2", "cores: 4");
+        // `explain` tells of a plan only where there is a registry.
+        project.start_leading().stop();
         submit(1, "request_cpus=4");
         wait_until_the_collector_knows_of_jobs();
         let plan = project.stdout(&["explain", "1.0"]);
