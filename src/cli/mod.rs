@@ -305,7 +305,7 @@ fn load(cli: &Cli) -> Result<Config, ConfigError> {
 
 fn run(config: Config, log: Log) -> Result<(), Failure> {
     let logs_json = config.settings.logs_json();
-    let (batch_system, sites) = (start_thread()?, start_thread()?);
+    let (batch_system, sites) = (start_threads(1)?, start_threads(1)?);
     let readers =
         Readers { batch_system: batch_system.handle().clone(), sites: sites.handle().clone() };
     let manage = async { Ok(manager::run(Setup::of(config)?, log, readers).await?) };
@@ -320,11 +320,11 @@ fn run(config: Config, log: Log) -> Result<(), Failure> {
 
 /// `work` runs on this thread, so that a commit, which blocks, holds up no observer or dispatcher.
 fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    start_thread()?.block_on(work)
+    start_threads(2)?.block_on(work)
 }
 
-fn start_thread() -> Result<Runtime, Failure> {
-    let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+fn start_threads(count: usize) -> Result<Runtime, Failure> {
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(count).enable_all().build();
     runtime.map_err(|error| Failure::Io("start threads".to_owned(), error))
 }
 

@@ -66,11 +66,13 @@ struct EndedDrone {
 }
 
 /// Up to `limit` drones with `search` in one of their names. `after` is the `next` of the page before.
+/// A search can take long, so it gives up once it is no longer `is_awaited`.
 pub(crate) async fn ended_drones(
     registry: Option<&mut Registry>,
     (site, search): (Option<&str>, &str),
     after: Option<&str>,
     limit: usize,
+    is_awaited: impl Fn() -> bool,
 ) -> Result<EndedDrones, OperationError> {
     let Some(registry) = registry else { return Ok(EndedDrones::default()) };
     let read = |cursor: &str| {
@@ -82,7 +84,7 @@ pub(crate) async fn ended_drones(
     })?;
     let mut drones = Vec::new();
     // One more than the limit shows whether there is a next page.
-    while drones.len() <= limit {
+    while drones.len() <= limit && is_awaited() {
         let page = registry.ended_before((last.0, &last.1), site, search).await?;
         let Some((drone, ended)) = page.last() else { break };
         last = (*ended, drone.id.to_string());

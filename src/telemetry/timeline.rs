@@ -55,24 +55,26 @@ pub(crate) struct Sample {
     levels: Levels,
 }
 
-/// Those that can be null are so while the batch system cannot be read.
+/// The cores and the jobs are null while the batch system cannot be read, and the cost while a price is not known.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Levels {
     demand_cores: Option<u64>,
     supply_cores: Option<u64>,
     waiting_jobs: Option<u64>,
     drones: u64,
-    cost_per_hour: f64,
+    cost_per_hour: Option<f64>,
 }
 
 impl Levels {
-    pub(super) fn of(Overview { load, drones, cost_per_hour, .. }: &Overview) -> Self {
+    pub(super) fn of(
+        Overview { load, drones, cost_per_hour, has_unpriced_drones, .. }: &Overview,
+    ) -> Self {
         Self {
             demand_cores: load.as_ref().map(|load| load.demand_cores),
             supply_cores: load.as_ref().map(|load| load.supply_cores),
             waiting_jobs: load.as_ref().map(|load| load.waiting_jobs),
             drones: *drones,
-            cost_per_hour: *cost_per_hour,
+            cost_per_hour: (!has_unpriced_drones).then_some(*cost_per_hour),
         }
     }
 }
@@ -86,7 +88,11 @@ impl Sample {
             supply_cores: levels.supply_cores.max(later.supply_cores),
             waiting_jobs: levels.waiting_jobs.max(later.waiting_jobs),
             drones: levels.drones.max(later.drones),
-            cost_per_hour: levels.cost_per_hour.max(later.cost_per_hour),
+            cost_per_hour: levels
+                .cost_per_hour
+                .into_iter()
+                .chain(later.cost_per_hour)
+                .reduce(f64::max),
         };
     }
 }

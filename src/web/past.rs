@@ -49,10 +49,18 @@ pub(super) async fn ended(
 ) -> Answer<EndedDrones> {
     let WhichEnded { site, search, after, limit } = which;
     let (search, limit) = (search.unwrap_or_default(), page_length(limit)?);
+    // The receiver goes with this future, which is dropped when the client has gone.
+    let (answer, _awaited) = tokio::sync::oneshot::channel::<()>();
     shared
         .with_registry(&shared.query_lane, async move |registry, _| {
-            history::ended_drones(registry, (site.as_deref(), &search), after.as_deref(), limit)
-                .await
+            history::ended_drones(
+                registry,
+                (site.as_deref(), &search),
+                after.as_deref(),
+                limit,
+                || !answer.is_closed(),
+            )
+            .await
         })
         .await
 }

@@ -36,6 +36,8 @@ pub(super) struct Status {
     now: Time,
     summary: Vec<Group>,
     cost: Costs,
+    /// Set if `cost` lacks whatever was spent before this time, when the registry was new or had lost data.
+    counted_since: Option<Time>,
     budget: Budget,
     /// Those that `budget.per_account` names, and those under `*` that have cost anything.
     accounts: Vec<CappedAccount>,
@@ -60,6 +62,7 @@ pub(super) async fn status(shared: Arc<Shared>, _: String, _: Nothing) -> Answer
         now: Time::now(),
         summary: summary(cache.drones.values()),
         cost: cache.overview.costs,
+        counted_since: cache.overview.counted_since,
         budget: cache.overview.budget.clone(),
         accounts: accounts
             .map(|(account, this_month, cap)| CappedAccount { account, this_month, cap })

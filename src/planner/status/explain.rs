@@ -71,11 +71,12 @@ fn obstacles(verdict: &Verdict) -> Vec<Obstacle> {
 /// thread, and only when someone asks.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Queue {
-    snapshot: Arc<Snapshot>,
-    verdicts: Arc<Verdicts>,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) verdicts: Arc<Verdicts>,
     waits: Arc<Waits>,
     /// The reason that is given for the jobs that demand does not look at.
     otherwise: &'static str,
+    burst_partition: Option<Name>,
 }
 
 /// Why a job has no drone yet.
@@ -130,7 +131,13 @@ impl Status<'_> {
             false => "the pool follows its drones' utilisation, not the queue",
         };
         let waits = self.gate.waits().clone();
-        Queue { snapshot: snapshot.clone(), verdicts: verdicts.clone(), waits, otherwise }
+        Queue {
+            snapshot: snapshot.clone(),
+            verdicts: verdicts.clone(),
+            waits,
+            otherwise,
+            burst_partition: self.policy.gate.as_ref().map(|gate| gate.partition.clone()),
+        }
     }
 }
 
@@ -157,7 +164,10 @@ impl Queue {
         &self,
         policy: &Policy,
     ) -> impl Iterator<Item = (&JobGroup, u64, Hindrance)> {
-        self.groups().filter_map(move |(group, position)| {
+        let mut passed = BTreeMap::<&JobShape, u64>::new();
+        self.snapshot.jobs.iter().filter_map(move |group| {
+            let before = passed.entry(&group.shape).or_default();
+            let position = std::mem::replace(before, *before + group.count);
             let last = self.verdicts_on(group, position, group.count).pop();
             let (verdict, count) = last.unwrap_or((None, group.count));
             let is_lasting = verdict.as_ref().is_none_or(Verdict::is_lasting);
@@ -204,7 +214,7 @@ impl Queue {
         Explanation {
             job: printable(job),
             waiting: first.is_some(),
-            request: first.map(|(group, _)| printable(&group.shape.to_string())),
+            request: first.map(|(group, _)| self.request_of(group)),
             ahead: first.map_or(0, |(_, ahead)| ahead),
             reasons: causes.into_iter().map(cause).collect(),
             wait,
@@ -214,18 +224,17 @@ impl Queue {
         }
     }
 
-    /// Each group in order, with the number of jobs of its shape that come before it.
-    pub(super) fn groups(&self) -> impl Iterator<Item = (&JobGroup, u64)> {
-        let mut passed = BTreeMap::<&JobShape, u64>::new();
-        self.snapshot.jobs.iter().map(move |group| {
-            let before = passed.entry(&group.shape).or_default();
-            (group, std::mem::replace(before, *before + group.count))
-        })
+    /// A shape has the drones' partition before its job is admitted, which would mislead the job's owner.
+    fn request_of(&self, group: &JobGroup) -> String {
+        let is_its_own =
+            |name: &&Name| group.gate.is_admitted || Some(*name) != self.burst_partition.as_ref();
+        let partitions = group.shape.partitions.iter().filter(is_its_own).cloned().collect();
+        printable(&JobShape { partitions, ..JobShape::clone(&group.shape) }.to_string())
     }
 
     /// The verdicts on `count` jobs of a group, the first of which has `position` jobs of its class
     /// before it. Each comes with how many of the jobs it holds for.
-    pub(super) fn verdicts_on(
+    fn verdicts_on(
         &self,
         group: &JobGroup,
         position: u64,

@@ -14,7 +14,11 @@ pub(crate) struct Overview {
     pub(crate) load: Option<Load>,
     pub(crate) drones: u64,
     pub(crate) cost_per_hour: f64,
+    /// Some drone's price is not known, and `cost_per_hour` lacks it.
+    pub(crate) has_unpriced_drones: bool,
     pub(crate) costs: Costs,
+    /// Set if `costs` lack whatever was spent before this time.
+    pub(crate) counted_since: Option<Time>,
     /// What each account that has a cap has cost in this month, and that cap.
     pub(crate) accounts: Vec<(Name, f64, f64)>,
     pub(crate) budget: Budget,
@@ -60,7 +64,9 @@ impl Status<'_> {
             load: self.load(now),
             drones: fleet.drones().count() as u64,
             cost_per_hour: rounded(fleet.drones().map(Drone::cost_per_hour).sum()),
+            has_unpriced_drones: fleet.drones().any(|drone| drone.known_price().is_none()),
             costs: self.costs(now),
+            counted_since: limits.spending().unknown_before(now),
             accounts: self.capped_accounts(now),
             budget: policy.budget.clone(),
             last_reads: last_reads.collect(),

@@ -11,7 +11,10 @@ import { call, Unreachable } from "./client.js";
  * @template Value
  * @typedef {{value?: Value, error?: unknown}} Answer
  */
-/** @typedef {{answer: Answer<any>, due: number, call: AbortController?, isAsked: boolean}} Question */
+/**
+ * `unreachedAt` is the count of `replies` when the last call failed to reach the manager.
+ * @typedef {{answer: Answer<any>, due: number, call: AbortController?, isAsked: boolean, unreachedAt?: number}} Question
+ */
 
 /** For what the manager answers from its memory, and for what it must read from its registry. */
 export const OFTEN_MS = 1500;
@@ -24,18 +27,25 @@ const questions = new Map();
 /** It gets the event `news` whenever an answer has come. */
 export const answers = new EventTarget();
 
+let replies = 0;
+
 /** @type {(path: string, question: Question, everyMs: number) => Promise<void>} */
 const refresh = async (path, question, everyMs) => {
   const [began, { signal }] = [performance.now(), question.call = new AbortController()];
-  let restMs = OFTEN_MS;
   try {
     const reply = await call(path, { signal, patienceMs: Math.max(10_000, 4 * everyMs) });
-    question.answer = { value: await reply.json() };
-    restMs = Math.max(everyMs, Math.min(REST * (performance.now() - began), REST * everyMs));
+    [question.answer, question.unreachedAt] = [{ value: await reply.json() }, undefined];
+    replies += 1;
   } catch (error) {
-    question.answer = { value: error instanceof Unreachable ? question.answer.value : undefined, error };
+    // If other questions are answered while this one fails again, no banner tells that its value is old.
+    const isOutage = error instanceof Unreachable && (question.unreachedAt ?? replies) === replies;
+    [question.answer, question.unreachedAt] = [{ value: isOutage ? question.answer.value : undefined, error }, replies];
   }
-  [question.due, question.call] = [performance.now() + restMs, null];
+  // What the manager answers from its memory costs it nothing to be asked again.
+  const isPatient = !question.answer.error || everyMs > OFTEN_MS;
+  const restMs = isPatient ? REST * Math.min(performance.now() - began, everyMs) : 0;
+  question.due = performance.now() + Math.max(question.answer.error ? OFTEN_MS : everyMs, restMs);
+  question.call = null;
   answers.dispatchEvent(new Event("news"));
 };
 

@@ -18,6 +18,7 @@ export type Status = {
   now: string;
   summary: Group[];
   cost: { today: number; this_month: number; forecast: number };
+  counted_since: string | null;
   budget: { per_hour: number | null; per_month: number | null };
   accounts: { account: string; this_month: number; cap: number }[];
   pauses: Pause[];

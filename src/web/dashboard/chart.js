@@ -3,7 +3,7 @@
 // @ts-types="./uplot/uPlot.d.cts"
 import uPlot from "./uplot/uPlot.esm.js";
 import { find } from "./dom.js";
-import { moment } from "./format.js";
+import { DAY_MS, moment } from "./format.js";
 
 /**
  * `tone` names a colour of the style sheet. `steps` hold each value until the next, and a `guide` is a dashed line.
@@ -15,7 +15,6 @@ import { moment } from "./format.js";
  * @typedef {{times: number[], from: number, to: number, series: Series[], write: (value: number) => string, isByDay?: boolean}} Chart
  */
 
-const DAY_MS = 86_400_000;
 const WHOLE_NUMBERS = Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((it) => it * 10 ** power)).flat();
 
 /** @type {Map<string, {plot: uPlot, look: string, data: string}>} */
@@ -49,7 +48,7 @@ const optionsFor = (element, { series, write, isByDay }) => {
   const isWhole = write(1) === "1";
   return {
     width: element.clientWidth,
-    height: isByDay ? 200 : 140,
+    height: isByDay ? 200 : 115,
     ms: 1,
     padding: [8, 20, 0, 0],
     tzDate: isByDay ? (at) => uPlot.tzDate(new Date(at), "Etc/UTC") : undefined,

@@ -2,7 +2,7 @@
 
 /** The token is missing or wrong. */
 export class Unauthorised extends Error {}
-/** Nothing answers at the manager's address. */
+/** No answer has come from the manager. */
 export class Unreachable extends Error {}
 
 /** What the last reply has told of the manager and the token. */
@@ -28,9 +28,10 @@ export const call = async (path, { body, signal, patienceMs = 10_000 } = {}) => 
     headers: { Authorization: `Bearer ${(token.get() ?? "").replace(/[^!-~]/g, " ?")}` },
     signal: AbortSignal.any([AbortSignal.timeout(patienceMs), ...signal ? [signal] : []]),
   }).catch((error) => {
-    throw error.name === "TimeoutError"
-      ? new Error(`the manager has not answered within ${patienceMs / 1000} s`)
-      : new Unreachable("the manager cannot be reached");
+    const isLate = error.name === "TimeoutError";
+    throw new Unreachable(
+      isLate ? `the manager has not answered within ${patienceMs / 1000} s` : "the manager cannot be reached",
+    );
   });
   if (reply.status === 401) {
     session.isDemo = reply.headers.get("WWW-Authenticate")?.includes("demo") ?? false;

@@ -2,10 +2,11 @@
 
 /** @import {Status} from "./api.d.ts" */
 import { make } from "./dom.js";
-import { amount, sum } from "./format.js";
+import { amount, DAY_MS, moment, sum } from "./format.js";
 import { bar, budgetBar, figure } from "./widgets.js";
 
-const DAY_MS = 86_400_000;
+/** @type {(status: Status) => number} */
+export const todayOf = ({ now }) => Math.floor(Date.parse(now) / DAY_MS) * DAY_MS;
 
 /**
  * The first instants of the month that lies `months` after this one, and of the month after that.
@@ -24,14 +25,14 @@ export const dailyShare = (status) => {
 };
 
 /**
- * Why a sum is less than the truth, if it is.
- * @type {(status: Status, isOfMonth: boolean) => string?}
+ * Why a sum since `start` is less than the truth, if it is.
+ * @type {(status: Status, start: number) => string?}
  */
-const whatIsLacking = ({ summary, alarms }, isOfMonth) => {
-  if (summary.some((group) => group.unpriced > 0)) return "some drones' prices are not known";
-  return isOfMonth && alarms.some((alarm) => alarm.kind === "spending_unknown")
-    ? "earlier spending is not known"
-    : null;
+export const whatIsLacking = ({ summary, alarms, counted_since }, start) => {
+  if (summary.some((group) => group.unpriced > 0) || alarms.some((alarm) => alarm.kind === "unpriced")) {
+    return "some drones' prices are not known";
+  }
+  return counted_since !== null && Date.parse(counted_since) > start ? `counted since ${moment(counted_since)}` : null;
 };
 
 /** @type {(title: string, spent: number, budget: number?, against: string, lacking: string?) => Element} */
@@ -51,7 +52,7 @@ export const costFigures = {
       sum(status.summary.map((group) => group.cost_per_hour)),
       status.budget.per_hour,
       "of a budget of",
-      whatIsLacking(status, false),
+      whatIsLacking(status, Infinity),
     ),
   today: (status) =>
     spending(
@@ -59,7 +60,7 @@ export const costFigures = {
       status.cost.today,
       dailyShare(status),
       "a day's share of the budget is",
-      whatIsLacking(status, false),
+      whatIsLacking(status, todayOf(status)),
     ),
   month: (status) =>
     spending(
@@ -67,7 +68,7 @@ export const costFigures = {
       status.cost.this_month,
       status.budget.per_month,
       "of a budget of",
-      whatIsLacking(status, true),
+      whatIsLacking(status, monthOf(status)[0]),
     ),
   forecast: (status) =>
     spending(
@@ -75,6 +76,6 @@ export const costFigures = {
       status.cost.forecast,
       status.budget.per_month,
       "against a budget of",
-      whatIsLacking(status, true),
+      whatIsLacking(status, monthOf(status)[0]),
     ),
 };

@@ -3,6 +3,8 @@
 /** @import {Child} from "./dom.js" */
 import { make } from "./dom.js";
 
+export const DAY_MS = 86_400_000;
+
 /** @type {(values: number[]) => number} */
 export const sum = (values) => values.reduce((all, value) => all + value, 0);
 

@@ -6,22 +6,18 @@
 import { ask, pathOf, SELDOM_MS } from "./answers.js";
 import { showChart } from "./chart.js";
 import { call } from "./client.js";
-import { costFigures, dailyShare, monthOf } from "./costs.js";
+import { costFigures, dailyShare, monthOf, todayOf, whatIsLacking } from "./costs.js";
 import { make, show } from "./dom.js";
-import { amount, percent, sum } from "./format.js";
+import { amount, DAY_MS, percent, sum } from "./format.js";
 import { chosenOf } from "./view.js";
 import { answered, bar, budgetBar, choices, note, shortened, table } from "./widgets.js";
 
-const DAY_MS = 86_400_000;
 const DAYS_SHOWN = 31;
 const PERIODS = { today: "Today", week: "Last 7 days", month: "This month", before: "Last month" };
 const PAYERS = { account: "By account", user: "By user" };
 
 /** @type {(at: number) => string} */
 const dateOf = (at) => new Date(at).toISOString().slice(0, 10);
-
-/** @type {(status: Status) => number} */
-const todayOf = ({ now }) => Math.floor(Date.parse(now) / DAY_MS) * DAY_MS;
 
 /** @type {(status: Status) => {per: string, by: string, since: string, until: string}} */
 const billQuery = (status) => {
@@ -58,6 +54,8 @@ export const showMoney = (status) => {
       (value) => billTable(value, query.per, period === "month" && query.per === "account" ? status.accounts : []),
     ),
   );
+  const lacking = whatIsLacking(status, Date.parse(query.since));
+  show("#bill-note", lacking && `The true cost may be higher: ${lacking}.`);
   show("#unused", answered(bill, unused));
 };
 

@@ -1,10 +1,11 @@
 // The pool at a glance: its figures and their past, its sites, and its last decisions.
 
 /** @import {Group, Levels, Load, Plan, Sample, Site, Status} from "./api.d.ts" */
+/** @import {Answer} from "./answers.js" */
 /** @import {Series} from "./chart.js" */
 import { ask, OFTEN_MS, SELDOM_MS } from "./answers.js";
 import { showChart } from "./chart.js";
-import { session } from "./client.js";
+import { session, wordsOf } from "./client.js";
 import { costFigures } from "./costs.js";
 import { make, show } from "./dom.js";
 import { amount, count, message, percent, sum, time } from "./format.js";
@@ -24,7 +25,7 @@ const LEVEL_TONES = { warning: "warn", error: "bad" };
 /** @type {(status: Status) => void} */
 export const showPool = (status) => {
   const plan = /** @type {typeof ask<Plan>} */ (ask)("plan");
-  showFigures(status, plan.value?.waiting ? plan.value : null);
+  showFigures(status, plan);
   showTimeline(status);
   show(
     "#sites",
@@ -79,11 +80,12 @@ const coresFigure = ({ supply_cores, coming_cores, demand_cores }) =>
     `${count(demand_cores)} wanted, ${count(coming_cores)} on their way`,
   );
 
-/** @type {(title: string) => Element} */
-const unknownFigure = (title) => figure(title, "unknown", bar([], 1), "no fresh read of the batch system");
-
-/** @type {(status: Status, load: Load?) => void} */
-const showFigures = (status, load) => {
+/** @type {(status: Status, plan: Answer<Plan>) => void} */
+const showFigures = (status, { value: plan, error }) => {
+  const load = plan?.waiting ? plan : null;
+  const why = plan ? "no fresh read of the batch system" : error ? wordsOf(error) : "loading…";
+  /** @type {(title: string) => Element} */
+  const unknownFigure = (title) => figure(title, plan || error ? "unknown" : "…", bar([], 1), why);
   const states = byState(status.summary);
   const drones = sum(states.map((part) => part.size));
   const allocation = load?.allocation ?? null;

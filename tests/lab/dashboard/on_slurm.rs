@@ -72,6 +72,17 @@ fn an_answer_follows_its_cause_and_unknown_is_never_zero_across_a_restart() {
         browser.wait_for_text("#explanation", &format!("Job {FIRST_JOB} is not waiting"));
         browser.wait_for_text("#figures", "1,200");
 
+        // A manager that hangs leaves its last figures standing.
+        sh(&format!("kill -STOP {}", manager.pid()));
+        browser.wait_for_text("#outage", "has not answered");
+        browser.value("new Promise(done => setTimeout(done, 2000))");
+        assert!(
+            browser.text("#figures").contains("1,200")
+                && browser.text("#waiting").contains("max_cores")
+        );
+        sh(&format!("kill -CONT {}", manager.pid()));
+        wait_until("it answers again", || browser.text("#outage").is_empty());
+
         // The outage is in sight at the foot of the page.
         browser.resize(360, 740);
         browser.value("scrollTo(0, 1e6)");
