@@ -3,8 +3,7 @@
 use dronekeeper_api::{Blocked, Command, Name, ReadError};
 
 use super::reasons::blocked_by;
-use super::squeue::SQUEUE_VARIABLES;
-use super::{rows, table};
+use super::{rows, squeue, table};
 
 /// A job, or some tasks of an array.
 pub(crate) struct Commented {
@@ -26,15 +25,7 @@ impl Commented {
 }
 
 pub(crate) fn command(ids: &[&str]) -> Command {
-    let fields = ["ArrayJobID", "State", "Reason", "admin_comment"];
-    Command::read("squeue")
-        .args([
-            "--all",
-            "--local",
-            &format!("--jobs={}", ids.join(",")),
-            &table::format_option(&fields),
-        ])
-        .without_env(&SQUEUE_VARIABLES)
+    squeue::of_jobs(ids, &["ArrayJobID", "State", "Reason", "admin_comment"])
 }
 
 pub(crate) fn parse(output: &[u8]) -> Result<Vec<Commented>, ReadError> {

@@ -3,7 +3,7 @@
 use dronekeeper_api::{Command, ReadError};
 
 use super::queue::{TaskRange, has_opted_out, task_ranges};
-use super::squeue::{OPT_OUT_FIELD, SQUEUE_VARIABLES};
+use super::squeue::{self, OPT_OUT_FIELD};
 use super::{rows, table};
 
 /// A job, a component of one, or tasks of an array.
@@ -35,15 +35,7 @@ pub(crate) fn command(ids: &[&str]) -> Command {
         "Partition",
         OPT_OUT_FIELD,
     ];
-    Command::read("squeue")
-        .args([
-            "--all",
-            "--local",
-            &format!("--jobs={}", ids.join(",")),
-            &table::format_option(&fields),
-        ])
-        .without_env(&SQUEUE_VARIABLES)
-        .env("SLURM_BITSTR_LEN", "0")
+    squeue::of_jobs(ids, &fields).env("SLURM_BITSTR_LEN", "0")
 }
 
 pub(crate) fn parse(output: &[u8]) -> Result<Vec<WaitingJob>, ReadError> {

@@ -80,6 +80,18 @@ pub(crate) fn command(settings: &Settings) -> Command {
         .env("SLURM_BITSTR_LEN", "0")
 }
 
+/// Asks for these fields of just these jobs.
+pub(super) fn of_jobs(ids: &[&str], fields: &[&str]) -> Command {
+    Command::read("squeue")
+        .args([
+            "--all",
+            "--local",
+            &format!("--jobs={}", ids.join(",")),
+            &table::format_option(fields),
+        ])
+        .without_env(&SQUEUE_VARIABLES)
+}
+
 /// Takes the rows of one run of [`command`], one at a time.
 pub(crate) struct SqueueParser<'a> {
     settings: &'a Settings,
