@@ -9,14 +9,14 @@ mod table;
 mod text;
 mod values;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{JobOwner, JobShape, Name, Time};
+use dronekeeper_api::{JobOwner, JobShape, Name, Time, intern};
 use dronekeeper_simulated::Job;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -78,8 +78,8 @@ pub(crate) struct Trace {
     pub(crate) skipped_count: u64,
     /// By column: the first line in which sacct has cut a name short.
     cut_names: BTreeMap<&'static str, Skipped>,
-    shapes: BTreeSet<Arc<JobShape>>,
-    owners: BTreeSet<Arc<JobOwner>>,
+    shapes: HashSet<Arc<JobShape>>,
+    owners: HashSet<Arc<JobOwner>>,
 }
 
 /// What one line says of a job.
@@ -132,7 +132,7 @@ impl Trace {
             Ok(_) if self.jobs.len() == MAX_JOBS => return Err(Fault::TooManyJobs),
             Ok(Entry { id, submitted, shape, owner, runtime }) => {
                 let (shape, owner) =
-                    (share(shape, &mut self.shapes), share(owner, &mut self.owners));
+                    (intern(&mut self.shapes, shape), intern(&mut self.owners, owner));
                 self.jobs.push(Job { submitted, shape, owner, runtime });
                 self.ids.push(id);
                 return Ok(());
@@ -161,15 +161,6 @@ impl Trace {
     pub(crate) fn has_users(&self) -> bool {
         self.owners.iter().any(|owner| !owner.user.is_empty())
     }
-}
-
-/// Keeps one copy of equal values, as millions of jobs have few shapes and owners.
-fn share<T: Ord>(value: T, known: &mut BTreeSet<Arc<T>>) -> Arc<T> {
-    known.get(&value).cloned().unwrap_or_else(|| {
-        let shared = Arc::new(value);
-        known.insert(shared.clone());
-        shared
-    })
 }
 
 #[cfg(test)]

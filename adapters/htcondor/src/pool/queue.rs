@@ -1,13 +1,12 @@
 //! Reads one schedd's jobs from `condor_q`: those that wait, and where the others run.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
     Blocked, Command, Constraint, Executor, Forecast, GateStatus, JobEnd, JobGroup, JobOwner,
-    JobRun, JobShape, Name, Need, ReadError, Time, excerpt,
+    JobRun, JobShape, Name, Need, ReadError, Time, excerpt, intern,
 };
 
 use super::gate::{ADMITTED, OPT_OUT};
@@ -189,14 +188,6 @@ fn uses(limits: &str) -> Uses {
     entries.map(parse).collect()
 }
 
-fn share<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
-    known.get(&value).cloned().unwrap_or_else(|| {
-        let value = Arc::new(value);
-        known.insert(value.clone());
-        value
-    })
-}
-
 fn run_on(startd: &Name, cells: &[Cell<'_>], shared: &mut Shared) -> Option<JobRun> {
     let &[
         _,
@@ -226,7 +217,7 @@ fn run_on(startd: &Name, cells: &[Cell<'_>], shared: &mut Shared) -> Option<JobR
     let (start, limit) = (runs::time(start)?, limit.number().filter(|seconds| *seconds > 0));
     Some(JobRun {
         job: format!("{}.{}", cluster.number::<u32>()?, process.number::<u32>()?).into(),
-        owner: share(&mut shared.owners, runs::owner(user, account)),
+        owner: intern(&mut shared.owners, runs::owner(user, account)),
         node: startd.clone(),
         cores: cores.number::<u32>().unwrap_or(1).into(),
         gpus: gpus.number::<u32>().unwrap_or(0).into(),
@@ -279,7 +270,7 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
     let id = JobId { cluster: cluster.number()?, process: process.number()? };
     let name = format!("{}.{}", id.cluster, id.process);
     let group = JobGroup {
-        owner: share(&mut shared.owners, runs::owner(user, account)),
+        owner: intern(&mut shared.owners, runs::owner(user, account)),
         gate: GateStatus {
             is_admitted: admitted.number() == Some(1),
             has_opted_out: opted_out.number() == Some(1),
@@ -297,7 +288,7 @@ fn waiting_job(cells: &[Cell<'_>], uses: Uses, shared: &mut Shared) -> Option<Wa
             }
             () => (time(due) > Time::now()).then(|| Blocked::NotDue.into()),
         },
-        ..JobGroup::single(&name, share(&mut shared.shapes, shape), time(entered))
+        ..JobGroup::single(&name, intern(&mut shared.shapes, shape), time(entered))
     };
     let universe = universe.number().unwrap_or(0);
     let autocluster = autocluster.number().map(|id| Autocluster { id, universe });

@@ -10,7 +10,7 @@ use dronekeeper_api::{GateEdit, Outcome, ReadError, RefusalKind, is_plain_name};
 use crate::client::Client;
 use crate::edit::FirstFailure;
 use crate::parse::job_partitions::WaitingJob;
-use crate::parse::queue::with_partition;
+use crate::parse::job_row::with_partition;
 
 /// `scontrol` reads lines of a few thousand characters at most.
 const TASKS_IN_A_LINE: usize = 100;

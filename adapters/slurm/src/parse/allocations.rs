@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use dronekeeper_api::{Command, JobEnd, JobOwner, JobRun, JobShape, Name, Node, Time, hostlist};
 
+use super::job_row::{JobRow, JobState};
 use super::nodes::position;
-use super::queue::{JobRow, JobState};
 use super::started::Amounts;
 use super::table::{amount_in, given};
 

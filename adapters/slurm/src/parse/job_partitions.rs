@@ -2,7 +2,8 @@
 
 use dronekeeper_api::{Command, ReadError};
 
-use super::queue::{TaskRange, has_opted_out, task_ranges};
+use super::array_tasks::{TaskRange, task_ranges};
+use super::job_row::has_opted_out;
 use super::squeue::{self, OPT_OUT_FIELD};
 use super::{rows, table};
 

@@ -7,12 +7,14 @@
 pub(crate) mod accounting;
 pub(crate) mod admin_comments;
 pub(crate) mod allocations;
+mod array_tasks;
 pub(crate) mod constraint;
 pub(crate) mod gres;
 pub(crate) mod groups;
 pub(crate) mod job_details;
 pub(crate) mod job_nodes;
 pub(crate) mod job_partitions;
+pub(crate) mod job_row;
 pub(crate) mod killed_jobs;
 pub(crate) mod licences;
 pub(crate) mod members;

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use dronekeeper_api::{Command, Forecast, ReadError, Time};
 
+use super::job_row::{self, ENDED, JobRow, JobState};
 use super::killed_jobs::killer;
-use super::queue::{self, ENDED, JobRow, JobState, Lengths, OwnerId, Queue, RequestId};
+use super::queue::{Lengths, OwnerId, Queue, RequestId};
 use super::request_columns::{has_surplus_fields, request_fields, request_row};
 use super::rows::split_off;
 use super::settings::Settings;
@@ -33,7 +34,7 @@ const JOB_FIELDS: [&str; 15] = [
     "EndTime",
     "exit_code",
 ];
-/// As much of a job's comment as [`queue::has_opted_out`] looks at.
+/// As much of a job's comment as [`job_row::has_opted_out`] looks at.
 pub(super) const OPT_OUT_FIELD: &str = "Comment:8";
 const FORECAST_FIELDS: [&str; 3] = ["Reason", "StartTime", "SchedNodes"];
 
@@ -165,7 +166,7 @@ impl<'a> SqueueParser<'a> {
             );
         }
         let forecast = self.forecasts.get_or(before(from_forecast, from_owner), || {
-            Ok(queue::forecast(reason, start.parse().ok().map(Time::from_secs), nodes))
+            Ok(job_row::forecast(reason, start.parse().ok().map(Time::from_secs), nodes))
         })?;
         queue.add_pending(&job, (owner, request), forecast);
         last_pending.clear();
@@ -220,7 +221,7 @@ fn job_row<'a>(
         leader: leader.parse().ok(),
         end: end.parse().ok().map(Time::from_secs),
         killed_by: matches!(state, "FAILED" | "COMPLETING").then(|| killer(exit)).flatten(),
-        has_opted_out: queue::has_opted_out(comment),
+        has_opted_out: job_row::has_opted_out(comment),
         eligible_since: eligible.parse().ok().map(Time::from_secs),
         priority: priority.parse().ok(),
         names_nodes: given(required).is_some(),

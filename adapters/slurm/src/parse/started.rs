@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use dronekeeper_api::{JobShape, Name, ReadError, hostlist, is_plain_name};
 use foldhash::fast::RandomState;
 
-use super::queue::{JobRow, JobState, OwnerId, RequestId};
+use super::job_row::{JobRow, JobState};
+use super::queue::{OwnerId, RequestId};
 use super::table::{amount_in, given, parse_mib};
 
 /// CPUs, memory in MiB, and GPUs.

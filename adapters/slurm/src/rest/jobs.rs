@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use super::values::{ExitCode, Number, Text};
 use crate::parse::job_nodes::JobNodes;
+use crate::parse::job_row::{self, ENDED, JobRow, JobState};
 use crate::parse::killed_jobs::killer;
-use crate::parse::queue::{self, ENDED, JobRow, JobState, Queue};
+use crate::parse::queue::Queue;
 use crate::parse::request::{Details, RequestRow};
 use crate::parse::settings::Settings;
 use crate::parse::table::given;
@@ -107,7 +108,7 @@ impl JobsReply {
             if row.state == JobState::Pending {
                 let forecast = forecasts.entry(job.forecast_row()).or_insert_with_key(
                     |&(reason, start, nodes)| {
-                        queue::forecast(reason, start.map(Time::from_secs), nodes)
+                        job_row::forecast(reason, start.map(Time::from_secs), nodes)
                     },
                 );
                 queue.add_pending(&row, (owner, request), forecast.clone());
@@ -163,7 +164,7 @@ impl RestJob {
             nodes: self.nodes.trimmed(),
             end: Number(self.end_time.positive()).count().map(Time::from_secs),
             killed_by: self.is(&["FAILED"]).then(|| killer(&self.exit_code.text())).flatten(),
-            has_opted_out: queue::has_opted_out(&self.comment.0),
+            has_opted_out: job_row::has_opted_out(&self.comment.0),
             leader: self.het_job_id.count(),
             eligible_since: eligible.map(Time::from_secs),
             priority: self.priority.0.and_then(|priority| priority.try_into().ok()),

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use dronekeeper_api::{Blocked, JobOwner, JobShape, Name};
+use dronekeeper_api::{Blocked, JobOwner, JobShape, Name, intern};
 use foldhash::fast::RandomState;
 
 use super::policy::Policy;
@@ -36,9 +36,7 @@ pub(crate) fn admit(queue: &mut Queue, policy: &Policy<'_>, with_drones: &BTreeS
         };
         let verdict = verdicts.entry((details.request, *number)).or_insert_with(|| {
             let shape = judge(&group.shape, standing, policy, with_drones).map_err(Arc::new)?;
-            let shape = shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
-            shapes.insert(shape.clone());
-            Ok::<_, Arc<Blocked>>(shape)
+            Ok::<_, Arc<Blocked>>(intern(&mut shapes, shape))
         });
         match verdict {
             Ok(shape) => group.shape = shape.clone(),

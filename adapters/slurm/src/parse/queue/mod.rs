@@ -1,20 +1,22 @@
 //! The jobs of one read: whose the pending jobs are, and what they wait for.
 
+mod finish;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dronekeeper_api::{
     Blocked, Forecast, GateStatus, JobGroup, JobOwner, JobShape, Name, Need, ReadError, Time,
-    hostlist, long_list,
+    intern, long_list,
 };
 
 use super::allocations::Allocation;
+use super::array_tasks::parse_tasks;
 use super::job_details::Sample;
+use super::job_row::{JobRow, JobState, with_partition};
 use super::licences::with_reserved;
-use super::reasons::{
-    blocked_by, is_accounting_limit, is_counted_limit, is_lack_of_nodes, is_of_one_partition,
-};
+use super::reasons::{blocked_by, is_accounting_limit, is_counted_limit, is_of_one_partition};
 use super::request::{self, Details, Draft, RequestRow};
 use super::settings::Settings;
 use super::started::{self, Amounts, Started};
@@ -23,66 +25,6 @@ use super::table::given;
 /// Allowed for when one of Slurm's times is compared with ours: Slurm counts in whole seconds, on
 /// another host's clock.
 pub(super) const CLOCK_SLACK: Duration = Duration::from_secs(1);
-
-/// The states of a job that has ended.
-pub(crate) const ENDED: [&str; 10] = [
-    "COMPLETED",
-    "CANCELLED",
-    "FAILED",
-    "TIMEOUT",
-    "NODE_FAIL",
-    "PREEMPTED",
-    "BOOT_FAIL",
-    "DEADLINE",
-    "OUT_OF_MEMORY",
-    "REVOKED",
-];
-
-/// One job, or the pending tasks of one array, as `squeue` or slurmrestd gives it. The resources that
-/// it asks for are in a [`RequestRow`], which many jobs share.
-pub(crate) struct JobRow<'a> {
-    pub(crate) id: &'a str,
-    /// It has a meaning only if there are `array_tasks`.
-    pub(crate) array_id: &'a str,
-    /// The tasks that this row stands for, and the array's throttle: `1,3,10-100:5%4`.
-    pub(crate) array_tasks: Option<&'a str>,
-    pub(crate) state: JobState,
-    /// The host list that a started job holds.
-    pub(crate) nodes: &'a str,
-    /// The id of the first component, if this is a component of a heterogeneous job.
-    pub(crate) leader: Option<u32>,
-    /// A new array has none until the scheduler has looked at it.
-    pub(crate) eligible_since: Option<Time>,
-    /// 0 means that the job is held.
-    pub(crate) priority: Option<u32>,
-    /// The job has a `--nodelist`.
-    pub(crate) names_nodes: bool,
-    /// What it gave as `--reservation`.
-    pub(crate) reservation: Option<&'a str>,
-    pub(crate) has_dependency: bool,
-    pub(crate) may_be_requeued: bool,
-    /// When it has ended, or else when its time will be up.
-    pub(crate) end: Option<Time>,
-    /// The signal that has made it fail. `squeue` does not say whether a completing job has failed or
-    /// was cancelled, so this can go again.
-    pub(crate) killed_by: Option<u8>,
-    pub(crate) has_opted_out: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum JobState {
-    Pending,
-    /// The job has been given nodes, and waits for them to boot.
-    Configuring,
-    /// The job has ended, and its nodes are still cleaning up after it.
-    Completing,
-    /// The job keeps its memory, and has given up its CPUs.
-    Suspended,
-    /// The job holds no node any more.
-    Ended,
-    /// Any other state, such as running.
-    Started,
-}
 
 /// An index into [`Queue::requests`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -168,27 +110,6 @@ pub(crate) struct Owner {
 pub(crate) struct GroupDetails {
     pub(crate) request: RequestId,
     pub(crate) owner: OwnerId,
-}
-
-/// Takes a job's reason, expected start and scheduled nodes. The caller should share the result
-/// among all jobs that have the same.
-pub(crate) fn forecast(reason: &str, start: Option<Time>, nodes: &str) -> Arc<Forecast> {
-    let mut nodes = hostlist::expand(given(nodes).unwrap_or_default()).unwrap_or_default();
-    nodes.sort();
-    let lacks_only_nodes = is_lack_of_nodes(reason);
-    let reason = given(reason).filter(|reason| *reason != "None").unwrap_or_default().into();
-    Arc::new(Forecast { reason, lacks_only_nodes, start, nodes: nodes.into() })
-}
-
-/// A user keeps a job off the drones with `--comment=no-burst`.
-pub(crate) fn has_opted_out(comment: &str) -> bool {
-    comment.starts_with("no-burst")
-}
-
-/// A job's list of partitions, with `partition` at its end or else without it.
-pub(crate) fn with_partition(list: &str, partition: &str, is_wanted: bool) -> String {
-    let others = list.split(',').filter(|name| *name != partition);
-    others.chain(is_wanted.then_some(partition)).collect::<Vec<_>>().join(",")
 }
 
 impl Queue {
@@ -345,7 +266,7 @@ impl Queue {
             priority,
             ids: array.as_deref().unwrap_or(job.id).into(),
             eligible_since,
-            blocked: blocked.map(|it| share(&mut self.causes, it)),
+            blocked: blocked.map(|it| intern(&mut self.causes, it)),
             gate: GateStatus { has_opted_out: job.has_opted_out, ..request.gate },
         });
     }
@@ -406,106 +327,4 @@ impl Queue {
             }
         }
     }
-
-    /// The pending jobs, in the order in which they are served.
-    pub(crate) fn into_groups(mut self) -> Vec<JobGroup> {
-        self.join_components();
-        self.apply_throttles();
-        // The sorting can then use the memory of all else.
-        let mut groups = std::mem::take(&mut self.groups);
-        drop(self);
-        groups.retain_mut(|group| {
-            // Blocked jobs that differ in nothing else can then be merged.
-            if group.blocked.is_some() {
-                group.eligible_since = Time::default();
-            }
-            group.count > 0
-        });
-        JobGroup::in_order(groups)
-    }
-
-    /// Makes one group of each heterogeneous job. Its components start together, so what stops or
-    /// delays one of them does so for all.
-    fn join_components(&mut self) {
-        for places in self.components.values() {
-            let Some((&first, others)) = places.split_first() else { continue };
-            let mut whole = self.groups[first].clone();
-            let (shape, forecast) =
-                (Arc::make_mut(&mut whole.shape), Arc::make_mut(&mut whole.forecast));
-            let mut nodes = forecast.nodes.to_vec();
-            for &at in others {
-                let part = &mut self.groups[at];
-                part.count = 0;
-                whole.gate.is_admitted &= part.gate.is_admitted;
-                whole.gate.has_opted_out |= part.gate.has_opted_out;
-                shape.components.push(JobShape::clone(&part.shape));
-                nodes.extend(part.forecast.nodes.iter().cloned());
-                forecast.start = forecast.start.zip(part.forecast.start).map(|(a, b)| a.max(b));
-                if whole.blocked.is_none() && part.blocked.is_some() {
-                    forecast.reason = part.forecast.reason.clone();
-                    whole.blocked = part.blocked.take();
-                }
-            }
-            nodes.sort();
-            nodes.dedup();
-            forecast.nodes = nodes.into();
-            self.groups[first] = whole;
-        }
-    }
-
-    /// Splits each array with a throttle into the tasks that could start now, and the blocked rest.
-    fn apply_throttles(&mut self) {
-        let mut beyond_throttles = Vec::new();
-        // Otherwise the gate would admit further tasks in each cycle, and none would count as demand.
-        self.arrays.sort_by_key(|&at| !self.groups[at].gate.is_admitted);
-        for &at in &self.arrays {
-            let group = &mut self.groups[at];
-            if group.blocked.is_none()
-                && let Some(throttle) = self.throttles.get(group.first_id())
-            {
-                let taken = self.started.tasks.entry(group.first_id().into()).or_default();
-                let allowed = group.count.min(throttle.saturating_sub(*taken));
-                *taken += allowed;
-                let (count, blocked) =
-                    (group.count - allowed, Some(share(&mut self.causes, Blocked::ArrayThrottle)));
-                beyond_throttles.push(JobGroup { count, blocked, ..group.clone() });
-                group.count = allowed;
-            }
-        }
-        self.groups.append(&mut beyond_throttles);
-    }
-}
-
-fn share(causes: &mut HashSet<Arc<Blocked>>, cause: Blocked) -> Arc<Blocked> {
-    causes.get(&cause).cloned().unwrap_or_else(|| {
-        let cause = Arc::new(cause);
-        causes.insert(cause.clone());
-        cause
-    })
-}
-
-/// The number of tasks in `1,3,10-100:5%4`, and the throttle.
-fn parse_tasks(tasks: &str) -> Option<(u64, Option<u64>)> {
-    let (ranges, throttle) = task_ranges(tasks)?;
-    Some((ranges.into_iter().map(|range| range.len() as u64).sum(), throttle))
-}
-
-pub(super) type TaskRange = std::iter::StepBy<std::ops::Range<u32>>;
-
-/// The tasks themselves, and the throttle.
-pub(super) fn task_ranges(tasks: &str) -> Option<(Vec<TaskRange>, Option<u64>)> {
-    let number = |text: &str| text.parse::<u32>().ok();
-    let (ranges, throttle) = match tasks.split_once('%') {
-        Some((ranges, throttle)) => {
-            (ranges, Some(u64::from(number(throttle)?)).filter(|&limit| limit > 0))
-        }
-        None => (tasks, None),
-    };
-    let read_range = |range: &str| {
-        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last, step) = (number(first)?, number(last)?, number(step)?);
-        (first <= last && step > 0).then(|| (first..last.saturating_add(1)).step_by(step as usize))
-    };
-    Some((ranges.split(',').map(read_range).collect::<Option<_>>()?, throttle))
 }
