@@ -70,7 +70,8 @@ impl Commenter {
 /// What the waiting jobs have been given.
 #[derive(Default)]
 struct Written {
-    texts: HashMap<Name, Name>,
+    /// By job. One that has no comment of ours is not here.
+    comments: HashMap<Name, Comment>,
     has_begun: bool,
     /// The jobs of the calls that have failed. They are tried again once all others are done, so that
     /// one job which Slurm will not change holds up no other.
@@ -79,7 +80,21 @@ struct Written {
     problem: Option<String>,
 }
 
+enum Comment {
+    /// The job waited when the manager started, and may have a comment from before.
+    Unknown,
+    Known(Name),
+}
+
 impl Written {
+    fn has(&self, job: &str, text: Option<&Name>) -> bool {
+        match self.comments.get(job) {
+            None => text.is_none(),
+            Some(Comment::Unknown) => false,
+            Some(Comment::Known(written)) => text == Some(written),
+        }
+    }
+
     /// The first jobs whose comments are not as `wanted`. It forgets those that no longer wait.
     fn changes<'a>(
         &mut self,
@@ -89,17 +104,16 @@ impl Written {
         let mut left = MOST_JOBS;
         for (job, text) in wanted.take(DEPTH).filter(|(job, _)| waiting.insert(*job)) {
             if !self.has_begun {
-                // It may have a comment from before the start. An empty text differs from any that is wanted.
-                self.texts.insert(job.into(), Name::default());
+                self.comments.insert(job.into(), Comment::Unknown);
             }
             let has_room = left > 0 && (by_text.len() < MOST_TEXTS || by_text.contains_key(&text));
-            if has_room && self.texts.get(job) != text.as_ref() && !self.put_off.contains(job) {
+            if has_room && !self.has(job, text.as_ref()) && !self.put_off.contains(job) {
                 by_text.entry(text).or_default().push(job.into());
                 left -= 1;
             }
         }
         self.has_begun = true;
-        self.texts.retain(|job, _| waiting.contains(job.as_str()));
+        self.comments.retain(|job, _| waiting.contains(job.as_str()));
         if by_text.is_empty() && std::mem::take(&mut self.put_off).is_empty() {
             self.problem = None;
         }
@@ -111,8 +125,8 @@ impl Written {
             for job in jobs {
                 match &text {
                     _ if problem.is_some() => _ = self.put_off.insert(job),
-                    Some(text) => _ = self.texts.insert(job, text.clone()),
-                    None => _ = self.texts.remove(&job),
+                    Some(text) => _ = self.comments.insert(job, Comment::Known(text.clone())),
+                    None => _ = self.comments.remove(&job),
                 }
             }
         }

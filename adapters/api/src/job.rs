@@ -113,6 +113,15 @@ impl JobGroup {
         }
     }
 
+    /// Whether the jobs stay off new machines until a person changes them. Whatever else blocks a job
+    /// can pass by itself at any moment.
+    pub fn is_held_or_tied(&self) -> bool {
+        matches!(
+            self.blocked.as_deref(),
+            Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes)
+        )
+    }
+
     /// The id of the first job.
     pub fn first_id(&self) -> &str {
         self.ids.first()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, JobGroup, JobShape, Name, NodeEnd, Room, Snapshot, Time};
+use dronekeeper_api::{JobGroup, JobShape, Name, NodeEnd, Room, Snapshot, Time};
 
 use super::funding::{Funding, LongestJob};
 use super::{Headroom, Limits};
@@ -81,14 +81,8 @@ impl Limits {
             state.longest_allowed = snapshot.rules.longest_job;
         }
         let mut longest: Option<(LongestJob, &MachineType)> = None;
-        // Whatever else blocks a job can pass by itself between two reads.
-        let is_tied = |group: &&JobGroup| {
-            matches!(
-                group.blocked.as_deref(),
-                Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes)
-            )
-        };
-        for group @ JobGroup { shape, blocked, .. } in jobs.filter(|group| !is_tied(group)) {
+        for group @ JobGroup { shape, blocked, .. } in jobs.filter(|group| !group.is_held_or_tied())
+        {
             match shape.time_limit {
                 None if blocked.is_none() && state.unlimited_job_seen != Some(now) => {
                     state.unlimited_job_seen =

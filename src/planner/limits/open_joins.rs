@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dronekeeper_api::{Blocked, JobGroup, Name, Node, Room, Snapshot};
+use dronekeeper_api::{JobGroup, Name, Node, Room, Snapshot};
 
 use super::Limit;
 use crate::planner::fleet::{Fleet, FleetEntry};
@@ -124,12 +124,9 @@ fn first_to_outlast<'a>(
     policy: &Policy,
 ) -> Option<&'a str> {
     let (longest, room) = (policy.longest_job(machine_type)?, Room::empty(&machine_type.hardware));
-    let could_outlast = |JobGroup { shape, blocked, .. }: &&JobGroup| {
-        // Whatever else blocks a job can pass by itself while the machine boots.
-        !matches!(
-            blocked.as_deref(),
-            Some(Blocked::Held | Blocked::Reservation | Blocked::NamedNodes)
-        ) && shape.outlasts(longest)
+    let could_outlast = |group @ JobGroup { shape, .. }: &&JobGroup| {
+        !group.is_held_or_tied()
+            && shape.outlasts(longest)
             && shape.can_use(&room)
             && example.is_none_or(|it| shape.admits(&it.features, &it.partitions))
     };
