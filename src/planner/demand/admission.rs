@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dronekeeper_api::{Blocked, JobGroup, JobOwner, JobShape, Name, Reservation};
+use dronekeeper_api::{Blocked, JobGroup, JobOwner, JobShape, Name, Reservation, intern};
 use foldhash::fast::RandomState;
 
 use super::PoolView;
@@ -28,9 +28,9 @@ pub(super) struct Admission<'a> {
     /// The reservations that let some waiting jobs in.
     open_reservations: Vec<&'a Reservation>,
     /// The names of those that are open to an owner, by its address, which most of its groups share.
-    open_to: HashMap<*const JobOwner, Option<Rc<[Name]>>, RandomState>,
-    /// Each of those lists once, so that two equal ones are told by their address.
-    open_lists: HashSet<Rc<[Name]>>,
+    open_to: HashMap<*const JobOwner, Option<Rc<BTreeSet<Name>>>, RandomState>,
+    /// Each of those sets once, so that two equal ones are told by their address.
+    open_sets: HashSet<Rc<BTreeSet<Name>>>,
     /// The partitions that hold placeholders, and no own node.
     drones_partitions: BTreeSet<&'a Name>,
     scheduler_patience: Duration,
@@ -75,7 +75,7 @@ impl<'a> Admission<'a> {
                 .filter(|it| !it.open_to.is_empty())
                 .collect(),
             open_to: HashMap::default(),
-            open_lists: HashSet::new(),
+            open_sets: HashSet::new(),
             doubts_tried: HashSet::new(),
             remaining: Remaining::new(&rules.allowances),
             probes: Probes::new(learnt),
@@ -109,16 +109,14 @@ impl<'a> Admission<'a> {
         decision.map_or(u64::MAX, |decision| decision.admitted - next.job)
     }
 
-    fn reservations_open_to(&mut self, owner: &Arc<JobOwner>) -> Option<Rc<[Name]>> {
+    fn reservations_open_to(&mut self, owner: &Arc<JobOwner>) -> Option<Rc<BTreeSet<Name>>> {
         if self.open_reservations.is_empty() {
             return None;
         }
         let open = self.open_reservations.iter().filter(|it| it.open_to.contains(owner));
         let names = || {
-            let names: Rc<[Name]> = open.map(|it| it.name.clone()).collect();
-            let equal = self.open_lists.get(&names).cloned().unwrap_or(names);
-            self.open_lists.insert(equal.clone());
-            (!equal.is_empty()).then_some(equal)
+            let names: BTreeSet<Name> = open.map(|it| it.name.clone()).collect();
+            (!names.is_empty()).then(|| intern(&mut self.open_sets, names))
         };
         self.open_to.entry(Arc::as_ptr(owner)).or_insert_with(names).clone()
     }
@@ -146,7 +144,7 @@ impl Admit for Admission<'_> {
         }
         let open_reservations = self.reservations_open_to(&group.owner);
         let mut terms = Terms { open_reservations, ..Terms::default() };
-        let most = self.remaining.restrict(group, &mut terms)?.min(wanting - next.job);
+        let most = self.remaining.restrict(group, wanting - next.job, &mut terms)?;
         let most = most.min(self.restrict_by_money(group, next, &mut terms));
         let unfit = self.without_zone.iter().filter(|&&id| self.policy.is_wide(&group.shape, id));
         terms.barred.extend(unfit.map(|&id| (id, Obstacle::Limit(Limit::NoZone))));

@@ -46,10 +46,15 @@ impl<'a> Remaining<'a> {
         }
     }
 
-    /// Adds to the terms for the group's next jobs, and returns for how many those hold at most.
-    pub(super) fn restrict(&mut self, group: &JobGroup, terms: &mut Terms) -> Result<u64, Verdict> {
+    /// Adds to the terms for the group's next `jobs`, and returns for how many of them those hold.
+    pub(super) fn restrict(
+        &mut self,
+        group: &JobGroup,
+        jobs: u64,
+        terms: &mut Terms,
+    ) -> Result<u64, Verdict> {
         let stopped_by = |limit: Name| Err(Verdict::Blocked(Blocked::Limit(limit)));
-        let (shape, mut most) = (&*group.shape, u64::MAX);
+        let (shape, mut most) = (&*group.shape, jobs);
         for (name, count) in parts(shape).flat_map(|part| &part.licences) {
             match self.licences.get(name).and_then(|free| free.checked_div(*count)) {
                 Some(0) => return stopped_by(format!("licence {name} is used up").into()),
@@ -61,6 +66,8 @@ impl<'a> Remaining<'a> {
             let Counter { left, measure, partition } = self.counters[index];
             let name = || self.allowances.limits[index].name.clone();
             match (left.checked_div(amount(shape, measure)), partition) {
+                // Most limits leave room for all, and then the job's partitions need not be fetched.
+                (Some(jobs), _) if jobs >= most => {}
                 (_, Some(partition)) if !shape.partitions.contains(partition) => {}
                 (Some(0), None) => return stopped_by(name()),
                 (Some(0), Some(partition)) => {
@@ -69,7 +76,7 @@ impl<'a> Remaining<'a> {
                         return stopped_by(name());
                     }
                 }
-                (Some(jobs), _) => most = most.min(jobs),
+                (Some(jobs), _) => most = jobs,
                 (None, _) => {}
             }
         }

@@ -1,5 +1,6 @@
 //! Jobs that packing treats alike.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -66,8 +67,8 @@ pub(crate) struct Terms {
     pub(crate) barred: Vec<(MachineTypeId, Obstacle)>,
     /// Those of the job's partitions in which it has reached a limit, each with that limit's name.
     pub(crate) closed_partitions: Vec<(Name, Name)>,
-    /// The reservations that do not keep the job out, if there are any. Many jobs share one list.
-    pub(crate) open_reservations: Option<Rc<[Name]>>,
+    /// The reservations that do not keep the job out, if there are any. Many jobs share one set.
+    pub(crate) open_reservations: Option<Rc<BTreeSet<Name>>>,
 }
 
 impl Terms {
@@ -95,8 +96,8 @@ impl Terms {
     /// What keeps a job off a host that suits it.
     pub(super) fn obstacle(&self, shape: &JobShape, host: &Host<'_>) -> Option<Obstacle> {
         let closed = &self.closed_partitions;
-        if let Some(reservation) = host
-            .reservation_in_the_way(shape, self.open_reservations.as_deref().unwrap_or_default())
+        if let Some(reservation) =
+            host.reservation_in_the_way(shape, self.open_reservations.as_deref())
         {
             Some(Obstacle::reserved(reservation))
         } else if !closed.is_empty()

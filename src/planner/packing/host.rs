@@ -1,5 +1,6 @@
 //! A place for jobs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dronekeeper_api::{Hardware, JobShape, Name, Names, Node, NodePart, Reservation, Room};
@@ -114,10 +115,11 @@ impl<'a> Host<'a> {
     pub(super) fn reservation_in_the_way(
         &self,
         shape: &JobShape,
-        open: &[Name],
+        open: Option<&BTreeSet<Name>>,
     ) -> Option<&'a Reservation> {
         let (reservation, until_then) = self.reservation?;
-        (shape.outlasts(until_then) && !open.contains(&reservation.name)).then_some(reservation)
+        (shape.outlasts(until_then) && open.is_none_or(|it| !it.contains(&reservation.name)))
+            .then_some(reservation)
     }
 
     pub(crate) fn serves(&self, partition: &Name) -> bool {
