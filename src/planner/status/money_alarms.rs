@@ -41,7 +41,7 @@ impl Status<'_> {
             let percent = BUDGET_WARNING * 100.0;
             raise(
                 AlarmKind::BudgetWarning,
-                &format!("{percent}% of the monthly budget of {budget} is spent"),
+                &format!("at least {percent}% of the monthly budget of {budget} is spent"),
             );
         }
         if costs.this_month + self.cheapest_launch() > budget * (1.0 - BUDGET_MARGIN) {
@@ -98,7 +98,7 @@ impl Status<'_> {
                 let part = if spent >= cap {
                     "all".to_owned()
                 } else {
-                    format!("{}%", BUDGET_WARNING * 100.0)
+                    format!("at least {}%", BUDGET_WARNING * 100.0)
                 };
                 let message =
                     format!("account `{account}` has spent {part} of its monthly budget of {cap}");
