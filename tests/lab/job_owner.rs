@@ -1,11 +1,14 @@
 //! What the owner of a job can find out, who has neither the configuration nor the registry.
 
-use serde_json::json;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
 
 use super::command_site::{RACK, launches, project};
 use super::slurm::{Slurm, submit_endless};
 use super::{isolated, on_newer_slurm, sh};
-use crate::client::{API, Client, READ_TOKEN, TOKEN};
+use crate::client::{self, API, Client, READ_TOKEN, TOKEN};
 use crate::support::{Project, column, text, wait_until};
 
 fn comment(job: &str) -> String {
@@ -201,5 +204,34 @@ fn explain_and_status_ask_the_manager_and_guess_nothing_without_it() {
         drop((manager, slurm));
         assert!(login.failure(&explain, 1).contains("cannot reach the manager"));
         assert_eq!(column(&head.json(&["status"])["drones"], "state"), ["available"]);
+    });
+}
+
+#[test]
+fn a_watch_by_url_goes_on_through_a_restart() {
+    isolated(|| {
+        let head = client::project(
+            "name: test
+batch_system: {type: simulated}
+demand: {type: queue}
+sites: {lab: {type: simulated, machine_types: {m: {cores: 1, memory: 1GiB}}}}",
+        );
+        let (first, url) = (head.start(), Client::of(&head).url);
+        head.edit("127.0.0.1:0", url.trim_start_matches("http://"));
+        let ask = ["status", "--url", &url, "--token-file", "read.token"];
+        wait_until("it answers", || head.run(&ask).status.success());
+        let mut watch = head.command(&[&ask[..], &["--watch", "--json"]].concat());
+        let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(watch.stdout.take().unwrap()).lines().take(90);
+        let mut frames = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        assert_eq!(frames.next().unwrap()["manager"]["running"], true);
+
+        first.stop();
+        assert!(frames.any(|it| it["error"].to_string().contains("cannot reach the manager")));
+        let second = head.start();
+        let pid = format!("pid {} on", second.pid());
+        assert!(frames.any(|it| it["manager"]["process"].to_string().contains(&pid)));
+        drop(frames);
+        assert!(watch.wait().unwrap().success());
     });
 }

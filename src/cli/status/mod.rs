@@ -62,24 +62,46 @@ impl Options {
 }
 
 pub(super) async fn run(source: Source<'_>, options: &Options) -> Result<(), Failure> {
+    let status = read(source, options).await?;
+    match (options.watch, options.format.json) {
+        (true, _) => watch(source, options, status).await,
+        (false, true) => print_json(&status.as_json(options.summary)),
+        (false, false) => print(&status.as_text(options.summary)),
+    }
+}
+
+async fn read(source: Source<'_>, options: &Options) -> Result<Status, Failure> {
+    let mut status = source.read(options).await?;
+    status.summary.retain(|it| options.picks(&it.site, it.machine_type.as_deref(), it.state));
+    if options.format.json {
+        status.manager.warn_if_unknown();
+    }
+    Ok(status)
+}
+
+/// It ends once nobody reads. A manager that has given the `first` answer and then gives none is probably
+/// being restarted, so it is asked again.
+async fn watch(source: Source<'_>, options: &Options, first: Status) -> Result<(), Failure> {
+    let show = |text: String| match std::io::stdout().is_terminal() {
+        true => write_line(&format!("{CLEAR_SCREEN}{text}")),
+        false => write_line(&(text + "\n")),
+    };
+    let mut latest = Ok(first);
     loop {
-        let mut status = source.read(options).await?;
-        status.summary.retain(|it| options.picks(&it.site, it.machine_type.as_deref(), it.state));
-        let (text, json) = (|| status.as_text(options.summary), || status.as_json(options.summary));
-        if options.format.json {
-            status.manager.warn_if_unknown();
-        }
-        let frame = match (options.watch, options.format.json) {
-            (false, true) => return print_json(&json()),
-            (false, false) => return print(&text()),
-            (true, true) => json!(json()).to_string(),
-            (true, false) if std::io::stdout().is_terminal() => format!("{CLEAR_SCREEN}{}", text()),
-            (true, false) => text() + "\n",
+        let is_read = match (latest, options.format.json) {
+            (Ok(status), true) => write_line(&json!(status.as_json(options.summary)).to_string()),
+            (Ok(status), false) => show(status.as_text(options.summary)),
+            (Err(why), true) => write_line(&json!({"error": why}).to_string()),
+            (Err(why), false) => show(format!("Trying again: {why}")),
         };
-        if !write_line(&frame)? {
+        if !is_read? {
             return Ok(());
         }
         tokio::time::sleep(WATCH_EVERY).await;
+        latest = match read(source, options).await {
+            Err(Failure::Remote(error)) => Err(printable(&error.to_string())),
+            other => Ok(other?),
+        };
     }
 }
 
