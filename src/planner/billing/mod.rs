@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::BuildHasher;
 
 use dronekeeper_api::{DroneId, JobEnd, JobRun, Name, Snapshot, Time};
-use foldhash::fast::{FixedState, RandomState};
+use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::split::{Amounts, BilledJob, Charge, Run, charges};
@@ -25,7 +25,7 @@ pub(crate) type UnbilledRuns = BTreeMap<DroneId, Vec<Run>>;
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    runs: HashMap<DroneId, Vec<Run>, FixedState>,
+    runs: HashMap<DroneId, Vec<Run>, RandomState>,
     accounts: AccountSpending,
     /// The start and the id of each of those jobs whose work has been counted as lost.
     lost_jobs: BTreeSet<(Time, Name)>,
@@ -130,7 +130,8 @@ impl Ledger {
         now: Time,
     ) -> BTreeMap<Name, f64> {
         let mut spending = self.accounts.clone();
-        for entry in self.runs.keys().filter_map(|id| fleet.get(id)) {
+        // In the fleet's own order, as looking each drone up in it takes far longer in a large pool.
+        for entry in fleet.entries().filter(|it| self.runs.contains_key(&it.drone().id)) {
             self.unbilled(entry.drone(), policy, now).iter().for_each(|it| spending.add_charge(it));
         }
         if spending.month >= now.month().start { spending.charged } else { BTreeMap::new() }
