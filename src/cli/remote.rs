@@ -37,8 +37,17 @@ pub(super) enum RemoteError {
     Unreachable(#[from] http::Failure),
     #[error("the manager at {0} cannot answer: {1}")]
     Refused(Url, String),
+    #[error("the manager at {0} refuses to answer: {1}")]
+    WrongToken(Url, String),
     #[error("{0} does not answer as a manager of this release does (HTTP {1})")]
     Stranger(Url, u16),
+}
+
+impl RemoteError {
+    /// Whether the same request may yet succeed. A proxy answers as a stranger while the manager is down.
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Refused(..) | Self::Stranger(..))
+    }
 }
 
 impl From<Invalid> for RemoteError {
@@ -92,6 +101,7 @@ impl Remote {
         let why = excerpt(&reply.json::<Refusal>().map_err(stranger)?.error);
         Err(match reply.status {
             StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND => RemoteError::Usage(why),
+            StatusCode::UNAUTHORIZED => RemoteError::WrongToken(self.url.clone(), why),
             _ => RemoteError::Refused(self.url.clone(), why),
         })
     }

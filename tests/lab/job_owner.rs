@@ -208,7 +208,7 @@ fn explain_and_status_ask_the_manager_and_guess_nothing_without_it() {
 }
 
 #[test]
-fn a_watch_by_url_goes_on_through_a_restart() {
+fn a_watch_by_url_goes_on_through_a_restart_that_keeps_its_token() {
     isolated(|| {
         let head = client::project(
             "name: test
@@ -220,12 +220,16 @@ sites: {lab: {type: simulated, machine_types: {m: {cores: 1, memory: 1GiB}}}}",
         head.edit("127.0.0.1:0", url.trim_start_matches("http://"));
         let ask = ["status", "--url", &url, "--token-file", "read.token"];
         wait_until("it answers", || head.run(&ask).status.success());
-        let mut watch = head.command(&[&ask[..], &["--watch", "--json"]].concat());
-        let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(watch.stdout.take().unwrap()).lines().take(90);
-        let mut frames = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        assert_eq!(frames.next().unwrap()["manager"]["running"], true);
+        let start_watch = || {
+            let mut watch = head.command(&[&ask[..], &["--watch", "--json"]].concat());
+            let mut watch = watch.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+            let lines = BufReader::new(watch.stdout.take().unwrap()).lines().take(90);
+            let mut frames = lines.map(|it| serde_json::from_str::<Value>(&it.unwrap()).unwrap());
+            assert_eq!(frames.next().unwrap()["manager"]["running"], true);
+            (watch, frames)
+        };
 
+        let (mut watch, mut frames) = start_watch();
         first.stop();
         assert!(frames.any(|it| it["error"].to_string().contains("cannot reach the manager")));
         let second = head.start();
@@ -233,5 +237,14 @@ sites: {lab: {type: simulated, machine_types: {m: {cores: 1, memory: 1GiB}}}}",
         assert!(frames.any(|it| it["manager"]["process"].to_string().contains(&pid)));
         drop(frames);
         assert!(watch.wait().unwrap().success());
+
+        let (watch, frames) = start_watch();
+        second.stop();
+        head.write("read.token", "another-token");
+        let _third = head.start();
+        frames.for_each(drop);
+        let ended = watch.wait_with_output().unwrap();
+        assert_eq!(ended.status.code(), Some(1));
+        assert!(text(&ended.stderr).contains("token is missing or wrong"));
     });
 }

@@ -99,7 +99,7 @@ async fn watch(source: Source<'_>, options: &Options, first: Status) -> Result<(
         }
         tokio::time::sleep(WATCH_EVERY).await;
         latest = match read(source, options).await {
-            Err(Failure::Remote(error)) => Err(printable(&error.to_string())),
+            Err(Failure::Remote(error)) if error.may_pass() => Err(printable(&error.to_string())),
             other => Ok(other?),
         };
     }

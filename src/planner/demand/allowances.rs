@@ -46,15 +46,15 @@ impl<'a> Remaining<'a> {
         }
     }
 
-    /// Adds to the terms for the group's next `jobs`, and returns for how many of them those hold.
+    /// Adds to the terms for the group's next `wanted` jobs, and returns for how many of them those hold.
     pub(super) fn restrict(
         &mut self,
         group: &JobGroup,
-        jobs: u64,
+        wanted: u64,
         terms: &mut Terms,
     ) -> Result<u64, Verdict> {
         let stopped_by = |limit: Name| Err(Verdict::Blocked(Blocked::Limit(limit)));
-        let (shape, mut most) = (&*group.shape, jobs);
+        let (shape, mut most) = (&*group.shape, wanted);
         for (name, count) in parts(shape).flat_map(|part| &part.licences) {
             match self.licences.get(name).and_then(|free| free.checked_div(*count)) {
                 Some(0) => return stopped_by(format!("licence {name} is used up").into()),

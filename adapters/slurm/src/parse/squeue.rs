@@ -142,7 +142,7 @@ impl<'a> SqueueParser<'a> {
             queue.repeat_last_pending(id);
             return Ok(());
         }
-        let (job, from_forecast) = job_row(ids, without_ids)?;
+        let (job, from_forecast) = split_off_job(ids, without_ids)?;
         let ([reason, start, nodes], from_owner) = split_off(from_forecast)?;
         let ([user, account, qos], request) = split_off(from_owner)?;
         let owner = self.owners.get_or(before(from_owner, request), || {
@@ -198,7 +198,7 @@ fn before<'a>(columns: &'a str, rest: &str) -> &'a str {
 }
 
 /// Returns the job, and the further columns, still joined.
-fn job_row<'a>(
+fn split_off_job<'a>(
     [id, array_id]: [&'a str; 2],
     columns: &'a str,
 ) -> Result<(JobRow<'a>, &'a str), ReadError> {
