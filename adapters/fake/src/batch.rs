@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dronekeeper_api::{
     BatchSystem, Drainer, DroneId, JobGroup, JobShape, Name, Need, Node, NodeSpec, NodeStatus,
-    Outcome, ReadError, Removal, Scope, Snapshot, Time,
+    Outcome, ReadError, Removal, Scope, Snapshot, Time, long_list,
 };
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -82,8 +82,8 @@ impl BatchSystem for FakeBatch {
     async fn read(&self, _: Scope) -> Result<Snapshot, ReadError> {
         let (began, known) = (Time::now(), self.nodes.lock());
         let names = known.by_site.values().flatten();
-        let nodes: Vec<Node> =
-            names.map(|name| self.node(name, known.drained.contains(name))).collect();
+        let mut nodes = long_list(known.by_site.values().map(Vec::len).sum());
+        nodes.extend(names.map(|name| self.node(name, known.drained.contains(name))));
         let jobs = nodes.is_empty().then(|| any_job(began)).into_iter().collect();
         Ok(Snapshot {
             began,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dronekeeper_api::{
     Context, DroneId, Invalid, Launch, Listing, Machine, MachineRef, MachineState, Mark, Name,
-    NoKeys, Outcome, ReadError, Site, SiteConfig, SiteLimits, Time,
+    NoKeys, Outcome, ReadError, Site, SiteConfig, SiteLimits, Time, long_list,
 };
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -58,11 +58,10 @@ impl Site for FakeSite {
                 if *up <= began { MachineState::Running } else { MachineState::Booting },
             )
         };
-        Ok(Listing {
-            began,
-            machines: self.machines.lock().iter().map(machine).collect(),
-            ..Listing::default()
-        })
+        let known = self.machines.lock();
+        let mut machines = long_list(known.len());
+        machines.extend(known.iter().map(machine));
+        Ok(Listing { began, machines, ..Listing::default() })
     }
 
     async fn launch(&self, _: &Mark, launch: &Launch) -> Vec<Outcome<Machine>> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dronekeeper_api::{
-    Completing, Drainer, DroneId, Extras, Name, Need, Node, NodePart, NodeStatus, Usage,
+    Completing, Drainer, DroneId, Extras, Name, Need, Node, NodePart, NodeStatus, Usage, long_list,
 };
 
 use crate::table::{Cell, free_text};
@@ -205,7 +205,9 @@ fn completing(slots: &[&Slot]) -> Option<Completing> {
 pub(super) fn nodes(slots: &[Slot], signature: &str, margin: Duration) -> Vec<Node> {
     let mut by_name: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
     slots.iter().for_each(|slot| by_name.entry(slot.node_name()).or_default().push(slot));
-    by_name.into_iter().map(|(name, slots)| node(name, &slots, signature, margin)).collect()
+    let mut nodes = long_list(by_name.len());
+    nodes.extend(by_name.into_iter().map(|(name, slots)| node(name, &slots, signature, margin)));
+    nodes
 }
 
 fn node(name: &str, slots: &[&Slot], signature: &str, margin: Duration) -> Node {

@@ -1,6 +1,6 @@
 //! The reply to `GET nodes`.
 
-use dronekeeper_api::{Name, Node, Usage};
+use dronekeeper_api::{Name, Node, Usage, long_list};
 use serde::Deserialize;
 
 use super::values::{Number, Text};
@@ -104,7 +104,8 @@ impl NodesReply {
             };
             nodes::node(&row, signature, ratios, &mut lists)
         };
-        let mut nodes: Vec<Node> = self.named().map(read).collect();
+        let mut nodes = long_list(self.named().count());
+        nodes.extend(self.named().map(read));
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         nodes
     }
